@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+EXAMPLE := examples/support-desk
+RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
+
+.PHONY: demo test lint bench locks
+
+demo: .venv/installed
+	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
+		--scripted $(EXAMPLE)/script.yaml --stream
+
+test: .venv/dev-installed
+	$(BIN)/commonadk env sync $(EXAMPLE)
+	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev-installed
+	$(BIN)/python tests/benchmarks/overhead.py
+
+# Moves every lock to the newest releases that resolve.
+locks: .venv/installed
+	for runtime in $(RUNTIMES); do \
+		$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+			envs/worker.in envs/$$runtime/requirements.in -o envs/$$runtime/lock.txt || exit 1; \
+	done
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("CommonADK needs Python 3.11 or newer; try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
+	@touch $@
+
+.venv/dev-installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	@touch $@ .venv/installed
