@@ -1,0 +1,240 @@
+"""Every message, by who sends it. docs/protocol.md says when each is sent."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, ValidationError
+
+from . import codec
+from .conversation import Entry
+
+Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm"]
+
+
+class Model(BaseModel):
+    provider: Provider
+    name: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    """The key itself never travels: the worker reads it from its own environment."""
+    params: dict[str, Any] = {}
+
+
+class FunctionTool(BaseModel):
+    """A function of the agent's tools.py, which the worker describes and runs."""
+
+    kind: Literal["function"] = "function"
+    name: str
+    function: str
+
+
+class BrokeredTool(BaseModel):
+    """A tool that the coordinator runs, such as an edge."""
+
+    kind: Literal["brokered"] = "brokered"
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Usage(BaseModel):
+    prompt_tokens: NonNegativeInt
+    completion_tokens: NonNegativeInt
+
+
+class RequestedCall(BaseModel):
+    name: str
+    arguments: str
+
+
+class Failure(BaseModel):
+    error_type: str
+    message: str
+    status: int | None = None
+    """The HTTP status, if the provider refused the request."""
+
+
+class AgentCode(BaseModel):
+    folder: str
+    functions: list[str]
+
+
+# Either direction
+
+
+class Heartbeat(BaseModel):
+    type: Literal["heartbeat"] = "heartbeat"
+    stuck: bool = False
+
+
+class Refused(BaseModel):
+    type: Literal["refused"] = "refused"
+    reason: str
+
+
+# Worker to coordinator
+
+
+class Hello(BaseModel):
+    type: Literal["hello"] = "hello"
+    pid: int
+
+
+class Loaded(BaseModel):
+    type: Literal["loaded"] = "loaded"
+    path: str
+    mtime_ns: int
+    size: int
+
+
+class Ready(BaseModel):
+    type: Literal["ready"] = "ready"
+    sdk_version: str
+    broken: dict[str, str] = {}
+
+
+class TurnMessage(BaseModel):
+    turn: int
+
+
+class Delta(TurnMessage):
+    type: Literal["delta"] = "delta"
+    text: str
+
+
+class Replied(TurnMessage):
+    type: Literal["replied"] = "replied"
+    text: str
+    calls: list[RequestedCall] = []
+    usage: Usage | None = None
+    duration_ms: float
+
+
+class Invoke(TurnMessage):
+    type: Literal["invoke"] = "invoke"
+    call: NonNegativeInt
+
+
+class Returned(TurnMessage):
+    type: Literal["returned"] = "returned"
+    call: NonNegativeInt
+    result: str
+    failed: bool = False
+    duration_ms: float
+
+
+class Continue(TurnMessage):
+    type: Literal["continue"] = "continue"
+
+
+class Ended(TurnMessage):
+    type: Literal["ended"] = "ended"
+    failure: Failure | None = None
+
+
+# Coordinator to worker
+
+
+class Assign(BaseModel):
+    type: Literal["assign"] = "assign"
+    adapter: str
+    distribution: str
+    root: str
+    agents: dict[str, AgentCode]
+    models: list[Model] = []
+
+
+class StartTurn(TurnMessage):
+    type: Literal["start_turn"] = "start_turn"
+    agent: str
+    instructions: str
+    model: Model
+    tools: list[Annotated[FunctionTool | BrokeredTool, Field(discriminator="kind")]]
+    history: list[Entry]
+    tool_timeout: float
+
+
+class Answer(TurnMessage):
+    type: Literal["answer"] = "answer"
+    call: NonNegativeInt
+    result: str
+
+
+class Proceed(TurnMessage):
+    type: Literal["proceed"] = "proceed"
+
+
+class StopTurn(TurnMessage):
+    type: Literal["stop_turn"] = "stop_turn"
+
+
+class Shutdown(BaseModel):
+    type: Literal["shutdown"] = "shutdown"
+
+
+# Client to coordinator
+
+
+class Request(BaseModel):
+    id: int
+
+
+class CrewRequest(Request):
+    environ: dict[str, str] = {}
+    target: str | None = None
+    model: str | None = None
+    scripted: str | None = None
+
+
+class Prepare(CrewRequest):
+    type: Literal["prepare"] = "prepare"
+
+
+class StartRun(CrewRequest):
+    type: Literal["start_run"] = "start_run"
+    prompt: str
+    agent: str | None = None
+    session: str | None = None
+    timeout: float | None = None
+    deltas: bool = False
+
+
+class Status(Request):
+    type: Literal["status"] = "status"
+
+
+class Cancel(Request):
+    type: Literal["cancel"] = "cancel"
+
+
+TurnReport = Delta | Replied | Invoke | Returned | Continue | Ended
+FromWorker = Hello | Loaded | Ready | Heartbeat | Refused | TurnReport
+ToWorker = Assign | StartTurn | Answer | Proceed | StopTurn | Shutdown | Refused
+FromClient = Prepare | StartRun | Status | Cancel
+
+
+def encode(message: BaseModel) -> bytes:
+    return codec.pack(message.model_dump())
+
+
+def _decoder(union: Any) -> Callable[[bytes], Any]:
+    @cache
+    def adapter() -> TypeAdapter[Any]:
+        return TypeAdapter(Annotated[union, Field(discriminator="type")])
+
+    def decode(frame: bytes) -> Any:
+        message = codec.unpack(frame)
+        try:
+            return adapter().validate_python(message)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            where = ".".join(map(str, first["loc"])) or "type"
+            raise codec.ProtocolError(f"invalid message: {where:.100}: {first['msg']:.300}") from None
+
+    return decode
+
+
+decode_from_worker: Callable[[bytes], FromWorker] = _decoder(FromWorker)
+decode_to_worker: Callable[[bytes], ToWorker] = _decoder(ToWorker)
+decode_from_client: Callable[[bytes], FromClient] = _decoder(FromClient)
