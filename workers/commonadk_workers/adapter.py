@@ -1,0 +1,44 @@
+"""Loads a runtime's adapter and keeps its model clients.
+
+An adapter is a module of `runtimes/` with two functions:
+
+    def connect(model: Model) -> Client                # may block and import; the result is reused
+    async def run(turn: Turn, client: Client) -> None  # drives the SDK's agent loop
+"""
+
+import asyncio
+import contextlib
+import importlib
+import os
+from collections import OrderedDict
+from typing import Any
+
+from commonadk_protocol.messages import Model
+
+from .turn import Turn
+
+_MAX_CLIENTS = 256
+
+
+class Adapter:
+    def __init__(self, module: str, expected: list[Model]) -> None:
+        # Some SDKs load whichever .env they find on import, which would undo the withholding of variables.
+        os.environ["PYTHON_DOTENV_DISABLED"] = "1"
+        self._module = importlib.import_module(module)
+        del os.environ["PYTHON_DOTENV_DISABLED"]
+        self._clients: OrderedDict[str, Any] = OrderedDict()
+        self._connecting = asyncio.Lock()
+        for model in expected[:_MAX_CLIENTS]:
+            with contextlib.suppress(Exception):  # the first turn that needs it will report it
+                self._clients[model.model_dump_json()] = self._module.connect(model)
+
+    async def run(self, turn: Turn) -> None:
+        key = turn.model.model_dump_json()
+        if key not in self._clients:
+            async with self._connecting:
+                if key not in self._clients:
+                    self._clients[key] = await asyncio.to_thread(self._module.connect, turn.model)
+                if len(self._clients) > _MAX_CLIENTS:
+                    self._clients.popitem(last=False)
+        self._clients.move_to_end(key)
+        await self._module.run(turn, self._clients[key])

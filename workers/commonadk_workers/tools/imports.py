@@ -1,0 +1,106 @@
+"""Imports each agent's tools.py as if it were a script in its own folder.
+
+Agents share a process, and two of them may each have a `helpers.py`. So each folder becomes a package
+of its own, and its modules get an `import` that looks there first.
+"""
+
+import builtins
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib.machinery import (
+    EXTENSION_SUFFIXES,
+    ExtensionFileLoader,
+    FileFinder,
+    ModuleSpec,
+    SourceFileLoader,
+)
+from pathlib import Path
+from stat import S_ISREG
+from types import CodeType, ModuleType
+from typing import Any
+
+_NOT_THE_USERS = (f"{sys.prefix}/", f"{sys.base_prefix}/lib/", "/dev/", "/proc/", "/sys/")
+
+
+class ProjectImporter:
+    """`on_file` hears of every file that went into the loaded code, so that an edit can be noticed."""
+
+    def __init__(self, root: Path, on_file: Callable[[Path, os.stat_result], None]) -> None:
+        self._root = root
+        self._on_file = on_file
+        self._builtins: dict[str, dict[str, Any]] = {}  # by package
+        self._loading_in: int | None = None
+        sys.path_hooks.insert(0, self._finder)
+        sys.path.append(str(root))  # for helper folders beside the agents; last, so that it hides nothing
+        sys.addaudithook(self._audit)
+
+    def load_tools(self, folder: Path) -> ModuleType:
+        package = f"_agent_{len(self._builtins)}"
+        self._builtins[package] = {**vars(builtins), "__import__": _import_from(folder, package)}
+        spec = ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+        self._loading_in = threading.get_ident()
+        try:
+            return importlib.import_module(f"{package}.tools")
+        finally:
+            self._loading_in = None
+
+    def _finder(self, path: str) -> FileFinder:
+        if not Path(path).is_relative_to(self._root) or path.startswith(_NOT_THE_USERS):
+            raise ImportError("not a folder of the project")
+        importer = self
+
+        class Loader(SourceFileLoader):
+            def get_code(self, fullname: str) -> CodeType:
+                # No bytecode cache: it would litter the project, and miss an edit made within a second.
+                importer._note(self.path)
+                return self.source_to_code(self.get_data(self.path), self.path)
+
+            def exec_module(self, module: ModuleType) -> None:
+                if own := importer._builtins.get(self.name.partition(".")[0]):
+                    vars(module)["__builtins__"] = own
+                super().exec_module(module)
+
+        return FileFinder(path, (ExtensionFileLoader, EXTENSION_SUFFIXES), (Loader, [".py"]))
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Catches what a tools.py reads while it is imported: a price list, a module from elsewhere."""
+        if event == "open" and self._loading_in == threading.get_ident():
+            path, _, flags = arguments
+            if isinstance(path, str | os.PathLike) and flags & os.O_ACCMODE == os.O_RDONLY:
+                name = os.fsdecode(path)
+                self._note(importlib.util.source_from_cache(name) if "/__pycache__/" in name else name)
+
+    def _note(self, name: str) -> None:
+        path = Path(name).absolute()
+        if not str(path).startswith(_NOT_THE_USERS):
+            with contextlib.suppress(OSError):
+                if S_ISREG((stat := path.stat()).st_mode):
+                    self._on_file(path, stat)
+
+
+def _import_from(folder: Path, package: str) -> Callable[..., ModuleType]:
+    @cache
+    def is_sibling(name: str) -> bool:
+        if (folder / f"{name}.py").is_file() or (folder / name / "__init__.py").is_file():
+            return True
+        # As in Python itself, a plain folder gives way to an installed module of the same name.
+        return (folder / name).is_dir() and importlib.util.find_spec(name) is None
+
+    def sibling_import(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        top = name.partition(".")[0]
+        if level or not is_sibling(top):
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = builtins.__import__(f"{package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{package}.{top}"]
+
+    return sibling_import

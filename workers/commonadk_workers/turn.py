@@ -1,0 +1,223 @@
+"""One turn of one agent: all that an adapter reads, and all that it reports to."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+from pydantic import BaseModel
+
+from commonadk_protocol import messages as m
+from commonadk_protocol.conversation import parse_arguments
+
+from .history import number_calls
+from .tools.execution import Executor
+from .tools.functions import Function
+
+T = TypeVar("T")
+
+current_turn: ContextVar["Turn"] = ContextVar("current_turn")
+"""For hooks of objects that turns share, such as a model client."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass
+class ModelCall:
+    """A tool call as the model made it. `arguments` is its raw text wherever the SDK still has that."""
+
+    id: str | None
+    name: str
+    arguments: str | Mapping[str, Any] | None
+
+    @property
+    def arguments_json(self) -> str:
+        if isinstance(self.arguments, str):
+            return self.arguments
+        return json.dumps(self.arguments or {}, ensure_ascii=False)
+
+
+class Turn:
+    """An adapter awaits `before_model()`, passes text to `stream()`, reports `replied()`, and has each
+    of the SDK's tools await `call()`.
+
+    Arguments are taken from the reply and the answer from the streamed text, so nothing that an SDK
+    does to either reaches a tool or the user. To end a turn early, as a handoff does, `before_model()`
+    does not return and the SDK's task is cancelled.
+    """
+
+    def __init__(
+        self,
+        start: m.StartTurn,
+        functions: Mapping[str, Function],
+        executor: Executor,
+        send: Callable[[BaseModel], None],
+    ) -> None:
+        self.agent = start.agent
+        self.instructions = start.instructions
+        self.model = start.model
+        self.history = number_calls(start.history)
+        self._functions = {t.name: functions[t.function] for t in start.tools if t.kind == "function"}
+        described = {t.name: self._functions[t.name] if t.kind == "function" else t for t in start.tools}
+        self.tools = [Tool(name, tool.description, tool.parameters) for name, tool in described.items()]
+        self._offered = described.keys()
+        self._number = start.turn
+        self._tool_timeout = start.tool_timeout
+        self._executor = executor
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._over: asyncio.Future[BaseException | None] = self._loop.create_future()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._answers: dict[int, asyncio.Future[str]] = {}
+        self._permit = asyncio.Event()
+        self._text: list[str] = []
+        self._calls: list[ModelCall] | None = None  # of the latest reply
+        self._unclaimed: dict[int, ModelCall] = {}
+        self._asked_at = 0.0
+
+    # For adapters
+
+    async def before_model(self) -> None:
+        """Wait until the coordinator allows another model call."""
+        if self._calls is not None:
+            # After an answer there is nothing to ask. After a call that could not run, the coordinator
+            # starts afresh with its own error result, so the model reads the same words on every SDK.
+            if not self._calls or self._unclaimed:
+                await self.stop()
+            self._permit.clear()
+            self._report(m.Continue(turn=self._number))
+            await self._permit.wait()
+        self._text.clear()
+        self._asked_at = time.perf_counter()
+
+    def stream(self, text: str | None) -> None:
+        if text:
+            self._text.append(text)
+            self._report(m.Delta(turn=self._number, text=text))
+
+    def replied(self, calls: Iterable[ModelCall], tokens_in: int | None, tokens_out: int | None) -> str:
+        """Report a finished model call, and return its text."""
+        self._calls = list(calls)
+        self._unclaimed = dict(enumerate(self._calls))
+        usage = None
+        if tokens_in and tokens_out is not None:  # no prompt is empty: 0 is how SDKs spell "unknown"
+            usage = m.Usage(prompt_tokens=tokens_in, completion_tokens=tokens_out)
+        text = "".join(self._text)
+        requested = [m.RequestedCall(name=call.name, arguments=call.arguments_json) for call in self._calls]
+        duration = _ms_since(self._asked_at)
+        self._report(m.Replied(turn=self._number, text=text, calls=requested, usage=usage, duration_ms=duration))
+        return text
+
+    async def call(self, name: str, call_id: str | None) -> str:
+        """Run a call of the latest reply. Whatever goes wrong in the tool is its result."""
+        index = self._claim(name, call_id)
+        if index is None:
+            return "not run"  # no model reads this: see before_model()
+        return await self._spawn(self._run_call(index, self._unclaimed.pop(index)))
+
+    async def stop_unless_runnable(self) -> None:
+        """For an SDK that would raise on a call it cannot run: end the turn before it sees the reply.
+
+        The reply's sound calls are run first.
+        """
+        if not all(map(self._is_runnable, self._unclaimed.values())):
+            await asyncio.gather(*(self.call(call.name, call.id) for call in self._unclaimed.values()))
+            await self.stop()
+
+    async def stop(self, error: BaseException | None = None) -> NoReturn:
+        """End the turn from inside the SDK, without giving the SDK an exception to recover from."""
+        self._end(error)
+        await self._loop.create_future()
+        raise AssertionError("only cancellation ends the wait")
+
+    def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """For an SDK's threads: run on the worker's loop, and be released if the turn ends."""
+
+        async def tracked() -> T:
+            return await self._spawn(coroutine)
+
+        return asyncio.run_coroutine_threadsafe(tracked(), self._loop).result()
+
+    # For the worker
+
+    async def drive(self, sdk_loop: Coroutine[Any, Any, None]) -> None:
+        """Run the SDK's loop until it, or the turn, ends."""
+        current_turn.set(self)
+        task = self._spawn(sdk_loop)
+        task.add_done_callback(lambda _: self._end(_outcome(task)))
+        try:
+            error = await self._over
+        finally:
+            for running in self._tasks:
+                running.cancel()
+        if error:
+            raise error
+
+    def receive(self, message: m.Answer | m.Proceed | m.StopTurn) -> None:
+        match message:
+            case m.Answer():
+                if answer := self._answers.get(message.call):
+                    with contextlib.suppress(asyncio.InvalidStateError):  # the SDK gave up on it
+                        answer.set_result(message.result)
+            case m.Proceed():
+                self._permit.set()
+            case m.StopTurn():
+                self._end(None)
+
+    def _claim(self, name: str, call_id: str | None) -> int | None:
+        """The index of the call that the SDK means, if it can run. Not every provider gives ids."""
+        named = [index for index, call in self._unclaimed.items() if call.name == name]
+        index = next((i for i in named if self._unclaimed[i].id == call_id), named[0] if named else None)
+        return index if index is not None and self._is_runnable(self._unclaimed[index]) else None
+
+    def _is_runnable(self, call: ModelCall) -> bool:
+        try:
+            parse_arguments(call.arguments_json)
+        except ValueError:
+            return False
+        return call.name in self._offered
+
+    async def _run_call(self, index: int, call: ModelCall) -> str:
+        if call.name not in self._functions:
+            self._answers[index] = self._loop.create_future()
+            self._report(m.Invoke(turn=self._number, call=index))
+            return await self._answers[index]
+        started = time.perf_counter()
+        function = self._functions[call.name]
+        result, failed = await self._executor.run(function, call.arguments_json, self._tool_timeout)
+        duration = _ms_since(started)
+        self._report(m.Returned(turn=self._number, call=index, result=result, failed=failed, duration_ms=duration))
+        return result
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self._loop.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        if self._over.done():
+            task.cancel()
+        return task
+
+    def _report(self, message: BaseModel) -> None:
+        if not self._over.done():
+            self._send(message)
+
+    def _end(self, error: BaseException | None) -> None:
+        if not self._over.done():
+            self._over.set_result(error)
+
+
+def _outcome(task: asyncio.Task[None]) -> BaseException | None:
+    return RuntimeError("the SDK cancelled its own loop") if task.cancelled() else task.exception()
+
+
+def _ms_since(start: float) -> float:
+    return round((time.perf_counter() - start) * 1000, 3)
