@@ -1,0 +1,69 @@
+"""Every command and flag. argparse, because typer's import alone would double the overhead of `run`."""
+
+import argparse
+from typing import Any
+
+_EPILOG = "exit status: 0 finished, 1 failed or invalid, 2 wrong usage, 130 interrupted"
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"commonadk {version('commonadk')}")
+        parser.exit()
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
+
+
+def _command(group: Any, name: str, handler: str, summary: str, *shared: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = group.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(handler=handler)
+    parser.add_argument("dir", metavar="DIR", help="a common/ folder, or a folder holding one")
+    parser.add_argument("--verbose", action="store_true", default=argparse.SUPPRESS, help="show tracebacks")
+    if "target" in shared:
+        parser.add_argument("--target", metavar="RUNTIME", help="the runtime of agents that name none")
+    if "scripted" in shared:
+        parser.add_argument("--scripted", metavar="FILE", help="play this script instead of calling a model")
+    if "json" in shared:
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="commonadk", description="Run one crew of agents across agent SDKs.", epilog=_EPILOG
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--verbose", action="store_true", help="show tracebacks")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    _command(commands, "validate", "validate:validate", "check a project, without running any of it", "target")
+
+    run = _command(commands, "run", "run:run", "run the crew on a prompt", "target", "scripted", "json")
+    run.add_argument("prompt", metavar="PROMPT", help="what to ask; - reads it from standard input")
+    run.add_argument("--agent", metavar="NAME", help="start with this agent instead of the entry")
+    run.add_argument("--model", metavar="MODEL", help="use this model for every agent")
+    run.add_argument("--session", metavar="ID", help="continue this conversation")
+    run.add_argument("--stream", action="store_true", help="print a line for each event, then the answer")
+    run.add_argument("--trace", metavar="FILE", help="write the run's events and totals as JSON")
+    run.add_argument("--timeout", metavar="SECONDS", type=_seconds, help="instead of limits.timeout")
+
+    up = _command(commands, "up", "fleet:up", "start the fleet, so that runs begin at once", "target", "scripted")
+    up.add_argument("-d", "--detach", action="store_true", help="return once all workers are ready")
+    _command(commands, "status", "fleet:status", "show the coordinator and its workers", "json")
+    logs = _command(commands, "logs", "fleet:logs", "show the fleet's log, with all that tools print")
+    logs.add_argument("-f", "--follow", action="store_true", help="keep printing what is added")
+    _command(commands, "down", "fleet:down", "stop the fleet")
+
+    env = commands.add_parser("env", help="manage the workers' environments")
+    env_commands = env.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _command(env_commands, "sync", "env:sync", "build all that the project needs to run offline", "target")
+    return parser

@@ -1,0 +1,113 @@
+"""`commonadk up`, `status`, `logs` and `down`."""
+
+import asyncio
+import json
+import signal
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from ..errors import FleetError
+from ..fleet.client import Fleet
+from ..fleet.launcher import Launch, stop_fleet
+from ..fleet.log import follow
+from ..fleet.state import State
+from ..project.location import find_root
+from . import FAILED
+from .output import err, out, table
+
+
+def up(options: Namespace) -> int:
+    return asyncio.run(_up(find_root(options.dir), options))
+
+
+async def _up(root: Path, options: Namespace) -> int:
+    state = State(root)
+    script = options.scripted and str(Path(options.scripted).expanduser().absolute())
+    log_start = state.log.stat().st_size if state.log.exists() else 0
+    launch = Launch(root, "shared", {"target": options.target, "scripted": script})
+    try:
+        if await launch.address() is None:
+            await _join(root, options.target, script)
+            return 0
+        await _prepare(root)
+        if options.detach:
+            launch.detach()
+            return 0
+        return await _watch(launch, state.log, log_start)
+    finally:
+        await launch.stop()
+
+
+async def _prepare(root: Path) -> None:
+    async with Fleet(root) as fleet:
+        await fleet._prepare()
+        out(_describe(await fleet.status()))
+
+
+async def _join(root: Path, target: str | None, script: str | None) -> None:
+    coordinator = (await _status(root))["coordinator"] or {}
+    for name, wanted in ("target", target), ("scripted", script):
+        if wanted and wanted != coordinator.get(name):
+            raise FleetError(f"the fleet is already up, without --{name} {wanted}; `commonadk down` ends it")
+    err("commonadk: the fleet is already up")
+    await _prepare(root)
+
+
+async def _watch(launch: Launch, log: Path, start: int) -> int:
+    err("commonadk: the fleet is up; Ctrl-C stops it")
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, launch.process.terminate)
+    printing = asyncio.create_task(_print_log(log, start))
+    while launch.process.poll() is None:
+        await asyncio.sleep(0.1)
+    printing.cancel()
+    if launch.process.returncode:
+        raise FleetError(f"the coordinator died with status {launch.process.returncode}")
+    return 0
+
+
+def status(options: Namespace) -> int:
+    current = asyncio.run(_status(find_root(options.dir)))
+    out(json.dumps(current) if options.json else _describe(current))
+    return 0 if current["coordinator"] else FAILED
+
+
+async def _status(root: Path) -> dict[str, Any]:
+    if not State(root).running():
+        return {"coordinator": None, "workers": []}
+    async with Fleet(root) as fleet:
+        return await fleet.status()
+
+
+def _describe(current: dict[str, Any]) -> str:
+    if not (coordinator := current["coordinator"]):
+        return "No fleet is up."
+    rows = [["RUNTIME", "VERSION", "PID", "STATE", "AGENTS"]]
+    for worker in current["workers"]:
+        cells = [str(worker[name] or "-") for name in ("runtime", "sdk_version", "pid", "state")]
+        rows.append([*cells, ", ".join(worker["agents"])])
+    scripted = f", playing {coordinator['scripted']}" if coordinator["scripted"] else ""
+    return f"Coordinator: pid {coordinator['pid']}, {coordinator['runs']} running{scripted}\n{table(rows)}"
+
+
+def logs(options: Namespace) -> int:
+    log = State(find_root(options.dir)).log
+    if options.follow:
+        asyncio.run(_print_log(log, 0))
+    elif log.exists():
+        sys.stdout.buffer.write(log.read_bytes())
+    else:
+        err("commonadk: this project has no log yet")
+    return 0
+
+
+async def _print_log(log: Path, start: int) -> None:
+    async for data in follow(log, start):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def down(options: Namespace) -> int:
+    out("The fleet is down." if asyncio.run(stop_fleet(find_root(options.dir))) else "No fleet is up.")
+    return 0

@@ -1,0 +1,53 @@
+"""`commonadk validate`."""
+
+import os
+from argparse import Namespace
+
+from ..errors import InvalidRequest
+from ..project.loader import load_with_warnings
+from ..project.report import Report
+from ..project.variables import Variables, read_dotenv
+from ..runs.crew import Crew
+from .output import err, out
+
+
+def validate(options: Namespace) -> int:
+    project, warnings = load_with_warnings(options.dir)
+    report = Report()
+    variables = Variables(project, read_dotenv(project, report)).effective(os.environ)
+    report.raise_errors()
+    warnings += report.warnings
+    crew = Crew(project, variables, options.target)
+
+    def state(*names: str) -> str:
+        return "set" if any(variables.get(name) for name in names) else "not set"
+
+    out(f"Project: {project.config.name}\nEntry: {project.entry}")
+    for name, agent in sorted(project.agents.items()):
+        model = written = agent.config.model or project.config.default_model
+        keys: tuple[str, ...] = ()
+        if runtime := crew.runtime_of(name):
+            try:
+                member = crew.member(name)
+            except InvalidRequest as error:
+                if options.target:
+                    raise
+                warnings.append(str(error))
+            else:
+                model, keys = member.model.label, member.model.keys
+                warnings += member.warnings
+        else:
+            model = project.config.model_aliases.get(written, written)
+        out(f"\n{name}\n  runtime: {runtime or 'chosen with --target'}")
+        out(f"  model: {written}" + (f" -> {model}" if model != written else ""))
+        out(f"  tools: {', '.join(sorted(tool.name for tool in agent.tools)) or 'none'}")
+        for edge in project.graph.edges:
+            if edge.from_ == name:
+                out(f"  {edge.type}: {edge.to}")
+        if keys:
+            out(f"  key: {' or '.join(keys)} ({state(*keys)})")
+        for need in agent.config.requires.env:
+            out(f"  env: {need.name} ({state(need.name)}, {'required' if need.required else 'optional'})")
+    for warning in warnings:
+        err(f"commonadk: warning: {warning}")
+    return 0

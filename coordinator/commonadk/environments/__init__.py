@@ -1,0 +1,1 @@
+"""The runtimes, and the virtualenvs that their workers run in."""

@@ -1,0 +1,52 @@
+"""Errors whose message is all that a user needs."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CommonADKError(Exception):
+    """The base of every error that CommonADK raises on purpose."""
+
+
+class ValidationError(CommonADKError):
+    """A project or a script is invalid. `errors` holds one line for each problem."""
+
+    def __init__(self, errors: list[str]) -> None:
+        super().__init__(errors)
+        self.errors = list(errors)
+
+    def __str__(self) -> str:
+        heading = f"{len(self.errors)} problem{'s' * (len(self.errors) != 1)} found:"
+        return "\n".join([heading, *(f"  - {error}" for error in self.errors)])
+
+
+class InvalidRequest(CommonADKError, ValueError):
+    """The project is sound, but what was asked of it is not: an unknown agent, say."""
+
+
+class MissingVariables(CommonADKError, OSError):
+    """An API key or a required variable is not set."""
+
+
+class FleetError(CommonADKError):
+    """An environment, a worker or the coordinator could not do its job."""
+
+
+class RunFailed(CommonADKError):
+    """A run started and did not finish. `error_type` names the kind of cause."""
+
+    def __init__(self, message: str, error_type: str) -> None:
+        super().__init__(message, error_type)
+        self.message = message
+        self.error_type = error_type
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the likely one, or else those that exist."""
+    choices = sorted(known)
+    if close := get_close_matches(word.lower()[:200], choices, n=1):
+        return f"; did you mean `{close[0]}`?"
+    return f"; choose from {', '.join(choices)}" if 0 < len(choices) <= 12 else ""

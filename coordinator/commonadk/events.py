@@ -1,0 +1,27 @@
+"""The events of a run, as `Fleet.stream` yields them and a `Trace` holds them."""
+
+from commonadk_protocol.events import (
+    AgentFinished,
+    AgentStarted,
+    Event,
+    LLMCall,
+    RunError,
+    RunFinished,
+    RunStarted,
+    TextDelta,
+    ToolCall,
+    Transfer,
+)
+
+__all__ = [
+    "AgentFinished",
+    "AgentStarted",
+    "Event",
+    "LLMCall",
+    "RunError",
+    "RunFinished",
+    "RunStarted",
+    "TextDelta",
+    "ToolCall",
+    "Transfer",
+]

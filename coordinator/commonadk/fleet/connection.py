@@ -1,0 +1,117 @@
+"""A client's connection to a coordinator. It works on plain maps, to spare `run` the import of pydantic."""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from commonadk_protocol import codec
+from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Dealer
+
+from .. import errors
+
+_KINDS = {kind.__name__: kind for kind in (errors.InvalidRequest, errors.MissingVariables)}
+
+
+class Exchange:
+    """One request, and the messages that answer it."""
+
+    def __init__(self, connection: "Connection", number: int) -> None:
+        self.inbox: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+        self.result: Any = None
+        self._connection = connection
+        self._number = number
+
+    async def next_event(self) -> dict[str, Any] | None:
+        """None once the request is done. Raises if it failed."""
+        while (message := await self.inbox.get())["type"] == "notice":
+            self._connection.on_notice(message["text"])
+        if message["type"] == "failed":
+            raise _error(message)
+        self.result = message.get("result")
+        return message.get("event")
+
+    def cancel(self) -> None:
+        self._connection.cancel(self._number)
+
+
+class Connection:
+    def __init__(self, address: str, on_notice: Callable[[str], None]) -> None:
+        self.on_notice = on_notice
+        self._numbers = itertools.count(1)
+        self._open: dict[int, Exchange] = {}
+        self._broken: str | None = None
+        self._silent_for = 0
+        self._link = Dealer(address, os.urandom(8).hex().encode(), self._receive, self._lost)
+        self._watching = asyncio.create_task(self._watch())
+
+    def request(self, kind: str, **fields: Any) -> Exchange:
+        if self._broken:
+            raise errors.FleetError(self._broken)
+        number = next(self._numbers)
+        try:
+            self._link.send(codec.pack({"type": kind, "id": number, **fields}))
+        except codec.MessageTooLarge as error:
+            raise errors.InvalidRequest(f"the prompt is too long: {error}") from None
+        self._open[number] = Exchange(self, number)
+        return self._open[number]
+
+    async def call(self, kind: str, **fields: Any) -> Any:
+        exchange = self.request(kind, **fields)
+        try:
+            await exchange.next_event()
+        finally:
+            exchange.cancel()
+        return exchange.result
+
+    def cancel(self, number: int) -> None:
+        if number in self._open:
+            self._link.send(codec.pack({"type": "cancel", "id": number}))
+
+    def close(self) -> None:
+        for number in self._open:
+            self.cancel(number)
+        flush = self._broken is None
+        self._broken = "the connection to the fleet was closed"
+        self._fail_all(self._broken)
+        self._watching.cancel()
+        self._link.close(flush=flush)
+
+    def _receive(self, frame: bytes) -> None:
+        self._silent_for = 0
+        try:
+            message = codec.unpack(frame)
+        except codec.ProtocolError as error:
+            message = {"type": "refused", "reason": str(error)}
+        if message["type"] == "refused":
+            self._fail_all(f"the coordinator refused a request: {message['reason']}")
+        elif exchange := self._open.get(message.get("id", 0)):
+            exchange.inbox.put_nowait(message)
+            if message["type"] in ("done", "failed"):
+                del self._open[message["id"]]
+
+    def _lost(self) -> None:
+        self._broken = "the coordinator has gone; `commonadk logs` may say why"
+        self._fail_all(self._broken)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._silent_for = self._silent_for + 1 if self._open else 0
+            if self._silent_for > MISSED_HEARTBEATS:
+                for number in self._open:  # for when it wakes
+                    self.cancel(number)
+                self._fail_all(f"the coordinator has not answered for {MISSED_HEARTBEATS} s; `commonadk down` ends it")
+
+    def _fail_all(self, why: str) -> None:
+        while self._open:
+            self._open.popitem()[1].inbox.put_nowait({"type": "failed", "kind": "FleetError", "message": why})
+
+
+def _error(failed: dict[str, Any]) -> errors.CommonADKError:
+    if failed["kind"] == "ValidationError":
+        return errors.ValidationError(failed["errors"])
+    if failed["kind"] == "Cancelled":
+        return errors.RunFailed(failed["message"], "Cancelled")
+    return _KINDS.get(failed["kind"], errors.FleetError)(failed["message"])

@@ -1,0 +1,76 @@
+"""The coordinator's process: `python -m commonadk.fleet.daemon ROOT MODE`. See launcher.py."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import resource
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+from .coordinator import Coordinator
+from .log import FleetLog
+from .state import FleetRecord, State
+
+_MAX_SOCKET_PATH = 100  # the kernel allows 107 bytes on Linux and 103 on macOS
+
+
+def _socket_folder() -> Path:
+    """Mode 0700, which is what keeps other users out: a socket file's own mode is not honoured everywhere."""
+    fits = len(os.fsencode(tempfile.gettempdir())) + len("/commonadk-12345678/workers") <= _MAX_SOCKET_PATH
+    return Path(tempfile.mkdtemp(prefix="commonadk-", dir=None if fits else "/tmp"))
+
+
+def _announce(line: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, f"{line}\n".encode())
+    os.dup2(2, 1)
+
+
+async def _serve(options: argparse.Namespace, sockets: Path) -> None:
+    loop = asyncio.get_running_loop()
+    stopping = asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+        loop.add_signal_handler(number, stopping.set)
+
+    def on_lifeline() -> None:
+        loop.remove_reader(0)
+        if os.read(0, 1) != b"d":
+            stopping.set()
+
+    loop.add_reader(0, on_lifeline)
+    state, address = State(options.root), f"ipc://{sockets}/clients"
+    if options.mode != "private" and not state.claim(FleetRecord(os.getpid(), address)):
+        _announce("taken")
+        return
+    log = FleetLog(state.log)
+    coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.target, options.scripted)
+    _announce(address)
+    log.write("coordinator", f"started, pid {os.getpid()}")
+    await stopping.wait()
+    await coordinator.close()
+    log.write("coordinator", "stopped")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("root", type=Path)
+    parser.add_argument("mode")
+    parser.add_argument("--target")
+    parser.add_argument("--scripted")
+    # Each model call in flight holds a connection, and the usual soft limit is 1,024 or 256.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+    sockets = _socket_folder()
+    try:
+        asyncio.run(_serve(parser.parse_args(), sockets))
+    finally:
+        shutil.rmtree(sockets, ignore_errors=True)
+    os._exit(0)  # a client is waiting, and tearing down the interpreter takes a while
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Starts and stops a coordinator process."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+from ..errors import FleetError
+from .state import State
+
+Mode = Literal["private", "shared"]
+"""A private fleet serves only whoever started it. Either kind ends with them, unless detached."""
+
+_STOP_SECONDS = 10
+
+
+class Launch:
+    def __init__(self, root: Path, mode: Mode, defaults: dict[str, str | None] | None = None) -> None:
+        """`defaults` holds the `target` and `scripted` of runs that name none."""
+        self._state = State(root)
+        self._state.create()
+        options = [f"--{name}={value}" for name, value in (defaults or {}).items() if value]
+        with self._state.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "commonadk.fleet.daemon", str(root), mode, *options],
+                stdin=subprocess.PIPE,  # its lifeline
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the client to act on
+            )
+
+    async def address(self) -> str | None:
+        """Where it listens, or None if another fleet got there first."""
+        assert self.process.stdout
+        line = (await asyncio.to_thread(self.process.stdout.readline)).decode().strip()
+        self.process.stdout.close()
+        if not line:
+            raise FleetError(f"the coordinator did not start; see {self._state.log}")
+        return None if line == "taken" else line
+
+    def detach(self) -> None:
+        """Let it outlive this process. `stop()` does nothing afterwards."""
+        assert self.process.stdin
+        self.process.stdin.write(b"d")
+        self.process.stdin.close()
+        self.process.returncode = 0  # Popen now neither signals it nor warns that it still runs
+
+    async def stop(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+        self.process.terminate()  # a fork of this process may hold the lifeline too
+        try:
+            await asyncio.to_thread(self.process.wait, _STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            await asyncio.to_thread(self.process.wait)
+
+
+async def stop_fleet(root: Path) -> bool:
+    """By signal, which needs no common protocol and reaches a frozen coordinator. False if none ran."""
+    state = State(root)
+    if not (record := state.running()):
+        return False
+    for signals in (signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,):
+        with contextlib.suppress(ProcessLookupError):
+            for number in signals:
+                os.kill(record.pid, number)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                while state.running() == record:
+                    await asyncio.sleep(0.02)
+                return True
+    raise FleetError(f"the coordinator (pid {record.pid}) did not stop")

@@ -1,0 +1,174 @@
+"""All of a fleet's workers: which serves which run, and when one has gone stale."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from commonadk_protocol import messages as m
+from commonadk_protocol.codec import ProtocolError
+from commonadk_protocol.link import Router
+
+from ..errors import FleetError, ValidationError
+from ..runs.workers import Deliver
+from .log import FleetLog
+from .supervisor import Supervisor
+from .worker import Worker, WorkerSpec
+
+
+@dataclass
+class _OpenTurn:
+    worker: Worker
+    number: int
+
+    def send(self, message: m.Answer | m.Proceed) -> None:
+        if self.number in self.worker.turns:
+            self.worker.send(message)
+
+    def close(self) -> None:
+        if self.worker.turns.pop(self.number, None):
+            self.worker.send(m.StopTurn(turn=self.number))
+
+
+@dataclass
+class Lease:
+    """The workers of one run, by agent."""
+
+    supervisors: dict[str, Supervisor]
+
+    async def open(self, start: m.StartTurn, deliver: Deliver) -> _OpenTurn:
+        worker = await self.supervisors[start.agent].ready_worker()
+        if worker.ready and start.agent in worker.ready.broken:
+            raise FleetError(worker.ready.broken[start.agent])
+        worker.send(start)
+        worker.turns[start.turn] = deliver
+        return _OpenTurn(worker, start.turn)
+
+
+class Pool:
+    def __init__(self, address: str, log: FleetLog) -> None:
+        self._address = address
+        self._log = log
+        self._router = Router(address, self._receive, self._lost)
+        self._supervisors: list[Supervisor] = []
+
+    @asynccontextmanager
+    async def lease(self, specs: Mapping[str, WorkerSpec], tell: Callable[[str], None]) -> AsyncIterator[Lease]:
+        """Start what these agents need, all at once, and raise unless every one of them can run."""
+        by_spec = {spec: self._supervisor(spec, tell) for spec in dict.fromkeys(specs.values())}
+        for supervisor in by_spec.values():
+            supervisor.users += 1
+            supervisor.listeners.append(tell)
+        try:
+            lease = Lease({agent: by_spec[spec] for agent, spec in specs.items()})
+            await self._check(lease)
+            yield lease
+        finally:
+            for supervisor in by_spec.values():
+                supervisor.users -= 1
+                supervisor.listeners.remove(tell)
+            self._stop_retired()
+
+    def tick(self) -> None:
+        for supervisor in list(self._supervisors):
+            if worker := supervisor.worker:
+                worker.tick()
+                if worker.stuck and not worker.turns:
+                    worker.kill("still ran a tool that had been told to stop,")
+
+    def status(self) -> list[dict[str, Any]]:
+        rows = []
+        for supervisor in self._supervisors:
+            worker = supervisor.worker
+            rows.append(
+                {
+                    "runtime": supervisor.spec.runtime.name,
+                    "sdk_version": worker and worker.ready and worker.ready.sdk_version,
+                    "pid": worker and worker.pid,
+                    "state": "retiring" if supervisor.retired else supervisor.state,
+                    "agents": supervisor.spec.agents,
+                    "turns": len(worker.turns) if worker else 0,
+                }
+            )
+        return sorted(rows, key=lambda row: (row["runtime"], row["state"] == "retiring"))
+
+    async def close(self) -> None:
+        for supervisor in self._supervisors:
+            _stop(supervisor)
+        await asyncio.gather(*(supervisor.task for supervisor in self._supervisors), return_exceptions=True)
+        self._router.close()
+
+    def _supervisor(self, spec: WorkerSpec, tell: Callable[[str], None]) -> Supervisor:
+        for supervisor in self._supervisors:
+            own = supervisor.spec
+            if supervisor.retired or own.runtime.name != spec.runtime.name or own.agents != spec.agents:
+                continue
+            if not (change := _difference(supervisor, spec)):
+                return supervisor
+            supervisor.retired = True
+            tell(f"{spec.runtime.name}: restarting its worker, as {change} changed")
+        self._stop_retired()
+        supervisor = Supervisor(spec, self._address, lambda spec: Worker(spec, self._router.send, self._log))
+        self._supervisors.append(supervisor)
+        supervisor.task.add_done_callback(lambda _: self._supervisors.remove(supervisor))
+        return supervisor
+
+    async def _check(self, lease: Lease) -> None:
+        problems: dict[str, None] = {}
+        for agent, supervisor in lease.supervisors.items():
+            if not supervisor.has_started:  # one that is being replaced delays only the turns that need it
+                try:
+                    await supervisor.ready_worker()
+                except FleetError as error:
+                    raise FleetError(f"agent {agent} ({supervisor.spec.runtime.name}): {error}") from None
+            if (worker := supervisor.worker) and worker.ready and agent in worker.ready.broken:
+                problems[self._log.secrets.mask(worker.ready.broken[agent])] = None
+                supervisor.retired = True  # the fix may lie outside the files that are watched
+        if problems:
+            raise ValidationError(list(problems))
+
+    def _stop_retired(self) -> None:
+        for supervisor in self._supervisors:
+            if supervisor.retired and not supervisor.users:
+                _stop(supervisor)
+
+    def _worker(self, identity: bytes) -> Worker | None:
+        return next((s.worker for s in self._supervisors if s.worker and s.worker.identity == identity), None)
+
+    def _receive(self, identity: bytes, frames: list[bytes]) -> None:
+        worker = self._worker(identity)
+        try:
+            message = m.decode_from_worker(only_frame(frames))
+            if worker is None:
+                raise ProtocolError("no running worker was given this identity")
+        except ProtocolError as error:
+            self._router.send(identity, m.encode(m.Refused(reason=str(error))))
+            if worker:  # what it meant is lost, so its turns can no longer be trusted
+                worker.kill(f"broke the protocol ({error})")
+        else:
+            worker.receive(message)
+
+    def _lost(self, identity: bytes, reason: str) -> None:
+        if worker := self._worker(identity):
+            # Most likely it is dying. Give its exit status, which says more, a moment to arrive.
+            asyncio.get_running_loop().call_later(1, worker.kill, reason)
+
+
+def only_frame(frames: list[bytes]) -> bytes:
+    if len(frames) != 1:
+        raise ProtocolError(f"a message is one frame, not {len(frames)}")
+    return frames[0]
+
+
+def _stop(supervisor: Supervisor) -> None:
+    if not supervisor.task.cancelling():  # a second cancellation would cut its shutdown short
+        supervisor.task.cancel()
+
+
+def _difference(supervisor: Supervisor, wanted: WorkerSpec) -> str | None:
+    running = supervisor.spec
+    if running == wanted:
+        return supervisor.worker.sources.changed() if supervisor.worker else None
+    names = {name for name, _ in running.variables ^ wanted.variables} | (running.withheld ^ wanted.withheld)
+    return ", ".join(sorted(names)) or "a list of tools"

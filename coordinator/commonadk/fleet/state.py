@@ -1,0 +1,77 @@
+"""A project's private folder: its log, and the locked file that says where its fleet listens."""
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from commonadk_protocol import codec
+
+from ..errors import FleetError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class FleetRecord:
+    pid: int
+    address: str
+    protocol: int = codec.VERSION
+
+
+class State:
+    def __init__(self, root: Path) -> None:
+        self.folder = root / ".commonadk"
+        if shared := os.environ.get("COMMONADK_STATE_DIR"):  # it may be set once for many projects
+            digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
+            self.folder = Path(shared).expanduser().absolute() / f"{root.parent.name}-{digest}"
+        self.log = self.folder / "fleet.log"
+        self._record = self.folder / "fleet.json"
+
+    def create(self) -> None:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.chmod(0o700)
+            if not (ignore := self.folder / ".gitignore").exists():
+                ignore.write_text("*\n")
+        except OSError as error:
+            message = f"cannot write to {self.folder}: {error.strerror}; COMMONADK_STATE_DIR chooses another place"
+            raise FleetError(message) from None
+
+    def claim(self, record: FleetRecord) -> bool:
+        """Become the project's one fleet, for the life of this process. False if there is one already.
+
+        The kernel frees the lock however the process ends. It also frees it if this process closes
+        any descriptor of the file, so a coordinator must never call `running()`.
+        """
+        descriptor = os.open(self._record, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            os.lockf(descriptor, os.F_TLOCK, 0)
+        except (BlockingIOError, PermissionError):
+            os.close(descriptor)
+            return False
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}).encode())
+        return True
+
+    def running(self) -> FleetRecord | None:
+        try:
+            file = self._record.open("r+b")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise FleetError(f"cannot open {self._record}: {error.strerror}; is this another user's fleet?") from None
+        with file:
+            for _ in range(200):  # a new holder writes its record just after it takes the lock
+                with contextlib.suppress(BlockingIOError, PermissionError):
+                    os.lockf(file.fileno(), os.F_TEST, 0)
+                    return None
+                with contextlib.suppress(ValueError, KeyError, ProcessLookupError):
+                    data = json.loads(os.pread(file.fileno(), 4096, 0))
+                    os.kill(data["pid"], 0)
+                    return FleetRecord(data["pid"], data["address"], data["protocol"])
+                time.sleep(0.01)
+        raise FleetError(f"{self._record} is locked by a process that cannot be reached from here")

@@ -1,0 +1,79 @@
+"""Keeps one worker of a spec alive: builds its environment, starts it, and replaces it when it dies."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from ..environments.builder import Environment
+from ..errors import FleetError
+from .worker import Worker, WorkerSpec
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 10.0
+_HEALTHY_SECONDS = 30  # a worker that lived this long is replaced at once
+
+
+class Supervisor:
+    def __init__(self, spec: WorkerSpec, address: str, new_worker: Callable[[WorkerSpec], Worker]) -> None:
+        self.spec = spec
+        self.worker: Worker | None = None
+        self.state = "starting"
+        self.users = 0
+        self.retired = False
+        """No new run gets it, and it stops after its last one."""
+        self.listeners: list[Callable[[str], None]] = []
+        self.has_started = False
+        self._address = address
+        self._new_worker = new_worker
+        self._changed = asyncio.Event()
+        self._error: FleetError | None = None
+        self.task = asyncio.create_task(self._supervise())
+
+    async def ready_worker(self) -> Worker:
+        """Waits while one is starting, and raises if that start fails."""
+        while not (self.worker and self.worker.usable):
+            if not self.task.done():
+                await self._changed.wait()
+            if self._error:
+                raise self._error
+        return self.worker
+
+    async def _supervise(self) -> None:
+        try:
+            environment, delay = Environment(self.spec.runtime), 0.0
+            while True:
+                if not environment.is_built:
+                    self.state = "building"
+                    await environment.ensure(self._tell)
+                self.state = "restarting" if self.has_started else "starting"
+                self.worker, born = self._new_worker(self.spec), time.monotonic()
+                error = await self.worker.run(environment, self._address, self._on_ready)
+                if not self.has_started:  # trying again will not help until the user has changed something
+                    raise error
+                self.state = "restarting"
+                if not self.worker.ready:
+                    self._wake(error)
+                self.worker = None
+                delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
+                await asyncio.sleep(delay)
+                delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
+        except (FleetError, OSError) as error:
+            self._end(error if isinstance(error, FleetError) else FleetError(f"its worker did not start: {error}"))
+        except asyncio.CancelledError:
+            self._end(FleetError("its worker was stopped"))
+
+    def _on_ready(self) -> None:
+        self.state, self.has_started = "ready", True
+        self._wake(None)
+
+    def _end(self, error: FleetError) -> None:
+        self.state, self.retired, self.worker = "stopped", True, None
+        self._wake(error)
+
+    def _wake(self, error: FleetError | None) -> None:
+        self._error = error
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _tell(self, text: str) -> None:
+        for listener in self.listeners:
+            listener(text)

@@ -1,0 +1,1 @@
+"""A `common/` folder: reading it, checking it, and resolving its models."""

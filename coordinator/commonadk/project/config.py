@@ -1,0 +1,111 @@
+"""The three YAML files, key by key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Integer = Annotated[int, Field(gt=-(2**63), lt=2**63), BeforeValidator(_not_boolean)]
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", populate_by_name=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_absent(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+class Limits(Section):
+    timeout: Annotated[Number, Field(gt=0)] = 1800
+    tool_timeout: Annotated[Number, Field(gt=0)] = 300
+    max_depth: Annotated[Integer, Field(ge=0, le=200)] = 8
+    max_handoffs: Annotated[Integer, Field(ge=0)] = 20
+    max_model_calls: Annotated[Integer, Field(gt=0)] = 200
+
+
+class ProviderConfig(Section):
+    base_url: Name
+    api_key_env: Name | None = None
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        if not url.startswith(("http://", "https://")):
+            raise ValueError("must start with http:// or https://")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name and not name.isidentifier():
+            raise ValueError("must be the name of a variable that holds the key, not the key")
+        return name
+
+
+class ProjectConfig(Section):
+    name: Name
+    default_model: Name
+    entry: str | None = None
+    targets: list[str] = []
+    model_aliases: dict[str, str] = {}
+    providers: dict[str, ProviderConfig] = {}
+    limits: Limits = Limits()
+
+
+class InteractionEdge(Section):
+    from_: Name = Field(alias="from")
+    to: Name
+    type: Literal["delegate", "handoff"]
+
+
+class InteractionGraph(Section):
+    entry: str | None = None
+    edges: list[InteractionEdge] = []
+
+
+class EnvRequirement(Section):
+    name: Name
+    description: str = ""
+    required: bool = True
+
+
+class Requires(Section):
+    env: list[EnvRequirement] = []
+
+
+class ModelParams(Section):
+    """The `model_params` that reach a model. Other keys are allowed in the file, with a warning."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    temperature: Number | None = None
+    max_tokens: Annotated[Integer, Field(gt=0)] | None = None
+    top_p: Number | None = None
+    top_k: Integer | None = None
+    stop: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] | None = None
+    presence_penalty: Number | None = None
+    frequency_penalty: Number | None = None
+    seed: Integer | None = None
+
+
+class AgentConfig(Section):
+    name: Name
+    description: str = ""
+    runtime: str | None = None
+    model: str | None = None
+    model_params: dict[str, Any] = {}
+    tools: list[str] = []
+    requires: Requires = Requires()
+    targets: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: {} if v is None else v)]] = {}

@@ -1,0 +1,195 @@
+"""Loads a project folder and checks how its files fit together.
+
+The checks read the documents, not the models made from them, so that one mistake hides no other.
+"""
+
+import os
+import unicodedata
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+
+from ..environments.runtimes import RUNTIMES
+from ..errors import InvalidRequest, suggest
+from . import models
+from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig
+from .document import Document, Key
+from .location import find_root
+from .project import AgentSpec, Project
+from .report import Report
+from .skill import read_skill
+from .tool_source import read_tools
+
+
+def load(path: str | os.PathLike[str]) -> Project:
+    """Load a `common/` folder, or a folder holding one. Raises ValidationError with every problem."""
+    project, notes = load_with_warnings(path)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return project
+
+
+def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]]:
+    root = find_root(path)
+    report = Report()
+    files = _Folder(root, report)
+    settings = Document.read(files.find("config.yaml"), report)
+    interactions = Document.read(files.find("interactions.yaml"), report)
+    config = settings and settings.validate(ProjectConfig)
+    graph = interactions and interactions.validate(InteractionGraph)
+    if settings:
+        _check_settings(settings)
+
+    agents: dict[str, AgentSpec | None] = {}
+    for folder in files.subfolders():
+        inner = _Folder(folder, report)
+        if inner.has("agent-config.yaml") or inner.has("skill.md"):  # any other folder holds helpers
+            name = unicodedata.normalize("NFC", folder.name)  # macOS may store accents apart
+            agents[name] = _load_agent(name, inner, settings, report)
+    if interactions:
+        _check_edges(interactions, agents)
+    _check_entry(settings, interactions, agents)
+
+    report.raise_errors()
+    project = Project.model_validate({"config": config, "agents": agents, "graph": graph, "root": root})
+    project._sources = report.sources
+    project._as_loaded = repr(project)
+    return project, report.warnings
+
+
+class _Folder:
+    """Finds files as people name them: `SKILL.md` for `skill.md`, `.yml` for `.yaml`."""
+
+    def __init__(self, path: Path, report: Report) -> None:
+        self.path = path
+        self._report = report
+        report.sources.add(path)
+        try:
+            self._entries = sorted(path.iterdir())
+        except OSError as error:
+            self._entries = []
+            report.error(path, 0, f"cannot be read: {error.strerror}")
+
+    def subfolders(self) -> list[Path]:
+        return [entry for entry in self._entries if not entry.name.startswith(".") and entry.is_dir()]
+
+    def has(self, name: str) -> bool:
+        return bool(self._matches(name))
+
+    def find(self, name: str) -> Path:
+        first, *others = self._matches(name) or [self.path / name]
+        for other in others:
+            self._report.error(other, 0, f"{first.name} is there too, and only one can count; remove one")
+        return first
+
+    def _matches(self, name: str) -> list[Path]:
+        return [entry for entry in self._entries if entry.name.lower() in (name, name.replace(".yaml", ".yml"))]
+
+
+def _load_agent(name: str, files: _Folder, settings: Document | None, report: Report) -> AgentSpec | None:
+    document = Document.read(files.find("agent-config.yaml"), report)
+    described = (document and document.text("description")) or ""
+    instructions, description = read_skill(files.find("skill.md"), report, name, described)
+    if document is None:
+        return None
+    config = document.validate(AgentConfig)
+    tools = read_tools(files.path / "tools.py", document, report)
+    if (written := document.text("name")) and unicodedata.normalize("NFC", written) != name:
+        document.error(("name",), f"the name `{written}` differs from the folder's, `{name}`")
+    if (runtime := document.text("runtime")) and runtime not in RUNTIMES:
+        document.error(("runtime",), f"unknown runtime `{runtime}`{suggest(runtime, RUNTIMES)}")
+    _check_params(document)
+    _check_targets(document)
+    if settings:
+        _check_model(document, ("model",), settings)
+        _check_fit(document, settings)
+    if config is None:
+        return None
+    config = config.model_copy(update={"name": name, "description": description})
+    return AgentSpec(config=config, instructions=instructions, tools=tools, folder=files.path)
+
+
+def _check_settings(settings: Document) -> None:
+    _check_model(settings, ("default_model",), settings)
+    for index in settings.keys("targets"):
+        if (target := settings.text("targets", index)) and target not in RUNTIMES:
+            settings.warn(("targets", index), f"unknown runtime `{target}`{suggest(target, RUNTIMES)}")
+
+
+def _aliases(settings: Document) -> dict[str, str]:
+    return {name: text for name in settings.keys("model_aliases") if (text := settings.text("model_aliases", name))}
+
+
+def _check_model(document: Document, key: Key, settings: Document) -> None:
+    if written := document.text(*key):
+        try:
+            model = models.expand_alias(written, _aliases(settings))
+        except InvalidRequest as error:
+            document.error(key, str(error))
+            return
+        if hint := models.likely_typo(model, settings.keys("providers")):
+            document.warn(key, hint)
+
+
+def _check_fit(agent: Document, settings: Document) -> None:
+    """An agent's own runtime has to suit its model. A default one is checked when it is used."""
+    runtime = RUNTIMES.get(agent.text("runtime") or "")
+    written = agent.text("model") or settings.text("default_model")
+    if runtime and written:
+        override = agent.text("targets", runtime.name, "model")
+        try:
+            model = models.choose(runtime, written, override, _aliases(settings))
+        except InvalidRequest:
+            return  # already reported, where it is written
+        try:
+            models.provider_of(model, runtime, settings.keys("providers"))
+        except InvalidRequest as error:
+            agent.error(("targets", runtime.name, "model") if override else ("runtime",), str(error))
+
+
+def _check_params(agent: Document) -> None:
+    if isinstance(agent.get("model_params"), dict):
+        agent.validate(ModelParams, "model_params")
+        for name in agent.keys("model_params"):
+            if name not in ModelParams.model_fields:
+                hint = suggest(str(name), ModelParams.model_fields)
+                agent.warn(("model_params", name), f"the model parameter `{name}` is ignored{hint}")
+
+
+def _check_targets(agent: Document) -> None:
+    for target in agent.keys("targets") if isinstance(agent.get("targets"), dict) else ():
+        if target not in RUNTIMES:
+            agent.warn(("targets", target), f"unknown runtime `{target}`{suggest(str(target), RUNTIMES)}")
+        for key in agent.keys("targets", target):
+            if key != "model":
+                agent.warn(("targets", target, key), f"`{key}` is ignored: only `model` is read here")
+            elif not isinstance(agent.get("targets", target, key), str | None):
+                agent.error(("targets", target, key), "`model` must be text")
+
+
+def _check_agent_name(document: Document, key: Key, agents: Collection[str]) -> None:
+    if (name := document.text(*key)) and name not in agents:
+        document.error(key, f"unknown agent `{name}`{suggest(name, agents)}")
+
+
+def _check_edges(interactions: Document, agents: Collection[str]) -> None:
+    seen = set()
+    for index in interactions.keys("edges"):
+        source = "from_" if interactions.get("edges", index, "from_") else "from"
+        for end in source, "to":
+            _check_agent_name(interactions, ("edges", index, end), agents)
+        edge = tuple(interactions.text("edges", index, part) for part in (source, "to", "type"))
+        if edge in seen:
+            interactions.warn(("edges", index), "this edge is listed twice")
+        seen.add(edge)
+
+
+def _check_entry(settings: Document | None, interactions: Document | None, agents: Collection[str]) -> None:
+    for document in filter(None, (settings, interactions)):
+        _check_agent_name(document, ("entry",), agents)
+    if settings and interactions:
+        here, there = interactions.get("entry"), settings.get("entry")
+        if not here and not there:
+            interactions.error((), "no agent is the entry; add `entry: NAME` here or in config.yaml")
+        elif here and there and here != there:
+            interactions.error(("entry",), f"the entry is `{here}` here, but `{there}` in {settings.path.name}")

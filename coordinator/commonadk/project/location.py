@@ -1,0 +1,18 @@
+"""Finds the project folder that a user means. Light enough for the `run` command to import."""
+
+import os
+from pathlib import Path
+
+from ..errors import ValidationError
+
+
+def find_root(path: str | os.PathLike[str]) -> Path:
+    """`path` is a `common/` folder, or a folder holding one."""
+    folder = Path(path).expanduser().resolve()
+    if not folder.is_dir():
+        raise ValidationError([f"{path}: {'is a file, not a project folder' if folder.exists() else 'no such folder'}"])
+    inner = folder / "common"
+    # The outer folder may have a config.yaml of its own, for something else.
+    if inner.is_dir() and not any((folder / f"interactions.{suffix}").exists() for suffix in ("yaml", "yml")):
+        return inner.resolve()
+    return folder

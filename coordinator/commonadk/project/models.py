@@ -1,0 +1,116 @@
+"""From a model as users write it to the provider, address, key and parameters that a worker needs."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import cast
+
+from commonadk_protocol.messages import Model, Provider
+
+from ..environments.runtimes import Runtime
+from ..errors import InvalidRequest, suggest
+from .config import ModelParams
+from .project import Project
+
+_BASE_URLS = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "gemini": "GOOGLE_GEMINI_BASE_URL"}
+# The first that is set wins. After the first three come LiteLLM's providers that need just one key.
+_KEYS = {
+    "openai": ("OPENAI_API_KEY",),
+    "anthropic": ("ANTHROPIC_API_KEY",),
+    "gemini": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    "cerebras": ("CEREBRAS_API_KEY",),
+    "deepseek": ("DEEPSEEK_API_KEY",),
+    "groq": ("GROQ_API_KEY",),
+    "mistral": ("MISTRAL_API_KEY",),
+    "openrouter": ("OPENROUTER_API_KEY", "OR_API_KEY"),
+    "xai": ("XAI_API_KEY",),
+}
+_PROVIDER_LACKS = {"openai": {"top_k"}, "anthropic": {"presence_penalty", "frequency_penalty", "seed"}}
+_LANGCHAIN_PREFIXES = {"openai": "openai", "anthropic": "anthropic", "google_genai": "gemini"}
+
+
+@dataclass(frozen=True)
+class ResolvedModel:
+    label: str
+    """`provider/name`, as events show it."""
+    spec: Model
+    keys: tuple[str, ...]
+    """The variables of which one must be set; empty if none is known to be needed."""
+    dropped_params: list[str]
+
+
+def expand_alias(written: str, aliases: Mapping[str, str]) -> str:
+    if "/" not in written and written not in aliases:
+        hint = suggest(written, aliases)
+        raise InvalidRequest(f"the model `{written}` is neither `provider/name` nor one of `model_aliases`{hint}")
+    model = written if "/" in written else aliases[written]
+    return model if "/" in model else _with_provider(model, "openai")
+
+
+def choose(runtime: Runtime, written: str, override: str | None, aliases: Mapping[str, str]) -> str:
+    """`override` is `targets.<runtime>.model`, which may also be in the SDK's own spelling."""
+    if not override or override in aliases:
+        return expand_alias(override or written, aliases)
+    prefix, _, name = override.partition(":")
+    if runtime.name == "langgraph" and prefix in _LANGCHAIN_PREFIXES:
+        return f"{_LANGCHAIN_PREFIXES[prefix]}/{name}"
+    if "/" in override:
+        return override.removeprefix("litellm/")
+    if runtime.name == "openai":
+        return f"openai/{override}"
+    return _with_provider(override, "gemini" if runtime.name == "google-adk" else "openai")
+
+
+def _with_provider(name: str, otherwise: str) -> str:
+    families = {"claude": "anthropic", "gemini": "gemini", "gpt": "openai"}
+    return f"{families.get(name.partition('-')[0], otherwise)}/{name}"
+
+
+def provider_of(model: str, runtime: Runtime, own_providers: Collection[str]) -> Provider:
+    prefix, _, name = model.partition("/")
+    if not prefix or not name:
+        raise InvalidRequest(f"the model `{model}` must be written as `provider/name`")
+    if prefix in own_providers:
+        return "compatible"
+    if prefix in _BASE_URLS:
+        return cast(Provider, prefix)
+    if not runtime.has_litellm:
+        raise InvalidRequest(
+            f"{runtime.name} cannot use `{model}`: it takes openai/, anthropic/ and gemini/ models. "
+            f"If `{prefix}` is OpenAI-compatible, add it under `providers:` in config.yaml"
+        )
+    return "litellm"
+
+
+def likely_typo(model: str, own_providers: Collection[str]) -> str | None:
+    prefix = model.partition("/")[0]
+    known = [*_KEYS, *map(str, own_providers)]
+    close = ["gemini"] if prefix == "google" else get_close_matches(prefix.lower(), known, n=1, cutoff=0.8)
+    return f"unknown provider `{prefix}`; did you mean `{close[0]}`?" if close and prefix not in known else None
+
+
+def resolve(
+    project: Project, agent: str, runtime: Runtime, replacement: str | None, variables: Mapping[str, str]
+) -> ResolvedModel:
+    config, settings = project.agents[agent].config, project.config
+    override = None if replacement else config.targets.get(runtime.name, {}).get("model")
+    label = choose(runtime, replacement or config.model or settings.default_model, override, settings.model_aliases)
+    provider = provider_of(label, runtime, settings.providers)
+    prefix, _, name = label.partition("/")
+
+    url: str | None
+    keys: tuple[str, ...]
+    if own := settings.providers.get(prefix):
+        url, keys = own.base_url, (own.api_key_env,) if own.api_key_env else ()
+    else:
+        url, keys = variables.get(_BASE_URLS.get(prefix, "")) or None, _KEYS.get(prefix, ())
+    params = ModelParams.model_validate(config.model_params).model_dump(exclude_none=True)
+    dropped = params.keys() & {*_PROVIDER_LACKS.get(provider, ()), *runtime.unsupported_params.get(provider, ())}
+    spec = Model(
+        provider=provider,
+        name=label if provider == "litellm" else name,
+        base_url=url,
+        api_key_env=next((key for key in keys if variables.get(key)), None),
+        params={key: value for key, value in params.items() if key not in dropped},
+    )
+    return ResolvedModel(label, spec, keys, sorted(dropped))

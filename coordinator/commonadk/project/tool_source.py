@@ -1,0 +1,89 @@
+"""Reads tools.py without running it: its imports may exist only in a worker's environment."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import suggest
+from .document import Document
+from .project import ToolParameter, ToolSpec
+from .report import Report
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
+    """The tools that the agent's config lists, in its order."""
+    listed = [(index, name) for index in config.keys("tools") if (name := config.text("tools", index))]
+    if not listed or (module := _parse(path, report)) is None:
+        return []
+    defined = {node.name: node for node in _definitions(module)}
+    tools: dict[str, ToolSpec] = {}
+    for index, name in listed:
+        if name in tools:
+            config.warn(("tools", index), f"the tool `{name}` is listed twice")
+        elif name.startswith("_"):
+            config.error(("tools", index), f"`{name}` starts with `_`, so it is private and cannot be a tool")
+        elif name in defined:
+            tools[name] = _describe(defined[name], path, report)
+        else:
+            hint = suggest(name, (known for known in defined if not known.startswith("_")))
+            config.error(("tools", index), f"tools.py has no `def {name}`{hint}")
+    return list(tools.values())
+
+
+def _parse(path: Path, report: Report) -> ast.Module | None:
+    if (source := report.read_bytes(path)) is None:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except SyntaxError as error:
+        report.error(path, error.lineno or 0, f"invalid Python: {error.msg}")
+    except (ValueError, RecursionError, MemoryError) as error:
+        report.error(path, 0, f"invalid Python: {error}")
+    return None
+
+
+def _definitions(node: ast.AST) -> Iterator[Definition]:
+    """Functions of the module's own scope, those under an `if` or a `try` included."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, Definition):
+            yield child
+        elif not isinstance(child, ast.ClassDef | ast.expr):
+            yield from _definitions(child)
+
+
+def _describe(function: Definition, path: Path, report: Report) -> ToolSpec:
+    signature = function.args
+    positional = signature.posonlyargs + signature.args
+    defaults = [None] * (len(positional) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
+    parameters = []
+    for argument, default in zip(positional + signature.kwonlyargs, defaults, strict=True):
+        if argument.annotation is None:
+            message = f"the parameter `{argument.arg}` of {function.name}() needs a type, as in `{argument.arg}: str`"
+            report.error(path, argument.lineno, message)
+        parameters.append(
+            ToolParameter(
+                name=argument.arg,
+                type=ast.unparse(argument.annotation) if argument.annotation else "",
+                required=default is None,
+                default=ast.unparse(default) if default else None,
+            )
+        )
+    docstring = ast.get_docstring(function)
+    if not docstring:
+        report.error(
+            path, function.lineno, f"{function.name}() needs a docstring: it tells the model what the tool does"
+        )
+    if function.returns is None:
+        report.warn(path, function.lineno, f"{function.name}() has no return type")
+    return ToolSpec(
+        name=function.name,
+        description=docstring or "",
+        parameters=parameters,
+        return_type=ast.unparse(function.returns) if function.returns else None,
+        has_docstring=bool(docstring),
+        fully_typed=all(parameter.type for parameter in parameters),
+    )

@@ -1,0 +1,133 @@
+"""A project's agents as a run meets them: runtime, model and tools, all decided."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model
+
+from ..environments.runtimes import Runtime, get_runtime
+from ..errors import InvalidRequest, MissingVariables
+from ..project import models
+from ..project.project import Project
+from .names import distinct_names
+
+
+@dataclass(frozen=True)
+class Edge:
+    kind: Literal["delegate", "handoff"]
+    to: str
+
+
+@dataclass(frozen=True)
+class Tool:
+    label: str
+    """The user's own name for it, which events carry."""
+    offer: FunctionTool | BrokeredTool
+    edge: Edge | None = None
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    runtime: Runtime
+    instructions: str
+    model: models.ResolvedModel
+    tools: dict[str, Tool]
+    """By the name that the model sees."""
+
+    @property
+    def warnings(self) -> list[str]:
+        where = f"{self.model.label} on {self.runtime.name}"
+        return [
+            f"agent {self.name}: {where} takes no `{param}`, so it is left out" for param in self.model.dropped_params
+        ]
+
+
+class Crew:
+    """`redirect(agent, model)` sends an agent's model calls elsewhere, and no key is then needed."""
+
+    def __init__(
+        self,
+        project: Project,
+        variables: Mapping[str, str],
+        target: str | None = None,
+        model: str | None = None,
+        redirect: Callable[[str, Model], Model] | None = None,
+    ) -> None:
+        self.project = project
+        self.variables = variables
+        self.target = target and get_runtime(target).name
+        self._model = model and models.expand_alias(model, project.config.model_aliases)
+        self._redirect = redirect
+        self._members: dict[str, Member] = {}
+        self._edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
+        for edge in project.graph.edges:
+            self._edges[edge.from_][Edge(edge.type, edge.to)] = None
+
+    def runtime_of(self, agent: str) -> str | None:
+        return self.project.effective_runtime(agent, self.target)
+
+    def member(self, agent: str) -> Member:
+        if agent not in self._members:
+            self._members[agent] = self._resolve(agent)
+        return self._members[agent]
+
+    def reachable(self, start: str) -> list[str]:
+        found, seen = [self.project.agent(start).name], {start}
+        for agent in found:
+            new = {edge.to: None for edge in self._edges[agent] if edge.to not in seen}
+            found += new
+            seen.update(new)
+        return found
+
+    def check(self, agents: Iterable[str]) -> list[str]:
+        """Raise unless these agents can run. Returns warnings."""
+        needed_by: defaultdict[str, list[str]] = defaultdict(list)
+        warnings = []
+        for member in map(self.member, agents):
+            model = member.model
+            if model.keys and not model.spec.api_key_env:
+                needed_by[f"{' or '.join(model.keys)}, for {model.label}"].append(member.name)
+            for need in self.project.agents[member.name].config.requires.env:
+                if need.required and not self.variables.get(need.name):
+                    needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
+            warnings += member.warnings
+        if needed_by:
+            lines = "".join(f"\n  - {what} (needed by {', '.join(who)})" for what, who in needed_by.items())
+            raise MissingVariables(f"set these variables, in the shell or in {self.project.root / '.env'}:{lines}")
+        return warnings
+
+    def _resolve(self, agent: str) -> Member:
+        spec = self.project.agent(agent)
+        try:
+            if not (name := self.runtime_of(agent)):
+                raise InvalidRequest("no runtime; give it `runtime:`, pass --target, or list `targets:` in config.yaml")
+            runtime = get_runtime(name)
+            model = models.resolve(self.project, agent, runtime, self._model, self.variables)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"agent {agent}: {error}") from None
+        if self._redirect:
+            model = models.ResolvedModel(model.label, self._redirect(agent, model.spec), (), model.dropped_params)
+
+        functions, edges = [tool.name for tool in spec.tools], list(self._edges[agent])
+        labels = functions + [f"{'delegate' if e.kind == 'delegate' else 'transfer'}_to_{e.to}" for e in edges]
+        tools = {}
+        for label, legal, edge in zip(labels, distinct_names(labels), [None] * len(functions) + edges, strict=True):
+            offer = self._edge_tool(legal, edge) if edge else FunctionTool(name=legal, function=label)
+            tools[legal] = Tool(label, offer, edge)
+        return Member(agent, runtime, spec.instructions, model, tools)
+
+    def _edge_tool(self, name: str, edge: Edge) -> BrokeredTool:
+        about = self.project.agents[edge.to].config.description
+        about = f" About {edge.to}: {about}" if about else ""
+        if edge.kind == "handoff":
+            description = f"Hand the conversation over to {edge.to}, who sees all of it and answers the user.{about}"
+            return BrokeredTool(name=name, description=description, parameters={"type": "object", "properties": {}})
+        message = {"type": "string", "description": "The task, with all that is needed to do it."}
+        return BrokeredTool(
+            name=name,
+            description=f"Give {edge.to} a task and get its answer. It sees only your message.{about}",
+            parameters={"type": "object", "properties": {"message": message}, "required": ["message"]},
+        )

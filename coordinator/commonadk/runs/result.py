@@ -1,0 +1,46 @@
+"""How a run ended, as read from its trace."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from commonadk_protocol.events import AgentFinished, RunError, RunFinished
+
+from ..errors import RunFailed
+from .trace import Trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    run_id: str | None = None
+    status: Literal["finished", "failed", "cancelled"]
+    final_text: str | None = None
+    output: Any = None
+    agent: str | None = None
+    """Who answered."""
+    error: str | None = None
+    requests: list[Any] = field(default_factory=list)
+    trace: Trace = field(default_factory=Trace, repr=False)
+
+    @classmethod
+    def of(cls, trace: Trace) -> Self:
+        end = trace.final_event()
+        if isinstance(end, RunFinished):
+            agent = next(e.agent_name for e in reversed(trace.events) if isinstance(e, AgentFinished))
+            return cls(run_id=end.run_id, status="finished", final_text=end.final_text, agent=agent, trace=trace)
+        assert end is not None
+        cancelled = end.error_type == "Cancelled"
+        return cls(run_id=end.run_id, status="cancelled" if cancelled else "failed", error=end.message, trace=trace)
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        return self.trace.rollup()
+
+    def raise_for_status(self) -> Self:
+        """Raise RunFailed if the run failed or was cancelled."""
+        if isinstance(end := self.trace.final_event(), RunError):
+            raise RunFailed(end.message, end.error_type)
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("run_id", "status", "final_text", "output", "agent", "totals", "error", "requests")
+        return {name: getattr(self, name) for name in names}

@@ -1,0 +1,251 @@
+"""The coordinator's side of one agent's turn: it writes the history, runs edges and permits model calls."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from commonadk_protocol import events
+from commonadk_protocol import messages as m
+from commonadk_protocol.codec import MessageTooLarge
+from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
+
+from ..errors import FleetError, RunFailed, suggest
+from .budget import Budget, LimitExceeded, Path
+from .crew import Edge, Member
+from .names import legal_name
+from .recorder import Recorder, ms_since
+from .workers import OpenTurn, Workers
+
+_numbers = itertools.count(1)
+
+# Anthropic and Bedrock have refused a history with tool calls when the request offers no tool.
+_PLACEHOLDER = m.BrokeredTool(
+    name="no_tools",
+    description="You have no tools. Do not call this.",
+    parameters={"type": "object", "properties": {}},
+)
+
+
+@dataclass
+class _Pending:
+    """A call of the latest reply that has no result yet."""
+
+    call: Call
+    label: str
+    arguments: dict[str, Any] | None
+    edge: Edge | None
+    since: float
+
+
+class Turn:
+    """Ends with `answer` or with `handoff` set, having appended the agent's replies to `history`."""
+
+    def __init__(
+        self,
+        member: Member,
+        history: list[Prompt | Reply],
+        path: Path,
+        workers: Workers,
+        budget: Budget,
+        recorder: Recorder,
+        delegate: Callable[[str, str], Awaitable[str]],
+    ) -> None:
+        self.answer: str | None = None
+        self.handoff: str | None = None
+        self._member = member
+        self._history = history
+        self._path = path
+        self._workers = workers
+        self._budget = budget
+        self._recorder = recorder
+        self._delegate = delegate
+        self._pending: dict[int, _Pending] = {}
+        self._delegations: dict[int, asyncio.Task[None]] = {}
+        self._awaiting_model = False
+
+    async def play(self) -> None:
+        try:
+            # More than once only after a call that could not run: see the worker's Turn.before_model.
+            while self.answer is None and self.handoff is None:
+                await self._dispatch()
+                self._abandon_calls("the SDK did not run this call")
+        except (FleetError, MessageTooLarge) as error:
+            too_large = isinstance(error, MessageTooLarge)
+            cause = f"the conversation is too long: {error}" if too_large else str(error)
+            raise self._failure(cause, "MessageTooLarge" if too_large else "WorkerFailed") from None
+        finally:
+            self._abandon_calls("the turn ended before this call did")
+            if self._awaiting_model:  # the provider may bill for it, and nobody knows how much
+                self._recorder.emit(events.LLMCall, agent_name=self._member.name, model=self._member.model.label)
+
+    async def _dispatch(self) -> None:
+        self._budget.model_call(self._path)
+        self._number = next(_numbers)
+        self._inbox: asyncio.Queue[m.TurnReport | Exception] = asyncio.Queue()
+        self._worker: OpenTurn = await self._workers.open(self._start_message(), self._inbox.put_nowait)
+        self._awaiting_model = True
+        try:
+            while self._handle(await self._inbox.get()):
+                pass
+        finally:
+            self._worker.close()
+            await self._end_delegations()
+
+    def _start_message(self) -> m.StartTurn:
+        member = self._member
+        tools = [tool.offer for tool in member.tools.values()]
+        wants_tools = member.model.spec.provider in ("anthropic", "litellm")
+        if not tools and wants_tools and any(isinstance(e, Reply) and e.calls for e in self._history):
+            tools = [_PLACEHOLDER]
+        return m.StartTurn(
+            turn=self._number,
+            agent=member.name,
+            instructions=member.instructions,
+            model=member.model.spec,
+            tools=tools,
+            history=self._history,
+            tool_timeout=self._budget.limits.tool_timeout,
+        )
+
+    def _handle(self, report: m.TurnReport | Exception) -> bool:
+        """False once the worker's part is over."""
+        match report:
+            case m.Delta():
+                self._recorder.emit(events.TextDelta, agent_name=self._member.name, turn=self._number, text=report.text)
+            case m.Replied():
+                self._record_reply(report)
+            case m.Returned():
+                if report.call in self._pending:
+                    self._finish_call(report.call, report.result, report.failed, report.duration_ms)
+            case m.Invoke():
+                self._invoke(report.call)
+            case m.Continue():
+                if self.handoff:
+                    return False
+                self._budget.model_call(self._path)
+                self._awaiting_model = True
+                self._worker.send(m.Proceed(turn=self._number))
+            case m.Ended():
+                self._check_ending(report.failure)
+                return False
+            case Exception():
+                raise report
+        return True
+
+    def _record_reply(self, reply: m.Replied) -> None:
+        self._awaiting_model = False
+        usage = reply.usage
+        self._recorder.emit(
+            events.LLMCall,
+            agent_name=self._member.name,
+            model=self._member.model.label,
+            prompt_tokens=usage and usage.prompt_tokens,
+            completion_tokens=usage and usage.completion_tokens,
+            total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
+            duration_ms=reply.duration_ms,
+        )
+        calls = [self._record_call(index, asked) for index, asked in enumerate(reply.calls)]
+        self._history.append(Reply(text=reply.text, calls=calls))
+        if not calls:
+            self.answer = reply.text
+
+    def _record_call(self, index: int, asked: m.RequestedCall) -> Call:
+        """Only legal names and sound JSON enter the history, whatever the model wrote."""
+        call = Call(name=legal_name(asked.name), arguments="{}")
+        tool = self._member.tools.get(asked.name)
+        label, edge = (tool.label, tool.edge) if tool else (asked.name, None)
+        pending = self._pending[index] = _Pending(call, label, None, edge, time.perf_counter())
+        try:
+            pending.arguments = parse_arguments(asked.arguments)
+        except ValueError as error:
+            self._fail_call(index, f"the arguments of {asked.name} are not a valid JSON object: {error}")
+            return call
+        if pending.arguments:
+            call.arguments = asked.arguments
+        if tool is None:
+            self._fail_call(index, f"there is no tool `{asked.name}`{suggest(asked.name, self._member.tools)}")
+        elif edge and edge.kind == "handoff":
+            self.handoff = self.handoff or edge.to  # here, as an SDK may start calls in any order
+        return call
+
+    def _invoke(self, index: int) -> None:
+        pending = self._pending.get(index)
+        if pending is None or pending.edge is None:
+            self._worker.send(m.Answer(turn=self._number, call=index, result="Error: there is no such tool"))
+        elif pending.edge.kind == "delegate":
+            self._delegations[index] = asyncio.create_task(self._run_delegate(index, pending, pending.edge.to))
+        elif pending.edge.to == self.handoff:
+            self._answer(index, f"The conversation is now with {self.handoff}.", failed=False)
+        else:
+            self._answer(index, f"Error: dropped, as the handoff to {self.handoff} came first", failed=True)
+
+    async def _run_delegate(self, index: int, pending: _Pending, to: str) -> None:
+        message = (pending.arguments or {}).get("message")
+        try:
+            if isinstance(message, str) and message.strip():
+                result, failed = await self._delegate(to, message), False
+            else:
+                result, failed = f"Error: invalid arguments for {pending.label}: `message` must be text", True
+        except LimitExceeded as error:
+            self._inbox.put_nowait(error)
+            return
+        except RunFailed as error:
+            result, failed = f"Error: {self._recorder.mask(error.message)}", True
+        except Exception as error:
+            self._inbox.put_nowait(error)
+            return
+        self._answer(index, result, failed)
+
+    async def _end_delegations(self) -> None:
+        """Wait for them, so that no event of theirs comes after the end of the run."""
+        running = [task for task in self._delegations.values() if not task.done()]
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+    def _answer(self, index: int, result: str, failed: bool) -> None:
+        self._finish_call(index, result, failed)
+        self._worker.send(m.Answer(turn=self._number, call=index, result=result))
+
+    def _fail_call(self, index: int, cause: str) -> None:
+        self._finish_call(index, f"Error: {cause}", failed=True)
+
+    def _abandon_calls(self, cause: str) -> None:
+        for index in list(self._pending):
+            self._fail_call(index, cause)
+
+    def _finish_call(self, index: int, result: str, failed: bool, duration_ms: float | None = None) -> None:
+        pending = self._pending.pop(index)
+        pending.call.result, pending.call.failed = result, failed
+        self._recorder.emit(
+            events.ToolCall,
+            agent_name=self._member.name,
+            tool_name=pending.label,
+            arguments=pending.arguments,
+            result_summary=None if failed else result,
+            error=result.removeprefix("Error: ") if failed else None,
+            duration_ms=ms_since(pending.since) if duration_ms is None else duration_ms,
+        )
+
+    def _check_ending(self, failure: m.Failure | None) -> None:
+        if failure is None:
+            if self._awaiting_model:
+                raise self._failure("the SDK ended its loop without a reply from the model", "NoReply")
+            return
+        model = self._member.model
+        cause = f"{failure.error_type}: {failure.message}"
+        if failure.status:
+            cause = f"{model.label} answered {failure.status}: {failure.message}"
+            if failure.status in (401, 403) and model.spec.api_key_env:
+                cause += f"\nCheck the key in {model.spec.api_key_env}."
+        elif failure.error_type == "ProviderUnreachable":
+            cause = f"cannot reach {model.label} at {model.spec.base_url or 'its usual address'}: {failure.message}"
+        if failure.status or failure.error_type == "ProviderUnreachable":
+            self._awaiting_model = False  # a refused request uses no tokens
+        raise self._failure(cause, failure.error_type)
+
+    def _failure(self, cause: str, error_type: str) -> RunFailed:
+        return RunFailed(f"agent {self._member.name} ({self._member.runtime.name}): {cause}", error_type)

@@ -1,0 +1,1 @@
+"""The wire formats. Each module has `read`, `whole`, `chunks` and `error`."""

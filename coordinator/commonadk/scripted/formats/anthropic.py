@@ -1,0 +1,91 @@
+"""Anthropic's messages."""
+
+import json
+import re
+from typing import Any
+
+from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
+
+_ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
+
+
+def read(path: str, body: dict[str, Any]) -> Request:
+    request = Request("anthropic", body["model"], body, bool(body.get("stream")))
+    if "max_tokens" not in body:
+        raise Refusal("max_tokens is required")
+    request.instructions = text_of(body.get("system"))
+    for tool in body.get("tools") or ():
+        request.add_tool(tool["name"], tool.get("description"), tool["input_schema"])
+    for message in body["messages"]:
+        content = message["content"]
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        texts = [block["text"] for block in blocks if block["type"] == "text"]
+        if not blocks or not all(text.strip() for text in texts):
+            raise Refusal("messages and text blocks must not be blank")
+        for block in blocks:
+            if block["type"] == "tool_result":
+                request.add_result(text_of(block.get("content")), block["tool_use_id"])
+        if message["role"] == "assistant":
+            request.add_message("assistant", "".join(texts))
+        for text in texts if message["role"] == "user" else ():
+            request.add_message("user", text)
+        for block in blocks:
+            if block["type"] == "tool_use":
+                if not re.fullmatch(r"[A-Za-z0-9_-]+", block["id"]):
+                    raise Refusal(f"the tool_use id {block['id']!r} has characters that are not allowed")
+                request.add_call(block["id"], block["name"], block["input"])
+    if request.calls and not request.tools:
+        raise Refusal("a request with tool_use blocks must define tools")
+    return request
+
+
+def whole(request: Request, response: Response) -> dict[str, Any]:
+    content: list[dict[str, Any]] = [{"type": "text", "text": response.text}] if response.text else []
+    for call in response.calls:
+        content.append(
+            {"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": json.loads(call.arguments)}
+        )
+    return _message(request, response) | {"content": content}
+
+
+def chunks(request: Request, response: Response) -> Chunks:
+    for name, data in _events(_message(request, response), response):
+        yield name, {"type": name, **data}
+
+
+def error(status: int, message: str) -> dict[str, Any]:
+    return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
+
+
+def _message(request: Request, response: Response) -> dict[str, Any]:
+    tokens_in, tokens_out = response.usage or (0, 0)  # this format cannot leave usage out
+    return {
+        "id": "msg_scripted",
+        "type": "message",
+        "role": "assistant",
+        "model": request.model,
+        "content": [],
+        "stop_reason": "tool_use" if response.calls else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": tokens_in, "output_tokens": tokens_out},
+    }
+
+
+def _events(message: dict[str, Any], response: Response) -> Chunks:
+    usage = message["usage"]
+    yield "message_start", {"message": message | {"stop_reason": None, "usage": usage | {"output_tokens": 0}}}
+    blocks: list[tuple[dict[str, Any], list[dict[str, Any]]]] = []
+    if response.text:
+        blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": w} for w in response.words()]))
+    for call in response.calls:
+        pieces = ("",) if call.arguments == "{}" else halves(call.arguments)
+        start = {"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": {}}
+        blocks.append((start, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]))
+    for index, (block, deltas) in enumerate(blocks):
+        yield "content_block_start", {"index": index, "content_block": block}
+        for delta in deltas:
+            yield "content_block_delta", {"index": index, "delta": delta}
+        yield "content_block_stop", {"index": index}
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield "message_delta", {"delta": ending, "usage": {"output_tokens": usage["output_tokens"]}}
+    yield "message_stop", {}

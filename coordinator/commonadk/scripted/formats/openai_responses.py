@@ -1,0 +1,89 @@
+"""OpenAI's Responses API, without stored responses."""
+
+import uuid
+from typing import Any
+
+from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
+from .openai_chat import error as error
+
+
+def read(path: str, body: dict[str, Any]) -> Request:
+    request = Request("openai-responses", body["model"], body, bool(body.get("stream")))
+    if body.get("previous_response_id"):
+        raise Refusal("the previous response was not found")
+    request.instructions = body.get("instructions") or ""
+    for tool in body.get("tools") or ():
+        request.add_tool(tool["name"], tool.get("description"), tool.get("parameters"))
+    items: list[Any] = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    replying = False  # a reply is a run of items: its text, then its calls
+    for item in items:
+        kind, role = item.get("type", "message"), item.get("role")
+        if kind == "function_call":
+            if not item.get("id", "fc").startswith("fc"):
+                raise Refusal("the id of a function call must begin with fc")
+            if not replying:
+                request.add_message("assistant", "")
+            request.add_call(item["call_id"], item["name"], item["arguments"])
+        elif kind == "function_call_output":
+            request.add_result(text_of(item["output"]), item["call_id"])
+        elif role in ("system", "developer"):
+            request.instructions += text_of(item["content"])
+        elif role:
+            request.add_message(role, text_of(item["content"]))
+        replying = kind == "function_call" or role == "assistant"
+    return request
+
+
+def whole(request: Request, response: Response) -> dict[str, Any]:
+    output: list[dict[str, Any]] = []
+    if response.text or not response.calls:
+        content = [{"type": "output_text", "text": response.text, "annotations": []}]
+        output.append({"type": "message", "id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "content": content})
+    for call in response.calls:
+        ids = {"id": f"fc_{call.id}", "call_id": f"call_{call.id}"}
+        output.append({"type": "function_call", **ids, "name": call.name, "arguments": call.arguments})
+    usage = response.usage and {
+        "input_tokens": response.usage[0],
+        "output_tokens": response.usage[1],
+        "total_tokens": sum(response.usage),
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    return {
+        "id": f"resp_{uuid.uuid4().hex}",
+        "object": "response",
+        "created_at": 1,
+        "model": request.model,
+        "status": "completed",
+        "output": [item | {"status": "completed"} for item in output],
+        "usage": usage,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+    }
+
+
+def chunks(request: Request, response: Response) -> Chunks:
+    for number, (name, data) in enumerate(_events(whole(request, response), response)):
+        yield f"response.{name}", {"type": f"response.{name}", "sequence_number": number, **data}
+
+
+def _events(final: dict[str, Any], response: Response) -> Chunks:
+    yield "created", {"response": final | {"status": "in_progress", "output": [], "usage": None}}
+    for index, item in enumerate(final["output"]):
+        place = {"item_id": item["id"], "output_index": index}
+        empty: dict[str, Any] = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        yield "output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}
+        if item["type"] == "message":
+            place["content_index"], part = 0, item["content"][0]
+            yield "content_part.added", place | {"part": part | {"text": ""}}
+            for word in response.words():
+                yield "output_text.delta", place | {"delta": word, "logprobs": []}
+            yield "output_text.done", place | {"text": response.text, "logprobs": []}
+            yield "content_part.done", place | {"part": part}
+        else:
+            for piece in halves(item["arguments"]):
+                yield "function_call_arguments.delta", place | {"delta": piece}
+            yield "function_call_arguments.done", place | {"name": item["name"], "arguments": item["arguments"]}
+        yield "output_item.done", {"output_index": index, "item": item}
+    yield "completed", {"response": final}

@@ -1,0 +1,145 @@
+"""A script, and which of its replies a request gets.
+
+The choice depends on the request alone, so any number of runs can share a script at once.
+"""
+
+import json
+import re
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, NonNegativeInt
+
+from ..errors import ValidationError, suggest
+from ..project.document import Document
+from ..project.report import Report
+from .exchange import Refusal, Request, Response, SeenCall
+
+_PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]+)\}")
+
+
+def _listed(value: Any) -> Any:
+    """`{a: ..., b: ...}` is short for `[{a: ...}, {b: ...}]`, and a bare name for a call without arguments."""
+    items = [{name: arguments} for name, arguments in value.items()] if isinstance(value, dict) else value
+    items = [items] if isinstance(items, str) else items
+    return [{item: {}} if isinstance(item, str) else item for item in items] if isinstance(items, list) else items
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Usage(_Strict):
+    input: NonNegativeInt
+    output: NonNegativeInt
+
+
+class Step(_Strict):
+    say: str = ""
+    call: Annotated[list[dict[str, JsonValue]], BeforeValidator(_listed)] = []
+    when: re.Pattern[str] | None = None
+    after: str | None = None
+    repeat: bool = False
+    usage: Usage | None = None
+    delay: Annotated[float, Field(ge=0, le=86_400)] = 0
+    error: Annotated[int, Field(ge=400, le=599)] | None = None
+
+
+class Script(_Strict):
+    version: Annotated[int, Field(ge=1, le=1)] = 1
+    agents: dict[str, list[Annotated[Step, BeforeValidator(lambda v: {"say": v} if isinstance(v, str) else v)]]]
+
+    @classmethod
+    def read(cls, path: Path, report: Report) -> Self:
+        document = Document.read(path, report)
+        script = document and document.validate(cls)
+        report.raise_errors()
+        assert script
+        return script
+
+    @classmethod
+    def of(cls, agents: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate({"agents": agents})
+        except pydantic.ValidationError as error:
+            raise ValidationError([f"{'.'.join(map(str, e['loc'][1:]))}: {e['msg']}" for e in error.errors()]) from None
+
+    def step_for(self, request: Request) -> Step:
+        if request.agent not in self.agents:
+            raise Refusal(f"the script has no agent `{request.agent}`{suggest(request.agent, self.agents)}")
+        done = _replies_so_far(request)
+        steps = [s for s in self.agents[request.agent] if not s.when or s.when.search(request.prompt)]
+        # Steps with `after` are for when control comes back, and then replace the others.
+        earlier = {call.name for message in request.messages[: -done or None] for call in message.calls}
+        steps = [s for s in steps if s.after in earlier] or [s for s in steps if s.after is None]
+        for position, step in enumerate(steps):
+            if position == done or step.repeat:
+                return step
+        raise Refusal(f"the script has no reply {done + 1} for `{request.agent}` to {request.prompt!r:.200}")
+
+
+def _replies_so_far(request: Request) -> int:
+    """In this turn, which began with a user's message or with a handoff."""
+    count = 0
+    for message in reversed(request.messages):
+        if message.role == "user" or any(_is_handoff(call) for call in message.calls):
+            break
+        count += 1
+    return count
+
+
+def _is_handoff(call: SeenCall) -> bool:
+    return call.name.startswith("transfer_to_") and (call.result or "").startswith("The conversation is now with")
+
+
+def perform(step: Step, request: Request) -> Response:
+    match = step.when and step.when.search(request.prompt)
+    values = {"prompt": request.prompt, **(match.groupdict("") if match else {})}
+    values |= {call.name: call.result or "" for call in request.calls}
+    text = _fill_text(step.say, values)
+    if step.error:
+        raise Refusal(text or f"scripted error {step.error}", step.error)
+    calls = []
+    for name, arguments in (item for call in step.call for item in call.items()):
+        # Text goes out as it is, which is how a script sends malformed arguments.
+        written = arguments if isinstance(arguments, str) else json.dumps(_fill(arguments or {}, values))
+        calls.append(SeenCall(uuid.uuid4().hex[:24], name, written))
+    if "usage" in step.model_fields_set:
+        return Response(text, calls, (step.usage.input, step.usage.output) if step.usage else None)
+    heard = [request.instructions, *(m.text for m in request.messages), *(c.result or "" for c in request.calls)]
+    return Response(text, calls, (sum(len(t.split()) for t in heard), len(text.split()) + len(calls)))
+
+
+def _fill(value: Any, values: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _fill(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_fill(item, values) for item in value]
+    if not isinstance(value, str):
+        return value
+    whole = _PLACEHOLDER.fullmatch(value)
+    return _look_up(whole[2], values) if whole and not whole[1] else _fill_text(value, values)
+
+
+def _fill_text(text: str, values: Mapping[str, str]) -> str:
+    def replace(match: re.Match[str]) -> str:
+        value = match[0][1:] if match[1] else _look_up(match[2], values)
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    return _PLACEHOLDER.sub(replace, text)
+
+
+def _look_up(reference: str, values: Mapping[str, str]) -> Any:
+    name, *path = reference.split(".")
+    if name not in values:
+        raise Refusal(f"the script uses ${{{reference}}}, but `{name}` has no value here{suggest(name, values)}")
+    try:
+        value: Any = json.loads(values[name]) if path else values[name]
+        for part in path:
+            value = value[int(part) if isinstance(value, list) else part]
+    except (ValueError, LookupError, TypeError):
+        raise Refusal(f"the script uses ${{{reference}}}, but {name} gave {values[name]!r:.300}") from None
+    return value
