@@ -1,0 +1,4 @@
+name: policy
+description: Says whether the shop's policy allows a refund of an order.
+runtime: autogen
+tools: [check_refund]

@@ -1,0 +1,4 @@
+name: refunds
+description: Pays a refund.
+runtime: crewai
+tools: [issue_refund]

@@ -1,0 +1,4 @@
+name: writer
+description: Writes the reply to the customer.
+runtime: openai
+tools: [customer_name]
