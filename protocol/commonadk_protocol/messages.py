@@ -108,6 +108,8 @@ class Replied(TurnMessage):
     text: str
     calls: list[RequestedCall] = []
     usage: Usage | None = None
+    finish_reason: str | None = None
+    """In the provider's own word."""
     duration_ms: float
 
 

@@ -104,7 +104,9 @@ class Turn:
             self._text.append(text)
             self._report(m.Delta(turn=self._number, text=text))
 
-    def replied(self, calls: Iterable[ModelCall], tokens_in: int | None, tokens_out: int | None) -> str:
+    def replied(
+        self, calls: Iterable[ModelCall], tokens_in: int | None, tokens_out: int | None, finish_reason: str | None
+    ) -> str:
         """Report a finished model call, and return its text."""
         self._calls = list(calls)
         self._unclaimed = dict(enumerate(self._calls))
@@ -113,8 +115,15 @@ class Turn:
             usage = m.Usage(prompt_tokens=tokens_in, completion_tokens=tokens_out)
         text = "".join(self._text)
         requested = [m.RequestedCall(name=call.name, arguments=call.arguments_json) for call in self._calls]
-        duration = _ms_since(self._asked_at)
-        self._report(m.Replied(turn=self._number, text=text, calls=requested, usage=usage, duration_ms=duration))
+        reply = m.Replied(
+            turn=self._number,
+            text=text,
+            calls=requested,
+            usage=usage,
+            finish_reason=finish_reason,
+            duration_ms=_ms_since(self._asked_at),
+        )
+        self._report(reply)
         return text
 
     async def call(self, name: str, call_id: str | None) -> str:

@@ -15,6 +15,7 @@ from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 from ..errors import FleetError, RunFailed, suggest
 from .budget import Budget, LimitExceeded, Path
 from .crew import Edge, Member
+from .endings import unusable
 from .names import legal_name
 from .recorder import Recorder, ms_since
 from .workers import OpenTurn, Workers
@@ -147,6 +148,8 @@ class Turn:
             total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
             duration_ms=reply.duration_ms,
         )
+        if problem := unusable(reply):
+            raise self._failure(f"{self._member.model.label} {problem}", "UnusableReply")
         calls = [self._record_call(index, asked) for index, asked in enumerate(reply.calls)]
         self._history.append(Reply(text=reply.text, calls=calls))
         if not calls:

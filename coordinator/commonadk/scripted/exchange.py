@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
+Finish = Literal["stop", "length", "blocked", "broken"]
+
 
 class Refusal(Exception):
     """An HTTP error, as a provider would send it."""
@@ -32,7 +34,7 @@ class SeenMessage:
     calls: list[SeenCall] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class Request:
     """What a model was sent. `body` is the JSON as it arrived; the rest is read from it."""
 
@@ -100,6 +102,7 @@ class Response:
     calls: list[SeenCall]
     """`arguments` is JSON text, which a script may have made malformed on purpose."""
     usage: tuple[int, int] | None
+    finish: Finish = "stop"
 
     def words(self) -> list[str]:
         """The text as it is streamed: a word at a time, with the space after it."""

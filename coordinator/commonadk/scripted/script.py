@@ -16,7 +16,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, N
 from ..errors import ValidationError, suggest
 from ..project.document import Document
 from ..project.report import Report
-from .exchange import Refusal, Request, Response, SeenCall
+from .exchange import Finish, Refusal, Request, Response, SeenCall
 
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]+)\}")
 
@@ -46,6 +46,7 @@ class Step(_Strict):
     usage: Usage | None = None
     delay: Annotated[float, Field(ge=0, le=86_400)] = 0
     error: Annotated[int, Field(ge=400, le=599)] | None = None
+    finish: Finish = "stop"
 
 
 class Script(_Strict):
@@ -108,9 +109,9 @@ def perform(step: Step, request: Request) -> Response:
         written = arguments if isinstance(arguments, str) else json.dumps(_fill(arguments or {}, values))
         calls.append(SeenCall(uuid.uuid4().hex[:24], name, written))
     if "usage" in step.model_fields_set:
-        return Response(text, calls, (step.usage.input, step.usage.output) if step.usage else None)
+        return Response(text, calls, (step.usage.input, step.usage.output) if step.usage else None, step.finish)
     heard = [request.instructions, *(m.text for m in request.messages), *(c.result or "" for c in request.calls)]
-    return Response(text, calls, (sum(len(t.split()) for t in heard), len(text.split()) + len(calls)))
+    return Response(text, calls, (sum(len(t.split()) for t in heard), len(text.split()) + len(calls)), step.finish)
 
 
 def _fill(value: Any, values: Mapping[str, str]) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import socket
 import sys
 import threading
@@ -17,7 +18,7 @@ from ..project.report import Report
 from .exchange import Refusal, Request, Response
 from .formats import anthropic, gemini, openai_chat, openai_responses
 from .routing import agent_in
-from .script import Script, perform
+from .script import Script, Step, perform
 
 _FORMATS = {
     "/chat/completions": openai_chat,
@@ -34,13 +35,15 @@ Source = Mapping[str, Any] | str | os.PathLike[str]
 class ScriptedModel:
     """Serves a script until closed. Pass it to `Fleet(scripted=...)`, or use `url` as a provider's base URL.
 
-    `script` is a YAML file, or a mapping from agent to replies. `requests` holds what was received.
+    `script` is a YAML file, or a mapping from agent to replies. `requests` holds what was received,
+    and `in_flight` those of them that are still being answered.
     """
 
     def __init__(self, script: Source | None = None, *, keep_requests: bool = True) -> None:
         self.requests: list[Request] = []
+        self.in_flight: list[Request] = []
         self._keep_requests = keep_requests
-        self._closed = threading.Event()
+        self._connections: set[socket.socket] = set()
         self._may_finish = threading.Event()
         self._may_finish.set()
         self.play(script or {})
@@ -74,10 +77,11 @@ class ScriptedModel:
             self._may_finish.set()
 
     def close(self) -> None:
-        self._closed.set()
-        self._may_finish.set()
         self._server.shutdown()
         self._server.server_close()
+        for connection in list(self._connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def __enter__(self) -> Self:
         return self
@@ -85,12 +89,15 @@ class ScriptedModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _respond(self, request: Request) -> Response:
+    @contextlib.contextmanager
+    def _answering(self, request: Request) -> Iterator[Step]:
         if self._keep_requests:
             self.requests.append(request)
-        step = self._script.step_for(request)
-        self._closed.wait(step.delay)
-        return perform(step, request)
+        self.in_flight.append(request)
+        try:
+            yield self._script.step_for(request)
+        finally:
+            self.in_flight.remove(request)
 
 
 class _Server(ThreadingHTTPServer):
@@ -110,20 +117,39 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self) -> None:
+        self.server.model._connections.add(self.connection)
+        try:
+            super().handle()
+        finally:
+            self.server.model._connections.remove(self.connection)
+
     def do_POST(self) -> None:
         path = self.path.partition("?")[0]
         wire = next((module for ending, module in _FORMATS.items() if path.endswith(ending)), None)
         try:
             request = self._read(path, wire)
             assert wire
-            response = self.server.model._respond(request)
-            body: Any = list(wire.chunks(request, response)) if request.stream else wire.whole(request, response)
+            with self.server.model._answering(request) as step:
+                self._wait(step.delay)
+                response = perform(step, request)
+                if request.stream:
+                    self._send_stream(list(wire.chunks(request, response)), response)
+                elif response.finish == "broken":
+                    raise ConnectionAbortedError
+                else:
+                    self._send_json(200, wire.whole(request, response))
         except Refusal as refusal:
             self._send_json(refusal.status, (wire or openai_chat).error(refusal.status, str(refusal)))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             self._send_json(400, (wire or openai_chat).error(400, f"invalid request or script: {error!r}"))
-        else:
-            self._send_stream(body, response) if request.stream else self._send_json(200, body)
+
+    def _wait(self, seconds: float) -> None:
+        """A client says nothing while it waits, so anything to read means that it has hung up."""
+        poll = select.poll()
+        poll.register(self.connection, select.POLLIN)
+        if poll.poll(seconds * 1000):
+            raise ConnectionAbortedError
 
     def _read(self, path: str, wire: ModuleType | None) -> Request:
         length = int(self.headers.get("Content-Length", 0))
@@ -160,7 +186,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             if first_word and first_word in text:
                 first_word = None
-                self.server.model._may_finish.wait()
+                while not self.server.model._may_finish.is_set():
+                    self._wait(0.02)
+            if response.finish == "broken" and not first_word:
+                raise ConnectionAbortedError
         self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, format: str, *args: Any) -> None:

@@ -63,20 +63,22 @@ def reporting_client(model: Model, prepare: Callable[[Turn, dict[str, Any]], Awa
 async def _report(stream: Any, turn: Turn) -> AsyncIterator[Any]:
     calls: dict[int, ModelCall] = {}
     usage: dict[str, Any] = {}
-    events = []
+    events, stop_reason = [], None
     async with stream:
         async for event in stream:
             events.append(event)
             if event.type in ("message_start", "message_delta"):
                 counts = event.message.usage if event.type == "message_start" else event.usage
                 usage |= counts.model_dump(exclude_none=True) if counts else {}
+                stop_reason = event.delta.stop_reason if event.type == "message_delta" else None
             elif event.type == "content_block_start" and event.content_block.type == "tool_use":
                 calls[event.index] = ModelCall(event.content_block.id, event.content_block.name, "")
             elif event.type == "content_block_delta" and event.delta.type == "text_delta":
                 turn.stream(event.delta.text)
             elif event.type == "content_block_delta" and event.delta.type == "input_json_delta":
                 calls[event.index].arguments = calls[event.index].arguments_json + event.delta.partial_json
-    turn.replied(calls.values(), sum(usage.get(name, 0) for name in _INPUT_COUNTS), usage.get("output_tokens"))
+    tokens_in = sum(usage.get(name, 0) for name in _INPUT_COUNTS)
+    turn.replied(calls.values(), tokens_in, usage.get("output_tokens"), stop_reason)
     await turn.stop_unless_runnable()  # the SDK would raise on arguments that are not JSON
     for event in events:
         yield event

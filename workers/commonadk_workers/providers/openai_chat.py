@@ -103,13 +103,16 @@ async def _report(stream: Any, turn: Turn) -> AsyncIterator[Any]:
 
     calls: list[ModelCall] = []
     open_calls: dict[int | None, ModelCall] = {}
-    usage = None
+    usage = finish_reason = None
     async with stream:
         async for chunk in stream:
             usage = chunk.usage or usage
-            if not (chunk.choices and (delta := chunk.choices[0].delta)):
+            if not chunk.choices:
                 continue
-            turn.stream(delta.content)
+            finish_reason = chunk.choices[0].finish_reason or finish_reason
+            if not (delta := chunk.choices[0].delta):
+                continue
+            turn.stream(delta.content or delta.refusal)
             for piece in delta.tool_calls or ():
                 name, arguments = (piece.function.name, piece.function.arguments) if piece.function else ("", "")
                 call = open_calls.get(piece.index)
@@ -123,11 +126,11 @@ async def _report(stream: Any, turn: Turn) -> AsyncIterator[Any]:
     tokens_in, tokens_out = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
     if usage and tokens_in and usage.total_tokens:  # Gemini counts thinking in the total alone
         tokens_out = usage.total_tokens - tokens_in
-    text = turn.replied(calls, tokens_in, tokens_out)
+    text = turn.replied(calls, tokens_in, tokens_out, finish_reason)
     counts = {"prompt_tokens": tokens_in or 0, "completion_tokens": tokens_out or 0}
     counts["total_tokens"] = sum(counts.values())
     pieces = [{"index": i, **tool_call(c.id, c.name, c.arguments_json)} for i, c in enumerate(calls)]
     parts = [({"content": text}, None), ({"tool_calls": pieces or None}, "tool_calls" if calls else "stop")]
-    for part, finish_reason in parts:
-        choice = {"index": 0, "delta": part, "finish_reason": finish_reason}
+    for part, ending in parts:
+        choice = {"index": 0, "delta": part, "finish_reason": ending}
         yield ChatCompletionChunk.construct(model=turn.model.name, choices=[choice], usage=counts)

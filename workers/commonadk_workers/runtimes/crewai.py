@@ -140,7 +140,8 @@ class _Exchange:
         self._calls = [_model_call(call, f"{prefix}{index:03}") for index, call in enumerate(asked)]
         self._results = None
         tokens_in = usage.get("prompt_tokens") or usage.get("input_tokens") or usage.get("prompt_token_count")
-        text = self.turn.replied(self._calls, tokens_in, usage.get("completion_tokens", usage.get("output_tokens")))
+        tokens_out = usage.get("completion_tokens", usage.get("output_tokens"))
+        text = self.turn.replied(self._calls, tokens_in, tokens_out, usage.get("finish_reason"))
         if not self._calls:
             return text.strip() or "(empty)"  # given nothing, CrewAI would ask again
         self._messages.append(
@@ -161,7 +162,7 @@ class _Exchange:
             if isinstance(event, LLMStreamChunkEvent) and not event.tool_call:
                 self.turn.stream(event.chunk)
             elif isinstance(event, LLMCallCompletedEvent):
-                usage.update(event.usage or {})
+                usage.update(event.usage or {}, finish_reason=event.finish_reason)
 
         add_stream_sink(listen)  # for this task alone, and in order, unlike the event bus
         # Without CrewAI's wrapper, which would multiply the client's own retries by three.

@@ -94,7 +94,8 @@ async def _report(turn: Turn, event: Event) -> None:
         calls = [ModelCall(call.id, call.name, call.args) for call in event.get_function_calls()]
         usage = event.usage_metadata or types.GenerateContentResponseUsageMetadata()
         tokens_in, total = usage.prompt_token_count, usage.total_token_count  # the total includes thinking
-        turn.replied(calls, tokens_in, total - tokens_in if total and tokens_in else usage.candidates_token_count)
+        tokens_out = total - tokens_in if total and tokens_in else usage.candidates_token_count
+        turn.replied(calls, tokens_in, tokens_out, event.finish_reason or event.error_code)
 
 
 class _Tool(BaseTool):

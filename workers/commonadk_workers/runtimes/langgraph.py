@@ -101,8 +101,10 @@ class _Stream(AsyncCallbackHandler):
             call = calls.setdefault(key, ModelCall(piece["id"], piece["name"] or "", ""))
             call.arguments = call.arguments_json + (piece["args"] or "")
         self._pieces.clear()
-        usage = response.generations[0][0].message.usage_metadata or {}
-        self._turn.replied(calls.values(), usage.get("input_tokens"), usage.get("output_tokens"))
+        message = response.generations[0][0].message
+        usage, facts = message.usage_metadata or {}, message.response_metadata
+        reason = facts.get("finish_reason") or facts.get("stop_reason")
+        self._turn.replied(calls.values(), usage.get("input_tokens"), usage.get("output_tokens"), reason)
 
 
 def _messages(message: Message) -> Iterator[BaseMessage]:

@@ -85,8 +85,8 @@ class _ReportingModel(SdkModel):
 
     async def _replied(self, response: Any, cut_short: bool) -> None:
         calls = [ModelCall(i.call_id, i.name, i.arguments) for i in response.output if i.type == "function_call"]
-        usage = response.usage
-        self._turn.replied(calls, usage and usage.input_tokens, usage and usage.output_tokens)
+        usage, reason = response.usage, response.incomplete_details and response.incomplete_details.reason
+        self._turn.replied(calls, usage and usage.input_tokens, usage and usage.output_tokens, reason)
         await self._turn.stop_unless_runnable()
         if cut_short:  # by max_tokens. The SDK would raise; on the others the text so far is the answer.
             await self._turn.stop()

@@ -121,7 +121,7 @@ class _Execution:
             return
         if not self._interrupted:
             log.warning("the tool %s raised", self._name, exc_info=error)
-        self._finish(_error(f"{type(error).__name__}: {error}"[: MAX_RESULT_BYTES // 8]))
+        self._finish(_error(f"{type(error).__name__}: {error}".removesuffix(": ")[: MAX_RESULT_BYTES // 8]))
 
     def _finish(self, outcome: Outcome) -> None:
         def deliver() -> None:

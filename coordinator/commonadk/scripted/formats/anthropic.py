@@ -6,6 +6,7 @@ from typing import Any
 
 from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
 
+_ENDINGS = {"length": "max_tokens", "blocked": "refusal"}
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
 
 
@@ -65,7 +66,7 @@ def _message(request: Request, response: Response) -> dict[str, Any]:
         "role": "assistant",
         "model": request.model,
         "content": [],
-        "stop_reason": "tool_use" if response.calls else "end_turn",
+        "stop_reason": _ENDINGS.get(response.finish) or ("tool_use" if response.calls else "end_turn"),
         "stop_sequence": None,
         "usage": {"input_tokens": tokens_in, "output_tokens": tokens_out},
     }

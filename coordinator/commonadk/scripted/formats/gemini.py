@@ -10,6 +10,7 @@ from ..exchange import Chunks, Refusal, Request, Response, text_of
 SIGNATURE = base64.b64encode(b"signed-by-script").decode()
 _UNSIGNED = b"skip_thought_signature_validator"
 _ACCEPTED = (SIGNATURE, _UNSIGNED.decode(), base64.b64encode(_UNSIGNED).decode())
+_ENDINGS = {"length": "MAX_TOKENS", "blocked": "SAFETY"}
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 429: "RESOURCE_EXHAUSTED"}
 
 
@@ -92,7 +93,11 @@ def _call_parts(response: Response) -> list[dict[str, Any]]:
 
 
 def _candidate(request: Request, parts: list[Any], response: Response, last: bool) -> dict[str, Any]:
-    candidate = {"index": 0, "content": {"role": "model", "parts": parts}, **({"finishReason": "STOP"} if last else {})}
+    candidate: dict[str, Any] = {"index": 0, "content": {"role": "model", "parts": parts}}
+    if last:
+        candidate["finishReason"] = _ENDINGS.get(response.finish, "STOP")
+        if response.finish == "blocked" and not response.text:
+            del candidate["content"]
     data: dict[str, Any] = {"candidates": [candidate], "modelVersion": request.model}
     if response.usage:  # on every chunk, as the totals so far
         tokens_in, tokens_out = response.usage[0], response.usage[1] if last else 0

@@ -6,6 +6,7 @@ from ..exchange import Chunks, Refusal, Request, Response, SeenCall, halves, tex
 from . import gemini
 
 _MAX_ID_LENGTH = 40
+_ENDINGS = {"length": "length", "blocked": "content_filter"}
 
 
 def read(path: str, body: dict[str, Any]) -> Request:
@@ -73,7 +74,7 @@ def _call(request: Request, index: int, call: SeenCall, arguments: str) -> dict[
 
 
 def _finish_reason(response: Response) -> str:
-    return "tool_calls" if response.calls else "stop"
+    return _ENDINGS.get(response.finish) or ("tool_calls" if response.calls else "stop")
 
 
 def _envelope(request: Request, kind: str, choices: list[Any]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from typing import Any
 from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
 from .openai_chat import error as error
 
+_ENDINGS = {"length": "max_output_tokens", "blocked": "content_filter"}
+
 
 def read(path: str, body: dict[str, Any]) -> Request:
     request = Request("openai-responses", body["model"], body, bool(body.get("stream")))
@@ -54,7 +56,8 @@ def whole(request: Request, response: Response) -> dict[str, Any]:
         "object": "response",
         "created_at": 1,
         "model": request.model,
-        "status": "completed",
+        "status": "incomplete" if response.finish in _ENDINGS else "completed",
+        "incomplete_details": {"reason": _ENDINGS[response.finish]} if response.finish in _ENDINGS else None,
         "output": [item | {"status": "completed"} for item in output],
         "usage": usage,
         "parallel_tool_calls": True,
@@ -86,4 +89,4 @@ def _events(final: dict[str, Any], response: Response) -> Chunks:
                 yield "function_call_arguments.delta", place | {"delta": piece}
             yield "function_call_arguments.done", place | {"name": item["name"], "arguments": item["arguments"]}
         yield "output_item.done", {"output_index": index, "item": item}
-    yield "completed", {"response": final}
+    yield final["status"], {"response": final}

@@ -1,0 +1,195 @@
+"""An edge means the same between any two SDKs."""
+
+import itertools
+
+import pytest
+
+from commonadk.events import AgentFinished, AgentStarted, TextDelta, ToolCall
+from support.crew import AWKWARD_NAMES, MODELS, NATIVE
+from support.machine import RUNTIMES
+from support.traces import events_of, tokens, tool_calls, transfers
+
+every_pair = pytest.mark.parametrize(("source", "destination"), list(itertools.product(RUNTIMES, RUNTIMES)))
+ADD = {"add": {"a": 3, "b": 4}}
+USAGE = {"usage": {"input": 10, "output": 5}}
+
+
+def neighbour(runtime):
+    return RUNTIMES[RUNTIMES.index(runtime) - 1]
+
+
+def delegate(to, message="Help."):
+    return {f"delegate_to_{to}": {"message": message}}
+
+
+@every_pair
+async def test_delegate(fleet, model, source, destination):
+    lead, helper = f"{source}-lead", f"{destination}-helper"
+    model.play(
+        {
+            lead: [{"call": delegate(helper, "Add 3 and 4.")}, f"I hear: ${{delegate_to_{helper}}}"],
+            helper: [{"call": ADD}, "It is ${add}."],
+        }
+    )
+    result = await fleet.run("Ask for a sum.", agent=lead)
+    assert (result.final_text, result.agent) == ("I hear: It is 7.", lead)
+    first = model.requests_of(helper)[0]
+    assert (first.instructions, [m.text for m in first.messages]) == (f"You are {helper}.", ["Add 3 and 4."])
+    assert transfers(result) == [(lead, "delegate", helper)]
+    assert tool_calls(result) == [("add", "7"), (f"delegate_to_{helper}", "It is 7.")]
+
+
+@every_pair
+async def test_handoff(fleet, model, source, destination):
+    lead, helper = f"{source}-lead", f"{destination}-helper"
+    model.play(
+        {
+            lead: [{"call": "secret_code"}, {"call": f"transfer_to_{helper}"}],
+            helper: [{"call": ADD}, "${prompt} ${secret_code} ${add}"],
+        }
+    )
+    result = await fleet.run("What is the code?", agent=lead)
+    assert (result.final_text, result.agent) == ("What is the code? CODE-4711 7", helper)
+    assert [request.agent for request in model.requests] == [lead, lead, helper, helper]
+    assert model.requests[2].instructions == f"You are {helper}."
+    assert transfers(result) == [(lead, "handoff", helper)]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["call first", "handoff first"])
+async def test_a_call_beside_a_handoff_runs_once(route, fleet, model, order):
+    lead, helper = f"{route.runtime}-lead", f"{route.runtime}-helper"
+    model.play({lead: [{"call": [ADD, f"transfer_to_{helper}"][::order]}], helper: ["${add}"]})
+    result = await fleet.run("Go.", agent=lead, model=MODELS[route.provider])
+    assert result.final_text == "7"
+    assert [request.agent for request in model.requests] == [lead, helper]
+    assert sorted(name for name, _ in tool_calls(result)) == ["add", f"transfer_to_{helper}"]
+
+
+async def test_an_agent_without_tools_can_be_handed_a_history_with_calls(route, fleet, model):
+    lead, bare = f"{route.runtime}-lead", f"{route.runtime}-bare"
+    model.play({lead: [{"call": ADD}, {"call": f"transfer_to_{bare}"}], bare: ["${add}"]})
+    assert (await fleet.run("Go.", agent=lead, model=MODELS[route.provider])).final_text == "7"
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(NATIVE, 2)))
+async def test_a_handoff_between_providers(fleet, model, runtime, first, second):
+    source, destination = f"{runtime}-on-{first}", f"{runtime}-on-{second}"
+    model.play(
+        {
+            source: [{"say": "Looking.", "call": [ADD, "secret_code"]}, {"call": f"transfer_to_{destination}"}],
+            destination: [{"call": {"add": {"a": "${add}", "b": 1}}}, "${secret_code} ${add}"],
+        }
+    )
+    assert (await fleet.run("Go.", agent=source)).raise_for_status().final_text == "CODE-4711 8"
+    assert model.requests[-1].format.startswith(second)
+
+
+async def test_of_two_handoffs_the_first_wins(fleet, model, runtime):
+    lead, first, second = f"{runtime}-lead", f"{neighbour(runtime)}-helper", f"{runtime}-helper"
+    model.play({lead: [{"call": [f"transfer_to_{first}", f"transfer_to_{second}"]}], first: ["Mine."]})
+    result = await fleet.run("Go.", agent=lead)
+    assert (result.final_text, result.agent) == ("Mine.", first)
+    [dropped] = [event for event in events_of(result, ToolCall) if event.error]
+    assert dropped.tool_name == f"transfer_to_{second}"
+    assert dropped.error.startswith("dropped")
+
+
+async def test_a_handoff_beside_an_unknown_tool_still_ends_the_turn(fleet, model, runtime):
+    lead, helper = f"{runtime}-lead", f"{runtime}-helper"
+    model.play({lead: [{"call": ["nonsense", f"transfer_to_{helper}"]}], helper: ["Mine."]})
+    assert (await fleet.run("Go.", agent=lead)).final_text == "Mine."
+
+
+@pytest.mark.parametrize("text", ["No need.", ""])
+async def test_an_agent_with_edges_may_simply_answer(fleet, model, runtime, text):
+    model.play({f"{runtime}-lead": [text]})
+    result = await fleet.run("Go.", agent=f"{runtime}-lead")
+    assert (result.status, result.final_text, len(model.requests)) == ("finished", text, 1)
+
+
+async def test_delegations_in_one_reply_run_at_once(fleet, model, runtime):
+    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+    meeting = {"call": {"meet": {"place": "delegations", "size": 10}}}
+    model.play(
+        {lead: [{"call": [delegate(helper, f"No. {n}") for n in range(10)]}, "."], helper: [meeting, "${prompt}"]}
+    )
+    await fleet.run("Go.", agent=lead)
+    assert [call.result for call in model.requests[-1].calls] == [f"No. {n}" for n in range(10)]
+
+
+async def test_a_delegate_that_hands_off_returns_the_last_answer(fleet, model, runtime):
+    lead, helper, last = f"{runtime}-lead", f"{runtime}-helper", f"{neighbour(runtime)}-lead"
+    model.play(
+        {
+            lead: [{"call": delegate(helper)}, f"Got ${{delegate_to_{helper}}}"],
+            helper: [{"call": f"transfer_to_{last}"}],
+            last: ["the last word on ${prompt}"],
+        }
+    )
+    result = await fleet.run("Go.", agent=lead)
+    assert (result.final_text, result.agent) == ("Got the last word on Help.", lead)
+
+
+async def test_a_delegates_failure_is_a_result_and_stays_in_the_trace(fleet, model, runtime):
+    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+    model.play(
+        {lead: [{"call": delegate(helper)}, f"${{delegate_to_{helper}}}"], helper: [{"error": 400, "say": "No!"}]}
+    )
+    result = await fleet.run("Go.", agent=lead)
+    assert result.final_text.startswith(f"Error: agent {helper} ({neighbour(runtime)}): openai/gpt-4o answered 400")
+    assert "No!" in events_of(result, ToolCall)[0].error
+    assert result.totals["tool_calls"] == {"count": 1, "errors": 1}
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("handoff", "max_handoffs"), ("delegate", "max_depth")])
+@pytest.mark.parametrize("other", [lambda runtime: runtime, neighbour], ids=["one worker", "two workers"])
+async def test_a_runaway_ends_with_its_path(fleet, model, runtime, other, kind, limit):
+    a, b = f"{runtime}-lead", f"{other(runtime)}-helper"
+    call = delegate if kind == "delegate" else "transfer_to_{}".format
+    model.play({a: [{"call": call(b), "repeat": True}], b: [{"call": call(a), "repeat": True}]})
+    result = await fleet.run("Go.", agent=a)
+    assert result.status == "failed"
+    assert f"`{limit}`" in result.error
+    assert f"{a} -> {b} -> {a} -> {b}" in result.error
+    assert len(events_of(result, AgentStarted)) == len(events_of(result, AgentFinished)) == len(model.requests)
+    assert result.trace.events[-1].kind == "run_error"
+
+
+async def test_usage_is_counted_for_each_agent(fleet, model, runtime):
+    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+    model.play({lead: [{"call": delegate(helper)} | USAGE, {"say": "Done."} | USAGE], helper: [{"say": "Hi."} | USAGE]})
+    totals = (await fleet.run("Go.", agent=lead)).totals
+    assert tokens(totals) == (30, 15)
+    assert {agent: tokens(own) for agent, own in totals["per_agent"].items()} == {lead: (20, 10), helper: (10, 5)}
+
+
+async def test_a_delegates_text_is_streamed_but_not_stored(fleet, model, runtime):
+    lead, helper = f"{neighbour(runtime)}-lead", f"{runtime}-helper"
+    model.play({lead: [{"call": delegate(helper)}, "All done."], helper: ["On it."]})
+    events = [event async for event in fleet.stream("Go.", agent=lead)]
+    deltas = [(event.agent_name, event.text) for event in events if isinstance(event, TextDelta)]
+    assert deltas == [(helper, "On "), (helper, "it."), (lead, "All "), (lead, "done.")]
+    assert [event.seq for event in events] == list(range(1, len(events) + 1))
+    stored = (await fleet.run("Go.", agent=lead)).trace.events
+    assert [event.kind for event in stored] == [event.kind for event in events if not isinstance(event, TextDelta)]
+
+
+async def test_the_next_message_goes_to_whoever_answered_last(fleet, model, runtime):
+    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+    model.play({lead: [{"call": f"transfer_to_{helper}"}], helper: ["Heard ${prompt}"]})
+    await fleet.run("one", agent=lead, session=f"last {runtime}")
+    result = await fleet.run("two", session=f"last {runtime}")
+    assert (result.agent, result.final_text) == (helper, "Heard two")
+    assert [message.text for message in model.requests[-1].messages] == ["one", "", "Heard one", "two"]
+
+
+async def test_awkward_names_get_distinct_tools_and_stay_the_users_own_in_events(fleet, model, runtime):
+    namer = f"{runtime}-namer"
+    model.play({namer: ["."]})
+    await fleet.run("Go.", agent=namer)
+    offered = [name for name in model.requests[0].tools if name.startswith("delegate_to_")]
+    calls = [{name: {"message": "Who?"}} for name in offered]
+    model.play({namer: [{"call": calls}, "."], **{name: [name] for name in AWKWARD_NAMES}})
+    result = await fleet.run("Go.", agent=namer)
+    assert [call.result for call in model.requests[-1].calls] == list(AWKWARD_NAMES)
+    assert sorted(tool_calls(result)) == sorted((f"delegate_to_{name}", name) for name in AWKWARD_NAMES)

@@ -1,0 +1,118 @@
+"""Providers, keys, parameters, usage and provider errors."""
+
+import asyncio
+import json
+
+import pytest
+
+from commonadk import Fleet
+from commonadk.events import LLMCall
+from support.crew import MODELS, PARAMS
+from support.machine import KEYS
+from support.traces import events_of, tokens
+
+FORMATS = {"openai": "openai-chat", "anthropic": "anthropic", "gemini": "gemini"}
+OWN_FORMATS = {("openai", "openai"): "openai-responses", ("autogen", "gemini"): "gemini-chat"}
+SPELLINGS = {
+    "max_tokens": ("max_tokens", "max_completion_tokens", "max_output_tokens"),
+    "stop": ("stop", "stop_sequences"),
+}
+
+
+def sampling(request):
+    """The parameters in a request, by the names of `model_params`."""
+    body = request.body.get("generationConfig", request.body)
+    sent = {name.replace("_", "").lower(): value for name, value in body.items()}
+    spellings = ((name, other.replace("_", "")) for name in PARAMS for other in SPELLINGS.get(name, [name]))
+    return {name: sent[other] for name, other in spellings if sent.get(other) not in (None, [])}
+
+
+async def test_the_provider_gets_its_format_its_key_and_no_other(route):
+    result = await route.answer("Done.")
+    [request] = route.requests
+    usual = FORMATS.get(route.provider, "openai-chat")
+    assert request.format == OWN_FORMATS.get((route.runtime, route.provider), usual)
+    keys = {key for key in (*KEYS.values(), "dummy-local-key") if key in json.dumps(request.headers)}
+    own = {"compatible": {"dummy-local-key"}, "litellm": set()}.get(route.provider, {f"dummy-{route.provider}-key"})
+    assert keys == own
+    assert request.body.get("store") is not True
+    assert events_of(result, LLMCall)[0].model == MODELS[route.provider]
+
+
+async def test_each_parameter_is_sent_or_warned_about(route, capsys):
+    await route.answer("Done.", role="tuned")
+    warned = capsys.readouterr().err
+    assert sampling(route.requests[0]) == {name: PARAMS[name] for name in PARAMS if f"no `{name}`" not in warned}
+    assert sampling(route.requests[0]).keys() >= {"temperature", "max_tokens", "top_p"}
+
+
+async def test_no_parameter_is_made_up(route):
+    await route.answer("Done.")
+    assert sampling(route.requests[0]) == ({"max_tokens": 16_384} if route.provider == "anthropic" else {})
+
+
+async def test_a_targets_model_replaces_the_agents(crew, model, runtime):
+    model.play({"claude-haiku-4-5": ["Done."]})
+    async with Fleet(crew) as fleet:
+        result = await fleet.run("Go.", agent=f"{runtime}-overridden")
+    assert result.final_text == "Done."
+    assert model.requests[0].format == "anthropic"
+
+
+async def test_usage_is_exact_under_concurrent_runs(route):
+    steps = []
+    for number in range(1, 9):
+        when = {"when": f"^Run {number}$"}
+        steps.append(when | {"call": "secret_code", "usage": {"input": 100 * number, "output": number}})
+        steps.append(when | {"say": "Some words here.", "usage": {"input": 10, "output": 5}})
+    route.play(*steps)
+    results = await asyncio.gather(*(route.run(f"Run {number}") for number in range(1, 9)))
+    assert [tokens(result.totals) for result in results] == [(100 * n + 10, n + 5) for n in range(1, 9)]
+    assert all(result.totals["llm_calls"]["usage_complete"] for result in results)
+
+
+async def test_usage_that_is_not_reported_is_null(route):
+    result = await route.answer({"say": "Some words here.", "usage": None})
+    assert tokens(result.totals) == (None, None)
+    assert result.trace.final_event().usage_complete is False
+
+
+async def test_a_refused_key_fails_at_once_in_a_few_lines(route):
+    route.play({"error": 401, "say": "The key dummy-local-key is wrong."})
+    result = await route.run()
+    assert result.status == "failed"
+    assert result.error.startswith(
+        f"agent {route.runtime}-solo ({route.runtime}): {MODELS[route.provider]} answered 401"
+    )
+    assert "The key [secret] is wrong." in result.error
+    assert len(result.error.splitlines()) <= 2
+    assert len(route.requests) == 1
+
+
+@pytest.mark.parametrize("status", [429, 500])
+async def test_a_passing_fault_is_tried_three_times(route, status):
+    route.play({"error": status})
+    result = await route.run()
+    assert f"answered {status}" in result.error
+    assert len(route.requests) == 3
+
+
+async def test_a_reply_that_breaks_off_is_no_answer(route):
+    route.play({"say": "The first half", "finish": "broken"})
+    result = await route.run()
+    assert (result.status, result.final_text) == ("failed", None)
+    assert result.totals["llm_calls"]["usage_complete"] is False
+
+
+async def test_a_reply_cut_by_max_tokens_is_the_answer(route):
+    result = await route.answer({"say": "The first half", "finish": "length", "usage": {"input": 10, "output": 3}})
+    assert (result.final_text, tokens(result.totals)) == ("The first half", (10, 3))
+    assert len(route.requests) == 1
+
+
+async def test_a_blocked_reply_is_a_failure(route):
+    route.play({"finish": "blocked"})
+    result = await route.run()
+    assert result.status == "failed"
+    assert "blocked" in result.error
+    assert len(route.requests) == 1

@@ -1,0 +1,58 @@
+"""Cancellation, timeouts and crashes, on every SDK."""
+
+import asyncio
+
+import pytest
+
+from commonadk.events import TextDelta
+from support.waiting import until
+
+
+async def is_idle(fleet):
+    status = await fleet.status()
+    return not status["coordinator"]["runs"] and not any(worker["turns"] for worker in status["workers"])
+
+
+async def test_cancelling_a_run_stops_the_tool_of_its_delegate(fleet, model, runtime, tmp_path):
+    lead, helper = f"{runtime}-lead", f"{runtime}-helper"
+    model.play(
+        {
+            lead: [{"call": {f"delegate_to_{helper}": {"message": "Wait."}}}, "Too late."],
+            helper: [{"call": {"linger": {"folder": str(tmp_path)}}}, "Too late."],
+        }
+    )
+    running = asyncio.create_task(fleet.run("Go.", agent=lead))
+    await until((tmp_path / "started").exists)
+    running.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    await until((tmp_path / "stopped").exists)
+    await until(lambda: is_idle(fleet))
+    assert len(model.requests) == 2
+
+
+async def test_leaving_a_stream_hangs_up_on_the_model(route):
+    route.play("One two three.")
+    with route.model.paused():
+        events = route.stream()
+        await anext(event async for event in events if isinstance(event, TextDelta))
+        assert route.model.in_flight
+        await events.aclose()
+        await until(lambda: not route.model.in_flight)
+
+
+async def test_a_timeout_ends_a_model_call(fleet, model, runtime):
+    model.play({f"{runtime}-solo": [{"say": "Too late.", "delay": 3600}]})
+    result = await fleet.run("Go.", agent=f"{runtime}-solo", timeout=0.5)
+    assert result.status == "failed"
+    assert f"timed out after 0.5 s at {runtime}-solo" in result.error
+    await until(lambda: not model.in_flight)
+
+
+async def test_a_crash_fails_its_run_and_the_next_gets_a_fresh_worker(fleet, model, runtime):
+    agent = f"{runtime}-solo"
+    model.play({agent: [{"when": "Crash", "call": "crash"}, "Fine."]})
+    crashed = await fleet.run("Crash.", agent=agent)
+    assert crashed.error.startswith(f"agent {agent} ({runtime}): its worker exited with status 1.")
+    assert crashed.error.endswith("last words")
+    assert (await fleet.run("Again.", agent=agent)).final_text == "Fine."

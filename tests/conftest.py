@@ -1,0 +1,32 @@
+"""Every test, and every process that one starts, gets a scrubbed environment."""
+
+import os
+import uuid
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from support import machine
+from support.waiting import wait_until
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scrubbed_environment(tmp_path_factory):
+    mark = uuid.uuid4().hex
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if not name.startswith("PYTEST_"):
+                patch.delenv(name)
+        for name, value in (machine.scrubbed(tmp_path_factory.mktemp("home")) | {"TEST_MARK": mark}).items():
+            patch.setenv(name, value)
+        yield
+
+    def left_behind():
+        every = psutil.process_iter(["environ", "cmdline"])
+        return [p.info["cmdline"] for p in every if (p.info["environ"] or {}).get("TEST_MARK") == mark]
+
+    wait_until(lambda: not left_behind(), describe=left_behind)

@@ -1,0 +1,57 @@
+"""The one project of the behaviour suite. Each role exists once on each runtime, as `RUNTIME-ROLE`."""
+
+from pathlib import Path
+
+from .machine import RUNTIMES
+from .projects import write_project
+
+TRICKY = 'Use {repo}, {{city}}, ${x}, {input}, {tools} and {"a": 1}\n\n  Final Answer: café 日本 🙂 <b>\\n TERMINATE'
+MODELS = {
+    "openai": "openai/gpt-4o",
+    "anthropic": "anthropic/claude-sonnet-4-5",
+    "gemini": "gemini/gemini-3-pro-preview",
+    "compatible": "local/team/own-model:7b",
+    "litellm": "hosted_vllm/far-model",
+}
+PARAMS = {
+    "temperature": 0.25,
+    "max_tokens": 321,
+    "top_p": 0.75,
+    "top_k": 17,
+    "stop": ["HALT"],
+    "presence_penalty": 0.5,
+    "frequency_penalty": 0.125,
+    "seed": 42,
+}
+NATIVE = ("openai", "anthropic", "gemini")
+LONG_NAME = "n" * 63
+AWKWARD_NAMES = ("a-b", "a_b", "A b", "naïve", "user", LONG_NAME, LONG_NAME[:-1] + "m")
+ROUTES = [(r, p) for r in RUNTIMES for p in MODELS if (r, p) != ("autogen", "litellm")]
+
+_CODE = Path(__file__).with_name("crew_tools.py").read_text()
+
+
+def write_crew(root, model_url):
+    agents, edges = {}, []
+    few = {"code": _CODE, "tools": ["add", "secret_code", "meet", "linger", "crash"]}
+    for runtime in RUNTIMES:
+        roles = {
+            "solo": {"code": _CODE, "skill": TRICKY},
+            "bare": {"skill": ""},
+            "tuned": {"model_params": PARAMS},
+            "overridden": {"targets": {runtime: {"model": "anthropic/claude-haiku-4-5"}}},
+            "lead": few,
+            "helper": few | {"description": "Helps."},
+            "namer": {},
+            **{f"on-{provider}": few | {"model": MODELS[provider]} for provider in NATIVE},
+        }
+        agents |= {f"{runtime}-{role}": config | {"runtime": runtime} for role, config in roles.items()}
+        for kind in "delegate", "handoff":
+            for other in RUNTIMES:
+                edges += [(f"{runtime}-lead", kind, f"{other}-helper"), (f"{runtime}-helper", kind, f"{other}-lead")]
+            edges += [(f"{runtime}-lead", kind, f"{runtime}-bare")]
+            edges += [(f"{runtime}-namer", kind, name) for name in AWKWARD_NAMES]
+        edges += [(f"{runtime}-on-{a}", "handoff", f"{runtime}-on-{b}") for a in NATIVE for b in NATIVE if a != b]
+    agents |= {name: {"runtime": RUNTIMES[i % len(RUNTIMES)]} for i, name in enumerate(AWKWARD_NAMES)}
+    providers = {"local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"}}
+    return write_project(root, agents, edges, providers=providers, limits={"max_handoffs": 6, "timeout": 120})
