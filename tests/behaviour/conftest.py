@@ -29,7 +29,8 @@ def variables(model):
         "OPENAI_BASE_URL": f"{model.url}/v1",
         "ANTHROPIC_BASE_URL": model.url,
         "GOOGLE_GEMINI_BASE_URL": model.url,
-        "HOSTED_VLLM_API_BASE": f"{model.url}/v1",
+        "DEEPSEEK_API_BASE": f"{model.url}/v1",
+        "DEEPSEEK_API_KEY": "dummy-litellm-key",
         "LOCAL_KEY": "dummy-local-key",
     }
 

@@ -57,7 +57,7 @@ async def test_handoff(fleet, model, source, destination):
 
 @pytest.mark.parametrize("order", [1, -1], ids=["call first", "handoff first"])
 async def test_a_call_beside_a_handoff_runs_once(route, fleet, model, order):
-    lead, helper = f"{route.runtime}-lead", f"{route.runtime}-helper"
+    lead, helper = f"{route.runtime}-giver", f"{route.runtime}-solo"
     model.play({lead: [{"call": [ADD, f"transfer_to_{helper}"][::order]}], helper: ["${add}"]})
     result = await fleet.run("Go.", agent=lead, model=MODELS[route.provider])
     assert result.final_text == "7"
@@ -66,7 +66,7 @@ async def test_a_call_beside_a_handoff_runs_once(route, fleet, model, order):
 
 
 async def test_an_agent_without_tools_can_be_handed_a_history_with_calls(route, fleet, model):
-    lead, bare = f"{route.runtime}-lead", f"{route.runtime}-bare"
+    lead, bare = f"{route.runtime}-giver", f"{route.runtime}-bare"
     model.play({lead: [{"call": ADD}, {"call": f"transfer_to_{bare}"}], bare: ["${add}"]})
     assert (await fleet.run("Go.", agent=lead, model=MODELS[route.provider])).final_text == "7"
 

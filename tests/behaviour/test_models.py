@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
 from commonadk import Fleet
 from commonadk.events import LLMCall
+from commonadk.scripted.formats.gemini import SIGNATURE
 from support.crew import MODELS, PARAMS
-from support.machine import KEYS
 from support.traces import events_of, tokens
 
 FORMATS = {"openai": "openai-chat", "anthropic": "anthropic", "gemini": "gemini"}
@@ -32,9 +33,8 @@ async def test_the_provider_gets_its_format_its_key_and_no_other(route):
     [request] = route.requests
     usual = FORMATS.get(route.provider, "openai-chat")
     assert request.format == OWN_FORMATS.get((route.runtime, route.provider), usual)
-    keys = {key for key in (*KEYS.values(), "dummy-local-key") if key in json.dumps(request.headers)}
-    own = {"compatible": {"dummy-local-key"}, "litellm": set()}.get(route.provider, {f"dummy-{route.provider}-key"})
-    assert keys == own
+    own = "local" if route.provider == "compatible" else route.provider
+    assert re.findall(r"dummy-(\w+)-key", json.dumps(request.headers)) == [own]
     assert request.body.get("store") is not True
     assert events_of(result, LLMCall)[0].model == MODELS[route.provider]
 
@@ -101,6 +101,7 @@ async def test_a_reply_that_breaks_off_is_no_answer(route):
     route.play({"say": "The first half", "finish": "broken"})
     result = await route.run()
     assert (result.status, result.final_text) == ("failed", None)
+    assert "broke off" in result.error
     assert result.totals["llm_calls"]["usage_complete"] is False
 
 
@@ -116,3 +117,24 @@ async def test_a_blocked_reply_is_a_failure(route):
     assert result.status == "failed"
     assert "blocked" in result.error
     assert len(route.requests) == 1
+
+
+async def test_a_model_that_thinks_until_it_runs_out_is_a_failure(route):
+    route.play({"think": "Hm.", "finish": "length"})
+    assert "ran out of tokens" in (await route.run()).error
+
+
+async def test_thinking_goes_back_to_the_provider_and_not_into_the_answer(route):
+    result = await route.answer({"think": "Pondering.", "call": "secret_code"}, {"think": "More.", "say": "Done."})
+    assert result.final_text == "Done."
+    assert [message.text for message in route.requests[1].messages] == ["Go.", ""]
+    sent = json.dumps(route.requests[1].body)
+    assert sent.count(SIGNATURE if route.provider == "gemini" else "Pondering.") == 1
+
+
+async def test_a_server_may_give_every_call_the_same_id(route, monkeypatch):
+    if route.provider in ("compatible", "litellm"):  # the providers themselves never do
+        monkeypatch.setattr("commonadk.scripted.script._new_id", lambda: "0")
+    twice = {"call": [{"echo": {"text": "a"}}, {"echo": {"text": "b"}}]}
+    await route.answer(twice, twice, "Done.")
+    assert [call.result for call in route.requests[2].calls] == ["a", "b", "a", "b"]

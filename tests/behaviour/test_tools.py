@@ -23,9 +23,10 @@ async def test_names_descriptions_and_schemas_are_offered_as_they_are(route):
     await route.answer("Done.")
     offered = route.requests[0].tools
     assert list(offered)[:3] == ["add", "secret_code", "echo"]
-    for name in "add", "secret_code", "echo", "latest", "save", "Paint_It":
+    for name in "add", "secret_code", "echo", "latest", "save":
         function = Function(name, getattr(crew_tools, name))
         assert offered[name] == {"description": function.description, "parameters": function.parameters}
+    assert list(offered["Paint_It"]["parameters"]["properties"]) == ["colour", "at", "config", "run_manager", "title"]
 
 
 async def test_defaults_apply(route):
@@ -98,8 +99,9 @@ async def test_malformed_arguments_are_a_result(route, arguments):
     assert sound == "CODE-4711"
 
 
-async def test_null_arguments_mean_none(route):
-    assert await results_of(route, {"secret_code": "null"}) == ["CODE-4711"]
+@pytest.mark.parametrize("arguments", ["null", ""])
+async def test_null_or_empty_arguments_mean_none(route, arguments):
+    assert await results_of(route, {"secret_code": arguments}) == ["CODE-4711"]
 
 
 async def test_sync_tools_block_no_other_turn(fleet, model, runtime):

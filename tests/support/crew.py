@@ -11,7 +11,7 @@ MODELS = {
     "anthropic": "anthropic/claude-sonnet-4-5",
     "gemini": "gemini/gemini-3-pro-preview",
     "compatible": "local/team/own-model:7b",
-    "litellm": "hosted_vllm/far-model",
+    "litellm": "deepseek/far-model",
 }
 PARAMS = {
     "temperature": 0.25,
@@ -43,14 +43,15 @@ def write_crew(root, model_url):
             "lead": few,
             "helper": few | {"description": "Helps."},
             "namer": {},
+            "giver": few,
             **{f"on-{provider}": few | {"model": MODELS[provider]} for provider in NATIVE},
         }
         agents |= {f"{runtime}-{role}": config | {"runtime": runtime} for role, config in roles.items()}
         for kind in "delegate", "handoff":
             for other in RUNTIMES:
                 edges += [(f"{runtime}-lead", kind, f"{other}-helper"), (f"{runtime}-helper", kind, f"{other}-lead")]
-            edges += [(f"{runtime}-lead", kind, f"{runtime}-bare")]
             edges += [(f"{runtime}-namer", kind, name) for name in AWKWARD_NAMES]
+        edges += [(f"{runtime}-giver", "handoff", f"{runtime}-{role}") for role in ("solo", "bare")]
         edges += [(f"{runtime}-on-{a}", "handoff", f"{runtime}-on-{b}") for a in NATIVE for b in NATIVE if a != b]
     agents |= {name: {"runtime": RUNTIMES[i % len(RUNTIMES)]} for i, name in enumerate(AWKWARD_NAMES)}
     providers = {"local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"}}

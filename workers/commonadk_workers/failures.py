@@ -10,14 +10,14 @@ _MAX_CHARACTERS = 600
 
 
 def describe(error: BaseException) -> Failure:
-    """SDKs wrap a provider's refusal in errors of their own; this finds it again."""
+    """Clients wrap a provider's refusal in errors of their own; this finds it again."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     chain = list(_chain(error))
     if any(type(link).__name__ in ("ConnectError", "ClientConnectorError") for link in chain):
         return Failure(error_type="ProviderUnreachable", message=_brief(chain[-1]))
     for link in chain:
-        status = getattr(link, "status_code", None) or getattr(link, "code", None)
+        status = getattr(link, "code" if type(link).__module__.startswith("google.") else "status_code", None)
         if isinstance(status, int) and 400 <= status < 600:
             return Failure(error_type="ProviderError", message=_brief(link), status=int(status))
     return Failure(error_type=type(error).__name__, message=_brief(error))

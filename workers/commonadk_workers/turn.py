@@ -1,10 +1,10 @@
-"""One turn of one agent: all that an adapter reads, and all that it reports to."""
+"""One turn of one agent: all that an adapter and a model client read, and all that they report to."""
 
 import asyncio
 import contextlib
-import json
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+import uuid
+from collections.abc import Callable, Coroutine, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
@@ -21,7 +21,7 @@ from .tools.functions import Function
 T = TypeVar("T")
 
 current_turn: ContextVar["Turn"] = ContextVar("current_turn")
-"""For hooks of objects that turns share, such as a model client."""
+"""For model clients, which turns share."""
 
 
 @dataclass(frozen=True)
@@ -30,25 +30,27 @@ class Tool:
     description: str
     parameters: dict[str, Any]
 
+    @property
+    def for_openai(self) -> dict[str, Any]:
+        return {"type": "function", "function": vars(self)}
+
 
 @dataclass
 class ModelCall:
-    """A tool call as the model made it. `arguments` is its raw text wherever the SDK still has that."""
+    """A tool call as the model made it."""
 
     id: str | None
     name: str
-    arguments: str | Mapping[str, Any] | None
+    arguments: str = ""
 
     @property
-    def arguments_json(self) -> str:
-        if isinstance(self.arguments, str):
-            return self.arguments
-        return json.dumps(self.arguments or {}, ensure_ascii=False)
+    def parsed(self) -> dict[str, Any]:
+        return parse_arguments(self.arguments)
 
 
 class Turn:
-    """An adapter awaits `before_model()`, passes text to `stream()`, reports `replied()`, and has each
-    of the SDK's tools await `call()`.
+    """A model client awaits `before_model()`, passes text to `stream()` and reports `replied()`. An
+    adapter has each of the SDK's tools await `call()`.
 
     Arguments are taken from the reply and the answer from the streamed text, so nothing that an SDK
     does to either reaches a tool or the user. To end a turn early, as a handoff does, `before_model()`
@@ -69,6 +71,11 @@ class Turn:
         self._functions = {t.name: functions[t.function] for t in start.tools if t.kind == "function"}
         described = {t.name: self._functions[t.name] if t.kind == "function" else t for t in start.tools}
         self.tools = [Tool(name, tool.description, tool.parameters) for name, tool in described.items()]
+        self.text = ""
+        self.calls: list[ModelCall] = []
+        """These two are of the latest reply."""
+        self.keepsakes: list[Any] = []
+        """For each reply, what its provider wants to see again: signatures, reasoning."""
         self._offered = described.keys()
         self._number = start.turn
         self._tool_timeout = start.tool_timeout
@@ -79,52 +86,68 @@ class Turn:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._permit = asyncio.Event()
-        self._text: list[str] = []
-        self._calls: list[ModelCall] | None = None  # of the latest reply
+        self._pieces: list[str] = []
+        self._has_replied = False
+        self._ids = {call.id for message in self.history for call in message.calls}
         self._unclaimed: dict[int, ModelCall] = {}
         self._asked_at = 0.0
 
-    # For adapters
+    # For model clients
 
     async def before_model(self) -> None:
         """Wait until the coordinator allows another model call."""
-        if self._calls is not None:
-            # After an answer there is nothing to ask. After a call that could not run, the coordinator
-            # starts afresh with its own error result, so the model reads the same words on every SDK.
-            if not self._calls or self._unclaimed:
-                await self.stop()
+        if self._has_replied:
+            if not self.calls or self._unclaimed:  # the SDK asks again after an answer, or has skipped a call
+                await self.finish_alone()
             self._permit.clear()
             self._report(m.Continue(turn=self._number))
             await self._permit.wait()
-        self._text.clear()
+        self._pieces.clear()
         self._asked_at = time.perf_counter()
 
     def stream(self, text: str | None) -> None:
         if text:
-            self._text.append(text)
+            self._pieces.append(text)
             self._report(m.Delta(turn=self._number, text=text))
 
-    def replied(
-        self, calls: Iterable[ModelCall], tokens_in: int | None, tokens_out: int | None, finish_reason: str | None
+    async def replied(
+        self,
+        calls: list[ModelCall],
+        tokens_in: int | None,
+        tokens_out: int | None,
+        finish_reason: str | None,
+        keepsake: Any = None,
     ) -> str:
-        """Report a finished model call, and return its text."""
-        self._calls = list(calls)
-        self._unclaimed = dict(enumerate(self._calls))
+        """Report a finished model call, and return its text. It does not return if the SDK could not go on."""
+        for call in calls:
+            if not call.id or call.id in self._ids:  # some servers give none, or number each reply's from 0
+                call.id = uuid.uuid4().hex[:9]
+            self._ids.add(call.id)
+        self.text, self.calls, self._has_replied = "".join(self._pieces), calls, True
+        self.keepsakes.append(keepsake)
+        self._unclaimed = dict(enumerate(calls))
         usage = None
-        if tokens_in and tokens_out is not None:  # no prompt is empty: 0 is how SDKs spell "unknown"
+        if tokens_in and tokens_out is not None:  # no prompt is empty: 0 is how some spell "unknown"
             usage = m.Usage(prompt_tokens=tokens_in, completion_tokens=tokens_out)
-        text = "".join(self._text)
-        requested = [m.RequestedCall(name=call.name, arguments=call.arguments_json) for call in self._calls]
         reply = m.Replied(
             turn=self._number,
-            text=text,
-            calls=requested,
+            text=self.text,
+            calls=[m.RequestedCall(name=call.name, arguments=call.arguments) for call in calls],
             usage=usage,
             finish_reason=finish_reason,
             duration_ms=_ms_since(self._asked_at),
         )
         self._report(reply)
-        return text
+        if not all(self._is_runnable(call) and call.arguments.strip() != "null" for call in calls):
+            await self.finish_alone()  # each SDK would raise, or skip it, or explain it in other words
+        return self.text
+
+    async def finish_alone(self) -> NoReturn:
+        """Run the reply's sound calls without the SDK, and end. If need be, the coordinator starts afresh."""
+        await asyncio.gather(*(self.call(call.name, call.id) for call in self._unclaimed.values()))
+        await self.stop()
+
+    # For adapters
 
     async def call(self, name: str, call_id: str | None) -> str:
         """Run a call of the latest reply. Whatever goes wrong in the tool is its result."""
@@ -133,19 +156,10 @@ class Turn:
             return "not run"  # no model reads this: see before_model()
         return await self._spawn(self._run_call(index, self._unclaimed.pop(index)))
 
-    async def stop_unless_runnable(self) -> None:
-        """For an SDK that would raise on a call it cannot run: end the turn before it sees the reply.
-
-        The reply's sound calls are run first.
-        """
-        if not all(map(self._is_runnable, self._unclaimed.values())):
-            await asyncio.gather(*(self.call(call.name, call.id) for call in self._unclaimed.values()))
-            await self.stop()
-
     async def stop(self, error: BaseException | None = None) -> NoReturn:
         """End the turn from inside the SDK, without giving the SDK an exception to recover from."""
         self._end(error)
-        await self._loop.create_future()
+        await self._spawn(asyncio.Event().wait())
         raise AssertionError("only cancellation ends the wait")
 
     def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -183,14 +197,14 @@ class Turn:
                 self._end(None)
 
     def _claim(self, name: str, call_id: str | None) -> int | None:
-        """The index of the call that the SDK means, if it can run. Not every provider gives ids."""
+        """The index of the call that the SDK means, if it can run. Not every SDK keeps a call's id."""
         named = [index for index, call in self._unclaimed.items() if call.name == name]
         index = next((i for i in named if self._unclaimed[i].id == call_id), named[0] if named else None)
         return index if index is not None and self._is_runnable(self._unclaimed[index]) else None
 
     def _is_runnable(self, call: ModelCall) -> bool:
         try:
-            parse_arguments(call.arguments_json)
+            parse_arguments(call.arguments)
         except ValueError:
             return False
         return call.name in self._offered
@@ -202,7 +216,7 @@ class Turn:
             return await self._answers[index]
         started = time.perf_counter()
         function = self._functions[call.name]
-        result, failed = await self._executor.run(function, call.arguments_json, self._tool_timeout)
+        result, failed = await self._executor.run(function, call.arguments, self._tool_timeout)
         duration = _ms_since(started)
         self._report(m.Returned(turn=self._number, call=index, result=result, failed=failed, duration_ms=duration))
         return result

@@ -66,10 +66,11 @@ class Turn:
         self._pending: dict[int, _Pending] = {}
         self._delegations: dict[int, asyncio.Task[None]] = {}
         self._awaiting_model = False
+        self._mid_reply = False
 
     async def play(self) -> None:
         try:
-            # More than once only after a call that could not run: see the worker's Turn.before_model.
+            # More than once only after a call that could not run: see the worker's Turn.finish_alone.
             while self.answer is None and self.handoff is None:
                 await self._dispatch()
                 self._abandon_calls("the SDK did not run this call")
@@ -115,6 +116,7 @@ class Turn:
         """False once the worker's part is over."""
         match report:
             case m.Delta():
+                self._mid_reply = True
                 self._recorder.emit(events.TextDelta, agent_name=self._member.name, turn=self._number, text=report.text)
             case m.Replied():
                 self._record_reply(report)
@@ -137,7 +139,7 @@ class Turn:
         return True
 
     def _record_reply(self, reply: m.Replied) -> None:
-        self._awaiting_model = False
+        self._awaiting_model = self._mid_reply = False
         usage = reply.usage
         self._recorder.emit(
             events.LLMCall,
@@ -240,6 +242,8 @@ class Turn:
             return
         model = self._member.model
         cause = f"{failure.error_type}: {failure.message}"
+        if self._mid_reply:
+            raise self._failure(f"the reply of {model.label} broke off: {failure.message}", "ProviderError")
         if failure.status:
             cause = f"{model.label} answered {failure.status}: {failure.message}"
             if failure.status in (401, 403) and model.spec.api_key_env:

@@ -103,6 +103,7 @@ class Response:
     """`arguments` is JSON text, which a script may have made malformed on purpose."""
     usage: tuple[int, int] | None
     finish: Finish = "stop"
+    thought: str = ""
 
     def words(self) -> list[str]:
         """The text as it is streamed: a word at a time, with the space after it."""

@@ -39,6 +39,8 @@ class Usage(_Strict):
 
 class Step(_Strict):
     say: str = ""
+    otherwise: str | None = None
+    think: str = ""
     call: Annotated[list[dict[str, JsonValue]], BeforeValidator(_listed)] = []
     when: re.Pattern[str] | None = None
     after: str | None = None
@@ -100,6 +102,8 @@ def perform(step: Step, request: Request) -> Response:
     match = step.when and step.when.search(request.prompt)
     values = {"prompt": request.prompt, **(match.groupdict("") if match else {})}
     values |= {call.name: call.result or "" for call in request.calls}
+    if step.otherwise is not None and any((c.result or "").startswith("Error: ") for c in request.messages[-1].calls):
+        step = Step(say=step.otherwise)
     text = _fill_text(step.say, values)
     if step.error:
         raise Refusal(text or f"scripted error {step.error}", step.error)
@@ -107,11 +111,20 @@ def perform(step: Step, request: Request) -> Response:
     for name, arguments in (item for call in step.call for item in call.items()):
         # Text goes out as it is, which is how a script sends malformed arguments.
         written = arguments if isinstance(arguments, str) else json.dumps(_fill(arguments or {}, values))
-        calls.append(SeenCall(uuid.uuid4().hex[:24], name, written))
+        calls.append(SeenCall(_new_id(), name, written))
+    return Response(text, calls, _usage(step, request, len(text.split()) + len(calls)), step.finish, step.think)
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:24]
+
+
+def _usage(step: Step, request: Request, written: int) -> tuple[int, int] | None:
+    """The script's figures, or else a token for each word."""
     if "usage" in step.model_fields_set:
-        return Response(text, calls, (step.usage.input, step.usage.output) if step.usage else None, step.finish)
+        return (step.usage.input, step.usage.output) if step.usage else None
     heard = [request.instructions, *(m.text for m in request.messages), *(c.result or "" for c in request.calls)]
-    return Response(text, calls, (sum(len(t.split()) for t in heard), len(text.split()) + len(calls)), step.finish)
+    return sum(len(text.split()) for text in heard), written
 
 
 def _fill(value: Any, values: Mapping[str, str]) -> Any:

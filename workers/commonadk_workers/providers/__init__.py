@@ -1,16 +1,8 @@
-"""What adapters share about each provider: keys, clients, parameters and request forms.
+"""Providers' own clients, made to report to the turn. An adapter hands one to its SDK.
+
+Left alone, SDKs drop parameters, tighten schemas, complete arguments that were cut short, guess at
+usage and retry in ways of their own. So a client takes only the conversation from the SDK's request,
+reads the reply itself, and then plays it to the SDK.
 
 Each module imports its provider's package only when called, since not every environment has them all.
 """
-
-import os
-
-from commonadk_protocol.messages import Model
-
-RETRIES = 2
-"""After a 429, a 5xx or a failed connection. Nothing else is retried."""
-
-
-def api_key(model: Model) -> str:
-    """Never empty, or a client would send the key of its usual provider to somebody else's server."""
-    return os.environ[model.api_key_env] if model.api_key_env else "not-needed"

@@ -1,18 +1,18 @@
 """Anthropic's messages format."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import cache
 from typing import Any
 
 from commonadk_protocol.messages import Model
 
-from ..turn import ModelCall, Tool, Turn, current_turn
-from . import RETRIES, api_key
+from ..turn import ModelCall, Turn
+from .relay import RETRIES, Request, api_key, relay, with_keepsakes
 
 DEFAULT_MAX_TOKENS = 16_384
 """The API requires a value, and each SDK would pick another."""
 
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_GROWING_FIELDS = {"thinking_delta": "thinking", "signature_delta": "signature", "text_delta": "text"}
 
 
 @cache
@@ -22,63 +22,69 @@ def _http_client() -> Any:
     return anthropic.DefaultAsyncHttpxClient()
 
 
-def params(model: Model) -> dict[str, Any]:
-    values = dict(model.params)
-    request: dict[str, Any] = {"max_tokens": values.pop("max_tokens", DEFAULT_MAX_TOKENS)}
-    if "stop" in values:
-        request["stop_sequences"] = values.pop("stop")
-    return {**request, "extra_body": values}  # newer clients have no arguments for sampling
-
-
-def tools(offered: list[Tool]) -> list[dict[str, Any]]:
-    return [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in offered]
-
-
-def reporting_client(model: Model, prepare: Callable[[Turn, dict[str, Any]], Awaitable[None]]) -> Any:
-    """As `openai_chat.reporting_client`."""
+def client(model: Model) -> Any:
     import anthropic
 
     wrapped = anthropic.AsyncAnthropic(
         api_key=api_key(model), base_url=model.base_url, max_retries=RETRIES, http_client=_http_client()
     )
     create = wrapped.messages.create
+    params = {"stop_sequences" if name == "stop" else name: value for name, value in model.params.items()}
+    max_tokens = params.pop("max_tokens", DEFAULT_MAX_TOKENS)
 
-    async def create_and_report(**request: Any) -> AsyncIterator[Any]:
-        turn = current_turn.get()
-        await prepare(turn, request)
+    async def ask(turn: Turn, request: Request) -> list[Any]:
+        sent = [dict(message) for message in request["messages"]]
+        for reply, blocks in with_keepsakes([message for message in sent if _has_calls(message)], turn):
+            reply["content"] = blocks or reply["content"]  # with its thinking, which not every SDK keeps
+        tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in turn.tools]
         stream = await create(
             model=model.name,
-            messages=request["messages"],
+            max_tokens=max_tokens,
+            messages=sent,
             stream=True,
-            **({"system": turn.instructions} if turn.instructions else {}),
-            **({"tools": tools(turn.tools)} if turn.tools else {}),
-            **params(model),
+            extra_body={  # newer clients have no arguments for sampling
+                **({"system": turn.instructions} if turn.instructions else {}),
+                **({"tools": tools} if tools else {}),
+                **params,
+            },
         )
-        return _report(stream, turn)
+        async with stream:
+            return await _read(stream, turn)
 
-    wrapped.messages.create = create_and_report
+    wrapped.messages.create = relay(ask)
     return wrapped
 
 
-async def _report(stream: Any, turn: Turn) -> AsyncIterator[Any]:
+def _has_calls(message: dict[str, Any]) -> bool:
+    blocks = [] if isinstance(message["content"], str) else message["content"]
+    return any(dict(block)["type"] == "tool_use" for block in blocks)
+
+
+async def _read(stream: Any, turn: Turn) -> list[Any]:
+    blocks: dict[int, dict[str, Any]] = {}
     calls: dict[int, ModelCall] = {}
     usage: dict[str, Any] = {}
     events, stop_reason = [], None
-    async with stream:
-        async for event in stream:
-            events.append(event)
-            if event.type in ("message_start", "message_delta"):
-                counts = event.message.usage if event.type == "message_start" else event.usage
-                usage |= counts.model_dump(exclude_none=True) if counts else {}
-                stop_reason = event.delta.stop_reason if event.type == "message_delta" else None
-            elif event.type == "content_block_start" and event.content_block.type == "tool_use":
-                calls[event.index] = ModelCall(event.content_block.id, event.content_block.name, "")
-            elif event.type == "content_block_delta" and event.delta.type == "text_delta":
-                turn.stream(event.delta.text)
-            elif event.type == "content_block_delta" and event.delta.type == "input_json_delta":
-                calls[event.index].arguments = calls[event.index].arguments_json + event.delta.partial_json
+    async for event in stream:
+        events.append(event)
+        if event.type in ("message_start", "message_delta"):
+            counts = event.message.usage if event.type == "message_start" else event.usage
+            usage |= counts.model_dump(exclude_none=True) if counts else {}
+            stop_reason = event.delta.stop_reason if event.type == "message_delta" else None
+        elif event.type == "content_block_start":
+            block = blocks[event.index] = event.content_block.model_dump(exclude_none=True)
+            if block["type"] == "tool_use":
+                calls[event.index] = ModelCall(block["id"], block["name"])
+        elif event.type == "content_block_delta" and event.delta.type == "input_json_delta":
+            calls[event.index].arguments += event.delta.partial_json
+        elif event.type == "content_block_delta" and (name := _GROWING_FIELDS.get(event.delta.type)):
+            blocks[event.index][name] = blocks[event.index].get(name, "") + getattr(event.delta, name)
+            turn.stream(getattr(event.delta, "text", None))
+    if stop_reason is None:
+        raise ConnectionError("the stream ended before the reply did")
+    kept = [block for block in blocks.values() if block["type"] != "text" or block["text"].strip()]
     tokens_in = sum(usage.get(name, 0) for name in _INPUT_COUNTS)
-    turn.replied(calls.values(), tokens_in, usage.get("output_tokens"), stop_reason)
-    await turn.stop_unless_runnable()  # the SDK would raise on arguments that are not JSON
-    for event in events:
-        yield event
+    await turn.replied(list(calls.values()), tokens_in, usage.get("output_tokens"), stop_reason, kept)
+    for index, call in calls.items():
+        blocks[index]["input"] = call.parsed
+    return events

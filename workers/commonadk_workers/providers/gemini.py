@@ -1,32 +1,84 @@
 """Gemini's own format, through google-genai."""
 
+import json
+from contextlib import aclosing
 from typing import Any
 
 from commonadk_protocol.messages import Model
 
-from ..turn import Tool
-from . import RETRIES, api_key
+from ..history import UNSIGNED
+from ..turn import ModelCall, Turn
+from .relay import RETRIES, Request, api_key, relay, with_keepsakes
 
-_NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
+PARAM_NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
 
 
 def client(model: Model) -> Any:
     from google import genai
+    from google.genai import types
 
-    retry = {"attempts": RETRIES + 1, "initial_delay": 0.5}
-    options = {"base_url": model.base_url, "retry_options": retry}
-    return genai.Client(api_key=api_key(model), vertexai=False, http_options=options)
+    options = {"base_url": model.base_url, "retry_options": {"attempts": RETRIES + 1, "initial_delay": 0.5}}
+    wrapped = genai.Client(api_key=api_key(model), vertexai=False, http_options=options)
+    generate = wrapped.aio.models.generate_content_stream
+    params = {PARAM_NAMES.get(name, name): value for name, value in model.params.items()}
+
+    async def ask(turn: Turn, request: Request) -> list[Any]:
+        # With `parameters_json_schema`, since Gemini's older schema type has no maps or references.
+        declared = [
+            types.FunctionDeclaration(name=t.name, description=t.description, parameters_json_schema=t.parameters)
+            for t in turn.tools
+        ]
+        config = types.GenerateContentConfig(
+            system_instruction=turn.instructions or None,
+            tools=[types.Tool(function_declarations=declared)] if declared else None,
+            automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+            **params,
+        )
+        contents = _as_signed([content.model_copy(deep=True) for content in request["contents"]], turn)
+        async with aclosing(await generate(model=model.name, contents=contents, config=config)) as stream:
+            return await _read(stream, turn)
+
+    wrapped.aio.models.generate_content_stream = relay(ask)
+    return wrapped
 
 
-def params(model: Model) -> dict[str, Any]:
-    return {_NAMES.get(name, name): value for name, value in model.params.items()}
+def _as_signed(contents: list[Any], turn: Turn) -> list[Any]:
+    """Each call with the signature and the id that Gemini gave it, and with no id of anyone else's."""
+    parts = [part for content in contents for part in content.parts or ()]
+    asked = ([part for part in content.parts or () if part.function_call] for content in contents)
+    own_ids = set()
+    for calls, kept in with_keepsakes([calls for calls in asked if calls], turn):
+        calls[0].thought_signature = UNSIGNED.encode()  # Gemini signs only the first of parallel calls
+        for part, (call_id, signature) in zip(calls, kept or (), strict=False):
+            part.thought_signature = signature
+            own_ids.add(call_id)
+    for part in parts:
+        if (named := part.function_call or part.function_response) and named.id not in own_ids:
+            named.id = None
+    return contents
 
 
-def declarations(offered: list[Tool]) -> list[Any]:
-    """With `parameters_json_schema`, since Gemini's older schema type has no maps or references."""
-    from google.genai.types import FunctionDeclaration
-
-    return [
-        FunctionDeclaration(name=t.name, description=t.description, parameters_json_schema=t.parameters)
-        for t in offered
-    ]
+async def _read(stream: Any, turn: Turn) -> list[Any]:
+    chunks, asked = [], []
+    usage = finish_reason = None
+    async for chunk in stream:
+        chunks.append(chunk)
+        usage = chunk.usage_metadata or usage
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            finish_reason = "SAFETY"
+        for candidate in chunk.candidates or ():
+            finish_reason = candidate.finish_reason or finish_reason
+            for part in (candidate.content and candidate.content.parts) or ():
+                turn.stream(None if part.thought else part.text)
+                asked += [part] if part.function_call else []
+    if finish_reason is None:
+        raise ConnectionError("the stream ended before the reply did")
+    made = [part.function_call for part in asked]
+    calls = [ModelCall(call.id, call.name, json.dumps(call.args or {}, ensure_ascii=False)) for call in made]
+    kept = [(part.function_call.id, part.thought_signature) for part in asked]
+    tokens_in, total = (usage.prompt_token_count, usage.total_token_count) if usage else (None, None)
+    tokens_out = total - tokens_in if total and tokens_in else None  # only the total includes thinking
+    await turn.replied(calls, tokens_in, tokens_out, finish_reason, kept)
+    for original, call in zip(made, calls, strict=True):
+        original.id = call.id
+    return chunks

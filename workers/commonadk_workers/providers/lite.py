@@ -1,29 +1,83 @@
 """LiteLLM, for the providers that an SDK has no client for. Importing it takes seconds and 200 MB."""
 
+import asyncio
+import copy
+import itertools
+import json
 import sys
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from typing import Any
+
+from pydantic.alias_generators import to_camel
 
 from commonadk_protocol.messages import Model
 
-from . import RETRIES, api_key
+from ..turn import Tool
 from .anthropic_messages import DEFAULT_MAX_TOKENS
+from .gemini import PARAM_NAMES
+from .relay import RETRIES, api_key
+
+Complete = Callable[[list[dict[str, Any]], list[Tool]], AsyncGenerator[Any, None]]
+"""From chat messages and tools to the chunks of the reply."""
 
 
-def prepare(model: Model) -> tuple[str, dict[str, Any]]:
-    """Import LiteLLM; return its name for the model, and the arguments for a completion."""
+def connect(model: Model) -> Complete:
     import litellm
 
     litellm.suppress_debug_info = True
     litellm.disable_token_counter = True  # or it reports its own estimate as if it had been measured
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # or an answer that repeats itself is an error
 
-    arguments = {**model.params, "max_retries": RETRIES}
+    async def complete(messages: list[dict[str, Any]], tools: list[Tool]) -> AsyncGenerator[Any, None]:
+        # LiteLLM's own retries miss most providers' streams.
+        for attempt in itertools.count():
+            heard = False
+            try:
+                arguments = copy.deepcopy({"messages": messages, **_arguments(model, tools)})  # it edits them
+                if model.provider == "gemini":
+                    _wrap_results(arguments["messages"])
+                async with aclosing(await litellm.acompletion(**arguments)) as stream:
+                    async for chunk in stream:
+                        heard = True
+                        yield chunk
+                return
+            except Exception as error:
+                status = getattr(error, "status_code", None) or 0
+                if heard or attempt == RETRIES or (status != 429 and status < 500):
+                    raise
+            await asyncio.sleep(0.5 * 2**attempt)
+
+    return complete
+
+
+def thinking_blocks(chunks: list[Any]) -> Any:
+    import litellm
+
+    return litellm.stream_chunk_builder(chunks).choices[0].message.thinking_blocks
+
+
+def _wrap_results(messages: list[dict[str, Any]]) -> None:
+    """For Gemini LiteLLM parses a result that looks like JSON, which changes 1.10 to 1.1."""
+    for message in messages:
+        if message["role"] == "tool":
+            message["content"] = json.dumps({"result": message["content"]})
+
+
+def _arguments(model: Model, tools: list[Tool]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}, "max_retries": 0}
+    if model.provider == "gemini":  # in its own form, or LiteLLM would drop parts of schemas and parameters
+        declared = [{"name": t.name, "description": t.description, "parametersJsonSchema": t.parameters} for t in tools]
+        arguments["extra_body"] = {
+            "generationConfig": {to_camel(PARAM_NAMES.get(name, name)): v for name, v in model.params.items()},
+            **({"tools": [{"functionDeclarations": declared}]} if tools else {}),
+        }
+    else:
+        arguments |= model.params | ({"tools": [tool.for_openai for tool in tools]} if tools else {})
+    if model.provider == "litellm":
+        return arguments | {"model": model.name}  # it knows that provider's variables best
     if model.provider == "anthropic":
         arguments.setdefault("max_tokens", DEFAULT_MAX_TOKENS)
-    if model.provider == "litellm":
-        return model.name, arguments  # it knows that provider's variables best
-    arguments["api_key"] = api_key(model)
     if model.base_url:
-        suffix = "/v1beta" if model.provider == "gemini" else ""
-        arguments["base_url"] = model.base_url.rstrip("/") + suffix
-    return f"{model.provider}/{model.name}", arguments
+        arguments["base_url"] = model.base_url.rstrip("/") + ("/v1beta" if model.provider == "gemini" else "")
+    return arguments | {"model": f"{model.provider}/{model.name}", "api_key": api_key(model)}

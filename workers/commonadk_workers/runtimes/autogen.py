@@ -40,16 +40,11 @@ def connect(model: Model) -> ChatCompletionClient:
     if model.provider == "anthropic":
         from autogen_ext.models.anthropic import BaseAnthropicChatCompletionClient
 
-        return BaseAnthropicChatCompletionClient(anthropic_messages.reporting_client(model, _wait), **settings)
+        return BaseAnthropicChatCompletionClient(anthropic_messages.client(model), **settings)
     from autogen_ext.models.openai import BaseOpenAIChatCompletionClient
 
     # AutoGen has no client for Gemini's own format, so that too goes by chat completions.
-    client = openai_chat.reporting_client(model, _wait)
-    return BaseOpenAIChatCompletionClient(client, include_name_in_message=False, **settings)
-
-
-async def _wait(turn: Turn, request: dict[str, Any]) -> None:
-    await turn.before_model()
+    return BaseOpenAIChatCompletionClient(openai_chat.client(model), include_name_in_message=False, **settings)
 
 
 async def run(turn: Turn, client: ChatCompletionClient) -> None:

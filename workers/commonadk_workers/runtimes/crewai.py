@@ -10,9 +10,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from crewai import LLM, Agent, BaseLLM
-from crewai.events import LLMCallCompletedEvent, LLMStreamChunkEvent
-from crewai.events.stream_context import add_stream_sink
+from crewai import Agent, BaseLLM
 from crewai.events.utils.console_formatter import set_suppress_console_output
 from crewai.llms.base_llm import EmptyLLMResponseError
 from crewai.tools import BaseTool
@@ -20,41 +18,40 @@ from pydantic import BaseModel
 
 from commonadk_protocol.messages import Model
 
-from ..history import UNSIGNED
-from ..providers import RETRIES, anthropic_messages, api_key, gemini, lite, openai_chat
-from ..turn import ModelCall, Turn, current_turn
+from ..providers import anthropic_messages, gemini, openai_chat
+from ..turn import ModelCall, Turn
 
 
 def connect(model: Model) -> BaseLLM:
-    if model.provider == "litellm":
-        name, arguments = lite.prepare(model)
-        return LLM(name, is_litellm=True, stream=True, **arguments)
     build = {"anthropic": _anthropic, "gemini": _gemini}.get(model.provider, _openai)
-    return build(model, model=model.name, api_key=api_key(model), stream=True)
+    return build(model, model=model.name, api_key="unused", stream=True)
 
 
 def _openai(spec: Model, **settings: Any) -> BaseLLM:
     from crewai.llms.providers.openai.completion import OpenAICompletion
 
-    class Exact(OpenAICompletion):
-        def _convert_tools_for_interference(self, tools: list[Any]) -> list[Any]:
-            return tools
+    class Relayed(OpenAICompletion):
+        def _build_sync_client(self) -> None:
+            pass
 
-    return Exact(
-        **settings,
-        base_url=spec.base_url,
-        max_retries=RETRIES,
-        custom_openai=spec.provider == "compatible",
-        additional_params=openai_chat.params(spec),
-    )
+        def _build_async_client(self) -> Any:
+            return openai_chat.client(spec)
+
+    return Relayed(**settings, base_url="http://unused", custom_openai=True)  # so always by chat completions
 
 
 def _anthropic(spec: Model, **settings: Any) -> BaseLLM:
+    from anthropic import AsyncMessageStreamManager
     from crewai.llms.providers.anthropic.completion import AnthropicCompletion
 
-    class Exact(AnthropicCompletion):
-        def _convert_tools_for_interference(self, tools: list[Any]) -> list[Any]:
-            return anthropic_messages.tools(current_turn.get().tools)
+    class Relayed(AnthropicCompletion):
+        def _build_sync_client(self) -> None:
+            pass
+
+        def _build_async_client(self) -> Any:
+            client = anthropic_messages.client(spec)
+            client.messages.stream = lambda **request: AsyncMessageStreamManager(client.messages.create(**request))
+            return client
 
         def _format_messages_for_anthropic(self, messages: list[dict[str, Any]]) -> Any:
             formatted, system = super()._format_messages_for_anthropic(messages)
@@ -65,39 +62,22 @@ def _anthropic(spec: Model, **settings: Any) -> BaseLLM:
                     sent["content"].insert(0, {"type": "text", "text": original["content"]})
             return formatted, system
 
-        def _prepare_completion_params(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-            request: dict[str, Any] = super()._prepare_completion_params(*args, **kwargs)
-            return request | anthropic_messages.params(spec)
-
-    return Exact(**settings, base_url=spec.base_url, max_retries=RETRIES)
+    return Relayed(**settings)
 
 
 def _gemini(spec: Model, **settings: Any) -> BaseLLM:
     from crewai.llms.providers.gemini.completion import GeminiCompletion
-    from google.genai import types
 
-    class Exact(GeminiCompletion):
+    class Relayed(GeminiCompletion):
         def _initialize_client(self, use_vertexai: bool = False) -> Any:
             return gemini.client(spec)
 
         def _format_messages_for_gemini(self, messages: list[dict[str, Any]]) -> Any:
             # CrewAI would parse a result that looks like JSON, which changes 1.10 to 1.1.
             wrapped = [m | {"content": json.dumps(m["content"])} if m["role"] == "tool" else m for m in messages]
-            contents, system = super()._format_messages_for_gemini(wrapped)
-            for content in contents:
-                first = next((part for part in content.parts if part.function_call), None)
-                if first and not first.thought_signature:
-                    first.thought_signature = UNSIGNED.encode()
-            return contents, system
+            return super()._format_messages_for_gemini(wrapped)
 
-        def _prepare_generation_config(self, system_instruction: str | None = None, *_: Any) -> Any:
-            declared = gemini.declarations(current_turn.get().tools)
-            tools = [types.Tool(function_declarations=declared)] if declared else None
-            return types.GenerateContentConfig(
-                system_instruction=system_instruction, tools=tools, **gemini.params(spec)
-            )
-
-    return Exact(**settings)
+    return Relayed(**settings)
 
 
 async def run(turn: Turn, llm: BaseLLM) -> None:
@@ -122,69 +102,31 @@ class _Exchange:
     def __init__(self, turn: Turn, llm: BaseLLM) -> None:
         self.turn = turn
         self._llm = llm
-        system = [{"role": "system", "content": turn.instructions}] if turn.instructions else []
-        self._messages = system + openai_chat.messages(turn.history)
+        self._messages = openai_chat.messages(turn.history)
         self._calls: list[ModelCall] = []
         self._results: asyncio.Future[list[str]] | None = None
 
     async def ask_model(self) -> str | list[dict[str, Any]]:
-        await self.turn.before_model()
         for call, result in zip(self._calls, self._results.result() if self._results else (), strict=True):
             self._messages.append({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": result})
         try:
-            answer, usage = await self._complete()
+            with suppress(EmptyLLMResponseError):
+                # Without CrewAI's wrapper, which would ask again after an empty reply.
+                await type(self._llm).acall.__wrapped__(self._llm, list(self._messages))
         except Exception as error:  # CrewAI would retry, summarise, or fall back to tools in text
             await self.turn.stop(error)
-        asked = answer if isinstance(answer, list) else []
-        prefix = f"c{len(self._messages):05}"
-        self._calls = [_model_call(call, f"{prefix}{index:03}") for index, call in enumerate(asked)]
-        self._results = None
-        tokens_in = usage.get("prompt_tokens") or usage.get("input_tokens") or usage.get("prompt_token_count")
-        tokens_out = usage.get("completion_tokens", usage.get("output_tokens"))
-        text = self.turn.replied(self._calls, tokens_in, tokens_out, usage.get("finish_reason"))
+        text, self._calls, self._results = self.turn.text, self.turn.calls, None
         if not self._calls:
             return text.strip() or "(empty)"  # given nothing, CrewAI would ask again
-        self._messages.append(
-            {
-                "role": "assistant",
-                "content": text if text.strip() else "",
-                "tool_calls": [openai_chat.tool_call(c.id, c.name, c.arguments_json) for c in self._calls],
-                **({"raw_tool_call_parts": asked} if self.turn.model.provider == "gemini" else {}),  # signed
-            }
-        )
+        asked = [openai_chat.tool_call(call.id, call.name, call.arguments) for call in self._calls]
+        self._messages.append({"role": "assistant", "content": text if text.strip() else "", "tool_calls": asked})
         numbered = ({"reply": len(self._messages), "index": index} for index in range(len(self._calls)))
         return [openai_chat.tool_call(str(n["index"]), "run_call", json.dumps(n)) for n in numbered]
-
-    async def _complete(self) -> tuple[Any, dict[str, Any]]:
-        usage: dict[str, Any] = {}
-
-        def listen(_source: Any, event: Any) -> None:
-            if isinstance(event, LLMStreamChunkEvent) and not event.tool_call:
-                self.turn.stream(event.chunk)
-            elif isinstance(event, LLMCallCompletedEvent):
-                usage.update(event.usage or {}, finish_reason=event.finish_reason)
-
-        add_stream_sink(listen)  # for this task alone, and in order, unlike the event bus
-        # Without CrewAI's wrapper, which would multiply the client's own retries by three.
-        acall = type(self._llm).acall.__wrapped__
-        with suppress(EmptyLLMResponseError):
-            return await acall(self._llm, list(self._messages), tools=openai_chat.tools(self.turn.tools) or None), usage
-        return "", usage
 
     async def result(self, index: int) -> str:
         if self._results is None:  # CrewAI would run at most eight at a time
             self._results = asyncio.gather(*(self.turn.call(call.name, call.id) for call in self._calls))
         return (await self._results)[index]
-
-
-def _model_call(call: Any, spare_id: str) -> ModelCall:
-    """Each of CrewAI's provider classes returns calls in a form of its own."""
-    if part := getattr(call, "function_call", None):
-        return ModelCall(part.id or spare_id, part.name, part.args)
-    if hasattr(call, "input"):
-        return ModelCall(call.id, call.name, call.input)
-    call = call if isinstance(call, dict) else call.model_dump()
-    return ModelCall(call.get("id") or spare_id, call["function"]["name"], call["function"]["arguments"])
 
 
 class _Bridge(BaseLLM):

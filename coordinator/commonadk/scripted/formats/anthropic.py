@@ -6,6 +6,7 @@ from typing import Any
 
 from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
 
+_SIGNATURE = "signed-by-script"
 _ENDINGS = {"length": "max_tokens", "blocked": "refusal"}
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
 
@@ -24,6 +25,8 @@ def read(path: str, body: dict[str, Any]) -> Request:
         if not blocks or not all(text.strip() for text in texts):
             raise Refusal("messages and text blocks must not be blank")
         for block in blocks:
+            if block["type"] == "thinking" and block.get("signature") != _SIGNATURE:
+                raise Refusal("a thinking block has a missing or foreign signature")
             if block["type"] == "tool_result":
                 request.add_result(text_of(block.get("content")), block["tool_use_id"])
         if message["role"] == "assistant":
@@ -42,6 +45,8 @@ def read(path: str, body: dict[str, Any]) -> Request:
 
 def whole(request: Request, response: Response) -> dict[str, Any]:
     content: list[dict[str, Any]] = [{"type": "text", "text": response.text}] if response.text else []
+    if response.thought:
+        content.insert(0, {"type": "thinking", "thinking": response.thought, "signature": _SIGNATURE})
     for call in response.calls:
         content.append(
             {"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": json.loads(call.arguments)}
@@ -76,6 +81,10 @@ def _events(message: dict[str, Any], response: Response) -> Chunks:
     usage = message["usage"]
     yield "message_start", {"message": message | {"stop_reason": None, "usage": usage | {"output_tokens": 0}}}
     blocks: list[tuple[dict[str, Any], list[dict[str, Any]]]] = []
+    if response.thought:
+        thinking = [{"type": "thinking_delta", "thinking": piece} for piece in halves(response.thought)]
+        signed = [*thinking, {"type": "signature_delta", "signature": _SIGNATURE}]
+        blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, signed))
     if response.text:
         blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": w} for w in response.words()]))
     for call in response.calls:

@@ -49,7 +49,7 @@ def _read_reply(request: Request, parts: list[dict[str, Any]]) -> None:
     calls = [part for part in parts if _get(part, "function_call")]
     if calls and request.messages and request.messages[-1].role == "assistant" and not request.messages[-1].calls:
         raise Refusal("a function call must come right after a user turn or a function response")
-    request.add_message("assistant", text_of(parts))
+    request.add_message("assistant", text_of([part for part in parts if not part.get("thought")]))
     if calls:
         check_signature(request, _get(calls[0], "thought_signature"))
     for part in calls:
@@ -70,11 +70,13 @@ def _get(data: dict[str, Any], snake_case: str) -> Any:
 
 def whole(request: Request, response: Response) -> dict[str, Any]:
     parts = [{"text": response.text}] if response.text or not response.calls else []
-    return _candidate(request, parts + _call_parts(response), response, last=True)
+    return _candidate(request, _thought_parts(response) + parts + _call_parts(response), response, last=True)
 
 
 def chunks(request: Request, response: Response) -> Chunks:
     pieces = [[{"text": word}] for word in response.words()] + ([_call_parts(response)] if response.calls else [])
+    if response.thought:
+        yield None, _candidate(request, _thought_parts(response), response, last=False)
     for number, parts in enumerate(pieces or [[{"text": ""}]], 1):
         yield None, _candidate(request, parts, response, last=number >= len(pieces))
 
@@ -83,9 +85,13 @@ def error(status: int, message: str) -> dict[str, Any]:
     return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "INTERNAL")}}
 
 
+def _thought_parts(response: Response) -> list[dict[str, Any]]:
+    return [{"text": response.thought, "thought": True}] if response.thought else []
+
+
 def _call_parts(response: Response) -> list[dict[str, Any]]:
     parts: list[dict[str, Any]] = [
-        {"functionCall": {"name": c.name, "args": json.loads(c.arguments)}} for c in response.calls
+        {"functionCall": {"name": c.name, "args": json.loads(c.arguments or "null")}} for c in response.calls
     ]
     if parts:
         parts[0]["thoughtSignature"] = SIGNATURE

@@ -38,6 +38,8 @@ def read(path: str, body: dict[str, Any]) -> Request:
 
 def whole(request: Request, response: Response) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": response.text or (None if response.calls else "")}
+    if response.thought:
+        message["reasoning_content"] = response.thought
     if response.calls:
         message["tool_calls"] = [_call(request, i, call, call.arguments) for i, call in enumerate(response.calls)]
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(response)}
@@ -50,6 +52,8 @@ def chunks(request: Request, response: Response) -> Chunks:
         return None, _envelope(request, "chat.completion.chunk", [choice])
 
     yield chunk({"role": "assistant", "content": ""})
+    for piece in halves(response.thought) if response.thought else ():
+        yield chunk({"reasoning_content": piece})
     for word in response.words():
         yield chunk({"content": word})
     for index, call in enumerate(response.calls):

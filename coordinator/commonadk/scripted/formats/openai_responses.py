@@ -6,6 +6,7 @@ from typing import Any
 from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
 from .openai_chat import error as error
 
+_EMPTY: dict[str, Any] = {"message": {"content": []}, "function_call": {"arguments": ""}, "reasoning": {"summary": []}}
 _ENDINGS = {"length": "max_output_tokens", "blocked": "content_filter"}
 
 
@@ -38,6 +39,11 @@ def read(path: str, body: dict[str, Any]) -> Request:
 
 def whole(request: Request, response: Response) -> dict[str, Any]:
     output: list[dict[str, Any]] = []
+    if response.thought:
+        summary = [{"type": "summary_text", "text": response.thought}]
+        output.append(
+            {"type": "reasoning", "id": f"rs_{uuid.uuid4().hex}", "summary": summary, "encrypted_content": "x"}
+        )
     if response.text or not response.calls:
         content = [{"type": "output_text", "text": response.text, "annotations": []}]
         output.append({"type": "message", "id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "content": content})
@@ -75,7 +81,7 @@ def _events(final: dict[str, Any], response: Response) -> Chunks:
     yield "created", {"response": final | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(final["output"]):
         place = {"item_id": item["id"], "output_index": index}
-        empty: dict[str, Any] = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        empty = _EMPTY[item["type"]]
         yield "output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}
         if item["type"] == "message":
             place["content_index"], part = 0, item["content"][0]
@@ -84,7 +90,7 @@ def _events(final: dict[str, Any], response: Response) -> Chunks:
                 yield "output_text.delta", place | {"delta": word, "logprobs": []}
             yield "output_text.done", place | {"text": response.text, "logprobs": []}
             yield "content_part.done", place | {"part": part}
-        else:
+        elif item["type"] == "function_call":
             for piece in halves(item["arguments"]):
                 yield "function_call_arguments.delta", place | {"delta": piece}
             yield "function_call_arguments.done", place | {"name": item["name"], "arguments": item["arguments"]}

@@ -1,0 +1,62 @@
+"""OpenAI's Responses API."""
+
+from typing import Any
+
+from commonadk_protocol.messages import Model
+
+from ..turn import ModelCall, Turn
+from .openai_chat import plain_client
+from .relay import Request, relay
+
+
+def client(model: Model) -> Any:
+    wrapped = plain_client(model)
+    create = wrapped.responses.create
+    params = {"max_output_tokens" if name == "max_tokens" else name: value for name, value in model.params.items()}
+
+    async def ask(turn: Turn, request: Request) -> list[Any]:
+        stream = await create(
+            model=model.name,
+            input=[item for item in request["input"] if item.get("role") not in ("system", "developer")],
+            stream=True,
+            # OpenAI keeps responses unless told not to. Reasoning then has to travel with each request.
+            store=False,
+            include=["reasoning.encrypted_content"],
+            extra_body={
+                **({"instructions": turn.instructions} if turn.instructions else {}),
+                **({"tools": _tools(turn)} if turn.tools else {}),
+                **params,
+            },
+        )
+        async with stream:
+            return await _read(stream, turn)
+
+    wrapped.responses.create = relay(ask)
+    wrapped.responses.with_streaming_response = None  # or the SDK would go round `create`
+    return wrapped
+
+
+def _tools(turn: Turn) -> list[dict[str, Any]]:
+    # Here strict is the default. It would make optional parameters required, and refuse maps.
+    return [{"type": "function", **vars(tool), "strict": False} for tool in turn.tools]
+
+
+async def _read(stream: Any, turn: Turn) -> list[Any]:
+    events, response = [], None
+    async for event in stream:
+        events.append(event)
+        if event.type in ("response.output_text.delta", "response.refusal.delta"):
+            turn.stream(event.delta)
+        elif event.type in ("response.completed", "response.incomplete"):
+            response = event.response
+        elif event.type in ("response.failed", "error"):
+            raise RuntimeError(event.message if event.type == "error" else event.response.error.message)
+    if response is None:
+        raise ConnectionError("the stream ended before the reply did")
+    calls = [ModelCall(i.call_id, i.name, i.arguments) for i in response.output if i.type == "function_call"]
+    usage, reason = response.usage, response.incomplete_details and response.incomplete_details.reason
+    await turn.replied(calls, usage and usage.input_tokens, usage and usage.output_tokens, reason)
+    refused = any(event.type == "response.refusal.delta" for event in events)
+    if reason or refused or not all(call.arguments.strip() for call in calls):  # an SDK cannot go on from these
+        await turn.finish_alone()
+    return events
