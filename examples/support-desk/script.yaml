@@ -21,12 +21,14 @@ agents:
       call:
         find_order: {order_id: "${order}"}
     - say: Order ${find_order.id} (${find_order.items}) ${find_order.delivery}.
+      otherwise: There is no such order.
 
   policy:
     - when: *order
       call:
         check_refund: {order_id: "${order}"}
     - say: "Allowed: ${check_refund.allowed}, as ${check_refund.reason}."
+      otherwise: There is no such order.
 
   refunds:
     - when: *order
@@ -40,5 +42,7 @@ agents:
         customer_name: {order_id: "${order}"}
     - when: *refund
       say: Hello ${customer_name}. ${delegate_to_orders} ${issue_refund}
+      otherwise: &unknown Sorry, we have no order ${order}.
     - when: *question
       say: Hello ${customer_name}. ${delegate_to_orders}
+      otherwise: *unknown

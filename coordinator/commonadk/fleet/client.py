@@ -56,7 +56,6 @@ class Fleet:
             self._scripted = scripted.url if scripted else None
         self._target = target
         self._on_notice = on_notice
-        self._noticed: set[str] = set()
         self._launch: Launch | None = None
         self._connection: Connection | None = None
 
@@ -73,7 +72,7 @@ class Fleet:
                 await self.__aexit__()
                 raise
         assert address
-        self._connection = Connection(address, self._notice)
+        self._connection = Connection(address, self._on_notice)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -149,8 +148,3 @@ class Fleet:
         if self._connection is None:
             raise FleetError("use the fleet inside `async with Fleet(...) as fleet:`")
         return self._connection
-
-    def _notice(self, text: str) -> None:
-        if text not in self._noticed:  # each run repeats the project's warnings
-            self._noticed.add(text)
-            self._on_notice(text)

@@ -26,7 +26,7 @@ class Exchange:
     async def next_event(self) -> dict[str, Any] | None:
         """None once the request is done. Raises if it failed."""
         while (message := await self.inbox.get())["type"] == "notice":
-            self._connection.on_notice(message["text"])
+            self._connection.notice(message)
         if message["type"] == "failed":
             raise _error(message)
         self.result = message.get("result")
@@ -38,7 +38,8 @@ class Exchange:
 
 class Connection:
     def __init__(self, address: str, on_notice: Callable[[str], None]) -> None:
-        self.on_notice = on_notice
+        self._on_notice = on_notice
+        self._noticed: set[str] = set()
         self._numbers = itertools.count(1)
         self._open: dict[int, Exchange] = {}
         self._broken: str | None = None
@@ -64,6 +65,12 @@ class Connection:
         finally:
             exchange.cancel()
         return exchange.result
+
+    def notice(self, message: dict[str, Any]) -> None:
+        if message["text"] not in self._noticed:
+            self._on_notice(message["text"])
+        if message.get("standing"):  # it comes with every run, and once is enough
+            self._noticed.add(message["text"])
 
     def cancel(self, number: int) -> None:
         if number in self._open:

@@ -33,9 +33,9 @@ class Coordinator:
         self, root: Path, clients_at: str, workers_at: str, log: FleetLog, target: str | None, scripted: str | None
     ) -> None:
         self._log = log
-        self._planner = Planner(root, log.secrets, target, scripted)
         self._defaults = {"target": target, "scripted": scripted}
         self._pool = Pool(workers_at, log)
+        self._planner = Planner(root, log.secrets, target, scripted, self._pool.retire_unwanted)
         self._sessions = Sessions()
         self._router = Router(clients_at, self._receive, self._lost)
         self._requests: defaultdict[bytes, dict[int, asyncio.Task[None]]] = defaultdict(dict)  # by client
@@ -136,8 +136,7 @@ class Coordinator:
             raise InvalidRequest("the timeout must be a positive number of seconds")
 
         def send_event(event: events.Event) -> None:
-            if request.deltas or not isinstance(event, events.TextDelta):
-                say("event", event=events.to_wire(event))
+            say("event", event=events.to_wire(event))
             if isinstance(event, events.RunError):
                 self._log.write("coordinator", f"run {event.run_id} ended: {event.message}")
 
@@ -149,7 +148,8 @@ class Coordinator:
             start = Conversation(request.agent or last or project.entry, before.entries if before else [])
             specs, warnings = plan.workers(start.agent)
             async with self._pool.lease(specs, _tell(say, plan.notices, warnings)) as workers:
-                run = Run(plan.crew, workers, Recorder(uuid.uuid4().hex, send_event, self._log.secrets))
+                recorder = Recorder(uuid.uuid4().hex, send_event, self._log.secrets, request.deltas)
+                run = Run(plan.crew, workers, recorder)
                 with contextlib.suppress(RunFailed):  # its run_error has said it
                     session.conversation = await run.execute(start, request.prompt, request.session, request.timeout)
 
@@ -157,7 +157,7 @@ class Coordinator:
 def _tell(say: Say, notices: list[str], warnings: list[str]) -> Callable[[str], None]:
     """Send these notices now, and return the means to send more."""
     for text in *notices, *(f"warning: {warning}" for warning in warnings):
-        say("notice", text=text)
+        say("notice", text=text, standing=True)
     return lambda text: say("notice", text=text)
 
 

@@ -5,14 +5,13 @@ import asyncio
 import contextlib
 import os
 import resource
-import shutil
 import signal
 import tempfile
 from pathlib import Path
 
 from .coordinator import Coordinator
 from .log import FleetLog
-from .state import FleetRecord, State
+from .state import FleetRecord, State, remove_sockets
 
 _MAX_SOCKET_PATH = 100  # the kernel allows 107 bytes on Linux and 103 on macOS
 
@@ -68,7 +67,7 @@ def main() -> None:
     try:
         asyncio.run(_serve(parser.parse_args(), sockets))
     finally:
-        shutil.rmtree(sockets, ignore_errors=True)
+        remove_sockets(sockets)
     os._exit(0)  # a client is waiting, and tearing down the interpreter takes a while
 
 

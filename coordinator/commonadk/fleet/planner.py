@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from commonadk_protocol.messages import CrewRequest
 
 from ..errors import InvalidRequest
 from ..project.loader import load_with_warnings
+from ..project.project import Project
 from ..project.report import Report
 from ..project.variables import Variables, declared, read_dotenv
 from ..runs.crew import Crew
@@ -42,7 +44,7 @@ class Plan:
         crew, project = self.crew, self.crew.project
         runtime = crew.member(agent).runtime
         if runtime.name not in self._specs:
-            agents = [name for name in project.agents if crew.runtime_of(name) == runtime.name]
+            agents = project.agents_on(runtime.name, crew.target)
             models, needed = {}, declared(project, agents)
             for name in agents:
                 with contextlib.suppress(InvalidRequest):  # it matters only to runs that can reach it
@@ -60,6 +62,7 @@ class Plan:
                 variables=frozenset(item for item in crew.variables.items() if item[0] not in withheld),
                 withheld=withheld,
                 models=tuple(models.values()),
+                target=crew.target,
             )
         return self._specs[runtime.name]
 
@@ -83,7 +86,10 @@ class _Snapshot:
 class Planner:
     """`target` and `scripted` are the fleet's own, for requests that name none."""
 
-    def __init__(self, root: Path, secrets: Secrets, target: str | None, scripted: str | None) -> None:
+    def __init__(
+        self, root: Path, secrets: Secrets, target: str | None, scripted: str | None, on_load: Callable[[Project], None]
+    ) -> None:
+        self._on_load = on_load
         self._root = root
         self._secrets = secrets
         self._target = target
@@ -94,6 +100,7 @@ class Planner:
     def plan(self, request: CrewRequest) -> Plan:
         if self._snapshot is None or self._snapshot.is_stale():
             self._snapshot = _Snapshot(self._root)
+            self._on_load(self._snapshot.project)
         snapshot = self._snapshot
         target, script = request.target or self._target, request.scripted or self._scripted
         url = script and self._serve(script)

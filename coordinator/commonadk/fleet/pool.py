@@ -11,6 +11,7 @@ from commonadk_protocol.codec import ProtocolError
 from commonadk_protocol.link import Router
 
 from ..errors import FleetError, ValidationError
+from ..project.project import Project
 from ..runs.workers import Deliver
 from .log import FleetLog
 from .supervisor import Supervisor
@@ -69,6 +70,13 @@ class Pool:
                 supervisor.users -= 1
                 supervisor.listeners.remove(tell)
             self._stop_retired()
+
+    def retire_unwanted(self, project: Project) -> None:
+        """Those whose runtime has gained or lost agents."""
+        for supervisor in self._supervisors:
+            spec = supervisor.spec
+            supervisor.retired |= project.agents_on(spec.runtime.name, spec.target) != spec.agents
+        self._stop_retired()
 
     def tick(self) -> None:
         for supervisor in list(self._supervisors):

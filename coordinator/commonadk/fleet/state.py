@@ -22,6 +22,14 @@ class FleetRecord:
     protocol: int = codec.VERSION
 
 
+def remove_sockets(folder: Path) -> None:
+    for path in folder / "clients", folder / "workers":
+        if path.is_socket():
+            path.unlink()
+    with contextlib.suppress(FileNotFoundError):
+        folder.rmdir()
+
+
 class State:
     def __init__(self, root: Path) -> None:
         self.folder = root / ".commonadk"
@@ -53,6 +61,8 @@ class State:
         except (BlockingIOError, PermissionError):
             os.close(descriptor)
             return False
+        with contextlib.suppress(ValueError, KeyError, OSError):  # the sockets of a coordinator that was killed
+            remove_sockets(Path(json.loads(os.pread(descriptor, 4096, 0))["address"].removeprefix("ipc://")).parent)
         os.ftruncate(descriptor, 0)
         os.write(descriptor, json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}).encode())
         return True

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from asyncio import sleep
 from collections.abc import Callable
 
 from ..environments.builder import Environment
@@ -54,7 +55,7 @@ class Supervisor:
                     self._wake(error)
                 self.worker = None
                 delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
-                await asyncio.sleep(delay)
+                await sleep(delay)
                 delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
         except (FleetError, OSError) as error:
             self._end(error if isinstance(error, FleetError) else FleetError(f"its worker did not start: {error}"))

@@ -39,6 +39,8 @@ class WorkerSpec:
     withheld: frozenset[str]
     models: tuple[m.Model, ...] = field(compare=False)
     """Worth connecting to in advance. Others work too."""
+    target: str | None = field(default=None, compare=False)
+    """The --target under which the runtime has these agents."""
 
     @property
     def agents(self) -> tuple[str, ...]:

@@ -13,7 +13,8 @@ _SUMMARY_CHARACTERS = 500
 
 
 class Recorder:
-    def __init__(self, run_id: str, sink: Callable[[events.Event], None], secrets: Secrets) -> None:
+    def __init__(self, run_id: str, sink: Callable[[events.Event], None], secrets: Secrets, deltas: bool) -> None:
+        self.wants_deltas = deltas
         self.run_id = run_id
         self._sink = sink
         self._secrets = secrets

@@ -117,7 +117,9 @@ class Turn:
         match report:
             case m.Delta():
                 self._mid_reply = True
-                self._recorder.emit(events.TextDelta, agent_name=self._member.name, turn=self._number, text=report.text)
+                if self._recorder.wants_deltas:
+                    name = self._member.name
+                    self._recorder.emit(events.TextDelta, agent_name=name, turn=self._number, text=report.text)
             case m.Replied():
                 self._record_reply(report)
             case m.Returned():
