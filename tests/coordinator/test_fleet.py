@@ -1,0 +1,175 @@
+"""`commonadk.Fleet`: users' code, variables, and changes made while the fleet is up."""
+
+import asyncio
+import json
+
+import psutil
+import pytest
+
+import commonadk
+from commonadk import Fleet
+from commonadk.errors import FleetError, InvalidRequest
+from support.projects import write, write_project
+from support.waiting import is_gone, until
+
+
+def tool(body, before=""):
+    return f'{before}\n\ndef look() -> object:\n    """Look."""\n    return {body}\n'
+
+
+@pytest.fixture
+def model(scripted_model):
+    scripted_model.play({name: [{"call": "look"}, "${look}"] for name in "abc"})
+    return scripted_model
+
+
+async def seen(fleet, agent="a"):
+    return (await fleet.run("Go.", agent=agent)).raise_for_status().final_text
+
+
+async def worker_pids(fleet):
+    return [worker["pid"] for worker in (await fleet.status())["workers"]]
+
+
+async def test_each_agent_imports_its_own_siblings_and_shared_helpers(root, model):
+    imports = "import helper, shared.values\nfrom parts.inner import NAME\nfrom . import helper as same"
+    code = tool("[helper.NAME, NAME, same is helper, shared.values.NAME, __import__('helper').NAME]", imports)
+    agents = {
+        name: {"code": code, "files": {"helper.py": f"NAME = '{name}'", "parts/inner.py": "from helper import NAME"}}
+        for name in "ab"
+    }
+    write(write_project(root, agents) / "shared/values.py", "NAME = 'shared'")
+    async with Fleet(commonadk.load(root), scripted=model) as fleet:
+        for name in "ab":
+            assert json.loads(await seen(fleet, name)) == [name, name, True, "shared", name]
+        [pid] = await worker_pids(fleet)
+    assert is_gone(pid)
+    assert not list(root.rglob("__pycache__"))
+
+
+async def test_a_worker_sees_its_own_sdk_and_none_of_the_coordinators_packages(root, model, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(psutil.__path__[0].rpartition("/")[0]))
+    names = "['autogen_agentchat', 'crewai', 'psutil', 'commonadk']"
+    write_project(root, {"a": {"code": tool(f"[n for n in {names} if find_spec(n)]", "from importlib.util import *")}})
+    async with Fleet(root, scripted=model) as fleet:
+        assert await seen(fleet) == '["autogen_agentchat"]'
+
+
+async def test_tools_that_do_not_load_are_named_and_spare_other_agents(root, model):
+    agents = {"a": {"code": tool("1", "import os\nimport not_installed")}, "b": {"code": tool("2")}}
+    async with Fleet(write_project(root, agents), scripted=model) as fleet:
+        assert await seen(fleet, "b") == "2"
+        with pytest.raises(commonadk.ValidationError, match=r"a/tools.py:2: ModuleNotFoundError: .*'not_installed'"):
+            await seen(fleet)
+        write(root / "a/tools.py", tool("1"))
+        assert await seen(fleet) == "1"
+
+
+async def test_tools_that_end_the_worker_on_import(root, model):
+    write_project(root, {"a": {"code": tool("1", "import os\nprint('going')\nos._exit(7)")}})
+    async with Fleet(root, scripted=model) as fleet:
+        with pytest.raises(FleetError, match=r"(?s)agent a \(autogen\): its worker exited with status 7.*going"):
+            await seen(fleet)
+
+
+async def test_no_edit_is_missed(root, model):
+    code = tool(
+        "f'{helper.WORD} {DATA}'", "import helper, pathlib\nDATA = pathlib.Path(__file__, '../d').resolve().read_text()"
+    )
+    write_project(root, {"a": {"code": code, "files": {"helper.py": "WORD = 'one'", "d": "1"}}})
+    notices = []
+    async with Fleet(root, scripted=model, on_notice=notices.append) as fleet:
+        assert await seen(fleet) == "one 1"
+        before = await worker_pids(fleet)
+
+        write(root / "a/skill.md", "New instructions.")
+        await seen(fleet)
+        assert model.requests[-1].instructions == "New instructions."
+        assert await worker_pids(fleet) == before
+
+        for word in "two", "six":
+            write(root / "a/helper.py", f"WORD = '{word}'")
+            assert await seen(fleet) == f"{word} 1"
+        assert sum("restarting its worker" in notice and "helper.py" in notice for notice in notices) == 2
+        write(root / "a/d", "2")
+        assert await seen(fleet) == "six 2"
+
+        write(root / "config.yaml", "name: [")
+        with pytest.raises(commonadk.ValidationError, match=r"config\.yaml"):
+            await seen(fleet)
+        write_project(root, {"c": {"code": tool("'new agent'")}})
+        assert await seen(fleet, None) == "new agent"
+        [pid] = await until(lambda: only_worker(fleet))
+        assert pid not in before
+
+
+async def only_worker(fleet):
+    return pids if len(pids := await worker_pids(fleet)) == 1 else None
+
+
+async def test_a_run_finishes_on_the_code_that_it_started_with(root, model):
+    write_project(root, {"a": {"code": tool("'old'")}})
+    model.play({"a": [{"say": "Wait for it", "call": "look"}, "${look}"]})
+    async with Fleet(root, scripted=model) as fleet:
+        with model.paused():
+            first = asyncio.create_task(seen(fleet))
+            await until(lambda: model.in_flight)
+            write(root / "a/tools.py", tool("'newer'"))
+            second = asyncio.create_task(seen(fleet))
+            await until(lambda: len(model.in_flight) == 2)
+        assert [await first, await second] == ["old", "newer"]
+
+
+async def test_no_change_of_a_variable_is_missed(root, model, monkeypatch):
+    write_project(root, {"a": {"code": tool("os.environ.get('COLOUR', 'none')", "import os")}})
+    write(root.parent / ".env", "\ufeffexport COLOUR='red'  # a comment\r\n")
+    async with Fleet(root, scripted=model) as fleet:
+        assert await seen(fleet) == "red"
+        write(root / ".env", "COLOUR=green")
+        assert await seen(fleet) == "green"
+        monkeypatch.setenv("COLOUR", "blue")
+        assert await seen(fleet) == "blue"
+        before = await until(lambda: only_worker(fleet))
+        monkeypatch.setenv("SHLVL", "9")
+        await seen(fleet)
+        assert await worker_pids(fleet) == before
+
+
+@pytest.mark.parametrize("source", ["shell", ".env"])
+async def test_a_declared_variable_is_withheld_from_other_workers(root, model, monkeypatch, source):
+    code = tool("os.environ.get('BANK_TOKEN', 'unset')[:5]", "import os")
+    needs = {"env": [{"name": "BANK_TOKEN"}]}
+    write_project(root, {"a": {"code": code, "requires": needs}, "b": {"code": code, "runtime": "openai"}})
+    if source == "shell":
+        monkeypatch.setenv("BANK_TOKEN", "vault-123456")
+    else:
+        write(root.parent / ".env", "BANK_TOKEN=vault-123456")
+    async with Fleet(root, scripted=model) as fleet:
+        assert await asyncio.gather(seen(fleet, "a"), seen(fleet, "b")) == ["vault", "unset"]
+
+
+async def test_runs_on_one_session_take_turns_and_a_failed_one_leaves_no_mark(root, model):
+    model.play({"a": [{"when": "bad", "error": 400}, "ok"]})
+    async with Fleet(write_project(root, {"a": {}}), scripted=model) as fleet:
+        results = await asyncio.gather(*(fleet.run(prompt, session="s") for prompt in ("one", "bad", "two")))
+    assert [result.status for result in results] == ["finished", "failed", "finished"]
+    assert [message.text for message in model.requests[-1].messages] == ["one", "ok", "two"]
+    with pytest.raises(commonadk.RunFailed, match="answered 400"):
+        results[1].raise_for_status()
+
+
+async def test_a_conversation_past_the_size_limit_fails_alone(root, model):
+    write_project(root, {"a": {"code": tool("'x' * 4_000_000")}, "b": {}}, [("a", "handoff", "b")])
+    model.play({"a": [{"when": "big", "call": ["look"] * 9 + ["transfer_to_b"]}, "Fine."]})
+    async with Fleet(root, scripted=model) as fleet:
+        assert "agent b (autogen): the conversation is too long" in (await fleet.run("big")).error
+        assert await seen(fleet) == "Fine."
+
+
+async def test_misuse_is_explained(root):
+    project = commonadk.load(write_project(root, {"a": {}}))
+    with pytest.raises(FleetError, match="async with"):
+        await Fleet(project).run("Go.")
+    project.agents["a"].instructions = "Only in memory."
+    with pytest.raises(InvalidRequest, match="changed or made in memory"):
+        Fleet(project)

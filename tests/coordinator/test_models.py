@@ -1,0 +1,61 @@
+"""Which runtime, model and key an agent gets."""
+
+import pytest
+
+import commonadk
+from commonadk.errors import InvalidRequest, MissingVariables
+from commonadk.runs.crew import Crew
+from support.projects import write_project
+
+
+def crew_of(root, agent, variables=None, target=None, model=None, **config):
+    return Crew(commonadk.load(write_project(root, {"a": agent}, **config)), variables or {}, target, model)
+
+
+def test_the_runtime_is_the_agents_then_the_target_then_the_first_listed(root):
+    listed = {"targets": ["langgraph", "openai"]}
+    assert crew_of(root, {"runtime": "crewai"}, target="openai", **listed).member("a").runtime.name == "crewai"
+    assert crew_of(root, {}, target="openai", **listed).member("a").runtime.name == "openai"
+    assert crew_of(root, {}, **listed).member("a").runtime.name == "langgraph"
+    with pytest.raises(InvalidRequest, match="agent a: no runtime; give it `runtime:`, pass --target"):
+        crew_of(root, {}, targets=[]).member("a")
+
+
+@pytest.mark.parametrize(
+    ("runtime", "override", "label"),
+    [
+        ("google-adk", "gemini-2.5-pro", "gemini/gemini-2.5-pro"),
+        ("openai", "o3", "openai/o3"),
+        ("openai", "litellm/groq/llama", "groq/llama"),
+        ("autogen", "gpt-4o-mini", "openai/gpt-4o-mini"),
+        ("langgraph", "google_genai:gemini-2.5-pro", "gemini/gemini-2.5-pro"),
+        ("crewai", "anthropic/claude-x", "anthropic/claude-x"),
+        ("crewai", "fast", "openai/small"),
+    ],
+)
+def test_an_override_may_be_in_the_sdks_own_spelling(root, runtime, override, label):
+    agent = {"targets": {runtime: {"model": override}}}
+    crew = crew_of(root, agent, target=runtime, model_aliases={"fast": "openai/small"})
+    assert crew.member("a").model.label == label
+
+
+def test_a_model_for_one_run_beats_an_override(root):
+    crew = crew_of(root, {"targets": {"autogen": {"model": "o3"}}}, model="anthropic/x")
+    assert crew.member("a").model.label == "anthropic/x"
+
+
+def test_an_own_provider_needs_no_key_and_is_given_none(root):
+    providers = {"local": {"base_url": "http://127.0.0.1:1/v1"}}
+    crew = crew_of(root, {"model": "local/m"}, {"OPENAI_API_KEY": "real"}, providers=providers)
+    assert crew.check(["a"]) == []
+    assert crew.member("a").model.spec.api_key_env is None
+
+
+def test_all_missing_variables_are_listed_at_once(root):
+    needs = [{"name": "DB_URL", "description": "the database"}, {"name": "EXTRA", "required": False}]
+    with pytest.raises(MissingVariables) as raised:
+        crew_of(root, {"model": "gemini/x", "requires": {"env": needs}}).check(["a"])
+    assert str(raised.value).splitlines()[1:] == [
+        "  - GOOGLE_API_KEY or GEMINI_API_KEY, for gemini/x (needed by a)",
+        "  - DB_URL, the database (needed by a)",
+    ]

@@ -1,0 +1,74 @@
+"""The example, run by a commonadk that is installed outside the checkout."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from uv import find_uv_bin
+
+from support.commands import commonadk, fleet_up
+from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES, RUNTIMES
+
+REFUND = "The kettle in order A123 leaks. Can I get a refund?"
+PARCEL = "Order A123 (1 x kettle, 4 x mug) was delivered on"
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A repository of the checkout's files as they are now."""
+    folder = tmp_path / "source"
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.db", "dist")
+    shutil.copytree(CHECKOUT, folder, ignore=unwanted)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in ["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Test"]:
+        subprocess.run(["git", *command], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def install(source, tmp_path, monkeypatch):
+    def uv(*arguments):
+        subprocess.run([find_uv_bin(), "--quiet", *arguments], cwd=tmp_path, env=INSTALLER_VARIABLES, check=True)
+
+    def install(origin):
+        if origin == "wheel":
+            uv("build", source, "--out-dir", "dist")  # by way of the sdist
+        uv("venv", "--python", sys.executable, "venv")
+        what = next(tmp_path.glob("dist/*.whl")) if origin == "wheel" else f"git+{source.as_uri()}"
+        uv("pip", "install", "--python", "venv", what)
+        shutil.copytree(source / EXAMPLE.relative_to(CHECKOUT), tmp_path / "desk")
+        shutil.rmtree(source)
+        monkeypatch.setenv("PATH", f"{tmp_path / 'venv' / 'bin'}{os.pathsep}{os.defpath}")
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.delenv("OPENAI_API_KEY")
+
+    return install
+
+
+def test_installed_from_a_wheel_it_runs_the_example(install):
+    install("wheel")
+    done = commonadk("run", "desk", REFUND, "--scripted", "desk/script.yaml", "--json")
+    result = json.loads(done.stdout)
+    assert result["final_text"].startswith(f"Hello Corner Cafe. {PARCEL}")
+    assert result["final_text"].endswith("We have refunded $75.00, reference R-0001.")
+    assert list(result["totals"]["per_agent"]) == ["orders", "policy", "refunds", "triage", "writer"]
+    assert "the model is scripted" in done.stderr
+    with closing(sqlite3.connect("desk/common/shop/orders.db")) as db:
+        assert db.execute("SELECT order_id, cents, reason FROM refunds").fetchall() == [("A123", 7500, REFUND)]
+
+
+def test_installed_from_git_its_answers_follow_the_database(install):
+    install("git")
+    with fleet_up("desk", "--scripted", "desk/script.yaml") as status:
+        assert [worker["runtime"] for worker in status["workers"]] == RUNTIMES
+        assert "We have refunded" in commonadk("run", "desk", REFUND).stdout
+        assert "We have already refunded" in commonadk("run", "desk", REFUND).stdout
+        assert "75 days ago, and the limit is 30" in commonadk("run", "desk", "Refund B200 please").stdout
+        assert "(1 x coffee grinder) is on its way" in commonadk("run", "desk", "Where is a124?").stdout
+        assert "Which order" in commonadk("run", "desk", "Hello?").stdout
+        assert commonadk("run", "desk", "Refund Z999").stdout == "Sorry, we have no order Z999.\n"

@@ -1,0 +1,136 @@
+"""From a function to its schema, and from a model's arguments to a call."""
+
+import asyncio
+import datetime
+import functools
+import threading
+import time
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import Field
+
+from commonadk_workers.tools import execution
+from commonadk_workers.tools.functions import Function
+from support import crew_tools
+from support.waiting import until
+
+
+@pytest.fixture(scope="module")
+def executor():
+    return execution.Executor()
+
+
+@pytest.fixture
+def call(executor):
+    return lambda function, arguments="{}", timeout=60: executor.run(Function("f", function), arguments, timeout)
+
+
+def test_the_schema_has_types_defaults_and_descriptions():
+    def book(day: datetime.date, size: Literal["s", "l"] = "s", seats: Annotated[int, Field(ge=1)] = 1):
+        """Book a table.
+
+        Args:
+            day: When to come.
+        """
+
+    assert Function("book", book).parameters == {
+        "type": "object",
+        "additionalProperties": False,
+        "required": ["day"],
+        "properties": {
+            "day": {"type": "string", "format": "date", "description": "When to come."},
+            "size": {"type": "string", "enum": ["s", "l"], "default": "s"},
+            "seats": {"type": "integer", "minimum": 1, "default": 1},
+        },
+    }
+
+
+def test_string_annotations_are_resolved_in_the_tools_module():
+    assert Function("save", crew_tools.save).parameters["$defs"]["User"]["required"] == ["name"]
+
+
+def test_a_type_without_a_json_form_is_named():
+    def f(lock: threading.Event): ...
+
+    with pytest.raises(TypeError, match=r"a parameter of f\(\) has a type that JSON cannot express.*Event"):
+        Function("f", f)
+
+
+async def test_every_kind_of_parameter(call):
+    def f(a: int, /, schema: str, *rest, _id: int, model_config: int = Field(5), **more):
+        return [a, schema, rest, _id, model_config, more]
+
+    assert await call(f, '{"a": 1, "schema": "s", "_id": 2, "x": true}') == ('[1,"s",[],2,5,{"x":true}]', False)
+
+
+async def test_an_argument_that_the_function_lacks_is_refused(call):
+    outcome = await call(crew_tools.latest, '{"minor": 1}')
+    assert outcome == ("Error: invalid arguments for f: minor: Extra inputs are not permitted", True)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (None, "null"),
+        ({"on": datetime.date(2030, 1, 2), "sum": Decimal("1.10"), 1: {2}}, '{"on":"2030-01-02","sum":"1.10","1":[2]}'),
+        ([crew_tools.User(name="é"), crew_tools.Colour.RED], '[{"name":"é","age":0},"red"]'),
+        ("bad \udcff name", "bad \\udcff name"),
+    ],
+    ids=["none", "values", "models", "surrogate"],
+)
+async def test_results_become_text(call, value, text):
+    assert await call(lambda: value) == (text, False)
+
+
+async def test_a_result_that_cannot_be_sent_says_that_the_tool_ran(call):
+    circular = []
+    circular.append(circular)
+    assert (await call(lambda: circular)).text.startswith("Error: f ran, but its result cannot be written as JSON")
+    assert (await call(lambda: "x" * (4 * 2**20 + 1))).text.endswith("is over the limit of 4 MiB")
+
+
+async def test_an_async_function_behind_a_plain_decorator_is_awaited(call):
+    async def f() -> str:
+        return "awaited"
+
+    assert await call(functools.wraps(f)(lambda: f())) == ("awaited", False)
+
+
+async def test_a_sync_function_may_run_a_loop_of_its_own(call):
+    assert await call(lambda: asyncio.run(asyncio.sleep(0, "slept"))) == ("slept", False)
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+async def test_a_timeout_is_a_result_and_stops_the_function(call, kind):
+    stopped = threading.Event()
+
+    def sync():
+        try:
+            while True:
+                time.sleep(0.01)
+        finally:
+            stopped.set()
+
+    async def waits():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    assert await call(sync if kind == "sync" else waits, timeout=0.5) == ("Error: f timed out after 0.5 s", True)
+    await until(stopped.is_set)
+
+
+async def test_an_async_function_that_blocks_cannot_delay_its_timeout(call, executor, monkeypatch):
+    monkeypatch.setattr(execution, "_STUCK_SECONDS", 0)
+    release = threading.Event()
+
+    async def blocks():
+        release.wait()
+
+    assert (await call(blocks, timeout=0.5)).failed
+    assert executor.stuck
+    release.set()
+    await until(lambda: not executor.stuck)
