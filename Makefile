@@ -20,6 +20,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 bench: .venv/dev-installed
+	$(BIN)/commonadk env sync $(EXAMPLE)
 	$(BIN)/python tests/benchmarks/overhead.py
 
 # Moves every lock to the newest releases that resolve.
