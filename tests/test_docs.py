@@ -1,0 +1,83 @@
+"""The docs' examples run, and their references are complete."""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from pydantic import BaseModel
+
+import commonadk
+from commonadk.cli.arguments import build_parser
+from commonadk.project import config
+from commonadk.scripted.script import Step
+from commonadk_protocol import messages
+from support.machine import CHECKOUT, EXAMPLE
+from support.projects import write, write_project
+
+
+def page(name):
+    return (CHECKOUT / name).read_text()
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+def words_in_code(name):
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`\n]+)`", page(name)))))
+
+
+def fields_of(module):
+    models = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, BaseModel))
+    return [(field.alias or name, field) for model in models for name, field in model.model_fields.items()]
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLE, tmp_path / "examples/support-desk", ignore=shutil.ignore_patterns(".commonadk", "*.db"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_readmes_program(clone):
+    [program] = blocks("README.md", "python")
+    assert "is on its way" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_the_fixtures_example(clone):
+    [test] = blocks("docs/testing.md", "python")
+    command = [sys.executable, "-m", "pytest", "-q", write(clone / "test_mine.py", test)]
+    assert "1 passed" in subprocess.check_output(command, text=True)
+
+
+def test_the_sample_files_load(tmp_path):
+    root = write_project(tmp_path, {"triage": {}, "orders": {}, "writer": {}})
+    files = ("config.yaml", "interactions.yaml", "orders/agent-config.yaml", "orders/tools.py")
+    for name, text in zip(files, blocks("docs/projects.md", "(?:yaml|python)"), strict=True):
+        write(root / name, text)
+    assert commonadk.load(root).agents["orders"].tools[0].name == "find_order"
+    commonadk.ScriptedModel(write(root / "script.yaml", blocks("docs/testing.md", "yaml")[0])).close()
+
+
+def test_every_message_and_field_is_described():
+    names = {field.default if name == "type" else name for name, field in fields_of(messages)}
+    assert names - words_in_code("docs/protocol.md") == set()
+
+
+def test_every_key_is_described():
+    described = set(re.findall(r"\w+", page("docs/projects.md"))) | words_in_code("docs/runtimes.md")
+    assert {name for name, _ in fields_of(config)} - described == set()
+    assert Step.model_fields.keys() - words_in_code("docs/testing.md") == set()
+
+
+def test_every_command_and_flag_is_described():
+    def names(parser):
+        for action in parser._actions:
+            yield from action.option_strings
+            for name, inner in action.choices.items() if isinstance(action, argparse._SubParsersAction) else ():
+                yield from (name, *names(inner))
+
+    assert set(names(build_parser())) - words_in_code("docs/running.md") == {"-h", "--help", "--version"}
