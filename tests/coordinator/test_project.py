@@ -65,6 +65,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("config.yaml", SETTINGS + "providers:\n  p: {base_url: 'http://h', api_key_env: sk-1}\n", "not the key"),
         ("config.yaml", SETTINGS + "entry: b\n", "the entry is `a` here, but `b` in config.yaml"),
         ("config.yaml", "name: 2024\ndefault_model: openai/x\n", "YAML reads 2024 as type int; put it in quotes"),
+        ("config.yaml", f"```yaml\n{SETTINGS}```\n", "remove the Markdown fence"),
         ("config.yaml", "- a\n", ":1: invalid YAML: expected `key: value` pairs"),
         ("config.yaml", "name: !!python/object/apply:os.getpid []\n", ":1: invalid YAML"),
         ("config.yaml", "name: " + "[" * 100, "nested more than 64 levels deep"),
@@ -113,6 +114,12 @@ def test_a_byte_order_mark_and_other_line_ends_change_nothing(root, line_end):
     for path in filter(lambda path: path.is_file(), root.rglob("*")):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", line_end.encode()))
     assert commonadk.load(root).model_dump() == clean
+
+
+def test_no_break_spaces_count_as_spaces_where_yaml_needs_them(project):
+    write(project / "config.yaml", "name:\xa0a\xa0b\ndefault_model: x/y\ntargets:\n\xa0\xa0-\xa0openai\n")
+    config = commonadk.load(project).config
+    assert (config.name, config.targets) == ("a\xa0b", ["openai"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])

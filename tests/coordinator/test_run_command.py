@@ -65,6 +65,10 @@ def test_a_prompt_from_standard_input(crew):
     assert commonadk("run", crew / "common", "-", "--agent", "b", input="日本\n2").stdout == "b heard 日本\n2\n"
 
 
+def test_an_answer_that_the_locale_cannot_show_is_not_lost(crew):
+    assert commonadk("run", crew, "é", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout == "a heard \\xe9\n"
+
+
 def test_stream_prints_event_lines_then_the_answer(crew):
     lines = commonadk("run", crew, "hand", "--stream").stdout.splitlines()
     assert [line.partition("] ")[2] for line in lines[:-1]] == [

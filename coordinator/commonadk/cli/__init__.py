@@ -1,5 +1,6 @@
 """The `commonadk` command. Each subcommand's module is imported only when it runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ FAILED, INTERRUPTED = 1, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # or a character that the locale lacks would lose the answer
+        sys.stdout.reconfigure(errors="backslashreplace")
     module, function = options.handler.split(":")
     try:
         status: int = getattr(import_module(f".{module}", __name__), function)(options)

@@ -1,5 +1,6 @@
 """A YAML file that remembers the line of each value, and reports against a pydantic model."""
 
+import re
 import types
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ Key = tuple[str | int, ...]
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 
+_SPACING = re.compile(r"^[ \xa0-]*+(?:[\w.-]++:[ \xa0]++)?", re.MULTILINE)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _EXPECTED = {
     "string_type": "text",
@@ -45,10 +47,11 @@ class Document:
     def parse(cls, text: str, path: Path, report: Report, first_line: int = 1) -> Self | None:
         document = cls(path, report, first_line)
         try:
-            document._load(text)
+            # Text copied from a web page has no-break spaces where YAML needs plain ones.
+            document._load(_SPACING.sub(lambda match: match[0].replace("\xa0", " "), text))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            report.error(path, first_line + line, _explain_syntax(error, text.split("\n")[line : line + 1]))
+            report.error(path, first_line + line, _explain_syntax(error, text.split("\n"), line))
         except (yaml.YAMLError, ValueError) as error:  # a control character; a date that does not exist
             report.error(path, 0, f"invalid YAML: {str(error).splitlines()[0]}")
         else:
@@ -176,11 +179,13 @@ def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
-def _explain_syntax(error: yaml.MarkedYAMLError, line: list[str]) -> str:
-    hint = ""
-    if line and "\t" in line[0][: len(line[0]) - len(line[0].lstrip())]:
+def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[str], at: int) -> str:
+    line, hint = lines[at] if at < len(lines) else "", ""
+    if line.startswith("```"):
+        hint = "; remove the Markdown fence"
+    elif "\t" in line[: len(line) - len(line.lstrip())]:
         hint = "; indent with spaces, not tabs"
-    elif line and line[0].count(": ") > 1 and "mapping values" in str(error.problem):
+    elif line.count(": ") > 1 and "mapping values" in str(error.problem):
         hint = "; put a value that holds `: ` in quotes"
     return f"invalid YAML: {', '.join(filter(None, (error.context, error.problem)))}{hint}"
 
