@@ -101,8 +101,9 @@ class Worker:
         try:
             await turn.drive(self._adapter.run(turn))
         except Exception as error:
-            log.exception("a turn of %s failed", turn.agent)
             failure = describe(error)
+            if not failure.error_type.startswith("Provider"):  # for those the traceback adds nothing
+                log.exception("a turn of %s failed", turn.agent)
         del self._turns[number]
         self._send(m.Ended(turn=number, failure=failure))
 

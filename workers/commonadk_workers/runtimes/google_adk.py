@@ -1,6 +1,7 @@
 """Google's Agent Development Kit."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import aclosing
 from typing import Any
@@ -22,6 +23,9 @@ from ..turn import Tool, Turn
 
 # ADK wants an identifier, and retells what any other author said. So every agent goes by this name.
 _NAME = "agent"
+
+# Cancellation is how every handoff ends a turn, and ADK would warn of each.
+logging.getLogger("google_adk.google.adk.runners").addFilter(lambda record: "was cancelled" not in str(record.msg))
 
 
 def connect(model: Model) -> BaseLlm:
