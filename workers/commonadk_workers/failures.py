@@ -7,6 +7,11 @@ from pathlib import Path
 from commonadk_protocol.messages import Failure
 
 _MAX_CHARACTERS = 600
+_NO_CONNECTION = {"ConnectError", "ConnectTimeout", "ClientConnectorError", "UnsupportedProtocol"}
+
+
+class BadReply(Exception):
+    """What the provider sent is not a whole reply."""
 
 
 def describe(error: BaseException) -> Failure:
@@ -14,12 +19,14 @@ def describe(error: BaseException) -> Failure:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     chain = list(_chain(error))
-    if any(type(link).__name__ in ("ConnectError", "ClientConnectorError") for link in chain):
+    if any(type(link).__name__ in _NO_CONNECTION for link in chain):
         return Failure(error_type="ProviderUnreachable", message=_brief(chain[-1]))
     for link in chain:
         status = getattr(link, "code" if type(link).__module__.startswith("google.") else "status_code", None)
         if isinstance(status, int) and 400 <= status < 600:
             return Failure(error_type="ProviderError", message=_brief(link), status=int(status))
+    if type(error).__name__ in ("APIConnectionError", "APITimeoutError"):  # their own text says nothing
+        return Failure(error_type="BadReply", message=_brief(chain[-1]))
     return Failure(error_type=type(error).__name__, message=_brief(error))
 
 

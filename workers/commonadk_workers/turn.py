@@ -87,6 +87,7 @@ class Turn:
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._permit = asyncio.Event()
         self._pieces: list[str] = []
+        self._half = ""
         self._has_replied = False
         self._ids = {call.id for message in self.history for call in message.calls}
         self._unclaimed: dict[int, ModelCall] = {}
@@ -106,7 +107,11 @@ class Turn:
         self._asked_at = time.perf_counter()
 
     def stream(self, text: str | None) -> None:
+        text, self._half = self._half + (text or ""), ""
+        if text and "\ud800" <= text[-1] <= "\udbff":  # a server may split an emoji's two JSON escapes
+            text, self._half = text[:-1], text[-1]
         if text:
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             self._pieces.append(text)
             self._report(m.Delta(turn=self._number, text=text))
 

@@ -12,6 +12,8 @@ def unusable(reply: Replied) -> str | None:
     reason = (reply.finish_reason or "").lower()
     if reason in _BLOCKED:
         return f"blocked its reply ({reply.finish_reason})"
+    if reason in ("error", "insufficient_system_resource"):
+        return f"broke off its reply ({reply.finish_reason})"
     if reason in _BAD_CALL and not reply.calls:
         return f"made a tool call that its provider could not read ({reply.finish_reason})"
     if reason in _OUT_OF_TOKENS and not (reply.text or reply.calls):

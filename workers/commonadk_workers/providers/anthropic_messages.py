@@ -5,6 +5,7 @@ from typing import Any
 
 from commonadk_protocol.messages import Model
 
+from ..failures import BadReply
 from ..turn import ModelCall, Turn
 from .relay import RETRIES, Request, api_key, relay, with_keepsakes
 
@@ -81,7 +82,7 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
             blocks[event.index][name] = blocks[event.index].get(name, "") + getattr(event.delta, name)
             turn.stream(getattr(event.delta, "text", None))
     if stop_reason is None:
-        raise ConnectionError("the stream ended before the reply did")
+        raise BadReply("the stream ended before the reply did")
     kept = [block for block in blocks.values() if block["type"] != "text" or block["text"].strip()]
     tokens_in = sum(usage.get(name, 0) for name in _INPUT_COUNTS)
     await turn.replied(list(calls.values()), tokens_in, usage.get("output_tokens"), stop_reason, kept)

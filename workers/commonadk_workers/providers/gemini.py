@@ -6,6 +6,7 @@ from typing import Any
 
 from commonadk_protocol.messages import Model
 
+from ..failures import BadReply
 from ..history import UNSIGNED
 from ..turn import ModelCall, Turn
 from .relay import RETRIES, Request, api_key, relay, with_keepsakes
@@ -72,7 +73,7 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
                 turn.stream(None if part.thought else part.text)
                 asked += [part] if part.function_call else []
     if finish_reason is None:
-        raise ConnectionError("the stream ended before the reply did")
+        raise BadReply("the stream ended before the reply did")
     made = [part.function_call for part in asked]
     calls = [ModelCall(call.id, call.name, json.dumps(call.args or {}, ensure_ascii=False)) for call in made]
     kept = [(part.function_call.id, part.thought_signature) for part in asked]

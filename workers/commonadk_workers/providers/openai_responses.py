@@ -4,6 +4,7 @@ from typing import Any
 
 from commonadk_protocol.messages import Model
 
+from ..failures import BadReply
 from ..turn import ModelCall, Turn
 from .openai_chat import plain_client
 from .relay import Request, relay
@@ -50,9 +51,9 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
         elif event.type in ("response.completed", "response.incomplete"):
             response = event.response
         elif event.type in ("response.failed", "error"):
-            raise RuntimeError(event.message if event.type == "error" else event.response.error.message)
+            raise BadReply(event.message if event.type == "error" else event.response.error.message)
     if response is None:
-        raise ConnectionError("the stream ended before the reply did")
+        raise BadReply("the stream ended before the reply did")
     calls = [ModelCall(i.call_id, i.name, i.arguments) for i in response.output if i.type == "function_call"]
     usage, reason = response.usage, response.incomplete_details and response.incomplete_details.reason
     await turn.replied(calls, usage and usage.input_tokens, usage and usage.output_tokens, reason)

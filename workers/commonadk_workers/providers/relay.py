@@ -13,7 +13,7 @@ T = TypeVar("T")
 Request = dict[str, Any]
 
 RETRIES = 2
-"""After a 429, a 5xx or a failed connection. Nothing else is retried."""
+"""After a passing fault: a 429, a 5xx or a failed connection."""
 
 
 def api_key(model: Model) -> str:

@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from commonadk_protocol.messages import Model
 
 from ..providers import anthropic_messages, gemini, openai_chat
+from ..providers.chat_reply import tool_call
 from ..turn import ModelCall, Turn
 
 
@@ -118,10 +119,10 @@ class _Exchange:
         text, self._calls, self._results = self.turn.text, self.turn.calls, None
         if not self._calls:
             return text.strip() or "(empty)"  # given nothing, CrewAI would ask again
-        asked = [openai_chat.tool_call(call.id, call.name, call.arguments) for call in self._calls]
+        asked = [tool_call(call.id, call.name, call.arguments) for call in self._calls]
         self._messages.append({"role": "assistant", "content": text if text.strip() else "", "tool_calls": asked})
         numbered = ({"reply": len(self._messages), "index": index} for index in range(len(self._calls)))
-        return [openai_chat.tool_call(str(n["index"]), "run_call", json.dumps(n)) for n in numbered]
+        return [tool_call(str(n["index"]), "run_call", json.dumps(n)) for n in numbered]
 
     async def result(self, index: int) -> str:
         if self._results is None:  # CrewAI would run at most eight at a time

@@ -1,0 +1,119 @@
+"""Reads a chat completion, in the many dialects of compatible servers."""
+
+import contextlib
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..failures import BadReply
+from ..turn import ModelCall, Turn
+from . import lite
+
+
+@dataclass
+class Keepsake:
+    """Fields beyond OpenAI's own, of a reply and of each of its calls."""
+
+    reply: dict[str, Any] = field(default_factory=dict)
+    calls: list[dict[str, Any]] = field(default_factory=list)
+
+
+def tool_call(call_id: str | None, name: str, arguments: str) -> dict[str, Any]:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments.strip() or "{}"}}
+
+
+def as_chunk(body: bytes) -> Any:
+    """For a server that was asked for a stream and sent a document."""
+    from openai.types.chat import ChatCompletionChunk
+
+    try:
+        whole = json.loads(body)
+        [choice] = whole["choices"]
+        choice = {"delta": choice["message"], "finish_reason": choice.get("finish_reason") or "stop"}
+    except (ValueError, LookupError, TypeError):
+        raise BadReply(f"expected a chat completion, got {body.decode(errors='replace')}") from None
+    return ChatCompletionChunk.construct(choices=[choice], usage=whole.get("usage"))
+
+
+async def read(chunks: AsyncIterator[Any], turn: Turn) -> list[Any]:
+    """Report the reply to the turn, and return the chunks to play to the SDK."""
+    calls, reasoning, thinking = _Calls(), [], []
+    usage = finish_reason = None
+    async for chunk in chunks:
+        usage = getattr(chunk, "usage", None) or usage
+        if not chunk.choices:
+            continue
+        finish_reason = chunk.choices[0].finish_reason or finish_reason
+        if not (delta := chunk.choices[0].delta):
+            continue
+        content = delta.content or getattr(delta, "refusal", None)
+        turn.stream("".join(part.get("text", "") for part in content) if isinstance(content, list) else content)
+        if (thought := getattr(delta, "reasoning_content", None)) is not None:
+            reasoning.append(thought)
+        if getattr(delta, "thinking_blocks", None):
+            thinking.append(chunk)
+        for piece in delta.tool_calls or ():
+            calls.add(piece)
+    if not (finish_reason or usage):
+        raise BadReply("the stream ended before the reply did")
+    kept = Keepsake(calls=calls.signatures)
+    if reasoning:
+        kept.reply["reasoning_content"] = "".join(reasoning)
+    if thinking:
+        kept.reply["thinking_blocks"] = lite.thinking_blocks(thinking)
+    tokens_in, tokens_out = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
+    if usage and tokens_in and usage.total_tokens:  # Gemini counts thinking in the total alone
+        tokens_out = usage.total_tokens - tokens_in
+    text = await turn.replied(calls.made, tokens_in, tokens_out, finish_reason, kept)
+    return _chunks(turn.model.name, text, calls.made, tokens_in or 0, tokens_out or 0)
+
+
+class _Calls:
+    """Joins the pieces of tool calls."""
+
+    def __init__(self) -> None:
+        self.made: list[ModelCall] = []
+        self.signatures: list[dict[str, Any]] = []
+        self._latest: dict[int | None, int] = {}  # by the server's index
+
+    def add(self, piece: Any) -> None:
+        name, arguments = (piece.function.name, piece.function.arguments) if piece.function else (None, None)
+        text = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
+        call_id = (piece.id or "").partition("__thought__")[0]  # LiteLLM appends Gemini's signature
+        position = self._latest.get(piece.index)
+        if position is None or (name and _is_another(self.made[position], call_id, name, text)):
+            position = self._latest[piece.index] = len(self.made)
+            self.made.append(ModelCall(call_id, ""))
+            self.signatures.append({})
+        call = self.made[position]
+        call.name = call.name or name or ""
+        call.arguments += text
+        for key in "extra_content", "provider_specific_fields":
+            if signature := getattr(piece, key, None):
+                self.signatures[position][key] = signature
+
+
+def _is_another(call: ModelCall, call_id: str, name: str, text: str) -> bool:
+    """Gemini gives parallel calls one index, and at times no id. Other servers repeat the name in each piece."""
+    if (call_id and call.id and call_id != call.id) or call.name not in ("", name):
+        return True
+    if text.startswith("{") and call.arguments.endswith("}"):
+        with contextlib.suppress(ValueError):
+            return isinstance(call.parsed, dict)  # its arguments are already whole
+    return False
+
+
+def _chunks(model: str, text: str, calls: list[ModelCall], tokens_in: int, tokens_out: int) -> list[Any]:
+    """The text, then the calls, each whole. Servers split them in ways that not every SDK can join."""
+    from openai.types.chat import ChatCompletionChunk
+
+    usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out, "total_tokens": tokens_in + tokens_out}
+    pieces = [{"index": i, **tool_call(c.id, c.name, c.arguments)} for i, c in enumerate(calls)]
+    first = {"index": 0, "delta": {"role": "assistant", "content": text}}
+    last = {"index": 0, "delta": {"tool_calls": pieces or None}, "finish_reason": "tool_calls" if calls else "stop"}
+    envelope = {"id": "reply", "object": "chat.completion.chunk", "created": 0, "model": model}
+    return [
+        ChatCompletionChunk.model_validate({**envelope, "choices": [first]}),
+        ChatCompletionChunk.model_validate({**envelope, "choices": [last], "usage": usage}),
+    ]
