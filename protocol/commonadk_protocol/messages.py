@@ -88,6 +88,11 @@ class Loaded(BaseModel):
     size: int
 
 
+class Wrote(BaseModel):
+    type: Literal["wrote"] = "wrote"
+    path: str
+
+
 class Ready(BaseModel):
     type: Literal["ready"] = "ready"
     sdk_version: str
@@ -211,7 +216,7 @@ class Cancel(Request):
 
 
 TurnReport = Delta | Replied | Invoke | Returned | Continue | Ended
-FromWorker = Hello | Loaded | Ready | Heartbeat | Refused | TurnReport
+FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
 ToWorker = Assign | StartTurn | Answer | Proceed | StopTurn | Shutdown | Refused
 FromClient = Prepare | StartRun | Status | Cancel
 

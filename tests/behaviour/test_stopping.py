@@ -53,6 +53,6 @@ async def test_a_crash_fails_its_run_and_the_next_gets_a_fresh_worker(fleet, mod
     agent = f"{runtime}-solo"
     model.play({agent: [{"when": "Crash", "call": "crash"}, "Fine."]})
     crashed = await fleet.run("Crash.", agent=agent)
-    assert crashed.error.startswith(f"agent {agent} ({runtime}): its worker exited with status 1.")
+    assert crashed.error.startswith(f"agent {agent} ({runtime}): its worker exited with status 1\n")
     assert crashed.error.endswith("last words")
     assert (await fleet.run("Again.", agent=agent)).final_text == "Fine."

@@ -3,13 +3,14 @@
 import asyncio
 import json
 
-import psutil
+import hypothesis
 import pytest
 
 import commonadk
 from commonadk import Fleet
 from commonadk.errors import FleetError, InvalidRequest
 from support.projects import write, write_project
+from support.traces import tool_calls
 from support.waiting import is_gone, until
 
 
@@ -47,9 +48,51 @@ async def test_each_agent_imports_its_own_siblings_and_shared_helpers(root, mode
     assert not list(root.rglob("__pycache__"))
 
 
+async def test_tools_are_imported_as_a_script_is_run(root, model):
+    before = "import asyncio, signal\nsignal.signal(signal.SIGUSR1, print)\nONE = asyncio.run(asyncio.sleep(0, 1))"
+    agents = {
+        "a": {"code": tool("[ONE, other()]", f"{before}\nfrom b.tools import look as other")},
+        "b": {"code": tool("helper.TWO", "import helper"), "files": {"helper.py": "TWO = 2"}},
+        "c": {"code": tool("3", "def _bare(f):\n    return lambda *a: f(*a)").replace("def look", "@_bare\ndef look")},
+    }
+    async with Fleet(write_project(root, agents), scripted=model) as fleet:
+        assert await seen(fleet) == "[1,2]"
+        with pytest.raises(commonadk.ValidationError, match=r"hides the signature of look\(\).*functools.wraps"):
+            await seen(fleet, "c")
+
+
+async def test_an_import_that_hangs_can_be_edited_away(root, model):
+    write_project(root, {"a": {"code": tool("1", "import time\nopen('began', 'w')\ntime.sleep(600)")}})
+    async with Fleet(root, scripted=model) as fleet:
+        stuck = asyncio.create_task(seen(fleet))
+        await until((root.parent / "began").exists)
+        await fleet.status()
+        write(root / "a/tools.py", tool("2"))
+        assert await seen(fleet) == "2"
+        stuck.cancel()
+
+
+async def test_a_file_that_the_tools_keep_for_themselves_restarts_nothing(root, model):
+    before = "import pathlib\nSTATE = pathlib.Path('state')\nLOG = [STATE.read_text()]"
+    write(root.parent / "state", "")
+    write_project(root, {"a": {"code": tool("LOG.append('x') or STATE.write_text('y' * len(LOG))", before)}})
+    async with Fleet(root, scripted=model) as fleet:
+        assert [await seen(fleet) for _ in range(3)] == ["2", "3", "4"]
+
+
+async def test_a_dead_delegates_last_output_is_for_the_trace_and_not_for_the_model(root, model):
+    dying = {"code": tool("print('private') or os._exit(1)", "import os"), "runtime": "openai"}
+    write_project(root, {"a": {}, "b": dying}, [("a", "delegate", "b")])
+    model.play({"a": [{"call": {"delegate_to_b": {"message": "Go."}}}, "${delegate_to_b}"], "b": [{"call": "look"}]})
+    async with Fleet(root, scripted=model) as fleet:
+        result = await fleet.run("Go.")
+    assert result.final_text == "Error: agent b (openai): its worker exited with status 1"
+    assert tool_calls(result)[-1][1].endswith("Its last output:\n  private")
+
+
 async def test_a_worker_sees_its_own_sdk_and_none_of_the_coordinators_packages(root, model, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(psutil.__path__[0].rpartition("/")[0]))
-    names = "['autogen_agentchat', 'crewai', 'psutil', 'commonadk']"
+    monkeypatch.setenv("PYTHONPATH", hypothesis.__path__[0].rpartition("/")[0])
+    names = "['autogen_agentchat', 'crewai', 'hypothesis', 'commonadk']"
     write_project(root, {"a": {"code": tool(f"[n for n in {names} if find_spec(n)]", "from importlib.util import *")}})
     async with Fleet(root, scripted=model) as fleet:
         assert await seen(fleet) == '["autogen_agentchat"]'
@@ -123,7 +166,8 @@ async def test_a_run_finishes_on_the_code_that_it_started_with(root, model):
 async def test_no_change_of_a_variable_is_missed(root, model, monkeypatch):
     write_project(root, {"a": {"code": tool("os.environ.get('COLOUR', 'none')", "import os")}})
     write(root.parent / ".env", "\ufeffexport COLOUR='red'  # a comment\r\n")
-    async with Fleet(root, scripted=model) as fleet:
+    notices = []
+    async with Fleet(root, scripted=model, on_notice=notices.append) as fleet:
         assert await seen(fleet) == "red"
         write(root / ".env", "COLOUR=green")
         assert await seen(fleet) == "green"
@@ -131,8 +175,13 @@ async def test_no_change_of_a_variable_is_missed(root, model, monkeypatch):
         assert await seen(fleet) == "blue"
         before = await until(lambda: only_worker(fleet))
         monkeypatch.setenv("SHLVL", "9")
+        monkeypatch.setenv("SIZE", "large")
         await seen(fleet)
         assert await worker_pids(fleet) == before
+        assert any(notice.startswith("SIZE: changed since the fleet started") for notice in notices)
+        write(root / "lib/sizes.py", "import os\nSIZE = os.getenv('SIZE')")
+        write(root / "a/tools.py", tool("SIZE", "from lib.sizes import SIZE"))
+        assert await seen(fleet) == "large"
 
 
 @pytest.mark.parametrize("source", ["shell", ".env"])

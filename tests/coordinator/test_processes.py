@@ -1,6 +1,7 @@
 """`up` and `down`, and what becomes of every process when one of them dies."""
 
 import os
+import shutil
 import signal
 import stat
 from pathlib import Path
@@ -158,3 +159,12 @@ def test_a_deep_folder_and_a_state_folder_elsewhere(tmp_path, monkeypatch):
     with fleet_up(root):
         assert not (root / ".commonadk").exists()
         assert list((tmp_path / "state").glob("*/fleet.log"))
+
+
+def test_a_fleet_can_still_be_found_after_its_state_folder_is_deleted(project):
+    with fleet_up(project) as status:
+        shutil.rmtree(project / ".commonadk")
+        assert wait_until(State(project).running).pid == status["coordinator"]["pid"]
+        shutil.move(project, "moved")
+        wait_until_gone([status["coordinator"]["pid"], status["workers"][0]["pid"]])
+        shutil.move("moved", project)

@@ -71,6 +71,12 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("config.yaml", "name: " + "[" * 100, "nested more than 64 levels deep"),
         ("config.yaml", BOMB, "more than 200,000 values"),
         ("config.yaml", "name: &a [*a]\n", "the alias *a contains itself"),
+        ("config.yaml", "name: !!bool x\n", "does not fit its `!!` tag"),
+        (
+            "b/agent-config.yaml",
+            "name: b\nrequires: {env: [FOO]}\n",
+            "each item of `requires.env` must be `key: value`",
+        ),
         ("interactions.yaml", "", "no agent is the entry"),
         ("b/agent-config.yaml", "name: c\n", ":1: the name `c` differs from the folder's, `b`"),
         ("b/agent-config.yaml", "name: b\nmodel_params: {temperature: 0.5.1}\n", ":2: `model_params.temperature`"),
@@ -97,6 +103,7 @@ def test_one_mistake_is_one_clear_error(project, file, text, error):
         ("b/agent-config.yaml", "name: b\nmodel_params: {temprature: 1}\n", "did you mean `temperature`?"),
         ("b/agent-config.yaml", "name: b\nmodel: antropic/x\n", "did you mean `anthropic`?"),
         ("a/tools.py", TOOL.replace(" -> str", ""), "look() has no return type"),
+        ("a/tools.py", f"import sqlite3\ndb = sqlite3.connect('x')\n{TOOL}", "tools.py:2: tools run in threads"),
     ],
 )
 def test_what_is_ignored_gets_a_warning(project, file, text, warning):

@@ -199,7 +199,8 @@ def test_without_a_fleet_a_missing_key_is_reported_before_anything_is_built(root
     commonadk("status", root, status=1)
 
 
-def test_without_a_fleet_an_unreachable_provider_is_named(root):
+def test_without_a_fleet_an_unreachable_provider_is_named(root, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://me:pw@127.0.0.1:9")
     said = commonadk("run", write_project(root, {"a": {}}), "hi", status=1).stderr
     assert said.startswith("commonadk: agent a (autogen): cannot reach openai/gpt-4o at http://127.0.0.1:9")
 
@@ -226,3 +227,8 @@ def test_an_invalid_project_exits_1_from_every_command(root):
     write_project(root, {"a": {"modle": "x"}})
     for arguments in ("validate", root), ("run", root, "hi"), ("up", root), ("env", "sync", root):
         assert "common/a/agent-config.yaml:2: unknown key `modle`" in commonadk(*arguments, status=1).stderr
+
+
+def test_a_folder_that_is_no_project_is_left_as_it_was(tmp_path):
+    assert "config.yaml: this file is missing" in commonadk("run", tmp_path, "hi", status=1).stderr
+    assert not list(tmp_path.iterdir())

@@ -62,3 +62,11 @@ async def test_a_worker_that_never_started_is_not_tried_again(pauses):
     with pytest.raises(FleetError, match="stillborn"):
         await watching.ready_worker()
     assert (watching.state, pauses) == ("stopped", [])
+
+
+async def test_any_fault_in_starting_reaches_those_who_wait():
+    def broken(spec):
+        raise ValueError("embedded null byte")
+
+    with pytest.raises(FleetError, match="did not start: embedded null byte"):
+        await supervisor.Supervisor(SPEC, "", broken).ready_worker()

@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import functools
+import subprocess
 import threading
 import time
 from decimal import Decimal
@@ -14,7 +15,7 @@ from pydantic import Field
 from commonadk_workers.tools import execution
 from commonadk_workers.tools.functions import Function
 from support import crew_tools
-from support.waiting import until
+from support.waiting import is_gone, until
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +26,11 @@ def executor():
 @pytest.fixture
 def call(executor):
     return lambda function, arguments="{}", timeout=60: executor.run(Function("f", function), arguments, timeout)
+
+
+class Plain:
+    def __init__(self):
+        self.shown, self._hidden = 1, 2
 
 
 def test_the_schema_has_types_defaults_and_descriptions():
@@ -77,8 +83,9 @@ async def test_an_argument_that_the_function_lacks_is_refused(call):
         ({"on": datetime.date(2030, 1, 2), "sum": Decimal("1.10"), 1: {2}}, '{"on":"2030-01-02","sum":"1.10","1":[2]}'),
         ([crew_tools.User(name="é"), crew_tools.Colour.RED], '[{"name":"é","age":0},"red"]'),
         ("bad \udcff name", "bad \\udcff name"),
+        ([float("nan"), Plain()], '["NaN",{"shown":1}]'),
     ],
-    ids=["none", "values", "models", "surrogate"],
+    ids=["none", "values", "models", "surrogate", "not JSON"],
 )
 async def test_results_become_text(call, value, text):
     assert await call(lambda: value) == (text, False)
@@ -132,5 +139,45 @@ async def test_an_async_function_that_blocks_cannot_delay_its_timeout(call, exec
 
     assert (await call(blocks, timeout=0.5)).failed
     assert executor.stuck
+
+    async def quick(): ...
+
+    outcome = await executor.run(Function("quick", quick), "{}", 0.1)
+    assert outcome.text.endswith("while the async tool f blocked their event loop")
     release.set()
     await until(lambda: not executor.stuck)
+
+
+async def test_generators_are_run_to_their_end(call):
+    async def later():
+        yield 1
+
+    assert await call(later) == await call(lambda: (n for n in [1])) == ("[1]", False)
+
+
+async def test_an_exception_that_cannot_be_printed_is_still_a_result(call):
+    class Odd(Exception):
+        def __str__(self):
+            raise TypeError
+
+    def f():
+        raise Odd
+
+    assert (await call(f)).text.startswith("Error: Odd")
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+async def test_a_cancelled_call_ends_the_processes_that_it_started(call, kind, tmp_path):
+    command = f"sleep 600 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; wait; touch {tmp_path}/late"
+
+    def sync():
+        subprocess.run(command, shell=True)
+
+    async def waits():
+        await (await asyncio.create_subprocess_shell(command)).wait()
+
+    running = asyncio.create_task(call(sync if kind == "sync" else waits))
+    await until((tmp_path / "pid").exists)
+    running.cancel()
+    await until(lambda: is_gone(int((tmp_path / "pid").read_text())))
+    assert not (tmp_path / "late").exists()

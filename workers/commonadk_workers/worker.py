@@ -4,9 +4,11 @@ import asyncio
 import atexit
 import contextlib
 import gc
+import inspect
 import logging
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -43,35 +45,40 @@ class Worker:
         self._functions: dict[str, dict[str, Function]] = {}
         self._turns: dict[int, tuple[Turn, asyncio.Task[None]]] = {}
 
-    async def serve(self) -> None:
+    async def greet(self) -> m.Assign:
         self._send(m.Hello(pid=os.getpid()))
-        self._send(self._load(await self._assignment))
+        assignment = await self._assignment
+        self._adapter = Adapter(assignment.adapter, assignment.models)
+        return assignment
+
+    def load_tools(self, assignment: m.Assign) -> m.Ready:
+        """Called as a script is run: in the main thread, with no loop running."""
+        root, broken = Path(assignment.root), {}
+        importer = ProjectImporter(root, self._report_file, lambda path: self._tell(m.Wrote(path=str(path))))
+        for agent, code in assignment.agents.items():
+            try:
+                self._functions[agent] = _functions(importer, code)
+            except BaseException as error:
+                log.exception("the tools of %s did not load", agent)
+                broken[agent] = describe_user_error(error, Path(code.folder, "tools.py"), root)
+        return m.Ready(sdk_version=version(assignment.distribution), broken=broken)
+
+    async def serve(self, ready: m.Ready) -> None:
+        self._send(ready)
         while not self._finished.is_set():
             self._send(m.Heartbeat(stuck=self._executor.stuck))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._finished.wait(), HEARTBEAT_SECONDS)
 
-    def _load(self, assignment: m.Assign) -> m.Ready:
-        gc.disable()  # imports make many objects and little garbage
-        self._adapter = Adapter(assignment.adapter, assignment.models)
-        importer = ProjectImporter(Path(assignment.root), self._report_file)
-        broken = {}
-        for agent, code in assignment.agents.items():
-            folder = Path(code.folder)
-            try:
-                # In a thread, as a script has no running loop and may call asyncio.run() on import.
-                with ThreadPoolExecutor(1) as thread:
-                    self._functions[agent] = thread.submit(_functions, importer, code).result()
-            except BaseException as error:
-                log.exception("the tools of %s did not load", agent)
-                broken[agent] = describe_user_error(error, folder / "tools.py", Path(assignment.root))
-        gc.freeze()
-        gc.enable()
-        return m.Ready(sdk_version=version(assignment.distribution), broken=broken)
-
     def _report_file(self, path: Path, stat: os.stat_result) -> None:
-        loaded = m.Loaded(path=str(path), mtime_ns=stat.st_mtime_ns, size=stat.st_size)
-        self._loop.call_soon_threadsafe(self._send, loaded)
+        self._tell(m.Loaded(path=str(path), mtime_ns=stat.st_mtime_ns, size=stat.st_size))
+
+    def _tell(self, message: BaseModel) -> None:
+        """From any thread. During loading it goes at once, since an import may never return."""
+        if threading.current_thread() is threading.main_thread():
+            self._send(message)
+        else:
+            self._loop.call_soon_threadsafe(self._send, message)
 
     def _send(self, message: BaseModel) -> None:
         self._link.send(m.encode(message))
@@ -112,18 +119,28 @@ def _functions(importer: ProjectImporter, code: m.AgentCode) -> dict[str, Functi
     if not code.functions:
         return {}
     module = importer.load_tools(Path(code.folder))
-    return {name: Function(name, getattr(module, name)) for name in code.functions}
+    functions = {name: getattr(module, name) for name in code.functions}
+    for name, function in functions.items():
+        if not (inspect.isfunction(inspect.unwrap(function)) and function.__doc__):  # its source has one
+            raise TypeError(f"a decorator hides the signature of {name}(); remove it, or have it use functools.wraps")
+    return {name: Function(name, function) for name, function in functions.items()}
 
 
 def main(address: str, identity: str) -> NoReturn:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
 
-    async def serve() -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
-        await Worker(address, identity).serve()
+    async def connect() -> Worker:
+        return Worker(address, identity)
 
-    asyncio.new_event_loop().run_until_complete(serve())
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
+    gc.disable()  # imports make many objects and little garbage
+    worker = loop.run_until_complete(connect())
+    ready = worker.load_tools(loop.run_until_complete(worker.greet()))
+    gc.freeze()
+    gc.enable()
+    loop.run_until_complete(worker.serve(ready))
     # An ordinary exit would wait for the threads of unfinished tools.
     atexit._run_exitfuncs()
     sys.stdout.flush()

@@ -6,7 +6,7 @@ from argparse import Namespace
 from ..errors import InvalidRequest
 from ..project.loader import load_with_warnings
 from ..project.report import Report
-from ..project.variables import Variables, read_dotenv
+from ..project.variables import Variables
 from ..runs.crew import Crew
 from .output import err, out
 
@@ -14,7 +14,7 @@ from .output import err, out
 def validate(options: Namespace) -> int:
     project, warnings = load_with_warnings(options.dir)
     report = Report()
-    variables = Variables(project, read_dotenv(project, report)).effective(os.environ)
+    variables = Variables(project, report).effective(os.environ)
     report.raise_errors()
     warnings += report.warnings
     crew = Crew(project, variables, options.target)

@@ -140,6 +140,8 @@ class Coordinator:
             if isinstance(event, events.RunError):
                 self._log.write("coordinator", f"run {event.run_id} ended: {event.message}")
 
+        if self._sessions.is_busy(request.session):
+            say("notice", text=f"waiting for the run in progress on session {request.session}")
         # Only whole runs queue. Their delegates never do, so a waiting caller cannot starve them.
         async with self._sessions.hold(request.session) as session, self._active:
             plan = self._planner.plan(request)

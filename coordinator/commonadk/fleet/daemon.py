@@ -13,6 +13,7 @@ from .coordinator import Coordinator
 from .log import FleetLog
 from .state import FleetRecord, State, remove_sockets
 
+_CLAIM_SECONDS = 1
 _MAX_SOCKET_PATH = 100  # the kernel allows 107 bytes on Linux and 103 on macOS
 
 
@@ -41,14 +42,17 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
 
     loop.add_reader(0, on_lifeline)
     state, address = State(options.root), f"ipc://{sockets}/clients"
-    if options.mode != "private" and not state.claim(FleetRecord(os.getpid(), address)):
+    record, is_shared = FleetRecord(os.getpid(), address), options.mode != "private"
+    if is_shared and not state.claim(record):
         _announce("taken")
         return
     log = FleetLog(state.log)
     coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.target, options.scripted)
     _announce(address)
     log.write("coordinator", f"started, pid {os.getpid()}")
-    await stopping.wait()
+    while not stopping.is_set() and (not is_shared or state.keep_claim(record)):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), _CLAIM_SECONDS)
     await coordinator.close()
     log.write("coordinator", "stopped")
 

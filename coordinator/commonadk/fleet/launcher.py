@@ -21,6 +21,10 @@ _STOP_SECONDS = 10
 class Launch:
     def __init__(self, root: Path, mode: Mode, defaults: dict[str, str | None] | None = None) -> None:
         """`defaults` holds the `target` and `scripted` of runs that name none."""
+        if not any(root.glob("[cC]onfig.y*ml")):  # before anything is written there
+            from ..project.loader import load
+
+            load(root)
         self._state = State(root)
         self._state.create()
         options = [f"--{name}={value}" for name, value in (defaults or {}).items() if value]

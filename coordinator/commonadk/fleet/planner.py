@@ -13,7 +13,7 @@ from ..errors import InvalidRequest
 from ..project.loader import load_with_warnings
 from ..project.project import Project
 from ..project.report import Report
-from ..project.variables import Variables, declared, read_dotenv
+from ..project.variables import Variables, declared
 from ..runs.crew import Crew
 from ..runs.secrets import Secrets
 from ..scripted.routing import redirect_to
@@ -73,10 +73,10 @@ class _Snapshot:
     def __init__(self, root: Path) -> None:
         self.project, self.warnings = load_with_warnings(root)
         self._report = Report()
-        self.variables = Variables(self.project, read_dotenv(self.project, self._report))
+        self.variables = Variables(self.project, self._report)
         self._report.raise_errors()
         self.warnings += self._report.warnings
-        self.inherited = self.variables.that_matter(os.environ)
+        self.inherited = self.variables.watched(os.environ)
         self.plans: dict[object, Plan] = {}
 
     def is_stale(self) -> bool:
@@ -91,6 +91,7 @@ class Planner:
     ) -> None:
         self._on_load = on_load
         self._root = root
+        self._environ = dict(os.environ)
         self._secrets = secrets
         self._target = target
         self._scripted = scripted
@@ -104,16 +105,19 @@ class Planner:
         snapshot = self._snapshot
         target, script = request.target or self._target, request.scripted or self._scripted
         url = script and self._serve(script)
-        given = snapshot.variables.that_matter(request.environ)
-        key = target, request.model, url, frozenset(given.items())
+        given = snapshot.variables.watched(request.environ)
+        ignored = ", ".join(snapshot.variables.unwatched_changes(self._environ, request.environ))
+        key = target, request.model, url, frozenset(given.items()), ignored
         if key not in snapshot.plans:
             if len(snapshot.plans) >= _MAX_PLANS:
                 snapshot.plans.clear()
             variables = snapshot.variables.effective(snapshot.inherited | given)
-            self._secrets.add(snapshot.variables.secrets(variables))
+            self._secrets.add(snapshot.variables.secrets(self._environ | variables))
             notices = [f"warning: {warning}" for warning in snapshot.warnings]
             if kept := sorted(snapshot.inherited.keys() - given.keys()):
                 notices.append(f"{', '.join(kept)}: not set here, so the fleet keeps what it was started with")
+            if ignored:
+                notices.append(f"{ignored}: changed since the fleet started, and not passed on; `requires.env` would")
             if script:
                 notices.append(f"the model is scripted ({script}); no provider is called")
             crew = Crew(snapshot.project, variables, target, request.model, redirect_to(url) if url else None)

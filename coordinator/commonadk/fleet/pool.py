@@ -80,10 +80,7 @@ class Pool:
 
     def tick(self) -> None:
         for supervisor in list(self._supervisors):
-            if worker := supervisor.worker:
-                worker.tick()
-                if worker.stuck and not worker.turns:
-                    worker.kill("still ran a tool that had been told to stop,")
+            supervisor.tick()
 
     def status(self) -> list[dict[str, Any]]:
         rows = []

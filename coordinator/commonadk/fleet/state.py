@@ -32,6 +32,7 @@ def remove_sockets(folder: Path) -> None:
 
 class State:
     def __init__(self, root: Path) -> None:
+        self._root = root
         self.folder = root / ".commonadk"
         if shared := os.environ.get("COMMONADK_STATE_DIR"):  # it may be set once for many projects
             digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
@@ -65,7 +66,19 @@ class State:
             remove_sockets(Path(json.loads(os.pread(descriptor, 4096, 0))["address"].removeprefix("ipc://")).parent)
         os.ftruncate(descriptor, 0)
         os.write(descriptor, json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}).encode())
+        self._claimed = os.fstat(descriptor)
         return True
+
+    def keep_claim(self, record: FleetRecord) -> bool:
+        """Claim again if the folder was deleted, as `git clean` does, or no command could find the fleet."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(self._claimed, self._record.stat()):
+                return True
+        with contextlib.suppress(OSError, FleetError):
+            if self._root.is_dir():
+                self.create()
+                return self.claim(record)
+        return False
 
     def running(self) -> FleetRecord | None:
         try:

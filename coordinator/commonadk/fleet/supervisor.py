@@ -10,6 +10,7 @@ from ..errors import FleetError
 from .worker import Worker, WorkerSpec
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 10.0
+_SLOW_START_SECONDS = 20
 _HEALTHY_SECONDS = 30  # a worker that lived this long is replaced at once
 
 
@@ -57,10 +58,17 @@ class Supervisor:
                 delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
                 await sleep(delay)
                 delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
-        except (FleetError, OSError) as error:
+        except Exception as error:
             self._end(error if isinstance(error, FleetError) else FleetError(f"its worker did not start: {error}"))
         except asyncio.CancelledError:
             self._end(FleetError("its worker was stopped"))
+
+    def tick(self) -> None:
+        if worker := self.worker:
+            worker.tick()
+            if not worker.ready and worker.silent_for == _SLOW_START_SECONDS:
+                doing = f"; the last file that it began to load is {worker.loading}" if worker.loading else ""
+                self._tell(f"{self.spec.runtime.name}: its worker is still starting{doing}")
 
     def _on_ready(self) -> None:
         self.state, self.has_started = "ready", True

@@ -54,11 +54,12 @@ class Worker:
         self.pid: int | None = None
         self.ready: m.Ready | None = None
         self.sources = Sources()
-        self.stuck = False
+        self.loading: str | None = None
+        self._stuck = False
         self.turns: dict[int, Deliver] = {}
         self._send = send
         self._log = log
-        self._silent_for = 0
+        self.silent_for = 0
         self._process: KeptProcess | None = None
         self._verdict: str | None = None  # why it was killed
         self._on_ready: Callable[[], None] = lambda: None
@@ -92,7 +93,7 @@ class Worker:
         self._verdict = self._verdict or describe_exit(status)
         self._write_log(self._verdict)
         tail = "".join(f"\n  {line:.300}" for line in map(self._log.secrets.mask, self._process.tail))
-        error = FleetError(f"its worker {self._verdict}{f'. Its last output:{tail}' if tail else ''}")
+        error = FleetError(f"its worker {self._verdict}" + (f"\nIts last output:{tail}" if tail else ""))
         self._fail_turns(error)
         return error
 
@@ -101,7 +102,7 @@ class Worker:
 
     def receive(self, message: m.FromWorker) -> None:
         if self.ready:
-            self._silent_for = 0
+            self.silent_for = 0
         match message:
             case m.TurnMessage():
                 # No taker means that the turn was stopped while this was on its way.
@@ -111,14 +112,17 @@ class Worker:
                 if deliver:
                     deliver(message)
             case m.Heartbeat():
-                self.stuck = message.stuck
+                self._stuck = message.stuck
             case m.Hello():
                 self.pid = message.pid
                 self.send(self._assignment())
             case m.Loaded():
+                self.loading = message.path
                 self.sources.add(message.path, (message.mtime_ns, message.size))
+            case m.Wrote():
+                self.sources.forget(message.path)
             case m.Ready():
-                self.ready, self._silent_for = message, 0
+                self.ready, self.silent_for = message, 0
                 self._write_log(f"ready: {self.spec.runtime.distribution} {message.sdk_version}")
                 self._on_ready()
             case m.Refused():
@@ -126,10 +130,12 @@ class Worker:
 
     def tick(self) -> None:
         """Silence is counted in ticks, so a coordinator that was itself suspended blames no worker."""
-        self._silent_for += 1
+        self.silent_for += 1
         allowed = MISSED_HEARTBEATS if self.ready else _START_SECONDS
-        if self._silent_for > allowed:
+        if self.silent_for > allowed:
             self.kill(f"was frozen for {allowed} s" if self.ready else f"was not ready after {allowed} s")
+        elif self._stuck and not self.turns:
+            self.kill("still ran a tool that had been told to stop,")
 
     def kill(self, because_it: str) -> None:
         if self._process and self._verdict is None:

@@ -54,6 +54,8 @@ class Document:
             report.error(path, first_line + line, _explain_syntax(error, text.split("\n"), line))
         except (yaml.YAMLError, ValueError) as error:  # a control character; a date that does not exist
             report.error(path, 0, f"invalid YAML: {str(error).splitlines()[0]}")
+        except (LookupError, AttributeError):
+            report.error(path, 0, "invalid YAML: a value does not fit its `!!` tag")
         else:
             return document
         return None
@@ -109,7 +111,8 @@ class Document:
             read_as = node.tag.rpartition(":")[2]
             return f"`{name}` must be text, but YAML reads {node.value} as type {read_as}; put it in quotes"
         if kind in _EXPECTED:
-            return f"`{name}` must be {_EXPECTED[kind]}"
+            subject = f"each item of `{name}`" if key and isinstance(key[-1], int) else f"`{name}`"
+            return f"{subject} must be {_EXPECTED[kind]}"
         if kind == "literal_error":
             choices = error["ctx"]["expected"].split("'")[1::2]
             return f"`{name}` cannot be `{error['input']}`{suggest(str(error['input']), choices)}"

@@ -53,6 +53,10 @@ class Report:
         except UnicodeDecodeError as error:
             self.error(path, data.count(b"\n", 0, error.start) + 1, "is not UTF-8; save it as UTF-8")
             return None
+        if "\0" in text:
+            line = text.count("\n", 0, text.index("\0")) + 1
+            self.error(path, line, "holds a NUL character, as UTF-16 text does; save it as UTF-8")
+            return None
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -14,6 +14,9 @@ class Sources:
         """Call before reading, so that an edit in between shows as a change. The file need not exist."""
         self._stamps.setdefault(str(path), stamp or _stamp(str(path)))
 
+    def forget(self, path: str) -> None:
+        self._stamps.pop(path, None)
+
     def changed(self) -> str | None:
         return next((path for path, stamp in self._stamps.items() if _stamp(path) != stamp), None)
 

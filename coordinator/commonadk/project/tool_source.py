@@ -18,6 +18,7 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
     listed = [(index, name) for index in config.keys("tools") if (name := config.text("tools", index))]
     if not listed or (module := _parse(path, report)) is None:
         return []
+    _check_connections(module, path, report)
     defined = {node.name: node for node in _definitions(module)}
     tools: dict[str, ToolSpec] = {}
     for index, name in listed:
@@ -44,6 +45,15 @@ def _parse(path: Path, report: Report) -> ast.Module | None:
     except (ValueError, RecursionError, MemoryError) as error:
         report.error(path, 0, f"invalid Python: {error}")
     return None
+
+
+def _check_connections(module: ast.Module, path: Path, report: Report) -> None:
+    """It would load without complaint, and then fail in every call."""
+    for statement in module.body:
+        text = ast.unparse(statement.value) if isinstance(statement, ast.Assign) else ""
+        if text.startswith("sqlite3.connect(") and "check_same_thread" not in text:
+            advice = "tools run in threads, so connect inside the function, or pass check_same_thread=False"
+            report.warn(path, statement.lineno, advice)
 
 
 def _definitions(node: ast.AST) -> Iterator[Definition]:

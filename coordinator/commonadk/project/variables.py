@@ -1,13 +1,12 @@
-"""Environment variables: where they come from, which matter to a project, and which are secret."""
+"""Environment variables: which matter to a project, and which are secret."""
 
 import contextlib
-import io
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
-from dotenv import dotenv_values
-from dotenv.parser import parse_stream
-
+from .dotenv import Dotenv
 from .project import Project
 from .report import Report
 
@@ -15,23 +14,13 @@ _READ_BY_SDKS = re.compile(
     r"(OPENAI|ANTHROPIC|GOOGLE|GEMINI|AZURE|AWS|VERTEXAI|LITELLM|LANGSMITH|LANGCHAIN|CREWAI|OTEL|SSL_CERT)_.*"
     r"|.*_(API_KEY|API_BASE|BASE_URL)|(?i:(https?|all|no)_proxy)"
 )
-_NAMED_IN_CODE = re.compile(rb"""(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["']""")
+_OF_A_SHELL = re.compile(
+    r"_.*|PWD|OLDPWD|SHLVL|SHELL|PATH|PS\d|COLUMNS|LINES|DISPLAY|WINDOWID|STY|COLORTERM|LS_COLORS|GPG_TTY|LANG"
+    r"|(TERM|TMUX|SSH_|XDG_|DBUS_|GNOME_|ITERM|KITTY_|VSCODE_|WT_|WSL_|LC_|VIRTUAL_ENV|CONDA_|MAKE|PYTEST_|COMMONADK_).*"
+)
+_NAMED_IN_CODE = re.compile(rb"""(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["']|["']([A-Z][A-Z0-9_]+)["']""")
 _LOOKS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
-_SHORTEST_SECRET = 8  # masking "1" or "true" everywhere would ruin the log
-
-
-def read_dotenv(project: Project, report: Report) -> dict[str, str]:
-    """From `.env` beside the project folder and inside it. The one inside wins."""
-    values: dict[str, str] = {}
-    for path in project.root.parent / ".env", project.root / ".env":
-        report.sources.add(path)
-        if path.is_file() and (text := report.read_text(path)):
-            for binding in parse_stream(io.StringIO(text)):
-                if binding.error:
-                    report.warn(path, binding.original.line, "this line is not NAME=value, and is ignored")
-            values |= {name: value for name, value in dotenv_values(stream=io.StringIO(text)).items() if value}
-    return values
 
 
 def declared(project: Project, agents: Iterable[str]) -> set[str]:
@@ -41,23 +30,39 @@ def declared(project: Project, agents: Iterable[str]) -> set[str]:
 class Variables:
     """The variables of one project, as its `.env` files and its code give and name them."""
 
-    def __init__(self, project: Project, dotenv: Mapping[str, str]) -> None:
-        self._dotenv = dotenv
+    def __init__(self, project: Project, report: Report) -> None:
+        self._dotenv = Dotenv(project, report)
+        self._urls = [provider.base_url for provider in project.config.providers.values()]
         self._keys = {p.api_key_env for p in project.config.providers.values() if p.api_key_env}
-        self._named = {*dotenv, *self._keys, *declared(project, project.agents)}
-        for agent in project.agents.values():
-            for path in agent.folder.glob("*.py"):
-                with contextlib.suppress(OSError):
-                    self._named.update(name.decode() for name in _NAMED_IN_CODE.findall(path.read_bytes()))
+        self._watched = self._dotenv.names | self._keys | declared(project, project.agents)
+        for path in _python_files(project.root, report):
+            with contextlib.suppress(OSError):
+                for read, quoted in _NAMED_IN_CODE.findall(path.read_bytes()):
+                    if read or not _OF_A_SHELL.fullmatch(quoted.decode()):
+                        self._watched.add((read or quoted).decode())
 
-    def that_matter(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Without those that differ from shell to shell and change nothing here."""
-        return {k: v for k, v in environ.items() if v and (k in self._named or _READ_BY_SDKS.fullmatch(k))}
+    def watched(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Those that are worth restarting a worker for."""
+        return {k: v for k, v in environ.items() if v and (k in self._watched or _READ_BY_SDKS.fullmatch(k))}
+
+    def unwatched_changes(self, old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+        changed = {name: value for name, value in new.items() if value and value != old.get(name)}
+        return sorted(name for name in changed.keys() - self.watched(changed) if not _OF_A_SHELL.fullmatch(name))
 
     def effective(self, environ: Mapping[str, str]) -> dict[str, str]:
-        return {**self._dotenv, **self.that_matter(environ)}
+        return self._dotenv.under(self.watched(environ))
 
     def secrets(self, variables: Mapping[str, str]) -> set[str]:
         found = {value for name, value in variables.items() if name in self._keys or _LOOKS_SECRET.search(name)}
-        found.update(password for value in variables.values() for password in _URL_PASSWORD.findall(value))
-        return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
+        return found | {word for value in (*variables.values(), *self._urls) for word in _URL_PASSWORD.findall(value)}
+
+
+def _python_files(root: Path, report: Report) -> Iterator[Path]:
+    for folder, subfolders, files in os.walk(root):
+        if "pyvenv.cfg" in files:
+            subfolders.clear()
+        subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "node_modules"]
+        if code := [Path(folder, name) for name in files if name.endswith(".py")]:
+            for path in Path(folder), *code:
+                report.sources.add(path)
+            yield from code

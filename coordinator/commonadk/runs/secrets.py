@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+_SHORTEST = 8  # masking "1" or "true" everywhere would ruin the log
+
 
 class Secrets:
     def __init__(self) -> None:
@@ -10,7 +12,7 @@ class Secrets:
 
     def add(self, values: Iterable[str]) -> None:
         # Line by line too, since logs are: a private key has many. Longest first, as one may hold another.
-        parts = {part for value in values for part in (value, *value.splitlines()) if len(part) >= 8}
+        parts = {part for value in values for part in (value, *value.splitlines()) if len(part) >= _SHORTEST}
         self._values = sorted({*self._values, *parts}, key=len, reverse=True)
 
     def mask(self, text: str) -> str:

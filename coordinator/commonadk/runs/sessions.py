@@ -18,6 +18,9 @@ class Sessions:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
 
+    def is_busy(self, name: str | None) -> bool:
+        return name in self._sessions and self._sessions[name].lock.locked()
+
     @asynccontextmanager
     async def hold(self, name: str | None) -> AsyncIterator[Session]:
         """Runs on one session take turns, in the order that they arrived."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class _Pending:
     arguments: dict[str, Any] | None
     edge: Edge | None
     since: float
+    detail: str = ""
 
 
 class Turn:
@@ -76,7 +78,7 @@ class Turn:
                 self._abandon_calls("the SDK did not run this call")
         except (FleetError, MessageTooLarge) as error:
             too_large = isinstance(error, MessageTooLarge)
-            cause = f"the conversation is too long: {error}" if too_large else str(error)
+            cause = f"the conversation is too long: {error}; start a new one" if too_large else str(error)
             raise self._failure(cause, "MessageTooLarge" if too_large else "WorkerFailed") from None
         finally:
             self._abandon_calls("the turn ended before this call did")
@@ -200,7 +202,9 @@ class Turn:
             self._inbox.put_nowait(error)
             return
         except RunFailed as error:
-            result, failed = f"Error: {self._recorder.mask(error.message)}", True
+            # The rest is for the trace alone: a worker's last output may be of other people's runs.
+            cause, _, pending.detail = self._recorder.mask(error.message).partition("\n")
+            result, failed = f"Error: {cause}", True
         except Exception as error:
             self._inbox.put_nowait(error)
             return
@@ -233,7 +237,7 @@ class Turn:
             tool_name=pending.label,
             arguments=pending.arguments,
             result_summary=None if failed else result,
-            error=result.removeprefix("Error: ") if failed else None,
+            error="\n".join(filter(None, (result.removeprefix("Error: "), pending.detail))) if failed else None,
             duration_ms=ms_since(pending.since) if duration_ms is None else duration_ms,
         )
 
@@ -244,6 +248,8 @@ class Turn:
             return
         model = self._member.model
         cause = f"{failure.error_type}: {failure.message}"
+        if failure.error_type == "BadReply":
+            cause = f"{model.label} sent no usable reply: {failure.message}"
         if self._mid_reply:
             raise self._failure(f"the reply of {model.label} broke off: {failure.message}", "ProviderError")
         if failure.status:
@@ -251,7 +257,8 @@ class Turn:
             if failure.status in (401, 403) and model.spec.api_key_env:
                 cause += f"\nCheck the key in {model.spec.api_key_env}."
         elif failure.error_type == "ProviderUnreachable":
-            cause = f"cannot reach {model.label} at {model.spec.base_url or 'its usual address'}: {failure.message}"
+            address = re.sub("//[^/]*@", "//", model.spec.base_url or "its usual address")  # without a password
+            cause = f"cannot reach {model.label} at {address}: {failure.message}"
         if failure.status or failure.error_type == "ProviderUnreachable":
             self._awaiting_model = False  # a refused request uses no tokens
         raise self._failure(cause, failure.error_type)

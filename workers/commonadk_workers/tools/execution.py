@@ -9,13 +9,16 @@ import contextlib
 import ctypes
 import inspect
 import logging
+import subprocess
 import threading
 import time
-from collections.abc import Awaitable, Callable
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from . import children
 from .functions import Function, InvalidArguments
 
 MAX_RESULT_BYTES = 4 * 2**20
@@ -35,6 +38,7 @@ class Interrupted(BaseException):
 
 class Executor:
     def __init__(self) -> None:
+        children.keep_track()
         self._tool_loop = asyncio.new_event_loop()
         threading.Thread(target=self._tool_loop.run_forever, name="async tools", daemon=True).start()
         self._abandoned: dict[_Execution, float] = {}
@@ -51,7 +55,10 @@ class Executor:
             async with asyncio.timeout(timeout):
                 return await execution.outcome
         except TimeoutError:
-            return _error(f"{function.name} timed out after {timeout:g} s")
+            running = asyncio.current_task(self._tool_loop) if function.is_async else None
+            culprit = running.get_name() if running else function.name
+            blame = f", while the async tool {culprit} blocked their event loop" if culprit != function.name else ""
+            return _error(f"{function.name} timed out after {timeout:g} s{blame}")
         finally:
             if not execution.finished:
                 execution.interrupt()
@@ -72,6 +79,7 @@ class _Execution:
         self._task: asyncio.Task[None] | None = None
         self._thread: int | None = None  # set while user code runs in it
         self._lock = threading.Lock()
+        self._children: list[subprocess.Popen[Any]] = []
         if function.is_async:
             tool_loop.call_soon_threadsafe(self._start_task, self._call)
         else:
@@ -84,8 +92,10 @@ class _Execution:
                 thread = ctypes.c_ulong(self._thread)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Interrupted))
         self._tool_loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+        children.kill(self._children)
 
     def _run_sync(self) -> None:
+        children.started_by_call.set(self._children)
         try:
             try:
                 with self._lock:
@@ -93,10 +103,13 @@ class _Execution:
                         raise Interrupted
                     self._thread = threading.get_ident()
                 value = self._call()
+                value = list(value) if inspect.isgenerator(value) else value
             finally:
                 with self._lock:
                     self._thread = None
-            if inspect.isawaitable(value):  # an async function behind a plain decorator
+            if inspect.isasyncgen(value):
+                self._tool_loop.call_soon_threadsafe(self._start_task, lambda: _collect(value))
+            elif inspect.isawaitable(value):  # an async function behind a plain decorator
                 self._tool_loop.call_soon_threadsafe(self._start_task, lambda: value)
             else:
                 self._finish(_result(self._name, value))
@@ -106,6 +119,7 @@ class _Execution:
     def _start_task(self, call: Callable[[], Awaitable[Any]]) -> None:
         async def run() -> None:
             self._task = asyncio.current_task()
+            children.started_by_call.set(self._children)
             try:
                 if self._interrupted:
                     raise Interrupted
@@ -113,7 +127,7 @@ class _Execution:
             except BaseException as error:  # also sys.exit() and a stray CancelledError
                 self._fail(error)
 
-        self._started = self._tool_loop.create_task(run())
+        self._started = self._tool_loop.create_task(run(), name=self._name)
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, InvalidArguments):
@@ -121,7 +135,8 @@ class _Execution:
             return
         if not self._interrupted:
             log.warning("the tool %s raised", self._name, exc_info=error)
-        self._finish(_error(f"{type(error).__name__}: {error}".removesuffix(": ")[: MAX_RESULT_BYTES // 8]))
+        said = str(traceback.TracebackException(type(error), error, None))  # even if its __str__ raises
+        self._finish(_error(f"{type(error).__name__}: {said}".removesuffix(": ")[: MAX_RESULT_BYTES // 8]))
 
     def _finish(self, outcome: Outcome) -> None:
         def deliver() -> None:
@@ -132,10 +147,21 @@ class _Execution:
         self._loop.call_soon_threadsafe(deliver)
 
 
+async def _collect(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
+
+
+def _plain(value: Any) -> Any:
+    """An object's text if it has one of its own, or else its public attributes."""
+    if (text := str(value)) != object.__repr__(value):
+        return text
+    return {name: item for name, item in vars(value).items() if not name.startswith("_")}
+
+
 def _result(name: str, value: Any) -> Outcome:
     try:
-        data = _utf8(value) if isinstance(value, str) else to_json(value, fallback=str)
-    except ValueError as error:
+        data = _utf8(value) if isinstance(value, str) else to_json(value, fallback=_plain, inf_nan_mode="strings")
+    except (ValueError, TypeError) as error:
         return _error(f"{name} ran, but its result cannot be written as JSON: {error}")
     if len(data) > MAX_RESULT_BYTES:
         limit = MAX_RESULT_BYTES >> 20

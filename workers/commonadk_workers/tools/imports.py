@@ -29,28 +29,40 @@ _NOT_THE_USERS = (f"{sys.prefix}/", f"{sys.base_prefix}/lib/", "/dev/", "/proc/"
 
 
 class ProjectImporter:
-    """`on_file` hears of every file that went into the loaded code, so that an edit can be noticed."""
+    """`on_file` hears of every file that went into the loaded code, so that an edit can be noticed.
 
-    def __init__(self, root: Path, on_file: Callable[[Path, os.stat_result], None]) -> None:
+    `on_write` hears when the code itself writes one of those, which is no edit.
+    """
+
+    def __init__(
+        self, root: Path, on_file: Callable[[Path, os.stat_result], None], on_write: Callable[[Path], None]
+    ) -> None:
         self._root = root
         self._on_file = on_file
-        self._builtins: dict[str, dict[str, Any]] = {}  # by package
+        self._on_write = on_write
+        self._noted: set[Path] = set()
+        self._packages: dict[Path, tuple[str, dict[str, Any]]] = {}  # by folder: its name and its builtins
         self._loading_in: int | None = None
         sys.path_hooks.insert(0, self._finder)
         sys.path.append(str(root))  # for helper folders beside the agents; last, so that it hides nothing
         sys.addaudithook(self._audit)
 
     def load_tools(self, folder: Path) -> ModuleType:
-        package = f"_agent_{len(self._builtins)}"
-        self._builtins[package] = {**vars(builtins), "__import__": _import_from(folder, package)}
-        spec = ModuleSpec(package, None, is_package=True)
-        spec.submodule_search_locations = [str(folder)]
-        sys.modules[package] = importlib.util.module_from_spec(spec)
+        package, _ = self._package(folder)
         self._loading_in = threading.get_ident()
         try:
             return importlib.import_module(f"{package}.tools")
         finally:
             self._loading_in = None
+
+    def _package(self, folder: Path) -> tuple[str, dict[str, Any]]:
+        if folder not in self._packages:
+            name = f"_agent_{len(self._packages)}"
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = [str(folder)]
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            self._packages[folder] = name, {**vars(builtins), "__import__": _import_from(folder, name)}
+        return self._packages[folder]
 
     def _finder(self, path: str) -> FileFinder:
         if not Path(path).is_relative_to(self._root) or path.startswith(_NOT_THE_USERS):
@@ -64,25 +76,31 @@ class ProjectImporter:
                 return self.source_to_code(self.get_data(self.path), self.path)
 
             def exec_module(self, module: ModuleType) -> None:
-                if own := importer._builtins.get(self.name.partition(".")[0]):
-                    vars(module)["__builtins__"] = own
+                folder = importer._root / Path(self.path).relative_to(importer._root).parts[0]
+                if (folder / "tools.py").exists():  # also when another agent imports it
+                    vars(module)["__builtins__"] = importer._package(folder)[1]
                 super().exec_module(module)
 
         return FileFinder(path, (ExtensionFileLoader, EXTENSION_SUFFIXES), (Loader, [".py"]))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Catches what a tools.py reads while it is imported: a price list, a module from elsewhere."""
-        if event == "open" and self._loading_in == threading.get_ident():
-            path, _, flags = arguments
-            if isinstance(path, str | os.PathLike) and flags & os.O_ACCMODE == os.O_RDONLY:
-                name = os.fsdecode(path)
-                self._note(importlib.util.source_from_cache(name) if "/__pycache__/" in name else name)
+        if event not in ("open", "os.rename") or not isinstance(path := arguments[event != "open"], str | os.PathLike):
+            return
+        name = os.fsdecode(path)
+        if event != "open" or arguments[2] & os.O_ACCMODE != os.O_RDONLY:
+            if (written := Path(name).absolute()) in self._noted:
+                self._noted.discard(written)
+                self._on_write(written)
+        elif self._loading_in == threading.get_ident():
+            self._note(importlib.util.source_from_cache(name) if "/__pycache__/" in name else name)
 
     def _note(self, name: str) -> None:
         path = Path(name).absolute()
         if not str(path).startswith(_NOT_THE_USERS):
             with contextlib.suppress(OSError):
                 if S_ISREG((stat := path.stat()).st_mode):
+                    self._noted.add(path)
                     self._on_file(path, stat)
 
 

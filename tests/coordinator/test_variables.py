@@ -1,0 +1,51 @@
+"""Where variables come from, which are watched and which are secret."""
+
+import pytest
+
+import commonadk
+from commonadk.project.report import Report
+from commonadk.project.variables import Variables
+from support.projects import write, write_project
+
+
+@pytest.fixture
+def project(root):
+    providers = {"own": {"base_url": "http://user:in-the-url@127.0.0.1/v1", "api_key_env": "OWN"}}
+    return commonadk.load(write_project(root, {"a": {}}, providers=providers))
+
+
+def test_references_see_the_shell_and_earlier_lines_of_both_files(project, root):
+    write(root.parent / ".env", "BASE=outer\nWHO=outer\n")
+    write(root / ".env", "WHO=inner\nURL=${BASE}/${SHELLS}\nRAW='a${BASE}'\nOR=${NONE:-else}\nMINE=file\n")
+    assert Variables(project, Report()).effective({"SHELLS": "s", "MINE": "shell", "OTHER": "x"}) == {
+        "BASE": "outer",
+        "WHO": "inner",
+        "URL": "outer/s",
+        "RAW": "a${BASE}",
+        "OR": "else",
+        "MINE": "shell",
+        "SHELLS": "s",
+    }
+
+
+def test_lines_that_cannot_be_variables_are_named(project, root):
+    write(root / ".env", "A=1\n'B=C'=2\nD E\n")
+    (root.parent / ".env").write_bytes(b"A=1\n" + "B=2\n".encode("utf-16-le"))
+    report = Report()
+    assert Variables(project, report).effective({}) == {"A": "1"}
+    assert [warning.partition(": ")[0] for warning in report.warnings] == ["common/.env:2", "common/.env:3"]
+    with pytest.raises(commonadk.ValidationError, match=r"\.env:2: holds a NUL character"):
+        report.raise_errors()
+
+
+def test_a_changed_variable_is_watched_or_named_unless_it_is_the_shells_own(project, root):
+    write(root / "lib/db.py", "import os\nNAME = 'DB_URL'\nos.getenv('lower')")
+    variables = Variables(project, Report())
+    new = dict.fromkeys(["DB_URL", "lower", "OWN", "GROQ_API_KEY", "PGHOST", "SAME", "OLDPWD", "TMUX_PANE"], "1")
+    assert list(variables.watched(new)) == ["DB_URL", "lower", "OWN", "GROQ_API_KEY"]
+    assert variables.unwatched_changes({"SAME": "1"}, new) == ["PGHOST"]
+
+
+def test_secrets(project):
+    given = {"OWN": "own", "SHOP_TOKEN": "token", "DB": "postgres://me:password@host/db", "COLOUR": "red"}
+    assert Variables(project, Report()).secrets(given) == {"own", "token", "password", "in-the-url"}
