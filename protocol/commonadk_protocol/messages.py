@@ -41,6 +41,9 @@ class BrokeredTool(BaseModel):
 class Usage(BaseModel):
     prompt_tokens: NonNegativeInt
     completion_tokens: NonNegativeInt
+    cached_tokens: NonNegativeInt = 0
+    cache_write_tokens: NonNegativeInt = 0
+    """These two are part of `prompt_tokens`."""
 
 
 class RequestedCall(BaseModel):
@@ -116,6 +119,11 @@ class Replied(TurnMessage):
     finish_reason: str | None = None
     """In the provider's own word."""
     duration_ms: float
+
+
+class Priced(TurnMessage):
+    type: Literal["priced"] = "priced"
+    total_usd: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Invoke(TurnMessage):
@@ -215,7 +223,7 @@ class Cancel(Request):
     type: Literal["cancel"] = "cancel"
 
 
-TurnReport = Delta | Replied | Invoke | Returned | Continue | Ended
+TurnReport = Delta | Replied | Priced | Invoke | Returned | Continue | Ended
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
 ToWorker = Assign | StartTurn | Answer | Proceed | StopTurn | Shutdown | Refused
 FromClient = Prepare | StartRun | Status | Cancel

@@ -71,6 +71,14 @@ async def test_usage_is_exact_under_concurrent_runs(route):
     assert all(result.totals["llm_calls"]["usage_complete"] for result in results)
 
 
+async def test_cost_counts_cached_tokens(route):
+    result = await route.answer({"say": "Done.", "usage": {"input": 10_000, "cached": 4_000, "output": 1_000}})
+    # Input, cached and output, in dollars a million: gpt-4o 2.5, 1.25, 10; Sonnet 3, 0.3, 15; Gemini 2, 0.2, 12.
+    expected = {"openai": 0.03, "anthropic": 0.0342, "gemini": 0.0248, "compatible": 0.01, "litellm": None}
+    assert tokens(result.totals) == (10_000, 1_000)
+    assert result.totals["llm_calls"]["cost_usd"] == expected[route.provider]
+
+
 async def test_usage_that_is_not_reported_is_null(route):
     result = await route.answer({"say": "Some words here.", "usage": None})
     assert tokens(result.totals) == (None, None)

@@ -55,4 +55,7 @@ def write_crew(root, model_url):
         edges += [(f"{runtime}-on-{a}", "handoff", f"{runtime}-on-{b}") for a in NATIVE for b in NATIVE if a != b]
     agents |= {name: {"runtime": RUNTIMES[i % len(RUNTIMES)]} for i, name in enumerate(AWKWARD_NAMES)}
     providers = {"local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"}}
-    return write_project(root, agents, edges, providers=providers, limits={"max_handoffs": 6, "timeout": 120})
+    prices = {MODELS["compatible"]: {"input": 1, "cached_input": 0.5, "output": 2}}
+    return write_project(
+        root, agents, edges, providers=providers, prices=prices, limits={"max_handoffs": 6, "timeout": 120}
+    )

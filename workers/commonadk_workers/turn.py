@@ -118,8 +118,7 @@ class Turn:
     async def replied(
         self,
         calls: list[ModelCall],
-        tokens_in: int | None,
-        tokens_out: int | None,
+        usage: m.Usage | None,
         finish_reason: str | None,
         keepsake: Any = None,
     ) -> str:
@@ -131,9 +130,6 @@ class Turn:
         self.text, self.calls, self._has_replied = "".join(self._pieces), calls, True
         self.keepsakes.append(keepsake)
         self._unclaimed = dict(enumerate(calls))
-        usage = None
-        if tokens_in and tokens_out is not None:  # no prompt is empty: 0 is how some spell "unknown"
-            usage = m.Usage(prompt_tokens=tokens_in, completion_tokens=tokens_out)
         reply = m.Replied(
             turn=self._number,
             text=self.text,
@@ -160,6 +156,10 @@ class Turn:
         if index is None:
             return "not run"  # no model reads this: see before_model()
         return await self._spawn(self._run_call(index, self._unclaimed.pop(index)))
+
+    def priced(self, total_usd: float) -> None:
+        """The SDK's own figure for the turn so far. It counts if it comes before anything else after a reply."""
+        self._report(m.Priced(turn=self._number, total_usd=total_usd))
 
     async def stop(self, error: BaseException | None = None) -> NoReturn:
         """End the turn from inside the SDK, without giving the SDK an exception to recover from."""

@@ -25,6 +25,9 @@ class Runtime:
     adapter: str
     newest_python: tuple[int, int] = (3, 14)
     has_litellm: bool = True
+    only_provider: str | None = None
+    has_prices: bool = False
+    """Whether the SDK reports what its calls cost."""
     unsupported_params: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By provider, beyond those that the provider itself lacks."""
     switches: Mapping[str, str] = field(default_factory=dict)

@@ -149,8 +149,9 @@ class Coordinator:
             last = before.agent if before and before.agent in project.agents else None
             start = Conversation(request.agent or last or project.entry, before.entries if before else [])
             specs, warnings = plan.workers(start.agent)
-            async with self._pool.lease(specs, _tell(say, plan.notices, warnings)) as workers:
-                recorder = Recorder(uuid.uuid4().hex, send_event, self._log.secrets, request.deltas)
+            tell = _tell(say, plan.notices, warnings)
+            async with self._pool.lease(specs, tell) as workers:
+                recorder = Recorder(uuid.uuid4().hex, send_event, tell, self._log.secrets, request.deltas)
                 run = Run(plan.crew, workers, recorder)
                 with contextlib.suppress(RunFailed):  # its run_error has said it
                     session.conversation = await run.execute(start, request.prompt, request.session, request.timeout)

@@ -7,8 +7,10 @@ import os
 import resource
 import signal
 import tempfile
+import threading
 from pathlib import Path
 
+from ..runs.prices import load_table
 from .coordinator import Coordinator
 from .log import FleetLog
 from .state import FleetRecord, State, remove_sockets
@@ -49,6 +51,7 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
     log = FleetLog(state.log)
     coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.target, options.scripted)
     _announce(address)
+    threading.Thread(target=load_table, daemon=True).start()
     log.write("coordinator", f"started, pid {os.getpid()}")
     while not stopping.is_set() and (not is_shared or state.keep_claim(record)):
         with contextlib.suppress(TimeoutError):

@@ -13,6 +13,7 @@ def _not_boolean(value: Any) -> Any:
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Integer = Annotated[int, Field(gt=-(2**63), lt=2**63), BeforeValidator(_not_boolean)]
+Rate = Annotated[Number, Field(ge=0)]
 Name = Annotated[str, Field(min_length=1)]
 
 
@@ -33,6 +34,17 @@ class Limits(Section):
     max_depth: Annotated[Integer, Field(ge=0, le=200)] = 8
     max_handoffs: Annotated[Integer, Field(ge=0)] = 20
     max_model_calls: Annotated[Integer, Field(gt=0)] = 200
+    max_tokens: Annotated[Integer, Field(gt=0)] | None = None
+    max_cost_usd: Annotated[Number, Field(gt=0)] | None = None
+
+
+class Price(Section):
+    """US dollars for a million tokens. Cached input and cache writes cost as `input` unless given."""
+
+    input: Rate
+    output: Rate
+    cached_input: Rate | None = None
+    cache_write: Rate | None = None
 
 
 class ProviderConfig(Section):
@@ -62,6 +74,8 @@ class ProjectConfig(Section):
     model_aliases: dict[str, str] = {}
     providers: dict[str, ProviderConfig] = {}
     limits: Limits = Limits()
+    prices: dict[str, Price] = {}
+    wiring: Literal["brokered", "native"] = "brokered"
 
 
 class InteractionEdge(Section):

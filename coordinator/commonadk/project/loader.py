@@ -111,6 +111,9 @@ def _load_agent(name: str, files: _Folder, settings: Document | None, report: Re
 
 def _check_settings(settings: Document) -> None:
     _check_model(settings, ("default_model",), settings)
+    for model in settings.keys("prices"):
+        if "/" not in str(model):
+            settings.error(("prices", model), f"write the model `{model}` as `provider/name` here")
     for index in settings.keys("targets"):
         if (target := settings.text("targets", index)) and target not in RUNTIMES:
             settings.warn(("targets", index), f"unknown runtime `{target}`{suggest(target, RUNTIMES)}")

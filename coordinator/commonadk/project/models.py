@@ -58,6 +58,8 @@ def choose(runtime: Runtime, written: str, override: str | None, aliases: Mappin
         return override.removeprefix("litellm/")
     if runtime.name == "openai":
         return f"openai/{override}"
+    if runtime.only_provider:
+        return _with_provider(override, runtime.only_provider)
     return _with_provider(override, "gemini" if runtime.name == "google-adk" else "openai")
 
 
@@ -70,6 +72,11 @@ def provider_of(model: str, runtime: Runtime, own_providers: Collection[str]) ->
     prefix, _, name = model.partition("/")
     if not prefix or not name:
         raise InvalidRequest(f"the model `{model}` must be written as `provider/name`")
+    if runtime.only_provider and (prefix != runtime.only_provider or prefix in own_providers):
+        raise InvalidRequest(
+            f"{runtime.name} cannot use `{model}`: it takes only {runtime.only_provider}/ models. "
+            f"Give the agent another `model:`, or one under `targets.{runtime.name}.model`"
+        )
     if prefix in own_providers:
         return "compatible"
     if prefix in _BASE_URLS:

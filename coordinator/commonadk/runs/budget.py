@@ -12,7 +12,7 @@ class LimitExceeded(RunFailed):
 
     def __init__(self, limit: str, value: float, path: Path) -> None:
         steps = path if len(path) <= 12 else (*path[:6], f"({len(path) - 10} more)", *path[-4:])
-        message = f"the run reached `{limit}` ({value:g}) at {' -> '.join(steps)}; `limits:` in config.yaml sets it"
+        message = f"the run reached `{limit}` ({value:.12g}) at {' -> '.join(steps)}; `limits:` in config.yaml sets it"
         super().__init__(message, "LimitExceeded")
 
 
@@ -22,9 +22,21 @@ class Budget:
         self.latest_path: Path = ()
         self._model_calls = 0
         self._handoffs = 0
+        self._used = {"max_tokens": 0.0, "max_cost_usd": 0.0}
+
+    @property
+    def counts_usage(self) -> bool:
+        return bool(self.limits.max_tokens or self.limits.max_cost_usd)
+
+    def charge(self, tokens: int, cost_usd: float) -> None:
+        self._used["max_tokens"] += tokens
+        self._used["max_cost_usd"] += cost_usd
 
     def model_call(self, path: Path) -> None:
         self.latest_path = path
+        for limit, used in self._used.items():  # only now, so that an answer already paid for is kept
+            if (allowed := getattr(self.limits, limit)) and round(used, 10) >= allowed:
+                raise LimitExceeded(limit, allowed, path)
         self._model_calls += 1
         self._check("max_model_calls", self._model_calls, path)
 

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model
+from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
 
 from ..environments.runtimes import Runtime, get_runtime
 from ..errors import InvalidRequest, MissingVariables
 from ..project import models
+from ..project.config import ProjectConfig
 from ..project.project import Project
 from .names import distinct_names
+from .prices import cost_usd
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,14 @@ class Member:
     model: models.ResolvedModel
     tools: dict[str, Tool]
     """By the name that the model sees."""
+    config: ProjectConfig
+
+    @property
+    def priced_by_sdk(self) -> bool:
+        return self.runtime.has_prices and self.model.label not in self.config.prices
+
+    def cost_usd(self, usage: Usage) -> float | None:
+        return cost_usd(self.config, self.model.label, usage)
 
     @property
     def warnings(self) -> list[str]:
@@ -94,6 +104,12 @@ class Crew:
                 if need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
             warnings += member.warnings
+            capped = self.project.config.limits.max_cost_usd and not member.priced_by_sdk
+            if capped and member.cost_usd(Usage(prompt_tokens=1, completion_tokens=1)) is None:
+                raise InvalidRequest(
+                    f"agent {member.name}: `max_cost_usd` needs a price for {model.label}; "
+                    "give one under `prices:` in config.yaml"
+                )
         if needed_by:
             lines = "".join(f"\n  - {what} (needed by {', '.join(who)})" for what, who in needed_by.items())
             raise MissingVariables(f"set these variables, in the shell or in {self.project.root / '.env'}:{lines}")
@@ -117,7 +133,7 @@ class Crew:
         for label, legal, edge in zip(labels, distinct_names(labels), [None] * len(functions) + edges, strict=True):
             offer = self._edge_tool(legal, edge) if edge else FunctionTool(name=legal, function=label)
             tools[legal] = Tool(label, offer, edge)
-        return Member(agent, runtime, spec.instructions, model, tools)
+        return Member(agent, runtime, spec.instructions, model, tools, self.project.config)
 
     def _edge_tool(self, name: str, edge: Edge) -> BrokeredTool:
         about = self.project.agents[edge.to].config.description

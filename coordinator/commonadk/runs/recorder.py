@@ -13,7 +13,16 @@ _SUMMARY_CHARACTERS = 500
 
 
 class Recorder:
-    def __init__(self, run_id: str, sink: Callable[[events.Event], None], secrets: Secrets, deltas: bool) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        sink: Callable[[events.Event], None],
+        notice: Callable[[str], None],
+        secrets: Secrets,
+        deltas: bool,
+    ) -> None:
+        self._notice = notice
+        self._warned: set[str] = set()
         self.wants_deltas = deltas
         self.run_id = run_id
         self._sink = sink
@@ -32,6 +41,11 @@ class Recorder:
         if kind is events.LLMCall:
             self._model_calls.append(event)
         self._sink(event)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._notice(f"warning: {self.mask(text)}")
 
     def finished(self, text: str, duration_ms: float) -> None:
         totals = self._model_calls.rollup()["llm_calls"]

@@ -65,7 +65,7 @@ def _totals(events: list[Event]) -> dict[str, Any]:
 
     def total(name: str) -> Any:
         values = [value for call in calls if (value := getattr(call, name)) is not None]
-        return round(sum(values), 6) if values else None
+        return round(sum(values), 10) if values else None
 
     return {
         "llm_calls": {

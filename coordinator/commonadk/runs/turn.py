@@ -17,6 +17,7 @@ from ..errors import FleetError, RunFailed, suggest
 from .budget import Budget, LimitExceeded, Path
 from .crew import Edge, Member
 from .endings import unusable
+from .meter import Meter
 from .names import legal_name
 from .recorder import Recorder, ms_since
 from .workers import OpenTurn, Workers
@@ -82,12 +83,13 @@ class Turn:
             raise self._failure(cause, "MessageTooLarge" if too_large else "WorkerFailed") from None
         finally:
             self._abandon_calls("the turn ended before this call did")
-            if self._awaiting_model:  # the provider may bill for it, and nobody knows how much
-                self._recorder.emit(events.LLMCall, agent_name=self._member.name, model=self._member.model.label)
+            if self._awaiting_model:
+                self._meter.unanswered()
 
     async def _dispatch(self) -> None:
         self._budget.model_call(self._path)
         self._number = next(_numbers)
+        self._meter = Meter(self._member, self._budget, self._recorder)
         self._inbox: asyncio.Queue[m.TurnReport | Exception] = asyncio.Queue()
         self._worker: OpenTurn = await self._workers.open(self._start_message(), self._inbox.put_nowait)
         self._awaiting_model = True
@@ -95,6 +97,7 @@ class Turn:
             while self._handle(await self._inbox.get()):
                 pass
         finally:
+            self._meter.settle()
             self._worker.close()
             await self._end_delegations()
 
@@ -116,6 +119,7 @@ class Turn:
 
     def _handle(self, report: m.TurnReport | Exception) -> bool:
         """False once the worker's part is over."""
+        self._meter.settle(report.total_usd if isinstance(report, m.Priced) else None)
         match report:
             case m.Delta():
                 self._mid_reply = True
@@ -144,16 +148,7 @@ class Turn:
 
     def _record_reply(self, reply: m.Replied) -> None:
         self._awaiting_model = self._mid_reply = False
-        usage = reply.usage
-        self._recorder.emit(
-            events.LLMCall,
-            agent_name=self._member.name,
-            model=self._member.model.label,
-            prompt_tokens=usage and usage.prompt_tokens,
-            completion_tokens=usage and usage.completion_tokens,
-            total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
-            duration_ms=reply.duration_ms,
-        )
+        self._meter.replied(reply)
         if problem := unusable(reply):
             raise self._failure(f"{self._member.model.label} {problem}", "UnusableReply")
         calls = [self._record_call(index, asked) for index, asked in enumerate(reply.calls)]

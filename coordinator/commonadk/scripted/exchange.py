@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -96,12 +96,23 @@ class Request:
                 raise Refusal(f"the call to {call.name} has no result")
 
 
+class Tokens(NamedTuple):
+    input: int
+    output: int
+    cached: int = 0
+    """Part of `input`."""
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+
 @dataclass
 class Response:
     text: str
     calls: list[SeenCall]
     """`arguments` is JSON text, which a script may have made malformed on purpose."""
-    usage: tuple[int, int] | None
+    usage: Tokens | None
     finish: Finish = "stop"
     thought: str = ""
 

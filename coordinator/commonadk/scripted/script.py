@@ -16,7 +16,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, N
 from ..errors import ValidationError, suggest
 from ..project.document import Document
 from ..project.report import Report
-from .exchange import Finish, Refusal, Request, Response, SeenCall
+from .exchange import Finish, Refusal, Request, Response, SeenCall, Tokens
 
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]+)\}")
 
@@ -35,6 +35,7 @@ class _Strict(BaseModel):
 class Usage(_Strict):
     input: NonNegativeInt
     output: NonNegativeInt
+    cached: NonNegativeInt = 0
 
 
 class Step(_Strict):
@@ -119,12 +120,12 @@ def _new_id() -> str:
     return uuid.uuid4().hex[:24]
 
 
-def _usage(step: Step, request: Request, written: int) -> tuple[int, int] | None:
+def _usage(step: Step, request: Request, written: int) -> Tokens | None:
     """The script's figures, or else a token for each word."""
     if "usage" in step.model_fields_set:
-        return (step.usage.input, step.usage.output) if step.usage else None
+        return Tokens(**step.usage.model_dump()) if step.usage else None
     heard = [request.instructions, *(m.text for m in request.messages), *(c.result or "" for c in request.calls)]
-    return sum(len(text.split()) for text in heard), written
+    return Tokens(sum(len(text.split()) for text in heard), written)
 
 
 def _fill(value: Any, values: Mapping[str, str]) -> Any:

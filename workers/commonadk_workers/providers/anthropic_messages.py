@@ -3,10 +3,11 @@
 from functools import cache
 from typing import Any
 
-from commonadk_protocol.messages import Model
+from commonadk_protocol.messages import Model, Usage
 
 from ..failures import BadReply
 from ..turn import ModelCall, Turn
+from ..usage import counted
 from .relay import RETRIES, Request, api_key, relay, with_keepsakes
 
 DEFAULT_MAX_TOKENS = 16_384
@@ -56,6 +57,11 @@ def client(model: Model) -> Any:
     return wrapped
 
 
+def usage_of(usage: dict[str, Any]) -> Usage | None:
+    fresh, cached, written = (usage.get(name) or 0 for name in _INPUT_COUNTS)
+    return counted(fresh + cached + written, usage.get("output_tokens"), cached, written)
+
+
 def _has_calls(message: dict[str, Any]) -> bool:
     blocks = [] if isinstance(message["content"], str) else message["content"]
     return any(dict(block)["type"] == "tool_use" for block in blocks)
@@ -84,8 +90,7 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     if stop_reason is None:
         raise BadReply("the stream ended before the reply did")
     kept = [block for block in blocks.values() if block["type"] != "text" or block["text"].strip()]
-    tokens_in = sum(usage.get(name, 0) for name in _INPUT_COUNTS)
-    await turn.replied(list(calls.values()), tokens_in, usage.get("output_tokens"), stop_reason, kept)
+    await turn.replied(list(calls.values()), usage_of(usage), stop_reason, kept)
     for index, call in calls.items():
         blocks[index]["input"] = call.parsed
     return events

@@ -6,8 +6,11 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from commonadk_protocol.messages import Usage
+
 from ..failures import BadReply
 from ..turn import ModelCall, Turn
+from ..usage import counted
 from . import lite
 
 
@@ -62,11 +65,18 @@ async def read(chunks: AsyncIterator[Any], turn: Turn) -> list[Any]:
         kept.reply["reasoning_content"] = "".join(reasoning)
     if thinking:
         kept.reply["thinking_blocks"] = lite.thinking_blocks(thinking)
-    tokens_in, tokens_out = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-    if usage and tokens_in and usage.total_tokens:  # Gemini counts thinking in the total alone
-        tokens_out = usage.total_tokens - tokens_in
-    text = await turn.replied(calls.made, tokens_in, tokens_out, finish_reason, kept)
-    return _chunks(turn.model.name, text, calls.made, tokens_in or 0, tokens_out or 0)
+    counts = usage_of(usage)
+    text = await turn.replied(calls.made, counts, finish_reason, kept)
+    return _chunks(turn.model.name, text, calls.made, counts or Usage(prompt_tokens=0, completion_tokens=0))
+
+
+def usage_of(usage: Any) -> Usage | None:
+    if not (usage and usage.prompt_tokens):
+        return None
+    # Gemini counts thinking in the total alone.
+    tokens_out = usage.total_tokens - usage.prompt_tokens if usage.total_tokens else usage.completion_tokens
+    cached = getattr(usage.prompt_tokens_details, "cached_tokens", None)
+    return counted(usage.prompt_tokens, tokens_out, cached, getattr(usage, "cache_creation_input_tokens", None))
 
 
 class _Calls:
@@ -104,10 +114,11 @@ def _is_another(call: ModelCall, call_id: str, name: str, text: str) -> bool:
     return False
 
 
-def _chunks(model: str, text: str, calls: list[ModelCall], tokens_in: int, tokens_out: int) -> list[Any]:
+def _chunks(model: str, text: str, calls: list[ModelCall], counts: Usage) -> list[Any]:
     """The text, then the calls, each whole. Servers split them in ways that not every SDK can join."""
     from openai.types.chat import ChatCompletionChunk
 
+    tokens_in, tokens_out = counts.prompt_tokens, counts.completion_tokens
     usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out, "total_tokens": tokens_in + tokens_out}
     pieces = [{"index": i, **tool_call(c.id, c.name, c.arguments)} for i, c in enumerate(calls)]
     first = {"index": 0, "delta": {"role": "assistant", "content": text}}

@@ -4,11 +4,12 @@ import json
 from contextlib import aclosing
 from typing import Any
 
-from commonadk_protocol.messages import Model
+from commonadk_protocol.messages import Model, Usage
 
 from ..failures import BadReply
 from ..history import UNSIGNED
 from ..turn import ModelCall, Turn
+from ..usage import counted
 from .relay import RETRIES, Request, api_key, relay, with_keepsakes
 
 PARAM_NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
@@ -41,6 +42,13 @@ def client(model: Model) -> Any:
 
     wrapped.aio.models.generate_content_stream = relay(ask)
     return wrapped
+
+
+def usage_of(usage: Any) -> Usage | None:
+    if not (usage and usage.prompt_token_count and usage.total_token_count):
+        return None
+    tokens_out = usage.total_token_count - usage.prompt_token_count  # only the total includes thinking
+    return counted(usage.prompt_token_count, tokens_out, usage.cached_content_token_count)
 
 
 def _as_signed(contents: list[Any], turn: Turn) -> list[Any]:
@@ -77,9 +85,7 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     made = [part.function_call for part in asked]
     calls = [ModelCall(call.id, call.name, json.dumps(call.args or {}, ensure_ascii=False)) for call in made]
     kept = [(part.function_call.id, part.thought_signature) for part in asked]
-    tokens_in, total = (usage.prompt_token_count, usage.total_token_count) if usage else (None, None)
-    tokens_out = total - tokens_in if total and tokens_in else None  # only the total includes thinking
-    await turn.replied(calls, tokens_in, tokens_out, finish_reason, kept)
+    await turn.replied(calls, usage_of(usage), finish_reason, kept)
     for original, call in zip(made, calls, strict=True):
         original.id = call.id
     return chunks

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from commonadk_protocol.messages import Model
+from commonadk_protocol.messages import Model, Usage
 
 from ..failures import BadReply
 from ..turn import ModelCall, Turn
+from ..usage import counted
 from .openai_chat import plain_client
 from .relay import Request, relay
 
@@ -37,6 +38,13 @@ def client(model: Model) -> Any:
     return wrapped
 
 
+def usage_of(usage: Any) -> Usage | None:
+    if not usage:
+        return None
+    cached, written = (getattr(usage.input_tokens_details, f"{name}_tokens", 0) for name in ("cached", "cache_write"))
+    return counted(usage.input_tokens, usage.output_tokens, cached, written)
+
+
 def _tools(turn: Turn) -> list[dict[str, Any]]:
     # Here strict is the default. It would make optional parameters required, and refuse maps.
     return [{"type": "function", **vars(tool), "strict": False} for tool in turn.tools]
@@ -55,8 +63,8 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     if response is None:
         raise BadReply("the stream ended before the reply did")
     calls = [ModelCall(i.call_id, i.name, i.arguments) for i in response.output if i.type == "function_call"]
-    usage, reason = response.usage, response.incomplete_details and response.incomplete_details.reason
-    await turn.replied(calls, usage and usage.input_tokens, usage and usage.output_tokens, reason)
+    reason = response.incomplete_details and response.incomplete_details.reason
+    await turn.replied(calls, usage_of(response.usage), reason)
     refused = any(event.type == "response.refusal.delta" for event in events)
     if reason or refused or not all(call.arguments.strip() for call in calls):  # an SDK cannot go on from these
         await turn.finish_alone()

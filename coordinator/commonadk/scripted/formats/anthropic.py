@@ -64,7 +64,7 @@ def error(status: int, message: str) -> dict[str, Any]:
 
 
 def _message(request: Request, response: Response) -> dict[str, Any]:
-    tokens_in, tokens_out = response.usage or (0, 0)  # this format cannot leave usage out
+    tokens_in, tokens_out, cached = response.usage or (0, 0, 0)  # this format cannot leave usage out
     return {
         "id": "msg_scripted",
         "type": "message",
@@ -73,7 +73,7 @@ def _message(request: Request, response: Response) -> dict[str, Any]:
         "content": [],
         "stop_reason": _ENDINGS.get(response.finish) or ("tool_use" if response.calls else "end_turn"),
         "stop_sequence": None,
-        "usage": {"input_tokens": tokens_in, "output_tokens": tokens_out},
+        "usage": {"input_tokens": tokens_in - cached, "cache_read_input_tokens": cached, "output_tokens": tokens_out},
     }
 
 

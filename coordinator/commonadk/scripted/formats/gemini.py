@@ -106,7 +106,8 @@ def _candidate(request: Request, parts: list[Any], response: Response, last: boo
             del candidate["content"]
     data: dict[str, Any] = {"candidates": [candidate], "modelVersion": request.model}
     if response.usage:  # on every chunk, as the totals so far
-        tokens_in, tokens_out = response.usage[0], response.usage[1] if last else 0
+        tokens_in, tokens_out = response.usage.input, response.usage.output if last else 0
         counts = {"promptTokenCount": tokens_in, "candidatesTokenCount": tokens_out}
+        counts["cachedContentTokenCount"] = response.usage.cached
         data["usageMetadata"] = counts | {"totalTokenCount": tokens_in + tokens_out}
     return data

@@ -88,7 +88,6 @@ def _envelope(request: Request, kind: str, choices: list[Any]) -> dict[str, Any]
 def _usage(response: Response) -> dict[str, Any]:
     if not response.usage:
         return {}
-    tokens_in, tokens_out = response.usage
-    return {
-        "usage": {"prompt_tokens": tokens_in, "completion_tokens": tokens_out, "total_tokens": tokens_in + tokens_out}
-    }
+    usage = response.usage
+    counts = {"prompt_tokens": usage.input, "completion_tokens": usage.output, "total_tokens": usage.total}
+    return {"usage": counts | {"prompt_tokens_details": {"cached_tokens": usage.cached}}}

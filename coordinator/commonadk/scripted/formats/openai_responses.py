@@ -51,10 +51,10 @@ def whole(request: Request, response: Response) -> dict[str, Any]:
         ids = {"id": f"fc_{call.id}", "call_id": f"call_{call.id}"}
         output.append({"type": "function_call", **ids, "name": call.name, "arguments": call.arguments})
     usage = response.usage and {
-        "input_tokens": response.usage[0],
-        "output_tokens": response.usage[1],
-        "total_tokens": sum(response.usage),
-        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "input_tokens": response.usage.input,
+        "output_tokens": response.usage.output,
+        "total_tokens": response.usage.total,
+        "input_tokens_details": {"cached_tokens": response.usage.cached, "cache_write_tokens": 0},
         "output_tokens_details": {"reasoning_tokens": 0},
     }
     return {

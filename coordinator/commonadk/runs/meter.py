@@ -1,0 +1,51 @@
+"""Turns one agent's model calls into events, and charges them to the run's budget."""
+
+from commonadk_protocol import events
+from commonadk_protocol.messages import Replied
+
+from .budget import Budget
+from .crew import Member
+from .recorder import Recorder
+
+
+class Meter:
+    def __init__(self, member: Member, budget: Budget, recorder: Recorder) -> None:
+        self._member = member
+        self._budget = budget
+        self._recorder = recorder
+        self._held: Replied | None = None
+        self._spent = 0.0
+
+    def replied(self, reply: Replied) -> None:
+        """Where the SDK has a figure of its own, the event waits for it until `settle()`."""
+        self.settle()
+        self._held = reply
+        if not self._member.priced_by_sdk:
+            self.settle()
+
+    def settle(self, sdk_total: float | None = None) -> None:
+        """`sdk_total` is the SDK's figure for all the calls that this meter has seen."""
+        reply, self._held = self._held, None
+        if reply is None:
+            return
+        usage, cost = reply.usage, None
+        if usage:
+            cost = self._member.cost_usd(usage) if sdk_total is None else round(max(sdk_total - self._spent, 0), 10)
+        self._spent += cost or 0
+        self._budget.charge(usage.prompt_tokens + usage.completion_tokens if usage else 0, cost or 0)
+        if usage is None and self._budget.counts_usage:
+            self._recorder.warn(f"{self._member.model.label} reported no usage, so `limits:` cannot count it")
+        self._emit(
+            prompt_tokens=usage and usage.prompt_tokens,
+            completion_tokens=usage and usage.completion_tokens,
+            total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
+            cost_usd=cost,
+            duration_ms=reply.duration_ms,
+        )
+
+    def unanswered(self) -> None:
+        """The provider may bill for a call that was abandoned, and nobody knows how much."""
+        self._emit()
+
+    def _emit(self, **fields: object) -> None:
+        self._recorder.emit(events.LLMCall, agent_name=self._member.name, model=self._member.model.label, **fields)

@@ -1,0 +1,37 @@
+"""The limits on tokens and cost."""
+
+import pytest
+
+from commonadk import Fleet
+from commonadk.errors import InvalidRequest
+from support.projects import write_project
+
+USAGE = {"usage": {"input": 600, "output": 400}}  # 0.0055 dollars on gpt-4o
+ASK = {"call": {"delegate_to_b": {"message": "Go."}}}
+
+
+def crew(root, **config):
+    return write_project(root, {"a": {}, "b": {}}, [("a", "delegate", "b")], **config)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("max_tokens", 2500), ("max_cost_usd", 0.0165)])
+async def test_a_limit_stops_a_run_with_its_delegates_counted(root, scripted_model, limit, value):
+    scripted_model.play({"a": [ASK | USAGE | {"repeat": True}], "b": [{"say": "Hi."} | USAGE]})
+    async with Fleet(crew(root, limits={limit: value}), scripted=scripted_model) as fleet:
+        result = await fleet.run("Go.")
+    assert result.error.startswith(f"the run reached `{limit}` ({value}) at a -> b")
+    assert (len(scripted_model.requests), result.totals["llm_calls"]["cost_usd"]) == (3, 0.0165)
+
+
+async def test_an_answer_that_is_paid_for_is_kept_and_unknown_usage_is_warned_of(root, scripted_model):
+    scripted_model.play({"a": [ASK | {"usage": None}, "Done."], "b": [{"usage": None}]})
+    notices = []
+    async with Fleet(crew(root, limits={"max_tokens": 1}), scripted=scripted_model, on_notice=notices.append) as fleet:
+        assert (await fleet.run("Go.")).final_text == "Done."
+    assert sum("reported no usage" in notice for notice in notices) == 1
+
+
+async def test_a_cap_on_cost_needs_a_price(root):
+    async with Fleet(crew(root, limits={"max_cost_usd": 1}, default_model="openai/unheard-of")) as fleet:
+        with pytest.raises(InvalidRequest, match="needs a price for openai/unheard-of"):
+            await fleet.run("Go.")
