@@ -24,6 +24,11 @@ class InvalidRequest(CommonADKError, ValueError):
     """The project is sound, but what was asked of it is not: an unknown agent, say."""
 
 
+class UnknownAgent(InvalidRequest, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError's own would put it in quotes
+
+
 class MissingVariables(CommonADKError, OSError):
     """An API key or a required variable is not set."""
 

@@ -1,15 +1,19 @@
 """What happens in a run. The stored kinds have exactly the fields that commonadk 0.0.2 reads."""
 
+import itertools
 import json
 import time
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+next_seq = itertools.count(1).__next__
+"""For events made by hand. A run numbers its own."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
     kind: ClassVar[str]
-    seq: int = 0
+    seq: int = field(default_factory=next_seq)
     ts: float = field(default_factory=time.time)
     run_id: str
 

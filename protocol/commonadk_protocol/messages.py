@@ -38,6 +38,32 @@ class BrokeredTool(BaseModel):
     parameters: dict[str, Any]
 
 
+Tool = Annotated[FunctionTool | BrokeredTool, Field(discriminator="kind")]
+
+
+class IslandEdge(BaseModel):
+    kind: Literal["delegate", "handoff"]
+    to: str
+    tool: BrokeredTool
+
+
+class IslandAgent(BaseModel):
+    name: str
+    description: str
+    instructions: str
+    model: Model
+    tools: list[Tool]
+    edges: list[IslandEdge]
+
+
+class Island(BaseModel):
+    """Agents of one runtime, to be built as one native graph. The first is its root."""
+
+    agents: list[IslandAgent]
+    tool_timeout: float
+    max_model_calls: int
+
+
 class Usage(BaseModel):
     prompt_tokens: NonNegativeInt
     completion_tokens: NonNegativeInt
@@ -118,6 +144,7 @@ class Replied(TurnMessage):
     usage: Usage | None = None
     finish_reason: str | None = None
     """In the provider's own word."""
+    agent: str | None = None
     duration_ms: float
 
 
@@ -148,6 +175,41 @@ class Ended(TurnMessage):
     failure: Failure | None = None
 
 
+class Ask(TurnMessage):
+    type: Literal["ask"] = "ask"
+    call: NonNegativeInt
+    agent: str
+    tool: str | None = None
+    arguments: str = "{}"
+
+
+class Moved(TurnMessage):
+    type: Literal["moved"] = "moved"
+    agent: str
+    tool: str
+    returns: bool = False
+
+
+class Ran(TurnMessage):
+    type: Literal["ran"] = "ran"
+    agent: str
+    tool: str
+    arguments: str
+    result: str
+    failed: bool = False
+    duration_ms: float | None = None
+
+
+class Warned(TurnMessage):
+    type: Literal["warned"] = "warned"
+    text: str
+
+
+class Answered(TurnMessage):
+    type: Literal["answered"] = "answered"
+    text: str
+
+
 # Coordinator to worker
 
 
@@ -165,9 +227,17 @@ class StartTurn(TurnMessage):
     agent: str
     instructions: str
     model: Model
-    tools: list[Annotated[FunctionTool | BrokeredTool, Field(discriminator="kind")]]
+    tools: list[Tool]
     history: list[Entry]
     tool_timeout: float
+
+
+class StartIsland(TurnMessage):
+    type: Literal["start_island"] = "start_island"
+    agent: str
+    builder: str
+    island: Island
+    prompt: str
 
 
 class Answer(TurnMessage):
@@ -200,6 +270,8 @@ class CrewRequest(Request):
     target: str | None = None
     model: str | None = None
     scripted: str | None = None
+    project: str | None = None
+    """As JSON, where the client has changed it in memory."""
 
 
 class Prepare(CrewRequest):
@@ -213,6 +285,8 @@ class StartRun(CrewRequest):
     session: str | None = None
     timeout: float | None = None
     deltas: bool = False
+    history: list[Entry] | None = None
+    """From a client that keeps the conversation itself."""
 
 
 class Status(Request):
@@ -223,9 +297,9 @@ class Cancel(Request):
     type: Literal["cancel"] = "cancel"
 
 
-TurnReport = Delta | Replied | Priced | Invoke | Returned | Continue | Ended
+TurnReport = Delta | Replied | Priced | Invoke | Returned | Continue | Ended | Ask | Moved | Ran | Warned | Answered
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
-ToWorker = Assign | StartTurn | Answer | Proceed | StopTurn | Shutdown | Refused
+ToWorker = Assign | StartTurn | StartIsland | Answer | Proceed | StopTurn | Shutdown | Refused
 FromClient = Prepare | StartRun | Status | Cancel
 
 

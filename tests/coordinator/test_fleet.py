@@ -219,6 +219,6 @@ async def test_misuse_is_explained(root):
     project = commonadk.load(write_project(root, {"a": {}}))
     with pytest.raises(FleetError, match="async with"):
         await Fleet(project).run("Go.")
-    project.agents["a"].instructions = "Only in memory."
-    with pytest.raises(InvalidRequest, match="changed or made in memory"):
+    project.agents["a"].tools.append(commonadk.ToolSpec.from_function(tool))
+    with pytest.raises(InvalidRequest, match="made in memory"):
         Fleet(project)

@@ -11,21 +11,28 @@ import contextlib
 import importlib
 import os
 from collections import OrderedDict
+from types import ModuleType
 from typing import Any
 
 from commonadk_protocol.messages import Model
 
-from .turn import Turn
+from .turn import Turn, current_turn
 
 _MAX_CLIENTS = 256
 
 
+def import_sdk(module: str) -> ModuleType:
+    """Some SDKs load whichever .env they find on import, which would undo the withholding of variables."""
+    os.environ["PYTHON_DOTENV_DISABLED"] = "1"
+    try:
+        return importlib.import_module(module)
+    finally:
+        os.environ.pop("PYTHON_DOTENV_DISABLED", None)
+
+
 class Adapter:
     def __init__(self, module: str, expected: list[Model]) -> None:
-        # Some SDKs load whichever .env they find on import, which would undo the withholding of variables.
-        os.environ["PYTHON_DOTENV_DISABLED"] = "1"
-        self._module = importlib.import_module(module)
-        del os.environ["PYTHON_DOTENV_DISABLED"]
+        self._module = import_sdk(module)
         self._clients: OrderedDict[str, Any] = OrderedDict()
         self._connecting = asyncio.Lock()
         for model in expected[:_MAX_CLIENTS]:
@@ -33,6 +40,7 @@ class Adapter:
                 self._clients[model.model_dump_json()] = self._module.connect(model)
 
     async def run(self, turn: Turn) -> None:
+        current_turn.set(turn)
         key = turn.model.model_dump_json()
         if key not in self._clients:
             async with self._connecting:

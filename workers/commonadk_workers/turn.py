@@ -1,7 +1,6 @@
 """One turn of one agent: all that an adapter and a model client read, and all that they report to."""
 
 import asyncio
-import contextlib
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
@@ -15,6 +14,7 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
 
 from .history import number_calls
+from .scope import Scope, ms_since
 from .tools.execution import Executor
 from .tools.functions import Function
 
@@ -48,7 +48,7 @@ class ModelCall:
         return parse_arguments(self.arguments)
 
 
-class Turn:
+class Turn(Scope):
     """A model client awaits `before_model()`, passes text to `stream()` and reports `replied()`. An
     adapter has each of the SDK's tools await `call()`.
 
@@ -64,6 +64,7 @@ class Turn:
         executor: Executor,
         send: Callable[[BaseModel], None],
     ) -> None:
+        super().__init__(start.turn, send)
         self.agent = start.agent
         self.instructions = start.instructions
         self.model = start.model
@@ -77,15 +78,8 @@ class Turn:
         self.keepsakes: list[Any] = []
         """For each reply, what its provider wants to see again: signatures, reasoning."""
         self._offered = described.keys()
-        self._number = start.turn
         self._tool_timeout = start.tool_timeout
         self._executor = executor
-        self._send = send
-        self._loop = asyncio.get_running_loop()
-        self._over: asyncio.Future[BaseException | None] = self._loop.create_future()
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._answers: dict[int, asyncio.Future[str]] = {}
-        self._permit = asyncio.Event()
         self._pieces: list[str] = []
         self._half = ""
         self._has_replied = False
@@ -136,7 +130,7 @@ class Turn:
             calls=[m.RequestedCall(name=call.name, arguments=call.arguments) for call in calls],
             usage=usage,
             finish_reason=finish_reason,
-            duration_ms=_ms_since(self._asked_at),
+            duration_ms=ms_since(self._asked_at),
         )
         self._report(reply)
         if not all(self._is_runnable(call) and call.arguments.strip() != "null" for call in calls):
@@ -161,45 +155,8 @@ class Turn:
         """The SDK's own figure for the turn so far. It counts if it comes before anything else after a reply."""
         self._report(m.Priced(turn=self._number, total_usd=total_usd))
 
-    async def stop(self, error: BaseException | None = None) -> NoReturn:
-        """End the turn from inside the SDK, without giving the SDK an exception to recover from."""
-        self._end(error)
-        await self._spawn(asyncio.Event().wait())
-        raise AssertionError("only cancellation ends the wait")
-
     def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """For an SDK's threads: run on the worker's loop, and be released if the turn ends."""
-
-        async def tracked() -> T:
-            return await self._spawn(coroutine)
-
-        return asyncio.run_coroutine_threadsafe(tracked(), self._loop).result()
-
-    # For the worker
-
-    async def drive(self, sdk_loop: Coroutine[Any, Any, None]) -> None:
-        """Run the SDK's loop until it, or the turn, ends."""
-        current_turn.set(self)
-        task = self._spawn(sdk_loop)
-        task.add_done_callback(lambda _: self._end(_outcome(task)))
-        try:
-            error = await self._over
-        finally:
-            for running in self._tasks:
-                running.cancel()
-        if error:
-            raise error
-
-    def receive(self, message: m.Answer | m.Proceed | m.StopTurn) -> None:
-        match message:
-            case m.Answer():
-                if answer := self._answers.get(message.call):
-                    with contextlib.suppress(asyncio.InvalidStateError):  # the SDK gave up on it
-                        answer.set_result(message.result)
-            case m.Proceed():
-                self._permit.set()
-            case m.StopTurn():
-                self._end(None)
+        return self.submit(coroutine).result()
 
     def _claim(self, name: str, call_id: str | None) -> int | None:
         """The index of the call that the SDK means, if it can run. Not every SDK keeps a call's id."""
@@ -216,36 +173,10 @@ class Turn:
 
     async def _run_call(self, index: int, call: ModelCall) -> str:
         if call.name not in self._functions:
-            self._answers[index] = self._loop.create_future()
-            self._report(m.Invoke(turn=self._number, call=index))
-            return await self._answers[index]
+            return await self._await_answer(index, m.Invoke(turn=self._number, call=index))
         started = time.perf_counter()
         function = self._functions[call.name]
         result, failed = await self._executor.run(function, call.arguments, self._tool_timeout)
-        duration = _ms_since(started)
+        duration = ms_since(started)
         self._report(m.Returned(turn=self._number, call=index, result=result, failed=failed, duration_ms=duration))
         return result
-
-    def _spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = self._loop.create_task(coroutine)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        if self._over.done():
-            task.cancel()
-        return task
-
-    def _report(self, message: BaseModel) -> None:
-        if not self._over.done():
-            self._send(message)
-
-    def _end(self, error: BaseException | None) -> None:
-        if not self._over.done():
-            self._over.set_result(error)
-
-
-def _outcome(task: asyncio.Task[None]) -> BaseException | None:
-    return RuntimeError("the SDK cancelled its own loop") if task.cancelled() else task.exception()
-
-
-def _ms_since(start: float) -> float:
-    return round((time.perf_counter() - start) * 1000, 3)

@@ -9,10 +9,11 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
@@ -21,7 +22,9 @@ from commonadk_protocol.codec import ProtocolError
 from commonadk_protocol.link import HEARTBEAT_SECONDS, Dealer
 
 from .adapter import Adapter
-from .failures import describe, describe_user_error
+from .failures import describe_user_error
+from .native.turn import IslandTurn
+from .scope import Scope
 from .tools.execution import Executor
 from .tools.functions import Function
 from .tools.imports import ProjectImporter
@@ -43,7 +46,7 @@ class Worker:
         self._link = Dealer(address, identity.encode(), self._receive, self._finished.set)
         self._executor = Executor()
         self._functions: dict[str, dict[str, Function]] = {}
-        self._turns: dict[int, tuple[Turn, asyncio.Task[None]]] = {}
+        self._turns: dict[int, tuple[Scope, asyncio.Task[None]]] = {}
 
     async def greet(self) -> m.Assign:
         self._send(m.Hello(pid=os.getpid()))
@@ -94,7 +97,10 @@ class Worker:
                 self._assignment.set_result(message)
             case m.StartTurn():
                 turn = Turn(message, self._functions[message.agent], self._executor, self._send)
-                self._turns[message.turn] = turn, asyncio.create_task(self._run(message.turn, turn))
+                self._open(message.turn, turn, self._adapter.run(turn))
+            case m.StartIsland():
+                island = IslandTurn(message, self._functions, self._executor, self._send)
+                self._open(message.turn, island, island.run())
             case m.Answer() | m.Proceed() | m.StopTurn():
                 if message.turn in self._turns:  # else it crossed the turn's `ended` on the wire
                     self._turns[message.turn][0].receive(message)
@@ -103,16 +109,10 @@ class Worker:
             case m.Shutdown():
                 self._finished.set()
 
-    async def _run(self, number: int, turn: Turn) -> None:
-        failure = None
-        try:
-            await turn.drive(self._adapter.run(turn))
-        except Exception as error:
-            failure = describe(error)
-            if not failure.error_type.startswith("Provider"):  # for those the traceback adds nothing
-                log.exception("a turn of %s failed", turn.agent)
-        del self._turns[number]
-        self._send(m.Ended(turn=number, failure=failure))
+    def _open(self, number: int, turn: Scope, sdk_loop: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(turn.play(sdk_loop))
+        self._turns[number] = turn, task
+        task.add_done_callback(lambda _: self._turns.pop(number))
 
 
 def _functions(importer: ProjectImporter, code: m.AgentCode) -> dict[str, Function]:

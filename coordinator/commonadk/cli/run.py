@@ -42,7 +42,8 @@ async def _run(options: Namespace, prompt: str, interrupts: list[int]) -> RunRes
         if options.session and fleet._launch:
             print_notice("no fleet is up, so this session ends with this run; `commonadk up` keeps sessions")
         live_text = options.stream and sys.stderr.isatty()
-        handle = fleet._start(prompt, options.agent, options.model, options.session, options.timeout, live_text)
+        chosen = {name: getattr(options, name) for name in ("agent", "model", "session", "timeout")}
+        handle = fleet._start(prompt, deltas=live_text, **chosen)
 
         def interrupt(number: int) -> None:
             interrupts.append(number)

@@ -23,6 +23,8 @@ class Runtime:
     distribution: str
     """The package whose version is the SDK's."""
     adapter: str
+    extra: str | None = None
+    """The extra that installs the SDK beside CommonADK, where it is not the runtime's name."""
     newest_python: tuple[int, int] = (3, 14)
     has_litellm: bool = True
     only_provider: str | None = None
@@ -31,6 +33,11 @@ class Runtime:
     unsupported_params: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By provider, beyond those that the provider itself lacks."""
     switches: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def builder(self) -> str:
+        """The module that builds the SDK's own objects."""
+        return self.adapter.replace(".runtimes.", ".native.")
 
     @property
     def lock(self) -> Path:
@@ -65,7 +72,7 @@ RUNTIMES = {
                 "CREWAI_TRACING_ENABLED": "false",
             },
         ),
-        Runtime("google-adk", "google-adk", f"{_ADAPTERS}.google_adk"),
+        Runtime("google-adk", "google-adk", f"{_ADAPTERS}.google_adk", extra="google"),
         Runtime("langgraph", "langgraph", f"{_ADAPTERS}.langgraph"),
         Runtime(
             "openai",

@@ -44,12 +44,8 @@ class Fleet:
         scripted: "ScriptedModel | str | os.PathLike[str] | None" = None,
         on_notice: Callable[[str], None] = print_notice,
     ) -> None:
-        if isinstance(project, str | os.PathLike):
-            self._root = find_root(project)
-        elif repr(project) == project._as_loaded:
-            self._root = project.root
-        else:
-            raise InvalidRequest("a fleet runs a project's files, but this Project was changed or made in memory")
+        self._project = None if isinstance(project, str | os.PathLike) else project._changes()
+        self._root = find_root(project) if isinstance(project, str | os.PathLike) else project.root
         if isinstance(scripted, str | os.PathLike):
             self._scripted: str | None = str(Path(scripted).expanduser().absolute())
         else:
@@ -96,7 +92,7 @@ class Fleet:
         Raises a CommonADKError if the run cannot start. A run that starts and fails is a result with
         `status` "failed"; `raise_for_status()` turns that into an exception.
         """
-        return await self._start(prompt, agent, model, session, timeout, deltas=False).result()
+        return await self._start(prompt, agent=agent, model=model, session=session, timeout=timeout).result()
 
     async def stream(
         self,
@@ -108,7 +104,8 @@ class Fleet:
         timeout: float | None = None,
     ) -> AsyncGenerator[Event, None]:
         """As `run`, but yields each event, ending with RunFinished or RunError. Leaving early cancels the run."""
-        async with aclosing(self._start(prompt, agent, model, session, timeout, deltas=True).events()) as events:
+        handle = self._start(prompt, agent=agent, model=model, session=session, timeout=timeout, deltas=True)
+        async with aclosing(handle.events()) as events:
             async for event in events:
                 yield event
 
@@ -120,29 +117,30 @@ class Fleet:
     async def _prepare(self) -> None:
         await self._connected().call("prepare", **self._crew())
 
-    def _start(
-        self,
-        prompt: str,
-        agent: str | None,
-        model: str | None,
-        session: str | None,
-        timeout: float | None,
-        deltas: bool,
-    ) -> RunHandle:
-        for name, value in {"prompt": prompt, "agent": agent, "model": model, "session": session}.items():
+    def _start(self, prompt: str, *, timeout: float | None = None, **options: Any) -> RunHandle:
+        """`options` are fields of `start_run`."""
+        for name, value in {"prompt": prompt, **{n: options.get(n) for n in ("agent", "model", "session")}}.items():
             if not isinstance(value, str) and (value is not None or name == "prompt"):
                 raise TypeError(f"{name} must be a str, not {type(value).__name__}")
         try:
             prompt.encode()
         except UnicodeEncodeError as error:
             raise InvalidRequest(f"the prompt is not valid UTF-8, from character {error.start + 1}") from None
-        options = {"agent": agent, "model": model, "session": session, "deltas": deltas, **self._crew()}
-        seconds = None if timeout is None else float(timeout)
-        return RunHandle(self._connected().request("start_run", prompt=prompt, timeout=seconds, **options))
+        fields = self._crew() | options | {"prompt": prompt, "timeout": None if timeout is None else float(timeout)}
+        return RunHandle(self._connected().request("start_run", **fields))
+
+    @property
+    def _is_connected(self) -> bool:
+        return self._connection is not None and self._connection.is_open
 
     def _crew(self) -> dict[str, Any]:
         # The variables go with each request, so that a fleet never runs on values that have since changed.
-        return {"environ": dict(os.environ), "target": self._target, "scripted": self._scripted}
+        return {
+            "environ": dict(os.environ),
+            "target": self._target,
+            "scripted": self._scripted,
+            "project": self._project,
+        }
 
     def _connected(self) -> Connection:
         if self._connection is None:

@@ -11,7 +11,7 @@ from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Dealer
 
 from .. import errors
 
-_KINDS = {kind.__name__: kind for kind in (errors.InvalidRequest, errors.MissingVariables)}
+_KINDS = {kind.__name__: kind for kind in (errors.InvalidRequest, errors.UnknownAgent, errors.MissingVariables)}
 
 
 class Exchange:
@@ -47,6 +47,10 @@ class Connection:
         self._link = Dealer(address, os.urandom(8).hex().encode(), self._receive, self._lost)
         self._watching = asyncio.create_task(self._watch())
 
+    @property
+    def is_open(self) -> bool:
+        return self._broken is None
+
     def request(self, kind: str, **fields: Any) -> Exchange:
         if self._broken:
             raise errors.FleetError(self._broken)
@@ -54,7 +58,7 @@ class Connection:
         try:
             self._link.send(codec.pack({"type": kind, "id": number, **fields}))
         except codec.MessageTooLarge as error:
-            raise errors.InvalidRequest(f"the prompt is too long: {error}") from None
+            raise errors.InvalidRequest(f"the prompt or its conversation is too long: {error}") from None
         self._open[number] = Exchange(self, number)
         return self._open[number]
 

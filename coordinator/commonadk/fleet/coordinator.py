@@ -129,7 +129,7 @@ class Coordinator:
         async with self._pool.lease(specs, _tell(say, plan.notices, warnings)):
             pass
 
-    async def _run(self, request: m.StartRun, say: Say) -> None:
+    async def _run(self, request: m.StartRun, say: Say) -> Any:
         if not request.prompt.strip():
             raise InvalidRequest("the prompt is empty")
         if request.timeout is not None and not 0 < request.timeout < float("inf"):
@@ -140,14 +140,17 @@ class Coordinator:
             if isinstance(event, events.RunError):
                 self._log.write("coordinator", f"run {event.run_id} ended: {event.message}")
 
-        if self._sessions.is_busy(request.session):
+        name = request.session if request.history is None else None
+        if self._sessions.is_busy(name):
             say("notice", text=f"waiting for the run in progress on session {request.session}")
         # Only whole runs queue. Their delegates never do, so a waiting caller cannot starve them.
-        async with self._sessions.hold(request.session) as session, self._active:
+        async with self._sessions.hold(name) as session, self._active:
             plan = self._planner.plan(request)
             project, before = plan.crew.project, session.conversation
             last = before.agent if before and before.agent in project.agents else None
-            start = Conversation(request.agent or last or project.entry, before.entries if before else [])
+            start = Conversation(
+                request.agent or last or project.entry, before.entries if before else request.history or []
+            )
             specs, warnings = plan.workers(start.agent)
             tell = _tell(say, plan.notices, warnings)
             async with self._pool.lease(specs, tell) as workers:
@@ -155,6 +158,9 @@ class Coordinator:
                 run = Run(plan.crew, workers, recorder)
                 with contextlib.suppress(RunFailed):  # its run_error has said it
                     session.conversation = await run.execute(start, request.prompt, request.session, request.timeout)
+        if request.history is None or session.conversation is None:
+            return None
+        return [entry.model_dump() for entry in session.conversation.entries[len(request.history) :]]
 
 
 def _tell(say: Say, notices: list[str], warnings: list[str]) -> Callable[[str], None]:

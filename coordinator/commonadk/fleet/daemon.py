@@ -6,23 +6,15 @@ import contextlib
 import os
 import resource
 import signal
-import tempfile
 import threading
 from pathlib import Path
 
 from ..runs.prices import load_table
 from .coordinator import Coordinator
 from .log import FleetLog
-from .state import FleetRecord, State, remove_sockets
+from .state import FleetRecord, State, remove_sockets, socket_folder
 
 _CLAIM_SECONDS = 1
-_MAX_SOCKET_PATH = 100  # the kernel allows 107 bytes on Linux and 103 on macOS
-
-
-def _socket_folder() -> Path:
-    """Mode 0700, which is what keeps other users out: a socket file's own mode is not honoured everywhere."""
-    fits = len(os.fsencode(tempfile.gettempdir())) + len("/commonadk-12345678/workers") <= _MAX_SOCKET_PATH
-    return Path(tempfile.mkdtemp(prefix="commonadk-", dir=None if fits else "/tmp"))
 
 
 def _announce(line: str) -> None:
@@ -70,7 +62,7 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
-    sockets = _socket_folder()
+    sockets = socket_folder()
     try:
         asyncio.run(_serve(parser.parse_args(), sockets))
     finally:

@@ -1,6 +1,7 @@
 """A run, as the client that started it sees it."""
 
 from collections.abc import AsyncGenerator
+from typing import Any, cast
 
 from commonadk_protocol.events import Event, RunError, TextDelta, from_wire
 
@@ -15,6 +16,11 @@ class RunHandle:
         self.trace = Trace()
         self.cancel = exchange.cancel
         self._exchange = exchange
+
+    @property
+    def added(self) -> list[dict[str, Any]] | None:
+        """What the run added to a history that the client sent."""
+        return cast(list[dict[str, Any]] | None, self._exchange.result)
 
     async def events(self) -> AsyncGenerator[Event, None]:
         """Raises only if the run never starts. Once it has, the last event says how it ended."""

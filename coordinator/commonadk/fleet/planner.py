@@ -107,11 +107,14 @@ class Planner:
         url = script and self._serve(script)
         given = snapshot.variables.watched(request.environ)
         ignored = ", ".join(snapshot.variables.unwatched_changes(self._environ, request.environ))
-        key = target, request.model, url, frozenset(given.items()), ignored
+        key = target, request.model, url, frozenset(given.items()), ignored, request.project
         if key not in snapshot.plans:
             if len(snapshot.plans) >= _MAX_PLANS:
                 snapshot.plans.clear()
+            project = Project.model_validate_json(request.project) if request.project else snapshot.project
             variables = snapshot.variables.effective(snapshot.inherited | given)
+            # A variable that was declared in memory is not among those watched.
+            variables |= {k: v for k in declared(project, project.agents) if (v := request.environ.get(k))}
             self._secrets.add(snapshot.variables.secrets(self._environ | variables))
             notices = [f"warning: {warning}" for warning in snapshot.warnings]
             if kept := sorted(snapshot.inherited.keys() - given.keys()):
@@ -120,7 +123,7 @@ class Planner:
                 notices.append(f"{ignored}: changed since the fleet started, and not passed on; `requires.env` would")
             if script:
                 notices.append(f"the model is scripted ({script}); no provider is called")
-            crew = Crew(snapshot.project, variables, target, request.model, redirect_to(url) if url else None)
+            crew = Crew(project, variables, target, request.model, redirect_to(url) if url else None)
             snapshot.plans[key] = Plan(crew, notices)
         return snapshot.plans[key]
 

@@ -38,10 +38,11 @@ class Lease:
 
     supervisors: dict[str, Supervisor]
 
-    async def open(self, start: m.StartTurn, deliver: Deliver) -> _OpenTurn:
+    async def open(self, start: m.StartTurn | m.StartIsland, deliver: Deliver) -> _OpenTurn:
         worker = await self.supervisors[start.agent].ready_worker()
-        if worker.ready and start.agent in worker.ready.broken:
-            raise FleetError(worker.ready.broken[start.agent])
+        for agent in [start.agent] if start.type == "start_turn" else [agent.name for agent in start.island.agents]:
+            if worker.ready and agent in worker.ready.broken:
+                raise FleetError(worker.ready.broken[agent])
         worker.send(start)
         worker.turns[start.turn] = deliver
         return _OpenTurn(worker, start.turn)

@@ -13,6 +13,7 @@ from commonadk_protocol import codec
 from ..errors import FleetError
 
 FORMAT_VERSION = 1
+_MAX_SOCKET_PATH = 100  # the kernel allows 107 bytes on Linux and 103 on macOS
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,14 @@ class FleetRecord:
     pid: int
     address: str
     protocol: int = codec.VERSION
+
+
+def socket_folder() -> Path:
+    """Mode 0700, which is what keeps other users out: a socket file's own mode is not honoured everywhere."""
+    import tempfile
+
+    fits = len(os.fsencode(tempfile.gettempdir())) + len("/commonadk-12345678/workers") <= _MAX_SOCKET_PATH
+    return Path(tempfile.mkdtemp(prefix="commonadk-", dir=None if fits else "/tmp"))
 
 
 def remove_sockets(folder: Path) -> None:

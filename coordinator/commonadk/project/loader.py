@@ -12,6 +12,7 @@ from pathlib import Path
 from ..environments.runtimes import RUNTIMES
 from ..errors import InvalidRequest, suggest
 from . import models
+from .aliases import expand_alias
 from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig
 from .document import Document, Key
 from .location import find_root
@@ -126,7 +127,7 @@ def _aliases(settings: Document) -> dict[str, str]:
 def _check_model(document: Document, key: Key, settings: Document) -> None:
     if written := document.text(*key):
         try:
-            model = models.expand_alias(written, _aliases(settings))
+            model = expand_alias(written, _aliases(settings))
         except InvalidRequest as error:
             document.error(key, str(error))
             return

@@ -8,7 +8,8 @@ from typing import cast
 from commonadk_protocol.messages import Model, Provider
 
 from ..environments.runtimes import Runtime
-from ..errors import InvalidRequest, suggest
+from ..errors import InvalidRequest
+from .aliases import expand_alias, with_provider
 from .config import ModelParams
 from .project import Project
 
@@ -39,14 +40,6 @@ class ResolvedModel:
     dropped_params: list[str]
 
 
-def expand_alias(written: str, aliases: Mapping[str, str]) -> str:
-    if "/" not in written and written not in aliases:
-        hint = suggest(written, aliases)
-        raise InvalidRequest(f"the model `{written}` is neither `provider/name` nor one of `model_aliases`{hint}")
-    model = written if "/" in written else aliases[written]
-    return model if "/" in model else _with_provider(model, "openai")
-
-
 def choose(runtime: Runtime, written: str, override: str | None, aliases: Mapping[str, str]) -> str:
     """`override` is `targets.<runtime>.model`, which may also be in the SDK's own spelling."""
     if not override or override in aliases:
@@ -59,13 +52,8 @@ def choose(runtime: Runtime, written: str, override: str | None, aliases: Mappin
     if runtime.name == "openai":
         return f"openai/{override}"
     if runtime.only_provider:
-        return _with_provider(override, runtime.only_provider)
-    return _with_provider(override, "gemini" if runtime.name == "google-adk" else "openai")
-
-
-def _with_provider(name: str, otherwise: str) -> str:
-    families = {"claude": "anthropic", "gemini": "gemini", "gpt": "openai"}
-    return f"{families.get(name.partition('-')[0], otherwise)}/{name}"
+        return with_provider(override, runtime.only_provider)
+    return with_provider(override, "gemini" if runtime.name == "google-adk" else "openai")
 
 
 def provider_of(model: str, runtime: Runtime, own_providers: Collection[str]) -> Provider:

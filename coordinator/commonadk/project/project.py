@@ -1,37 +1,27 @@
 """A loaded project."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, PrivateAttr
+from pydantic import BaseModel, Field, PrivateAttr
 
-from ..errors import InvalidRequest, suggest
+from ..errors import InvalidRequest, UnknownAgent, suggest
+from .aliases import expand_alias
 from .config import AgentConfig, InteractionGraph, ProjectConfig
+from .report import Report
 from .sources import Sources
+from .tool_spec import ToolSpec
 
-
-class ToolParameter(BaseModel):
-    name: str
-    type: str
-    required: bool
-    default: str | None = None
-
-
-class ToolSpec(BaseModel):
-    """A function of tools.py, as its source shows it."""
-
-    name: str
-    description: str
-    parameters: list[ToolParameter]
-    return_type: str | None
-    has_docstring: bool
-    fully_typed: bool
+if TYPE_CHECKING:
+    from ..mixed import MixedSystem
 
 
 class AgentSpec(BaseModel):
     config: AgentConfig
-    instructions: str
-    tools: list[ToolSpec]
-    folder: Path
+    instructions: str = ""
+    tools: list[ToolSpec] = []
+    folder: Path = Field(default_factory=Path.cwd)
 
     @property
     def name(self) -> str:
@@ -42,7 +32,7 @@ class Project(BaseModel):
     config: ProjectConfig
     agents: dict[str, AgentSpec]
     graph: InteractionGraph
-    root: Path
+    root: Path = Field(default_factory=Path.cwd)
     _sources: Sources = PrivateAttr(default_factory=Sources)
     _as_loaded: str = PrivateAttr("")
 
@@ -52,7 +42,7 @@ class Project(BaseModel):
 
     def agent(self, name: str) -> AgentSpec:
         if name not in self.agents:
-            raise InvalidRequest(f"unknown agent `{name}`{suggest(name, self.agents)}")
+            raise UnknownAgent(f"unknown agent `{name}`{suggest(name, self.agents)}")
         return self.agents[name]
 
     def agents_on(self, runtime: str, default_target: str | None = None) -> tuple[str, ...]:
@@ -60,4 +50,40 @@ class Project(BaseModel):
 
     def effective_runtime(self, agent_name: str, default_target: str | None = None) -> str | None:
         """The agent's `runtime:`, else `default_target`, else the first of `targets:`."""
-        return self.agents[agent_name].config.runtime or default_target or next(iter(self.config.targets), None)
+        return self.agent(agent_name).config.runtime or default_target or next(iter(self.config.targets), None)
+
+    def resolve_model(self, agent_name: str) -> str:
+        """The agent's model as `provider/name`, before any `targets.RUNTIME.model`."""
+        return self.resolve_model_string(self.agent(agent_name).config.model or self.config.default_model)
+
+    def resolve_model_string(self, raw: str) -> str:
+        return expand_alias(raw, self.config.model_aliases)
+
+    def check_env(self, agent_name: str) -> list[str]:
+        """The variables that the agent requires and that neither the shell nor a `.env` sets."""
+        from .variables import Variables
+
+        needs = self.agent(agent_name).config.requires.env
+        variables = Variables(self, Report()).effective(os.environ)
+        return [need.name for need in needs if need.required and not variables.get(need.name)]
+
+    def build(self, agent_name: str, target: str) -> Any:
+        """The SDK's own object for this agent, with all that it can reach on that one SDK."""
+        from ..adapters import get_adapter
+
+        return get_adapter(target).build(self, agent_name)
+
+    def build_mixed(self, agent_name: str, default_target: str) -> "MixedSystem":
+        from ..mixed import build_mixed
+
+        return build_mixed(self, agent_name, default_target)
+
+    def _changes(self) -> str | None:
+        """The whole project as JSON if it was changed in memory, for a coordinator to use instead of the files."""
+        tools = ((agent, tool) for agent in self.agents.values() for tool in agent.tools)
+        if not self._as_loaded or any(t._given or t._file != agent.folder / "tools.py" for agent, t in tools):
+            raise InvalidRequest(
+                "workers import tools from each agent's tools.py, so they cannot run a project or a tool "
+                "that was made in memory; Project.build() can"
+            )
+        return None if repr(self) == self._as_loaded else self.model_dump_json()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..errors import suggest
 from .document import Document
-from .project import ToolParameter, ToolSpec
 from .report import Report
+from .tool_spec import ToolParameter, ToolSpec
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -28,6 +28,7 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
             config.error(("tools", index), f"`{name}` starts with `_`, so it is private and cannot be a tool")
         elif name in defined:
             tools[name] = _describe(defined[name], path, report)
+            tools[name]._file = path
         else:
             hint = suggest(name, (known for known in defined if not known.startswith("_")))
             config.error(("tools", index), f"tools.py has no `def {name}`{hint}")

@@ -35,7 +35,7 @@ class Variables:
         self._urls = [provider.base_url for provider in project.config.providers.values()]
         self._keys = {p.api_key_env for p in project.config.providers.values() if p.api_key_env}
         self._watched = self._dotenv.names | self._keys | declared(project, project.agents)
-        for path in _python_files(project.root, report):
+        for path in _python_files(project.root, report) if project._as_loaded else ():
             with contextlib.suppress(OSError):
                 for read, quoted in _NAMED_IN_CODE.findall(path.read_bytes()):
                     if read or not _OF_A_SHELL.fullmatch(quoted.decode()):

@@ -15,6 +15,12 @@ from ..project.project import Project
 from .names import distinct_names
 from .prices import cost_usd
 
+MESSAGE_PARAMETERS = {
+    "type": "object",
+    "properties": {"message": {"type": "string", "description": "The task, with all that is needed to do it."}},
+    "required": ["message"],
+}
+
 
 @dataclass(frozen=True)
 class Edge:
@@ -56,7 +62,10 @@ class Member:
 
 
 class Crew:
-    """`redirect(agent, model)` sends an agent's model calls elsewhere, and no key is then needed."""
+    """`redirect(agent, model)` sends an agent's model calls elsewhere, and no key is then needed.
+
+    With `everywhere`, `target` is the runtime even of agents that name their own.
+    """
 
     def __init__(
         self,
@@ -65,11 +74,13 @@ class Crew:
         target: str | None = None,
         model: str | None = None,
         redirect: Callable[[str, Model], Model] | None = None,
+        everywhere: bool = False,
     ) -> None:
+        self._everywhere = everywhere
         self.project = project
         self.variables = variables
         self.target = target and get_runtime(target).name
-        self._model = model and models.expand_alias(model, project.config.model_aliases)
+        self._model = model and project.resolve_model_string(model)
         self._redirect = redirect
         self._members: dict[str, Member] = {}
         self._edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
@@ -77,29 +88,33 @@ class Crew:
             self._edges[edge.from_][Edge(edge.type, edge.to)] = None
 
     def runtime_of(self, agent: str) -> str | None:
-        return self.project.effective_runtime(agent, self.target)
+        return self.target if self._everywhere else self.project.effective_runtime(agent, self.target)
 
     def member(self, agent: str) -> Member:
         if agent not in self._members:
             self._members[agent] = self._resolve(agent)
         return self._members[agent]
 
-    def reachable(self, start: str) -> list[str]:
+    def reachable(self, start: str, only: str | None = None) -> list[str]:
         found, seen = [self.project.agent(start).name], {start}
         for agent in found:
-            new = {edge.to: None for edge in self._edges[agent] if edge.to not in seen}
+            new = {edge.to: None for edge in self._edges[agent] if edge.to not in seen and only in (None, edge.kind)}
             found += new
             seen.update(new)
         return found
 
-    def check(self, agents: Iterable[str]) -> list[str]:
+    def check(self, agents: Iterable[str], needs_keys: bool = True) -> list[str]:
         """Raise unless these agents can run. Returns warnings."""
         needed_by: defaultdict[str, list[str]] = defaultdict(list)
         warnings = []
         for member in map(self.member, agents):
             model = member.model
             if model.keys and not model.spec.api_key_env:
-                needed_by[f"{' or '.join(model.keys)}, for {model.label}"].append(member.name)
+                key = f"{' or '.join(model.keys)}, for {model.label}"
+                if needs_keys:
+                    needed_by[key].append(member.name)
+                else:
+                    warnings.append(f"agent {member.name}: {key}, is not set, so its model calls will be refused")
             for need in self.project.agents[member.name].config.requires.env:
                 if need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
@@ -141,9 +156,8 @@ class Crew:
         if edge.kind == "handoff":
             description = f"Hand the conversation over to {edge.to}, who sees all of it and answers the user.{about}"
             return BrokeredTool(name=name, description=description, parameters={"type": "object", "properties": {}})
-        message = {"type": "string", "description": "The task, with all that is needed to do it."}
         return BrokeredTool(
             name=name,
             description=f"Give {edge.to} a task and get its answer. It sees only your message.{about}",
-            parameters={"type": "object", "properties": {"message": message}, "required": ["message"]},
+            parameters=MESSAGE_PARAMETERS,
         )

@@ -8,9 +8,11 @@ from commonadk_protocol import events
 from commonadk_protocol.conversation import Prompt, Reply
 
 from ..errors import RunFailed
-from .budget import Budget, Path
+from .budget import Budget
 from .crew import Crew
+from .island_turn import IslandTurn
 from .recorder import Recorder, ms_since
+from .stage import Place, Stage
 from .turn import Turn
 from .workers import Workers
 
@@ -23,11 +25,12 @@ class Conversation:
 
 
 class Run:
-    def __init__(self, crew: Crew, workers: Workers, recorder: Recorder) -> None:
+    def __init__(self, crew: Crew, workers: Workers, recorder: Recorder, native: bool = False) -> None:
         self._crew = crew
-        self._workers = workers
         self._recorder = recorder
         self._budget = Budget(crew.project.config.limits)
+        self._stage = Stage(crew, workers, self._budget, recorder, self._afresh)
+        self._turn = IslandTurn if native or crew.project.config.wiring == "native" else Turn
 
     async def execute(
         self, before: Conversation, prompt: str, session: str | None = None, timeout: float | None = None
@@ -43,7 +46,7 @@ class Run:
         try:
             try:
                 async with asyncio.timeout(timeout):
-                    answer = await self._converse(conversation, depth=0, path=())
+                    answer = await self._converse(conversation, Place((before.agent,)))
             except TimeoutError:
                 where = " -> ".join(self._budget.latest_path[-12:])
                 message = f"the run timed out after {timeout:g} s at {where}; --timeout or `limits.timeout` sets that"
@@ -58,25 +61,19 @@ class Run:
         self._recorder.finished(answer, ms_since(started))
         return conversation
 
-    async def _converse(self, conversation: Conversation, depth: int, path: Path) -> str:
+    async def _afresh(self, place: Place, message: str) -> str:
+        return await self._converse(Conversation(place.path[-1], [Prompt(text=message)]), place)
+
+    async def _converse(self, conversation: Conversation, place: Place) -> str:
         """Let agents speak, one handing off to the next, until one answers."""
-
-        async def delegate(to: str, message: str) -> str:
-            self._budget.delegation(depth + 1, (*path, to))
-            self._recorder.emit(events.Transfer, from_agent=path[-1], to_agent=to, transfer_kind="delegate")
-            return await self._converse(Conversation(to, [Prompt(text=message)]), depth + 1, path)
-
         while True:
-            member = self._crew.member(conversation.agent)
-            path = (*path, member.name)
-            turn = Turn(member, conversation.entries, path, self._workers, self._budget, self._recorder, delegate)
-            self._recorder.emit(events.AgentStarted, agent_name=member.name)
+            turn = self._turn(self._stage, place, conversation.entries)
+            self._recorder.emit(events.AgentStarted, agent_name=place.path[-1])
             try:
                 await turn.play()
             finally:
-                self._recorder.emit(events.AgentFinished, agent_name=member.name, output_summary=turn.answer)
+                conversation.agent = turn.place.path[-1]
+                self._recorder.emit(events.AgentFinished, agent_name=conversation.agent, output_summary=turn.answer)
             if turn.handoff is None:
                 return turn.answer or ""
-            self._budget.handoff((*path, turn.handoff))
-            self._recorder.emit(events.Transfer, from_agent=member.name, to_agent=turn.handoff, transfer_kind="handoff")
-            conversation.agent = turn.handoff
+            place = self._stage.transfer(turn.place, "handoff", turn.handoff)

@@ -1,10 +1,7 @@
 """The coordinator's side of one agent's turn: it writes the history, runs edges and permits model calls."""
 
 import asyncio
-import itertools
-import re
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +10,14 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 
-from ..errors import FleetError, RunFailed, suggest
-from .budget import Budget, LimitExceeded, Path
-from .crew import Edge, Member
-from .endings import unusable
+from ..errors import FleetError, suggest
+from .crew import Edge
+from .endings import blame, lost, refusal, unusable
 from .meter import Meter
 from .names import legal_name
-from .recorder import Recorder, ms_since
-from .workers import OpenTurn, Workers
-
-_numbers = itertools.count(1)
+from .recorder import ms_since
+from .stage import Outcome, Place, Stage, failed, handoff_outcome, turn_numbers
+from .workers import OpenTurn
 
 # Anthropic and Bedrock have refused a history with tool calls when the request offers no tool.
 _PLACEHOLDER = m.BrokeredTool(
@@ -41,31 +36,20 @@ class _Pending:
     arguments: dict[str, Any] | None
     edge: Edge | None
     since: float
-    detail: str = ""
 
 
 class Turn:
     """Ends with `answer` or with `handoff` set, having appended the agent's replies to `history`."""
 
-    def __init__(
-        self,
-        member: Member,
-        history: list[Prompt | Reply],
-        path: Path,
-        workers: Workers,
-        budget: Budget,
-        recorder: Recorder,
-        delegate: Callable[[str, str], Awaitable[str]],
-    ) -> None:
+    def __init__(self, stage: Stage, place: Place, history: list[Prompt | Reply]) -> None:
+        self.place = place
         self.answer: str | None = None
         self.handoff: str | None = None
-        self._member = member
+        self._stage = stage
+        self._member = stage.crew.member(place.path[-1])
         self._history = history
-        self._path = path
-        self._workers = workers
-        self._budget = budget
-        self._recorder = recorder
-        self._delegate = delegate
+        self._budget = stage.budget
+        self._recorder = stage.recorder
         self._pending: dict[int, _Pending] = {}
         self._delegations: dict[int, asyncio.Task[None]] = {}
         self._awaiting_model = False
@@ -78,20 +62,18 @@ class Turn:
                 await self._dispatch()
                 self._abandon_calls("the SDK did not run this call")
         except (FleetError, MessageTooLarge) as error:
-            too_large = isinstance(error, MessageTooLarge)
-            cause = f"the conversation is too long: {error}; start a new one" if too_large else str(error)
-            raise self._failure(cause, "MessageTooLarge" if too_large else "WorkerFailed") from None
+            raise lost(error, self._member) from None
         finally:
             self._abandon_calls("the turn ended before this call did")
             if self._awaiting_model:
                 self._meter.unanswered()
 
     async def _dispatch(self) -> None:
-        self._budget.model_call(self._path)
-        self._number = next(_numbers)
+        self._budget.model_call(self.place.path)
+        self._number = next(turn_numbers)
         self._meter = Meter(self._member, self._budget, self._recorder)
         self._inbox: asyncio.Queue[m.TurnReport | Exception] = asyncio.Queue()
-        self._worker: OpenTurn = await self._workers.open(self._start_message(), self._inbox.put_nowait)
+        self._worker: OpenTurn = await self._stage.workers.open(self._start_message(), self._inbox.put_nowait)
         self._awaiting_model = True
         try:
             while self._handle(await self._inbox.get()):
@@ -130,13 +112,13 @@ class Turn:
                 self._record_reply(report)
             case m.Returned():
                 if report.call in self._pending:
-                    self._finish_call(report.call, report.result, report.failed, report.duration_ms)
+                    self._finish_call(report.call, Outcome(report.result, report.failed), report.duration_ms)
             case m.Invoke():
                 self._invoke(report.call)
             case m.Continue():
                 if self.handoff:
                     return False
-                self._budget.model_call(self._path)
+                self._budget.model_call(self.place.path)
                 self._awaiting_model = True
                 self._worker.send(m.Proceed(turn=self._number))
             case m.Ended():
@@ -150,7 +132,7 @@ class Turn:
         self._awaiting_model = self._mid_reply = False
         self._meter.replied(reply)
         if problem := unusable(reply):
-            raise self._failure(f"{self._member.model.label} {problem}", "UnusableReply")
+            raise blame(self._member, f"{self._member.model.label} {problem}", "UnusableReply")
         calls = [self._record_call(index, asked) for index, asked in enumerate(reply.calls)]
         self._history.append(Reply(text=reply.text, calls=calls))
         if not calls:
@@ -165,12 +147,14 @@ class Turn:
         try:
             pending.arguments = parse_arguments(asked.arguments)
         except ValueError as error:
-            self._fail_call(index, f"the arguments of {asked.name} are not a valid JSON object: {error}")
+            self._finish_call(index, failed(f"the arguments of {asked.name} are not a valid JSON object: {error}"))
             return call
         if pending.arguments:
             call.arguments = asked.arguments
         if tool is None:
-            self._fail_call(index, f"there is no tool `{asked.name}`{suggest(asked.name, self._member.tools)}")
+            self._finish_call(
+                index, failed(f"there is no tool `{asked.name}`{suggest(asked.name, self._member.tools)}")
+            )
         elif edge and edge.kind == "handoff":
             self.handoff = self.handoff or edge.to  # here, as an SDK may start calls in any order
         return call
@@ -181,29 +165,14 @@ class Turn:
             self._worker.send(m.Answer(turn=self._number, call=index, result="Error: there is no such tool"))
         elif pending.edge.kind == "delegate":
             self._delegations[index] = asyncio.create_task(self._run_delegate(index, pending, pending.edge.to))
-        elif pending.edge.to == self.handoff:
-            self._answer(index, f"The conversation is now with {self.handoff}.", failed=False)
         else:
-            self._answer(index, f"Error: dropped, as the handoff to {self.handoff} came first", failed=True)
+            self._answer(index, handoff_outcome(pending.edge.to, self.handoff))
 
     async def _run_delegate(self, index: int, pending: _Pending, to: str) -> None:
-        message = (pending.arguments or {}).get("message")
         try:
-            if isinstance(message, str) and message.strip():
-                result, failed = await self._delegate(to, message), False
-            else:
-                result, failed = f"Error: invalid arguments for {pending.label}: `message` must be text", True
-        except LimitExceeded as error:
-            self._inbox.put_nowait(error)
-            return
-        except RunFailed as error:
-            # The rest is for the trace alone: a worker's last output may be of other people's runs.
-            cause, _, pending.detail = self._recorder.mask(error.message).partition("\n")
-            result, failed = f"Error: {cause}", True
+            self._answer(index, await self._stage.delegate(self.place, to, pending.arguments))
         except Exception as error:
             self._inbox.put_nowait(error)
-            return
-        self._answer(index, result, failed)
 
     async def _end_delegations(self) -> None:
         """Wait for them, so that no event of theirs comes after the end of the run."""
@@ -212,51 +181,28 @@ class Turn:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
 
-    def _answer(self, index: int, result: str, failed: bool) -> None:
-        self._finish_call(index, result, failed)
-        self._worker.send(m.Answer(turn=self._number, call=index, result=result))
-
-    def _fail_call(self, index: int, cause: str) -> None:
-        self._finish_call(index, f"Error: {cause}", failed=True)
+    def _answer(self, index: int, outcome: Outcome) -> None:
+        self._finish_call(index, outcome)
+        self._worker.send(m.Answer(turn=self._number, call=index, result=outcome.result))
 
     def _abandon_calls(self, cause: str) -> None:
         for index in list(self._pending):
-            self._fail_call(index, cause)
+            self._finish_call(index, failed(cause))
 
-    def _finish_call(self, index: int, result: str, failed: bool, duration_ms: float | None = None) -> None:
+    def _finish_call(self, index: int, outcome: Outcome, duration_ms: float | None = None) -> None:
         pending = self._pending.pop(index)
-        pending.call.result, pending.call.failed = result, failed
-        self._recorder.emit(
-            events.ToolCall,
-            agent_name=self._member.name,
-            tool_name=pending.label,
-            arguments=pending.arguments,
-            result_summary=None if failed else result,
-            error="\n".join(filter(None, (result.removeprefix("Error: "), pending.detail))) if failed else None,
-            duration_ms=ms_since(pending.since) if duration_ms is None else duration_ms,
-        )
+        pending.call.result, pending.call.failed = outcome.result, outcome.failed
+        taken = ms_since(pending.since) if duration_ms is None else duration_ms
+        self._stage.called(self._member.name, pending.label, pending.arguments, outcome, taken)
 
     def _check_ending(self, failure: m.Failure | None) -> None:
         if failure is None:
             if self._awaiting_model:
-                raise self._failure("the SDK ended its loop without a reply from the model", "NoReply")
-            return
-        model = self._member.model
-        cause = f"{failure.error_type}: {failure.message}"
-        if failure.error_type == "BadReply":
-            cause = f"{model.label} sent no usable reply: {failure.message}"
-        if self._mid_reply:
-            raise self._failure(f"the reply of {model.label} broke off: {failure.message}", "ProviderError")
-        if failure.status:
-            cause = f"{model.label} answered {failure.status}: {failure.message}"
-            if failure.status in (401, 403) and model.spec.api_key_env:
-                cause += f"\nCheck the key in {model.spec.api_key_env}."
-        elif failure.error_type == "ProviderUnreachable":
-            address = re.sub("//[^/]*@", "//", model.spec.base_url or "its usual address")  # without a password
-            cause = f"cannot reach {model.label} at {address}: {failure.message}"
-        if failure.status or failure.error_type == "ProviderUnreachable":
-            self._awaiting_model = False  # a refused request uses no tokens
-        raise self._failure(cause, failure.error_type)
-
-    def _failure(self, cause: str, error_type: str) -> RunFailed:
-        return RunFailed(f"agent {self._member.name} ({self._member.runtime.name}): {cause}", error_type)
+                raise blame(self._member, "the SDK ended its loop without a reply from the model", "NoReply")
+        elif self._mid_reply:
+            cause = f"the reply of {self._member.model.label} broke off: {failure.message}"
+            raise blame(self._member, cause, "ProviderError")
+        else:
+            if failure.status or failure.error_type == "ProviderUnreachable":
+                self._awaiting_model = False  # a refused request uses no tokens
+            raise refusal(failure, self._member)

@@ -17,6 +17,7 @@ from ..errors import ValidationError, suggest
 from ..project.document import Document
 from ..project.report import Report
 from .exchange import Finish, Refusal, Request, Response, SeenCall, Tokens
+from .native_tools import as_offered, loosely, neutral_name
 
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]+)\}")
 
@@ -89,20 +90,23 @@ def _replies_so_far(request: Request) -> int:
     """In this turn, which began with a user's message or with a handoff."""
     count = 0
     for message in reversed(request.messages):
-        if message.role == "user" or any(_is_handoff(call) for call in message.calls):
+        if message.role == "user" or any(_is_handoff(call, request.agent) for call in message.calls):
             break
         count += 1
     return count
 
 
-def _is_handoff(call: SeenCall) -> bool:
-    return call.name.startswith("transfer_to_") and (call.result or "").startswith("The conversation is now with")
+def _is_handoff(call: SeenCall, agent: str) -> bool:
+    result = call.result or ""
+    if loosely(neutral_name(call)) == loosely(f"transfer_to_{agent}"):  # an SDK's own has a result of its own
+        return not result.startswith("Error: ")
+    return call.name.startswith("transfer_to_") and result.startswith("The conversation is now with")
 
 
 def perform(step: Step, request: Request) -> Response:
     match = step.when and step.when.search(request.prompt)
     values = {"prompt": request.prompt, **(match.groupdict("") if match else {})}
-    values |= {call.name: call.result or "" for call in request.calls}
+    values |= {neutral_name(call): call.result or "" for call in request.calls}
     if step.otherwise is not None and any((c.result or "").startswith("Error: ") for c in request.messages[-1].calls):
         step = Step(say=step.otherwise)
     text = _fill_text(step.say, values)
@@ -111,8 +115,9 @@ def perform(step: Step, request: Request) -> Response:
     calls = []
     for name, arguments in (item for call in step.call for item in call.items()):
         # Text goes out as it is, which is how a script sends malformed arguments.
-        written = arguments if isinstance(arguments, str) else json.dumps(_fill(arguments or {}, values))
-        calls.append(SeenCall(_new_id(), name, written))
+        given = arguments if isinstance(arguments, str) else _fill(arguments or {}, values)
+        offered, given = as_offered(name, given, request)
+        calls.append(SeenCall(_new_id(), offered, given if isinstance(given, str) else json.dumps(given)))
     return Response(text, calls, _usage(step, request, len(text.split()) + len(calls)), step.finish, step.think)
 
 
@@ -149,6 +154,7 @@ def _fill_text(text: str, values: Mapping[str, str]) -> str:
 
 def _look_up(reference: str, values: Mapping[str, str]) -> Any:
     name, *path = reference.split(".")
+    name = name if name in values else next((known for known in values if loosely(known) == loosely(name)), name)
     if name not in values:
         raise Refusal(f"the script uses ${{{reference}}}, but `{name}` has no value here{suggest(name, values)}")
     try:

@@ -12,17 +12,25 @@ from ..turn import ModelCall, Turn
 from ..usage import counted
 from .relay import RETRIES, Request, api_key, relay, with_keepsakes
 
-PARAM_NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
+_PARAM_NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
+
+
+def plain_client(model: Model) -> Any:
+    from google import genai
+
+    options = {"base_url": model.base_url, "retry_options": {"attempts": RETRIES + 1, "initial_delay": 0.5}}
+    return genai.Client(api_key=api_key(model), vertexai=False, http_options=options)
+
+
+def params(model: Model) -> dict[str, Any]:
+    return {_PARAM_NAMES.get(name, name): value for name, value in model.params.items()}
 
 
 def client(model: Model) -> Any:
-    from google import genai
     from google.genai import types
 
-    options = {"base_url": model.base_url, "retry_options": {"attempts": RETRIES + 1, "initial_delay": 0.5}}
-    wrapped = genai.Client(api_key=api_key(model), vertexai=False, http_options=options)
+    wrapped = plain_client(model)
     generate = wrapped.aio.models.generate_content_stream
-    params = {PARAM_NAMES.get(name, name): value for name, value in model.params.items()}
 
     async def ask(turn: Turn, request: Request) -> list[Any]:
         # With `parameters_json_schema`, since Gemini's older schema type has no maps or references.
@@ -34,7 +42,7 @@ def client(model: Model) -> Any:
             system_instruction=turn.instructions or None,
             tools=[types.Tool(function_declarations=declared)] if declared else None,
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
-            **params,
+            **params(model),
         )
         contents = _as_signed([content.model_copy(deep=True) for content in request["contents"]], turn)
         async with aclosing(await generate(model=model.name, contents=contents, config=config)) as stream:

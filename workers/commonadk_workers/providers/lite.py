@@ -14,20 +14,32 @@ from pydantic.alias_generators import to_camel
 from commonadk_protocol.messages import Model
 
 from ..turn import Tool
+from . import gemini
 from .anthropic_messages import DEFAULT_MAX_TOKENS
-from .gemini import PARAM_NAMES
 from .relay import RETRIES, api_key
 
 Complete = Callable[[list[dict[str, Any]], list[Tool]], AsyncGenerator[Any, None]]
 """From chat messages and tools to the chunks of the reply."""
 
 
-def connect(model: Model) -> Complete:
+def _litellm() -> Any:
     import litellm
 
     litellm.suppress_debug_info = True
     litellm.disable_token_counter = True  # or it reports its own estimate as if it had been measured
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # or an answer that repeats itself is an error
+    return litellm
+
+
+def native_arguments(model: Model) -> dict[str, Any]:
+    """For an SDK's own LiteLLM class: `model`, the key, the address and the parameters."""
+    _litellm()
+    params = {"extra_body": _for_gemini(model)} if model.provider == "gemini" else model.params
+    return params | _destination(model) | {"num_retries": RETRIES}
+
+
+def connect(model: Model) -> Complete:
+    litellm = _litellm()
 
     async def complete(messages: list[dict[str, Any]], tools: list[Tool]) -> AsyncGenerator[Any, None]:
         # LiteLLM's own retries miss most providers' streams.
@@ -69,15 +81,24 @@ def _arguments(model: Model, tools: list[Tool]) -> dict[str, Any]:
     if model.provider == "gemini":  # in its own form, or LiteLLM would drop parts of schemas and parameters
         declared = [{"name": t.name, "description": t.description, "parametersJsonSchema": t.parameters} for t in tools]
         arguments["extra_body"] = {
-            "generationConfig": {to_camel(PARAM_NAMES.get(name, name)): v for name, v in model.params.items()},
+            **_for_gemini(model),
             **({"tools": [{"functionDeclarations": declared}]} if tools else {}),
         }
     else:
         arguments |= model.params | ({"tools": [tool.for_openai for tool in tools]} if tools else {})
+    return arguments | _destination(model)
+
+
+def _for_gemini(model: Model) -> dict[str, Any]:
+    return {"generationConfig": {to_camel(name): value for name, value in gemini.params(model).items()}}
+
+
+def _destination(model: Model) -> dict[str, Any]:
     if model.provider == "litellm":
-        return arguments | {"model": model.name}  # it knows that provider's variables best
+        return {"model": model.name}  # it knows that provider's variables best
+    arguments = {}
     if model.provider == "anthropic":
-        arguments.setdefault("max_tokens", DEFAULT_MAX_TOKENS)
+        arguments["max_tokens"] = model.params.get("max_tokens", DEFAULT_MAX_TOKENS)
     if model.base_url:
         arguments["base_url"] = model.base_url.rstrip("/") + ("/v1beta" if model.provider == "gemini" else "")
     return arguments | {"model": f"{model.provider}/{model.name}", "api_key": api_key(model)}

@@ -22,20 +22,34 @@ _STAND_INS = {
 
 
 @cache
-def _http_client() -> Any:
+def _http_client(for_any_loop: bool) -> Any:
     """One for the whole worker: making one costs several turns' worth of CPU."""
     import openai
 
-    return openai.DefaultAsyncHttpxClient()
+    limits = openai.DEFAULT_CONNECTION_LIMITS
+    # A kept connection belongs to the event loop that opened it.
+    return openai.DefaultAsyncHttpxClient(limits=type(limits)(max_keepalive_connections=0) if for_any_loop else limits)
 
 
-def plain_client(model: Model) -> Any:
+def native_client(model: Model) -> Any:
+    """For an SDK's own object, which its owner may run on one event loop after another."""
+    return plain_client(model, for_any_loop=True)
+
+
+def native_params(model: Model) -> dict[str, Any]:
+    """As arguments of the client's `create`."""
+    params = _params(model)
+    return params | {"extra_body": {"top_k": top_k}} if (top_k := params.pop("top_k", None)) is not None else params
+
+
+def plain_client(model: Model, for_any_loop: bool = False) -> Any:
     import openai
 
     url = model.base_url
     if model.provider == "gemini":
         url = f"{(url or _GEMINI_URL).rstrip('/')}/v1beta/openai/"
-    made = openai.AsyncOpenAI(api_key=api_key(model), base_url=url, max_retries=RETRIES, http_client=_http_client())
+    http = _http_client(for_any_loop)
+    made = openai.AsyncOpenAI(api_key=api_key(model), base_url=url, max_retries=RETRIES, http_client=http)
     if model.provider != "openai":  # it has read these from OpenAI's variables
         made.organization, made.project, made._custom_headers = None, None, {}
     return made
@@ -73,10 +87,15 @@ def messages(history: list[Message]) -> list[dict[str, Any]]:
     return rendered
 
 
-def _direct(model: Model, create: Any) -> lite.Complete:
+def _params(model: Model) -> dict[str, Any]:
     params = dict(model.params)
     if model.provider == "openai" and "max_tokens" in params:  # reasoning models refuse the old name
         params["max_completion_tokens"] = params.pop("max_tokens")
+    return params
+
+
+def _direct(model: Model, create: Any) -> lite.Complete:
+    params = _params(model)
 
     async def complete(sent: list[dict[str, Any]], tools: list[Tool]) -> Any:
         # In `extra_body` they go out as they are; the client would spend milliseconds on copying them.

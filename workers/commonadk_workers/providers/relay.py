@@ -18,7 +18,7 @@ RETRIES = 2
 
 def api_key(model: Model) -> str:
     """Never empty, or a client would send the key of its usual provider to somebody else's server."""
-    return os.environ[model.api_key_env].strip() if model.api_key_env else "not-needed"
+    return os.environ.get(model.api_key_env or "", "").strip() or "not-needed"
 
 
 class Replay:

@@ -8,6 +8,7 @@ import builtins
 import contextlib
 import importlib
 import importlib.util
+import itertools
 import os
 import sys
 import threading
@@ -26,6 +27,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 _NOT_THE_USERS = (f"{sys.prefix}/", f"{sys.base_prefix}/lib/", "/dev/", "/proc/", "/sys/")
+_package_numbers = itertools.count()
 
 
 class ProjectImporter:
@@ -35,7 +37,10 @@ class ProjectImporter:
     """
 
     def __init__(
-        self, root: Path, on_file: Callable[[Path, os.stat_result], None], on_write: Callable[[Path], None]
+        self,
+        root: Path,
+        on_file: Callable[[Path, os.stat_result], None] | None = None,
+        on_write: Callable[[Path], None] = lambda path: None,
     ) -> None:
         self._root = root
         self._on_file = on_file
@@ -45,7 +50,8 @@ class ProjectImporter:
         self._loading_in: int | None = None
         sys.path_hooks.insert(0, self._finder)
         sys.path.append(str(root))  # for helper folders beside the agents; last, so that it hides nothing
-        sys.addaudithook(self._audit)
+        if on_file:
+            sys.addaudithook(self._audit)
 
     def load_tools(self, folder: Path) -> ModuleType:
         package, _ = self._package(folder)
@@ -57,7 +63,7 @@ class ProjectImporter:
 
     def _package(self, folder: Path) -> tuple[str, dict[str, Any]]:
         if folder not in self._packages:
-            name = f"_agent_{len(self._packages)}"
+            name = f"_agent_{next(_package_numbers)}"
             spec = ModuleSpec(name, None, is_package=True)
             spec.submodule_search_locations = [str(folder)]
             sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -97,11 +103,27 @@ class ProjectImporter:
 
     def _note(self, name: str) -> None:
         path = Path(name).absolute()
-        if not str(path).startswith(_NOT_THE_USERS):
+        if self._on_file and not str(path).startswith(_NOT_THE_USERS):
             with contextlib.suppress(OSError):
                 if S_ISREG((stat := path.stat()).st_mode):
                     self._noted.add(path)
                     self._on_file(path, stat)
+
+
+def load_here(tools_file: Path) -> ModuleType:
+    """For a process that is not a worker. An edited file is imported anew."""
+    return _load_version(tools_file.parent, tools_file.stat().st_mtime_ns)
+
+
+@cache
+def _load_version(folder: Path, _mtime_ns: int) -> ModuleType:
+    importer = _importer_of(folder.parent)
+    importer._packages.pop(folder, None)
+    importlib.invalidate_caches()
+    return importer.load_tools(folder)
+
+
+_importer_of = cache(ProjectImporter)
 
 
 def _import_from(folder: Path, package: str) -> Callable[..., ModuleType]:

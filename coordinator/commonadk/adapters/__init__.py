@@ -1,0 +1,17 @@
+"""Builds an SDK's own objects in this process. See docs/native.md."""
+
+from ..environments.runtimes import RUNTIMES, get_runtime
+from .base import BaseAdapter
+
+__all__ = ["BaseAdapter", "get_adapter", "known_targets"]
+
+
+def known_targets() -> list[str]:
+    return sorted(RUNTIMES)
+
+
+def get_adapter(target: str) -> BaseAdapter:
+    """Raises ValueError for an unknown target, and ImportError if its SDK is not installed here."""
+    from .local import Adapter
+
+    return Adapter(get_runtime(target))

@@ -1,0 +1,108 @@
+"""Does in this process what a worker does in its own: imports the SDK and the tools, and builds."""
+
+import os
+import warnings
+from collections.abc import Awaitable, Callable
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from types import ModuleType
+from typing import Any
+
+from commonadk_protocol.messages import Island
+from commonadk_workers.adapter import import_sdk
+from commonadk_workers.native.graph import assemble
+from commonadk_workers.tools.execution import Executor
+from commonadk_workers.tools.functions import Function
+
+from .. import background
+from ..environments.runtimes import Runtime
+from ..project.project import Project
+from ..project.report import Report
+from ..project.variables import Variables
+from ..runs.crew import Crew
+from ..runs.islands import island_of
+from .base import BaseAdapter
+
+Cross = Callable[[str, str, str], Awaitable[str]]
+"""Runs an edge that leaves an island: agent, tool and arguments to result."""
+
+executor = cache(Executor)
+
+
+class Adapter(BaseAdapter):
+    def __init__(self, runtime: Runtime) -> None:
+        self.target = runtime.name
+        builder_of(runtime)
+
+    def build(self, project: Project, agent_name: str) -> Any:
+        crew = local_crew(project, self.target, agent_name, everywhere=True)
+        return build_island(crew, island_of(crew, agent_name))
+
+
+def is_installed(runtime: Runtime) -> bool:
+    try:
+        version(runtime.distribution)
+    except PackageNotFoundError:
+        return False
+    return True
+
+
+def builder_of(runtime: Runtime) -> ModuleType:
+    for name, value in runtime.default_variables.items():
+        os.environ.setdefault(name, value)
+    try:
+        return import_sdk(runtime.builder)
+    except ImportError as error:
+        raise _missing(runtime, error) from error
+
+
+def local_crew(project: Project, target: str, start: str, everywhere: bool = False) -> Crew:
+    """Loads `.env` into this process, where the tools and the SDKs look. Raises unless `start` can run."""
+    report = Report()
+    variables = Variables(project, report).effective(os.environ)
+    report.raise_errors()
+    os.environ.update(variables)
+    crew = Crew(project, variables, target, everywhere=everywhere)
+    for warning in (*report.warnings, *crew.check(crew.reachable(start), needs_keys=False)):
+        _warn(warning)
+    return crew
+
+
+def functions_of(project: Project, island: Island) -> dict[str, dict[str, Function]]:
+    agents = (project.agents[agent.name] for agent in island.agents)
+    return {agent.name: {tool.name: Function(tool.name, tool.func) for tool in agent.tools} for agent in agents}
+
+
+def build_island(crew: Crew, island: Island, cross: Cross | None = None) -> Any:
+    runtime = crew.member(island.agents[0].name).runtime
+    builder = builder_of(runtime)
+    root = assemble(island, functions_of(crew.project, island), _Unobserved(cross))
+    try:
+        return builder.build(root)
+    except ImportError as error:  # of a provider's package
+        raise _missing(runtime, error) from error
+
+
+class _Unobserved:
+    """The host of an object that its owner runs."""
+
+    def __init__(self, cross: Cross | None) -> None:
+        self.executor = executor()
+        self.submit = background.submit
+        self.warn = _warn
+        self._cross = cross
+
+    async def ask(self, agent: str, tool: str | None, arguments: str) -> str:
+        return await self._cross(agent, tool, arguments) if tool and self._cross else ""
+
+    def tell(self, message: Any, **fields: Any) -> None:
+        pass
+
+
+def _missing(runtime: Runtime, error: ImportError) -> ImportError:
+    install = f"pip install 'PATH_TO_CLONE[{runtime.extra or runtime.name}]'"
+    return ImportError(f"commonadk needs its `{runtime.extra or runtime.name}` extra for this ({error}): {install}")
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=2)

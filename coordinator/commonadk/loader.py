@@ -1,0 +1,3 @@
+"""Where commonadk 0.0.2 has `load`."""
+
+from .project.loader import load as load

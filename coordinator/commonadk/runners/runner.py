@@ -1,0 +1,93 @@
+"""The one runner. Its runs go on in the background, and their events come back to the caller's thread."""
+
+import asyncio
+import contextlib
+import queue
+from collections.abc import Callable
+from concurrent.futures import Future
+from weakref import WeakValueDictionary
+
+from .. import background
+from ..events import Event, TextDelta
+from ..project.project import Project
+from ..runs.result import RunResult
+from ..runs.trace import Trace
+from .base import BaseRunner, RunSession
+from .hooks import HookRegistry
+from .warm import warm_fleet
+
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by session
+
+
+class Runner(BaseRunner):
+    def __init__(self, target: str) -> None:
+        self.target = target
+
+    async def run(
+        self,
+        project: Project,
+        agent_name: str,
+        prompt: str,
+        *,
+        session: RunSession | None = None,
+        hooks: HookRegistry | None = None,
+    ) -> Trace:
+        loop, hooks = asyncio.get_running_loop(), hooks or HookRegistry()
+
+        def fire(event: Event) -> None:
+            with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+                loop.call_soon_threadsafe(hooks.fire, event)
+
+        return await background.call(self._run(project, agent_name, prompt, session, hooks, fire))
+
+    def run_sync(
+        self,
+        project: Project,
+        agent_name: str,
+        prompt: str,
+        *,
+        session: RunSession | None = None,
+        hooks: HookRegistry | None = None,
+    ) -> Trace:
+        hooks = hooks or HookRegistry()
+        inbox: queue.SimpleQueue[Event | Future[Trace]] = queue.SimpleQueue()
+        running = background.submit(self._run(project, agent_name, prompt, session, hooks, inbox.put))
+        running.add_done_callback(inbox.put)
+        try:
+            while isinstance(event := inbox.get(), Event):
+                hooks.fire(event)
+            return running.result()
+        finally:
+            running.cancel()  # after Ctrl-C
+
+    async def _run(
+        self,
+        project: Project,
+        agent_name: str,
+        prompt: str,
+        session: RunSession | None,
+        hooks: HookRegistry,
+        fire: Callable[[Event], None],
+    ) -> Trace:
+        project.agent(agent_name)
+        own = session or RunSession()
+        async with _locks.setdefault(own.session_id, asyncio.Lock()), warm_fleet(project) as fleet:
+            before = own.native.get(self.target, {})
+            # Naming the same agent again continues with whoever answered last.
+            last = before.get("agent") if before.get("asked") == agent_name else None
+            handle = fleet._start(
+                prompt,
+                agent=last if last in project.agents else agent_name,
+                session=session.session_id if session else None,
+                history=before.get("history", []) if session else None,
+                deltas=TextDelta in hooks._hooks,
+                target=self.target,
+                project=project._changes(),
+            )
+            async for event in handle.events():
+                fire(event)
+            result = RunResult.of(handle.trace).raise_for_status()
+            history = [*before.get("history", ()), *(handle.added or ())]
+            own.native[self.target] = {"asked": agent_name, "agent": result.agent, "history": history}
+            own.turns += 1
+            return result.trace

@@ -1,0 +1,3 @@
+"""Where commonadk 0.0.2 has `Trace`."""
+
+from ..runs.trace import Trace as Trace

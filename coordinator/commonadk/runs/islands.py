@@ -1,0 +1,38 @@
+"""Which agents can be built together as one native graph."""
+
+from commonadk_protocol.messages import Island, IslandAgent, IslandEdge
+
+from .crew import Crew, Edge
+
+
+def island_of(crew: Crew, root: str) -> Island:
+    """`root` and all that it reaches without leaving its runtime. Edges that leave stay brokered tools."""
+    names, agents = [root], []
+    for name in names:
+        member = crew.member(name)
+        tools, edges = [], []
+        for tool in member.tools.values():
+            if tool.edge and _stays_inside(crew, name, tool.edge):
+                edges.append(IslandEdge.model_validate({**vars(tool.edge), "tool": tool.offer}))
+                names += [tool.edge.to] if tool.edge.to not in names else []
+            else:
+                tools.append(tool.offer)
+        about = crew.project.agents[name].config.description
+        agents.append(
+            IslandAgent(
+                name=name,
+                description=about,
+                instructions=member.instructions,
+                model=member.model.spec,
+                tools=tools,
+                edges=edges,
+            )
+        )
+    limits = crew.project.config.limits
+    return Island(agents=agents, tool_timeout=limits.tool_timeout, max_model_calls=limits.max_model_calls)
+
+
+def _stays_inside(crew: Crew, source: str, edge: Edge) -> bool:
+    # No SDK can return a delegate's answer once that delegate has handed off to another SDK.
+    ends = crew.reachable(edge.to, only="handoff") if edge.kind == "delegate" else [edge.to]
+    return all(crew.runtime_of(end) == crew.runtime_of(source) for end in ends)

@@ -1,0 +1,3 @@
+"""Where commonadk 0.0.2 has `ValidationError`."""
+
+from .errors import ValidationError as ValidationError
