@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
-.PHONY: demo test lint bench locks
+.PHONY: demo test lint bench locks schemas
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
@@ -29,6 +29,9 @@ locks: .venv/installed
 		$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
 			envs/worker.in envs/$$runtime/requirements.in -o envs/$$runtime/lock.txt || exit 1; \
 	done
+
+schemas: .venv/installed
+	for file in config interactions agent-config; do $(BIN)/commonadk schema $$file > schemas/$$file.json; done
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("CommonADK needs Python 3.11 or newer; try: make PYTHON=python3.12")'

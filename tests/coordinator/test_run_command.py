@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -232,3 +233,35 @@ def test_an_invalid_project_exits_1_from_every_command(root):
 def test_a_folder_that_is_no_project_is_left_as_it_was(tmp_path):
     assert "config.yaml: this file is missing" in commonadk("run", tmp_path, "hi", status=1).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_chat_keeps_one_conversation_and_goes_on_after_a_failure(crew):
+    done = commonadk("chat", crew, input="fail\nhand\n\nmore\n/exit\nunread\n", status=1)
+    assert done.stdout == "b heard hand\nb heard more\n"
+    assert "answered 400" in done.stderr
+
+
+def test_on_a_terminal_chat_streams_and_ctrl_c_cancels_only_the_reply(crew, tmp_path):
+    ours, theirs = pty.openpty()
+    shown = bytearray()
+
+    def read_until(text):
+        while text not in shown:
+            shown.extend(os.read(ours, 4096))
+        del shown[: shown.index(text) + len(text)]
+
+    with subprocess.Popen(["commonadk", "chat", crew], stdin=theirs, stdout=theirs, stderr=theirs) as chat:
+        try:
+            read_until(b"> ")
+            os.write(ours, f"linger {tmp_path}\n".encode())
+            wait_until((tmp_path / "started").exists)
+            chat.send_signal(signal.SIGINT)
+            read_until(b"cancelled")
+            read_until(b"> ")
+            os.write(ours, b"hello\n/exit\n")
+            read_until(b"a: a heard hello")
+            assert chat.wait() == 0
+        finally:
+            chat.kill()
+    os.close(ours)
+    os.close(theirs)

@@ -37,3 +37,7 @@ def write(path, content):
 
 def write_script(path, agents):
     return write(path, {"agents": agents})
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

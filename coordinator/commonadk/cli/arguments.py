@@ -26,15 +26,41 @@ def _seconds(text: str) -> float:
 def _command(group: Any, name: str, handler: str, summary: str, *shared: str) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = group.add_parser(name, help=summary, description=summary)
     parser.set_defaults(handler=handler)
-    parser.add_argument("dir", metavar="DIR", help="a common/ folder, or a folder holding one")
+    if "no dir" not in shared:
+        parser.add_argument("dir", metavar="DIR", help="a common/ folder, or a folder holding one")
     parser.add_argument("--verbose", action="store_true", default=argparse.SUPPRESS, help="show tracebacks")
     if "target" in shared:
         parser.add_argument("--target", metavar="RUNTIME", help="the runtime of agents that name none")
     if "scripted" in shared:
         parser.add_argument("--scripted", metavar="FILE", help="play this script instead of calling a model")
+    if "talk" in shared:
+        parser.add_argument("--agent", metavar="NAME", help="start with this agent instead of the entry")
+        parser.add_argument("--model", metavar="MODEL", help="use this model for every agent")
+        parser.add_argument("--session", metavar="ID", help="continue this conversation")
     if "json" in shared:
         parser.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
+
+
+def _add_authoring(commands: Any) -> None:
+    init = _command(commands, "init", "author:init", "create a small project that runs at once", "no dir")
+    init.add_argument("dir", metavar="DIR", nargs="?", default=".", help="where to put its common/ folder")
+
+    new = _command(commands, "new", "author:new", "add an agent to a project")
+    new.add_argument("name", metavar="NAME", help="the agent's name")
+    new.add_argument("--from", dest="source", metavar="AGENT", help="add an edge to it from this agent")
+    new.add_argument("--type", choices=("delegate", "handoff"), help="the edge's type; delegate by default")
+
+    skills = _command(commands, "import", "author:import_", "make an agent of each skill in a library", "no dir")
+    skills.add_argument("library", metavar="SKILLS", help="a folder with SKILL.md files, or Markdown files at its top")
+    skills.add_argument("dir", metavar="DIR", help="the project to create or extend")
+    skills.add_argument("--entry", metavar="AGENT", help="the agent that gets the prompt")
+    skills.add_argument("--name", metavar="NAME", help="a new project's name")
+    skills.add_argument("--model", metavar="MODEL", help="a new project's default model")
+
+    _command(commands, "render", "author:render", "draw the edges in interaction-layer.md")
+    schema = _command(commands, "schema", "author:schema", "print a YAML file's JSON Schema, for editors", "no dir")
+    schema.add_argument("file", choices=("config", "interactions", "agent-config"))
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -45,16 +71,16 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--verbose", action="store_true", help="show tracebacks")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
+    _add_authoring(commands)
     _command(commands, "validate", "validate:validate", "check a project, without running any of it", "target")
 
-    run = _command(commands, "run", "run:run", "run the crew on a prompt", "target", "scripted", "json")
+    run = _command(commands, "run", "run:run", "run the crew on a prompt", "target", "scripted", "talk", "json")
     run.add_argument("prompt", metavar="PROMPT", help="what to ask; - reads it from standard input")
-    run.add_argument("--agent", metavar="NAME", help="start with this agent instead of the entry")
-    run.add_argument("--model", metavar="MODEL", help="use this model for every agent")
-    run.add_argument("--session", metavar="ID", help="continue this conversation")
     run.add_argument("--stream", action="store_true", help="print a line for each event, then the answer")
     run.add_argument("--trace", metavar="FILE", help="write the run's events and totals as JSON")
     run.add_argument("--timeout", metavar="SECONDS", type=_seconds, help="instead of limits.timeout")
+
+    _command(commands, "chat", "chat:chat", "talk to the crew, a line at a time", "target", "scripted", "talk")
 
     up = _command(commands, "up", "fleet:up", "start the fleet, so that runs begin at once", "target", "scripted")
     up.add_argument("-d", "--detach", action="store_true", help="return once all workers are ready")

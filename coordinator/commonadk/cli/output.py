@@ -13,9 +13,9 @@ def err(text: str, end: str = "\n") -> None:
     print(harmless(text), end=end, file=sys.stderr, flush=True)
 
 
-def answer(text: str) -> None:
+def answer(text: str, end: str = "\n") -> None:
     """A program that reads the answer gets it unaltered."""
-    print(harmless(text) if sys.stdout.isatty() else text, flush=True)
+    print(harmless(text) if sys.stdout.isatty() else text, end=end, flush=True)
 
 
 def table(rows: list[list[str]]) -> str:

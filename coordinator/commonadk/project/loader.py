@@ -58,6 +58,11 @@ def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]
     return project, report.warnings
 
 
+def find_file(folder: Path, name: str) -> Path:
+    """A project's file, under whichever spelling it has."""
+    return _Folder(folder, Report()).find(name)
+
+
 class _Folder:
     """Finds files as people name them: `SKILL.md` for `skill.md`, `.yml` for `.yaml`."""
 

@@ -1,0 +1,69 @@
+"""Edits to a project that all happen or, if anything fails, are all undone."""
+
+import contextlib
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..mermaid import FILE_NAME, interaction_layer
+from ..project.loader import load_with_warnings
+
+
+class Changes:
+    def __init__(self, undo: contextlib.ExitStack) -> None:
+        self.written: list[Path] = []
+        self._undo = undo
+
+    def write(self, path: Path, text: str) -> None:
+        self._make_folder(path.parent)
+        target = path.resolve()  # a link stays a link
+        if target.exists():
+            before = target.read_bytes()
+            _replace(target, text.encode())
+            self._undo.callback(_replace, target, before)
+        else:
+            self._undo.callback(target.unlink, missing_ok=True)
+            target.write_bytes(text.encode())
+        self.written.append(path)
+
+    def write_yaml(self, path: Path, data: dict[str, Any]) -> None:
+        self.write(path, yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=120))
+
+    def copy(self, source: Path, path: Path) -> None:
+        self._make_folder(path.parent)
+        self._undo.callback(path.unlink, missing_ok=True)
+        shutil.copyfile(source, path)
+        path.chmod(source.stat().st_mode & 0o777 | 0o600)  # a script stays executable
+
+    def render(self, root: Path) -> None:
+        """Raises unless the project is valid as it now stands."""
+        self.write(root / FILE_NAME, interaction_layer(load_with_warnings(root)[0].graph))
+
+    def _make_folder(self, folder: Path) -> None:
+        if not folder.is_dir():
+            self._make_folder(folder.parent)
+            folder.mkdir()
+            self._undo.callback(shutil.rmtree, folder)
+
+
+@contextlib.contextmanager
+def changing() -> Iterator[Changes]:
+    with contextlib.ExitStack() as undo:
+        yield Changes(undo)
+        undo.pop_all()
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """By a rename, so that a full disk leaves the old file whole."""
+    path.open("ab").close()  # a rename would not respect a read-only file
+    new = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        new.write_bytes(data)
+        shutil.copymode(path, new)
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)

@@ -1,0 +1,113 @@
+"""Finds the skills in a library, and the files that belong to each."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from ..project.document import Document
+from ..project.report import Report
+from ..project.skill import frontmatter_span
+
+_SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".venv", ".commonadk", "__MACOSX", "__pycache__", "node_modules"}
+_ABOUT_THE_LIBRARY = re.compile(
+    r"(readme|changelog|changes|history|licen[cs]e|notices?|contributing|code.of.conduct|third.party.\w+)([._-].*)?\.md"
+    r"|(?-i:AGENTS|CLAUDE|GEMINI|SECURITY|SUPPORT)\.md|\..*",
+    re.IGNORECASE,
+)
+_UNQUOTED_COLON = re.compile(r"^([\w-]+: +)([^\s\"'\[{|>].*(?:: .*|:))$", re.MULTILINE)
+_MAX_DEPTH = 64
+
+
+@dataclass
+class Skill:
+    path: Path
+    text: str
+    name: str
+    """As the library has it."""
+    description: str
+    has_name: bool
+    """Whether its frontmatter has the key."""
+    files: dict[Path, Path]
+    """From a path within the skill to the file."""
+
+
+class Library:
+    def __init__(self, root: Path, destination: Path, report: Report) -> None:
+        self._root = root.resolve()
+        self._destination = destination.resolve()
+        self._report = report
+
+    def skills(self) -> list[Skill]:
+        """Each SKILL.md at any depth, then the Markdown files at the top."""
+        paths = list(self._skill_files(self._root))
+        if not any(path.parent == self._root for path in paths):  # or they are that skill's own files
+            files = (path for path in self._entries(self._root) if path.suffix.lower() == ".md" and path.is_file())
+            paths += (path for path in files if not _ABOUT_THE_LIBRARY.fullmatch(path.name))
+        once = {path.resolve(): path for path in sorted(paths, key=Path.is_symlink, reverse=True)}
+        return [self._read(path) for path in paths if once[path.resolve()] == path]
+
+    def _entries(self, folder: Path) -> Iterator[Path]:
+        if len(folder.relative_to(self._root).parts) > _MAX_DEPTH:
+            self._report.error(folder, 0, f"is more than {_MAX_DEPTH} folders deep")
+            return
+        for path in sorted(folder.iterdir()):
+            if path.name in _SKIPPED_FOLDERS or path == self._destination:
+                continue
+            if path.is_symlink() and not (path.exists() and path.resolve().is_relative_to(self._root)):
+                self._report.warn(path, 0, "left out, as it links to nothing inside the library")
+            else:
+                yield path
+
+    def _skill_files(self, folder: Path) -> Iterator[Path]:
+        entries = list(self._entries(folder))
+        yield from [path for path in entries if _is_skill_file(path)][:1]
+        for path in entries:
+            if path.is_dir() and not path.is_symlink():  # what it links to is found in its own place
+                yield from self._skill_files(path)
+
+    def _other_files(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
+        for path in self._entries(folder):
+            if path.is_file() and not _is_skill_file(path):
+                yield path
+            elif path.is_dir() and not any(map(_is_skill_file, path.iterdir())):
+                if path.is_symlink() and (path.resolve() in seen or folder.resolve().is_relative_to(path.resolve())):
+                    self._report.warn(path, 0, "left out, as it links to a folder that is copied already")
+                else:
+                    seen.add(path.resolve())
+                    yield from self._other_files(path, seen)
+
+    def _read(self, path: Path) -> Skill:
+        text, front = self._report.read_text(path) or "", None
+        if span := frontmatter_span(text):
+            start, end = span
+            written = text[start:end]
+            if not Document.parse(written, path, Report()):  # libraries are full of `description: Use when: ...`
+                written = _UNQUOTED_COLON.sub(_quoted, written)
+            front = Document.parse(written, path, self._report, first_line=2)
+            text = text[:start] + written + text[end:]
+        in_folder = _is_skill_file(path)
+        files = self._other_files(path.parent, set()) if in_folder else ()
+        return Skill(
+            path=path,
+            text=text,
+            name=((front and front.text("name")) or "").strip() or (path.parent.name if in_folder else path.stem),
+            description=str((front and front.get("description")) or "").strip(),
+            has_name=bool(front and front.get("name") is not None),
+            files={file.relative_to(path.parent): file for file in files},
+        )
+
+
+def _is_skill_file(path: Path) -> bool:
+    return path.name.lower() == "skill.md" and path.is_file()
+
+
+def _quoted(line: re.Match[str]) -> str:
+    with contextlib.suppress(yaml.YAMLError):
+        yaml.compose(line[0])
+        return line[0]  # the colon is in a comment
+    return line[1] + json.dumps(line[2].rstrip(), ensure_ascii=False)

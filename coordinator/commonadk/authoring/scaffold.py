@@ -1,0 +1,52 @@
+"""`init` and `new`: a first project, and one more agent."""
+
+import unicodedata
+from pathlib import Path
+
+from ..errors import InvalidRequest
+from ..project.loader import find_file, load_with_warnings
+from .changes import changing
+from .yaml_edits import append_item
+
+_STARTER = Path(__file__).with_name("starter")
+_TOOLS = '''def example_tool(text: str) -> str:
+    """Return the text as it is. Replace this with a tool of your own."""
+    return text
+'''
+
+
+def init_project(folder: Path) -> Path:
+    """Returns the new project's folder: `folder` if that is named `common`, or else `common/` within it."""
+    root = folder if folder.absolute().name == "common" else folder / "common"
+    if (root.is_dir() and any(root.iterdir())) or find_file(folder, "interactions.yaml").exists():
+        raise InvalidRequest(f"{root if root.is_dir() else folder} is in use already; `commonadk new` adds an agent")
+    with changing() as changes:
+        for source in _STARTER.rglob("*.*"):
+            if source.suffix != ".pyc":
+                changes.copy(source, root / source.relative_to(_STARTER))
+        changes.render(root)
+    return root
+
+
+def add_agent(folder: str, name: str, source: str | None, kind: str | None) -> list[Path]:
+    """Returns the files that were written."""
+    if kind and not source:
+        raise InvalidRequest("--type needs --from, the agent that the edge starts at")
+    name = unicodedata.normalize("NFC", name)
+    if not name or name != name.strip() or name.startswith(".") or "/" in name or not name.isprintable():
+        raise InvalidRequest(f"{name!r} cannot be an agent's name, which is also its folder's")
+    project, _ = load_with_warnings(folder)
+    if (home := project.root / name).exists() or home.is_symlink():
+        raise InvalidRequest(f"{home} already exists")
+    if source:
+        project.agent(source)
+    with changing() as changes:
+        changes.write(home / "skill.md", f"You are {name}. Say here what you do, and when to use each tool.\n")
+        changes.write(home / "tools.py", _TOOLS)
+        changes.write_yaml(home / "agent-config.yaml", {"name": name, "description": "", "tools": ["example_tool"]})
+        if source:
+            path = find_file(project.root, "interactions.yaml")
+            edge = {"from": source, "to": name, "type": kind or "delegate"}
+            changes.write(path, append_item(path.read_bytes().decode(), "edges", edge))
+            changes.render(project.root)
+    return changes.written

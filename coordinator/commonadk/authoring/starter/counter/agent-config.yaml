@@ -1,0 +1,4 @@
+name: counter
+description: Counts the words of a text.
+runtime: autogen
+tools: [count_words]

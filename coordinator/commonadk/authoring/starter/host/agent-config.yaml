@@ -1,0 +1,3 @@
+name: host
+description: Talks to the user.
+runtime: openai

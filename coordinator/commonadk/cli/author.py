@@ -1,0 +1,57 @@
+"""`commonadk init`, `new`, `import`, `render` and `schema`."""
+
+import json
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from ..authoring.changes import changing
+from ..authoring.importer import import_skills
+from ..authoring.scaffold import add_agent, init_project
+from ..project.loader import load_with_warnings
+from ..project.report import shown
+from ..project.schemas import schema_of
+from .output import err, out
+
+
+def init(options: Namespace) -> int:
+    root = init_project(Path(options.dir).expanduser())
+    command = ["commonadk", "run", str(root), "How long is this sentence?", "--scripted", str(root / "script.yaml")]
+    out(f"Created {root}. This runs it without a key:\n\n  {shlex.join(command)}\n")
+    out("With OPENAI_API_KEY set, leave out --scripted.")
+    return 0
+
+
+def new(options: Namespace) -> int:
+    for path in add_agent(options.dir, options.name, options.source, options.type):
+        out(f"Wrote {shown(path)}")
+    return 0
+
+
+def import_(options: Namespace) -> int:
+    library, folder = Path(options.library).expanduser(), Path(options.dir).expanduser()
+    agents, warnings = import_skills(library, folder, options.entry, options.name, options.model)
+    out(f"Imported {len(agents)} skill{'s' * (len(agents) != 1)} into {folder}:")
+    for name, skill in agents.items():
+        out(f"  {name}, from {shown(skill.path)}")
+    _warn(warnings)
+    return 0
+
+
+def render(options: Namespace) -> int:
+    project, warnings = load_with_warnings(options.dir)
+    with changing() as changes:
+        changes.render(project.root)
+    out(f"Wrote {shown(changes.written[0])}")
+    _warn(warnings)
+    return 0
+
+
+def schema(options: Namespace) -> int:
+    out(json.dumps(schema_of(options.file), indent=2))
+    return 0
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        err(f"commonadk: warning: {warning}")

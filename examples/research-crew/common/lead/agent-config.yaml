@@ -1,0 +1,2 @@
+name: lead
+description: Plans the research for a question.

@@ -1,0 +1,3 @@
+name: researcher
+description: Finds what the notes say about a question.
+tools: [search_notes]

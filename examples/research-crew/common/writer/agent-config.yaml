@@ -1,0 +1,2 @@
+name: writer
+description: Writes the answer.

@@ -1,0 +1,136 @@
+"""The Python surface of commonadk 0.0.2, with no SDK in this process."""
+
+import asyncio
+import importlib
+import os
+import threading
+
+import psutil
+import pytest
+
+import commonadk
+from commonadk import background
+from commonadk.events import TextDelta
+from commonadk.runners import HookRegistry, RunSession, ToolCall, Trace, get_runner, warm
+from commonadk.runners.pricing import estimate_cost_usd
+from support.projects import write, write_project
+
+CODE = 'def add(a: int, b: int = 1) -> int:\n    """Add."""\n    return a + b\n'
+
+
+@pytest.fixture
+def project(root, scripted_model, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{scripted_model.url}/v1")
+    agents = {"a": {"code": CODE, "model": "fast"}, "b": {"model": "openai/b"}}
+    write_project(root, agents, [("a", "handoff", "b")], model_aliases={"fast": "openai/a"}, targets=[])
+    a = [{"when": "fail", "error": 400}, {"call": {"add": {"a": 6}}}, {"call": "transfer_to_b"}]
+    scripted_model.play({"a": a, "b": ["${prompt} ${add}"]})
+    yield commonadk.load(root)
+    background.wait(warm.close_all())
+
+
+def answer(trace):
+    return trace.final_event().final_text
+
+
+async def test_many_turns_across_a_handoff_from_run_and_run_sync_within_a_running_loop(project, scripted_model):
+    runner, session = get_runner("autogen"), RunSession()
+    assert answer(runner.run_sync(project, "a", "one", session=session)) == "one 7"
+    family = psutil.Process().children(recursive=True)
+    assert answer(await runner.run(project, "a", "two", session=session)) == "two 7"
+    assert psutil.Process().children(recursive=True) == family
+    await background.call(warm.close_all())
+    trace = runner.run_sync(project, "a", "three", session=session)
+    assert (answer(trace), session.turns, trace.rollup()["llm_calls"]["count"]) == ("three 7", 3, 1)
+    assert trace.events[0].session_id == session.session_id
+    assert [m.text for m in scripted_model.requests[-1].messages if m.role == "user"] == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("style", ["run", "run_sync"])
+def test_hooks_watch_from_the_callers_thread_and_cannot_stop_a_run(project, style):
+    hooks, seen, deltas = HookRegistry(), [], []
+    hooks.register(lambda event: seen.append((event, threading.current_thread())))
+    hooks.register(lambda event: seen.append("typed") or 1 / 0, ToolCall)
+    hooks.register(lambda event: deltas.append(event.text), TextDelta)
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        trace = getattr(get_runner("autogen"), style)(project, "a", "one", hooks=hooks)
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
+            trace = trace if style == "run_sync" else loop.run(trace)
+    assert [item for item in seen if item != "typed"] == [(e, threading.current_thread()) for e in trace.events]
+    assert seen[seen.index("typed") + 1][0].tool_name == "add"
+    assert (deltas, [type(error) for _, _, error in hooks.errors]) == (["one ", "7"], [ZeroDivisionError] * 2)
+
+
+def test_errors_have_the_types_of_0_0_2(project, monkeypatch):
+    runner, session, hooks, seen = get_runner("autogen"), RunSession(), HookRegistry(), Trace()
+    hooks.register(seen.append)
+    with pytest.raises(commonadk.RunFailed, match="answered 400"):
+        runner.run_sync(project, "a", "fail", session=session, hooks=hooks)
+    assert (seen.events.pop().kind, session.turns) == ("run_error", 0)
+    seen.events.clear()
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with pytest.raises(OSError, match="OPENAI_API_KEY"):
+        runner.run_sync(project, "a", "one", hooks=hooks)
+    assert seen.events == []
+    for unknown in project.resolve_model, project.check_env, lambda name: runner.run_sync(project, name, "one"):
+        with pytest.raises(KeyError, match="unknown agent `c`"):
+            unknown("c")
+    for unknown in get_runner, commonadk.get_adapter, project.resolve_model_string:
+        with pytest.raises(ValueError, match="nonsense"):
+            unknown("nonsense")
+
+
+def test_a_missing_sdk_names_its_extra(project, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with pytest.raises(ImportError, match=r"commonadk needs its `google` extra"):
+        project.build("a", target="google-adk")
+
+
+def test_a_project_changed_in_memory_runs_as_changed(project, scripted_model):
+    project.agents["b"].instructions = "Only in memory."
+    scripted_model.play({"b": ["Hi."]})
+    get_runner("autogen").run_sync(project, "b", "one")
+    assert scripted_model.requests[0].instructions == "Only in memory."
+
+
+def test_a_projects_own_methods(project, root):
+    project.agents["a"].config.requires.env += [commonadk.EnvRequirement(name=name) for name in ("SET", "UNSET")]
+    write(root / ".env", "SET=1")
+    assert (project.resolve_model("a"), project.check_env("a")) == ("openai/a", ["UNSET"])
+    assert project.effective_runtime("a", "crewai") == "crewai"
+    [tool] = project.agents["a"].tools
+    assert tool.func(2) == 3
+    assert commonadk.ToolSpec.from_function(tool.func).model_dump() == tool.model_dump()
+
+
+def test_estimates():
+    assert estimate_cost_usd("gpt-4o", 1000, 100) == estimate_cost_usd("litellm/openai/gpt-4o", 1000, 100) == 0.0035
+    assert estimate_cost_usd("gemini/gemini-2.5-flash", 1000, 1000) == 0.0028
+    assert estimate_cost_usd("unheard-of", 1, 1) is estimate_cost_usd("gpt-4o", None, 1) is None
+
+
+EVENTS = "Event RunStarted AgentStarted AgentFinished LLMCall ToolCall Transfer RunFinished RunError event_from_dict"
+MODELS = "Project ProjectConfig AgentSpec AgentConfig Requires EnvRequirement ToolSpec ToolParameter InteractionGraph"
+SURFACE = {
+    "": f"{MODELS} InteractionEdge load ValidationError render_mermaid write_interaction_layer build_mixed MixedSystem "
+    "RuntimeUnit get_adapter BaseAdapter get_runner BaseRunner",
+    ".loader": "load",
+    ".models": f"{MODELS} InteractionEdge",
+    ".validation": "ValidationError",
+    ".mermaid": "render_mermaid write_interaction_layer",
+    ".mixed": "build_mixed MixedSystem RuntimeUnit",
+    ".adapters": "get_adapter known_targets BaseAdapter",
+    ".adapters.base": "BaseAdapter",
+    ".runners": f"{EVENTS} get_runner known_targets known_unported_targets Trace RunSession HookRegistry BaseRunner",
+    ".runners.base": "BaseRunner RunSession",
+    ".runners.events": f"{EVENTS} next_seq",
+    ".runners.hooks": "HookRegistry",
+    ".runners.trace": "Trace",
+    ".cli": "main",
+}
+
+
+@pytest.mark.parametrize("module", SURFACE)
+def test_every_name_of_0_0_2_is_where_it_was(module):
+    found = importlib.import_module(f"commonadk{module}")
+    assert [name for name in SURFACE[module].split() if not hasattr(found, name)] == []
