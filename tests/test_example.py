@@ -12,8 +12,9 @@ import pytest
 from uv import find_uv_bin
 
 from support.commands import commonadk, fleet_up
-from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES, RUNTIMES
+from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES
 
+RUNTIMES = ["autogen", "crewai", "google-adk", "langgraph", "openai"]
 REFUND = "The kettle in order A123 leaks. Can I get a refund?"
 PARCEL = "Order A123 (1 x kettle, 4 x mug) was delivered on"
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from commonadk.events import AgentFinished, AgentStarted, TextDelta, ToolCall
-from support.crew import AWKWARD_NAMES, MODELS, NATIVE
+from support.crew import AWKWARD_NAMES, MODELS, NATIVE, agent_on, usual_model
 from support.machine import RUNTIMES
 from support.traces import events_of, tokens, tool_calls, transfers
 
@@ -73,7 +73,7 @@ async def test_an_agent_without_tools_can_be_handed_a_history_with_calls(route, 
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(NATIVE, 2)))
 async def test_a_handoff_between_providers(fleet, model, runtime, first, second):
-    source, destination = f"{runtime}-on-{first}", f"{runtime}-on-{second}"
+    source, destination = agent_on(runtime, first), agent_on(runtime, second)
     model.play(
         {
             source: [{"say": "Looking.", "call": [ADD, "secret_code"]}, {"call": f"transfer_to_{destination}"}],
@@ -136,7 +136,8 @@ async def test_a_delegates_failure_is_a_result_and_stays_in_the_trace(fleet, mod
         {lead: [{"call": delegate(helper)}, f"${{delegate_to_{helper}}}"], helper: [{"error": 400, "say": "No!"}]}
     )
     result = await fleet.run("Go.", agent=lead)
-    assert result.final_text.startswith(f"Error: agent {helper} ({neighbour(runtime)}): openai/gpt-4o answered 400")
+    other = neighbour(runtime)
+    assert result.final_text.startswith(f"Error: agent {helper} ({other}): {usual_model(other)} answered 400")
     assert "No!" in events_of(result, ToolCall)[0].error
     assert result.totals["tool_calls"] == {"count": 1, "errors": 1}
 

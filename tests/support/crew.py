@@ -26,9 +26,23 @@ PARAMS = {
 NATIVE = ("openai", "anthropic", "gemini")
 LONG_NAME = "n" * 63
 AWKWARD_NAMES = ("a-b", "a_b", "A b", "naïve", "user", LONG_NAME, LONG_NAME[:-1] + "m")
-ROUTES = [(r, p) for r in RUNTIMES for p in MODELS if (r, p) != ("autogen", "litellm")]
+_PROVIDERS = {"autogen": (*NATIVE, "compatible"), "claude": ("anthropic",)}
+ROUTES = [(runtime, provider) for runtime in RUNTIMES for provider in _PROVIDERS.get(runtime, MODELS)]
 
 _CODE = Path(__file__).with_name("crew_tools.py").read_text()
+
+
+def usual_model(runtime):
+    return MODELS["anthropic" if runtime == "claude" else "openai"]
+
+
+def agent_on(runtime, provider):
+    """The runtime's agent on this provider. For a provider that it cannot use, another runtime's stands in."""
+    return f"{runtime if (runtime, provider) in ROUTES else 'langgraph'}-on-{provider}"
+
+
+def _placed(runtime):
+    return {"runtime": runtime, "model": usual_model(runtime)}
 
 
 def write_crew(root, model_url):
@@ -44,18 +58,27 @@ def write_crew(root, model_url):
             "helper": few | {"description": "Helps."},
             "namer": {},
             "giver": few,
-            **{f"on-{provider}": few | {"model": MODELS[provider]} for provider in NATIVE},
+            **{
+                f"on-{provider}": few | {"model": MODELS[provider]}
+                for provider in NATIVE
+                if (runtime, provider) in ROUTES
+            },
         }
-        agents |= {f"{runtime}-{role}": config | {"runtime": runtime} for role, config in roles.items()}
+        agents |= {f"{runtime}-{role}": _placed(runtime) | config for role, config in roles.items()}
         for kind in "delegate", "handoff":
             for other in RUNTIMES:
                 edges += [(f"{runtime}-lead", kind, f"{other}-helper"), (f"{runtime}-helper", kind, f"{other}-lead")]
             edges += [(f"{runtime}-namer", kind, name) for name in AWKWARD_NAMES]
         edges += [(f"{runtime}-giver", "handoff", f"{runtime}-{role}") for role in ("solo", "bare")]
-        edges += [(f"{runtime}-on-{a}", "handoff", f"{runtime}-on-{b}") for a in NATIVE for b in NATIVE if a != b]
-    agents |= {name: {"runtime": RUNTIMES[i % len(RUNTIMES)]} for i, name in enumerate(AWKWARD_NAMES)}
+        edges += [(agent_on(runtime, a), "handoff", agent_on(runtime, b)) for a in NATIVE for b in NATIVE if a != b]
+    agents |= {name: _placed(RUNTIMES[i % len(RUNTIMES)]) for i, name in enumerate(AWKWARD_NAMES)}
     providers = {"local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"}}
     prices = {MODELS["compatible"]: {"input": 1, "cached_input": 0.5, "output": 2}}
     return write_project(
-        root, agents, edges, providers=providers, prices=prices, limits={"max_handoffs": 6, "timeout": 120}
+        root,
+        agents,
+        dict.fromkeys(edges),
+        providers=providers,
+        prices=prices,
+        limits={"max_handoffs": 6, "timeout": 120},
     )

@@ -62,6 +62,14 @@ RUNTIMES = {
             unsupported_params={"gemini": frozenset({"top_k"})},
         ),
         Runtime(
+            "claude",
+            "claude-agent-sdk",
+            f"{_ADAPTERS}.claude",
+            has_litellm=False,
+            only_provider="anthropic",
+            has_prices=True,
+        ),
+        Runtime(
             "crewai",
             "crewai",
             f"{_ADAPTERS}.crewai",
