@@ -5,6 +5,7 @@ import pytest
 import commonadk
 from commonadk.errors import InvalidRequest, MissingVariables
 from commonadk.runs.crew import Crew
+from support.commands import commonadk as command
 from support.projects import write_project
 
 
@@ -30,6 +31,8 @@ def test_the_runtime_is_the_agents_then_the_target_then_the_first_listed(root):
         ("autogen", "gpt-4o-mini", "openai/gpt-4o-mini"),
         ("langgraph", "google_genai:gemini-2.5-pro", "gemini/gemini-2.5-pro"),
         ("crewai", "anthropic/claude-x", "anthropic/claude-x"),
+        ("claude", "claude-opus-4-1", "anthropic/claude-opus-4-1"),
+        ("claude", "sonnet", "anthropic/sonnet"),
         ("crewai", "fast", "openai/small"),
     ],
 )
@@ -37,6 +40,30 @@ def test_an_override_may_be_in_the_sdks_own_spelling(root, runtime, override, la
     agent = {"targets": {runtime: {"model": override}}}
     crew = crew_of(root, agent, target=runtime, model_aliases={"fast": "openai/small"})
     assert crew.member("a").model.label == label
+
+
+@pytest.mark.parametrize(
+    ("agent", "label"),
+    [
+        ({}, "openai/gpt-4o"),
+        ({"model": "local/claude-x"}, "local/claude-x"),
+        ({"model": "bedrock/claude-x"}, "bedrock/claude-x"),
+        ({"model": "anthropic/claude-x", "targets": {"claude": {"model": "gpt-4o"}}}, "openai/gpt-4o"),
+    ],
+)
+def test_claude_takes_only_anthropics_models(root, agent, label):
+    providers = {"local": {"base_url": "http://127.0.0.1:1/v1"}}
+    refusal = f"claude cannot use `{label}`: it takes only anthropic/ models"
+    write_project(root, {"a": agent}, providers=providers)
+    command("validate", root)
+    assert f"agent a: {refusal}" in command("validate", root, "--target", "claude", status=1).stderr
+    write_project(root, {"a": agent | {"runtime": "claude"}}, providers=providers)
+    assert refusal in command("validate", root, status=1).stderr
+
+
+def test_a_targets_model_makes_an_agent_fit_for_claude(root):
+    write_project(root, {"a": {"targets": {"claude": {"model": "haiku"}}}})
+    assert "openai/gpt-4o -> anthropic/haiku" in command("validate", root, "--target", "claude").stdout
 
 
 def test_a_model_for_one_run_beats_an_override(root):
