@@ -11,6 +11,7 @@ demo: .venv/installed
 
 test: .venv/dev-installed
 	$(BIN)/commonadk env sync $(EXAMPLE)
+	$(BIN)/commonadk env sync examples/research-crew --target claude
 	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/dev-installed

@@ -73,3 +73,13 @@ def test_installed_from_git_its_answers_follow_the_database(install):
         assert "(1 x coffee grinder) is on its way" in commonadk("run", "desk", "Where is a124?").stdout
         assert "Which order" in commonadk("run", "desk", "Hello?").stdout
         assert commonadk("run", "desk", "Refund Z999").stdout == "Sorry, we have no order Z999.\n"
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_research_crew_runs_unmodified_on_each_runtime(runtime, monkeypatch, tmp_path):
+    monkeypatch.setenv("COMMONADK_STATE_DIR", str(tmp_path))
+    crew = CHECKOUT / "examples/research-crew"
+    arguments = ("--target", runtime, "--scripted", crew / "script.yaml", "--stream")
+    lines = commonadk("run", crew, "When do neap tides come?", *arguments).stdout.splitlines()
+    assert lines[0].endswith(f"target={runtime} agent=lead")
+    assert lines[-1] == "Neap tides come at the quarter moons, when the two pull at right angles. (tides.txt)"

@@ -10,22 +10,11 @@ from commonadk import Fleet
 from commonadk.events import LLMCall
 from commonadk.scripted.formats.gemini import SIGNATURE
 from support.crew import MODELS, PARAMS
+from support.requests import sampling
 from support.traces import events_of, tokens
 
 FORMATS = {"openai": "openai-chat", "anthropic": "anthropic", "gemini": "gemini"}
 OWN_FORMATS = {("openai", "openai"): "openai-responses", ("autogen", "gemini"): "gemini-chat"}
-SPELLINGS = {
-    "max_tokens": ("max_tokens", "max_completion_tokens", "max_output_tokens"),
-    "stop": ("stop", "stop_sequences"),
-}
-
-
-def sampling(request):
-    """The parameters in a request, by the names of `model_params`."""
-    body = request.body.get("generationConfig", request.body)
-    sent = {name.replace("_", "").lower(): value for name, value in body.items()}
-    spellings = ((name, other.replace("_", "")) for name in PARAMS for other in SPELLINGS.get(name, [name]))
-    return {name: sent[other] for name, other in spellings if sent.get(other) not in (None, [])}
 
 
 async def test_the_provider_gets_its_format_its_key_and_no_other(route):
