@@ -80,4 +80,5 @@ def test_every_command_and_flag_is_described():
             for name, inner in action.choices.items() if isinstance(action, argparse._SubParsersAction) else ():
                 yield from (name, *names(inner))
 
-    assert set(names(build_parser())) - words_in_code("docs/running.md") == {"-h", "--help", "--version"}
+    described = words_in_code("docs/running.md") | words_in_code("docs/authoring.md")
+    assert set(names(build_parser())) - described == {"-h", "--help", "--version"}

@@ -1,4 +1,4 @@
-"""The example, run by a commonadk that is installed outside the checkout."""
+"""The examples. The support desk is run by a commonadk that is installed outside the checkout."""
 
 import json
 import os
@@ -12,9 +12,8 @@ import pytest
 from uv import find_uv_bin
 
 from support.commands import commonadk, fleet_up
-from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES
+from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES, RUNTIMES
 
-RUNTIMES = ["autogen", "crewai", "google-adk", "langgraph", "openai"]
 REFUND = "The kettle in order A123 leaks. Can I get a refund?"
 PARCEL = "Order A123 (1 x kettle, 4 x mug) was delivered on"
 
@@ -59,6 +58,8 @@ def test_installed_from_a_wheel_it_runs_the_example(install):
     assert result["final_text"].endswith("We have refunded $75.00, reference R-0001.")
     assert list(result["totals"]["per_agent"]) == ["orders", "policy", "refunds", "triage", "writer"]
     assert "the model is scripted" in done.stderr
+    commonadk("init", "first")  # its files are package data
+    assert "counter" in commonadk("validate", "first").stdout
     with closing(sqlite3.connect("desk/common/shop/orders.db")) as db:
         assert db.execute("SELECT order_id, cents, reason FROM refunds").fetchall() == [("A123", 7500, REFUND)]
 
@@ -66,7 +67,7 @@ def test_installed_from_a_wheel_it_runs_the_example(install):
 def test_installed_from_git_its_answers_follow_the_database(install):
     install("git")
     with fleet_up("desk", "--scripted", "desk/script.yaml") as status:
-        assert [worker["runtime"] for worker in status["workers"]] == RUNTIMES
+        assert [worker["runtime"] for worker in status["workers"]] == [name for name in RUNTIMES if name != "claude"]
         assert "We have refunded" in commonadk("run", "desk", REFUND).stdout
         assert "We have already refunded" in commonadk("run", "desk", REFUND).stdout
         assert "75 days ago, and the limit is 30" in commonadk("run", "desk", "Refund B200 please").stdout

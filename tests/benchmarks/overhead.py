@@ -36,6 +36,7 @@ def main(folder):
     scripted = ("--scripted", desk / "script.yaml")
     warm = {
         "python -c pass": lambda: subprocess.run([sys.executable, "-c", "pass"], check=True),
+        "validate: 5 runtimes": lambda: commonadk("validate", desk),
         "run, fleet up: 1 agent, 1 model call": lambda: commonadk("run", desk, "Hello?"),
         "run, fleet up: 5 agents, 10 model calls": lambda: commonadk("run", desk, REFUND),
     }

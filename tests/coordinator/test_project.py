@@ -78,6 +78,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
             "each item of `requires.env` must be `key: value`",
         ),
         ("interactions.yaml", "", "no agent is the entry"),
+        ("b/agent-config.yaml", "name: no\n", "YAML reads no as type bool; put it in quotes"),
         ("b/agent-config.yaml", "name: c\n", ":1: the name `c` differs from the folder's, `b`"),
         ("b/agent-config.yaml", "name: b\nmodel_params: {temperature: 0.5.1}\n", ":2: `model_params.temperature`"),
         ("b/agent-config.yaml", "name: b\nruntime: autogen\nmodel: groq/x\n", ":2: autogen cannot use `groq/x`"),
@@ -142,6 +143,7 @@ def test_files_as_people_name_and_leave_them(project):
     write(project / "b/agent-config.yaml", "name: b\ndescription:\ntools:\nrequires:\n  env:\n")
     write(project / "b/skill.md", "---\ndescription: >\n  Does\n  things.\n---\nAbove\n---\nBelow\n")
     write(project / "helpers/util.py", "")
+    write(project / "__pycache__/util.pyc", "")
     loaded, warnings = load_with_warnings(project.parent)
     assert (list(loaded.agents), warnings) == (["a", "b"], [])
     assert loaded.agents["b"].config.description == "Does things."

@@ -213,13 +213,14 @@ def test_validate_describes_the_crew_and_needs_no_environment(root, monkeypatch,
     write(root / ".env", "EXTRA=1\n")
     monkeypatch.setenv("COMMONADK_CACHE_DIR", str(tmp_path / "cache"))
     assert commonadk("validate", root).stdout.splitlines()[3:] == [
-        "a",
-        "  runtime: autogen",
-        "  model: fast -> anthropic/small",
-        "  tools: leak, linger",
-        "  key: ANTHROPIC_API_KEY (set)",
-        "  env: DB_URL (not set, required)",
-        "  env: EXTRA (set, optional)",
+        "  a",
+        "    runtime: autogen",
+        "    model: fast -> anthropic/small",
+        "    key: ANTHROPIC_API_KEY (set)",
+        "    tools: leak, linger",
+        "    env:",
+        "      DB_URL: not set (required)",
+        "      EXTRA: set (optional)",
     ]
     assert not (tmp_path / "cache").exists()
 

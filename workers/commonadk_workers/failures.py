@@ -36,7 +36,9 @@ def describe_user_error(error: BaseException, file: Path, root: Path) -> str:
     for frame in traceback.extract_tb(error.__traceback__):
         if Path(frame.filename).is_relative_to(root):
             where = f"{frame.filename}:{frame.lineno}"
-    return f"{where}: {type(error).__name__}: {_brief(error)}"
+    is_missing = isinstance(error, ModuleNotFoundError)
+    hint = "; tools can import only the project's files and their runtime's own packages" if is_missing else ""
+    return f"{where}: {type(error).__name__}: {_brief(error)}{hint}"
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections import defaultdict
 
 from ..errors import InvalidRequest
 from ..project.loader import load_with_warnings
@@ -19,10 +20,14 @@ def validate(options: Namespace) -> int:
     warnings += report.warnings
     crew = Crew(project, variables, options.target)
 
+    edges = defaultdict(list)
+    for edge in project.graph.edges:
+        edges[edge.from_].append(edge)
+
     def state(*names: str) -> str:
         return "set" if any(variables.get(name) for name in names) else "not set"
 
-    out(f"Project: {project.config.name}\nEntry: {project.entry}")
+    out(f"Project: {project.config.name}  (entry agent: {project.entry})\n\nAgents:")
     for name, agent in sorted(project.agents.items()):
         model = written = agent.config.model or project.config.default_model
         keys: tuple[str, ...] = ()
@@ -38,16 +43,17 @@ def validate(options: Namespace) -> int:
                 warnings += member.warnings
         else:
             model = project.config.model_aliases.get(written, written)
-        out(f"\n{name}\n  runtime: {runtime or 'chosen with --target'}")
-        out(f"  model: {written}" + (f" -> {model}" if model != written else ""))
-        out(f"  tools: {', '.join(sorted(tool.name for tool in agent.tools)) or 'none'}")
-        for edge in project.graph.edges:
-            if edge.from_ == name:
-                out(f"  {edge.type}: {edge.to}")
+        out(f"  {name}\n    runtime: {runtime or 'chosen with --target'}")
+        out(f"    model: {written}{'' if agent.config.model else ' (project default)'} -> {model}")
         if keys:
-            out(f"  key: {' or '.join(keys)} ({state(*keys)})")
+            out(f"    key: {' or '.join(keys)} ({state(*keys)})")
+        out(f"    tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}")
+        for edge in edges[name]:
+            out(f"    {edge.type}: {edge.to}")
+        out("    env:" if agent.config.requires.env else "    env: (none required)")
         for need in agent.config.requires.env:
-            out(f"  env: {need.name} ({state(need.name)}, {'required' if need.required else 'optional'})")
+            about = f" -- {need.description}" if need.description else ""
+            out(f"      {need.name}: {state(need.name)} ({'required' if need.required else 'optional'}){about}")
     for warning in warnings:
         err(f"commonadk: warning: {warning}")
     return 0

@@ -30,8 +30,8 @@ class AgentSpec(BaseModel):
 
 class Project(BaseModel):
     config: ProjectConfig
-    agents: dict[str, AgentSpec]
-    graph: InteractionGraph
+    agents: dict[str, AgentSpec] = {}
+    graph: InteractionGraph = InteractionGraph()
     root: Path = Field(default_factory=Path.cwd)
     _sources: Sources = PrivateAttr(default_factory=Sources)
     _as_loaded: str = PrivateAttr("")
