@@ -220,7 +220,7 @@ def _anthropic(agent: Agent) -> ChatCompletionClient:
             if message["role"] == "assistant" and isinstance(blocks := message["content"], list):
                 blocks[:0] = thinking.get(blocks[-1].id, ())
         await agent.before_model()
-        reply = await create(**request, timeout=client.timeout)  # without one, a high `max_tokens` is refused
+        reply = await create(**request)
         thought = [block for block in reply.content if block.type in ("thinking", "redacted_thinking")]
         thinking.update((block.id, thought) for block in reply.content if block.type == "tool_use")
         reply.content = [block for block in reply.content if block not in thought]

@@ -113,8 +113,7 @@ def _model(model: Model) -> dict[str, Any]:
     elif model.provider == "anthropic":
         from google.adk.models.anthropic_llm import AnthropicLlm
 
-        # Delegates never stream, and with its default timeout the client refuses a large `max_tokens` then.
-        client = anthropic_native.client(model).with_options(timeout=3600)
+        client = anthropic_native.client(model)
         llm = AnthropicLlm(model=model.name, client=client, max_tokens=anthropic_native.params(model)["max_tokens"])
     elif model.provider == "litellm":
         arguments = lite.native_arguments(model)

@@ -22,7 +22,11 @@ def client(model: Model) -> Any:
     import anthropic
 
     return anthropic.AsyncAnthropic(
-        api_key=api_key(model), base_url=model.base_url, max_retries=RETRIES, http_client=_http_client()
+        api_key=api_key(model),
+        base_url=model.base_url,
+        max_retries=RETRIES,
+        http_client=_http_client(),
+        timeout=3600,  # with its default, it refuses a large `max_tokens` unless the call streams
     )
 
 
