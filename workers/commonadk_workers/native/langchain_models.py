@@ -13,7 +13,6 @@ from ..usage import counted
 from .graph import Agent, Link, Tool, Unsupported
 
 _TIMEOUT = 600  # OpenAI's own; LangChain's sync client would wait for ever
-_LONG_TIMEOUT = 3600  # with its default, Anthropic's client refuses a large `max_tokens` unless it streams
 _CHAT_ONLY = ("stop", "seed", "presence_penalty", "frequency_penalty")
 _SAMPLING = ("temperature", "top_p", "top_k")
 
@@ -92,9 +91,9 @@ def _anthropic(agent: Agent, **settings: Any) -> BaseChatModel:
     return ChatAnthropic(
         **settings,
         base_url=str(client.base_url),
-        async_client=client.with_options(timeout=_LONG_TIMEOUT),
+        async_client=client,
         max_retries=RETRIES,
-        timeout=_LONG_TIMEOUT,
+        timeout=client.timeout,
         stream_chunk_timeout=None,
         max_tokens=params.pop("max_tokens"),
         model_kwargs={"extra_body": params},  # as fields, they would be dropped for some models
