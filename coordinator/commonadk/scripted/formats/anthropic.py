@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from typing import Any
 
 from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
@@ -66,7 +67,7 @@ def error(status: int, message: str) -> dict[str, Any]:
 def _message(request: Request, response: Response) -> dict[str, Any]:
     tokens_in, tokens_out, cached = response.usage or (0, 0, 0)  # this format cannot leave usage out
     return {
-        "id": "msg_scripted",
+        "id": f"msg_{uuid.uuid4().hex}",  # the Claude CLI merges replies that have the same id
         "type": "message",
         "role": "assistant",
         "model": request.model,
