@@ -1,22 +1,27 @@
 """Starts the Claude Agent SDK's CLI, shut off from the user's settings, files and keys, and ends it."""
 
 import asyncio
+import dataclasses
 import os
 import subprocess
 import tempfile
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, create_sdk_mcp_server
 
 from ..tools import children
 from .claude_endpoint import Endpoint
 
+T = TypeVar("T")
+
 _SERVER = "agent"
 TOOL_PREFIX = f"mcp__{_SERVER}__"
 
+Converse = Callable[[ClaudeSDKClient], Awaitable[T]]
+
 _KEPT_VARIABLES = {"LD_LIBRARY_PATH", "CLAUDE_CODE_ENTRYPOINT"}  # the SDK sets the second itself
-_NO_LIMIT = str(2**31 - 1)  # as milliseconds, the most that a JavaScript timer takes
+NO_LIMIT = str(2**31 - 1)  # as milliseconds, the most that a JavaScript timer takes
 _SWITCHES = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
@@ -25,62 +30,72 @@ _SWITCHES = {
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
     "DISABLE_COMPACT": "1",
     # Limits are the coordinator's.
-    "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE": _NO_LIMIT,
-    "CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY": _NO_LIMIT,
-    "API_TIMEOUT_MS": _NO_LIMIT,
+    "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE": NO_LIMIT,
+    "CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY": NO_LIMIT,
+    "API_TIMEOUT_MS": NO_LIMIT,
     "API_FORCE_IDLE_TIMEOUT": "0",
-    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": _NO_LIMIT,
-    "MCP_TOOL_TIMEOUT": _NO_LIMIT,
+    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": NO_LIMIT,
+    "MCP_TOOL_TIMEOUT": NO_LIMIT,
     "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
 }
 
 
-async def run_cli(
-    model: str, tools: list[Any], endpoint: Endpoint, converse: Callable[[ClaudeSDKClient], Awaitable[None]]
-) -> None:
+async def run_cli(model: str, tools: list[Any], endpoint: Endpoint, converse: Converse[None]) -> None:
+    with tempfile.TemporaryDirectory(prefix="commonadk-claude-", ignore_cleanup_errors=True) as home:
+        await with_cli(_options(model, tools, endpoint, home), converse)
+
+
+async def with_cli(options: ClaudeAgentOptions, converse: Converse[T]) -> T:
     """The process lives until `converse` returns, or until this is cancelled."""
     processes: list[subprocess.Popen[Any]] = []
 
-    async def session(home: str) -> None:
+    async def session() -> T:
         children.keep_track()
         children.started_by_call.set(processes)
-        async with ClaudeSDKClient(_options(model, tools, endpoint, home)) as client:
+        async with ClaudeSDKClient(options) as client:
             try:
-                await converse(client)
+                return await converse(client)
             finally:
                 children.kill(processes)  # the SDK would wait seconds for it to leave
 
-    with tempfile.TemporaryDirectory(prefix="commonadk-claude-", ignore_cleanup_errors=True) as home:
-        task = asyncio.create_task(session(home))
-        try:
-            await asyncio.shield(task)
-        finally:
-            children.kill(processes)  # it may still be starting
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
+    task = asyncio.create_task(session())
+    try:
+        return await asyncio.shield(task)
+    finally:
+        children.kill(processes)  # it may still be starting
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
-def _options(model: str, tools: list[Any], endpoint: Endpoint, home: str) -> ClaudeAgentOptions:
+def locked_down(home: str, variables: dict[str, str]) -> ClaudeAgentOptions:
+    """No tools, no settings, and no folder but `home`."""
     return ClaudeAgentOptions(
-        model=model,
         tools=[],
-        mcp_servers={_SERVER: create_sdk_mcp_server(_SERVER, tools=tools)} if tools else {},
         strict_mcp_config=True,
-        allowed_tools=[f"mcp__{_SERVER}"],
         permission_mode="dontAsk",
         setting_sources=[],
         verbatim_prompts=True,
-        include_partial_messages=True,
-        # `bare` turns off hooks, plugins, memory, the keychain and the search for CLAUDE.md.
-        extra_args=dict.fromkeys(("bare", "disable-slash-commands", "no-session-persistence")),
+        extra_args=dict.fromkeys(("disable-slash-commands", "no-session-persistence")),
         cwd=home,
         env={
-            # The SDK passes on all of the worker's variables, and can only be made to blank them.
+            # The SDK passes on all of this process's variables, and can only be made to blank them.
             **dict.fromkeys(os.environ.keys() - _KEPT_VARIABLES, ""),
             **dict.fromkeys(("HOME", "TMPDIR", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR"), home),
             **_SWITCHES,
-            "ANTHROPIC_BASE_URL": endpoint.url,
-            "ANTHROPIC_API_KEY": endpoint.token,
+            **variables,
         },
+    )
+
+
+def _options(model: str, tools: list[Any], endpoint: Endpoint, home: str) -> ClaudeAgentOptions:
+    options = locked_down(home, {"ANTHROPIC_BASE_URL": endpoint.url, "ANTHROPIC_API_KEY": endpoint.token})
+    return dataclasses.replace(
+        options,
+        model=model,
+        mcp_servers={_SERVER: create_sdk_mcp_server(_SERVER, tools=tools)} if tools else {},
+        allowed_tools=[f"mcp__{_SERVER}"],
+        include_partial_messages=True,
+        # `bare` turns off hooks, plugins, memory, the keychain and the search for CLAUDE.md.
+        extra_args={"bare": None, **options.extra_args},
     )
