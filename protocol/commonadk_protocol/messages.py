@@ -20,6 +20,11 @@ class Model(BaseModel):
     """The key itself never travels: the worker reads it from its own environment."""
     params: dict[str, Any] = {}
 
+    @property
+    def needs_a_tool(self) -> bool:
+        """Anthropic and Bedrock have refused a history with tool calls when the request offers no tool."""
+        return self.provider in ("anthropic", "litellm")
+
 
 class FunctionTool(BaseModel):
     """A function of the agent's tools.py, which the worker describes and runs."""
@@ -37,6 +42,12 @@ class BrokeredTool(BaseModel):
     description: str
     parameters: dict[str, Any]
 
+
+NO_TOOLS = BrokeredTool(
+    name="no_tools",
+    description="You have no tools. Do not call this.",
+    parameters={"type": "object", "properties": {}},
+)
 
 Tool = Annotated[FunctionTool | BrokeredTool, Field(discriminator="kind")]
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from commonadk import Fleet
 from commonadk.events import AgentFinished, AgentStarted
 from support.traces import events_of, tokens, tool_calls, transfers
 from support.waiting import until
@@ -123,3 +124,16 @@ async def test_cancelling_stops_a_native_delegates_tool(wired, script, tmp_path)
     running.cancel()
     await until((tmp_path / "stopped").exists)
     assert len(script.requests) == 2
+
+
+async def test_a_handoff_to_an_agent_without_tools(wired, script):
+    script.play({"shy": [ADD, {"call": "transfer_to_mute"}, "Mine."], "mute": ["Mine."]})
+    assert (await run(wired, "shy")).raise_for_status().final_text == "Mine."
+    assert len(script.model.requests_of("mute")) == 1
+
+
+async def test_a_script_by_agent_serves_an_island_whose_agents_share_a_model(wired, native_crew, script):
+    script.play({"boss": [delegate("user"), "Heard ${delegate_to_user}"], "user": ["me."]})
+    async with Fleet(native_crew, scripted=script.model) as fleet:
+        result = await run(fleet, "boss", model="anthropic/claude-sonnet-4-5")
+    assert result.raise_for_status().final_text == "Heard me."

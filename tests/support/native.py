@@ -35,6 +35,7 @@ _EDGES = """
     relay handoff giver
     detour delegate giver
     far delegate a-helper
+    shy handoff mute
 """
 
 
@@ -45,6 +46,8 @@ def write_native_crew(root, sdk, url):
     few = {"code": _CODE, "tools": ["add", "secret_code", "linger"]}
     agents = {name: few | {"model": f"{provider}/{name}", "description": f"Is {name}."} for name in names}
     agents["solo"] = {"code": _CODE, "skill": TRICKY, "model": f"{provider}/solo"}
+    agents["shy"] |= {"model": "anthropic/shy"}
+    agents["mute"] = {"model": "anthropic/mute"}
     agents["tuned"] |= {"model_params": PARAMS}
     agents["far"] |= {"runtime": "openai" if sdk == "autogen" else "autogen", "model": "openai/far"}
     providers = {"local": {"base_url": f"{url}/v1"}}

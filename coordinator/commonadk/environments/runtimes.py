@@ -28,6 +28,7 @@ class Runtime:
     newest_python: tuple[int, int] = (3, 14)
     has_litellm: bool = True
     only_provider: str | None = None
+    one_address_an_island: bool = False
     has_prices: bool = False
     """Whether the SDK reports what its calls cost."""
     unsupported_params: Mapping[str, frozenset[str]] = field(default_factory=dict)
@@ -67,6 +68,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.claude",
             has_litellm=False,
             only_provider="anthropic",
+            one_address_an_island=True,
             has_prices=True,
         ),
         Runtime(

@@ -62,7 +62,7 @@ class Member:
 
 
 class Crew:
-    """`redirect(agent, model)` sends an agent's model calls elsewhere, and no key is then needed.
+    """`redirect(agent, model, shares_address)` sends an agent's model calls elsewhere, and no key is then needed.
 
     With `everywhere`, `target` is the runtime even of agents that name their own.
     """
@@ -73,7 +73,7 @@ class Crew:
         variables: Mapping[str, str],
         target: str | None = None,
         model: str | None = None,
-        redirect: Callable[[str, Model], Model] | None = None,
+        redirect: Callable[[str, Model, bool], Model] | None = None,
         everywhere: bool = False,
     ) -> None:
         self._everywhere = everywhere
@@ -140,7 +140,9 @@ class Crew:
         except InvalidRequest as error:
             raise InvalidRequest(f"agent {agent}: {error}") from None
         if self._redirect:
-            model = models.ResolvedModel(model.label, self._redirect(agent, model.spec), (), model.dropped_params)
+            shares_address = runtime.one_address_an_island and self.project.config.wiring == "native"
+            elsewhere = self._redirect(agent, model.spec, shares_address)
+            model = models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
 
         functions, edges = [tool.name for tool in spec.tools], list(self._edges[agent])
         labels = functions + [f"{'delegate' if e.kind == 'delegate' else 'transfer'}_to_{e.to}" for e in edges]

@@ -19,13 +19,6 @@ from .recorder import ms_since
 from .stage import Outcome, Place, Stage, failed, handoff_outcome, turn_numbers
 from .workers import OpenTurn
 
-# Anthropic and Bedrock have refused a history with tool calls when the request offers no tool.
-_PLACEHOLDER = m.BrokeredTool(
-    name="no_tools",
-    description="You have no tools. Do not call this.",
-    parameters={"type": "object", "properties": {}},
-)
-
 
 @dataclass
 class _Pending:
@@ -86,9 +79,12 @@ class Turn:
     def _start_message(self) -> m.StartTurn:
         member = self._member
         tools = [tool.offer for tool in member.tools.values()]
-        wants_tools = member.model.spec.provider in ("anthropic", "litellm")
-        if not tools and wants_tools and any(isinstance(e, Reply) and e.calls for e in self._history):
-            tools = [_PLACEHOLDER]
+        if (
+            not tools
+            and member.model.spec.needs_a_tool
+            and any(isinstance(e, Reply) and e.calls for e in self._history)
+        ):
+            tools = [m.NO_TOOLS]
         return m.StartTurn(
             turn=self._number,
             agent=member.name,

@@ -17,7 +17,7 @@ from typing import Any, Self
 from ..project.report import Report
 from .exchange import Refusal, Request, Response
 from .formats import anthropic, gemini, openai_chat, openai_responses
-from .routing import agent_in
+from .routing import agent_of
 from .script import Script, Step, perform
 
 _FORMATS = {
@@ -161,7 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise Refusal(f"the scripted model does not serve {path}", 404)
         request: Request = wire.read(path, json.loads(data))
         request.check()
-        request.agent = agent_in(path) or request.model
+        request.agent = agent_of(path, request.model)
         request.headers = {name.lower(): value for name, value in self.headers.items()}
         return request
 

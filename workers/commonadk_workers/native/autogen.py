@@ -37,6 +37,7 @@ logging.getLogger("autogen_core").addFilter(lambda record: not (record.exc_info 
 
 
 def build(root: Agent) -> AssistantAgent | Swarm:
+    root.expect_shared_calls()
     return _fresh(root, {a: (_anthropic if a.model.provider == "anthropic" else _chat)(a) for a in root.reachable()})
 
 
@@ -212,8 +213,6 @@ def _anthropic(agent: Agent) -> ChatCompletionClient:
     async def ask(**request: Any) -> Any:
         if "temperature" not in params:  # AutoGen adds one, which newer models refuse beside `top_p`
             del request["temperature"]
-        if request.get("tools") == []:  # when it has none, and another agent's calls are in the conversation
-            del request["tools"], request["tool_choice"]
         for tool in request.get("tools", ()):  # AutoGen drops `$defs`
             tool["input_schema"] = schemas.get(tool["name"], tool["input_schema"])
         for message in request["messages"]:

@@ -109,6 +109,16 @@ class Agent:
             return " -> ".join(reversed(error.args[1]))
         return None
 
+    def expect_shared_calls(self) -> None:
+        """For an SDK whose handoffs pass on tool calls as they are. Call it on the root, before building."""
+
+        async def refuse(_arguments: str) -> str:
+            return "Error: there is no such tool"
+
+        for to in (link.to for agent in self.reachable() for link in agent.handoffs):
+            if to.model.needs_a_tool and not (to.tools or to.delegates or to.handoffs):
+                to.tools.append(Tool(m.NO_TOOLS.name, m.NO_TOOLS.description, m.NO_TOOLS.parameters, refuse))
+
     def warn(self, text: str) -> None:
         """Say how the SDK's form differs from what the project means."""
         self._host.warn(f"agent {self.name}: {text}")

@@ -30,6 +30,7 @@ _depth = ContextVar("delegation_depth", default=0)
 
 
 def build(root: Agent) -> CompiledStateGraph:
+    root.expect_shared_calls()
     graphs: dict[Agent, CompiledStateGraph] = {}  # looked up at each call, so delegations may form a cycle
     nodes = {agent: _node(agent, graphs) for agent in root.reachable()}
     # LangGraph's own limit is in effect none. A model call takes up to three steps.
