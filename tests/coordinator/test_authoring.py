@@ -30,6 +30,8 @@ FLOW = '{from: a, to: "no", type: handoff}'
         ("edges:\n# later\n", f"edges:\n  {BLOCK.format('  ')}\n# later\n"),
         ("edges:\n- to: b  # x\n\n# y\nentry: a\n", f"edges:\n- to: b  # x\n{BLOCK.format('')}\n\n# y\nentry: a\n"),
         ("edges:\n    - {to: b}  # x", f"edges:\n    - {{to: b}}  # x\n    - {FLOW}"),
+        ("edges: [\n  # x\n]\n", f"edges: [{FLOW}\n  # x\n]\n"),
+        ("---\n# x\n...\n", f"---\n# x\nedges:\n  {BLOCK.format('  ')}\n...\n"),
         ("edges: [{to: b}]  # x\n", f"edges: [{{to: b}}, {FLOW}]  # x\n"),
         ('{"entry": "a"}', f'{{edges: [{FLOW}], "entry": "a"}}'),
         ("\ufeffedges:\r\n  - {to: é}\r\n", f"\ufeffedges:\r\n  - {{to: é}}\r\n  - {FLOW}\r\n"),
@@ -86,6 +88,7 @@ def test_new_adds_an_agent_and_an_edge(root):
         (["b", "--type", "handoff"], "--type needs --from"),
         (["b", "--from", "aa"], "unknown agent `aa`"),
         (["../b"], "cannot be an agent's name"),
+        (["config.yml"], "only one can count"),
         (["b" * 300], "too long"),
         (["b", "--from", "a"], "Is a directory"),  # at the very last step
     ],

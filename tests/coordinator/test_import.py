@@ -53,6 +53,31 @@ def test_a_real_library(root, library):
     assert (root / "interaction-layer.md").exists()
 
 
+@pytest.mark.parametrize(
+    ("front", "description"),
+    [
+        ("description: Fine.\nargument-hint: [number] [priority]\nglobs: **/*.ts", "Fine."),
+        ("description: Use when: asked\n  and later", "Use when: asked and later"),
+        ('description: "Quoted" then more', '"Quoted" then more'),
+        ("description: yes\nmetadata:\n  note: see: this", "yes"),
+        ("description: First.\nlicense: a\ndescription: Last.", "Last."),
+    ],
+)
+def test_frontmatter_that_is_not_quite_yaml(root, library, front, description):
+    skill(library / "a", f"name: A\n{front}")
+    assert imported(root).agents["a"].config.description == description
+
+
+def test_what_only_looks_like_a_readme_or_a_skill(root, library):
+    skill(library / "maker")
+    skill(library / "maker/templates", "name: {{skill-name}}")
+    for name in "readme-generator.md", "history.md", "INSTALL.md":
+        write(library / name, "Text.")
+    write(library / "changelog.md", "---\ndescription: Writes one.\n---\nText.")
+    assert list(imported(root).agents) == ["changelog", "history", "maker", "readme-generator"]
+    assert (root / "maker/templates/SKILL.md").exists()
+
+
 def test_a_skills_other_files_are_kept_and_a_skill_within_it_is_its_own_agent(root, library):
     skill(library / "a")
     skill(library / "a/inner")
@@ -118,7 +143,7 @@ def test_an_existing_project_keeps_its_agents_and_comments(root, library):
 @pytest.mark.parametrize(
     ("front", "options", "message"),
     [
-        ("name: [", [], "my skills/z/SKILL.md:3: invalid YAML"),
+        ("- a list", [], "my skills/z/SKILL.md:2: invalid YAML"),
         ("name: z", ["--entry", "zz"], "there is no agent `zz`; did you mean `z`?"),
         (None, [], "no skills in my skills"),
     ],

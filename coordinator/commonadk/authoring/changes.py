@@ -57,6 +57,10 @@ def changing() -> Iterator[Changes]:
         undo.pop_all()
 
 
+def is_in_use(folder: Path) -> bool:
+    return folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir())
+
+
 def _replace(path: Path, data: bytes) -> None:
     """By a rename, so that a full disk leaves the old file whole."""
     path.open("ab").close()  # a rename would not respect a read-only file

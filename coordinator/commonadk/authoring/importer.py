@@ -8,7 +8,7 @@ from ..project.loader import find_file, load_with_warnings
 from ..project.location import find_root
 from ..project.report import Report
 from ..project.skill import frontmatter_span
-from .changes import Changes, changing
+from .changes import Changes, changing, is_in_use
 from .library import Library, Skill
 from .yaml_edits import set_value
 
@@ -22,8 +22,8 @@ def import_skills(
     """The new agents by name, and warnings."""
     if not library.is_dir():
         raise InvalidRequest(f"{library}: no such folder")
-    exists = folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir())
-    root = find_root(folder) if exists else folder.resolve()
+    root = find_root(folder) if folder.is_dir() else folder.resolve()
+    exists = is_in_use(root)
     if library.resolve() == root:
         raise InvalidRequest("the library and the project must be different folders")
     old = list(load_with_warnings(root)[0].agents) if exists else []

@@ -1,25 +1,22 @@
 """Finds the skills in a library, and the files that belong to each."""
 
-import contextlib
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from ..project.document import Document
 from ..project.report import Report
 from ..project.skill import frontmatter_span
+from .frontmatter import repaired
 
 _SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".venv", ".commonadk", "__MACOSX", "__pycache__", "node_modules"}
+_RESOURCE_FOLDERS = {"assets", "examples", "references", "scripts", "templates"}
 _ABOUT_THE_LIBRARY = re.compile(
-    r"(readme|changelog|changes|history|licen[cs]e|notices?|contributing|code.of.conduct|third.party.\w+)([._-].*)?\.md"
-    r"|(?-i:AGENTS|CLAUDE|GEMINI|SECURITY|SUPPORT)\.md|\..*",
+    r"(readme|changelog|licen[cs]e|contributing|code.of.conduct|release.notes|third.party.\w+)([._-]\w\w([_-]\w+)?)?\.md"
+    r"|(?-i:AGENTS|CHANGES|CLAUDE|GEMINI|HISTORY|INSTALL|NOTICE|SECURITY|SUPPORT|TODO)\.md",
     re.IGNORECASE,
 )
-_UNQUOTED_COLON = re.compile(r"^([\w-]+: +)([^\s\"'\[{|>].*(?:: .*|:))$", re.MULTILINE)
 _MAX_DEPTH = 64
 
 
@@ -45,9 +42,15 @@ class Library:
     def skills(self) -> list[Skill]:
         """Each SKILL.md at any depth, then the Markdown files at the top."""
         paths = list(self._skill_files(self._root))
-        if not any(path.parent == self._root for path in paths):  # or they are that skill's own files
-            files = (path for path in self._entries(self._root) if path.suffix.lower() == ".md" and path.is_file())
-            paths += (path for path in files if not _ABOUT_THE_LIBRARY.fullmatch(path.name))
+        is_one_skill = any(path.parent == self._root for path in paths)
+        for path in self._entries(self._root):
+            if path.suffix.lower() != ".md" or path.name.startswith(".") or not path.is_file() or path in paths:
+                continue
+            is_declared = frontmatter_span(Report().read_text(path) or "") and path.stem.lower() != "readme"
+            if is_declared or not (is_one_skill or _ABOUT_THE_LIBRARY.fullmatch(path.name)):
+                paths.append(path)
+            elif not is_one_skill:  # where it is one of that skill's files
+                self._report.warn(path, 0, "skipped, as it is about the library; frontmatter would make it a skill")
         once = {path.resolve(): path for path in sorted(paths, key=Path.is_symlink, reverse=True)}
         return [self._read(path) for path in paths if once[path.resolve()] == path]
 
@@ -65,29 +68,30 @@ class Library:
 
     def _skill_files(self, folder: Path) -> Iterator[Path]:
         entries = list(self._entries(folder))
-        yield from [path for path in entries if _is_skill_file(path)][:1]
+        yield from (own := [path for path in entries if _is_skill_file(path)][:1])
         for path in entries:
-            if path.is_dir() and not path.is_symlink():  # what it links to is found in its own place
+            # What a link leads to is found in its own place.
+            if path.is_dir() and not path.is_symlink() and not (own and path.name in _RESOURCE_FOLDERS):
                 yield from self._skill_files(path)
 
-    def _other_files(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
+    def _other_files(self, folder: Path, seen: set[Path], whole: bool = False) -> Iterator[Path]:
         for path in self._entries(folder):
-            if path.is_file() and not _is_skill_file(path):
+            is_resource = whole or path.name in _RESOURCE_FOLDERS  # a SKILL.md in there is a template
+            if path.is_file() and (whole or not _is_skill_file(path)):
                 yield path
-            elif path.is_dir() and not any(map(_is_skill_file, path.iterdir())):
+            elif path.is_dir() and (is_resource or not any(map(_is_skill_file, path.iterdir()))):
                 if path.is_symlink() and (path.resolve() in seen or folder.resolve().is_relative_to(path.resolve())):
                     self._report.warn(path, 0, "left out, as it links to a folder that is copied already")
                 else:
                     seen.add(path.resolve())
-                    yield from self._other_files(path, seen)
+                    yield from self._other_files(path, seen, is_resource)
 
     def _read(self, path: Path) -> Skill:
         text, front = self._report.read_text(path) or "", None
         if span := frontmatter_span(text):
             start, end = span
-            written = text[start:end]
-            if not Document.parse(written, path, Report()):  # libraries are full of `description: Use when: ...`
-                written = _UNQUOTED_COLON.sub(_quoted, written)
+            if (written := repaired(text[start:end], path)) != text[start:end]:
+                self._report.warn(path, 0, "its frontmatter was not sound YAML, and is repaired in the copy")
             front = Document.parse(written, path, self._report, first_line=2)
             text = text[:start] + written + text[end:]
         in_folder = _is_skill_file(path)
@@ -104,10 +108,3 @@ class Library:
 
 def _is_skill_file(path: Path) -> bool:
     return path.name.lower() == "skill.md" and path.is_file()
-
-
-def _quoted(line: re.Match[str]) -> str:
-    with contextlib.suppress(yaml.YAMLError):
-        yaml.compose(line[0])
-        return line[0]  # the colon is in a comment
-    return line[1] + json.dumps(line[2].rstrip(), ensure_ascii=False)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..errors import InvalidRequest
 from ..project.loader import find_file, load_with_warnings
-from .changes import changing
+from .changes import changing, is_in_use
 from .yaml_edits import append_item
 
 _STARTER = Path(__file__).with_name("starter")
@@ -18,7 +18,7 @@ _TOOLS = '''def example_tool(text: str) -> str:
 def init_project(folder: Path) -> Path:
     """Returns the new project's folder: `folder` if that is named `common`, or else `common/` within it."""
     root = folder if folder.absolute().name == "common" else folder / "common"
-    if (root.is_dir() and any(root.iterdir())) or find_file(folder, "interactions.yaml").exists():
+    if is_in_use(root) or find_file(folder, "interactions.yaml").exists():
         raise InvalidRequest(f"{root if root.is_dir() else folder} is in use already; `commonadk new` adds an agent")
     with changing() as changes:
         for source in _STARTER.rglob("*.*"):
@@ -49,4 +49,5 @@ def add_agent(folder: str, name: str, source: str | None, kind: str | None) -> l
             edge = {"from": source, "to": name, "type": kind or "delegate"}
             changes.write(path, append_item(path.read_bytes().decode(), "edges", edge))
             changes.render(project.root)
+        load_with_warnings(project.root)  # some names, such as config.yml, would break it
     return changes.written

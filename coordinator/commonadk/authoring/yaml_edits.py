@@ -43,6 +43,8 @@ def append_item(text: str, key: str, item: dict[str, str]) -> str:
             edit.insert(edit.end_of_line(node), new)
     elif node is None:
         edit.add_key(key, f" [{inline}]" if edit.is_flow else block(edit.indent + 2))
+    elif isinstance(node, yaml.SequenceNode) and node.end_mark.line > node.start_mark.line:  # it may hold comments
+        edit.insert(node.start_mark.index + 1, inline)
     elif edit.is_flow:
         edit.replace(node, f"[{inline}]")
     else:  # `[]`, null or nothing
@@ -85,6 +87,8 @@ class _Edit:
             self.insert(self._root.start_mark.index + 1, f"{key}:{rest}{', ' if self._pairs else ''}")
         elif self._pairs:
             self.insert(self.end_of_line(self._root), f"{self.newline}{' ' * self.indent}{key}:{rest}")
+        elif self._root:  # a document of nothing, between markers
+            self.insert(self.end_of_line(self._root), f"{self.newline}{key}:{rest}")
         else:
             self._text = (self._text.rstrip() + f"{self.newline}{key}:{rest}{self.newline}").lstrip("\r\n")
 
@@ -94,7 +98,9 @@ class _Edit:
                 return self._mark + self._text
         except yaml.YAMLError:
             pass
-        raise InvalidRequest(f"cannot change `{next(iter(changed))}` without harm, as it uses YAML anchors or aliases")
+        raise InvalidRequest(
+            f"cannot change `{next(iter(changed))}` without changing more, as with YAML anchors; edit it by hand"
+        )
 
 
 def _for_parser(text: str) -> str:

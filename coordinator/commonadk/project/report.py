@@ -26,6 +26,10 @@ class Report:
     def warnings(self) -> list[str]:
         return _lines(self._warnings)
 
+    @property
+    def has_errors(self) -> bool:
+        return bool(self._errors)
+
     def raise_errors(self) -> None:
         if self._errors:
             raise ValidationError(_lines(self._errors))
