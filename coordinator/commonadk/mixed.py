@@ -79,13 +79,13 @@ def build_mixed(project: Project, agent_name: str, default_target: str) -> Mixed
             for edge in filter(None, (crew.member(agent.name).tools[tool.name].edge for tool in agent.tools)):
                 cross_edges[agent.name, edge.to] = None
                 roots += [edge.to] if edge.to not in roots else []
-        units[root] = RuntimeUnit(runtime.name, root, [agent.name for agent in island.agents])
+        units[root] = RuntimeUnit(runtime.name, root, sorted(agent.name for agent in island.agents))
         if is_installed(runtime):
             units[root].native = build_island(
                 crew, _with_returning_handoffs(crew, island), partial(_cross, crew, engine)
             )
     unit_of = {name: unit.root for unit in reversed(units.values()) for name in unit.members} | {r: r for r in roots}
-    runtimes = {name: units[root].runtime for name, root in unit_of.items()}
+    runtimes = {name: crew.runtime_of(name) or default_target for name in project.agents}
     return MixedSystem(project, agent_name, default_target, runtimes, units, unit_of, list(cross_edges), engine)
 
 

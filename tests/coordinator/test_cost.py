@@ -35,3 +35,11 @@ async def test_a_cap_on_cost_needs_a_price(root):
     async with Fleet(crew(root, limits={"max_cost_usd": 1}, default_model="openai/unheard-of")) as fleet:
         with pytest.raises(InvalidRequest, match="needs a price for openai/unheard-of"):
             await fleet.run("Go.")
+
+
+async def test_on_claude_a_cap_stops_a_run_at_the_first_call_that_nobody_can_price(root, scripted_model):
+    scripted_model.play({"a": [ASK | USAGE]})
+    crew(root, limits={"max_cost_usd": 1}, default_model="anthropic/unheard-of", targets=["claude"])
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        assert "cannot be kept without a price for anthropic/unheard-of" in (await fleet.run("Go.")).error
+    assert len(scripted_model.requests) == 1

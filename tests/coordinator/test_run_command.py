@@ -237,7 +237,7 @@ def test_a_folder_that_is_no_project_is_left_as_it_was(tmp_path):
 
 
 def test_chat_keeps_one_conversation_and_goes_on_after_a_failure(crew):
-    done = commonadk("chat", crew, input="fail\nhand\n\nmore\n/exit\nunread\n", status=1)
+    done = commonadk("chat", crew, input="fail\nhand\n\ncaf\xe9\nmore\n/exit\nunread\n", encoding="latin-1", status=1)
     assert done.stdout == "b heard hand\nb heard more\n"
     assert "answered 400" in done.stderr
 
@@ -266,3 +266,14 @@ def test_on_a_terminal_chat_streams_and_ctrl_c_cancels_only_the_reply(crew, tmp_
             chat.kill()
     os.close(ours)
     os.close(theirs)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"targets": ["claude"]}, "claude cannot use `openai/gpt-4o`"),
+        ({"default_model": "openai/unheard-of", "limits": {"max_cost_usd": 1}}, "needs a price"),
+    ],
+)
+def test_validate_refuses_what_could_not_run(root, config, message):
+    assert message in commonadk("validate", write_project(root, {"a": {}}, **config), status=1).stderr

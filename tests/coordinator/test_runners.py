@@ -3,6 +3,8 @@
 import asyncio
 import importlib
 import os
+import subprocess
+import sys
 import threading
 
 import psutil
@@ -14,6 +16,7 @@ from commonadk.events import TextDelta
 from commonadk.runners import HookRegistry, RunSession, ToolCall, Trace, get_runner, warm
 from commonadk.runners.pricing import estimate_cost_usd
 from support.projects import write, write_project
+from support.waiting import until
 
 CODE = 'def add(a: int, b: int = 1) -> int:\n    """Add."""\n    return a + b\n'
 
@@ -134,3 +137,33 @@ SURFACE = {
 def test_every_name_of_0_0_2_is_where_it_was(module):
     found = importlib.import_module(f"commonadk{module}")
     assert [name for name in SURFACE[module].split() if not hasattr(found, name)] == []
+
+
+def test_a_forked_child_and_a_thread_that_outlives_the_main_one(project):
+    code = """if True:
+        import multiprocessing, threading, commonadk
+        project = commonadk.load("common")
+        def ask(prompt):
+            print(commonadk.get_runner("autogen").run_sync(project, "a", prompt).final_event().final_text, flush=True)
+        def late():
+            threading.main_thread().join()
+            commonadk.background.wait(commonadk.runners.warm.close_all())
+            ask("late")
+        ask("parent")
+        child = multiprocessing.get_context("fork").Process(target=ask, args=["child"])
+        child.start()
+        child.join()
+        threading.Thread(target=late).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "parent 7\nchild 7\nlate 7\n"
+
+
+async def test_hooks_see_the_end_of_a_run_that_is_given_up(project, scripted_model):
+    scripted_model.play({"a": [{"delay": 600}]})
+    hooks, seen = HookRegistry(), []
+    hooks.register(lambda event: seen.append(event.kind))
+    running = asyncio.create_task(get_runner("autogen").run(project, "a", "one", hooks=hooks))
+    await until(lambda: scripted_model.in_flight)
+    running.cancel()
+    await until(lambda: not scripted_model.in_flight)
+    assert seen == ["run_started", "agent_started", "run_error"]

@@ -4,6 +4,9 @@ A module of `runners/` gives `run(native, prompt)`, the `TYPES` that `build()` m
 of the graphs that the SDK `REFUSES`.
 """
 
+import re
+import shutil
+
 import pytest
 
 from commonadk.environments.runtimes import RUNTIMES
@@ -159,3 +162,20 @@ def test_a_mixed_system_runs_and_hands_off_across_sdks(do, script):
     assert do(code) == ["Mine now.", "far", 3]
     assert all(text in script.heard_by("far") for text in ("Go on.", "CODE-4711"))
     assert "MixedSystem.run() hands off fully" in do.warnings[0]
+
+
+def test_each_project_sends_its_own_key(do, script, native_crew, tmp_path):
+    script.play({"solo": ["Done."]})
+    for name in "one", "two":
+        copy = shutil.copytree(native_crew, tmp_path / name, ignore=shutil.ignore_patterns(".commonadk"))
+        with (copy / ".env").open("a") as file:
+            file.write(f"OPENAI_API_KEY=key-{name}\nANTHROPIC_API_KEY=key-{name}\n")
+    do(f"""
+        import os
+        before = dict(os.environ)
+        del os.environ["OPENAI_API_KEY"], os.environ["ANTHROPIC_API_KEY"]
+        for name in "one", "two":
+            run(commonadk.load({str(tmp_path)!r} + "/" + name).build("solo", sdk), "Go on.")
+        os.environ.update(before)
+    """)
+    assert [re.findall(r"key-(one|two)", str(request.headers)) for request in script.requests] == [["one"], ["two"]]

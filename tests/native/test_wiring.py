@@ -137,3 +137,14 @@ async def test_a_script_by_agent_serves_an_island_whose_agents_share_a_model(wir
     async with Fleet(native_crew, scripted=script.model) as fleet:
         result = await run(fleet, "boss", model="anthropic/claude-sonnet-4-5")
     assert result.raise_for_status().final_text == "Heard me."
+
+
+async def test_a_reply_cut_by_max_tokens_is_counted(wired, script):
+    script.play({"solo": [{"say": "Half", "finish": "length"} | USAGE]})
+    assert tokens((await run(wired, "solo")).totals)[1] >= 5
+
+
+async def test_a_failed_delegate_has_its_cause_in_the_trace(wired, script):
+    script.play({"boss": [delegate("a-helper"), "Done."], "a-helper": [{"error": 400, "say": "Not today."}]})
+    result = await run(wired, "boss")
+    assert "Not today." in f"{tool_calls(result)} {result.error}"

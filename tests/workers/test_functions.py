@@ -1,6 +1,7 @@
 """From a function to its schema, and from a model's arguments to a call."""
 
 import asyncio
+import contextvars
 import datetime
 import functools
 import subprocess
@@ -181,3 +182,15 @@ async def test_a_cancelled_call_ends_the_processes_that_it_started(call, kind, t
     running.cancel()
     await until(lambda: is_gone(int((tmp_path / "pid").read_text())))
     assert not (tmp_path / "late").exists()
+
+
+async def test_in_an_application_tools_have_its_loop_and_its_context():
+    user = contextvars.ContextVar("user")
+    user.set("ada")
+    loop, executor = asyncio.get_running_loop(), execution.Executor(own_loop=False)
+
+    async def same_loop():
+        return asyncio.get_running_loop() is loop
+
+    assert await executor.run(Function("f", same_loop), "{}", 60) == ("true", False)
+    assert await executor.run(Function("f", lambda: user.get()), "{}", 60) == ("ada", False)

@@ -19,6 +19,7 @@ from ..fleet.planner import Plan
 from ..fleet.pool import Lease, Pool
 from ..fleet.state import State, remove_sockets, socket_folder
 from ..project.report import Report
+from ..project.shell import export
 from ..project.variables import Variables
 from ..runs.crew import Crew
 from ..runs.recorder import Recorder
@@ -85,6 +86,7 @@ class _Places:
 
 class _Here:
     def __init__(self, start: m.StartIsland, crew: Crew, deliver: Callable[[Any], None]) -> None:
+        export(crew.variables)  # another project may have been built since
         turn = IslandTurn(start, functions_of(crew.project, start.island), executor(), deliver)
         self._playing = asyncio.create_task(turn.play(turn.run()))
         self._stop = m.StopTurn(turn=start.turn)

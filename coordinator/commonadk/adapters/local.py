@@ -18,6 +18,7 @@ from .. import background
 from ..environments.runtimes import Runtime
 from ..project.project import Project
 from ..project.report import Report
+from ..project.shell import export, shell_variables
 from ..project.variables import Variables
 from ..runs.crew import Crew
 from ..runs.islands import island_of
@@ -59,9 +60,10 @@ def builder_of(runtime: Runtime) -> ModuleType:
 def local_crew(project: Project, target: str, start: str, everywhere: bool = False) -> Crew:
     """Loads `.env` into this process, where the tools and the SDKs look. Raises unless `start` can run."""
     report = Report()
-    variables = Variables(project, report).effective(os.environ)
+    variables = Variables(project, report).effective(shell_variables())
     report.raise_errors()
-    os.environ.update(variables)
+    if replaced := export(variables):
+        _warn(f"{', '.join(replaced)}: replaced in os.environ, also for the tools of what was built before")
     crew = Crew(project, variables, target, everywhere=everywhere)
     for warning in (*report.warnings, *crew.check(crew.reachable(start), needs_keys=False)):
         _warn(warning)
@@ -87,7 +89,7 @@ class _Unobserved:
     """The host of an object that its owner runs."""
 
     def __init__(self, cross: Cross | None) -> None:
-        self.executor = executor()
+        self.executor = executor(own_loop=False)
         self.submit = background.submit
         self.warn = _warn
         self._cross = cross

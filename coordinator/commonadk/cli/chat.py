@@ -1,12 +1,14 @@
 """`commonadk chat`."""
 
 import contextlib
+import io
 import sys
 import uuid
 from argparse import Namespace
 from collections.abc import Iterator
 
 from .. import background
+from ..errors import CommonADKError
 from ..events import TextDelta
 from ..fleet.client import Fleet
 from ..runs.result import RunResult
@@ -18,6 +20,7 @@ def chat(options: Namespace) -> int:
     """The fleet lives in the background, so that Ctrl-C and line editing work as at any prompt."""
     is_live = sys.stdin.isatty() and sys.stdout.isatty()
     session, agent, status = options.session or uuid.uuid4().hex, options.agent, 0
+    has_talked = False
     fleet = Fleet(options.dir, target=options.target, scripted=options.scripted)
     background.wait(fleet.__aenter__())
     try:
@@ -29,17 +32,23 @@ def chat(options: Namespace) -> int:
                     raise
                 err("\ncommonadk: cancelled")
                 continue
+            except CommonADKError as error:
+                if not has_talked:
+                    raise
+                result = RunResult(status="failed", error=str(error))  # leaving would lose the conversation
             if result.error:
                 err(f"commonadk: {result.error}")
                 status = 0 if is_live else FAILED
             else:
-                agent = None  # the next message goes to whoever answered
+                agent, has_talked = None, True  # the next message goes to whoever answered
     finally:
         background.wait(fleet.__aexit__())
     return status
 
 
 def _prompts(is_live: bool) -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")  # a bad line is then refused alone
     if is_live:
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 - importing it is what gives input() its line editing

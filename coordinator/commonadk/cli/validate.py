@@ -4,6 +4,7 @@ import os
 from argparse import Namespace
 from collections import defaultdict
 
+from ..environments.runtimes import RUNTIMES
 from ..errors import InvalidRequest
 from ..project.loader import load_with_warnings
 from ..project.report import Report
@@ -35,10 +36,11 @@ def validate(options: Namespace) -> int:
             try:
                 member = crew.member(name)
             except InvalidRequest as error:
-                if options.target:
+                if options.target or (runtime in RUNTIMES and len(project.config.targets) == 1):
                     raise
                 warnings.append(str(error))
             else:
+                member.check_price()
                 model, keys = member.model.label, member.model.keys
                 warnings += member.warnings
         else:

@@ -12,6 +12,7 @@ from commonadk_protocol.events import Event
 
 from ..errors import FleetError, InvalidRequest
 from ..project.location import find_root
+from ..project.shell import shell_variables
 from ..runs.result import RunResult
 from ..terminal import harmless
 from .connection import Connection
@@ -136,7 +137,7 @@ class Fleet:
     def _crew(self) -> dict[str, Any]:
         # The variables go with each request, so that a fleet never runs on values that have since changed.
         return {
-            "environ": dict(os.environ),
+            "environ": shell_variables(),
             "target": self._target,
             "scripted": self._scripted,
             "project": self._project,

@@ -6,10 +6,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Literal
 
 from ..errors import FleetError
+from ..project.shell import shell_variables
 from .state import State
 
 Mode = Literal["private", "shared"]
@@ -34,13 +36,21 @@ class Launch:
                 stdin=subprocess.PIPE,  # its lifeline
                 stdout=subprocess.PIPE,
                 stderr=log,
+                env=shell_variables(),
                 start_new_session=True,  # Ctrl-C is for the client to act on
             )
 
     async def address(self) -> str | None:
         """Where it listens, or None if another fleet got there first."""
         assert self.process.stdout
-        line = (await asyncio.to_thread(self.process.stdout.readline)).decode().strip()
+        # No thread pool here or in stop(): Python refuses those once the main thread has ended.
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self.process.stdout, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(self.process.stdout)
+        line = self.process.stdout.readline().decode().strip()
         self.process.stdout.close()
         if not line:
             raise FleetError(f"the coordinator did not start; see {self._state.log}")
@@ -57,11 +67,11 @@ class Launch:
         assert self.process.stdin
         self.process.stdin.close()
         self.process.terminate()  # a fork of this process may hold the lifeline too
-        try:
-            await asyncio.to_thread(self.process.wait, _STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            await asyncio.to_thread(self.process.wait)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self.process.poll() is None:
+            if time.monotonic() > deadline:
+                self.process.kill()
+            await asyncio.sleep(0.01)
 
 
 async def stop_fleet(root: Path) -> bool:

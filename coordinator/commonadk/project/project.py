@@ -1,6 +1,5 @@
 """A loaded project."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from ..errors import InvalidRequest, UnknownAgent, suggest
 from .aliases import expand_alias
 from .config import AgentConfig, InteractionGraph, ProjectConfig
 from .report import Report
+from .shell import shell_variables
 from .sources import Sources
 from .tool_spec import ToolSpec
 
@@ -64,7 +64,7 @@ class Project(BaseModel):
         from .variables import Variables
 
         needs = self.agent(agent_name).config.requires.env
-        variables = Variables(self, Report()).effective(os.environ)
+        variables = Variables(self, Report()).effective(shell_variables())
         return [need.name for need in needs if need.required and not variables.get(need.name)]
 
     def build(self, agent_name: str, target: str) -> Any:

@@ -43,6 +43,7 @@ def schema_of(name: str) -> dict[str, Any]:
         properties["model_params"]["anyOf"][0]["properties"] = known
         properties["runtime"]["anyOf"][0]["enum"] = sorted(RUNTIMES)
     elif name == "interactions":
+        schema["type"] = ["object", "null"]  # the file may be empty
         edge = schema["$defs"]["InteractionEdge"]
         edge["properties"]["from_"] = edge["properties"]["from"]
         edge["required"].remove("from")

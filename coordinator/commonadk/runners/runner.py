@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import os
 import queue
 from collections.abc import Callable
 from concurrent.futures import Future
 from weakref import WeakValueDictionary
 
 from .. import background
-from ..events import Event, TextDelta
+from ..events import Event, RunError, RunFinished, TextDelta
 from ..project.project import Project
 from ..runs.result import RunResult
 from ..runs.trace import Trace
@@ -17,6 +18,24 @@ from .hooks import HookRegistry
 from .warm import warm_fleet
 
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by session
+os.register_at_fork(after_in_child=_locks.clear)
+
+
+class _Watched:
+    """Hooks that saw a run start also see it end, even if the caller gives up on it."""
+
+    def __init__(self, hooks: HookRegistry | None) -> None:
+        self.hooks = hooks or HookRegistry()
+        self._last: Event | None = None
+
+    def fire(self, event: Event) -> None:
+        if not isinstance(self._last, RunFinished | RunError):
+            self._last = event
+            self.hooks.fire(event)
+
+    def close(self) -> None:
+        if last := self._last:
+            self.fire(RunError(seq=last.seq + 1, run_id=last.run_id, message="cancelled", error_type="Cancelled"))
 
 
 class Runner(BaseRunner):
@@ -32,13 +51,14 @@ class Runner(BaseRunner):
         session: RunSession | None = None,
         hooks: HookRegistry | None = None,
     ) -> Trace:
-        loop, hooks = asyncio.get_running_loop(), hooks or HookRegistry()
+        loop, watched = asyncio.get_running_loop(), _Watched(hooks)
 
         def fire(event: Event) -> None:
             with contextlib.suppress(RuntimeError):  # the caller's loop has closed
-                loop.call_soon_threadsafe(hooks.fire, event)
+                loop.call_soon_threadsafe(watched.fire, event)
 
-        return await background.call(self._run(project, agent_name, prompt, session, hooks, fire))
+        with contextlib.closing(watched):
+            return await background.call(self._run(project, agent_name, prompt, session, watched.hooks, fire))
 
     def run_sync(
         self,
@@ -49,16 +69,17 @@ class Runner(BaseRunner):
         session: RunSession | None = None,
         hooks: HookRegistry | None = None,
     ) -> Trace:
-        hooks = hooks or HookRegistry()
+        watched = _Watched(hooks)
         inbox: queue.SimpleQueue[Event | Future[Trace]] = queue.SimpleQueue()
-        running = background.submit(self._run(project, agent_name, prompt, session, hooks, inbox.put))
+        running = background.submit(self._run(project, agent_name, prompt, session, watched.hooks, inbox.put))
         running.add_done_callback(inbox.put)
         try:
             while isinstance(event := inbox.get(), Event):
-                hooks.fire(event)
+                watched.fire(event)
             return running.result()
         finally:
             running.cancel()  # after Ctrl-C
+            watched.close()
 
     async def _run(
         self,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..fleet.client import Fleet
 from ..project.project import Project
+from ..project.shell import shell_variables
 
 IDLE_SECONDS = 300
 _MAX_IDLE = 2
@@ -24,13 +25,16 @@ class _Kept:
 
 _kept: dict[object, _Kept] = {}  # the least recently used first
 _closing: set[asyncio.Task[None]] = set()
+for _state in _kept, _closing:  # a forked child cannot use its parent's sockets
+    os.register_at_fork(after_in_child=_state.clear)
 
 
 @contextlib.asynccontextmanager
 async def warm_fleet(project: Project) -> AsyncIterator[Fleet]:
     """For the background loop alone."""
     # As if the agents ran in this process, they see its folder and its variables as they are now.
-    key = project.root, Path.cwd(), frozenset(os.environ.items())
+    variables = frozenset(item for item in shell_variables().items() if item[0] != "PYTEST_CURRENT_TEST")
+    key = project.root, Path.cwd(), variables
     if key in _kept and _kept[key].opening.done() and not _kept[key].fleet._is_connected and not _kept[key].users:
         _close(key)
     if (kept := _kept.pop(key, None)) is None:

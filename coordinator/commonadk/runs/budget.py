@@ -10,9 +10,13 @@ Path = tuple[str, ...]
 class LimitExceeded(RunFailed):
     """Ends the whole run. Any other failure of a delegate is only a result for its caller."""
 
-    def __init__(self, limit: str, value: float, path: Path) -> None:
+    def __init__(self, limit: str, value: float, path: Path, unpriced: str | None = None) -> None:
         steps = path if len(path) <= 12 else (*path[:6], f"({len(path) - 10} more)", *path[-4:])
         message = f"the run reached `{limit}` ({value:.12g}) at {' -> '.join(steps)}; `limits:` in config.yaml sets it"
+        if unpriced:
+            message = (
+                f"`{limit}` cannot be kept without a price for {unpriced}; give one under `prices:` in config.yaml"
+            )
         super().__init__(message, "LimitExceeded")
 
 
@@ -22,6 +26,8 @@ class Budget:
         self.latest_path: Path = ()
         self._model_calls = 0
         self._handoffs = 0
+        self.unpriced: str | None = None
+        """A model whose call could not be priced."""
         self._used = {"max_tokens": 0.0, "max_cost_usd": 0.0}
 
     @property
@@ -34,6 +40,8 @@ class Budget:
 
     def model_call(self, path: Path) -> None:
         self.latest_path = path
+        if self.unpriced and self.limits.max_cost_usd:
+            raise LimitExceeded("max_cost_usd", self.limits.max_cost_usd, path, self.unpriced)
         for limit, used in self._used.items():  # only now, so that an answer already paid for is kept
             if (allowed := getattr(self.limits, limit)) and round(used, 10) >= allowed:
                 raise LimitExceeded(limit, allowed, path)

@@ -53,6 +53,12 @@ class Member:
     def cost_usd(self, usage: Usage) -> float | None:
         return cost_usd(self.config, self.model.label, usage)
 
+    def check_price(self) -> None:
+        is_capped = self.config.limits.max_cost_usd and not self.priced_by_sdk
+        if is_capped and self.cost_usd(Usage(prompt_tokens=1, completion_tokens=1)) is None:
+            needs = f"`max_cost_usd` needs a price for {self.model.label}"
+            raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
+
     @property
     def warnings(self) -> list[str]:
         where = f"{self.model.label} on {self.runtime.name}"
@@ -119,12 +125,7 @@ class Crew:
                 if need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
             warnings += member.warnings
-            capped = self.project.config.limits.max_cost_usd and not member.priced_by_sdk
-            if capped and member.cost_usd(Usage(prompt_tokens=1, completion_tokens=1)) is None:
-                raise InvalidRequest(
-                    f"agent {member.name}: `max_cost_usd` needs a price for {model.label}; "
-                    "give one under `prices:` in config.yaml"
-                )
+            member.check_price()
         if needed_by:
             lines = "".join(f"\n  - {what} (needed by {', '.join(who)})" for what, who in needed_by.items())
             raise MissingVariables(f"set these variables, in the shell or in {self.project.root / '.env'}:{lines}")

@@ -14,7 +14,7 @@ from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 
 from ..errors import FleetError
 from .crew import Tool
-from .endings import lost, refusal
+from .endings import blame, lost, refusal, unusable
 from .islands import island_of
 from .meter import Meter
 from .recorder import ms_since
@@ -94,6 +94,8 @@ class IslandTurn:
                     recorder.emit(events.TextDelta, agent_name=agent, turn=self._number, text=report.text)
                 (meter := self._meter(agent)).replied(report)
                 meter.settle()
+                if problem := unusable(report):
+                    raise blame(member(agent), f"{member(agent).model.label} {problem}", "UnusableReply")
             case m.Moved():
                 self._move(report.agent, member(report.agent).tools[report.tool], report.returns)
             case m.Ran():
@@ -105,6 +107,7 @@ class IslandTurn:
                 self._history.append(Reply(text=report.text))
             case m.Ended():
                 if report.failure:
+                    self._asking[self._latest] -= bool(report.failure.status)  # a refused request uses no tokens
                     raise refusal(report.failure, member(self._latest))
                 return False
             case Exception():
@@ -129,7 +132,9 @@ class IslandTurn:
         kind, to, emit = "delegate" if returns else tool.edge.kind, tool.edge.to, self._stage.recorder.emit
         within = next((d for d in reversed(self._delegations) if d.speaker == source), None)
         if kind == "handoff":
-            self._record(source, tool, "{}", handoff_outcome(to, to), None)
+            self._record(source, tool, "{}", handoff_outcome(to, self.handoff or to), None)
+            if self.handoff:  # one that crosses, which the SDK ran first, as a tool
+                return
         place = self._places[to] = self._stage.transfer(self._place_of(source), kind, to)
         if kind == "delegate":
             self._delegations.append(_Delegation(source, tool, to))

@@ -35,8 +35,8 @@ class Meter:
         self._budget.charge(usage.prompt_tokens + usage.completion_tokens if usage else 0, cost or 0)
         if usage is None and self._budget.counts_usage:
             self._recorder.warn(f"{self._member.model.label} reported no usage, so `limits:` cannot count it")
-        elif cost is None and self._budget.limits.max_cost_usd:
-            self._recorder.warn(f"a call of {self._member.model.label} has no price, so `max_cost_usd` cannot count it")
+        elif usage and cost is None:
+            self._budget.unpriced = self._member.model.label
         self._emit(
             prompt_tokens=usage and usage.prompt_tokens,
             completion_tokens=usage and usage.completion_tokens,

@@ -191,7 +191,7 @@ def _chat(agent: Agent) -> ChatCompletionClient:
             if call.function.name in handoffs or not call.function.arguments:  # a handoff with `null` hangs AutoGen
                 call.function.arguments = "{}"
             replies[call.id] = said
-        agent.replied(said.content or "", chat_reply.usage_of(reply.usage))
+        agent.replied(said.content or "", chat_reply.usage_of(reply.usage), reply.choices[0].finish_reason)
         return reply
 
     client.chat.completions.create = ask
@@ -224,7 +224,7 @@ def _anthropic(agent: Agent) -> ChatCompletionClient:
         thinking.update((block.id, thought) for block in reply.content if block.type == "tool_use")
         reply.content = [block for block in reply.content if block not in thought]
         text = "".join(block.text for block in reply.content if block.type == "text")
-        agent.replied(text, anthropic_messages.usage_of(reply.usage.model_dump()))
+        agent.replied(text, anthropic_messages.usage_of(reply.usage.model_dump()), reply.stop_reason)
         return reply
 
     client.messages.create = ask

@@ -43,7 +43,8 @@ def build(root: Agent) -> LlmAgent:
         native = LlmAgent(
             name=agent.identifier,
             description=agent.description,
-            instruction=lambda _: agent.instructions,  # a string would be taken for a template
+            # In a string, braces would be taken for a template.
+            instruction=(lambda _: agent.instructions) if "{" in agent.instructions else agent.instructions,
             tools=[_Tool(tool) for tool in agent.tools],
             before_agent_callback=hooks[agent].arrive,
             before_model_callback=hooks[agent].ask,

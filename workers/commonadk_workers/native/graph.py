@@ -128,9 +128,10 @@ class Agent:
         await self._host.ask(self.name, None, "{}")
         self._asked_at = time.perf_counter()
 
-    def replied(self, text: str, usage: m.Usage | None) -> None:
+    def replied(self, text: str, usage: m.Usage | None, finish_reason: str | None = None) -> None:
         """Call after each model call, before its tools run."""
-        self._host.tell(m.Replied, agent=self.name, text=text, usage=usage, duration_ms=ms_since(self._asked_at))
+        fields = {"text": text, "usage": usage, "finish_reason": finish_reason}
+        self._host.tell(m.Replied, agent=self.name, **fields, duration_ms=ms_since(self._asked_at))
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Await from an SDK's synchronous code, which must not be running on the loop of `run`."""

@@ -1,5 +1,6 @@
 """An `agents.Agent`, with `handoffs` and agents as tools. Any graph can be built."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from commonadk_protocol.messages import Model
 
+from ..failures import describe
 from ..providers import lite, openai_chat, openai_responses
 from .graph import Agent, Link, Tool
 
@@ -44,7 +46,7 @@ def _model(model: Model) -> tuple[agents.Model, dict[str, Any]]:
     if model.provider == "openai":
         # OpenAI keeps responses unless told not to. Reasoning then has to travel with each request.
         values = {**model.params, "store": False, "response_include": ["reasoning.encrypted_content"]}
-        return agents.OpenAIResponsesModel(model.name, openai_chat.native_client(model)), values
+        return agents.OpenAIResponsesModel(model.name, _accepting_cut_replies(openai_chat.native_client(model))), values
     if model.provider == "compatible":
         values = {**openai_chat.native_params(model), "include_usage": True}
         return agents.OpenAIChatCompletionsModel(model.name, openai_chat.native_client(model)), values
@@ -53,6 +55,20 @@ def _model(model: Model) -> tuple[agents.Model, dict[str, Any]]:
 
     client = LitellmModel(values.pop("model"), values.pop("base_url", None), values.pop("api_key", None))
     return client, {**values, "include_usage": True}
+
+
+def _accepting_cut_replies(client: Any) -> Any:
+    """The SDK would raise at `max_tokens`, losing the text so far and never reporting its usage."""
+    create = client.responses.create
+
+    async def ask(**request: Any) -> Any:
+        reply = await create(**request)
+        if getattr(getattr(reply, "incomplete_details", None), "reason", None) == "max_output_tokens":
+            reply.status, reply.incomplete_details = "completed", None
+        return reply
+
+    client.responses.create = ask
+    return client
 
 
 def _tool(tool: Tool) -> agents.FunctionTool:
@@ -76,13 +92,19 @@ def _delegate(link: Link, destination: agents.Agent) -> agents.Tool:
         link.returned(str(result.input), str(result.final_output))
         return str(result.final_output)
 
+    def fail(context: Any, error: Exception) -> str:
+        result = f"Error: {describe(error).message}"
+        with contextlib.suppress(ValueError):  # or it never began
+            link.returned(_Task.model_validate_json(context.tool_arguments).message, result, failed=True)
+        return result
+
     return destination.as_tool(
         link.name,
         link.description,
         parameters=_Task,
         input_builder=begin,
         custom_output_extractor=end,
-        failure_error_function=lambda _context, error: f"Error: {error}",
+        failure_error_function=fail,
         max_turns=link.to.max_model_calls,
     )
 

@@ -6,6 +6,7 @@ timeout or the heartbeat.
 
 import asyncio
 import contextlib
+import contextvars
 import ctypes
 import inspect
 import logging
@@ -14,6 +15,7 @@ import threading
 import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -37,10 +39,13 @@ class Interrupted(BaseException):
 
 
 class Executor:
-    def __init__(self) -> None:
+    """Without `own_loop`, async functions run on the caller's loop, where an application keeps its clients."""
+
+    def __init__(self, own_loop: bool = True) -> None:
         children.keep_track()
-        self._tool_loop = asyncio.new_event_loop()
-        threading.Thread(target=self._tool_loop.run_forever, name="async tools", daemon=True).start()
+        self._tool_loop = asyncio.new_event_loop() if own_loop else None
+        if self._tool_loop:
+            threading.Thread(target=self._tool_loop.run_forever, name="async tools", daemon=True).start()
         self._abandoned: dict[_Execution, float] = {}
 
     @property
@@ -50,12 +55,12 @@ class Executor:
         return any(time.monotonic() - since > _STUCK_SECONDS for since in self._abandoned.values())
 
     async def run(self, function: Function, arguments_json: str, timeout: float) -> Outcome:
-        execution = _Execution(function, arguments_json, self._tool_loop)
+        execution = _Execution(function, arguments_json, self._tool_loop or asyncio.get_running_loop())
         try:
             async with asyncio.timeout(timeout):
                 return await execution.outcome
         except TimeoutError:
-            running = asyncio.current_task(self._tool_loop) if function.is_async else None
+            running = asyncio.current_task(self._tool_loop) if function.is_async and self._tool_loop else None
             culprit = running.get_name() if running else function.name
             blame = f", while the async tool {culprit} blocked their event loop" if culprit != function.name else ""
             return _error(f"{function.name} timed out after {timeout:g} s{blame}")
@@ -83,7 +88,8 @@ class _Execution:
         if function.is_async:
             tool_loop.call_soon_threadsafe(self._start_task, self._call)
         else:
-            threading.Thread(target=self._run_sync, name=f"tool {function.name}", daemon=True).start()
+            run = partial(contextvars.copy_context().run, self._run_sync)
+            threading.Thread(target=run, name=f"tool {function.name}", daemon=True).start()
 
     def interrupt(self) -> None:
         with self._lock:
@@ -144,7 +150,8 @@ class _Execution:
                 self.outcome.set_result(outcome)
 
         self.finished = True
-        self._loop.call_soon_threadsafe(deliver)
+        with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+            self._loop.call_soon_threadsafe(deliver)
 
 
 async def _collect(items: AsyncIterator[Any]) -> list[Any]:

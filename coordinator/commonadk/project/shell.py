@@ -1,0 +1,20 @@
+"""This process's variables, told apart from those that a project's `.env` put there."""
+
+import os
+from collections.abc import Mapping
+
+_exported: dict[str, str] = {}
+
+
+def shell_variables() -> dict[str, str]:
+    """Without the exported ones, or one project's key would be taken for the next one's."""
+    return {name: value for name, value in os.environ.items() if _exported.get(name) != value}
+
+
+def export(variables: Mapping[str, str]) -> list[str]:
+    """Returns the names whose exported value this replaces."""
+    changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
+    replaced = sorted(changed.keys() & _exported.keys() & os.environ.keys())
+    os.environ.update(changed)
+    _exported.update(changed)
+    return replaced
