@@ -6,16 +6,20 @@ result or another provider's ids.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
 
-class Prompt(BaseModel):
+class Data(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # each process uses only some of the models
+
+
+class Prompt(Data):
     role: Literal["user"] = "user"
     text: str
 
 
-class Call(BaseModel):
+class Call(Data):
     name: str
     arguments: str
     """JSON text, because msgpack cannot carry every JSON number."""
@@ -23,7 +27,7 @@ class Call(BaseModel):
     failed: bool = False
 
 
-class Reply(BaseModel):
+class Reply(Data):
     role: Literal["assistant"] = "assistant"
     text: str
     calls: list[Call] = []

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from . import codec
-from .conversation import Entry
+from .conversation import Data, Entry
 
 Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm"]
 
 
-class Model(BaseModel):
+class Model(Data):
     provider: Provider
     name: str
     base_url: str | None = None
@@ -26,7 +26,7 @@ class Model(BaseModel):
         return self.provider in ("anthropic", "litellm")
 
 
-class FunctionTool(BaseModel):
+class FunctionTool(Data):
     """A function of the agent's tools.py, which the worker describes and runs."""
 
     kind: Literal["function"] = "function"
@@ -34,7 +34,7 @@ class FunctionTool(BaseModel):
     function: str
 
 
-class BrokeredTool(BaseModel):
+class BrokeredTool(Data):
     """A tool that the coordinator runs, such as an edge."""
 
     kind: Literal["brokered"] = "brokered"
@@ -52,13 +52,13 @@ NO_TOOLS = BrokeredTool(
 Tool = Annotated[FunctionTool | BrokeredTool, Field(discriminator="kind")]
 
 
-class IslandEdge(BaseModel):
+class IslandEdge(Data):
     kind: Literal["delegate", "handoff"]
     to: str
     tool: BrokeredTool
 
 
-class IslandAgent(BaseModel):
+class IslandAgent(Data):
     name: str
     description: str
     instructions: str
@@ -67,7 +67,7 @@ class IslandAgent(BaseModel):
     edges: list[IslandEdge]
 
 
-class Island(BaseModel):
+class Island(Data):
     """Agents of one runtime, to be built as one native graph. The first is its root."""
 
     agents: list[IslandAgent]
@@ -75,7 +75,7 @@ class Island(BaseModel):
     max_model_calls: int
 
 
-class Usage(BaseModel):
+class Usage(Data):
     prompt_tokens: NonNegativeInt
     completion_tokens: NonNegativeInt
     cached_tokens: NonNegativeInt = 0
@@ -83,19 +83,19 @@ class Usage(BaseModel):
     """These two are part of `prompt_tokens`."""
 
 
-class RequestedCall(BaseModel):
+class RequestedCall(Data):
     name: str
     arguments: str
 
 
-class Failure(BaseModel):
+class Failure(Data):
     error_type: str
     message: str
     status: int | None = None
     """The HTTP status, if the provider refused the request."""
 
 
-class AgentCode(BaseModel):
+class AgentCode(Data):
     folder: str
     functions: list[str]
 
@@ -103,12 +103,12 @@ class AgentCode(BaseModel):
 # Either direction
 
 
-class Heartbeat(BaseModel):
+class Heartbeat(Data):
     type: Literal["heartbeat"] = "heartbeat"
     stuck: bool = False
 
 
-class Refused(BaseModel):
+class Refused(Data):
     type: Literal["refused"] = "refused"
     reason: str
 
@@ -116,30 +116,30 @@ class Refused(BaseModel):
 # Worker to coordinator
 
 
-class Hello(BaseModel):
+class Hello(Data):
     type: Literal["hello"] = "hello"
     pid: int
 
 
-class Loaded(BaseModel):
+class Loaded(Data):
     type: Literal["loaded"] = "loaded"
     path: str
     mtime_ns: int
     size: int
 
 
-class Wrote(BaseModel):
+class Wrote(Data):
     type: Literal["wrote"] = "wrote"
     path: str
 
 
-class Ready(BaseModel):
+class Ready(Data):
     type: Literal["ready"] = "ready"
     sdk_version: str
     broken: dict[str, str] = {}
 
 
-class TurnMessage(BaseModel):
+class TurnMessage(Data):
     turn: int
 
 
@@ -224,7 +224,7 @@ class Answered(TurnMessage):
 # Coordinator to worker
 
 
-class Assign(BaseModel):
+class Assign(Data):
     type: Literal["assign"] = "assign"
     adapter: str
     distribution: str
@@ -265,14 +265,14 @@ class StopTurn(TurnMessage):
     type: Literal["stop_turn"] = "stop_turn"
 
 
-class Shutdown(BaseModel):
+class Shutdown(Data):
     type: Literal["shutdown"] = "shutdown"
 
 
 # Client to coordinator
 
 
-class Request(BaseModel):
+class Request(Data):
     id: int
 
 

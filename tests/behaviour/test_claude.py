@@ -226,9 +226,9 @@ async def test_the_sdks_price_stops_a_turn(fleet, model):
 
 
 async def test_an_unknown_model_has_no_cost(fleet, model):
-    model.play({"a": [{"call": "ping"} | USAGE, {"say": "Done."} | USAGE]})
+    model.play({"a": [{"say": "Done."} | USAGE]})
     result = await fleet.run("Go.", model="anthropic/claude-unheard-of")
-    assert [event.cost_usd for event in events_of(result, LLMCall)] == [None, None]
+    assert (result.final_text, [event.cost_usd for event in events_of(result, LLMCall)]) == ("Done.", [None])
 
 
 async def test_a_full_context_is_the_providers_business(fleet, model):

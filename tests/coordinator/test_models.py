@@ -54,7 +54,7 @@ def test_an_override_may_be_in_the_sdks_own_spelling(root, runtime, override, la
 def test_claude_takes_only_anthropics_models(root, agent, label):
     providers = {"local": {"base_url": "http://127.0.0.1:1/v1"}}
     refusal = f"claude cannot use `{label}`: it takes only anthropic/ models"
-    write_project(root, {"a": agent}, providers=providers)
+    write_project(root, {"a": agent}, providers=providers, targets=["crewai"])
     command("validate", root)
     assert f"agent a: {refusal}" in command("validate", root, "--target", "claude", status=1).stderr
     write_project(root, {"a": agent | {"runtime": "claude"}}, providers=providers)
@@ -63,7 +63,7 @@ def test_claude_takes_only_anthropics_models(root, agent, label):
 
 def test_a_targets_model_makes_an_agent_fit_for_claude(root):
     write_project(root, {"a": {"targets": {"claude": {"model": "haiku"}}}})
-    assert "openai/gpt-4o -> anthropic/haiku" in command("validate", root, "--target", "claude").stdout
+    assert "(project default) -> anthropic/haiku" in command("validate", root, "--target", "claude").stdout
 
 
 def test_a_model_for_one_run_beats_an_override(root):
