@@ -6,20 +6,16 @@ result or another provider's ids.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
 
-class Data(BaseModel):
-    model_config = ConfigDict(defer_build=True)  # each process uses only some of the models
-
-
-class Prompt(Data):
+class Prompt(BaseModel):
     role: Literal["user"] = "user"
     text: str
 
 
-class Call(Data):
+class Call(BaseModel):
     name: str
     arguments: str
     """JSON text, because msgpack cannot carry every JSON number."""
@@ -27,7 +23,7 @@ class Call(Data):
     failed: bool = False
 
 
-class Reply(Data):
+class Reply(BaseModel):
     role: Literal["assistant"] = "assistant"
     text: str
     calls: list[Call] = []

@@ -4,12 +4,16 @@ from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from . import codec
-from .conversation import Data, Entry
+from .conversation import Entry
 
 Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm"]
+
+
+class Data(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # each process uses only some of the models
 
 
 class Model(Data):
