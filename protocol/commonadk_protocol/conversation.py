@@ -9,6 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
+NOW_WITH = "The conversation is now with"
+"""How the result of a handoff begins."""
+DROPPED_FOR = "dropped, as the handoff to {} came first"
+
 
 class Prompt(BaseModel):
     role: Literal["user"] = "user"

@@ -125,3 +125,8 @@ def from_wire(data: dict[str, Any]) -> Event:
     if data["type"] == ToolCall.kind:
         data = {**data, "arguments": json.loads(data["arguments"])}
     return event_from_dict(data)
+
+
+def ms_since(start: float) -> float:
+    """A `duration_ms`, from a reading of `time.perf_counter()`."""
+    return round((time.perf_counter() - start) * 1000, 3)

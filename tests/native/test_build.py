@@ -11,14 +11,10 @@ import pytest
 
 from commonadk.environments.runtimes import RUNTIMES
 from support.crew import MODELS, PARAMS, TRICKY
-from support.native import Interpreter
+from support.native import Interpreter, delegate
 from support.requests import sampling
 
 ADD = {"call": {"add": {"a": 3, "b": 4}}}
-
-
-def delegate(to, message="Help me."):
-    return {"call": {f"delegate_to_{to}": {"message": message}}}
 
 
 @pytest.fixture(scope="session")

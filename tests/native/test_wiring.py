@@ -6,15 +6,12 @@ import pytest
 
 from commonadk import Fleet
 from commonadk.events import AgentFinished, AgentStarted
+from support.native import delegate
 from support.traces import events_of, tokens, tool_calls, transfers
 from support.waiting import until
 
 USAGE = {"usage": {"input": 10, "output": 5}}
 ADD = {"call": {"add": {"a": 3, "b": 4}}}
-
-
-def delegate(to):
-    return {"call": {f"delegate_to_{to}": {"message": "Help me."}}}
 
 
 async def run(fleet, agent, **options):

@@ -59,6 +59,10 @@ def write_native_crew(root, sdk, url):
     return root
 
 
+def delegate(to):
+    return {"call": {f"delegate_to_{to}": {"message": "Help me."}}}
+
+
 class Script:
     def __init__(self, model):
         self.model, self.requests = model, model.requests

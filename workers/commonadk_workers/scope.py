@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
@@ -96,7 +95,3 @@ class Scope:
 
 def _outcome(task: asyncio.Task[None]) -> BaseException | None:
     return RuntimeError("the SDK cancelled its own loop") if task.cancelled() else task.exception()
-
-
-def ms_since(start: float) -> float:
-    return round((time.perf_counter() - start) * 1000, 3)

@@ -12,9 +12,10 @@ from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.events import ms_since
 
 from .history import number_calls
-from .scope import Scope, ms_since
+from .scope import Scope
 from .tools.execution import Executor
 from .tools.functions import Function
 

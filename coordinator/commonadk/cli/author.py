@@ -11,7 +11,7 @@ from ..authoring.scaffold import add_agent, init_project
 from ..project.loader import load_with_warnings
 from ..project.report import shown
 from ..project.schemas import schema_of
-from .output import err, out
+from .output import out, warn
 
 
 def init(options: Namespace) -> int:
@@ -34,7 +34,7 @@ def import_(options: Namespace) -> int:
     out(f"Imported {len(agents)} skill{'s' * (len(agents) != 1)} into {folder}:")
     for name, skill in agents.items():
         out(f"  {name}, from {shown(skill.path)}")
-    _warn(warnings)
+    warn(warnings)
     return 0
 
 
@@ -43,15 +43,10 @@ def render(options: Namespace) -> int:
     with changing() as changes:
         changes.render(project.root)
     out(f"Wrote {shown(changes.written[0])}")
-    _warn(warnings)
+    warn(warnings)
     return 0
 
 
 def schema(options: Namespace) -> int:
     out(json.dumps(schema_of(options.file), indent=2))
     return 0
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        err(f"commonadk: warning: {warning}")

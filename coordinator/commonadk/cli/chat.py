@@ -9,11 +9,10 @@ from collections.abc import Iterator
 
 from .. import background
 from ..errors import CommonADKError
-from ..events import TextDelta
 from ..fleet.client import Fleet
 from ..runs.result import RunResult
 from . import FAILED
-from .output import answer, err
+from .output import LiveText, answer, err
 
 
 def chat(options: Namespace) -> int:
@@ -63,14 +62,9 @@ async def _ask(
     fleet: Fleet, prompt: str, agent: str | None, model: str | None, session: str, is_live: bool
 ) -> RunResult:
     handle = fleet._start(prompt, agent=agent, model=model, session=session, deltas=is_live)
-    speaking = None
+    live = LiveText(answer)
     async for event in handle.events():
-        turn = event.turn if isinstance(event, TextDelta) else None
-        if speaking not in (None, turn):
-            answer("")
-        if isinstance(event, TextDelta):
-            answer(event.text if speaking == turn else f"{event.agent_name}: {event.text}", end="")
-        speaking = turn
+        live.show(event)
     result = RunResult.of(handle.trace)
     if not is_live and result.final_text is not None:
         answer(result.final_text)

@@ -1,7 +1,9 @@
 """Writing to standard output and standard error."""
 
 import sys
+from collections.abc import Callable, Iterable
 
+from ..events import Event, TextDelta
 from ..terminal import harmless
 
 
@@ -21,3 +23,26 @@ def answer(text: str, end: str = "\n") -> None:
 def table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        err(f"commonadk: warning: {warning}")
+
+
+class LiveText:
+    """Shows text as models write it, with a new line for each speaker. Give it every event."""
+
+    def __init__(self, write: Callable[[str, str], None], indent: str = "") -> None:
+        self._write = write
+        self._indent = indent
+        self._speaking: int | None = None
+
+    def show(self, event: Event) -> None:
+        turn = event.turn if isinstance(event, TextDelta) else None
+        if self._speaking not in (None, turn):
+            self._write("", "\n")
+        if isinstance(event, TextDelta):
+            label = "" if self._speaking == turn else f"{self._indent}{event.agent_name}: "
+            self._write(label + event.text, "")
+        self._speaking = turn

@@ -6,7 +6,6 @@ import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable
 
 from commonadk_protocol import events
 
@@ -14,7 +13,7 @@ from ..errors import CommonADKError, RunFailed
 from ..fleet.client import Fleet, print_notice
 from ..runs.result import RunResult
 from . import FAILED, INTERRUPTED
-from .output import answer, err, out
+from .output import LiveText, answer, err, out
 
 
 def run(options: Namespace) -> int:
@@ -54,29 +53,12 @@ async def _run(options: Namespace, prompt: str, interrupts: list[int]) -> RunRes
         if threading.current_thread() is threading.main_thread():
             for number in signal.SIGINT, signal.SIGTERM:
                 loop.add_signal_handler(number, interrupt, number)
-        show = _Lines(err if options.json else out).show
+        live, write = LiveText(err, indent="    "), err if options.json else out
         async for event in handle.events():
-            if options.stream:
-                show(event)
+            live.show(event)
+            if options.stream and not isinstance(event, events.TextDelta):
+                write(f"[{event.seq}] {event.kind} {_details(event)}".replace("\n", " "))
         return RunResult.of(handle.trace)
-
-
-class _Lines:
-    """Prints a line for each event. Between them, on a terminal, text appears as the models write it."""
-
-    def __init__(self, write: Callable[[str], None]) -> None:
-        self._write = write
-        self._speaking: int | None = None
-
-    def show(self, event: events.Event) -> None:
-        turn = event.turn if isinstance(event, events.TextDelta) else None
-        if self._speaking not in (None, turn):
-            err("")
-        if isinstance(event, events.TextDelta):
-            err(event.text if self._speaking == turn else f"    {event.agent_name}: {event.text}", end="")
-        else:
-            self._write(f"[{event.seq}] {event.kind} {_details(event)}".replace("\n", " "))
-        self._speaking = turn
 
 
 def _details(event: events.Event) -> str:

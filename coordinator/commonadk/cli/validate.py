@@ -10,7 +10,7 @@ from ..project.loader import load_with_warnings
 from ..project.report import Report
 from ..project.variables import Variables
 from ..runs.crew import Crew
-from .output import err, out
+from .output import out, warn
 
 
 def validate(options: Namespace) -> int:
@@ -56,6 +56,5 @@ def validate(options: Namespace) -> int:
         for need in agent.config.requires.env:
             about = f" -- {need.description}" if need.description else ""
             out(f"      {need.name}: {state(need.name)} ({'required' if need.required else 'optional'}){about}")
-    for warning in warnings:
-        err(f"commonadk: warning: {warning}")
+    warn(warnings)
     return 0

@@ -10,14 +10,14 @@ Path = tuple[str, ...]
 class LimitExceeded(RunFailed):
     """Ends the whole run. Any other failure of a delegate is only a result for its caller."""
 
-    def __init__(self, limit: str, value: float, path: Path, unpriced: str | None = None) -> None:
-        steps = path if len(path) <= 12 else (*path[:6], f"({len(path) - 10} more)", *path[-4:])
-        message = f"the run reached `{limit}` ({value:.12g}) at {' -> '.join(steps)}; `limits:` in config.yaml sets it"
-        if unpriced:
-            message = (
-                f"`{limit}` cannot be kept without a price for {unpriced}; give one under `prices:` in config.yaml"
-            )
+    def __init__(self, message: str) -> None:
         super().__init__(message, "LimitExceeded")
+
+
+def _reached(limit: str, value: float, path: Path) -> LimitExceeded:
+    steps = path if len(path) <= 12 else (*path[:6], f"({len(path) - 10} more)", *path[-4:])
+    where = " -> ".join(steps)
+    return LimitExceeded(f"the run reached `{limit}` ({value:.12g}) at {where}; `limits:` in config.yaml sets it")
 
 
 class Budget:
@@ -41,10 +41,11 @@ class Budget:
     def model_call(self, path: Path) -> None:
         self.latest_path = path
         if self.unpriced and self.limits.max_cost_usd:
-            raise LimitExceeded("max_cost_usd", self.limits.max_cost_usd, path, self.unpriced)
+            cause = f"`max_cost_usd` cannot be kept without a price for {self.unpriced}"
+            raise LimitExceeded(f"{cause}; give one under `prices:` in config.yaml")
         for limit, used in self._used.items():  # only now, so that an answer already paid for is kept
             if (allowed := getattr(self.limits, limit)) and round(used, 10) >= allowed:
-                raise LimitExceeded(limit, allowed, path)
+                raise _reached(limit, allowed, path)
         self._model_calls += 1
         self._check("max_model_calls", self._model_calls, path)
 
@@ -57,4 +58,4 @@ class Budget:
 
     def _check(self, limit: str, used: int, path: Path) -> None:
         if used > (allowed := getattr(self.limits, limit)):
-            raise LimitExceeded(limit, allowed, path)
+            raise _reached(limit, allowed, path)

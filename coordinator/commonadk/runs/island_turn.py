@@ -11,13 +11,13 @@ from commonadk_protocol import events
 from commonadk_protocol import messages as m
 from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
+from commonadk_protocol.events import ms_since
 
 from ..errors import FleetError
 from .crew import Tool
 from .endings import blame, lost, refusal, unusable
 from .islands import island_of
 from .meter import Meter
-from .recorder import ms_since
 from .stage import Outcome, Place, Stage, handoff_outcome, turn_numbers
 
 

@@ -1,6 +1,5 @@
 """Numbers a run's events, masks secrets in them, and keeps them for the totals."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -63,7 +62,3 @@ class Recorder:
 
 def _summary(text: str) -> str:
     return text if len(text) <= _SUMMARY_CHARACTERS else text[:_SUMMARY_CHARACTERS] + "..."
-
-
-def ms_since(start: float) -> float:
-    return round((time.perf_counter() - start) * 1000, 3)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from commonadk_protocol import events
 from commonadk_protocol.conversation import Prompt, Reply
+from commonadk_protocol.events import ms_since
 
 from ..errors import RunFailed
 from .budget import Budget
 from .crew import Crew
 from .island_turn import IslandTurn
-from .recorder import Recorder, ms_since
+from .recorder import Recorder
 from .stage import Place, Stage
 from .turn import Turn
 from .workers import Workers

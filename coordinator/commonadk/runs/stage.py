@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from commonadk_protocol import events
+from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH
 
 from ..errors import RunFailed
 from .budget import Budget, LimitExceeded, Path
@@ -87,5 +88,5 @@ class Stage:
 
 def handoff_outcome(to: str, winner: str | None) -> Outcome:
     if to == winner:
-        return Outcome(f"The conversation is now with {to}.")
-    return failed(f"dropped, as the handoff to {winner} came first")
+        return Outcome(f"{NOW_WITH} {to}.")
+    return failed(DROPPED_FOR.format(winner))

@@ -9,13 +9,13 @@ from commonadk_protocol import events
 from commonadk_protocol import messages as m
 from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
+from commonadk_protocol.events import ms_since
 
 from ..errors import FleetError, suggest
 from .crew import Edge
 from .endings import blame, lost, refusal, unusable
 from .meter import Meter
 from .names import legal_name
-from .recorder import ms_since
 from .stage import Outcome, Place, Stage, failed, handoff_outcome, turn_numbers
 from .workers import OpenTurn
 

@@ -13,6 +13,8 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, NonNegativeInt
 
+from commonadk_protocol.conversation import NOW_WITH
+
 from ..errors import ValidationError, suggest
 from ..project.document import Document
 from ..project.report import Report
@@ -100,7 +102,7 @@ def _is_handoff(call: SeenCall, agent: str) -> bool:
     result = call.result or ""
     if loosely(neutral_name(call)) == loosely(f"transfer_to_{agent}"):  # an SDK's own has a result of its own
         return not result.startswith("Error: ")
-    return call.name.startswith("transfer_to_") and result.startswith("The conversation is now with")
+    return call.name.startswith("transfer_to_") and result.startswith(NOW_WITH)
 
 
 def perform(step: Step, request: Request) -> Response:

@@ -24,12 +24,11 @@ from pydantic import BaseModel
 
 from ..failures import describe
 from ..history import UNSIGNED
-from ..providers import anthropic_messages, anthropic_native, chat_reply, openai_chat
+from ..providers import anthropic_messages, chat_reply, openai_chat
+from ..runtimes.autogen import MODEL_INFO
 from .graph import Agent, Link, Tool
 
 _Clients = Mapping[Agent, ChatCompletionClient]
-_ABILITIES = ("function_calling", "json_output", "multiple_system_messages", "structured_output", "vision")
-_MODEL_INFO = {"family": "unknown", **dict.fromkeys(_ABILITIES, True)}  # or a model that it does not know is refused
 
 # A swarm logs a traceback for each failure and cancellation, both of which the caller of `run` reports itself.
 _driven = ContextVar("driven", default=False)
@@ -197,7 +196,7 @@ def _chat(agent: Agent) -> ChatCompletionClient:
     client.chat.completions.create = ask
     values = {"model": agent.model.name, **openai_chat.native_params(agent.model)}
     native = BaseOpenAIChatCompletionClient(
-        client, create_args=values, model_info=_MODEL_INFO, include_name_in_message=False
+        client, create_args=values, model_info=MODEL_INFO, include_name_in_message=False
     )
     native._resolved_model = None  # or it warns whenever the reply names another snapshot than its own table does
     return native
@@ -206,7 +205,7 @@ def _chat(agent: Agent) -> ChatCompletionClient:
 def _anthropic(agent: Agent) -> ChatCompletionClient:
     from autogen_ext.models.anthropic import BaseAnthropicChatCompletionClient
 
-    client, params = anthropic_native.client(agent.model), anthropic_native.params(agent.model)
+    client, params = anthropic_messages.native_client(agent.model), anthropic_messages.params(agent.model)
     create, schemas = client.messages.create, {tool.name: tool.parameters for tool in agent.tools}
     thinking: dict[str, list[Any]] = {}  # by call id: AutoGen would turn it into text, without its signature
 
@@ -229,4 +228,4 @@ def _anthropic(agent: Agent) -> ChatCompletionClient:
 
     client.messages.create = ask
     values = {"model": agent.model.name, **params}
-    return BaseAnthropicChatCompletionClient(client, create_args=values, model_info=_MODEL_INFO)
+    return BaseAnthropicChatCompletionClient(client, create_args=values, model_info=MODEL_INFO)

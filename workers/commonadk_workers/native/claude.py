@@ -22,7 +22,7 @@ from claude_agent_sdk import (
     create_sdk_mcp_server,
 )
 
-from ..providers import anthropic_native
+from ..providers import anthropic_messages
 from ..providers.relay import RETRIES, api_key
 from ..runtimes.claude_cli import NO_LIMIT, locked_down
 from .claude_run import DELEGATE, Guard, Json, Member
@@ -106,11 +106,11 @@ def _connection(agents: list[Agent]) -> dict[str, str]:
 
 def _parameters(agents: list[Agent]) -> Json:
     """Those that all the agents agree on. The CLI adds them to every request."""
-    wanted = [anthropic_native.params(agent.model) for agent in agents]
+    wanted = [anthropic_messages.params(agent.model) for agent in agents]
     shared = {name: value for name, value in wanted[0].items() if all(own.get(name) == value for own in wanted)}
     for agent in agents:
         for name in agent.model.params:
-            if ("stop_sequences" if name == "stop" else name) not in shared:
+            if anthropic_messages.param_name(name) not in shared:
                 agent.warn(f"the Claude Agent SDK takes no `{name}` unless all the agents of a build have the same")
     return shared
 

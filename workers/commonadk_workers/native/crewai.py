@@ -6,7 +6,6 @@ like a template, rewriting schemas and dropping parameters.
 """
 
 import asyncio
-import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -24,7 +23,7 @@ from pydantic import BaseModel, Field, create_model
 
 from commonadk_protocol.messages import Usage
 
-from ..providers import anthropic_native, gemini, lite, openai_chat
+from ..providers import anthropic_messages, gemini, lite, openai_chat
 from ..providers.relay import api_key
 from ..usage import counted
 from .graph import Agent, Link, Tool
@@ -196,10 +195,7 @@ def _openai(agent: Agent) -> crewai.BaseLLM:
             return self  # each is slow to make, and is made when first needed
 
         def _build_sync_client(self) -> Any:
-            client = super()._build_sync_client()
-            if is_compatible:  # it has read these from OpenAI's variables
-                client.organization, client.project, client._custom_headers = None, None, {}
-            return client
+            return openai_chat.keep_account_private(super()._build_sync_client(), model)
 
         def _convert_tools_for_interference(self, tools: Any) -> Any:
             return tools  # it would make them all strict
@@ -222,7 +218,7 @@ def _anthropic(agent: Agent) -> crewai.BaseLLM:
             return self
 
         def _prepare_completion_params(self, *args: Any, **kwargs: Any) -> Any:
-            return super()._prepare_completion_params(*args, **kwargs) | anthropic_native.params(model)
+            return super()._prepare_completion_params(*args, **kwargs) | anthropic_messages.params(model)
 
     return Anthropic(model=model.name, provider="anthropic", api_key=api_key(model), base_url=model.base_url)
 
@@ -240,9 +236,7 @@ def _gemini(agent: Agent) -> crewai.BaseLLM:
             return super()._prepare_generation_config(*args, **kwargs).model_copy(update=gemini.params(agent.model))
 
         def _format_messages_for_gemini(self, messages: list[dict[str, Any]]) -> Any:
-            # CrewAI would parse a result that looks like JSON, which changes 1.10 to 1.1.
-            wrapped = [m | {"content": json.dumps(m["content"])} if m["role"] == "tool" else m for m in messages]
-            return super()._format_messages_for_gemini(wrapped)
+            return super()._format_messages_for_gemini(gemini.with_quoted_results(messages))
 
     llm = Gemini(model=agent.model.name, provider="gemini")
     llm.supports_tools = True  # or a name with no version, such as gemini-flash-latest, would get no tools

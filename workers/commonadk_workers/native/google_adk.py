@@ -22,7 +22,7 @@ from google.genai import types
 from commonadk_protocol.messages import Model
 
 from ..failures import BadReply
-from ..providers import anthropic_native, gemini, lite, openai_chat
+from ..providers import anthropic_messages, gemini, lite, openai_chat
 from ..providers.relay import api_key
 from .graph import Agent, Link, Tool, Unsupported
 
@@ -114,8 +114,8 @@ def _model(model: Model) -> dict[str, Any]:
     elif model.provider == "anthropic":
         from google.adk.models.anthropic_llm import AnthropicLlm
 
-        client = anthropic_native.client(model)
-        llm = AnthropicLlm(model=model.name, client=client, max_tokens=anthropic_native.params(model)["max_tokens"])
+        client = anthropic_messages.native_client(model)
+        llm = AnthropicLlm(model=model.name, client=client, max_tokens=anthropic_messages.params(model)["max_tokens"])
     elif model.provider == "litellm":
         arguments = lite.native_arguments(model)
         from google.adk.models.lite_llm import LiteLlm

@@ -14,8 +14,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, Protocol, TypeVar
 
 from commonadk_protocol import messages as m
+from commonadk_protocol.events import ms_since
 
-from ..scope import ms_since
 from ..tools.execution import Executor
 from ..tools.functions import Function
 

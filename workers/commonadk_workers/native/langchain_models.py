@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 
 from commonadk_protocol.messages import Usage
 
-from ..providers import anthropic_native, gemini, openai_chat
+from ..providers import anthropic_messages, gemini, openai_chat
 from ..providers.relay import RETRIES, api_key
 from ..usage import counted
 from .graph import Agent, Link, Tool, Unsupported
@@ -69,8 +69,7 @@ def _openai(agent: Agent, **settings: Any) -> BaseChatModel:
         stream_chunk_timeout=None,  # a model may think for minutes
         use_responses_api=None if is_openai else False,  # None: for models that have no other API
     )
-    if not is_openai:  # it has read these from OpenAI's variables
-        llm.root_client.organization, llm.root_client.project, llm.root_client._custom_headers = None, None, {}
+    openai_chat.keep_account_private(llm.root_client, agent.model)
     params = openai_chat.native_params(agent.model)
     if llm._use_responses_api(tools(agent)):
         for name in _CHAT_ONLY:
@@ -87,7 +86,7 @@ def _openai(agent: Agent, **settings: Any) -> BaseChatModel:
 def _anthropic(agent: Agent, **settings: Any) -> BaseChatModel:
     from langchain_anthropic import ChatAnthropic
 
-    client, params = anthropic_native.client(agent.model), anthropic_native.params(agent.model)
+    client, params = anthropic_messages.native_client(agent.model), anthropic_messages.params(agent.model)
     return ChatAnthropic(
         **settings,
         base_url=str(client.base_url),

@@ -6,7 +6,6 @@ Models that need LiteLLM are refused.
 """
 
 import contextlib
-import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -22,7 +21,10 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
+from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH
+
 from ..failures import describe
+from ..providers import gemini
 from . import langchain_models
 from .graph import Agent, Link, Tool
 
@@ -163,8 +165,7 @@ class _Calls(AgentMiddleware):
 
     def _portable(self, message: Any) -> Any:
         if isinstance(message, ToolMessage) and self._agent.model.provider == "gemini":
-            # LangChain parses a result that looks like JSON, which changes 1.10 to 1.1.
-            return message.model_copy(update={"content": json.dumps({"result": message.content})})
+            return message.model_copy(update={"content": gemini.as_result(message.content)})
         if not isinstance(message, AIMessage):
             return message
         if message.name in (None, self._agent.identifier):
@@ -195,8 +196,8 @@ def _hand_off(agent: Agent, request: Any) -> Any:
     first = next(other for other in reply.tool_calls if other["name"] in links)
     to = links[first["name"]].to.name
     if first["id"] != call["id"]:
-        return _error(call, f"dropped, as the handoff to {to} came first")
-    result = ToolMessage(f"The conversation is now with {to}.", tool_call_id=call["id"], name=call["name"])
+        return _error(call, DROPPED_FOR.format(to))
+    result = ToolMessage(f"{NOW_WITH} {to}.", tool_call_id=call["id"], name=call["name"])
     return Command(update={"messages": [result], "handoff": call["name"]})
 
 

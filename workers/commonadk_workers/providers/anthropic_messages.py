@@ -18,21 +18,43 @@ _GROWING_FIELDS = {"thinking_delta": "thinking", "signature_delta": "signature",
 
 
 @cache
-def _http_client() -> Any:
+def _http_client(for_any_loop: bool) -> Any:
     import anthropic
 
-    return anthropic.DefaultAsyncHttpxClient()
+    limits = anthropic.DEFAULT_CONNECTION_LIMITS
+    # A kept connection belongs to the event loop that opened it.
+    return anthropic.DefaultAsyncHttpxClient(
+        limits=type(limits)(max_keepalive_connections=0) if for_any_loop else limits
+    )
+
+
+def _plain_client(model: Model, for_any_loop: bool = False, **options: Any) -> Any:
+    import anthropic
+
+    http = _http_client(for_any_loop)
+    return anthropic.AsyncAnthropic(
+        api_key=api_key(model), base_url=model.base_url, max_retries=RETRIES, http_client=http, **options
+    )
+
+
+def native_client(model: Model) -> Any:
+    """For an SDK's own object. With its default timeout, it would refuse a large `max_tokens` unless it streams."""
+    return _plain_client(model, for_any_loop=True, timeout=3600)
+
+
+def param_name(name: str) -> str:
+    return "stop_sequences" if name == "stop" else name
+
+
+def params(model: Model) -> dict[str, Any]:
+    return {"max_tokens": DEFAULT_MAX_TOKENS, **{param_name(name): value for name, value in model.params.items()}}
 
 
 def client(model: Model) -> Any:
-    import anthropic
-
-    wrapped = anthropic.AsyncAnthropic(
-        api_key=api_key(model), base_url=model.base_url, max_retries=RETRIES, http_client=_http_client()
-    )
+    wrapped = _plain_client(model)
     create = wrapped.messages.create
-    params = {"stop_sequences" if name == "stop" else name: value for name, value in model.params.items()}
-    max_tokens = params.pop("max_tokens", DEFAULT_MAX_TOKENS)
+    sampling = params(model)
+    max_tokens = sampling.pop("max_tokens")
 
     async def ask(turn: Turn, request: Request) -> list[Any]:
         sent = [dict(message) for message in request["messages"]]
@@ -47,7 +69,7 @@ def client(model: Model) -> Any:
             extra_body={  # newer clients have no arguments for sampling
                 **({"system": turn.instructions} if turn.instructions else {}),
                 **({"tools": tools} if tools else {}),
-                **params,
+                **sampling,
             },
         )
         async with stream:

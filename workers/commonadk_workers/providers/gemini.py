@@ -52,6 +52,16 @@ def client(model: Model) -> Any:
     return wrapped
 
 
+def as_result(text: str) -> str:
+    """For Gemini, LangChain and LiteLLM parse a tool's result if it looks like JSON, which changes 1.10 to 1.1."""
+    return json.dumps({"result": text})
+
+
+def with_quoted_results(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The same for CrewAI, which adds the object around a string itself."""
+    return [m | {"content": json.dumps(m["content"])} if m["role"] == "tool" else m for m in messages]
+
+
 def usage_of(usage: Any) -> Usage | None:
     if not (usage and usage.prompt_token_count and usage.total_token_count):
         return None

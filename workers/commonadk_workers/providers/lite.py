@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import itertools
-import json
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -70,10 +69,9 @@ def thinking_blocks(chunks: list[Any]) -> Any:
 
 
 def _wrap_results(messages: list[dict[str, Any]]) -> None:
-    """For Gemini LiteLLM parses a result that looks like JSON, which changes 1.10 to 1.1."""
     for message in messages:
         if message["role"] == "tool":
-            message["content"] = json.dumps({"result": message["content"]})
+            message["content"] = gemini.as_result(message["content"])
 
 
 def _arguments(model: Model, tools: list[Tool]) -> dict[str, Any]:

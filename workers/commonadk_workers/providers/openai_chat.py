@@ -50,7 +50,12 @@ def plain_client(model: Model, for_any_loop: bool = False) -> Any:
         url = f"{(url or _GEMINI_URL).rstrip('/')}/v1beta/openai/"
     http = _http_client(for_any_loop)
     made = openai.AsyncOpenAI(api_key=api_key(model), base_url=url, max_retries=RETRIES, http_client=http)
-    if model.provider != "openai":  # it has read these from OpenAI's variables
+    return keep_account_private(made, model)
+
+
+def keep_account_private(made: Any, model: Model) -> Any:
+    """A client reads these from OpenAI's variables, and would send them to anybody's server."""
+    if model.provider != "openai":
         made.organization, made.project, made._custom_headers = None, None, {}
     return made
 

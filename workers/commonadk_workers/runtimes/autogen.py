@@ -25,7 +25,7 @@ from ..turn import Tool, Turn
 
 _NAME = "agent"  # it has to be an identifier, and no model sees it
 # AutoGen refuses a model that its own table lacks, unless it is given this.
-_MODEL_INFO = {
+MODEL_INFO = {
     "family": "unknown",
     "function_calling": True,
     "json_output": True,
@@ -36,7 +36,7 @@ _MODEL_INFO = {
 
 
 def connect(model: Model) -> ChatCompletionClient:
-    settings: dict[str, Any] = {"create_args": {"model": model.name}, "model_info": _MODEL_INFO}
+    settings: dict[str, Any] = {"create_args": {"model": model.name}, "model_info": MODEL_INFO}
     if model.provider == "anthropic":
         from autogen_ext.models.anthropic import BaseAnthropicChatCompletionClient
 

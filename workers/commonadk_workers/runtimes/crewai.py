@@ -74,9 +74,7 @@ def _gemini(spec: Model, **settings: Any) -> BaseLLM:
             return gemini.client(spec)
 
         def _format_messages_for_gemini(self, messages: list[dict[str, Any]]) -> Any:
-            # CrewAI would parse a result that looks like JSON, which changes 1.10 to 1.1.
-            wrapped = [m | {"content": json.dumps(m["content"])} if m["role"] == "tool" else m for m in messages]
-            return super()._format_messages_for_gemini(wrapped)
+            return super()._format_messages_for_gemini(gemini.with_quoted_results(messages))
 
     return Relayed(**settings)
 

@@ -1,6 +1,5 @@
 """LangGraph, through LangChain's `create_agent`."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -79,8 +78,7 @@ class _RunCalls(AgentMiddleware):
 
 
 def _result(turn: Turn, name: str, call_id: str, text: str) -> ToolMessage:
-    # For Gemini LangChain parses a result that looks like JSON, which changes 1.10 to 1.1.
-    content = json.dumps({"result": text}) if turn.model.provider == "gemini" else text
+    content = gemini.as_result(text) if turn.model.provider == "gemini" else text
     return ToolMessage(content, tool_call_id=call_id, name=name)
 
 
