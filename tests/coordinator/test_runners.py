@@ -15,6 +15,7 @@ from commonadk import background
 from commonadk.events import TextDelta
 from commonadk.runners import HookRegistry, RunSession, ToolCall, Trace, get_runner, warm
 from commonadk.runners.pricing import estimate_cost_usd
+from support.machine import RUNTIMES
 from support.projects import write, write_project
 from support.waiting import until
 
@@ -167,3 +168,15 @@ async def test_hooks_see_the_end_of_a_run_that_is_given_up(project, scripted_mod
     running.cancel()
     await until(lambda: not scripted_model.in_flight)
     assert seen == ["run_started", "agent_started", "run_error"]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_each_runtime_has_a_runner_with_sessions_and_hooks(project, scripted_model, monkeypatch, runtime):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted_model.url)
+    for name, agent in project.agents.items():
+        agent.config.model = f"anthropic/{name}"
+    runner, session, hooks, called = get_runner(runtime), RunSession(), HookRegistry(), []
+    hooks.register(lambda event: called.append(event.tool_name), ToolCall)
+    traces = [runner.run_sync(project, "a", prompt, session=session, hooks=hooks) for prompt in ("one", "two")]
+    assert [(trace.events[0].target, answer(trace)) for trace in traces] == [(runtime, "one 7"), (runtime, "two 7")]
+    assert called == ["add", "transfer_to_b"]
