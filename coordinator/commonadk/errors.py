@@ -37,6 +37,10 @@ class FleetError(CommonADKError):
     """An environment, a worker or the coordinator could not do its job."""
 
 
+class JournalError(CommonADKError):
+    """The journal cannot be read or written. Nothing in it was changed."""
+
+
 class RunFailed(CommonADKError):
     """A run started and did not finish. `error_type` names the kind of cause."""
 

@@ -36,6 +36,10 @@ class Reply(BaseModel):
 Entry = Annotated[Prompt | Reply, Field(discriminator="role")]
 
 
+def entries_from(dumped: list[dict[str, Any]]) -> list[Prompt | Reply]:
+    return [(Prompt if entry["role"] == "user" else Reply).model_validate(entry) for entry in dumped]
+
+
 def parse_arguments(text: str) -> dict[str, Any]:
     """Read a call's arguments, or raise ValueError. Models write "" or null when there are none."""
     value = from_json(text.strip() or "{}", allow_inf_nan=False)

@@ -103,6 +103,14 @@ class RunError(Event):
     error_type: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunWaiting(Event):
+    """The run has paused for a person. Streamed and never stored, as the run goes on later."""
+
+    kind = "run_waiting"
+    requests: list[dict[str, Any]]
+
+
 _KINDS = {cls.kind: cls for cls in Event.__subclasses__()}
 
 
@@ -114,16 +122,19 @@ def event_from_dict(data: dict[str, Any]) -> Event:
     return _KINDS[kind](**fields)
 
 
+_AS_JSON = {ToolCall.kind: "arguments", RunWaiting.kind: "requests"}  # msgpack cannot carry every JSON number
+
+
 def to_wire(event: Event) -> dict[str, Any]:
     data = event.to_dict()
-    if isinstance(event, ToolCall):  # as JSON text, because msgpack cannot carry every JSON number
-        data["arguments"] = json.dumps(event.arguments, ensure_ascii=False)
+    if name := _AS_JSON.get(event.kind):
+        data[name] = json.dumps(data[name], ensure_ascii=False)
     return data
 
 
 def from_wire(data: dict[str, Any]) -> Event:
-    if data["type"] == ToolCall.kind:
-        data = {**data, "arguments": json.loads(data["arguments"])}
+    if name := _AS_JSON.get(data["type"]):
+        data = {**data, name: json.loads(data[name])}
     return event_from_dict(data)
 
 

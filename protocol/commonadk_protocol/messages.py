@@ -255,10 +255,19 @@ class StartIsland(TurnMessage):
     prompt: str
 
 
+class StartCall(TurnMessage):
+    type: Literal["start_call"] = "start_call"
+    agent: str
+    function: str
+    arguments: str
+    tool_timeout: float
+
+
 class Answer(TurnMessage):
     type: Literal["answer"] = "answer"
     call: NonNegativeInt
-    result: str
+    result: str | None = None
+    """Without one, this is leave to go ahead."""
 
 
 class Proceed(TurnMessage):
@@ -302,6 +311,21 @@ class StartRun(CrewRequest):
     deltas: bool = False
     history: list[Entry] | None = None
     """From a client that keeps the conversation itself."""
+    detach: bool = False
+
+
+class Decision(Data):
+    request: str
+    approved: bool
+    text: str = ""
+    """An answer, or the reason for a denial."""
+
+
+class ResumeRun(CrewRequest):
+    type: Literal["resume_run"] = "resume_run"
+    run_id: str
+    decision: Decision | None = None
+    deltas: bool = False
 
 
 class Status(Request):
@@ -310,12 +334,14 @@ class Status(Request):
 
 class Cancel(Request):
     type: Literal["cancel"] = "cancel"
+    resumable: bool = False
 
 
 TurnReport = Delta | Replied | Priced | Invoke | Returned | Continue | Ended | Ask | Moved | Ran | Warned | Answered
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
-ToWorker = Assign | StartTurn | StartIsland | Answer | Proceed | StopTurn | Shutdown | Refused
-FromClient = Prepare | StartRun | Status | Cancel
+TurnOrder = StartTurn | StartIsland | StartCall | Answer | Proceed
+ToWorker = Assign | TurnOrder | StopTurn | Shutdown | Refused
+FromClient = Prepare | StartRun | ResumeRun | Status | Cancel
 
 
 def encode(message: BaseModel) -> bytes:

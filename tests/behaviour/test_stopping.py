@@ -1,4 +1,4 @@
-"""Cancellation, timeouts and crashes, on every SDK."""
+"""Cancellation and timeouts, on every SDK."""
 
 import asyncio
 
@@ -47,12 +47,3 @@ async def test_a_timeout_ends_a_model_call(fleet, model, runtime):
     assert result.status == "failed"
     assert f"timed out after 0.5 s at {runtime}-solo" in result.error
     await until(lambda: not model.in_flight)
-
-
-async def test_a_crash_fails_its_run_and_the_next_gets_a_fresh_worker(fleet, model, runtime):
-    agent = f"{runtime}-solo"
-    model.play({agent: [{"when": "Crash", "call": "crash"}, "Fine."]})
-    crashed = await fleet.run("Crash.", agent=agent)
-    assert crashed.error.startswith(f"agent {agent} ({runtime}): its worker exited with status 1\n")
-    assert crashed.error.endswith("last words")
-    assert (await fleet.run("Again.", agent=agent)).final_text == "Fine."

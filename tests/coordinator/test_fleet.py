@@ -81,12 +81,13 @@ async def test_a_file_that_the_tools_keep_for_themselves_restarts_nothing(root, 
 
 
 async def test_a_dead_delegates_last_output_is_for_the_trace_and_not_for_the_model(root, model):
-    dying = {"code": tool("print('private') or os._exit(1)", "import os"), "runtime": "openai"}
+    dying = {"code": tool("print('private') or os._exit(1)", "import os"), "runtime": "openai", "idempotent": ["look"]}
     write_project(root, {"a": {}, "b": dying}, [("a", "delegate", "b")])
     model.play({"a": [{"call": {"delegate_to_b": {"message": "Go."}}}, "${delegate_to_b}"], "b": [{"call": "look"}]})
     async with Fleet(root, scripted=model) as fleet:
         result = await fleet.run("Go.")
-    assert result.final_text == "Error: agent b (openai): its worker exited with status 1"
+    cause = "its turn keeps killing its worker; the last time, its worker exited with status 1"
+    assert result.final_text == f"Error: agent b (openai): {cause}"
     assert tool_calls(result)[-1][1].endswith("Its last output:\n  private")
 
 

@@ -40,7 +40,8 @@ def segfault() -> str:
 
 @pytest.fixture
 def project(root):
-    steps = [{"when": name, "call": name} for name in ("spawn", "freeze", "segfault")]
+    names = "spawn", "freeze", "segfault"
+    steps = [step for n in names for step in ({"when": n, "call": n}, {"when": n, "say": f"${{{n}}}"})]
     write_script(root.parent / "script.yaml", {"a": [*steps, "Fine."]})
     return write_project(root, {"a": {"code": CODE}})
 
@@ -131,17 +132,17 @@ def test_down_ends_a_run_and_all_that_its_tools_started(project):
 
 def test_a_frozen_worker_is_replaced(project):
     with fleet_up(project, *SCRIPTED) as status:
-        said = commonadk("run", project, "freeze", status=1).stderr
-        assert "agent a (autogen): its worker was frozen for 8 s and was killed" in said
-        assert said.endswith("about to freeze\n")
+        said = commonadk("run", project, "freeze").stdout
+        assert "the outcome of freeze is unknown, as its worker was frozen for 8 s and was killed" in said
         assert is_gone(status["workers"][0]["pid"])
         assert commonadk("run", project, "again").stdout == "Fine.\n"
 
 
 def test_a_worker_that_dies_is_replaced_unasked(project):
-    with fleet_up(project, *SCRIPTED):
-        assert "its worker was killed by SIGSEGV" in commonadk("run", project, "segfault", status=1).stderr
-        wait_until(lambda: status_of(project)["workers"][0]["state"] == "ready")
+    with fleet_up(project, *SCRIPTED) as status:
+        os.kill(first := status["workers"][0]["pid"], signal.SIGKILL)
+        wait_until(lambda: (now := status_of(project)["workers"][0])["state"] == "ready" and now["pid"] != first)
+        assert "its worker was killed by SIGSEGV" in commonadk("run", project, "segfault").stdout
 
 
 def test_a_client_gives_up_on_a_frozen_coordinator_and_down_still_ends_it(project):

@@ -13,7 +13,7 @@ SPEC = WorkerSpec(RUNTIMES["autogen"], None, (), frozenset(), frozenset(), ())
 
 
 class Lives:
-    """Each is "crash" (ready, then dead), "stillborn" or "live"."""
+    """Each is "crash" (ready, then dead), "stillborn", "killed" (from outside, before it was ready) or "live"."""
 
     def __init__(self, *lives):
         self._lives = iter(lives)
@@ -23,7 +23,9 @@ class Lives:
         return self
 
     async def run(self, environment, address, on_ready):
-        if (life := next(self._lives)) != "stillborn":
+        life = next(self._lives)
+        self.was_killed = life == "killed"
+        if life in ("crash", "live"):
             self.ready, self.usable = True, life == "live"
             on_ready()
         await (asyncio.Event().wait() if life == "live" else asyncio.to_thread(int))
@@ -47,6 +49,22 @@ async def test_pauses_grow_up_to_a_limit(pauses):
     await watching.ready_worker()
     watching.task.cancel()
     assert pauses == [0, 0.25, 0.5, 1, 2, 4, 8, 10, 10]
+
+
+async def test_there_is_no_pause_while_a_run_waits(pauses):
+    watching = supervisor.Supervisor(SPEC, "", Lives(*["crash"] * 3, "live"))
+    watching.users = 1
+    await watching.ready_worker()
+    watching.task.cancel()
+    assert pauses == [0, 0, 0]
+
+
+async def test_a_start_that_is_killed_from_outside_is_tried_five_times(pauses):
+    watching = supervisor.Supervisor(SPEC, "", Lives(*["killed"] * 4, "live"))
+    assert (await watching.ready_worker()).usable
+    watching.task.cancel()
+    with pytest.raises(FleetError, match="killed"):
+        await supervisor.Supervisor(SPEC, "", Lives(*["killed"] * 5, "live")).ready_worker()
 
 
 async def test_a_failed_restart_fails_those_who_waited_and_not_those_who_come_later(pauses):

@@ -29,7 +29,7 @@ class Scope:
         self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._answers: dict[int, asyncio.Future[str]] = {}
+        self._answers: dict[int, asyncio.Future[str | None]] = {}
         self._permit = asyncio.Event()
 
     async def play(self, sdk_loop: Coroutine[Any, Any, None]) -> None:
@@ -71,7 +71,7 @@ class Scope:
 
         return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
 
-    async def _await_answer(self, call: int, question: BaseModel) -> str:
+    async def _await_answer(self, call: int, question: BaseModel) -> str | None:
         self._answers[call] = self._loop.create_future()
         self._report(question)
         return await self._answers[call]

@@ -1,12 +1,11 @@
 """One turn of one agent: all that an adapter and a model client read, and all that they report to."""
 
-import asyncio
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -14,6 +13,7 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.events import ms_since
 
+from .call import run_function
 from .history import number_calls
 from .scope import Scope
 from .tools.execution import Executor
@@ -55,7 +55,7 @@ class Turn(Scope):
 
     Arguments are taken from the reply and the answer from the streamed text, so nothing that an SDK
     does to either reaches a tool or the user. To end a turn early, as a handoff does, `before_model()`
-    does not return and the SDK's task is cancelled.
+    does not return and the SDK's task is cancelled. The coordinator sees to any call that a turn leaves.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Turn(Scope):
         """Wait until the coordinator allows another model call."""
         if self._has_replied:
             if not self.calls or self._unclaimed:  # the SDK asks again after an answer, or has skipped a call
-                await self.finish_alone()
+                await self.stop()
             self._permit.clear()
             self._report(m.Continue(turn=self._number))
             await self._permit.wait()
@@ -135,13 +135,8 @@ class Turn(Scope):
         )
         self._report(reply)
         if not all(self._is_runnable(call) and call.arguments.strip() != "null" for call in calls):
-            await self.finish_alone()  # each SDK would raise, or skip it, or explain it in other words
+            await self.stop()  # each SDK would raise, or skip it, or explain it in other words
         return self.text
-
-    async def finish_alone(self) -> NoReturn:
-        """Run the reply's sound calls without the SDK, and end. If need be, the coordinator starts afresh."""
-        await asyncio.gather(*(self.call(call.name, call.id) for call in self._unclaimed.values()))
-        await self.stop()
 
     # For adapters
 
@@ -173,11 +168,9 @@ class Turn(Scope):
         return call.name in self._offered
 
     async def _run_call(self, index: int, call: ModelCall) -> str:
-        if call.name not in self._functions:
-            return await self._await_answer(index, m.Invoke(turn=self._number, call=index))
-        started = time.perf_counter()
+        if (result := await self._await_answer(index, m.Invoke(turn=self._number, call=index))) is not None:
+            return result
         function = self._functions[call.name]
-        result, failed = await self._executor.run(function, call.arguments, self._tool_timeout)
-        duration = ms_since(started)
-        self._report(m.Returned(turn=self._number, call=index, result=result, failed=failed, duration_ms=duration))
-        return result
+        returned = await run_function(self._executor, function, call.arguments, self._tool_timeout, self._number, index)
+        self._report(returned)
+        return returned.result

@@ -22,6 +22,7 @@ from commonadk_protocol.codec import ProtocolError
 from commonadk_protocol.link import HEARTBEAT_SECONDS, Dealer
 
 from .adapter import Adapter
+from .call import LoneCall
 from .failures import describe_user_error
 from .native.turn import IslandTurn
 from .scope import Scope
@@ -101,6 +102,9 @@ class Worker:
             case m.StartIsland():
                 island = IslandTurn(message, self._functions, self._executor, self._send)
                 self._open(message.turn, island, island.run())
+            case m.StartCall():
+                call, function = LoneCall(message, self._send), self._functions[message.agent][message.function]
+                self._open(message.turn, call, call.run(self._executor, function))
             case m.Answer() | m.Proceed() | m.StopTurn():
                 if message.turn in self._turns:  # else it crossed the turn's `ended` on the wire
                     self._turns[message.turn][0].receive(message)

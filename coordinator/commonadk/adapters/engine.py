@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,21 +13,23 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.link import HEARTBEAT_SECONDS
 from commonadk_workers.native.turn import IslandTurn
 
-from ..errors import RunFailed
 from ..fleet.client import print_notice
+from ..fleet.lease import Lease
 from ..fleet.log import FleetLog
 from ..fleet.planner import Plan
-from ..fleet.pool import Lease, Pool
+from ..fleet.pool import Pool
 from ..fleet.state import State, remove_sockets, socket_folder
 from ..project.report import Report
 from ..project.shell import export
 from ..project.variables import Variables
 from ..runs.crew import Crew
+from ..runs.progress import Progress
 from ..runs.recorder import Recorder
+from ..runs.records import Start
 from ..runs.result import RunResult
-from ..runs.run import Conversation, Run
+from ..runs.run import Run
 from ..runs.trace import Trace
-from ..runs.workers import Deliver, OpenTurn
+from ..runs.workers import Deliver, Send
 from .local import executor, functions_of, is_installed
 
 
@@ -44,13 +47,13 @@ class Engine:
 
     async def run(self, agent: str, prompt: str) -> RunResult:
         specs = {name: spec for name, spec in self._plan.workers(agent)[0].items() if not is_installed(spec.runtime)}
-        trace = Trace()
-        recorder = Recorder(uuid.uuid4().hex, trace.append, print_notice, self._log.secrets, deltas=False)
-        async with self._workers().lease(specs, print_notice) if specs else contextlib.nullcontext(Lease({})) as lease:
-            with contextlib.suppress(RunFailed):  # its run_error has said it
-                run = Run(self._crew, _Places(self._crew, lease), recorder, native=True)
-                await run.execute(Conversation(agent), prompt)
-        return RunResult.of(trace)
+        progress = Progress(uuid.uuid4().hex, Start(prompt=prompt))
+        recorder = Recorder(progress, self._log.secrets, notice=print_notice)
+        async with self._workers().lease(specs, print_notice) if specs else contextlib.nullcontext() as lease:
+            run = Run(self._crew, _Places(self._crew, lease), progress, recorder, native=True)
+            run.begin(agent)
+            await run.execute()
+        return RunResult.of(Trace(progress.events))
 
     async def close(self) -> None:
         self._pool = None
@@ -76,24 +79,29 @@ async def _tick(pool: Pool) -> None:
 @dataclass
 class _Places:
     crew: Crew
-    lease: Lease
+    lease: Lease | None
 
-    async def open(self, start: m.StartTurn | m.StartIsland, deliver: Deliver) -> OpenTurn:
-        if start.type == "start_island" and start.agent not in self.lease.supervisors:
-            return _Here(start, self.crew, deliver)
-        return await self.lease.open(start, deliver)
+    def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Send]:
+        if self.lease and agents[0] in self.lease.supervisors:
+            return self.lease.open(agents, turn, deliver, alone)
+        return self._here(turn, deliver)
 
+    @contextlib.asynccontextmanager
+    async def _here(self, number: int, deliver: Callable[[Any], None]) -> AsyncIterator[Send]:
+        playing: dict[IslandTurn, asyncio.Task[None]] = {}
 
-class _Here:
-    def __init__(self, start: m.StartIsland, crew: Crew, deliver: Callable[[Any], None]) -> None:
-        export(crew.variables)  # another project may have been built since
-        turn = IslandTurn(start, functions_of(crew.project, start.island), executor(), deliver)
-        self._playing = asyncio.create_task(turn.play(turn.run()))
-        self._stop = m.StopTurn(turn=start.turn)
-        self._receive = turn.receive
+        def send(order: m.TurnOrder) -> bool:
+            if order.type == "start_island":
+                export(self.crew.variables)  # another project may have been built since
+                turn = IslandTurn(order, functions_of(self.crew.project, order.island), executor(), deliver)
+                playing[turn] = asyncio.create_task(turn.play(turn.run()))
+            else:
+                assert order.type == "answer"
+                next(iter(playing)).receive(order)
+            return True
 
-    def send(self, message: m.Answer | m.Proceed) -> None:
-        self._receive(message)
-
-    def close(self) -> None:
-        self._receive(self._stop)
+        try:
+            yield send
+        finally:
+            for turn in playing:
+                turn.receive(m.StopTurn(turn=number))

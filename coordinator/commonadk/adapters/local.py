@@ -16,6 +16,7 @@ from commonadk_workers.tools.functions import Function
 
 from .. import background
 from ..environments.runtimes import Runtime
+from ..errors import InvalidRequest
 from ..project.project import Project
 from ..project.report import Report
 from ..project.shell import export, shell_variables
@@ -65,6 +66,9 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     if replaced := export(variables):
         _warn(f"{', '.join(replaced)}: replaced in os.environ, also for the tools of what was built before")
     crew = Crew(project, variables, target, everywhere=everywhere)
+    if waiter := crew.needs_a_person(start):
+        cause = "its `approval:` or `ask_user` needs a run that can wait, and an SDK's own object cannot"
+        raise InvalidRequest(f"agent {waiter}: {cause}; use commonadk.Fleet or `commonadk run`")
     for warning in (*report.warnings, *crew.check(crew.reachable(start), needs_keys=False)):
         _warn(warning)
     return crew
@@ -78,7 +82,7 @@ def functions_of(project: Project, island: Island) -> dict[str, dict[str, Functi
 def build_island(crew: Crew, island: Island, cross: Cross | None = None) -> Any:
     runtime = crew.member(island.agents[0].name).runtime
     builder = builder_of(runtime)
-    root = assemble(island, functions_of(crew.project, island), _Unobserved(cross))
+    root = assemble(island, functions_of(crew.project, island), _Unobserved(crew, cross))
     try:
         return builder.build(root)
     except ImportError as error:  # of a provider's package
@@ -88,14 +92,16 @@ def build_island(crew: Crew, island: Island, cross: Cross | None = None) -> Any:
 class _Unobserved:
     """The host of an object that its owner runs."""
 
-    def __init__(self, cross: Cross | None) -> None:
+    def __init__(self, crew: Crew, cross: Cross | None) -> None:
         self.executor = executor(own_loop=False)
         self.submit = background.submit
         self.warn = _warn
+        self._crew = crew
         self._cross = cross
 
-    async def ask(self, agent: str, tool: str | None, arguments: str) -> str:
-        return await self._cross(agent, tool, arguments) if tool and self._cross else ""
+    async def ask(self, agent: str, tool: str | None, arguments: str) -> str | None:
+        is_edge = tool and self._crew.member(agent).tools[tool].edge
+        return await self._cross(agent, tool, arguments) if tool and is_edge and self._cross else None
 
     def tell(self, message: Any, **fields: Any) -> None:
         pass

@@ -10,7 +10,7 @@ from ..errors import CommonADKError
 from .arguments import build_parser
 from .output import err
 
-FAILED, INTERRUPTED = 1, 130
+FAILED, WAITING, INTERRUPTED = 1, 3, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,7 +3,8 @@
 import argparse
 from typing import Any
 
-_EPILOG = "exit status: 0 finished, 1 failed or invalid, 2 wrong usage, 130 interrupted"
+_EPILOG = "exit status: 0 finished, 1 failed or invalid, 2 wrong usage, 3 waiting for a person, 130 interrupted"
+_TO_AN_END = ("target", "scripted", "follow", "json")
 
 
 class _Version(argparse.Action):
@@ -23,6 +24,12 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
 
 
+def _count(text: str) -> int:
+    if not (text.isascii() and text.strip().isdigit()):
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
 def _command(group: Any, name: str, handler: str, summary: str, *shared: str) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = group.add_parser(name, help=summary, description=summary)
     parser.set_defaults(handler=handler)
@@ -37,8 +44,15 @@ def _command(group: Any, name: str, handler: str, summary: str, *shared: str) ->
         parser.add_argument("--agent", metavar="NAME", help="start with this agent instead of the entry")
         parser.add_argument("--model", metavar="MODEL", help="use this model for every agent")
         parser.add_argument("--session", metavar="ID", help="continue this conversation")
+    if "run id" in shared:
+        parser.add_argument("run_id", metavar="RUN_ID", help="the run's id, or its first few characters")
+    if "request" in shared:
+        parser.add_argument("--request", metavar="ID", help="which request is meant, when several wait")
+    if "follow" in shared:
+        parser.add_argument("--stream", action="store_true", help="print a line for each event, then the answer")
+        parser.add_argument("--trace", metavar="FILE", help="write the run's events and totals as JSON")
     if "json" in shared:
-        parser.add_argument("--json", action="store_true", help="print one JSON object")
+        parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
 
@@ -63,6 +77,26 @@ def _add_authoring(commands: Any) -> None:
     schema.add_argument("file", choices=("config", "interactions", "agent-config"))
 
 
+def _add_runs(commands: Any) -> None:
+    group = commands.add_parser("runs", help="see, carry on and cancel the runs in the journal")
+    runs = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    listing = _command(runs, "list", "runs:list_", "list runs, newest first", "json")
+    listing.add_argument("--limit", metavar="N", type=_count, help="at most this many; a table has 50 by default")
+    _command(runs, "show", "runs:show", "show what a run did, and what it waits for", "run id", "json")
+    _command(runs, "resume", "runs:resume", "carry on an interrupted run, or wait for one", "run id", *_TO_AN_END)
+    deciding = "run id", "request", *_TO_AN_END
+    _command(runs, "approve", "runs:approve", "let a waiting call run, and carry on", *deciding)
+    deny = _command(runs, "deny", "runs:deny", "refuse a waiting call or question, and carry on", *deciding)
+    deny.add_argument("--reason", metavar="TEXT", default="", help="what the agent is told")
+    answer = _command(runs, "answer", "runs:answer", "answer a waiting question, and carry on", *deciding)
+    answer.add_argument("answer", metavar="ANSWER", help="text, a choice or JSON; - reads it from standard input")
+    _command(runs, "cancel", "runs:cancel", "end a run that is going, waiting or interrupted", "run id", "json")
+    prune = _command(runs, "prune", "runs:prune", "delete runs that have ended", "json")
+    prune.add_argument("--older-than", metavar="DAYS", type=float, help="only those this old; 30 without --keep")
+    prune.add_argument("--keep", metavar="N", type=_count, help="spare the newest N")
+    prune.add_argument("--sessions", action="store_true", help="also forget sessions that have no run left")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="commonadk", description="Run one crew of agents across agent SDKs.", epilog=_EPILOG
@@ -74,11 +108,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_authoring(commands)
     _command(commands, "validate", "validate:validate", "check a project, without running any of it", "target")
 
-    run = _command(commands, "run", "run:run", "run the crew on a prompt", "target", "scripted", "talk", "json")
+    run = _command(commands, "run", "run:run", "run the crew on a prompt", *_TO_AN_END, "talk")
     run.add_argument("prompt", metavar="PROMPT", help="what to ask; - reads it from standard input")
-    run.add_argument("--stream", action="store_true", help="print a line for each event, then the answer")
-    run.add_argument("--trace", metavar="FILE", help="write the run's events and totals as JSON")
     run.add_argument("--timeout", metavar="SECONDS", type=_seconds, help="instead of limits.timeout")
+    run.add_argument("-d", "--detach", action="store_true", help="print the run's id, and leave it to the fleet")
+    _add_runs(commands)
 
     _command(commands, "chat", "chat:chat", "talk to the crew, a line at a time", "target", "scripted", "talk")
 

@@ -2,17 +2,21 @@
 
 import contextlib
 import io
+import shlex
 import sys
 import uuid
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from .. import background
 from ..errors import CommonADKError
 from ..fleet.client import Fleet
+from ..fleet.handle import RunHandle
 from ..runs.result import RunResult
-from . import FAILED
+from . import FAILED, WAITING
 from .output import LiveText, answer, err
+from .requests import ask, can_ask, instructions
 
 
 def chat(options: Namespace) -> int:
@@ -25,7 +29,9 @@ def chat(options: Namespace) -> int:
     try:
         for prompt in _prompts(is_live):
             try:
-                result = background.wait(_ask(fleet, prompt, agent, options.model, session, is_live))
+                result = _exchange(
+                    fleet, partial(fleet._start, prompt, agent=agent, model=options.model, session=session), is_live
+                )
             except KeyboardInterrupt:
                 if not is_live:
                     raise
@@ -35,6 +41,10 @@ def chat(options: Namespace) -> int:
                 if not has_talked:
                     raise
                 result = RunResult(status="failed", error=str(error))  # leaving would lose the conversation
+            if result.run_id and result.requests:  # the session can take no further message
+                err(instructions(options.dir, result.run_id, result.requests))
+                err(f"\nThe conversation then goes on with --session {shlex.quote(session)}")
+                return WAITING
             if result.error:
                 err(f"commonadk: {result.error}")
                 status = 0 if is_live else FAILED
@@ -58,14 +68,23 @@ def _prompts(is_live: bool) -> Iterator[str]:
                 yield line
 
 
-async def _ask(
-    fleet: Fleet, prompt: str, agent: str | None, model: str | None, session: str, is_live: bool
-) -> RunResult:
-    handle = fleet._start(prompt, agent=agent, model=model, session=session, deltas=is_live)
-    live = LiveText(answer)
+def _exchange(fleet: Fleet, begin: Callable[..., RunHandle], is_live: bool) -> RunResult:
+    result = background.wait(_listen(begin, is_live))
+    while result.run_id and result.requests and can_ask():
+        try:
+            if not (decided := ask(result.requests[0])):
+                break
+        except KeyboardInterrupt:
+            background.wait(fleet.runs.cancel(result.run_id))
+            raise
+        result = background.wait(_listen(partial(fleet._resume, result.run_id, decided), is_live))
+    return result
+
+
+async def _listen(begin: Callable[..., RunHandle], is_live: bool) -> RunResult:
+    handle, live = begin(deltas=is_live), LiveText(answer)
     async for event in handle.events():
         live.show(event)
-    result = RunResult.of(handle.trace)
-    if not is_live and result.final_text is not None:
-        answer(result.final_text)
-    return result
+    if not is_live and (text := handle.outcome.final_text) is not None:
+        answer(text)
+    return handle.outcome

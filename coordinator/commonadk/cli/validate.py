@@ -50,6 +50,9 @@ def validate(options: Namespace) -> int:
         if keys:
             out(f"    key: {' or '.join(keys)} ({state(*keys)})")
         out(f"    tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}")
+        for key in "builtins", "approval", "idempotent":
+            if listed := getattr(agent.config, key):
+                out(f"    {key}: {', '.join(listed)}")
         for edge in edges[name]:
             out(f"    {edge.type}: {edge.to}")
         out("    env:" if agent.config.requires.env else "    env: (none required)")

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,6 +24,7 @@ from .state import State
 if TYPE_CHECKING:
     from ..project.project import Project
     from ..scripted.server import ScriptedModel
+    from .runs import Runs
 
 
 def print_notice(text: str) -> None:
@@ -47,6 +49,7 @@ class Fleet:
     ) -> None:
         self._project = None if isinstance(project, str | os.PathLike) else project._changes()
         self._root = find_root(project) if isinstance(project, str | os.PathLike) else project.root
+        self._folder = os.fspath(project if isinstance(project, str | os.PathLike) else self._root)
         if isinstance(scripted, str | os.PathLike):
             self._scripted: str | None = str(Path(scripted).expanduser().absolute())
         else:
@@ -74,10 +77,19 @@ class Fleet:
 
     async def __aexit__(self, *_: object) -> None:
         connection, launch, self._connection, self._launch = self._connection, self._launch, None, None
-        if connection:
-            connection.close()
-        if launch:
-            await launch.stop()
+        try:
+            if connection:
+                await connection.close()
+        finally:
+            if launch:
+                await launch.stop()
+
+    @cached_property
+    def runs(self) -> "Runs":
+        """Lists, shows, resumes, approves and cancels the project's runs."""
+        from .runs import Runs
+
+        return Runs(State(self._root).folder, self._resume)
 
     async def run(
         self,
@@ -91,7 +103,8 @@ class Fleet:
         """Run the crew on a prompt. Cancelling the call cancels the run.
 
         Raises a CommonADKError if the run cannot start. A run that starts and fails is a result with
-        `status` "failed"; `raise_for_status()` turns that into an exception.
+        `status` "failed", and one that needs a person is one with "waiting"; `raise_for_status()` turns
+        either into an exception.
         """
         return await self._start(prompt, agent=agent, model=model, session=session, timeout=timeout).result()
 
@@ -104,11 +117,24 @@ class Fleet:
         session: str | None = None,
         timeout: float | None = None,
     ) -> AsyncGenerator[Event, None]:
-        """As `run`, but yields each event, ending with RunFinished or RunError. Leaving early cancels the run."""
+        """As `run`, but yields each event, up to RunFinished, RunError or RunWaiting. Leaving early cancels."""
         handle = self._start(prompt, agent=agent, model=model, session=session, timeout=timeout, deltas=True)
         async with aclosing(handle.events()) as events:
             async for event in events:
                 yield event
+
+    async def start(
+        self,
+        prompt: str,
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        session: str | None = None,
+        timeout: float | None = None,
+    ) -> str:
+        """Start a run that goes on without its caller, for as long as the fleet does. Returns its id."""
+        fields = self._run_fields(prompt, agent=agent, model=model, session=session, timeout=timeout, detach=True)
+        return str(await self._connected().call("start_run", **fields))
 
     async def status(self) -> dict[str, Any]:
         """What `commonadk status --json` prints."""
@@ -118,8 +144,15 @@ class Fleet:
     async def _prepare(self) -> None:
         await self._connected().call("prepare", **self._crew())
 
-    def _start(self, prompt: str, *, timeout: float | None = None, **options: Any) -> RunHandle:
+    def _start(self, prompt: str, **options: Any) -> RunHandle:
         """`options` are fields of `start_run`."""
+        return RunHandle(self._connected().request("start_run", **self._run_fields(prompt, **options)), self._folder)
+
+    def _resume(self, run_id: str, decision: dict[str, Any] | None = None, deltas: bool = False) -> RunHandle:
+        fields = self._crew() | {"run_id": run_id, "decision": decision, "deltas": deltas}
+        return RunHandle(self._connected().request("resume_run", **fields), self._folder)
+
+    def _run_fields(self, prompt: str, *, timeout: float | None = None, **options: Any) -> dict[str, Any]:
         for name, value in {"prompt": prompt, **{n: options.get(n) for n in ("agent", "model", "session")}}.items():
             if not isinstance(value, str) and (value is not None or name == "prompt"):
                 raise TypeError(f"{name} must be a str, not {type(value).__name__}")
@@ -127,8 +160,7 @@ class Fleet:
             prompt.encode()
         except UnicodeEncodeError as error:
             raise InvalidRequest(f"the prompt is not valid UTF-8, from character {error.start + 1}") from None
-        fields = self._crew() | options | {"prompt": prompt, "timeout": None if timeout is None else float(timeout)}
-        return RunHandle(self._connected().request("start_run", **fields))
+        return self._crew() | options | {"prompt": prompt, "timeout": None if timeout is None else float(timeout)}
 
     @property
     def _is_connected(self) -> bool:

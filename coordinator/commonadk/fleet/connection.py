@@ -1,6 +1,7 @@
 """A client's connection to a coordinator. It works on plain maps, to spare `run` the import of pydantic."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 from collections.abc import Callable
@@ -11,7 +12,9 @@ from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Dealer
 
 from .. import errors
 
-_KINDS = {kind.__name__: kind for kind in (errors.InvalidRequest, errors.UnknownAgent, errors.MissingVariables)}
+_RAISED_AS_THEY_ARE = errors.InvalidRequest, errors.UnknownAgent, errors.MissingVariables, errors.JournalError
+_KINDS = {kind.__name__: kind for kind in _RAISED_AS_THEY_ARE}
+_FAREWELL_SECONDS = 2
 
 
 class Exchange:
@@ -20,17 +23,28 @@ class Exchange:
     def __init__(self, connection: "Connection", number: int) -> None:
         self.inbox: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
         self.result: Any = None
+        self.run_id: str | None = None
+        self.resumable = False
+        """Whether its failure has left a run to carry on."""
         self._connection = connection
         self._number = number
 
     async def next_event(self) -> dict[str, Any] | None:
-        """None once the request is done. Raises if it failed."""
-        while (message := await self.inbox.get())["type"] == "notice":
-            self._connection.notice(message)
-        if message["type"] == "failed":
-            raise _error(message)
-        self.result = message.get("result")
-        return message.get("event")
+        """The next `event` message, or None once the request is done. Raises if it failed."""
+        while True:
+            match message := await self.inbox.get():
+                case {"type": "notice"}:
+                    self._connection.notice(message)
+                case {"type": "accepted"}:
+                    self.run_id = message["run_id"]
+                case {"type": "event"}:
+                    return message
+                case {"type": "failed"}:
+                    self.resumable = message["resumable"]
+                    raise _error(message)
+                case {"type": "done"}:
+                    self.result = message["result"]
+                    return None
 
     def cancel(self) -> None:
         self._connection.cancel(self._number)
@@ -76,18 +90,24 @@ class Connection:
         if message.get("standing"):  # it comes with every run, and once is enough
             self._noticed.add(message["text"])
 
-    def cancel(self, number: int) -> None:
+    def cancel(self, number: int, resumable: bool = False) -> None:
         if number in self._open:
-            self._link.send(codec.pack({"type": "cancel", "id": number}))
+            self._link.send(codec.pack({"type": "cancel", "id": number, "resumable": resumable}))
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        """Cancels what is open, and waits to hear so: a fleet that stopped first would leave those runs interrupted."""
+        flush, self._broken = self._broken is None, "the connection to the fleet was closed"
         for number in self._open:
             self.cancel(number)
-        flush = self._broken is None
-        self._broken = "the connection to the fleet was closed"
-        self._fail_all(self._broken)
-        self._watching.cancel()
-        self._link.close(flush=flush)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    while self._open:
+                        await asyncio.sleep(0.005)
+        finally:
+            self._fail_all(self._broken)
+            self._watching.cancel()
+            self._link.close(flush=flush)
 
     def _receive(self, frame: bytes) -> None:
         self._silent_for = 0
@@ -112,12 +132,13 @@ class Connection:
             self._silent_for = self._silent_for + 1 if self._open else 0
             if self._silent_for > MISSED_HEARTBEATS:
                 for number in self._open:  # for when it wakes
-                    self.cancel(number)
+                    self.cancel(number, resumable=True)
                 self._fail_all(f"the coordinator has not answered for {MISSED_HEARTBEATS} s; `commonadk down` ends it")
 
     def _fail_all(self, why: str) -> None:
+        failed = {"type": "failed", "kind": "FleetError", "message": why, "resumable": True}
         while self._open:
-            self._open.popitem()[1].inbox.put_nowait({"type": "failed", "kind": "FleetError", "message": why})
+            self._open.popitem()[1].inbox.put_nowait(failed)
 
 
 def _error(failed: dict[str, Any]) -> errors.CommonADKError:

@@ -1,9 +1,10 @@
-"""A run, as the client that started it sees it."""
+"""A run, as the client that started or resumed it sees it."""
 
+import shlex
 from collections.abc import AsyncGenerator
 from typing import Any, cast
 
-from commonadk_protocol.events import Event, RunError, TextDelta, from_wire
+from commonadk_protocol.events import Event, RunError, RunWaiting, TextDelta, from_wire
 
 from ..errors import CommonADKError
 from ..runs.result import RunResult
@@ -12,36 +13,50 @@ from .connection import Exchange
 
 
 class RunHandle:
-    def __init__(self, exchange: Exchange) -> None:
-        self.trace = Trace()
+    def __init__(self, exchange: Exchange, folder: str) -> None:
         self.cancel = exchange.cancel
         self._exchange = exchange
+        self._folder = folder
+        self._trace = Trace()
+        self._pause: RunWaiting | None = None
 
     @property
     def added(self) -> list[dict[str, Any]] | None:
         """What the run added to a history that the client sent."""
         return cast(list[dict[str, Any]] | None, self._exchange.result)
 
+    @property
+    def outcome(self) -> RunResult:
+        """Once the events are over."""
+        return RunResult.of(self._trace, self._pause)
+
     async def events(self) -> AsyncGenerator[Event, None]:
-        """Raises only if the run never starts. Once it has, the last event says how it ended."""
-        last = None
+        """Raises only if the run never starts. Once it has, the last event says how it ended, or that it waits."""
+        exchange, seq = self._exchange, 0
         try:
-            while data := await self._exchange.next_event():
-                last = from_wire(data)
-                if not isinstance(last, TextDelta):
-                    self.trace.append(last)
-                yield last
+            while message := await exchange.next_event():
+                event = from_wire(message["event"])
+                seq = event.seq
+                if isinstance(event, RunWaiting):
+                    self._pause = event
+                elif not isinstance(event, TextDelta):
+                    self._trace.append(event)
+                if not message["past"]:
+                    yield event
         except CommonADKError as error:
-            if last is None:
+            if not (exchange.run_id and exchange.resumable):
                 raise
-            if self.trace.final_event() is None:
-                last = RunError(seq=last.seq + 1, run_id=last.run_id, message=str(error), error_type="FleetError")
-                self.trace.append(last)
-                yield last
+            if not (self._pause or self._trace.final_event()):
+                command = f"commonadk runs resume {shlex.quote(self._folder)} {exchange.run_id}"
+                said = f"{error}\nThe run is kept, and this carries it on: {command}"
+                self._trace.append(
+                    event := RunError(seq=seq + 1, run_id=exchange.run_id, message=said, error_type="Interrupted")
+                )
+                yield event
         finally:
             self.cancel()  # nobody is listening any more
 
     async def result(self) -> RunResult:
         async for _ in self.events():
             pass
-        return RunResult.of(self.trace)
+        return self.outcome

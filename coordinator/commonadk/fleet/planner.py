@@ -84,17 +84,11 @@ class _Snapshot:
 
 
 class Planner:
-    """`target` and `scripted` are the fleet's own, for requests that name none."""
-
-    def __init__(
-        self, root: Path, secrets: Secrets, target: str | None, scripted: str | None, on_load: Callable[[Project], None]
-    ) -> None:
+    def __init__(self, root: Path, secrets: Secrets, on_load: Callable[[Project], None]) -> None:
         self._on_load = on_load
         self._root = root
         self._environ = dict(os.environ)
         self._secrets = secrets
-        self._target = target
-        self._scripted = scripted
         self._snapshot: _Snapshot | None = None
         self._scripted_models: dict[str, ScriptedModel] = {}
 
@@ -103,7 +97,7 @@ class Planner:
             self._snapshot = _Snapshot(self._root)
             self._on_load(self._snapshot.project)
         snapshot = self._snapshot
-        target, script = request.target or self._target, request.scripted or self._scripted
+        target, script = request.target, request.scripted
         url = script and self._serve(script)
         given = snapshot.variables.watched(request.environ)
         ignored = ", ".join(snapshot.variables.unwatched_changes(self._environ, request.environ))

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from commonadk_protocol import messages as m
@@ -12,40 +11,10 @@ from commonadk_protocol.link import Router
 
 from ..errors import FleetError, ValidationError
 from ..project.project import Project
-from ..runs.workers import Deliver
+from .lease import Lease
 from .log import FleetLog
 from .supervisor import Supervisor
 from .worker import Worker, WorkerSpec
-
-
-@dataclass
-class _OpenTurn:
-    worker: Worker
-    number: int
-
-    def send(self, message: m.Answer | m.Proceed) -> None:
-        if self.number in self.worker.turns:
-            self.worker.send(message)
-
-    def close(self) -> None:
-        if self.worker.turns.pop(self.number, None):
-            self.worker.send(m.StopTurn(turn=self.number))
-
-
-@dataclass
-class Lease:
-    """The workers of one run, by agent."""
-
-    supervisors: dict[str, Supervisor]
-
-    async def open(self, start: m.StartTurn | m.StartIsland, deliver: Deliver) -> _OpenTurn:
-        worker = await self.supervisors[start.agent].ready_worker()
-        for agent in [start.agent] if start.type == "start_turn" else [agent.name for agent in start.island.agents]:
-            if worker.ready and agent in worker.ready.broken:
-                raise FleetError(worker.ready.broken[agent])
-        worker.send(start)
-        worker.turns[start.turn] = deliver
-        return _OpenTurn(worker, start.turn)
 
 
 class Pool:
@@ -59,15 +28,21 @@ class Pool:
     async def lease(self, specs: Mapping[str, WorkerSpec], tell: Callable[[str], None]) -> AsyncIterator[Lease]:
         """Start what these agents need, all at once, and raise unless every one of them can run."""
         by_spec = {spec: self._supervisor(spec, tell) for spec in dict.fromkeys(specs.values())}
-        for supervisor in by_spec.values():
-            supervisor.users += 1
-            supervisor.listeners.append(tell)
+        held: set[Supervisor] = set()
+
+        def hold(supervisor: Supervisor) -> Supervisor:
+            if supervisor not in held:
+                held.add(supervisor)
+                supervisor.users += 1
+                supervisor.listeners.append(tell)
+            return supervisor
+
         try:
-            lease = Lease({agent: by_spec[spec] for agent, spec in specs.items()})
+            lease = Lease({agent: hold(by_spec[spec]) for agent, spec in specs.items()}, lambda s: hold(self._spare(s)))
             await self._check(lease)
             yield lease
         finally:
-            for supervisor in by_spec.values():
+            for supervisor in held:
                 supervisor.users -= 1
                 supervisor.listeners.remove(tell)
             self._stop_retired()
@@ -92,12 +67,12 @@ class Pool:
                     "runtime": supervisor.spec.runtime.name,
                     "sdk_version": worker and worker.ready and worker.ready.sdk_version,
                     "pid": worker and worker.pid,
-                    "state": "retiring" if supervisor.retired else supervisor.state,
+                    "state": "spare" if supervisor.spare_of else "retiring" if supervisor.retired else supervisor.state,
                     "agents": supervisor.spec.agents,
                     "turns": len(worker.turns) if worker else 0,
                 }
             )
-        return sorted(rows, key=lambda row: (row["runtime"], row["state"] == "retiring"))
+        return sorted(rows, key=lambda row: (row["runtime"], row["state"] in ("retiring", "spare")))
 
     async def close(self) -> None:
         for supervisor in self._supervisors:
@@ -115,6 +90,18 @@ class Pool:
             supervisor.retired = True
             tell(f"{spec.runtime.name}: restarting its worker, as {change} changed")
         self._stop_retired()
+        return self._start(spec)
+
+    def _spare(self, usual: Supervisor) -> Supervisor:
+        """A second worker, for turns that may be what kills the first. It ends with the last run that used it."""
+        for supervisor in self._supervisors:
+            if supervisor.spare_of is usual and supervisor.users and not supervisor.task.done():
+                return supervisor
+        spare = self._start(usual.spec)
+        spare.spare_of, spare.retired = usual, True
+        return spare
+
+    def _start(self, spec: WorkerSpec) -> Supervisor:
         supervisor = Supervisor(spec, self._address, lambda spec: Worker(spec, self._router.send, self._log))
         self._supervisors.append(supervisor)
         supervisor.task.add_done_callback(lambda _: self._supervisors.remove(supervisor))

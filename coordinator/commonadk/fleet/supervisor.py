@@ -10,6 +10,7 @@ from ..errors import FleetError
 from .worker import Worker, WorkerSpec
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 10.0
+_KILLED_STARTS = 5
 _SLOW_START_SECONDS = 20
 _HEALTHY_SECONDS = 30  # a worker that lived this long is replaced at once
 
@@ -22,6 +23,8 @@ class Supervisor:
         self.users = 0
         self.retired = False
         """No new run gets it, and it stops after its last one."""
+        self.spare_of: Supervisor | None = None
+        self.to_oneself = asyncio.Lock()
         self.listeners: list[Callable[[str], None]] = []
         self.has_started = False
         self._address = address
@@ -41,7 +44,7 @@ class Supervisor:
 
     async def _supervise(self) -> None:
         try:
-            environment, delay = Environment(self.spec.runtime), 0.0
+            environment, delay, failed_starts = Environment(self.spec.runtime), 0.0, 0
             while True:
                 if not environment.is_built:
                     self.state = "building"
@@ -49,17 +52,21 @@ class Supervisor:
                 self.state = "restarting" if self.has_started else "starting"
                 self.worker, born = self._new_worker(self.spec), time.monotonic()
                 error = await self.worker.run(environment, self._address, self._on_ready)
-                if not self.has_started:  # trying again will not help until the user has changed something
-                    raise error
-                self.state = "restarting"
-                if not self.worker.ready:
-                    self._wake(error)
-                self.worker = None
+                failed_starts = 0 if self.worker.ready else failed_starts + 1
+                # A start that fails by itself will fail again, until the user has changed something.
+                if failed_starts and (failed_starts >= _KILLED_STARTS or not self.worker.was_killed):
+                    if not self.has_started:
+                        raise error
+                    self._wake(FleetError(str(error)))
+                    is_awaited = False
+                else:
+                    is_awaited = self.users > 0
+                self.state, self.worker = "restarting", None
                 delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
-                await sleep(delay)
+                await sleep(0 if is_awaited else delay)
                 delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
         except Exception as error:
-            self._end(error if isinstance(error, FleetError) else FleetError(f"its worker did not start: {error}"))
+            self._end(FleetError(str(error) if isinstance(error, FleetError) else f"its worker did not start: {error}"))
         except asyncio.CancelledError:
             self._end(FleetError("its worker was stopped"))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
@@ -20,11 +21,12 @@ from ..environments.process import KeptProcess, describe_exit
 from ..environments.runtimes import Runtime
 from ..errors import FleetError
 from ..project.sources import Sources
-from ..runs.workers import Deliver
+from ..runs.workers import Deliver, WorkerLost
 from .log import FleetLog
 
 _START_SECONDS = 120
 _SHUTDOWN_SECONDS = 1
+_KILLED_FROM_OUTSIDE = (-signal.SIGKILL, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,10 @@ class Worker:
         self.ready: m.Ready | None = None
         self.sources = Sources()
         self.loading: str | None = None
+        self.was_killed = False
+        """By something other than its own code or the coordinator."""
         self._stuck = False
+        self._suspended_for = 0
         self.turns: dict[int, Deliver] = {}
         self._send = send
         self._log = log
@@ -90,10 +95,11 @@ class Worker:
         if self.pid and status < 0:  # the keeper itself was killed, and could not clean up
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
+        self.was_killed = self.was_killed or (not self._verdict and status in _KILLED_FROM_OUTSIDE)
         self._verdict = self._verdict or describe_exit(status)
         self._write_log(self._verdict)
         tail = "".join(f"\n  {line:.300}" for line in map(self._log.secrets.mask, self._process.tail))
-        error = FleetError(f"its worker {self._verdict}" + (f"\nIts last output:{tail}" if tail else ""))
+        error = WorkerLost(f"its worker {self._verdict}" + (f"\nIts last output:{tail}" if tail else ""))
         self._fail_turns(error)
         return error
 
@@ -134,6 +140,11 @@ class Worker:
         allowed = MISSED_HEARTBEATS if self.ready else _START_SECONDS
         if self.silent_for > allowed:
             self.kill(f"was frozen for {allowed} s" if self.ready else f"was not ready after {allowed} s")
+        elif not self.ready:  # it sends no heartbeat yet
+            self._suspended_for = self._suspended_for + 1 if self.pid and _is_suspended(self.pid) else 0
+            if self._suspended_for > MISSED_HEARTBEATS:
+                self.was_killed = True
+                self.kill(f"was frozen for {MISSED_HEARTBEATS} s")
         elif self._stuck and not self.turns:
             self.kill("still ran a tool that had been told to stop,")
 
@@ -177,6 +188,12 @@ class Worker:
 
     def _write_log(self, text: str) -> None:
         self._log.write(f"{self.spec.runtime.name}[{self.pid or '-'}]", text)
+
+
+def _is_suspended(pid: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    return False
 
 
 def _package_folder(name: str) -> Path:

@@ -84,6 +84,11 @@ class InteractionEdge(Section):
     type: Literal["delegate", "handoff"]
 
 
+def edge_label(kind: str, to: str) -> str:
+    """The name of an edge's tool, before it is made legal for a provider."""
+    return f"{'delegate' if kind == 'delegate' else 'transfer'}_to_{to}"
+
+
 class InteractionGraph(Section):
     entry: str | None = None
     edges: list[InteractionEdge] = []
@@ -121,5 +126,8 @@ class AgentConfig(Section):
     model: str | None = None
     model_params: dict[str, Any] = {}
     tools: list[str] = []
+    builtins: list[Literal["ask_user"]] = []
+    approval: list[Name] = []
+    idempotent: list[Name] = []
     requires: Requires = Requires()
     targets: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: {} if v is None else v)]] = {}

@@ -6,6 +6,7 @@ The checks read the documents, not the models made from them, so that one mistak
 import os
 import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ..environments.runtimes import RUNTIMES
 from ..errors import InvalidRequest, suggest
 from . import models
 from .aliases import expand_alias
-from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig
+from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, edge_label
 from .document import Document, Key
 from .location import find_root
 from .project import AgentSpec, Project
@@ -42,11 +43,12 @@ def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]
         _check_settings(settings)
 
     agents: dict[str, AgentSpec | None] = {}
+    edges = _edge_tools(graph) if graph else None
     for folder in files.subfolders():
         inner = _Folder(folder, report)
         if inner.has("agent-config.yaml") or inner.has("skill.md"):  # any other folder holds helpers
             name = unicodedata.normalize("NFC", folder.name)  # macOS may store accents apart
-            agents[name] = _load_agent(name, inner, settings, report)
+            agents[name] = _load_agent(name, inner, settings, None if edges is None else edges[name], report)
     if interactions:
         _check_edges(interactions, agents)
     _check_entry(settings, interactions, agents)
@@ -92,7 +94,9 @@ class _Folder:
         return [entry for entry in self._entries if entry.name.lower() in (name, name.replace(".yaml", ".yml"))]
 
 
-def _load_agent(name: str, files: _Folder, settings: Document | None, report: Report) -> AgentSpec | None:
+def _load_agent(
+    name: str, files: _Folder, settings: Document | None, edges: dict[str, str] | None, report: Report
+) -> AgentSpec | None:
     document = Document.read(files.find("agent-config.yaml"), report)
     described = (document and document.text("description")) or ""
     instructions, description = read_skill(files.find("skill.md"), report, name, described)
@@ -106,6 +110,8 @@ def _load_agent(name: str, files: _Folder, settings: Document | None, report: Re
         document.error(("runtime",), f"unknown runtime `{runtime}`{suggest(runtime, RUNTIMES)}")
     _check_params(document)
     _check_targets(document)
+    if edges is not None:
+        _check_tool_lists(document, edges)
     if settings:
         _check_model(document, ("model",), settings)
         _check_fit(document, settings)
@@ -174,6 +180,32 @@ def _check_targets(agent: Document) -> None:
                 agent.warn(("targets", target, key), f"`{key}` is ignored: only `model` is read here")
             elif not isinstance(agent.get("targets", target, key), str | None):
                 agent.error(("targets", target, key), "`model` must be text")
+
+
+def _edge_tools(graph: InteractionGraph) -> defaultdict[str, dict[str, str]]:
+    """For each agent, where each of its edges' tools leads."""
+    tools: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for edge in graph.edges:
+        tools[edge.from_][edge_label(edge.type, edge.to)] = edge.to
+    return tools
+
+
+def _check_tool_lists(agent: Document, edges: dict[str, str]) -> None:
+    """A misspelt name under `approval:` would let the tool run unasked, so it is an error."""
+
+    def listed(key: str) -> dict[int, str]:
+        return {index: name for index in agent.keys(key) if (name := agent.text(key, index))}
+
+    functions = set(listed("tools").values())
+    for index, name in listed("builtins").items():
+        if name in functions:
+            agent.error(("builtins", index), f"`{name}` is under `tools:` too; rename that function")
+    for key in "approval", "idempotent":
+        for index, name in listed(key).items():
+            if name not in functions and name not in edges:
+                meant = [label for label, to in edges.items() if to == name] if key == "approval" else []
+                hint = f"; did you mean `{meant[0]}`?" if meant else suggest(name, [*functions, *edges])
+                agent.error((key, index), f"`{name}` under `{key}:` is none of this agent's tools or edges{hint}")
 
 
 def _check_agent_name(document: Document, key: Key, agents: Collection[str]) -> None:

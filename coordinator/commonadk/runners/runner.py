@@ -9,9 +9,8 @@ from concurrent.futures import Future
 from weakref import WeakValueDictionary
 
 from .. import background
-from ..events import Event, RunError, RunFinished, TextDelta
+from ..events import Event, RunError, RunFinished, RunWaiting, TextDelta
 from ..project.project import Project
-from ..runs.result import RunResult
 from ..runs.trace import Trace
 from .base import BaseRunner, RunSession
 from .hooks import HookRegistry
@@ -29,7 +28,7 @@ class _Watched:
         self._last: Event | None = None
 
     def fire(self, event: Event) -> None:
-        if not isinstance(self._last, RunFinished | RunError):
+        if not isinstance(self._last, RunFinished | RunError | RunWaiting):
             self._last = event
             self.hooks.fire(event)
 
@@ -107,7 +106,7 @@ class Runner(BaseRunner):
             )
             async for event in handle.events():
                 fire(event)
-            result = RunResult.of(handle.trace).raise_for_status()
+            result = handle.outcome.raise_for_status()
             history = [*before.get("history", ()), *(handle.added or ())]
             own.native[self.target] = {"asked": agent_name, "agent": result.agent, "history": history}
             own.turns += 1

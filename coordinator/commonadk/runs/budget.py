@@ -1,5 +1,9 @@
 """The run-wide limits."""
 
+from collections.abc import Iterable
+
+from commonadk_protocol.events import Event, LLMCall, Transfer
+
 from ..errors import RunFailed
 from ..project.config import Limits
 
@@ -21,7 +25,7 @@ def _reached(limit: str, value: float, path: Path) -> LimitExceeded:
 
 
 class Budget:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, so_far: Iterable[Event] = ()) -> None:
         self.limits = limits
         self.latest_path: Path = ()
         self._model_calls = 0
@@ -29,6 +33,13 @@ class Budget:
         self.unpriced: str | None = None
         """A model whose call could not be priced."""
         self._used = {"max_tokens": 0.0, "max_cost_usd": 0.0}
+        for event in so_far:
+            self._handoffs += isinstance(event, Transfer) and event.transfer_kind == "handoff"
+            if isinstance(event, LLMCall) and event.duration_ms is not None:
+                self._model_calls += 1
+                self.charge(event.total_tokens or 0, event.cost_usd or 0)
+                if event.total_tokens is not None and event.cost_usd is None:
+                    self.unpriced = event.model
 
     @property
     def counts_usage(self) -> bool:
@@ -48,6 +59,10 @@ class Budget:
                 raise _reached(limit, allowed, path)
         self._model_calls += 1
         self._check("max_model_calls", self._model_calls, path)
+
+    def refund(self, model_calls: int) -> None:
+        """For those that died with their worker."""
+        self._model_calls -= model_calls
 
     def handoff(self, path: Path) -> None:
         self._handoffs += 1

@@ -10,10 +10,11 @@ from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
 from ..environments.runtimes import Runtime, get_runtime
 from ..errors import InvalidRequest, MissingVariables
 from ..project import models
-from ..project.config import ProjectConfig
+from ..project.config import ProjectConfig, edge_label
 from ..project.project import Project
 from .names import distinct_names
 from .prices import cost_usd
+from .questions import ASK_USER
 
 MESSAGE_PARAMETERS = {
     "type": "object",
@@ -34,6 +35,12 @@ class Tool:
     """The user's own name for it, which events carry."""
     offer: FunctionTool | BrokeredTool
     edge: Edge | None = None
+    needs_approval: bool = False
+    idempotent: bool = False
+
+    @property
+    def is_question(self) -> bool:
+        return self.offer is ASK_USER
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,7 @@ class Crew:
         self._model = model and project.resolve_model_string(model)
         self._redirect = redirect
         self._members: dict[str, Member] = {}
+        self._waiters: dict[str, str | None] = {}
         self._edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
         for edge in project.graph.edges:
             self._edges[edge.from_][Edge(edge.type, edge.to)] = None
@@ -108,6 +116,13 @@ class Crew:
             found += new
             seen.update(new)
         return found
+
+    def needs_a_person(self, start: str) -> str | None:
+        """An agent that `start` can reach, and that may wait for an approval or an answer."""
+        if start not in self._waiters:
+            configs = (self.project.agents[name].config for name in self.reachable(start))
+            self._waiters[start] = next((c.name for c in configs if c.approval or "ask_user" in c.builtins), None)
+        return self._waiters[start]
 
     def check(self, agents: Iterable[str], needs_keys: bool = True) -> list[str]:
         """Raise unless these agents can run. Returns warnings."""
@@ -145,13 +160,19 @@ class Crew:
             elsewhere = self._redirect(agent, model.spec, shares_address)
             model = models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
 
-        functions, edges = [tool.name for tool in spec.tools], list(self._edges[agent])
-        labels = functions + [f"{'delegate' if e.kind == 'delegate' else 'transfer'}_to_{e.to}" for e in edges]
+        return Member(agent, runtime, spec.instructions, model, self._tools(agent), self.project.config)
+
+    def _tools(self, agent: str) -> dict[str, Tool]:
+        spec = self.project.agents[agent]
+        builtins = {ASK_USER.name: Tool(ASK_USER.name, ASK_USER)} if "ask_user" in spec.config.builtins else {}
+        own: list[tuple[str, Edge | None]] = [(tool.name, None) for tool in spec.tools]
+        own += [(edge_label(edge.kind, edge.to), edge) for edge in self._edges[agent]]
+        names = distinct_names([*builtins, *(label for label, _ in own)])[len(builtins) :]
         tools = {}
-        for label, legal, edge in zip(labels, distinct_names(labels), [None] * len(functions) + edges, strict=True):
+        for legal, (label, edge) in zip(names, own, strict=True):
             offer = self._edge_tool(legal, edge) if edge else FunctionTool(name=legal, function=label)
-            tools[legal] = Tool(label, offer, edge)
-        return Member(agent, runtime, spec.instructions, model, tools, self.project.config)
+            tools[legal] = Tool(label, offer, edge, label in spec.config.approval, label in spec.config.idempotent)
+        return tools | builtins
 
     def _edge_tool(self, name: str, edge: Edge) -> BrokeredTool:
         about = self.project.agents[edge.to].config.description

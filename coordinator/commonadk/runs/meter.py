@@ -37,17 +37,13 @@ class Meter:
             self._recorder.warn(f"{self._member.model.label} reported no usage, so `limits:` cannot count it")
         elif usage and cost is None:
             self._budget.unpriced = self._member.model.label
-        self._emit(
+        self._recorder.emit(
+            events.LLMCall,
+            agent_name=self._member.name,
+            model=self._member.model.label,
             prompt_tokens=usage and usage.prompt_tokens,
             completion_tokens=usage and usage.completion_tokens,
             total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
             cost_usd=cost,
             duration_ms=reply.duration_ms,
         )
-
-    def unanswered(self) -> None:
-        """The provider may bill for a call that was abandoned, and nobody knows how much."""
-        self._emit()
-
-    def _emit(self, **fields: object) -> None:
-        self._recorder.emit(events.LLMCall, agent_name=self._member.name, model=self._member.model.label, **fields)

@@ -1,63 +1,144 @@
-"""Numbers a run's events, masks secrets in them, and keeps them for the totals."""
+"""Makes a run's events, with secrets masked, in step with the changes that they tell of."""
 
+import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from commonadk_protocol import events
+from commonadk_protocol.conversation import parse_arguments
 
+from .progress import Progress
+from .records import Thread, ToolUse
+from .requests import pending
 from .secrets import Secrets
 from .trace import Trace
+
+E = TypeVar("E", bound=events.Event)
 
 _SUMMARY_CHARACTERS = 500
 
 
+class Outcome(NamedTuple):
+    result: str
+    failed: bool = False
+    detail: str = ""
+    """For the trace and not for the model."""
+    unknown: bool = False
+
+
+def failed(cause: str) -> Outcome:
+    return Outcome(f"Error: {cause}", failed=True)
+
+
 class Recorder:
+    """The event that ends a run is returned and not sent, since the journal must have it first."""
+
     def __init__(
         self,
-        run_id: str,
-        sink: Callable[[events.Event], None],
-        notice: Callable[[str], None],
+        progress: Progress,
         secrets: Secrets,
-        deltas: bool,
+        sink: Callable[[events.Event], None] = lambda event: None,
+        notice: Callable[[str], None] = lambda text: None,
+        deltas: bool = False,
     ) -> None:
+        self._progress = progress
         self._notice = notice
         self._warned: set[str] = set()
-        self.wants_deltas = deltas
-        self.run_id = run_id
+        self._wants_deltas = deltas
         self._sink = sink
         self._secrets = secrets
         self.mask = secrets.mask
-        self._seq = 0
-        self._model_calls = Trace()
+        self._seq = progress.events[-1].seq if progress.events else 0
 
     def emit(self, kind: type[events.Event], **fields: Any) -> None:
-        for name in fields.keys() & {"result_summary", "output_summary", "error"}:
-            fields[name] = fields[name] and _summary(self._secrets.mask(fields[name]))
-        for name in fields.keys() & {"arguments", "message"}:
-            fields[name] = self._secrets.mask_within(fields[name])
-        self._seq += 1
-        event = kind(seq=self._seq, run_id=self.run_id, **fields)
-        if kind is events.LLMCall:
-            self._model_calls.append(event)
-        self._sink(event)
+        self._sink(self._keep(kind, **fields))
+
+    def delta(self, agent: str, turn: int, text: str) -> None:
+        if self._wants_deltas and text:
+            self._sink(self._make(events.TextDelta, agent_name=agent, turn=turn, text=text))
 
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
             self._notice(f"warning: {self.mask(text)}")
 
-    def finished(self, text: str, duration_ms: float) -> None:
-        totals = self._model_calls.rollup()["llm_calls"]
+    def finish(self, use: ToolUse, outcome: Outcome, duration_ms: float | None = None, readable: bool = True) -> None:
+        state = "unknown" if outcome.unknown else "done"
+        self._progress.change(use, state=state, result=outcome.result, failed=outcome.failed)
+        if duration_ms is None:
+            duration_ms = round(max(time.time() - use.started_at, 0) * 1000, 3) if use.started_at else 0.0
+        self.called(use.agent, use.tool, parse_arguments(use.arguments) if readable else None, outcome, duration_ms)
+
+    def called(self, agent: str, tool: str, arguments: Any, outcome: Outcome, duration_ms: float | None) -> None:
+        error = "\n".join(filter(None, (outcome.result.removeprefix("Error: "), outcome.detail)))
         self.emit(
+            events.ToolCall,
+            agent_name=agent,
+            tool_name=tool,
+            arguments=arguments,
+            result_summary=None if outcome.failed else outcome.result,
+            error=error if outcome.failed else None,
+            duration_ms=duration_ms,
+        )
+
+    def unanswered(self, thread: Thread) -> None:
+        """The provider may bill for a call that was abandoned, and nobody knows how much."""
+        if asking := thread.asking:
+            self._progress.change(thread, asking=[])
+        for agent, model in asking:
+            self.emit(events.LLMCall, agent_name=agent, model=model)
+
+    def end_turn(self, thread: Thread, answer: str | None = None) -> None:
+        self._progress.change(thread, speaking=False, interrupted=False)
+        self.emit(events.AgentFinished, agent_name=thread.agent, output_summary=answer)
+
+    def abandon(self, thread: Thread) -> None:
+        """Close a thread that will not go on, and its delegates' threads."""
+        progress = self._progress
+        for use in progress.open_uses(thread):
+            if use.child:
+                self.abandon(progress.threads[use.child])
+            cut_short = use.state == "started" and not use.child
+            self.finish(use, failed("the turn ended before this call did")._replace(unknown=cut_short))
+        self.unanswered(thread)
+        progress.change(thread, failed=True)
+        if thread.speaking:
+            self.end_turn(thread)
+
+    def waiting(self) -> events.RunWaiting:
+        return self._make(events.RunWaiting, requests=self._secrets.mask_within(pending(self._progress.uses)))
+
+    def failure(self, message: str, error_type: str) -> events.RunError:
+        for thread in self._progress.threads[:1]:
+            self.abandon(thread)
+        self._progress.set_status("cancelled" if error_type == "Cancelled" else "failed")
+        return self._keep(events.RunError, message=message, error_type=error_type)
+
+    def finished(self, text: str) -> events.RunFinished:
+        totals = Trace(self._progress.events).rollup()["llm_calls"]
+        self._progress.set_status("finished")
+        return self._keep(
             events.RunFinished,
             final_text=text,
             total_prompt_tokens=totals["prompt_tokens"],
             total_completion_tokens=totals["completion_tokens"],
             total_tokens=totals["total_tokens"],
             total_cost_usd=totals["cost_usd"],
-            duration_ms=duration_ms,
+            duration_ms=round(self._progress.seconds * 1000, 3),
             usage_complete=totals["usage_complete"],
         )
+
+    def _keep(self, kind: type[E], **fields: Any) -> E:
+        for name in fields.keys() & {"result_summary", "output_summary", "error"}:
+            fields[name] = fields[name] and _summary(self._secrets.mask(fields[name]))
+        for name in fields.keys() & {"arguments", "message"}:
+            fields[name] = self._secrets.mask_within(fields[name])
+        self._progress.add(event := self._make(kind, **fields))
+        return event
+
+    def _make(self, kind: type[E], **fields: Any) -> E:
+        self._seq += 1
+        return kind(seq=self._seq, run_id=self._progress.run_id, **fields)
 
 
 def _summary(text: str) -> str:

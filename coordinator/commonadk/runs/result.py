@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from commonadk_protocol.events import AgentFinished, RunError, RunFinished
+from commonadk_protocol.events import AgentFinished, RunError, RunFinished, RunWaiting
 
 from ..errors import RunFailed
 from .trace import Trace
@@ -12,17 +12,20 @@ from .trace import Trace
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
     run_id: str | None = None
-    status: Literal["finished", "failed", "cancelled"]
+    status: Literal["finished", "failed", "cancelled", "waiting"]
     final_text: str | None = None
     output: Any = None
     agent: str | None = None
     """Who answered."""
     error: str | None = None
-    requests: list[Any] = field(default_factory=list)
+    requests: list[dict[str, Any]] = field(default_factory=list)
+    """The approvals and answers that it waits for."""
     trace: Trace = field(default_factory=Trace, repr=False)
 
     @classmethod
-    def of(cls, trace: Trace) -> Self:
+    def of(cls, trace: Trace, pause: RunWaiting | None = None) -> Self:
+        if pause:
+            return cls(run_id=pause.run_id, status="waiting", requests=pause.requests, trace=trace)
         end = trace.final_event()
         if isinstance(end, RunFinished):
             agent = next(e.agent_name for e in reversed(trace.events) if isinstance(e, AgentFinished))
@@ -36,7 +39,9 @@ class RunResult:
         return self.trace.rollup()
 
     def raise_for_status(self) -> Self:
-        """Raise RunFailed if the run failed or was cancelled."""
+        """Raise RunFailed unless the run has finished."""
+        if self.status == "waiting":
+            raise RunFailed(f"run {self.run_id} waits for a person; `commonadk runs show` says for what", "Waiting")
         if isinstance(end := self.trace.final_event(), RunError):
             raise RunFailed(end.message, end.error_type)
         return self

@@ -1,80 +1,105 @@
-"""One run: from a prompt to an answer, through any number of handoffs and delegations."""
+"""One run: from a prompt to an answer, through any number of handoffs, delegations and pauses."""
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from functools import partial
 
 from commonadk_protocol import events
-from commonadk_protocol.conversation import Prompt, Reply
-from commonadk_protocol.events import ms_since
+from commonadk_protocol.messages import Decision
 
 from ..errors import RunFailed
+from . import replay, requests
 from .budget import Budget
 from .crew import Crew
-from .island_turn import IslandTurn
-from .recorder import Recorder
-from .stage import Place, Stage
-from .turn import Turn
+from .progress import Progress
+from .recorder import Outcome, Recorder, failed
+from .records import Thread
+from .stage import Place, Stage, Waiting
+from .turn import take_turn
 from .workers import Workers
 
-
-@dataclass
-class Conversation:
-    agent: str
-    """Who speaks next."""
-    entries: list[Prompt | Reply] = field(default_factory=list)
+Ending = events.RunFinished | events.RunError | events.RunWaiting
 
 
 class Run:
-    def __init__(self, crew: Crew, workers: Workers, recorder: Recorder, native: bool = False) -> None:
-        self._crew = crew
+    def __init__(
+        self, crew: Crew, workers: Workers, progress: Progress, recorder: Recorder, native: bool = False
+    ) -> None:
+        self._progress = progress
         self._recorder = recorder
-        self._budget = Budget(crew.project.config.limits)
-        self._stage = Stage(crew, workers, self._budget, recorder, self._afresh)
-        self._turn = IslandTurn if native or crew.project.config.wiring == "native" else Turn
+        self._budget = Budget(crew.project.config.limits, progress.events)
+        native = native or crew.project.config.wiring == "native"
+        self._stage = Stage(crew, workers, self._budget, progress, recorder, native, self._converse)
 
-    async def execute(
-        self, before: Conversation, prompt: str, session: str | None = None, timeout: float | None = None
-    ) -> Conversation:
-        """The conversation afterwards. The last event is run_finished, or run_error if this raises."""
-        started = time.perf_counter()
-        conversation = Conversation(before.agent, [*before.entries, Prompt(text=prompt)])
-        runtime = self._crew.member(before.agent).runtime.name
+    def begin(self, agent: str) -> None:
+        start, runtime = self._progress.start, self._stage.crew.member(agent).runtime.name
+        self._progress.open_thread([agent], 0, start.prompt)
         self._recorder.emit(
-            events.RunStarted, target=runtime, agent_name=before.agent, prompt=prompt, session_id=session
+            events.RunStarted, target=runtime, agent_name=agent, prompt=start.prompt, session_id=start.session
         )
-        timeout = timeout or self._budget.limits.timeout
+
+    def resume(self, decision: Decision | None) -> None:
+        progress = self._progress
+        if progress.status == "running":  # or it would have been left waiting
+            for thread in progress.live_threads():
+                replay.interrupt(thread, progress, self._recorder)
+        if decision:
+            self._decide(decision)
+        progress.set_status("running")
+
+    async def execute(self) -> Ending:
+        """Go as far as possible. If this raises or is cancelled, the run can be resumed."""
         try:
-            try:
-                async with asyncio.timeout(timeout):
-                    answer = await self._converse(conversation, Place((before.agent,)))
-            except TimeoutError:
-                where = " -> ".join(self._budget.latest_path[-12:])
-                message = f"the run timed out after {timeout:g} s at {where}; --timeout or `limits.timeout` sets that"
-                raise RunFailed(message, "Timeout") from None
-        except asyncio.CancelledError as cancelled:
-            self._recorder.emit(events.RunError, message=str(cancelled) or "cancelled", error_type="Cancelled")
-            raise
-        except Exception as error:
-            kind = error.error_type if isinstance(error, RunFailed) else type(error).__name__
-            self._recorder.emit(events.RunError, message=str(error), error_type=kind)
-            raise
-        self._recorder.finished(answer, ms_since(started))
-        return conversation
+            return self._recorder.finished(await self._within_timeout())
+        except Waiting:
+            self._progress.set_status("waiting")
+            return self._recorder.waiting()
+        except RunFailed as error:
+            return self._recorder.failure(error.message, error.error_type)
 
-    async def _afresh(self, place: Place, message: str) -> str:
-        return await self._converse(Conversation(place.path[-1], [Prompt(text=message)]), place)
+    def _decide(self, decision: Decision) -> None:
+        use = requests.subject(self._progress, decision)
+        change = partial(self._progress.change, use, decided_at=time.time())
+        if not decision.approved:
+            change(decision="denied")
+            did = (
+                "declined to answer"
+                if use.request == "question"
+                else f"denied this call of {use.tool}, so it did not run"
+            )
+            self._recorder.finish(
+                use, failed(f"the user {did}" + (f". Reason: {decision.text}" if decision.text else ""))
+            )
+        elif use.request == "question":
+            change(decision="answered")
+            self._recorder.finish(use, Outcome(decision.text))
+        else:
+            change(decision="approved", state="ready")
 
-    async def _converse(self, conversation: Conversation, place: Place) -> str:
+    async def _within_timeout(self) -> str:
+        progress, timeout = self._progress, self._progress.start.timeout or self._budget.limits.timeout
+        progress.running_since = time.monotonic()
+        try:
+            async with asyncio.timeout(timeout - progress.seconds):
+                return await self._converse(progress.threads[0])
+        except TimeoutError:
+            where = " -> ".join(self._budget.latest_path[-12:] or progress.threads[0].path[-12:])
+            message = f"the run timed out after {timeout:g} s at {where}; --timeout or `limits.timeout` sets that"
+            raise RunFailed(message, "Timeout") from None
+        finally:
+            progress.seconds, progress.running_since = progress.seconds_so_far, None
+
+    async def _converse(self, thread: Thread) -> str:
         """Let agents speak, one handing off to the next, until one answers."""
+        progress = self._progress
         while True:
-            turn = self._turn(self._stage, place, conversation.entries)
-            self._recorder.emit(events.AgentStarted, agent_name=place.path[-1])
-            try:
-                await turn.play()
-            finally:
-                conversation.agent = turn.place.path[-1]
-                self._recorder.emit(events.AgentFinished, agent_name=conversation.agent, output_summary=turn.answer)
-            if turn.handoff is None:
-                return turn.answer or ""
-            place = self._stage.transfer(turn.place, "handoff", turn.handoff)
+            if not thread.speaking:
+                progress.change(thread, speaking=True)
+                self._recorder.emit(events.AgentStarted, agent_name=thread.agent)
+            await take_turn(self._stage, thread)
+            answer = None if thread.handoff else progress.answer_of(thread)
+            self._recorder.end_turn(thread, answer)
+            if thread.handoff is None:
+                return answer or ""
+            place = self._stage.transfer(Place.of(thread), "handoff", thread.handoff)
+            progress.change(thread, path=list(place.path), handoff=None)

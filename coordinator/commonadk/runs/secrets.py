@@ -1,28 +1,59 @@
-"""Keeps known secrets out of logs and traces."""
+"""Keeps known secrets out of logs, traces and the journal."""
 
-from collections.abc import Iterable
+import hashlib
+import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _SHORTEST = 8  # masking "1" or "true" everywhere would ruin the log
+_MASK = "[secret]"
+_SEAL = re.compile(r"\[secret:[0-9a-f]{8}\]")
 
 
 class Secrets:
     def __init__(self) -> None:
-        self._values: list[str] = []
+        self._seals: dict[str, str] = {}  # by value
 
     def add(self, values: Iterable[str]) -> None:
         # Line by line too, since logs are: a private key has many. Longest first, as one may hold another.
         parts = {part for value in values for part in (value, *value.splitlines()) if len(part) >= _SHORTEST}
-        self._values = sorted({*self._values, *parts}, key=len, reverse=True)
+        self._seals = {value: _seal(value) for value in sorted({*self._seals, *parts}, key=len, reverse=True)}
 
     def mask(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, "[secret]")
+        for value in self._seals:
+            text = text.replace(value, _MASK)
         return text
 
     def mask_within(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self.mask_within(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.mask_within(item) for item in value]
-        return self.mask(value) if isinstance(value, str) else value
+        return _within(value, self.mask)
+
+    def seal_within(self, value: Any) -> Any:
+        """As masking, but whoever has the same secrets can undo it."""
+
+        def seal(text: str) -> str:
+            for secret, sealed in self._seals.items():
+                text = text.replace(secret, sealed)
+            return text
+
+        return _within(value, seal) if self._seals else value
+
+    def unseal_within(self, value: Any) -> Any:
+        """A seal whose secret is not known here stays as it is."""
+        known = {sealed: secret for secret, sealed in self._seals.items()}
+        return _within(value, lambda text: _SEAL.sub(lambda seal: known.get(seal[0], seal[0]), text))
+
+
+def mask_seals(value: Any) -> Any:
+    return _within(value, lambda text: _SEAL.sub(_MASK, text))
+
+
+def _seal(secret: str) -> str:
+    return f"[secret:{hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:8]}]"
+
+
+def _within(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _within(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_within(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

@@ -1,20 +1,25 @@
 """All that run logic knows of workers."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from commonadk_protocol import messages as m
 
+from ..errors import FleetError
+
+
+class WorkerLost(FleetError):
+    """A worker's process has ended. Every turn that was on it gets the same instance."""
+
+
 Deliver = Callable[[m.TurnReport | Exception], None]
 """Takes what the worker says about a turn, or the error that ended the worker."""
 
-
-class OpenTurn(Protocol):
-    def send(self, message: m.Answer | m.Proceed) -> None: ...
-
-    def close(self) -> None:
-        """Stop the turn if it is still going. Nothing more is delivered."""
+Send = Callable[[m.TurnOrder], bool]
+"""False if the turn is already over, so that the order went nowhere."""
 
 
 class Workers(Protocol):
-    async def open(self, start: m.StartTurn | m.StartIsland, deliver: Deliver) -> OpenTurn: ...
+    def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Send]:
+        """A turn on the worker of these agents or, with `alone`, on one that runs nothing else. Leaving stops it."""

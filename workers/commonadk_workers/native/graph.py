@@ -31,8 +31,8 @@ class Host(Protocol):
 
     executor: Executor
 
-    async def ask(self, agent: str, tool: str | None, arguments: str) -> str:
-        """Call a brokered tool or, without `tool`, wait for leave to call the model."""
+    async def ask(self, agent: str, tool: str | None, arguments: str) -> str | None:
+        """A tool's result, or None as leave to run it here. Without `tool`, leave to call the model."""
 
     def tell(self, message: Callable[..., m.TurnMessage], **fields: Any) -> None: ...
 
@@ -154,18 +154,19 @@ def assemble(island: m.Island, functions: Mapping[str, Mapping[str, Function]], 
 def _tool(
     agent: str, tool: m.FunctionTool | m.BrokeredTool, functions: Mapping[str, Function], timeout: float, host: Host
 ) -> Tool:
-    if tool.kind == "brokered":
-        return Tool(tool.name, tool.description, tool.parameters, lambda text: host.ask(agent, tool.name, text))
-    function = functions[tool.function]
+    described = tool if tool.kind == "brokered" else functions[tool.function]
 
     async def run(arguments: str) -> str:
+        if (result := await host.ask(agent, tool.name, arguments)) is not None:
+            return result
+        assert isinstance(described, Function)
         started = time.perf_counter()
-        result, failed = await host.executor.run(function, arguments, timeout)
+        result, failed = await host.executor.run(described, arguments, timeout)
         call = {"tool": tool.name, "arguments": arguments, "result": result, "failed": failed}
         host.tell(m.Ran, agent=agent, **call, duration_ms=ms_since(started))
         return result
 
-    return Tool(tool.name, function.description, function.parameters, run)
+    return Tool(tool.name, described.description, described.parameters, run)
 
 
 def _identifiers(names: list[str]) -> Iterator[str]:

@@ -39,10 +39,10 @@ class IslandTurn(Scope):
         native = await asyncio.to_thread(builder.build, assemble(self._start.island, self._functions, self))
         self.tell(m.Answered, text=await builder.run(native, self._start.prompt))
 
-    async def ask(self, agent: str, tool: str | None, arguments: str) -> str:
+    async def ask(self, agent: str, tool: str | None, arguments: str) -> str | None:
         """From any loop."""
 
-        async def ask() -> str:
+        async def ask() -> str | None:
             call = next(self._requests)
             question = m.Ask(turn=self._number, call=call, agent=agent, tool=tool, arguments=arguments)
             return await self._await_answer(call, question)

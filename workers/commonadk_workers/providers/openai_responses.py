@@ -67,5 +67,5 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     await turn.replied(calls, usage_of(response.usage), reason)
     refused = any(event.type == "response.refusal.delta" for event in events)
     if reason or refused or not all(call.arguments.strip() for call in calls):  # an SDK cannot go on from these
-        await turn.finish_alone()
+        await turn.stop()
     return events

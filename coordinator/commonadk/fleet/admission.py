@@ -1,0 +1,81 @@
+"""Lets runs into the fleet: new ones, and those that are carried on."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from commonadk_protocol import messages as m
+
+from ..errors import CommonADKError, FleetError, InvalidRequest
+from ..journal.claim import Claim
+from ..journal.journal import Journal
+from ..runs.records import Start
+from .attempt import Attempt, Facilities, crew_of
+from .job import Job
+from .log import FleetLog
+from .planner import Planner
+from .pool import Pool
+from .state import State
+
+MAX_ACTIVE_RUNS = 1_024
+MAX_QUEUED_RUNS = 10_000
+
+_ASKED_FOR = {"prompt", "agent", "session", "timeout", "target", "model", "scripted", "project", "history"}
+
+
+class Admission:
+    def __init__(self, root: Path, planner: Planner, pool: Pool, log: FleetLog) -> None:
+        self.runs = 0
+        self._state = State(root)
+        self._facilities = Facilities(planner, pool, log, asyncio.Semaphore(MAX_ACTIVE_RUNS))
+        self._journals: list[Journal] = []
+
+    def journal(self) -> Journal:
+        if not (self._journals and self._journals[-1].is_in_place):
+            self._state.create()
+            self._journals.append(Journal(self._state.folder, self._facilities.log.secrets))
+        return self._journals[-1]
+
+    async def close(self) -> None:
+        for journal in self._journals:
+            await journal.close()
+
+    async def serve(self, request: m.StartRun | m.ResumeRun, job: Job) -> Any:
+        if self.runs >= MAX_ACTIVE_RUNS + MAX_QUEUED_RUNS:
+            raise FleetError(f"the fleet is full: {MAX_ACTIVE_RUNS:,} runs are going and {MAX_QUEUED_RUNS:,} wait")
+        self.runs += 1
+        try:
+            if request.type == "start_run":
+                self._check(request)
+                journal = self.journal()
+                claim = await journal.add(Start(**request.model_dump(include=_ASKED_FOR)))
+                job.say("accepted", run_id=claim.progress.run_id)
+            else:
+                journal = self.journal()
+                claim = await self._take_over(journal, request, job)
+            try:
+                return await Attempt(self._facilities, journal, claim, request, job).make()
+            finally:
+                await claim.release()
+        finally:
+            self.runs -= 1
+
+    def _check(self, request: m.StartRun) -> None:
+        if not request.prompt.strip():
+            raise InvalidRequest("the prompt is empty")
+        if request.timeout is not None and not 0 < request.timeout < float("inf"):
+            raise InvalidRequest("the timeout must be a positive number of seconds")
+        self._facilities.planner.plan(request)  # which also tells the journal what is secret
+
+    async def _take_over(self, journal: Journal, request: m.ResumeRun, job: Job) -> Claim:
+        def learn_secrets(start: Start) -> None:
+            with contextlib.suppress(CommonADKError):  # a run that has ended can be reported without its project
+                self._facilities.planner.plan(crew_of(request, start))
+
+        run_id = await journal.find(request.run_id)
+        job.say("accepted", run_id=run_id)
+        while not (claim := await journal.claim(run_id, learn_secrets)):
+            job.say("notice", text=f"run {run_id} is in progress; waiting for it", standing=True)
+            await job.unless_stopped(journal.until_free(run_id))
+        return claim

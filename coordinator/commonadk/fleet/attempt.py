@@ -1,0 +1,155 @@
+"""One go at a run that this coordinator has claimed: from waiting its turn to an ending that is on disk."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from commonadk_protocol import events
+from commonadk_protocol import messages as m
+from commonadk_protocol.conversation import entries_from
+
+from ..errors import CommonADKError, InvalidRequest
+from ..journal.claim import Claim
+from ..journal.journal import Journal
+from ..runs import requests
+from ..runs.recorder import Recorder
+from ..runs.records import ENDED, Start
+from ..runs.run import Ending, Run
+from .job import Job, Stopped
+from .log import FleetLog
+from .planner import Plan, Planner
+from .pool import Pool
+from .worker import WorkerSpec
+
+
+@dataclass(frozen=True)
+class Facilities:
+    planner: Planner
+    pool: Pool
+    log: FleetLog
+    places: asyncio.Semaphore
+    """Only whole runs queue for one. Their delegates never do, so a waiting caller cannot starve them."""
+
+
+def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
+    """A run goes on as it began, apart from what the request itself names."""
+    return request.model_copy(update={name: getattr(request, name) or getattr(start, name) for name in _CREW})
+
+
+_CREW = ("target", "model", "scripted", "project")
+
+
+class Attempt:
+    def __init__(
+        self, facilities: Facilities, journal: Journal, claim: Claim, request: m.StartRun | m.ResumeRun, job: Job
+    ) -> None:
+        self._facilities = facilities
+        self._journal = journal
+        self._claim = claim
+        self._progress = claim.progress
+        self._request = request
+        self._job = job
+        self._decision = request.decision if request.type == "resume_run" else None
+        self._recorder = Recorder(claim.progress, facilities.log.secrets, job.event, job.notice, request.deltas)
+        self._has_begun = False
+        self._may_cancel = request.type == "start_run"  # giving up on resuming a run leaves it as it was
+        claim.on_cancel = self._cancel
+
+    async def make(self) -> Any:
+        """Returns what the run has added to a history that its client sent."""
+        progress = self._progress
+        if self._decision:
+            requests.subject(progress, self._decision)
+        has_ended = progress.status in ENDED
+        for event in progress.events[: -1 if has_ended else None]:
+            self._job.event(event, past=True)
+        if has_ended:
+            self._job.event(progress.events[-1])
+        elif progress.status == "waiting" and not self._decision:
+            self._job.event(self._recorder.waiting())
+        else:
+            ending = await self._reach_ending()
+            await self._claim.saved(synced=True)
+            self._job.event(ending)
+            if isinstance(ending, events.RunError):
+                self._facilities.log.write("coordinator", f"run {ending.run_id} ended: {ending.message}")
+        if progress.start.history is None or progress.status != "finished":
+            return None
+        return [entry.model_dump() for entry in progress.entries(progress.threads[0])]
+
+    def _cancel(self) -> None:
+        self._may_cancel = True
+        self._job.stop("the run was cancelled")
+
+    async def _reach_ending(self) -> Ending:
+        job = self._job
+        job.resumable = True
+        try:
+            return await job.unless_stopped(self._play())
+        except Stopped as stop:
+            if stop.resumable:
+                raise
+            if not self._may_cancel:
+                raise Stopped("the run was left as it was", resumable=True) from None
+            return self._recorder.failure(str(stop), "Cancelled")
+        except CommonADKError as error:
+            if self._has_begun:
+                raise
+            job.resumable = False
+            if job.is_answered:  # detached, so the journal is the only place to say it
+                return self._recorder.failure(str(error), type(error).__name__)
+            if self._request.type == "start_run":
+                await self._claim.discard()
+            raise
+
+    async def _play(self) -> Ending:
+        facilities, progress, start = self._facilities, self._progress, self._progress.start
+        last = await self._join_session()
+        crew = crew_of(self._request, start)
+        plan = facilities.planner.plan(crew)
+        project = plan.crew.project
+        first = start.agent or (last if last and last in project.agents else project.entry)
+        specs = self._workers(plan, progress.live_agents() or [first])
+        self._detach()
+        async with facilities.places, facilities.pool.lease(specs, self._job.notice) as workers:
+            run = Run(plan.crew, workers, progress, self._recorder)
+            self._has_begun = self._may_cancel = True
+            progress.change(start, **{name: getattr(crew, name) for name in _CREW})
+            if progress.threads:
+                run.resume(self._decision)
+            else:
+                run.begin(first)
+            return await run.execute()
+
+    async def _join_session(self) -> str | None:
+        """Wait for the runs that came before, and take up their conversation. Returns who answered last."""
+        progress, journal, session = self._progress, self._journal, self._progress.start.kept_session
+        if session is None:
+            progress.earlier = entries_from(progress.start.history or [])
+            return None
+        stalled, has_waited = None, False
+        while ahead := await journal.ahead_of(progress):
+            if journal.is_running(ahead.run_id):
+                if not has_waited:
+                    self._job.notice(f"waiting for the run in progress on session {session}")
+                self._detach()
+                stalled, has_waited = None, True
+                await journal.until_free(ahead.run_id)
+            elif ahead == stalled:  # twice, since it may have ended between the two looks
+                state = "waits for a person" if ahead.status == "waiting" else "was interrupted"
+                advice = "`commonadk runs resume` carries it on, and `commonadk runs cancel` drops it"
+                raise InvalidRequest(f"run {ahead.run_id} of session {session} {state}; {advice}")
+            else:
+                stalled = ahead
+        last, progress.earlier = await journal.conversation(session)
+        return last
+
+    def _workers(self, plan: Plan, agents: list[str]) -> dict[str, WorkerSpec]:
+        found = [plan.workers(agent) for agent in agents]
+        self._job.standing_notices(plan.notices, (warning for _, warnings in found for warning in warnings))
+        return {agent: spec for specs, _ in found for agent, spec in specs.items()}
+
+    def _detach(self) -> None:
+        """Before the first wait, and after all that can be checked without one."""
+        if self._request.type == "start_run" and self._request.detach:
+            self._job.answer("done", result=self._progress.run_id)

@@ -1,0 +1,1 @@
+"""Runs and sessions on disk. Any number of coordinators and commands may share one journal."""

@@ -1,0 +1,106 @@
+"""The journal as a command uses it, with or without a fleet."""
+
+import contextlib
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from ..errors import FleetError, InvalidRequest
+from ..runs.progress import Progress
+from ..runs.recorder import Recorder
+from ..runs.records import ENDED
+from ..runs.secrets import Secrets, mask_seals
+from ..runs.summary import summarise
+from . import database, rows
+from .database import transaction
+from .locks import RunLocks
+
+_CANCEL_SECONDS = 10
+_PRUNED_AT_ONCE = 200  # so that running fleets get their turn, and the log stays small on a disk that is nearly full
+_IS_ENDED = "status NOT IN ('running', 'waiting')"
+
+
+class Archive:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / database.FILE_NAME
+
+    def list(self, limit: int | None) -> list[dict[str, Any]]:
+        with database.opened(self._path) as connection:
+            runs = connection.execute(
+                "SELECT * FROM runs ORDER BY number DESC LIMIT ?", (-1 if limit is None else limit,)
+            ).fetchall()
+            return [self._heading(connection, run) for run in runs]
+
+    def show(self, given: str) -> dict[str, Any]:
+        with database.opened(self._path) as connection:
+            heading = self._heading(connection, rows.find(connection, given))
+            with transaction(connection, writing=False):
+                run = rows.find(connection, heading["run_id"])
+                progress = rows.progress_of(run, rows.records_of(connection, run), mask_seals)
+        if progress.status != "running":  # it may have moved on since the heading was read
+            heading["status"] = progress.status
+        return heading | summarise(progress)
+
+    def cancel(self, given: str) -> str:
+        """Returns the run's whole id, once it is cancelled."""
+        deadline = time.monotonic() + _CANCEL_SECONDS
+        with database.opened(self._path) as connection:
+            while True:
+                with transaction(connection, writing=True):
+                    run = rows.find(connection, given)
+                    if run["status"] == "cancelled":
+                        return str(run["id"])
+                    if run["status"] in ENDED:
+                        raise InvalidRequest(f"run {run['id']} has already {run['status']}")
+                    if self._is_running(run):
+                        connection.execute("UPDATE runs SET cancel = 1 WHERE id = ?", (run["id"],))
+                    else:
+                        _cancel(connection, rows.progress_of(run, rows.records_of(connection, run), _as_it_is))
+                        continue
+                if time.monotonic() > deadline:
+                    cause = f"the coordinator of run {run['id']} has not answered for {_CANCEL_SECONDS} s"
+                    raise FleetError(f"{cause}; `commonadk down` ends it")
+                time.sleep(0.05)
+
+    def prune(self, older_than_days: float | None, keep: int | None, sessions: bool) -> dict[str, int]:
+        """Delete the ended runs that are older than that and not among the newest `keep`."""
+        before = time.time() - (older_than_days or 0) * 86_400
+        with database.opened(self._path) as connection:
+            ended = connection.execute(f"SELECT number, updated_at FROM runs WHERE {_IS_ENDED} ORDER BY number DESC")
+            old = [(number,) for number, updated_at in ended.fetchall()[keep or 0 :] if updated_at <= before]
+            for first in range(0, len(old), _PRUNED_AT_ONCE):
+                with transaction(connection, writing=True):
+                    connection.executemany("DELETE FROM runs WHERE number = ?", old[first : first + _PRUNED_AT_ONCE])
+            with transaction(connection, writing=True):
+                idle = connection.execute(_IDLE_SESSIONS, (before,)).fetchall() if sessions else []
+                connection.executemany("DELETE FROM exchanges WHERE session = ?", map(tuple, idle))
+            connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+        return {"runs": len(old), "sessions": len(idle)}
+
+    def _heading(self, connection: sqlite3.Connection, run: sqlite3.Row) -> dict[str, Any]:
+        status = run["status"]
+        if status == "running" and not self._is_running(run):  # read again, since it may just have ended
+            run = connection.execute("SELECT * FROM runs WHERE id = ?", (run["id"],)).fetchone() or run
+            status = "interrupted" if run["status"] == "running" else run["status"]
+        kept = {name: run[name] for name in ("session", "agent", "created_at", "updated_at", "seconds")}
+        return {"run_id": run["id"], "status": status, "prompt": mask_seals(run["prompt"]), **kept}
+
+    def _is_running(self, run: sqlite3.Row) -> bool:
+        with contextlib.closing(RunLocks(self._path)) as locks:
+            return locks.is_taken(run["id"])
+
+
+_IDLE_SESSIONS = """
+    SELECT session FROM exchanges GROUP BY session
+    HAVING max(ended_at) <= ? AND session NOT IN (SELECT session FROM runs WHERE session IS NOT NULL)
+"""
+
+
+def _cancel(connection: sqlite3.Connection, progress: Progress) -> None:
+    Recorder(progress, Secrets()).failure("the run was cancelled", "Cancelled")
+    rows.saving(progress, [*progress.threads, *progress.uses, *progress.events], _as_it_is)(connection)
+
+
+def _as_it_is(text: Any) -> Any:
+    return text

@@ -1,0 +1,70 @@
+"""A coordinator's hold on one run, and the store of that run's progress."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import Callable
+
+from commonadk_protocol.events import Event
+
+from ..errors import JournalError
+from ..runs.progress import Progress
+from ..runs.records import ENDED, Record
+from ..runs.secrets import Secrets
+from . import rows
+from .writer import Step, Writer
+
+
+class Claim:
+    def __init__(self, writer: Writer, secrets: Secrets, progress: Progress, on_release: Callable[[], None]) -> None:
+        self.progress = progress
+        self.on_cancel: Callable[[], None] = lambda: None
+        """Called when a command asks for that."""
+        self.released = asyncio.Event()
+        self._writer = writer
+        self._secrets = secrets
+        self._on_release = on_release
+        self._changed: dict[tuple[str, int], Record | Event] = {}
+        self._taken: dict[tuple[str, int], Record | Event] = {}
+        self._puts = self._saved_puts = 0
+        progress.store = self
+
+    def put(self, item: Record | Event | None) -> None:
+        if item is not None:
+            self._changed[rows.key_of(item)] = item
+        self._puts += 1
+        self._writer.soon(self)
+
+    async def saved(self, synced: bool = False) -> None:
+        puts = self._puts
+        self._writer.soon(self)
+        await self._writer.write(lambda _: None, synced)
+        self._saved_puts = puts
+
+    async def discard(self) -> None:
+        """For a run that never began."""
+
+        def delete(database: sqlite3.Connection) -> None:
+            database.execute("DELETE FROM runs WHERE id = ?", (self.progress.run_id,))
+
+        with contextlib.suppress(JournalError):
+            await self._writer.write(delete)
+
+    async def release(self) -> None:
+        """Unless the run has ended or waits, it is interrupted from now on."""
+        if self._saved_puts < self._puts:
+            with contextlib.suppress(JournalError):  # the run has already been told
+                await self.saved(synced=True)
+        self._on_release()
+        self.released.set()
+
+    def take(self) -> Step[None]:
+        start = self.progress.start
+        if self.progress.status in ENDED and start.history:  # or each run of a long conversation would hold it all
+            start.history = []
+            self._changed[rows.key_of(start)] = start
+        self._taken, self._changed = self._changed, {}
+        return rows.saving(self.progress, self._taken.values(), self._secrets.seal_within)
+
+    def restore(self) -> None:
+        self._changed = self._taken | self._changed

@@ -1,0 +1,133 @@
+"""The SQLite file: its schema, its version, and its failures put into words."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from ..errors import JournalError
+
+FILE_NAME = "journal.db"
+FORMAT_VERSION = 1
+BUSY_SECONDS = 30
+
+_APPLICATION_ID = int.from_bytes(b"CADK")
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    status TEXT NOT NULL DEFAULT 'running',
+    session TEXT,
+    agent TEXT,
+    prompt TEXT NOT NULL,  -- only its beginning
+    seconds REAL NOT NULL DEFAULT 0,
+    created_at REAL NOT NULL,
+    updated_at REAL NOT NULL,
+    cancel INTEGER NOT NULL DEFAULT 0  -- set to ask the run's coordinator to cancel it
+);
+CREATE INDEX unfinished ON runs (session, number) WHERE status IN ('running', 'waiting');
+CREATE INDEX to_cancel ON runs (number) WHERE cancel AND status = 'running';
+CREATE TABLE records (
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    kind TEXT NOT NULL,  -- start, thread, message, call or event
+    number INTEGER NOT NULL,
+    data TEXT NOT NULL,  -- JSON
+    PRIMARY KEY (run, kind, number)
+);
+CREATE TABLE exchanges (  -- what each finished run added to its session; it outlasts the run's own rows
+    run INTEGER PRIMARY KEY,
+    session TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    entries TEXT NOT NULL,  -- JSON
+    ended_at REAL NOT NULL
+);
+CREATE INDEX sessions ON exchanges (session, run);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class Damaged(Exception):
+    """A row that SQLite can read, and that makes no sense."""
+
+
+def create(path: Path) -> sqlite3.Connection:
+    """Open it for a coordinator, one at a time. Only a missing or empty file is ever set up."""
+    with explained(path):
+        if not path.exists():  # SQLite gives its other two files the same mode
+            os.close(os.open(path, os.O_CREAT, 0o600))
+        database = _connect(path)
+        try:
+            if not _is_set_up(database, path):
+                database.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;" + _SCHEMA)
+        except BaseException:
+            database.close()
+            raise
+        return database
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open it for a command. A project that has never run gets an empty one in memory."""
+    with explained(path):
+        if path.exists():
+            with closing(_connect(path)) as database:
+                if _is_set_up(database, path):
+                    yield database
+                    return
+        with closing(_connect(":memory:")) as database:
+            database.executescript(_SCHEMA)
+            yield database
+
+
+@contextmanager
+def transaction(database: sqlite3.Connection, writing: bool) -> Iterator[None]:
+    database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+    with database:
+        yield
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, Damaged) as error:
+        raise JournalError(f"the journal {path} {_trouble(error)}") from None
+    except OSError as error:
+        raise JournalError(f"the journal {path} cannot be used: {error.strerror}") from None
+
+
+def _trouble(error: Exception) -> str:
+    match getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF:
+        case sqlite3.SQLITE_FULL:
+            return "cannot grow, as its disk is full; all that it held is still there, so free some space"
+        case sqlite3.SQLITE_IOERR:
+            return f"met a {error}; all that it held is still there, so check whether its disk is full"
+        case sqlite3.SQLITE_BUSY:
+            return f"has been locked by another process for {BUSY_SECONDS} s"
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            advice = "restore it, or run `commonadk down` and move journal.db* away to start a new one"
+            return f"is damaged ({error}) and was left as it is; {advice}"
+    return f"cannot be used: {error}"
+
+
+def _connect(path: Path | str) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    database.row_factory = sqlite3.Row
+    database.execute("PRAGMA foreign_keys = ON")
+    database.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+    return database
+
+
+def _is_set_up(database: sqlite3.Connection, path: Path) -> bool:
+    application, version, tables = database.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if tables and application != _APPLICATION_ID:
+        raise JournalError(f"{path} is another program's database, not a journal; move it away")
+    if version > FORMAT_VERSION:
+        raise JournalError(f"the journal {path} has format {version}, which needs a newer commonadk")
+    return bool(tables)

@@ -1,0 +1,145 @@
+"""The journal as a coordinator uses it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sqlite3
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from commonadk_protocol.conversation import Prompt, Reply, entries_from
+
+from ..errors import JournalError
+from ..runs.progress import Progress
+from ..runs.records import Start
+from ..runs.secrets import Secrets
+from . import database, rows
+from .claim import Claim
+from .locks import RunLocks
+from .writer import Writer
+
+_POLL_SECONDS = 0.2  # for what other processes do
+_PROMPT_CHARACTERS = 200
+
+
+class Unfinished(NamedTuple):
+    run_id: str
+    status: str
+
+
+class Journal:
+    def __init__(self, folder: Path, secrets: Secrets) -> None:
+        self._path = folder / database.FILE_NAME
+        self._secrets = secrets
+        with contextlib.ExitStack() as undo:
+            self._locks = undo.enter_context(contextlib.closing(RunLocks(self._path)))
+            with self._locks.setting_up():
+                self._writer = Writer(self._path, database.create(self._path))
+            undo.pop_all()
+        self._file = self._path.stat()
+        self._claims: dict[str, Claim] = {}
+        self._watching = asyncio.create_task(self._watch())
+
+    @property
+    def is_in_place(self) -> bool:
+        """False once its folder has been deleted, as `git clean` does."""
+        with contextlib.suppress(OSError):
+            return os.path.samestat(self._file, self._path.stat())
+        return False
+
+    async def close(self) -> None:
+        self._watching.cancel()
+        await self._writer.close()
+        self._locks.close()
+
+    async def add(self, start: Start) -> Claim:
+        """Returns once the run would outlast a power cut. Not to be cancelled."""
+        progress, seal, now = Progress(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
+        row = progress.run_id, start.kept_session, seal(start.prompt)[:_PROMPT_CHARACTERS], now, now
+        save = rows.saving(progress, [start], seal)
+
+        def insert(connection: sqlite3.Connection) -> None:
+            connection.execute("INSERT INTO runs (id, session, prompt, created_at, updated_at) VALUES (?,?,?,?,?)", row)
+            save(connection)
+
+        self._locks.take(progress.run_id)
+        try:
+            await self._writer.write(insert, synced=True)
+        except JournalError:
+            self._locks.release(progress.run_id)
+            raise
+        return self._claim(progress)
+
+    async def find(self, given: str) -> str:
+        return str((await self._writer.read(lambda connection: rows.find(connection, given)))["id"])
+
+    async def claim(self, run_id: str, learn_secrets: Callable[[Start], None]) -> Claim | None:
+        """Take a run over, or None if it has a coordinator. Not to be cancelled."""
+
+        def read(connection: sqlite3.Connection) -> tuple[sqlite3.Row, list[sqlite3.Row]]:
+            return (run := rows.find(connection, run_id)), rows.records_of(connection, run)
+
+        if not self._locks.take(run_id):
+            return None
+        try:
+            # A write, so that it waits for a command that found the run free and is cancelling it.
+            await self._writer.write(
+                lambda c: c.execute("UPDATE runs SET cancel = 0 WHERE id = ? AND cancel", (run_id,))
+            )
+            run, records = await self._writer.read(read)
+            with database.explained(self._path):
+                learn_secrets(
+                    rows.progress_of(run, (r for r in records if r["kind"] == "start"), lambda text: text).start
+                )
+                return self._claim(rows.progress_of(run, records, self._secrets.unseal_within))
+        except BaseException:
+            self._locks.release(run_id)
+            raise
+
+    def is_running(self, run_id: str) -> bool:
+        return self._locks.is_taken(run_id)
+
+    async def until_free(self, run_id: str) -> None:
+        if claim := self._claims.get(run_id):
+            await claim.released.wait()
+        while run_id not in self._claims and self._locks.is_taken(run_id):
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def ahead_of(self, progress: Progress) -> Unfinished | None:
+        """The latest unfinished run that came earlier on the same session."""
+        query = """
+            SELECT id, status FROM runs WHERE status IN ('running', 'waiting') AND session = ?
+            AND number < (SELECT number FROM runs WHERE id = ?) ORDER BY number DESC LIMIT 1
+        """
+        values = progress.start.kept_session, progress.run_id
+        row = await self._writer.read(lambda connection: connection.execute(query, values).fetchone())
+        return row and Unfinished(*row)
+
+    async def conversation(self, session: str) -> tuple[str | None, list[Prompt | Reply]]:
+        """Who answered last, and all that was said."""
+        query = "SELECT agent, entries FROM exchanges WHERE session = ? ORDER BY run"
+        found = await self._writer.read(lambda connection: connection.execute(query, (session,)).fetchall())
+        with database.explained(self._path), rows.sound():
+            dumped = [entry for row in found for entry in json.loads(row["entries"])]
+            return found[-1]["agent"] if found else None, entries_from(self._secrets.unseal_within(dumped))
+
+    def _claim(self, progress: Progress) -> Claim:
+        def forget() -> None:
+            del self._claims[progress.run_id]
+            self._locks.release(progress.run_id)
+
+        claim = self._claims[progress.run_id] = Claim(self._writer, self._secrets, progress, forget)
+        return claim
+
+    async def _watch(self) -> None:
+        query = "SELECT id FROM runs WHERE cancel AND status = 'running'"
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            with contextlib.suppress(JournalError):  # the runs hear of it when they write
+                for (run_id,) in await self._writer.read(lambda c: c.execute(query).fetchall()) if self._claims else ():
+                    if claim := self._claims.get(run_id):
+                        claim.on_cancel()

@@ -1,0 +1,129 @@
+"""A run as far as it has got. Carrying on needs nothing else, so any coordinator can do it.
+
+The store takes its copies between the event loop's steps. What is changed with no `await` in between
+is therefore kept together or not at all.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal, Protocol
+
+from commonadk_protocol.conversation import Call, Prompt, Reply
+from commonadk_protocol.events import Event
+
+from .records import Message, Record, Start, Status, Thread, ToolUse
+
+
+class Store(Protocol):
+    def put(self, item: Record | Event | None) -> None:
+        """Keep this soon, along with the run's status and clock."""
+
+    async def saved(self, synced: bool = False) -> None:
+        """Wait until all that was put would outlast this process or, if `synced`, a power cut."""
+
+
+class Unkept:
+    """The store of a run that has no journal."""
+
+    def put(self, item: Record | Event | None) -> None:
+        pass
+
+    async def saved(self, synced: bool = False) -> None:
+        pass
+
+
+class Progress:
+    def __init__(self, run_id: str, start: Start, kept: Iterable[Record | Event] = ()) -> None:
+        self.run_id = run_id
+        self.start = start
+        self.store: Store = Unkept()
+        self.status: Status = "running"
+        self.seconds = 0.0
+        """Spent running, up to `running_since`. Waiting for a person and lying interrupted do not count."""
+        self.running_since: float | None = None
+        self.earlier: list[Prompt | Reply] = []
+        """The session, before this run."""
+        self.threads: list[Thread] = []
+        self.uses: list[ToolUse] = []
+        self.events: list[Event] = []
+        self._message_count = 0
+        self._messages: defaultdict[int, list[Message]] = defaultdict(list)
+        self._uses: defaultdict[int, list[ToolUse]] = defaultdict(list)  # these two by thread
+        for item in kept:
+            self._index(item)
+
+    @property
+    def seconds_so_far(self) -> float:
+        return self.seconds + (time.monotonic() - self.running_since if self.running_since else 0)
+
+    def add(self, item: Record | Event) -> None:
+        self._index(item)
+        self.store.put(item)
+
+    def change(self, record: Record, **fields: Any) -> None:
+        for name, value in fields.items():
+            setattr(record, name, value)
+        self.store.put(record)
+
+    def set_status(self, status: Status) -> None:
+        self.status = status
+        self.store.put(None)
+
+    def open_thread(self, path: Iterable[str], depth: int, prompt: str) -> Thread:
+        self.add(thread := Thread(number=len(self.threads), path=list(path), depth=depth))
+        self.say(thread, "user", prompt)
+        return thread
+
+    def say(self, thread: Thread, role: Literal["user", "assistant"], text: str) -> Message:
+        self.add(message := Message(number=self._message_count, thread=thread.number, role=role, text=text))
+        return message
+
+    def uses_of(self, thread: Thread) -> list[ToolUse]:
+        return self._uses[thread.number]
+
+    def open_uses(self, thread: Thread) -> list[ToolUse]:
+        return [use for use in self.uses_of(thread) if use.is_open]
+
+    def answer_of(self, thread: Thread) -> str | None:
+        """A reply without calls ends a thread."""
+        last = self._messages[thread.number][-1]
+        is_answer = last.role == "assistant" and all(use.reply != last.number for use in self.uses_of(thread))
+        return last.text if is_answer else None
+
+    def entries(self, thread: Thread) -> list[Prompt | Reply]:
+        """What this run has added to the thread's conversation."""
+        calls: defaultdict[int | None, list[Call]] = defaultdict(list)
+        for use in self.uses_of(thread):
+            calls[use.reply].append(Call(name=use.name, arguments=use.arguments, result=use.result, failed=use.failed))
+        return [
+            Prompt(text=message.text)
+            if message.role == "user"
+            else Reply(text=message.text, calls=calls[message.number])
+            for message in self._messages[thread.number]
+        ]
+
+    def history(self, thread: Thread) -> list[Prompt | Reply]:
+        return (self.earlier if thread.number == 0 else []) + self.entries(thread)
+
+    def live_threads(self) -> list[Thread]:
+        delegated = (self.threads[use.child] for use in self.uses if use.is_open and use.child)
+        return [*self.threads[:1], *delegated]
+
+    def live_agents(self) -> list[str]:
+        """Those who have the turn, or are about to."""
+        named = (agent for thread in self.live_threads() for agent in (thread.agent, thread.handoff))
+        return list(dict.fromkeys(filter(None, (*named, *(use.agent for use in self.uses if use.is_open)))))
+
+    def _index(self, item: Record | Event) -> None:
+        match item:
+            case Thread():
+                self.threads.append(item)
+            case Message():
+                self._message_count += 1
+                self._messages[item.thread].append(item)
+            case ToolUse():
+                self.uses.append(item)
+                self._uses[item.thread].append(item)
+            case Event():
+                self.events.append(item)

@@ -1,0 +1,97 @@
+"""All that is kept of a run. The journal stores each of these as JSON, so a new field needs a default."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["running", "waiting", "finished", "failed", "cancelled"]
+ENDED = ("finished", "failed", "cancelled")
+
+
+@dataclass(eq=False, kw_only=True)
+class Start:
+    """What was asked for, so that the run goes on in the same way whoever resumes it."""
+
+    number: int = 0
+    prompt: str
+    agent: str | None = None
+    session: str | None = None
+    timeout: float | None = None
+    target: str | None = None
+    model: str | None = None
+    scripted: str | None = None
+    project: str | None = None
+    history: list[dict[str, Any]] | None = None
+    """From a client that keeps the conversation itself."""
+
+    @property
+    def kept_session(self) -> str | None:
+        return self.session if self.history is None else None
+
+
+@dataclass(eq=False, kw_only=True)
+class Thread:
+    """A conversation: the user's, which is number 0, or a delegate's. Handoffs stay within one."""
+
+    number: int
+    path: list[str]
+    """The agents that control went through. The last one has the turn."""
+    depth: int = 0
+    """How many delegations are waiting above."""
+    speaking: bool = False
+    handoff: str | None = None
+    """Who gets the conversation once the latest reply's calls are done."""
+    asking: list[list[str]] = field(default_factory=list)
+    """The agent and the model of each model call in flight."""
+    interrupted: bool = False
+    """Whether the present turn has lost its worker or its coordinator."""
+    failed: bool = False
+
+    @property
+    def agent(self) -> str:
+        return self.path[-1]
+
+
+@dataclass(eq=False, kw_only=True)
+class Message:
+    number: int
+    thread: int
+    role: Literal["user", "assistant"]
+    text: str
+
+
+@dataclass(eq=False, kw_only=True)
+class ToolUse:
+    """A call that a model made: of a function, an edge or a builtin."""
+
+    number: int
+    thread: int
+    reply: int | None
+    """The message that it belongs to. An island's own delegates make calls that belong to none."""
+    agent: str
+    tool: str
+    """The user's name for it."""
+    name: str
+    """The model's name for it."""
+    arguments: str
+    """JSON text, as the model wrote it."""
+    state: Literal["ready", "waiting", "started", "done", "unknown"] = "ready"
+    result: str = ""
+    failed: bool = False
+    started_at: float | None = None
+    child: int | None = None
+    """The thread of a delegation."""
+    lost_to: str | None = None
+    """For a handoff, the destination of an earlier one in the same reply."""
+    request: Literal["approval", "question"] | None = None
+    decision: Literal["approved", "denied", "answered"] | None = None
+    decided_at: float | None = None
+    replayable: bool = False
+    """Made before an interruption, so that asking for it again gives this result."""
+    replay_of: int | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state not in ("done", "unknown")
+
+
+Record = Start | Thread | Message | ToolUse

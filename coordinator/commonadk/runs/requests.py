@@ -1,0 +1,36 @@
+"""What a run waits for."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.messages import Decision
+
+from ..errors import InvalidRequest
+from .progress import Progress
+from .questions import read_question
+from .records import ToolUse
+
+
+def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
+    """As users see them."""
+    requests = []
+    for use in uses:
+        if use.state == "waiting":
+            arguments = parse_arguments(use.arguments)
+            asks = read_question(arguments) if use.request == "question" else {"tool": use.tool, "arguments": arguments}
+            requests.append({"id": request_id(use), "kind": use.request, "agent": use.agent, **asks})
+    return requests
+
+
+def request_id(use: ToolUse) -> str:
+    return f"r{use.number + 1}"
+
+
+def subject(progress: Progress, decision: Decision) -> ToolUse:
+    """The call that a decision is about. Raises unless it still waits."""
+    use = next((use for use in progress.uses if use.request and request_id(use) == decision.request), None)
+    if use is None or use.state != "waiting":
+        why = f"was already {use.decision}" if use and use.decision else "does not wait"
+        raise InvalidRequest(f"request {decision.request} of run {progress.run_id} {why}")
+    return use
