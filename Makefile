@@ -3,15 +3,17 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
-.PHONY: demo test lint bench locks schemas
+.PHONY: demo environments test lint bench chaos locks schemas
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
 		--scripted $(EXAMPLE)/script.yaml --stream
 
-test: .venv/dev-installed
+environments: .venv/dev-installed
 	$(BIN)/commonadk env sync $(EXAMPLE)
 	$(BIN)/commonadk env sync examples/research-crew --target claude
+
+test: environments
 	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/dev-installed
@@ -23,6 +25,9 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/commonadk env sync $(EXAMPLE)
 	$(BIN)/python tests/benchmarks/overhead.py
+
+chaos: environments
+	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS_ARGS)
 
 # Moves every lock to the newest releases that resolve.
 locks: .venv/installed

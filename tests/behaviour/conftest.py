@@ -1,12 +1,14 @@
 """One fleet, with every real SDK in its own environment, serves all the tests of this folder."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from commonadk import Fleet, ScriptedModel
 from support.commands import fleet_up
 from support.crew import MODELS, ROUTES, write_crew
+from support.ledger import Ledger
 from support.machine import RUNTIMES
 
 
@@ -24,7 +26,7 @@ def model():
 
 
 @pytest.fixture(scope="session")
-def variables(model):
+def variables(model, tmp_path_factory):
     return {
         "OPENAI_BASE_URL": f"{model.url}/v1",
         "ANTHROPIC_BASE_URL": model.url,
@@ -32,6 +34,7 @@ def variables(model):
         "DEEPSEEK_API_BASE": f"{model.url}/v1",
         "DEEPSEEK_API_KEY": "dummy-litellm-key",
         "LOCAL_KEY": "dummy-local-key",
+        "LEDGER": str(tmp_path_factory.mktemp("ledger") / "ledger"),
     }
 
 
@@ -53,6 +56,11 @@ async def fleet(crew, model):
     """Scripts are by agent name."""
     async with Fleet(crew, scripted=model) as fleet:
         yield fleet
+
+
+@pytest.fixture
+def ledger(variables):
+    return Ledger(Path(variables["LEDGER"]))
 
 
 @pytest.fixture(params=RUNTIMES)

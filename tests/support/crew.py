@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from .ledger import CLERK
 from .machine import RUNTIMES
 from .projects import write_project
 
@@ -41,13 +42,17 @@ def agent_on(runtime, provider):
     return f"{runtime if (runtime, provider) in ROUTES else 'langgraph'}-on-{provider}"
 
 
+def neighbour(runtime):
+    return RUNTIMES[RUNTIMES.index(runtime) - 1]
+
+
 def _placed(runtime):
     return {"runtime": runtime, "model": usual_model(runtime)}
 
 
 def write_crew(root, model_url):
     agents, edges = {}, []
-    few = {"code": _CODE, "tools": ["add", "secret_code", "meet", "linger", "crash"]}
+    few = {"code": _CODE, "tools": ["add", "secret_code", "meet", "linger"]}
     for runtime in RUNTIMES:
         roles = {
             "solo": {"code": _CODE, "skill": TRICKY},
@@ -58,6 +63,8 @@ def write_crew(root, model_url):
             "helper": few | {"description": "Helps."},
             "namer": {},
             "giver": few,
+            "clerk": CLERK,
+            "teller": CLERK,
             **{
                 f"on-{provider}": few | {"model": MODELS[provider]}
                 for provider in NATIVE
@@ -69,6 +76,7 @@ def write_crew(root, model_url):
             for other in RUNTIMES:
                 edges += [(f"{runtime}-lead", kind, f"{other}-helper"), (f"{runtime}-helper", kind, f"{other}-lead")]
             edges += [(f"{runtime}-namer", kind, name) for name in AWKWARD_NAMES]
+        edges += [(f"{runtime}-clerk", "delegate", f"{other}-clerk") for other in RUNTIMES if other != runtime]
         edges += [(f"{runtime}-giver", "handoff", f"{runtime}-{role}") for role in ("solo", "bare")]
         edges += [(agent_on(runtime, a), "handoff", agent_on(runtime, b)) for a in NATIVE for b in NATIVE if a != b]
     agents |= {name: _placed(RUNTIMES[i % len(RUNTIMES)]) for i, name in enumerate(AWKWARD_NAMES)}

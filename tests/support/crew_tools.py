@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import enum
-import os
 import sys
 import threading
 import time
@@ -94,9 +93,3 @@ def linger(folder: str) -> str:
             time.sleep(0.02)
     finally:
         Path(folder, "stopped").touch()
-
-
-def crash() -> str:
-    """End the worker."""
-    print("last words")
-    os._exit(1)

@@ -1,0 +1,29 @@
+"""A long storm, over every runtime. Exits 1 unless it did no harm."""
+
+import argparse
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from support.machine import RUNTIMES, scrubbed
+
+from .audit import harm
+from .storm import Storm
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--kills", type=int, default=500)
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--clients", type=int, default=6)
+options = parser.parse_args()
+
+folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+print(f"The project, its journal and the ledger are in {folder}", file=sys.stderr)
+variables = scrubbed(folder)
+os.environ.clear()
+os.environ.update(variables)
+figures = asyncio.run(Storm(folder, RUNTIMES, options.seed, options.clients).rage(options.kills))
+print(json.dumps(figures, indent=2))
+sys.exit(bool(harm(figures)))

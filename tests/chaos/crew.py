@@ -1,0 +1,55 @@
+"""The crew under test. A job passes through three runtimes, by a delegation and a handoff."""
+
+from support.ledger import delegate, question
+from support.projects import write_project, write_script
+
+_CODE = '''
+import os, time
+
+def _effect(line):
+    time.sleep(0.05)  # so that a signal can fall before the effect, or after it
+    with open(os.environ["LEDGER"], "a") as ledger:
+        ledger.write(line + "\\n")
+    time.sleep(0.05)
+    return line
+
+def pay(what: str) -> str:
+    """Must not be repeated."""
+    return _effect(f"pay {what}")
+
+def wire(what: str) -> str:
+    """Must not be repeated, nor run without approval."""
+    return _effect(f"wire {what}")
+
+def peek(what: str) -> str:
+    """May be repeated."""
+    return _effect(f"peek {what}")
+'''
+
+CALLS_A_JOB = 11
+
+
+def _step(*calls, say=""):
+    """Each call is a mapping, or "TOOL LABEL"."""
+    listed = [c if isinstance(c, dict) else {c.split()[0]: {"what": f"${{job}}/{c.split()[1]}"}} for c in calls]
+    return {"when": r"(?P<job>job-\d+)", "call": listed, "say": say, "delay": 0.1}
+
+
+def write_crew(folder, runtimes):
+    """Returns the project and its script."""
+    agents, edges, script = {}, [], {}
+    for index, runtime in enumerate(runtimes):
+        lead, helper, closer = f"{runtime}-lead", f"{runtime}-helper", f"{runtime}-closer"
+        model = "anthropic/claude-sonnet-4-5" if runtime == "claude" else "openai/gpt-4o"
+        config = {"code": _CODE, "approval": ["wire"], "idempotent": ["peek"], "builtins": ["ask_user"]}
+        agents |= dict.fromkeys((lead, helper, closer), {"runtime": runtime, "model": model, **config})
+        second, third = (runtimes[(index + step) % len(runtimes)] for step in (1, 2))
+        edges += [(lead, "delegate", f"{second}-helper"), (lead, "handoff", f"{third}-closer")]
+        script[lead] = [
+            _step("pay 1"),
+            _step("pay 2", delegate(f"{second}-helper", "${job}"), "peek 3"),
+            _step("pay 4", {f"transfer_to_{third}-closer": {}}),
+        ]
+        script[helper] = [_step("pay 5", "wire 6"), _step("peek 7"), _step(say="Helped.")]
+        script[closer] = [_step(question("Close ${job}?")), _step("pay 8"), _step(say="${job}: ${ask_user}")]
+    return write_project(folder / "common", agents, edges), write_script(folder / "script.yaml", script)

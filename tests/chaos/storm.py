@@ -1,0 +1,163 @@
+"""Clients that carry jobs through, as a script would, while signals fall on the fleet."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import random
+import signal
+import sys
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from commonadk import Fleet
+from commonadk.fleet.state import State
+
+from .audit import audit
+from .crew import write_crew
+
+# Dealt in a seeded order. A pause is SIGSTOP and then SIGCONT; a freeze is SIGSTOP alone.
+_DECK = [("worker", "kill")] * 14 + [("coordinator", "kill")] * 2
+_DECK += [("worker", "pause"), ("worker", "freeze"), ("coordinator", "pause")]
+_STALLED_SECONDS = 300
+
+
+class Storm:
+    def __init__(self, folder, runtimes, seed, clients):
+        self._root, self._script = write_crew(folder, runtimes)
+        self._ledger = folder / "ledger"
+        self._ledger.touch()
+        self._runtimes, self._clients = runtimes, clients
+        self._random = random.Random(seed)
+        self._mark = uuid.uuid4().hex
+        self._is_up, self._is_over = asyncio.Event(), False
+        self._numbers = itertools.count()
+        self._jobs, self._signals, self._resumes = {}, Counter(), 0
+
+    async def rage(self, kills):
+        """Until that many SIGKILLs have been sent. Returns the figures."""
+        began = time.monotonic()
+        try:
+            await self._up()
+            async with asyncio.TaskGroup() as clients:
+                for _ in range(self._clients):
+                    clients.create_task(self._work())
+                await self._send_signals(kills)
+                self._is_over = True
+        finally:
+            await self._command("down")
+            with contextlib.suppress(TimeoutError):
+                await _until(lambda: not self._processes(), seconds=10)
+        runs = Fleet(self._root).runs
+        shown = [await runs.show(run["run_id"]) for run in await runs.list()]
+        return {
+            "seconds": round(time.monotonic() - began),
+            "signals": dict(sorted(self._signals.items())),
+            "resumes": self._resumes,
+            **audit(self._jobs, shown, self._ledger.read_text().splitlines()),
+            "processes_left": [process.info["cmdline"] for process in self._processes()],
+        }
+
+    async def _send_signals(self, kills):
+        def deal():
+            yield "coordinator", "freeze"  # it is slow, so it comes in fewer rounds
+            for _ in range(3):
+                yield from self._random.sample(_DECK, len(_DECK))
+
+        for whom, how in itertools.chain.from_iterable(iter(deal, None)):
+            size = self._ledger.stat().st_size
+            await _until(lambda size=size: self._ledger.stat().st_size > size)  # so that it falls on a fleet at work
+            await asyncio.sleep(self._random.uniform(0, 0.6))
+            runtime, pause = self._random.choice(self._runtimes), self._random.uniform(0.1, 3)
+            victim = await _until(lambda whom=whom, runtime=runtime: self._victim(whom, runtime))
+            if takes_fleet := whom == "coordinator" and how != "pause":
+                self._is_up.clear()
+            try:
+                victim.send_signal(signal.SIGKILL if how == "kill" else signal.SIGSTOP)
+                self._signals[f"{how} {runtime if whom == 'worker' else whom}"] += 1
+                kills -= how == "kill"
+                if how == "pause":
+                    await asyncio.sleep(pause)
+                    victim.resume()
+            except psutil.NoSuchProcess:
+                pass
+            if takes_fleet:
+                await self._replace_fleet(how)
+            if not kills:
+                return
+
+    async def _replace_fleet(self, how):
+        if how == "freeze":  # until every client has given up on it
+            await _until(lambda: not any({"run", "runs"} & {*p.info["cmdline"]} for p in self._processes()))
+            await self._command("down")
+        await _until(lambda: not State(self._root).running())
+        await self._up()
+
+    async def _up(self):
+        assert (said := await self._command("up", "-d"))[0] == 0, said
+        self._is_up.set()
+
+    def _victim(self, whom, runtime):
+        def fits(command):
+            if whom == "coordinator":
+                return "commonadk.fleet.daemon" in command and "shared" in command
+            return Path(command[0]).parent.parent.name.startswith(f"{runtime}-") and "boot.py" in " ".join(command[2:3])
+
+        return next((process for process in self._processes() if fits(process.info["cmdline"] or [""])), None)
+
+    def _processes(self):
+        every = psutil.process_iter(["environ", "cmdline"])
+        return [p for p in every if (p.info["environ"] or {}).get("CHAOS_MARK") == self._mark]
+
+    async def _work(self):
+        while not self._is_over:
+            number = next(self._numbers)
+            job, lead = f"job-{number}", f"{self._runtimes[number % len(self._runtimes)]}-lead"
+            self._jobs[job] = await self._carry_through(job, lead, approve=number % 5 != 4)
+
+    async def _carry_through(self, job, lead, approve):
+        start = "run", job, "--agent", lead, "--session", job, "--scripted", self._script
+        result, runs = await self._result(*start), Fleet(self._root).runs
+        while result["status"] != "finished":
+            if result["requests"]:
+                is_question = result["requests"][0]["kind"] == "question"
+                verb, *rest = ("answer", "yes") if is_question else ("approve" if approve else "deny",)
+                result = await self._result(f"runs {verb}", result["run_id"], *rest)
+            elif not any(word in result["error"] for word in ("coordinator has", "shut down", "shutting down")):
+                break
+            else:
+                await self._is_up.wait()  # the coordinator may have died between keeping the run and saying so
+                run_id = result["run_id"] or next((r["run_id"] for r in await runs.list() if r["prompt"] == job), None)
+                self._resumes += bool(run_id)
+                result = await (self._result("runs resume", run_id) if run_id else self._result(*start))
+        return result
+
+    async def _result(self, *arguments):
+        await self._is_up.wait()
+        async with asyncio.timeout(_STALLED_SECONDS):
+            _, printed, said = await self._command(*arguments, "--json")
+        assert printed, said
+        return json.loads(printed)
+
+    async def _command(self, name, *arguments):
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "commonadk", *name.split(), self._root, *arguments),
+            env=os.environ | {"LEDGER": str(self._ledger), "CHAOS_MARK": self._mark},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        printed, said = await process.communicate()
+        return process.returncode, printed.decode(), said.decode()
+
+
+async def _until(condition, seconds=_STALLED_SECONDS):
+    async with asyncio.timeout(seconds):
+        while not (value := condition()):
+            await asyncio.sleep(0.05)
+    return value
