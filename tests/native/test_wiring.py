@@ -1,6 +1,8 @@
 """`wiring: native`: islands run by the SDK's own runner, in a worker, with the fleet's events and limits."""
 
 import asyncio
+import os
+import signal
 
 import pytest
 
@@ -145,3 +147,16 @@ async def test_a_failed_delegate_has_its_cause_in_the_trace(wired, script):
     script.play({"boss": [delegate("a-helper"), "Done."], "a-helper": [{"error": 400, "say": "Not today."}]})
     result = await run(wired, "boss")
     assert "Not today." in f"{tool_calls(result)} {result.error}"
+
+
+async def test_an_island_whose_worker_dies_goes_on_brokered_and_repeats_nothing(wired, script, tmp_path):
+    linger = {"call": {"linger": {"folder": str(tmp_path)}}}
+    script.play({"boss": [delegate("a-helper"), "Done."], "a-helper": [linger, "Told ${linger}"]})
+    running = asyncio.create_task(run(wired, "boss"))
+    await until((tmp_path / "started").exists)
+    (tmp_path / "started").unlink()
+    os.kill(next(w["pid"] for w in (await wired.status())["workers"] if "boss" in w["agents"]), signal.SIGKILL)
+    result = (await running).raise_for_status()
+    assert result.final_text == "Done."
+    assert tool_calls(result)[-1][1].startswith("Told Error: the outcome of linger is unknown")
+    assert not (tmp_path / "started").exists()

@@ -14,17 +14,35 @@ values = st.recursive(
 )
 
 
-def decodes_or_is_refused(frame):
+DECODERS = m.decode_from_worker, m.decode_to_worker, m.decode_from_client
+MODEL = m.Model(provider="openai", name="m")
+SOUND = (
+    m.Replied(turn=1, text="é", calls=[m.RequestedCall(name="t", arguments="{}")], duration_ms=1),
+    m.StartTurn(turn=1, agent="a", instructions="", model=MODEL, tools=[m.NO_TOOLS], history=[], tool_timeout=1),
+    m.ResumeRun(id=1, run_id="r", environ={"A": "b"}, decision=m.Decision(request="r1", approved=True)),
+)
+
+
+def decodes_or_is_refused(frame, decode=m.decode_from_worker):
     try:
-        return m.decode_from_worker(frame).type
+        return decode(frame).type
     except codec.ProtocolError as error:
         assert len(str(error)) < 500
         return "refused"
 
 
-@given(st.binary(max_size=64))
+@given(st.binary(max_size=256))
 def test_random_bytes_are_refused(frame):
-    assert decodes_or_is_refused(frame) == "refused"
+    assert [decodes_or_is_refused(frame, decode) for decode in DECODERS] == ["refused"] * 3
+
+
+@pytest.mark.parametrize(("decode", "message"), list(zip(DECODERS, SOUND, strict=True)), ids=lambda _: "")
+@given(start=st.integers(0, 300), length=st.integers(0, 4), noise=st.binary(max_size=10))
+def test_a_sound_frame_with_any_bytes_spliced_in_gives_its_message_or_a_refusal(decode, message, start, length, noise):
+    frame = m.encode(message)
+    assert decode(frame) == message
+    start %= len(frame)
+    assert decodes_or_is_refused(frame[:start] + noise + frame[start + length :], decode) in (message.type, "refused")
 
 
 @given(

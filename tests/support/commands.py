@@ -31,4 +31,8 @@ def fleet_up(root, *options, env=None):
 
 
 def status_of(root):
-    return json.loads(commonadk("status", root, "--json").stdout)
+    return json_of("status", root)
+
+
+def json_of(*arguments, **options):
+    return json.loads(commonadk(*arguments, "--json", **options).stdout)

@@ -37,8 +37,12 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
     loop.add_reader(0, on_lifeline)
     state, address = State(options.root), f"ipc://{sockets}/clients"
     record, is_shared = FleetRecord(os.getpid(), address), options.mode != "private"
-    if is_shared and not state.claim(record):
-        _announce("taken")
+    try:
+        if is_shared and not state.claim(record):
+            _announce("taken")
+            return
+    except OSError as error:  # a full disk would not take the traceback either
+        _announce(f"cannot write to {state.folder}: {error.strerror}")
         return
     log = FleetLog(state.log)
     coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.target, options.scripted)

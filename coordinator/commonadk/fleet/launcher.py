@@ -52,8 +52,8 @@ class Launch:
             loop.remove_reader(self.process.stdout)
         line = self.process.stdout.readline().decode().strip()
         self.process.stdout.close()
-        if not line:
-            raise FleetError(f"the coordinator did not start; see {self._state.log}")
+        if line != "taken" and not line.startswith("ipc://"):
+            raise FleetError(line or f"the coordinator did not start; see {self._state.log}")
         return None if line == "taken" else line
 
     def detach(self) -> None:

@@ -21,6 +21,7 @@ class Claim:
         self.on_cancel: Callable[[], None] = lambda: None
         """Called when a command asks for that."""
         self.released = asyncio.Event()
+        self.is_overdue = False
         self._writer = writer
         self._secrets = secrets
         self._on_release = on_release
@@ -52,11 +53,20 @@ class Claim:
 
     async def release(self) -> None:
         """Unless the run has ended or waits, it is interrupted from now on."""
-        if self._saved_puts < self._puts:
-            with contextlib.suppress(JournalError):  # the run has already been told
+        with contextlib.suppress(JournalError):  # the run has already been told
+            await self.let_go()
+
+    async def let_go(self) -> None:
+        """If this raises, the claim `is_overdue`. It holds on to what it knows, such as that a payment went through."""
+        try:
+            if self._saved_puts < self._puts:
                 await self.saved(synced=True)
-        self._on_release()
-        self.released.set()
+        except JournalError:
+            self.is_overdue = True
+            raise
+        if not self.released.is_set():
+            self._on_release()
+            self.released.set()
 
     def take(self) -> Step[None]:
         start = self.progress.start

@@ -83,6 +83,8 @@ class Journal:
         def read(connection: sqlite3.Connection) -> tuple[sqlite3.Row, list[sqlite3.Row]]:
             return (run := rows.find(connection, run_id)), rows.records_of(connection, run)
 
+        if (own := self._claims.get(run_id)) and own.is_overdue:
+            await own.let_go()
         if not self._locks.take(run_id):
             return None
         try:
@@ -143,3 +145,5 @@ class Journal:
                 for (run_id,) in await self._writer.read(lambda c: c.execute(query).fetchall()) if self._claims else ():
                     if claim := self._claims.get(run_id):
                         claim.on_cancel()
+                for overdue in [claim for claim in self._claims.values() if claim.is_overdue]:
+                    await overdue.let_go()

@@ -1,0 +1,186 @@
+"""What the journal keeps, and how it fails."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sqlite3
+from pathlib import Path
+
+import psutil
+import pytest
+
+from commonadk import Fleet
+from commonadk.errors import JournalError
+from support.commands import commonadk, json_of
+from support.ledger import CLERK, call
+from support.projects import snapshot, write_project, write_script
+from support.waiting import until
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.fixture
+def project(root, ledger):
+    return write_project(root, {"a": CLERK})
+
+
+@pytest.fixture
+def model(scripted_model):
+    scripted_model.play({"a": [call("hold x", when="Hold"), call("wire x", when="Wire"), "Heard ${prompt}"]})
+    return scripted_model
+
+
+def sql(project, statement):
+    with contextlib.closing(sqlite3.connect(project / ".commonadk/journal.db", isolation_level=None)) as database:
+        return database.execute(statement).fetchall()
+
+
+def heard(request):
+    return [message.text for message in request.messages if message.text]
+
+
+async def test_a_session_outlasts_its_fleet_and_its_runtime(project, model):
+    model.play({"a": [call("pay rent", when="First"), "Heard ${prompt}"]})
+    for prompt, runtime in ("First", "autogen"), ("Second", "openai"):
+        async with Fleet(project, target=runtime, scripted=model) as fleet:
+            result = await fleet.run(prompt, session="s")
+    assert result.trace.events[0].target == "openai"
+    assert heard(model.requests[-1]) == ["First", "Heard First", "Second"]
+    assert [seen.result for seen in model.requests[-1].calls] == ["paid rent"]
+
+
+async def test_runs_on_one_session_take_turns_even_in_separate_fleets(project, model, ledger):
+    notices = []
+    async with Fleet(project, scripted=model) as one, Fleet(project, scripted=model, on_notice=notices.append) as two:
+        first = asyncio.create_task(one.run("Hold", session="s"))
+        await until(lambda: ledger.lines)
+        second = asyncio.create_task(two.run("Next", session="s"))
+        await until(lambda: "waiting for the run in progress on session s" in notices)
+        ledger.let_go()
+        assert [(await run).status for run in (first, second)] == ["finished"] * 2
+    assert heard(model.requests[-1]) == ["Hold", "Heard Hold", "Next"]
+
+
+async def test_waiting_for_a_person_does_not_count_against_the_timeout_and_running_does(project, model):
+    async with Fleet(project, scripted=model) as fleet:
+        rested, spent = [(await fleet.run("Wire", timeout=60)).run_id for _ in range(2)]
+        sql(project, "UPDATE runs SET created_at = created_at - 3e5, updated_at = updated_at - 3e5")
+        sql(project, f"UPDATE runs SET seconds = 60 WHERE id = '{spent}'")
+        assert (await fleet.runs.approve(rested)).final_text == "Heard Wire"
+        assert "timed out after 60 s" in (await fleet.runs.approve(spent)).error
+
+
+async def test_a_journal_that_cannot_grow_stops_runs_before_their_next_effect(project, model, ledger):
+    model.play({"a": [call("hold x"), call("pay y"), "${hold}, ${pay}"]})
+    async with Fleet(project, scripted=model) as fleet:
+        running = asyncio.create_task(fleet.run("Go."))
+        await until(lambda: ledger.lines)
+        coordinator = psutil.Process((await fleet.status())["coordinator"]["pid"])
+        usual = coordinator.rlimit(psutil.RLIMIT_FSIZE)
+        coordinator.rlimit(psutil.RLIMIT_FSIZE, ((project / ".commonadk/journal.db-wal").stat().st_size, usual[1]))
+        ledger.let_go()
+        stopped = await running
+        assert "check whether its disk is full\nThe run is kept" in stopped.error
+        with pytest.raises(JournalError, match="all that it held is still there"):
+            await fleet.run("Another.")
+        with pytest.raises(JournalError):
+            await fleet.runs.resume(stopped.run_id)
+        assert ledger.lines == ["hold x", "go"]
+        coordinator.rlimit(psutil.RLIMIT_FSIZE, usual)
+        assert (await fleet.runs.resume(stopped.run_id)).final_text == "held x, paid y"
+        assert len(await fleet.runs.list()) == 1
+
+
+def overwrite(path, offset, size=100):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"\xff" * size)
+
+
+DAMAGE = {
+    "header": (lambda path: overwrite(path, 0), "is damaged"),
+    "pages": (lambda path: overwrite(path, 8192, path.stat().st_size - 8192), "is damaged"),
+    "cut": (lambda path: os.truncate(path, 10_000), "is damaged"),
+    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 2"), "needs a newer commonadk"),
+    "foreign": (lambda path: sql(path.parents[1], "PRAGMA application_id = 7"), "another program's database"),
+}
+
+
+@pytest.fixture
+def stored(project):
+    """A journal of format 1, with a finished run and a waiting one on session `s`."""
+    (project / ".commonadk").mkdir()
+    with contextlib.closing(sqlite3.connect(project / ".commonadk/journal.db")) as database:
+        database.executescript((STORED / "journal-1.sql").read_text())
+    write_script(project.parent / "script.yaml", {"a": [call("wire x"), "${pay}, ${wire}"]})
+    return project / ".commonadk/journal.db"
+
+
+def test_a_journal_of_format_1_opens_whole(project, stored, ledger):
+    waiting, finished = json_of("runs", "list", project)
+    assert (waiting["status"], finished["status"]) == ("waiting", "finished")
+    assert json_of("runs", "show", project, finished["run_id"])["final_text"] == "Heard Pay"
+    result = json_of("runs", "approve", project, waiting["run_id"], "--scripted", "script.yaml")
+    assert (result["final_text"], ledger.lines) == ("paid rent, wired tax", ["wire tax"])
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_journal_that_cannot_be_used_is_named_and_left_as_it_is(project, stored, kind):
+    damage, cause = DAMAGE[kind]
+    damage(stored)
+    before = stored.read_bytes()
+    for command in ("run", project, "Go.", "--scripted", "script.yaml"), ("runs", "list", project):
+        said = commonadk(*command, status=1).stderr
+        assert str(stored) in said
+        assert cause in said
+    assert stored.read_bytes() == before
+
+
+def test_one_senseless_record_spoils_only_its_run(project, stored):
+    sql(project, "UPDATE records SET data = '[' WHERE run = 2 AND kind = 'call'")
+    spoiled, sound = (run["run_id"] for run in json_of("runs", "list", project))
+    assert "a record cannot be read" in commonadk("runs", "resume", project, spoiled, status=1).stderr
+    assert json_of("runs", "show", project, sound)["status"] == "finished"
+
+
+async def test_pruning_spares_unfinished_runs_and_sessions_and_frees_the_space(project, model):
+    def size():
+        return sum(path.stat().st_size for path in project.glob(".commonadk/journal.db*"))
+
+    async with Fleet(project, scripted=model) as fleet:
+        await fleet.run("Early", session="s")
+        await fleet.run("Wire")
+        await asyncio.gather(*(fleet.run("x" * 100_000) for _ in range(10)))
+        before = size()
+        assert await fleet.runs.prune() == {"runs": 0, "sessions": 0}
+        assert await fleet.runs.prune(keep=1) == {"runs": 10, "sessions": 0}
+        assert [run["status"] for run in await fleet.runs.list()] == ["finished", "waiting"]
+        assert size() < before / 5
+        await fleet.run("Late", session="s")
+        assert heard(model.requests[-1]) == ["Early", "Heard Early", "Late"]
+        assert await fleet.runs.prune(older_than=0, sessions=True) == {"runs": 2, "sessions": 1}
+        await fleet.run("Anew", session="s")
+        assert heard(model.requests[-1]) == ["Anew"]
+
+
+async def test_no_secret_is_stored_and_an_approved_call_still_gets_it(project, model, ledger, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", secret := "sk-very-secret-value")
+    model.play({"a": [call(f"pay {secret}"), call(f"wire {secret}"), "${wire}"]})
+    async with Fleet(project, scripted=model) as fleet:
+        waiting = await fleet.run(f"Use {secret}", session="s")
+    assert waiting.requests[0]["arguments"] == {"what": "[secret]"}
+    async with Fleet(project) as fleet:
+        assert (await fleet.runs.approve(waiting.run_id)).final_text == f"wired {secret}"
+        assert secret not in str([await fleet.runs.list(), await fleet.runs.show(waiting.run_id)])
+    assert ledger.lines[-1] == f"wire {secret}"
+    assert not any(data and secret.encode() in data for data in snapshot(project / ".commonadk").values())
+    assert (project / ".commonadk/journal.db").stat().st_mode & 0o077 == 0
+
+
+async def test_a_fleet_goes_on_after_its_journal_is_deleted(project, model):
+    async with Fleet(project, scripted=model) as fleet:
+        await fleet.run("One")
+        shutil.rmtree(project / ".commonadk")
+        await fleet.run("Two")
+        assert [run["prompt"] for run in await fleet.runs.list()] == ["Two"]

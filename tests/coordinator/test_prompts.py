@@ -1,0 +1,82 @@
+"""Approvals and questions on a terminal."""
+
+import contextlib
+import os
+import pty
+import subprocess
+
+import pytest
+
+from commonadk.cli.requests import describe
+from support.commands import json_of
+from support.ledger import CLERK, call, question
+from support.projects import write_project, write_script
+
+
+class Terminal:
+    def __init__(self, descriptor, process):
+        self._descriptor, self._process, self._unread = descriptor, process, b""
+
+    def type_after(self, prompt, keys):
+        while prompt.encode() not in self._unread:
+            self._unread += os.read(self._descriptor, 4096)
+        self._unread = self._unread.partition(prompt.encode())[2]
+        self.type(keys)
+
+    def type(self, keys):
+        os.write(self._descriptor, keys.encode())
+
+    def ending(self):
+        return self._process.stdout.read(), self._process.wait()
+
+
+@contextlib.contextmanager
+def on_terminal(*arguments):
+    """Standard output is still a pipe, as in `answer=$(commonadk run ...)`."""
+    ours, theirs = pty.openpty()
+    command = ["commonadk", *arguments, "--scripted", "script.yaml"]
+    with subprocess.Popen(command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True) as process:
+        os.close(theirs)
+        try:
+            yield Terminal(ours, process)
+        finally:
+            process.kill()
+            os.close(ours)
+
+
+@pytest.fixture(autouse=True)
+def _project(root, ledger):
+    steps = [call("wire a", "wire b"), call(question("When?", choices=["now", "later"])), "${wire}: ${ask_user}"]
+    write_script(root.parent / "script.yaml", {"a": steps})
+    write_project(root, {"a": CLERK})
+
+
+@pytest.mark.parametrize("command", [("run", "common", "Go."), ("chat", "common")], ids=lambda command: command[0])
+def test_a_person_is_asked_until_the_answer_fits(ledger, command):
+    with on_terminal(*command) as terminal:
+        if command[0] == "chat":
+            terminal.type("Go.\n")
+        terminal.type_after("Approve?", "\n")
+        terminal.type_after("Approve?", "Y\n")
+        terminal.type_after("Approve?", "no\n")
+        terminal.type_after("Reason", "enough\n")
+        terminal.type_after("Answer", "soon\n")
+        terminal.type_after('one of: "now", "later"', "")
+        terminal.type_after("Answer", "Later\n\x04")
+        denied = "Error: the user denied this call of wire, so it did not run. Reason: enough"
+        assert terminal.ending() == (f"{denied}: later\n", 0)
+    assert ledger.lines == ["wire a"]
+
+
+def test_ctrl_d_leaves_it_for_later(root, ledger):
+    with on_terminal("run", "common", "Go.") as terminal:
+        terminal.type_after("Approve?", "\x04")
+        terminal.type_after("commonadk runs approve common", "")
+        assert terminal.ending() == ("", 3)
+    assert ([run["status"] for run in json_of("runs", "list", root)], ledger.lines) == (["waiting"], [])
+
+
+def test_nothing_in_a_request_can_hide_from_the_person_who_approves_it():
+    arguments = {"to\n": "bob\x1b[2K\r\u202eeve\u200b", "sum": 1}
+    shown = describe({"id": "r1", "kind": "approval", "agent": "a", "tool": "wire", "arguments": arguments})
+    assert shown.splitlines()[1:] == [r'  to\n: "bob\u001b[2K\r\u202eeve\u200b"', "  sum: 1"]

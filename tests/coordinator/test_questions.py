@@ -1,0 +1,62 @@
+"""What a model may ask, and which answers fit."""
+
+import pytest
+
+from commonadk.errors import InvalidRequest
+from commonadk.runs.questions import read_answer, read_question
+
+
+def asked(**arguments):
+    return read_question({"question": "Well?", **arguments})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "given", "told"),
+    [
+        ({}, " as it is ", " as it is "),
+        ({"choices": [], "schema": ""}, "anything", "anything"),
+        ({"choices": ["Yes", "No"]}, " yes\n", "Yes"),
+        ({"choices": ["a", "A"]}, "A", "A"),
+        ({"schema": '{"type": "integer"}'}, "42", "42"),
+        ({"schema": {"type": "string"}}, "42", '"42"'),
+        ({"schema": {"type": "string"}}, "Zoë", '"Zoë"'),
+        ({"schema": {"type": "object"}}, {"a": [1]}, '{"a": [1]}'),
+        ({"schema": {"$defs": {"n": {"type": "null"}}, "$ref": "#/$defs/n"}}, None, "null"),
+    ],
+)
+def test_an_answer_that_fits(arguments, given, told):
+    assert read_answer(asked(**arguments), given) == told
+
+
+@pytest.mark.parametrize(
+    ("arguments", "given", "cause"),
+    [
+        ({}, " ", "the answer is empty"),
+        ({}, 3, "must be text"),
+        ({"choices": ["ab", "AB"]}, "Ab", 'one of: "ab", "AB"'),
+        ({"schema": {"type": "number"}}, "NaN", "not valid JSON"),
+        ({"schema": {"type": "number"}}, object(), "not valid JSON"),
+        ({"schema": {"type": "integer", "maximum": 3}}, "4", "greater than the maximum"),
+        ({"schema": {"type": "string", "format": "date"}}, "soon", "is not a 'date'"),
+        ({"schema": {"$ref": "#/nowhere"}}, "1", "broken `\\$ref`"),
+    ],
+)
+def test_an_answer_that_does_not(arguments, given, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        read_answer(asked(**arguments), given)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"question": None}, "`question` must be text"),
+        ({"choices": "a, b"}, "list of texts"),
+        ({"choices": ["a"], "schema": "{}"}, "not both"),
+        ({"schema": "{"}, "not a valid JSON Schema"),
+        ({"schema": {"type": "colour"}}, "not a valid JSON Schema"),
+        ({"schema": {"$ref": "http://127.0.0.1:9/schema"}}, "only to its own parts"),
+    ],
+)
+def test_a_question_that_cannot_be_asked(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        asked(**arguments)

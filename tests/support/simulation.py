@@ -1,0 +1,116 @@
+"""Workers and a journal in memory, which move only when a test says so."""
+
+import asyncio
+import contextlib
+import copy
+import json
+from dataclasses import dataclass, field
+
+from commonadk.journal.rows import key_of
+from commonadk.runs.progress import Progress
+from commonadk.runs.workers import WorkerLost
+from commonadk_protocol import messages as m
+
+
+class Disk:
+    """`written` outlasts a killed process, and `synced` a power cut. Each is a status and the records."""
+
+    def __init__(self, state):
+        status, records = copy.deepcopy(state)
+        self.progress = Progress("run", records.pop(("start", 0)), [records[key] for key in sorted(records)])
+        self.progress.status, self.progress.store = status, self
+        self.is_quick = asyncio.Event()
+        self.is_quick.set()
+        self.written = self.synced = state
+        self._changed = {}
+
+    def put(self, item):
+        if item is not None:
+            self._changed[key_of(item)] = item
+
+    async def saved(self, synced=False):
+        await self.is_quick.wait()
+        self.write(synced)
+
+    def write(self, synced=False):
+        changed, self._changed = self._changed, {}
+        self.written = self.progress.status, self.written[1] | copy.deepcopy(changed)
+        self.synced = self.written if synced else self.synced
+
+
+@dataclass(eq=False)
+class Turn:
+    number: int
+    deliver: object
+    agent: str
+    history: list = field(default_factory=list)
+    calls: list = field(default_factory=list)
+    """Of the latest reply, as (name, arguments)."""
+    is_asking: bool = False
+    is_lone_call: bool = False
+    unanswered: set = field(default_factory=set)
+    allowed: set = field(default_factory=set)
+
+    def reply(self, calls):
+        self.is_asking, self.calls, self.unanswered = False, calls, set(range(len(calls)))
+        requested = [m.RequestedCall(name=name, arguments=json.dumps(arguments)) for name, arguments in calls]
+        self.deliver(m.Replied(turn=self.number, text="" if calls else "Done.", calls=requested, duration_ms=1))
+        for index in sorted(self.unanswered):
+            self.deliver(m.Invoke(turn=self.number, call=index))
+        if not calls:
+            self.deliver(m.Ended(turn=self.number))
+
+    def give_result(self, index):
+        self.allowed.remove(index)
+        self.deliver(m.Returned(turn=self.number, call=index, result="ok", duration_ms=1))
+        if not self.is_lone_call:
+            self.settle(index)
+
+    def settle(self, index):
+        self.unanswered.remove(index)
+        if not self.unanswered:
+            self.deliver(m.Continue(turn=self.number))
+
+
+class Workers:
+    """`on_allowed(name, arguments)` hears of each leave to run a function, and `on_asked(turn)` of each model call."""
+
+    def __init__(self, on_allowed, on_asked):
+        self.turns = {}
+        self._on_allowed, self._on_asked = on_allowed, on_asked
+        self._spare = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def open(self, agents, number, deliver, alone):
+        async with self._spare if alone else contextlib.nullcontext():
+            self.turns[number] = Turn(number, deliver, agents[0])
+            try:
+                yield self._send
+            finally:
+                self.turns.pop(number, None)
+
+    def kill(self, agent):
+        error, lost = WorkerLost("its worker died"), [turn for turn in self.turns.values() if turn.agent == agent]
+        for turn in lost:
+            self.turns.pop(turn.number).deliver(error)
+        return lost
+
+    def _send(self, order):
+        if not (turn := self.turns.get(order.turn)):
+            return False
+        match order:
+            case m.StartTurn() | m.Proceed():
+                turn.is_asking, turn.history = True, getattr(order, "history", turn.history)
+                self._on_asked(turn)
+            case m.StartCall():
+                turn.is_lone_call, turn.calls = True, [(order.function, json.loads(order.arguments))]
+                self._allow(turn, 0)
+            case m.Answer(result=None):
+                self._allow(turn, order.call)
+            case m.Answer():
+                turn.settle(order.call)
+        return True
+
+    def _allow(self, turn, index):
+        turn.allowed.add(index)
+        self._on_allowed(*turn.calls[index])
