@@ -1,6 +1,7 @@
 """The docs' examples run, and their references are complete."""
 
 import argparse
+import ast
 import re
 import shutil
 import subprocess
@@ -82,3 +83,16 @@ def test_every_command_and_flag_is_described():
 
     described = words_in_code("docs/running.md") | words_in_code("docs/authoring.md")
     assert set(names(build_parser())) - described == {"-h", "--help", "--version"}
+
+
+async def test_the_example_of_deciding_from_a_program(tmp_path, scripted_model):
+    code = 'def find_order() -> str:\n    "Find."\ndef issue_refund(amount: int) -> int:\n    "Pay."\n    return amount'
+    root = write_project(tmp_path, {"refunds": {"code": code}, "legal": {}}, [("refunds", "delegate", "legal")])
+    write(root / "refunds/agent-config.yaml", blocks("docs/people.md", "yaml")[0])
+    calls = [{"issue_refund": {"amount": 75}}, {"issue_refund": {"amount": 750}}, {"ask_user": {"question": "More?"}}]
+    scripted_model.play({"refunds": [{"call": calls}, "Done."]})
+    async with commonadk.Fleet(root, scripted=scripted_model) as fleet:
+        program = compile(blocks("docs/people.md", "python")[0], "people.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        await eval(program, {"fleet": fleet, "input": lambda question: "No."})
+    paid, denied, answered = (call.result for call in scripted_model.requests[-1].calls)
+    assert (paid, denied.endswith("Over the limit."), answered) == ("75", True, "No.")

@@ -42,7 +42,7 @@ def write_crew(folder, runtimes):
         lead, helper, closer = f"{runtime}-lead", f"{runtime}-helper", f"{runtime}-closer"
         model = "anthropic/claude-sonnet-4-5" if runtime == "claude" else "openai/gpt-4o"
         config = {"code": _CODE, "approval": ["wire"], "idempotent": ["peek"], "builtins": ["ask_user"]}
-        agents |= dict.fromkeys((lead, helper, closer), {"runtime": runtime, "model": model, **config})
+        agents |= {name: {"runtime": runtime, "model": model, **config} for name in (lead, helper, closer)}
         second, third = (runtimes[(index + step) % len(runtimes)] for step in (1, 2))
         edges += [(lead, "delegate", f"{second}-helper"), (lead, "handoff", f"{third}-closer")]
         script[lead] = [

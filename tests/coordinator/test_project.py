@@ -160,3 +160,28 @@ def test_tools_are_read_without_being_run(project):
 
 def test_a_missing_folder(root):
     assert errors_of("common") == ["common: no such folder"]
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("approval: [lok]", "`lok` under `approval:` is none of this agent's tools or edges; did you mean `look`?"),
+        ("approval: [b]", "did you mean `delegate_to_b`?"),
+        ("approval: [transfer_to_b]", "is none of this agent's tools or edges"),
+        ("approval: look", "`approval` must be a list"),
+        ("aproval: [look]", "did you mean `approval`?"),
+        ("idempotent: [lok]", "did you mean `look`?"),
+        ("builtins: [ask-user]", "did you mean `ask_user`?"),
+    ],
+)
+def test_a_slip_never_leaves_a_tool_unguarded(project, line, error):
+    write(project / "a/agent-config.yaml", f"name: a\ntools: [look]\n{line}\n")
+    [said] = errors_of(project)
+    assert said.startswith("common/a/agent-config.yaml:3: ")
+    assert error in said
+
+
+def test_a_native_object_is_refused_where_it_would_skip_an_approval(root):
+    write_project(root, {"a": {}, "b": {"code": TOOL, "approval": ["look"]}}, [("a", "delegate", "b")])
+    with pytest.raises(ValueError, match="agent b: its `approval:` or `ask_user` needs a run that can wait"):
+        commonadk.load(root).build_mixed("a", default_target="autogen")
