@@ -7,10 +7,10 @@ _CODE = '''
 import os, time
 
 def _effect(line):
-    time.sleep(0.05)  # so that a signal can fall before the effect, or after it
+    time.sleep(0.15)  # so that a signal can fall before the effect, or after it
     with open(os.environ["LEDGER"], "a") as ledger:
         ledger.write(line + "\\n")
-    time.sleep(0.05)
+    time.sleep(0.15)
     return line
 
 def pay(what: str) -> str:

@@ -22,7 +22,7 @@ from .audit import audit
 from .crew import write_crew
 
 # Dealt in a seeded order. A pause is SIGSTOP and then SIGCONT; a freeze is SIGSTOP alone.
-_DECK = [("worker", "kill")] * 14 + [("coordinator", "kill")] * 2
+_DECK = [("worker", "kill")] * 11 + [("coordinator", "kill")]
 _DECK += [("worker", "pause"), ("worker", "freeze"), ("coordinator", "pause")]
 _STALLED_SECONDS = 300
 
@@ -66,7 +66,7 @@ class Storm:
     async def _send_signals(self, kills):
         def deal():
             yield "coordinator", "freeze"  # it is slow, so it comes in fewer rounds
-            for _ in range(3):
+            for _ in range(4):
                 yield from self._random.sample(_DECK, len(_DECK))
 
         for whom, how in itertools.chain.from_iterable(iter(deal, None)):

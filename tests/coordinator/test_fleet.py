@@ -212,7 +212,9 @@ async def test_a_conversation_past_the_size_limit_fails_alone(root, model):
     write_project(root, {"a": {"code": tool("'x' * 4_000_000")}, "b": {}}, [("a", "handoff", "b")])
     model.play({"a": [{"when": "big", "call": ["look"] * 9 + ["transfer_to_b"]}, "Fine."]})
     async with Fleet(root, scripted=model) as fleet:
-        assert "agent b (autogen): the conversation is too long" in (await fleet.run("big")).error
+        result = await fleet.run("big")
+        assert "agent b (autogen): the conversation is too long" in result.error
+        assert result.totals["llm_calls"]["count"] == 1
         assert await seen(fleet) == "Fine."
 
 

@@ -11,6 +11,7 @@ from ..fleet.client import Fleet, print_notice
 from ..fleet.launcher import Launch
 from ..fleet.state import State
 from ..project.location import find_root
+from ..runs.result import RunResult
 from .follow import follow, report
 from .output import out
 
@@ -24,7 +25,7 @@ def run(options: Namespace) -> int:
         raise InvalidRequest("--detach leaves nothing to stream or trace; `commonadk runs resume` takes those flags")
     with report(options):
         run_id = asyncio.run(_detach(options, prompt, chosen))
-        out(json.dumps({"run_id": run_id, "status": "running"}) if options.json else run_id)
+        out(json.dumps(RunResult(run_id=run_id, status="running").to_dict()) if options.json else run_id)
     return 0
 
 

@@ -4,6 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 
 from commonadk_protocol import messages as m
+from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Reply
 
 from .calls import Calls
@@ -62,6 +63,9 @@ class Dispatch(ABC):
                         await self._let_functions_run()
                     if self._is_held and not (self.running or self._functions):
                         break
+            except MessageTooLarge:
+                self._after_model(start.agent)  # no provider heard of it
+                raise
             finally:
                 self._leave()
 

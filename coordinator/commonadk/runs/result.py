@@ -12,7 +12,7 @@ from .trace import Trace
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
     run_id: str | None = None
-    status: Literal["finished", "failed", "cancelled", "waiting"]
+    status: Literal["finished", "failed", "cancelled", "waiting", "running"]
     final_text: str | None = None
     output: Any = None
     agent: str | None = None

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import logging
 import os
 import subprocess
 import tempfile
@@ -39,6 +40,17 @@ _SWITCHES = {
     "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
 }
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The SDK logs a traceback when its CLI is ended with a call on its way, as it is for an approval."""
+    error: Any = record.exc_info and record.exc_info[1]
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return type(error).__name__ != "BrokenResourceError"
+
+
+logging.getLogger("claude_agent_sdk._internal.sdk_mcp_bridge").addFilter(_is_news)
 
 
 async def run_cli(model: str, tools: list[Any], endpoint: Endpoint, converse: Converse[None]) -> None:
