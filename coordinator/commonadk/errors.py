@@ -42,12 +42,13 @@ class JournalError(CommonADKError):
 
 
 class RunFailed(CommonADKError):
-    """A run started and did not finish. `error_type` names the kind of cause."""
+    """A run started and did not finish. `error_type` names the kind of cause, such as `Waiting`."""
 
-    def __init__(self, message: str, error_type: str) -> None:
+    def __init__(self, message: str, error_type: str, run_id: str | None = None) -> None:
         super().__init__(message, error_type)
         self.message = message
         self.error_type = error_type
+        self.run_id = run_id
 
     def __str__(self) -> str:
         return self.message

@@ -11,10 +11,12 @@ import psutil
 import pytest
 
 from commonadk import Fleet
-from commonadk.errors import JournalError
+from commonadk.errors import InvalidRequest, JournalError
+from commonadk.events import ToolCall
 from support.commands import commonadk, json_of
-from support.ledger import CLERK, call
+from support.ledger import CLERK, call, question
 from support.projects import snapshot, write_project, write_script
+from support.traces import events_of
 from support.waiting import until
 
 STORED = Path(__file__).with_name("stored")
@@ -164,18 +166,48 @@ async def test_pruning_spares_unfinished_runs_and_sessions_and_frees_the_space(p
         assert heard(model.requests[-1]) == ["Anew"]
 
 
-async def test_no_secret_is_stored_and_an_approved_call_still_gets_it(project, model, ledger, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", secret := "sk-very-secret-value")
-    model.play({"a": [call(f"pay {secret}"), call(f"wire {secret}"), "${wire}"]})
+@pytest.mark.parametrize("secret", ["sk-hunter2-value", 'hunter2"pa\\ss-é9'])
+async def test_no_secret_is_stored_and_an_approved_call_still_gets_it(project, model, ledger, monkeypatch, secret):
+    monkeypatch.setenv("GEMINI_API_KEY", secret)
+    as_key = {"peek": {"what": {secret: 1}}}
+    model.play({"a": [call(f"pay {secret}", as_key), call(f"wire {secret}"), "${wire}"]})
     async with Fleet(project, scripted=model) as fleet:
         waiting = await fleet.run(f"Use {secret}", session="s")
     assert waiting.requests[0]["arguments"] == {"what": "[secret]"}
+    assert "hunter2" not in str([event.arguments for event in events_of(waiting, ToolCall)])
+    monkeypatch.setenv("GEMINI_API_KEY", "a-rotated-value")
     async with Fleet(project) as fleet:
+        with pytest.raises(InvalidRequest, match="holds a secret that no variable has any more"):
+            await fleet.runs.approve(waiting.run_id)
+        monkeypatch.setenv("GEMINI_API_KEY", secret)
         assert (await fleet.runs.approve(waiting.run_id)).final_text == f"wired {secret}"
-        assert secret not in str([await fleet.runs.list(), await fleet.runs.show(waiting.run_id)])
+        assert "hunter2" not in str([await fleet.runs.list(), await fleet.runs.show(waiting.run_id)])
     assert ledger.lines[-1] == f"wire {secret}"
-    assert not any(data and secret.encode() in data for data in snapshot(project / ".commonadk").values())
+    assert not any(data and b"hunter2" in data for data in snapshot(project / ".commonadk").values())
     assert (project / ".commonadk/journal.db").stat().st_mode & 0o077 == 0
+
+
+async def test_secrets_in_awkward_places_leave_a_request_sound(project, model, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "12345678")
+    asks = {"wire": {"what": 12345678}}, question("Which?", choices=["no. 12345678", "none"])
+    model.play({"a": [call(*asks), "${ask_user}"]})
+    async with Fleet(project, scripted=model) as fleet:
+        run_id = (await fleet.run("Go.")).run_id
+        await fleet.runs.approve(run_id)
+        assert (await fleet.runs.answer(run_id, "no. [secret]")).final_text == "no. 12345678"
+
+
+async def test_a_detached_run_keeps_its_place_behind_one_that_pauses(project, model, ledger):
+    model.play({"a": [call("hold x", when="First"), call("wire x", when="First"), "Heard ${prompt}"]})
+    async with Fleet(project, scripted=model) as fleet:
+        first, second = [await fleet.start(prompt, session="s") for prompt in ("First", "Second")]
+        ledger.let_go()
+        assert (await fleet.runs.resume(first)).status == "waiting"
+        await fleet.runs.approve(first)
+        assert (await fleet.runs.resume(second)).final_text == "Heard Second"
+        with pytest.raises(InvalidRequest, match="the session's id is empty"):
+            await fleet.run("Third", session="")
+    assert heard(model.requests[-1]) == ["First", "Heard First", "Second"]
 
 
 async def test_a_fleet_goes_on_after_its_journal_is_deleted(project, model):

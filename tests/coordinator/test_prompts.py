@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from commonadk.cli.requests import describe
-from support.commands import json_of
+from support.commands import commonadk, fleet_up, json_of
 from support.ledger import CLERK, call, question
 from support.projects import write_project, write_script
 
@@ -76,7 +76,16 @@ def test_ctrl_d_leaves_it_for_later(root, ledger):
     assert ([run["status"] for run in json_of("runs", "list", root)], ledger.lines) == (["waiting"], [])
 
 
+def test_a_fleet_that_goes_down_during_the_question_loses_nothing(root):
+    with fleet_up(root), on_terminal("run", "common", "Go.") as terminal:
+        terminal.type_after("Approve?", "")
+        commonadk("down", root)
+        terminal.type("y\n")
+        terminal.type_after("commonadk runs approve common", "")
+        assert terminal.ending() == ("", 3)
+
+
 def test_nothing_in_a_request_can_hide_from_the_person_who_approves_it():
-    arguments = {"to\n": "bob\x1b[2K\r\u202eeve\u200b", "sum": 1}
+    arguments = {"to\n": "bob\x1b[2K\r\u202eeve\u200b\u3164", "sum": 1}
     shown = describe({"id": "r1", "kind": "approval", "agent": "a", "tool": "wire", "arguments": arguments})
-    assert shown.splitlines()[1:] == [r'  to\n: "bob\u001b[2K\r\u202eeve\u200b"', "  sum: 1"]
+    assert shown.splitlines()[1:] == [r'  to\n: "bob\u001b[2K\r\u202eeve\u200b\u3164"', "  sum: 1"]

@@ -20,6 +20,7 @@ def asked(**arguments):
         ({"schema": '{"type": "integer"}'}, "42", "42"),
         ({"schema": {"type": "string"}}, "42", '"42"'),
         ({"schema": {"type": "string"}}, "Zoë", '"Zoë"'),
+        ({"schema": {"multipleOf": 0.01}}, "19.99", "19.99"),
         ({"schema": {"type": "object"}}, {"a": [1]}, '{"a": [1]}'),
         ({"schema": {"$defs": {"n": {"type": "null"}}, "$ref": "#/$defs/n"}}, None, "null"),
     ],
@@ -38,6 +39,9 @@ def test_an_answer_that_fits(arguments, given, told):
         ({"schema": {"type": "number"}}, object(), "not valid JSON"),
         ({"schema": {"type": "integer", "maximum": 3}}, "4", "greater than the maximum"),
         ({"schema": {"type": "string", "format": "date"}}, "soon", "is not a 'date'"),
+        ({"schema": {"type": "string", "format": "date-time"}}, "soon", "is not a 'date-time'"),
+        ({"schema": {"type": "number", "multipleOf": 0.01}}, "19.995", "not a multiple"),
+        ({"schema": {"title": "x", "$ref": "#/title"}}, "1", "broken `\\$ref`"),
         ({"schema": {"$ref": "#/nowhere"}}, "1", "broken `\\$ref`"),
     ],
 )

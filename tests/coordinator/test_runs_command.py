@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -114,6 +115,10 @@ def test_an_interrupted_run_is_resumed_by_a_fleet_of_its_own(project, ledger, vi
     run_id = json_of("runs", "list", project)[0]["run_id"]
     if victim != "client":
         assert (client.returncode, said.split(": ")[-1]) == (1, f"commonadk runs resume common {run_id}\n")
+    shown = commonadk("runs", "show", "common", run_id).stdout
+    assert shown.endswith(
+        f'effect:\n  b: hold {{"what": "b"}}\n\nThis carries it on: commonadk runs resume common {run_id}\n'
+    )
     result = json_of("runs", "resume", project, run_id, "--trace", "trace.json")
     assert result["final_text"].startswith("paid a; Error: the outcome of hold is unknown, as the run was interrupted")
     assert ledger.lines == ["pay a", "hold b"]
@@ -152,6 +157,24 @@ def test_cancel_reaches_a_run_in_a_private_fleet_and_one_that_waits(project, led
     assert "its status is cancelled" in commonadk("runs", "approve", project, run_id, status=1).stderr
     assert json_of("runs", "resume", project, run_id, status=1)["status"] == "cancelled"
     assert "wire rent" not in ledger.lines
+
+
+def test_cancel_stops_an_approved_call_whose_worker_is_still_starting(project, ledger):
+    run_id = waiting(project, "wire")
+    write(project / "a/tools.py", CLERK["code"] + "\nhold('import')\n")
+    with started("runs", "approve", project, run_id) as approving:
+        wait_until(lambda: ledger.lines)
+        commonadk("runs", "cancel", project, run_id)
+        assert approving.wait() == 1
+    assert (statuses(project), ledger.lines) == (["cancelled"], ["hold import"])
+
+
+def test_a_run_whose_agent_has_left_the_project_says_so(project):
+    run_id = waiting(project, "wire", "--agent", "b")
+    shutil.rmtree(project / "b")
+    write(project / "interactions.yaml", "entry: a")
+    assert "`b`, which the project no longer has" in commonadk("runs", "approve", project, run_id, status=1).stderr
+    assert statuses(project) == ["waiting"]
 
 
 def test_ctrl_c_cancels_for_good(project, ledger):

@@ -56,3 +56,20 @@ async def test_a_turn_whose_every_call_kills_fails_after_four(fleet, scripted_mo
     scripted_model.play({"a": [call(f"burn {number}") for number in range(9)]})
     assert "its turn keeps killing its worker" in (await fleet.run("Go.")).error
     assert ledger.lines == [f"burn {number}" for number in range(4)]
+
+
+@pytest.mark.parametrize("again", ["Go.", "Try again."])
+async def test_a_caller_that_tries_again_after_an_unknown_outcome_repeats_nothing(root, scripted_model, ledger, again):
+    write_project(root, {"a": CLERK | {"runtime": "openai"}, "b": CLERK}, [("a", "delegate", "b")])
+    first, second = call("pay fee", delegate("b")), call("pay fee", delegate("b", again))
+    scripted_model.play({"a": [first, second, "Done."], "b": [call("pay x"), call("burn y"), "Not sure."]})
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        assert (await fleet.run("Go.")).final_text == "Done."
+    assert sorted(ledger.lines) == ["burn y", "pay fee", "pay x"]
+
+
+async def test_a_delegate_that_recovered_unnoticed_does_not_hold_back_the_next(fleet, scripted_model, ledger):
+    twice = [call(delegate("b", "One.")), call(delegate("b", "Two.")), "Done."]
+    scripted_model.play({"a": twice, "b": [call("pay x"), peek(1), "Paid."]})
+    assert (await fleet.run("Go.")).final_text == "Done."
+    assert ledger.lines.count("pay x") == 2

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from .. import background
-from ..errors import CommonADKError
+from ..errors import CommonADKError, FleetError
 from ..fleet.client import Fleet
 from ..fleet.handle import RunHandle
 from ..runs.result import RunResult
@@ -23,7 +23,7 @@ def chat(options: Namespace) -> int:
     """The fleet lives in the background, so that Ctrl-C and line editing work as at any prompt."""
     is_live = sys.stdin.isatty() and sys.stdout.isatty()
     session, agent, status = options.session or uuid.uuid4().hex, options.agent, 0
-    has_talked = False
+    has_talked, way_back = False, f"The conversation can go on with --session {shlex.quote(session)}"
     fleet = Fleet(options.dir, target=options.target, scripted=options.scripted)
     background.wait(fleet.__aenter__())
     try:
@@ -43,10 +43,13 @@ def chat(options: Namespace) -> int:
                 result = RunResult(status="failed", error=str(error))  # leaving would lose the conversation
             if result.run_id and result.requests:  # the session can take no further message
                 err(instructions(options.dir, result.run_id, result.requests))
-                err(f"\nThe conversation then goes on with --session {shlex.quote(session)}")
+                err(f"\n{way_back}")
                 return WAITING
             if result.error:
                 err(f"commonadk: {result.error}")
+                if not fleet._is_connected or getattr(result.trace.final_event(), "error_type", "") == "Interrupted":
+                    err(way_back)
+                    return FAILED
                 status = 0 if is_live else FAILED
             else:
                 agent, has_talked = None, True  # the next message goes to whoever answered
@@ -77,7 +80,11 @@ def _exchange(fleet: Fleet, begin: Callable[..., RunHandle], is_live: bool) -> R
         except KeyboardInterrupt:
             background.wait(fleet.runs.cancel(result.run_id))
             raise
-        result = background.wait(_listen(partial(fleet._resume, result.run_id, decided), is_live))
+        try:
+            result = background.wait(_listen(partial(fleet._resume, result.run_id, decided), is_live))
+        except FleetError as error:  # it may have been stopped while the person thought
+            err(f"commonadk: {error}")
+            break
     return result
 
 

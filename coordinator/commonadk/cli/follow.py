@@ -13,7 +13,7 @@ from typing import Any
 
 from commonadk_protocol import events
 
-from ..errors import CommonADKError, RunFailed
+from ..errors import CommonADKError, FleetError, RunFailed
 from ..fleet.client import Fleet
 from ..fleet.handle import RunHandle
 from ..runs.result import RunResult
@@ -40,7 +40,11 @@ def follow(options: Namespace, begin: Begin) -> int:
                     interrupts.append(signal.SIGINT)
                     err("")
                     break
-                result = loop.run(_watch(options, fleet, partial(_carry_on, result.run_id, decided), interrupts))
+                try:
+                    result = loop.run(_watch(options, fleet, partial(_carry_on, result.run_id, decided), interrupts))
+                except FleetError as error:  # it may have been stopped while the person thought
+                    err(f"commonadk: {error}")
+                    break
         except RunFailed:  # stopped while it waited for a run that another client has
             return INTERRUPTED
         finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shlex
 import sys
 import termios
@@ -12,16 +13,19 @@ from .output import err
 
 Request = dict[str, Any]
 
+# Unicode's default ignorable code points, less those that Python already calls unprintable.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
 
 def describe(request: Request) -> str:
     """All of it, and with nothing hidden: what a person approves must be what they have read."""
     if request["kind"] == "approval":
         lines = [f"{request['agent']} wants to call {request['tool']}"]
-        lines += [f"  {_visible(name)}: {_literal(value)}" for name, value in request["arguments"].items()]
+        lines += [f"  {visible(name)}: {_literal(value)}" for name, value in request["arguments"].items()]
     else:
-        first, *rest = map(_visible, request["question"].strip().splitlines())
+        first, *rest = map(visible, request["question"].strip().splitlines())
         lines = [f"{request['agent']} asks: {first}", *(f"  | {line}" for line in rest)]
-        lines += [f"  - {_visible(choice)}" for choice in request["choices"] or ()]
+        lines += [f"  - {visible(choice)}" for choice in request["choices"] or ()]
         lines += [f"  The answer must fit: {_literal(request['schema'])}"] if request["schema"] else []
     return f"[{request['id']}] " + "\n".join(lines)
 
@@ -78,9 +82,9 @@ def _read(prompt: str) -> str:
 
 
 def _literal(value: Any) -> str:
-    return _visible(json.dumps(value, ensure_ascii=False))
+    return visible(json.dumps(value, ensure_ascii=False))
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     """Line ends, zero-width characters and those that turn text around are written out."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return "".join(c if c.isprintable() and not _BLANK.match(c) else ascii(c)[1:-1] for c in text)

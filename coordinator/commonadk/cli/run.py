@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from ..errors import InvalidRequest
+from ..errors import CommonADKError, InvalidRequest
 from ..fleet.client import Fleet, print_notice
 from ..fleet.launcher import Launch
 from ..fleet.state import State
@@ -35,11 +35,15 @@ async def _detach(options: Namespace, prompt: str, chosen: dict[str, Any]) -> st
     try:
         is_new = launch and await launch.address()
         async with Fleet(options.dir, target=options.target, scripted=options.scripted) as fleet:
-            run_id = await fleet.start(prompt, **chosen)
-        if launch and is_new:
-            launch.detach()
-            print_notice("started a fleet for this run; it stays up until `commonadk down`")
-        return run_id
+            try:
+                return await fleet.start(prompt, **chosen)
+            except CommonADKError:
+                is_new = is_new and (await fleet.status())["coordinator"]["runs"]  # another command may have joined
+                raise
+            finally:
+                if launch and is_new:
+                    launch.detach()
+                    print_notice("started a fleet, which stays up until `commonadk down`")
     finally:
         if launch:
             await launch.stop()

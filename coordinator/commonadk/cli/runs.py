@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import sys
 import time
 from argparse import Namespace
@@ -13,7 +14,7 @@ from ..fleet.client import Fleet
 from ..fleet.runs import chosen, decision
 from .follow import event_line, follow, report
 from .output import err, out, table
-from .requests import describe, instructions
+from .requests import describe, instructions, visible
 
 _ROWS = 50
 _PROMPT_WIDTH = 48
@@ -102,11 +103,15 @@ def _story(folder: str, run: dict[str, Any]) -> str:
         "\n".join(f"{name + ':':<9}{value}".replace("\n", "\n" + " " * 9) for name, value in facts.items() if value),
         "\n".join(event_line(event_from_dict(event)) for event in run["events"]),
     ]
-    if cut := [call for call in run["calls"] if call["state"] == "unknown" and not call["replayed"]]:
+    is_interrupted = run["status"] == "interrupted"
+    states = ("unknown", "started") if is_interrupted else ("unknown",)
+    if cut := [c for c in run["calls"] if c["state"] in states and not (c["replayed"] or c["delegated"])]:
         lines = (
             f"  {call['agent']}: {call['tool']} {json.dumps(call['arguments'], ensure_ascii=False)}" for call in cut
         )
         parts.append("\n".join(["These calls were cut short, and may or may not have taken effect:", *lines]))
+    if is_interrupted:
+        parts.append(f"This carries it on: commonadk runs resume {shlex.quote(folder)} {run['run_id']}")
     if run["requests"]:
         parts.append(instructions(folder, run["run_id"], run["requests"]))
     return "\n\n".join(filter(None, parts))
@@ -117,5 +122,5 @@ def _when(seconds: float) -> str:
 
 
 def _cell(text: str | None) -> str:
-    line = " ".join((text or "-").split())
+    line = visible(" ".join((text or "-").split()))
     return line if len(line) <= _PROMPT_WIDTH else line[: _PROMPT_WIDTH - 3] + "..."

@@ -64,6 +64,8 @@ class Admission:
     def _check(self, request: m.StartRun) -> None:
         if not request.prompt.strip():
             raise InvalidRequest("the prompt is empty")
+        if request.history is None and request.session is not None and not request.session.strip():
+            raise InvalidRequest("the session's id is empty")  # as from an unset variable; strangers would share it
         if request.timeout is not None and not 0 < request.timeout < float("inf"):
             raise InvalidRequest("the timeout must be a positive number of seconds")
         self._facilities.planner.plan(request)  # which also tells the journal what is secret

@@ -21,6 +21,9 @@ from .planner import Plan, Planner
 from .pool import Pool
 from .worker import WorkerSpec
 
+_CREW = ("target", "model", "scripted", "project")
+_STALLED_POLL_SECONDS = 1
+
 
 @dataclass(frozen=True)
 class Facilities:
@@ -34,9 +37,6 @@ class Facilities:
 def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
     """A run goes on as it began, apart from what the request itself names."""
     return request.model_copy(update={name: getattr(request, name) or getattr(start, name) for name in _CREW})
-
-
-_CREW = ("target", "model", "scripted", "project")
 
 
 class Attempt:
@@ -109,6 +109,10 @@ class Attempt:
         plan = facilities.planner.plan(crew)
         project = plan.crew.project
         first = start.agent or (last if last and last in project.agents else project.entry)
+        if gone := next((agent for agent in progress.live_agents() if agent not in project.agents), None):
+            cause = f"run {progress.run_id} is with the agent `{gone}`, which the project no longer has"
+            raise InvalidRequest(f"{cause}; put it back, or use `commonadk runs cancel`")
+        requests.check_secrets(progress, self._decision)
         specs = self._workers(plan, progress.live_agents() or [first])
         self._detach()
         async with facilities.places, facilities.pool.lease(specs, self._job.notice) as workers:
@@ -135,9 +139,11 @@ class Attempt:
                 self._detach()
                 stalled, has_waited = None, True
                 await journal.until_free(ahead.run_id)
+            elif self._job.is_answered:  # detached, so its message would be lost
+                await asyncio.sleep(_STALLED_POLL_SECONDS)
             elif ahead == stalled:  # twice, since it may have ended between the two looks
                 state = "waits for a person" if ahead.status == "waiting" else "was interrupted"
-                advice = "`commonadk runs resume` carries it on, and `commonadk runs cancel` drops it"
+                advice = "`commonadk runs show` says how to carry it on, and `commonadk runs cancel` drops it"
                 raise InvalidRequest(f"run {ahead.run_id} of session {session} {state}; {advice}")
             else:
                 stalled = ahead

@@ -67,7 +67,7 @@ def chosen(verb: str, run: dict[str, Any], wanted: str | None) -> dict[str, Any]
     """The request that a user means. It is settled here, so that a decision never falls on one that came later."""
     waiting, name = run["requests"], f"run {run['run_id']}"
     if wanted is not None:
-        wanted = wanted.strip().lower()
+        wanted = str(wanted).strip().lower()
         if not (waiting := [request for request in waiting if request["id"] == wanted]):
             done = next((call["decision"] for call in run["calls"] if call["request"] == wanted), None)
             others = ", ".join(request["id"] for request in run["requests"]) or "nothing"

@@ -28,7 +28,7 @@ CREATE TABLE runs (
     cancel INTEGER NOT NULL DEFAULT 0  -- set to ask the run's coordinator to cancel it
 );
 CREATE INDEX unfinished ON runs (session, number) WHERE status IN ('running', 'waiting');
-CREATE INDEX to_cancel ON runs (number) WHERE cancel AND status = 'running';
+CREATE INDEX to_cancel ON runs (number) WHERE cancel AND status IN ('running', 'waiting');
 CREATE TABLE records (
     run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
     kind TEXT NOT NULL,  -- start, thread, message, call or event

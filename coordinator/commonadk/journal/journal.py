@@ -138,7 +138,7 @@ class Journal:
         return claim
 
     async def _watch(self) -> None:
-        query = "SELECT id FROM runs WHERE cancel AND status = 'running'"
+        query = "SELECT id FROM runs WHERE cancel AND status IN ('running', 'waiting')"
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             with contextlib.suppress(JournalError):  # the runs hear of it when they write

@@ -25,7 +25,7 @@ _SHORTEST_PREFIX = 4
 
 def find(database: sqlite3.Connection, given: str) -> sqlite3.Row:
     """The run whose id is, or begins with, what a user gave."""
-    prefix = given.strip().lower()
+    prefix = str(given).strip().lower()
     found: list[sqlite3.Row] = []
     if len(prefix) >= _SHORTEST_PREFIX and prefix.isascii():
         found = database.execute(
@@ -100,4 +100,4 @@ def _decode(kind: str, fields: dict[str, Any]) -> Record | Event:
 
 
 def _changed(fields: dict[str, Any], change: Change) -> dict[str, Any]:
-    return fields | {name: change(fields[name]) for name in fields.keys() & _TEXTS}
+    return {**fields, **change({name: fields[name] for name in fields.keys() & _TEXTS})}

@@ -69,8 +69,9 @@ class Calls:
         elif problem_with_arguments := _misfit(tool, parsed):
             self._recorder.finish(use, failed(f"invalid arguments for {tool.label}: {problem_with_arguments}"))
         elif tool.edge and tool.edge.kind == "handoff":
+            # The same one twice is harmless, unless a person would be asked about each.
+            use.lost_to = None if self.first_handoff == tool.edge.to and not tool.needs_approval else self.first_handoff
             self.first_handoff = self.first_handoff or tool.edge.to
-            use.lost_to = None if self.first_handoff == tool.edge.to else self.first_handoff
         elif original := replay.original(use, self._progress, tool.idempotent):
             use.replay_of = original.number
             self._recorder.finish(use, Outcome(original.result, original.failed, unknown=original.state == "unknown"))
@@ -138,7 +139,8 @@ class Calls:
             self._recorder.finish(use, handoff_outcome(edge.to, use.lost_to))
             return
         place = self._stage.transfer(source, "delegate", edge.to)
-        child = self._progress.open_thread(place.path, place.depth, parse_arguments(use.arguments)["message"])
+        message = parse_arguments(use.arguments)["message"]
+        child = self._progress.open_thread(place.path, place.depth, message, caller=use.thread)
         self._progress.change(use, state="started", started_at=time.time(), child=child.number)
         await self._await_delegate(use, child)
 
@@ -160,7 +162,7 @@ class Calls:
     async def _try_function(self, use: ToolUse, tool: Tool | None) -> None:
         if use.state == "started" and not (tool and tool.idempotent):
             cause = str(self._tries.latest or "the run was interrupted")
-            self._recorder.finish(use, replay.unknown(use, self._recorder.mask(cause)))
+            replay.leave_unknown(use, cause, self._progress, self._recorder)
         elif tool is None or tool.offer.kind != "function":
             self._recorder.finish(use, failed(f"there is no tool `{use.tool}` any more"))
         else:

@@ -6,10 +6,10 @@ is therefore kept together or not at all.
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal, Protocol
 
-from commonadk_protocol.conversation import Call, Prompt, Reply
+from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
 
 from .records import Message, Record, Start, Status, Thread, ToolUse
@@ -47,9 +47,12 @@ class Progress:
         self.threads: list[Thread] = []
         self.uses: list[ToolUse] = []
         self.events: list[Event] = []
+        self.has_replayable = False
         self._message_count = 0
         self._messages: defaultdict[int, list[Message]] = defaultdict(list)
         self._uses: defaultdict[int, list[ToolUse]] = defaultdict(list)  # these two by thread
+        self._alike: defaultdict[Hashable, list[ToolUse]] = defaultdict(list)
+        self._compared = 0
         for item in kept:
             self._index(item)
 
@@ -70,14 +73,25 @@ class Progress:
         self.status = status
         self.store.put(None)
 
-    def open_thread(self, path: Iterable[str], depth: int, prompt: str) -> Thread:
-        self.add(thread := Thread(number=len(self.threads), path=list(path), depth=depth))
+    def open_thread(self, path: Iterable[str], depth: int, prompt: str, caller: int | None = None) -> Thread:
+        self.add(thread := Thread(number=len(self.threads), path=list(path), depth=depth, caller=caller))
         self.say(thread, "user", prompt)
         return thread
 
     def say(self, thread: Thread, role: Literal["user", "assistant"], text: str) -> Message:
         self.add(message := Message(number=self._message_count, thread=thread.number, role=role, text=text))
         return message
+
+    def may_be_redone(self, thread: Thread) -> None:
+        if thread.redone_from is None:
+            self.change(thread, redone_from=len(self.threads))
+
+    def alike(self, latest: ToolUse) -> list[ToolUse]:
+        """The earlier calls that the same agent made of the same tool, with equal arguments."""
+        for use in self.uses[self._compared : latest.number]:
+            self._alike[_likeness(use)].append(use)
+        self._compared = latest.number
+        return self._alike.get(_likeness(latest), [])
 
     def uses_of(self, thread: Thread) -> list[ToolUse]:
         return self._uses[thread.number]
@@ -123,7 +137,21 @@ class Progress:
                 self._message_count += 1
                 self._messages[item.thread].append(item)
             case ToolUse():
+                self.has_replayable |= item.replayable
                 self.uses.append(item)
                 self._uses[item.thread].append(item)
             case Event():
                 self.events.append(item)
+
+
+def _likeness(use: ToolUse) -> Hashable:
+    return use.agent, use.name, _frozen(parse_arguments(use.arguments))
+
+
+def _frozen(value: Any) -> Hashable:
+    """Comparable as JSON is: 1 equals 1.0, and not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _frozen(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    return (bool, value) if isinstance(value, bool) else value

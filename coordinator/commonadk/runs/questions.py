@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 from pydantic_core import from_json
@@ -85,7 +86,7 @@ def _choose(choices: list[str], given: str) -> str:
 
 def _fit_schema(schema: dict[str, Any], given: Any) -> str:
     import jsonschema
-    import referencing.exceptions
+    import referencing
 
     readings, unreadable = [given], None
     try:
@@ -95,11 +96,12 @@ def _fit_schema(schema: dict[str, Any], given: Any) -> str:
             readings = [json.loads(json.dumps(given, allow_nan=False))]
     except (ValueError, TypeError) as error:
         readings, unreadable = [given] if isinstance(given, str) else [], f"the answer is not valid JSON: {error}"
-    kind = _validator_of(schema)
+    extend: Any = jsonschema.validators.extend
+    kind = extend(_validator_of(schema), {"multipleOf": _multiple_of})
     validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)  # it fetches nothing
     try:
         misfits = [jsonschema.exceptions.best_match(validator.iter_errors(reading)) for reading in readings]
-    except (referencing.exceptions.Unresolvable, RecursionError):
+    except Exception:  # a `$ref` may lead nowhere, in circles, or to something that is no schema
         raise InvalidRequest("the question's schema has a broken `$ref`; `runs deny` tells the agent") from None
     if None in misfits:
         return json.dumps(readings[misfits.index(None)], ensure_ascii=False)
@@ -107,3 +109,11 @@ def _fit_schema(schema: dict[str, Any], given: Any) -> str:
         raise InvalidRequest(unreadable)
     where = f" at {misfits[0].json_path}" if misfits[0].path else ""
     raise InvalidRequest(f"the answer does not fit the question's schema{where}: {misfits[0].message:.500}")
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Any]:
+    """In decimal: in binary, 19.99 is no multiple of 0.01."""
+    import jsonschema
+
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")

@@ -101,7 +101,7 @@ class Recorder:
             cut_short = use.state == "started" and not use.child
             self.finish(use, failed("the turn ended before this call did")._replace(unknown=cut_short))
         self.unanswered(thread)
-        progress.change(thread, failed=True)
+        progress.may_be_redone(thread)
         if thread.speaking:
             self.end_turn(thread)
 

@@ -37,6 +37,8 @@ class Thread:
     """The agents that control went through. The last one has the turn."""
     depth: int = 0
     """How many delegations are waiting above."""
+    caller: int | None = None
+    """The thread that waits for its answer."""
     speaking: bool = False
     handoff: str | None = None
     """Who gets the conversation once the latest reply's calls are done."""
@@ -44,7 +46,8 @@ class Thread:
     """The agent and the model of each model call in flight."""
     interrupted: bool = False
     """Whether the present turn has lost its worker or its coordinator."""
-    failed: bool = False
+    redone_from: int | None = None
+    """Set once it has failed or met an unknown outcome: threads from this number on may be doing its work again."""
 
     @property
     def agent(self) -> str:

@@ -9,7 +9,8 @@ from commonadk_protocol.messages import Decision
 from ..errors import InvalidRequest
 from .progress import Progress
 from .questions import read_question
-from .records import ToolUse
+from .records import ENDED, ToolUse
+from .secrets import has_seal
 
 
 def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
@@ -31,6 +32,18 @@ def subject(progress: Progress, decision: Decision) -> ToolUse:
     """The call that a decision is about. Raises unless it still waits."""
     use = next((use for use in progress.uses if use.request and request_id(use) == decision.request), None)
     if use is None or use.state != "waiting":
-        why = f"was already {use.decision}" if use and use.decision else "does not wait"
+        why = f"does not wait, as the run is now {progress.status}" if progress.status in ENDED else "does not wait"
+        why = f"was already {use.decision}" if use and use.decision else why
         raise InvalidRequest(f"request {decision.request} of run {progress.run_id} {why}")
     return use
+
+
+def check_secrets(progress: Progress, decision: Decision | None) -> None:
+    """Raise if going on would run a call with a placeholder where a secret was."""
+    approved = subject(progress, decision) if decision and decision.approved else None
+    for use in progress.uses:
+        is_due = use.state == "ready" or (use is approved and use.request == "approval")
+        if is_due and has_seal(use.arguments):
+            way_out = "deny the call" if use is approved else "cancel the run"
+            cause = f"the call of {use.tool} in run {progress.run_id} holds a secret that no variable has any more"
+            raise InvalidRequest(f"{cause}; set it as it was, or {way_out}")

@@ -41,9 +41,10 @@ class RunResult:
     def raise_for_status(self) -> Self:
         """Raise RunFailed unless the run has finished."""
         if self.status == "waiting":
-            raise RunFailed(f"run {self.run_id} waits for a person; `commonadk runs show` says for what", "Waiting")
+            message = f"run {self.run_id} waits for a person; `commonadk runs show` says for what"
+            raise RunFailed(message, "Waiting", self.run_id)
         if isinstance(end := self.trace.final_event(), RunError):
-            raise RunFailed(end.message, end.error_type)
+            raise RunFailed(end.message, end.error_type, self.run_id)
         return self
 
     def to_dict(self) -> dict[str, Any]:

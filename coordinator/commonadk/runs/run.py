@@ -5,6 +5,7 @@ import time
 from functools import partial
 
 from commonadk_protocol import events
+from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.messages import Decision
 
 from ..errors import RunFailed
@@ -72,7 +73,9 @@ class Run:
             )
         elif use.request == "question":
             change(decision="answered")
-            self._recorder.finish(use, Outcome(decision.text))
+            choices = parse_arguments(use.arguments).get("choices") or ()  # the person saw them masked
+            meant = next((choice for choice in choices if self._recorder.mask(choice) == decision.text), decision.text)
+            self._recorder.finish(use, Outcome(meant))
         else:
             change(decision="approved", state="ready")
 

@@ -1,6 +1,8 @@
 """Keeps known secrets out of logs, traces and the journal."""
 
+import contextlib
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,8 +17,9 @@ class Secrets:
         self._seals: dict[str, str] = {}  # by value
 
     def add(self, values: Iterable[str]) -> None:
-        # Line by line too, since logs are: a private key has many. Longest first, as one may hold another.
+        # Line by line too, since logs are, and as JSON writes them. Longest first, as one may hold another.
         parts = {part for value in values for part in (value, *value.splitlines()) if len(part) >= _SHORTEST}
+        parts |= {json.dumps(part, ensure_ascii=plain)[1:-1] for part in parts for plain in (True, False)}
         self._seals = {value: _seal(value) for value in sorted({*self._seals, *parts}, key=len, reverse=True)}
 
     def mask(self, text: str) -> str:
@@ -43,6 +46,10 @@ class Secrets:
         return _within(value, lambda text: _SEAL.sub(lambda seal: known.get(seal[0], seal[0]), text))
 
 
+def has_seal(text: str) -> bool:
+    return bool(_SEAL.search(text))
+
+
 def mask_seals(value: Any) -> Any:
     return _within(value, lambda text: _SEAL.sub(_MASK, text))
 
@@ -53,7 +60,16 @@ def _seal(secret: str) -> str:
 
 def _within(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _within(item, change) for key, item in value.items()}
+        return {change(key): (_in_json if key == "arguments" else _within)(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_within(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def _in_json(value: Any, change: Callable[[str], str]) -> Any:
+    """A call's arguments are JSON text, which must stay JSON. So only its strings change."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            changed = _within(parsed := json.loads(value), change)
+            return value if changed == parsed else json.dumps(changed, ensure_ascii=False)
+    return _within(value, change)

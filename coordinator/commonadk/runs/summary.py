@@ -35,6 +35,7 @@ def _call(use: ToolUse) -> dict[str, Any]:
         "result": None if use.is_open else use.result,
         "failed": use.failed,
         "replayed": use.replay_of is not None,
+        "delegated": use.child is not None,
         "request": request_id(use) if use.request else None,
         "decision": use.decision,
     }
