@@ -14,7 +14,7 @@ environments: .venv/dev-installed
 	$(BIN)/commonadk env sync examples/research-crew --target claude
 
 test: environments
-	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -1,6 +1,5 @@
 """The examples. The support desk is run by a commonadk that is installed outside the checkout."""
 
-import json
 import os
 import shutil
 import sqlite3
@@ -11,7 +10,7 @@ from contextlib import closing
 import pytest
 from uv import find_uv_bin
 
-from support.commands import commonadk, fleet_up
+from support.commands import commonadk, fleet_up, json_of
 from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES, RUNTIMES
 
 REFUND = "The kettle in order A123 leaks. Can I get a refund?"
@@ -50,30 +49,29 @@ def install(source, tmp_path, monkeypatch):
     return install
 
 
-def test_installed_from_a_wheel_it_runs_the_example(install):
-    install("wheel")
-    done = commonadk("run", "desk", REFUND, "--scripted", "desk/script.yaml", "--json")
-    result = json.loads(done.stdout)
-    assert result["final_text"].startswith(f"Hello Corner Cafe. {PARCEL}")
-    assert result["final_text"].endswith("We have refunded $75.00, reference R-0001.")
-    assert list(result["totals"]["per_agent"]) == ["orders", "policy", "refunds", "triage", "writer"]
-    assert "the model is scripted" in done.stderr
-    commonadk("init", "first")  # its files are package data
-    assert "counter" in commonadk("validate", "first").stdout
-    with closing(sqlite3.connect("desk/common/shop/orders.db")) as db:
-        assert db.execute("SELECT order_id, cents, reason FROM refunds").fetchall() == [("A123", 7500, REFUND)]
-
-
-def test_installed_from_git_its_answers_follow_the_database(install):
+def test_installed_from_git_it_has_its_locks_and_starter_files(install):
     install("git")
+    commonadk("init", "first")
+    assert "counter" in commonadk("validate", "first").stdout
+    assert "building" not in commonadk("env", "sync", "desk").stderr  # they name the environments that exist
+
+
+def test_installed_from_a_wheel_it_runs_the_example_on_its_database(install):
+    install("wheel")
+    commonadk("init", "first")  # its files are package data
     with fleet_up("desk", "--scripted", "desk/script.yaml") as status:
         assert [worker["runtime"] for worker in status["workers"]] == [name for name in RUNTIMES if name != "claude"]
-        assert "We have refunded" in commonadk("run", "desk", REFUND).stdout
+        result = json_of("run", "desk", REFUND)
+        assert result["final_text"].startswith(f"Hello Corner Cafe. {PARCEL}")
+        assert result["final_text"].endswith("We have refunded $75.00, reference R-0001.")
+        assert list(result["totals"]["per_agent"]) == ["orders", "policy", "refunds", "triage", "writer"]
         assert "We have already refunded" in commonadk("run", "desk", REFUND).stdout
         assert "75 days ago, and the limit is 30" in commonadk("run", "desk", "Refund B200 please").stdout
         assert "(1 x coffee grinder) is on its way" in commonadk("run", "desk", "Where is a124?").stdout
         assert "Which order" in commonadk("run", "desk", "Hello?").stdout
         assert commonadk("run", "desk", "Refund Z999").stdout == "Sorry, we have no order Z999.\n"
+    with closing(sqlite3.connect("desk/common/shop/orders.db")) as db:
+        assert db.execute("SELECT order_id, cents, reason FROM refunds").fetchall() == [("A123", 7500, REFUND)]
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

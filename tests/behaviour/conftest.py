@@ -14,6 +14,7 @@ from support.machine import RUNTIMES
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name == "test_recovery.py")  # a new worker would import LiteLLM anew
     for item in items:
         if "crew" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("behaviour"))

@@ -5,17 +5,13 @@ import itertools
 import pytest
 
 from commonadk.events import AgentFinished, AgentStarted, TextDelta, ToolCall
-from support.crew import AWKWARD_NAMES, MODELS, NATIVE, agent_on, usual_model
+from support.crew import AWKWARD_NAMES, MODELS, NATIVE, agent_on, neighbour, usual_model
 from support.machine import RUNTIMES
 from support.traces import events_of, tokens, tool_calls, transfers
 
 every_pair = pytest.mark.parametrize(("source", "destination"), list(itertools.product(RUNTIMES, RUNTIMES)))
 ADD = {"add": {"a": 3, "b": 4}}
 USAGE = {"usage": {"input": 10, "output": 5}}
-
-
-def neighbour(runtime):
-    return RUNTIMES[RUNTIMES.index(runtime) - 1]
 
 
 def delegate(to, message="Help."):

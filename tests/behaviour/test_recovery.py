@@ -1,4 +1,4 @@
-"""A worker dies in the middle of a turn, on every SDK."""
+"""A worker dies in the middle of its turns, on every SDK."""
 
 import asyncio
 import os
@@ -11,31 +11,25 @@ from support.traces import events_of, transfers
 from support.waiting import until
 
 
-async def kill_worker(fleet, runtime):
+async def test_one_turn_loses_a_model_call_and_another_its_functions(fleet, model, runtime, ledger):
+    clerk, teller, other = f"{runtime}-clerk", f"{runtime}-teller", f"{neighbour(runtime)}-clerk"
+    both, cut = call("pay rent", delegate(other)), call("hold x", "watch y")
+    model.play({clerk: [both, both | {"delay": 3600}], other: [call("pay tax"), "Settled."], teller: [cut]})
+    running = asyncio.gather(fleet.run("Go.", agent=clerk), fleet.run("Go.", agent=teller))
+    await until(lambda: len(model.requests_of(clerk)) == 2 and {"hold x", "watch y"} <= {*ledger.lines})
+    model.play({clerk: [both, both, f"${{pay}}, ${{delegate_to_{other}}}"], teller: [cut, "${hold} | ${watch}"]})
     [worker] = (w for w in (await fleet.status())["workers"] if w["runtime"] == runtime)
     os.kill(worker["pid"], signal.SIGKILL)
+    asking, calling = (result.raise_for_status() for result in await running)
 
+    # What was finished is not done again, though the model asks for it.
+    assert asking.final_text == "paid rent, Settled."
+    assert [seen.result for seen in model.requests_of(clerk)[0].calls] == ["paid rent", "Settled."]
+    assert transfers(asking) == [(clerk, "delegate", other)]
+    assert [event.agent_name for event in events_of(asking, AgentStarted)] == [clerk, other]
 
-async def test_what_was_done_before_a_death_is_not_done_again_even_if_asked_for(fleet, model, runtime, ledger):
-    clerk, other = f"{runtime}-clerk", f"{neighbour(runtime)}-clerk"
-    both = call("pay rent", delegate(other))
-    model.play({clerk: [both, both | {"delay": 3600}], other: [call("pay tax"), "Settled."]})
-    running = asyncio.create_task(fleet.run("Go.", agent=clerk))
-    await until(lambda: len(model.requests_of(clerk)) == 2)
-    model.play({clerk: [both, both, f"${{pay}}, ${{delegate_to_{other}}}"]})
-    await kill_worker(fleet, runtime)
-    result = (await running).raise_for_status()
-    assert result.final_text == "paid rent, Settled."
-    assert sorted(ledger.lines) == ["pay rent", "pay tax"]
-    assert [seen.result for seen in model.requests[0].calls] == ["paid rent", "Settled."]
-    assert transfers(result) == [(clerk, "delegate", other)]
-    assert [event.agent_name for event in events_of(result, AgentStarted)] == [clerk, other]
-
-
-async def test_a_call_in_flight_is_repeated_only_if_idempotent(fleet, model, runtime, ledger):
-    clerk = f"{runtime}-clerk"
-    model.play({clerk: [call("hold x", {"peek": {"what": "y", "deaths": 1}}, "pay z"), "${hold} | ${peek}"]})
-    unknown, seen = (await fleet.run("Go.", agent=clerk)).raise_for_status().final_text.split(" | ")
+    # What was in flight is repeated only if it is idempotent.
+    unknown, seen = calling.final_text.split(" | ")
     assert unknown.startswith("Error: the outcome of hold is unknown, as its worker was killed by SIGKILL")
-    assert seen == "saw y #2"
-    assert max(ledger.lines.count("hold x"), ledger.lines.count("pay z")) <= 1
+    assert seen == "watched y"
+    assert sorted(ledger.lines) == ["hold x", "pay rent", "pay tax", "watch y", "watch y"]

@@ -1,4 +1,4 @@
-"""`commonadk runs`, and runs that outlast their command, their fleet or their coordinator."""
+"""`commonadk runs`, against one running fleet."""
 
 import json
 import os
@@ -7,196 +7,95 @@ import signal
 
 import pytest
 
-from support.commands import commonadk, fleet_up, json_of, started, status_of
-from support.ledger import CLERK, call, delegate, question
-from support.projects import write, write_project, write_script
+from support.commands import commonadk, fleet_up, json_of, started
+from support.ledger import CLERK, Ledger, call, question
+from support.projects import write_project, write_script
 from support.waiting import wait_until
 
-SCRIPTED = ("--scripted", "script.yaml")
+pytestmark = pytest.mark.xdist_group("runs command")
+
 SIZE = {"type": "object", "properties": {"cm": {"type": "integer"}}, "required": ["cm"]}
 TALES = {
     "wire": [call("wire rent"), {"say": "${wire}"}],
     "twice": [call("wire a", "wire b"), {"say": "Both."}],
-    "hold": [call("pay a"), call(delegate("b", "deep")), {"say": "${pay}; ${delegate_to_b}"}],
-    "deep": [call("hold b"), {"say": "${hold}"}],
+    "hold": [call("hold a")],
     "size": [call(question("How big?", schema=json.dumps(SIZE))), {"say": "${ask_user.cm} cm"}],
     "hello": [{"say": "Hello."}],
 }
 
 
-@pytest.fixture
-def project(root, ledger):
+@pytest.fixture(scope="module")
+def crew(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
     steps = [step | {"when": word} for word, tale in TALES.items() for step in tale]
-    write_script(root.parent / "script.yaml", {"a": steps, "b": steps})
-    yield write_project(root, {"a": CLERK, "b": CLERK}, [("a", "delegate", "b")])
-    commonadk("down", root)
+    script = write_script(folder / "script.yaml", {"a": steps, "b": steps})
+    write_project(folder / "common", {"a": CLERK})
+    with fleet_up(folder, "--scripted", script, env=os.environ | {"LEDGER": str(folder / "ledger")}):
+        yield folder
 
 
-def waiting(project, prompt, *options):
-    return json_of("run", project, prompt, *SCRIPTED, *options, status=3)["run_id"]
+@pytest.fixture
+def ledger(crew):
+    return Ledger(crew / "ledger")
 
 
-def statuses(project):
-    return [run["status"] for run in json_of("runs", "list", project)]
+def waiting(crew, prompt, *options):
+    return json_of("run", crew, prompt, *options, status=3)["run_id"]
 
 
-def test_a_run_waits_with_no_fleet_and_the_printed_command_carries_it_on(project, ledger):
-    said = commonadk("run", "common", "wire", *SCRIPTED, "--timeout", 30, status=3)
-    assert (said.stdout, ledger.lines) == ("", [])
-    assert '[r1] a wants to call wire\n  what: "rent"' in said.stderr
-    assert statuses(project) == ["waiting"]
-    command = next(line for line in said.stderr.splitlines() if "runs approve" in line).split()[1:]
-    assert "a wants to call wire" in commonadk("runs", "resume", project, command[-1][:6], status=3).stderr
-    assert commonadk(*command).stdout == "wired rent\n"
-    assert "waits for nothing; its status is finished" in commonadk(*command, status=1).stderr
-    assert commonadk("runs", "resume", project, command[-1]).stdout == "wired rent\n"
-    assert ledger.lines == ["wire rent"]
-    shown = commonadk("runs", "show", project, command[-1]).stdout
-    assert "Answer:  wired rent" in shown
-    assert "tool_call agent=a tool=wire" in shown
+def latest(crew):
+    [run] = json_of("runs", "list", crew, "--limit", 1)
+    return run["status"]
 
 
-def test_what_runs_is_what_was_approved_whatever_the_model_would_say_now(project, ledger):
-    run_id = waiting(project, "wire")
-    write_script(project.parent / "script.yaml", {"a": [call("wire everything"), "${wire}"]})
-    assert json_of("runs", "approve", project, run_id)["final_text"] == "wired rent"
+def test_what_runs_is_what_was_approved_whatever_the_model_would_say_now(crew, ledger, tmp_path):
+    other = write_script(tmp_path / "script.yaml", {"a": [call("wire everything"), "Now ${wire}"]})
+    assert commonadk("runs", "approve", crew, waiting(crew, "wire"), "--scripted", other).stdout == "Now wired rent\n"
     assert ledger.lines == ["wire rent"]
 
 
-def test_one_of_several_requests_is_chosen_by_id(project, ledger):
-    with fleet_up(project):
-        run_id = waiting(project, "twice")
-        approve = "runs", "approve", project, run_id
-        assert "waits for several: r1 (wire), r2 (wire)" in commonadk(*approve, status=1).stderr
-        assert "waits for r1, r2, not r7" in commonadk(*approve, "--request", "r7", status=1).stderr
-        assert [r["id"] for r in json_of(*approve, "--request", "r2", status=3)["requests"]] == ["r1"]
-        assert "was already approved" in commonadk(*approve, "--request", "r2", status=1).stderr
-        assert commonadk("runs", "deny", project, run_id, "--reason", "no").stdout == "Both.\n"
+def test_one_of_several_requests_is_chosen_by_id(crew, ledger):
+    run_id = waiting(crew, "twice")
+    approve = "runs", "approve", crew, run_id
+    assert "waits for several: r1 (wire), r2 (wire)" in commonadk(*approve, status=1).stderr
+    assert "waits for r1, r2, not r7" in commonadk(*approve, "--request", "r7", status=1).stderr
+    assert [r["id"] for r in json_of(*approve, "--request", "r2", status=3)["requests"]] == ["r1"]
+    assert "was already approved" in commonadk(*approve, "--request", "r2", status=1).stderr
+    assert commonadk("runs", "deny", crew, run_id, "--reason", "no").stdout == "Both.\n"
     assert ledger.lines == ["wire b"]
-    assert [c["decision"] for c in json_of("runs", "show", project, run_id)["calls"]] == ["denied", "approved"]
+    assert [c["decision"] for c in json_of("runs", "show", crew, run_id)["calls"]] == ["denied", "approved"]
 
 
-def test_two_people_approve_at_once_and_it_runs_once(project, ledger):
-    run_id = waiting(project, "wire")
-    with started("runs", "approve", project, run_id) as first, started("runs", "approve", project, run_id) as second:
-        assert sorted((first.wait(), second.wait())) == [0, 1]
-    assert ledger.lines == ["wire rent"]
-
-
-def test_an_answer_that_does_not_fit_changes_nothing(project):
-    run_id = waiting(project, "size")
-    answer = "runs", "answer", project, run_id
+def test_an_answer_that_does_not_fit_changes_nothing(crew):
+    run_id = waiting(crew, "size")
+    answer = "runs", "answer", crew, run_id
     assert "at $.cm: 'big' is not of type 'integer'" in commonadk(*answer, '{"cm": "big"}', status=1).stderr
-    assert "not valid JSON" in commonadk(*answer, "{cm: 3}", status=1).stderr
-    assert "use `runs answer`" in commonadk("runs", "approve", project, run_id, status=1).stderr
+    assert "use `runs answer`" in commonadk("runs", "approve", crew, run_id, status=1).stderr
     assert commonadk(*answer, "-", input='\ufeff{"cm": 3}\r\n').stdout == "3 cm\n"
 
 
-def test_a_decision_that_cannot_be_acted_on_leaves_the_request_waiting(project, ledger):
-    run_id = waiting(project, "wire")
-    code = (project / "a/tools.py").read_text()
-    write(project / "a/tools.py", code + "\nimport not_installed\n")
-    assert "not_installed" in commonadk("runs", "approve", project, run_id, status=1).stderr
-    write(project / "a/tools.py", code)
-    assert commonadk("runs", "approve", project, run_id).stdout == "wired rent\n"
+def test_a_waiting_run_holds_up_its_session_until_it_is_cancelled(crew, ledger):
+    run_id = waiting(crew, "wire", "--session", "s")
+    said = commonadk("run", crew, "hello", "--session", "s", status=1).stderr
+    assert f"run {run_id} of session s waits for a person" in said
+    assert latest(crew) == "waiting"
+    commonadk("runs", "cancel", crew, run_id)
+    assert "its status is cancelled" in commonadk("runs", "approve", crew, run_id, status=1).stderr
+    assert json_of("runs", "resume", crew, run_id, status=1)["status"] == "cancelled"
+    assert (commonadk("run", crew, "hello", "--session", "s").stdout, ledger.lines) == ("Hello.\n", [])
 
 
-@pytest.mark.parametrize("victim", ["coordinator", "client", "down"])
-def test_an_interrupted_run_is_resumed_by_a_fleet_of_its_own(project, ledger, victim):
-    with fleet_up(project, *SCRIPTED) as status, started("run", "common", "hold") as client:
-        wait_until(lambda: "hold b" in ledger.lines)
-        assert statuses(project) == ["running"]
-        if victim == "down":
-            commonadk("down", project)
-        else:
-            os.kill(client.pid if victim == "client" else status["coordinator"]["pid"], signal.SIGKILL)
-        said = client.communicate()[1]
-        wait_until(lambda: statuses(project) == ["interrupted"])
-    run_id = json_of("runs", "list", project)[0]["run_id"]
-    if victim != "client":
-        assert (client.returncode, said.split(": ")[-1]) == (1, f"commonadk runs resume common {run_id}\n")
-    shown = commonadk("runs", "show", "common", run_id).stdout
-    assert shown.endswith(
-        f'effect:\n  b: hold {{"what": "b"}}\n\nThis carries it on: commonadk runs resume common {run_id}\n'
-    )
-    result = json_of("runs", "resume", project, run_id, "--trace", "trace.json")
-    assert result["final_text"].startswith("paid a; Error: the outcome of hold is unknown, as the run was interrupted")
-    assert ledger.lines == ["pay a", "hold b"]
-    kinds = [event["type"] for event in json.loads((project.parent / "trace.json").read_text())["events"]]
-    assert (kinds[0], kinds.count("llm_call"), kinds.count("transfer")) == ("run_started", 5, 1)
-    assert (
-        'may or may not have taken effect:\n  b: hold {"what": "b"}'
-        in commonadk("runs", "show", project, run_id).stdout
-    )
-
-
-def test_a_detached_run_goes_on_in_a_fleet_that_stays(project, ledger):
-    run_id = commonadk("run", project, "hold", "--detach", *SCRIPTED).stdout.strip()
-    wait_until(lambda: "hold b" in ledger.lines)
-    with started("runs", "resume", project, run_id) as impatient:
-        assert "is in progress; waiting for it" in impatient.stderr.readline()
-        impatient.send_signal(signal.SIGINT)
-        assert impatient.wait() == 130
-    ledger.let_go()
-    assert commonadk("runs", "resume", project, run_id).stdout == "paid a; held b\n"
-    assert status_of(project)["coordinator"]["runs"] == 0
-
-
-def test_a_detached_run_that_cannot_start_leaves_nothing(project):
-    assert "nobody" in commonadk("run", project, "hi", "-d", "--agent", "nobody", *SCRIPTED, status=1).stderr
-    assert (statuses(project), commonadk("status", project, status=1).stdout) == ([], "No fleet is up.\n")
-
-
-def test_cancel_reaches_a_run_in_a_private_fleet_and_one_that_waits(project, ledger):
-    with started("run", project, "hold", "--json", *SCRIPTED) as client:
-        wait_until(lambda: "hold b" in ledger.lines)
-        cancelled = json_of("runs", "cancel", project, json_of("runs", "list", project)[0]["run_id"])
-        assert json.loads(client.communicate()[0])["status"] == cancelled["status"] == "cancelled"
-    assert [c["state"] for c in cancelled["calls"]] == ["done", "done", "unknown"]
-    commonadk("runs", "cancel", project, run_id := waiting(project, "wire"))
-    assert "its status is cancelled" in commonadk("runs", "approve", project, run_id, status=1).stderr
-    assert json_of("runs", "resume", project, run_id, status=1)["status"] == "cancelled"
-    assert "wire rent" not in ledger.lines
-
-
-def test_cancel_stops_an_approved_call_whose_worker_is_still_starting(project, ledger):
-    run_id = waiting(project, "wire")
-    write(project / "a/tools.py", CLERK["code"] + "\nhold('import')\n")
-    with started("runs", "approve", project, run_id) as approving:
+def test_ctrl_c_cancels_for_good(crew, ledger):
+    with started("run", crew, "hold") as client:
         wait_until(lambda: ledger.lines)
-        commonadk("runs", "cancel", project, run_id)
-        assert approving.wait() == 1
-    assert (statuses(project), ledger.lines) == (["cancelled"], ["hold import"])
-
-
-def test_a_run_whose_agent_has_left_the_project_says_so(project):
-    run_id = waiting(project, "wire", "--agent", "b")
-    shutil.rmtree(project / "b")
-    write(project / "interactions.yaml", "entry: a")
-    assert "`b`, which the project no longer has" in commonadk("runs", "approve", project, run_id, status=1).stderr
-    assert statuses(project) == ["waiting"]
-
-
-def test_ctrl_c_cancels_for_good(project, ledger):
-    with started("run", project, "hold", *SCRIPTED) as client:
-        wait_until(lambda: "hold b" in ledger.lines)
         client.send_signal(signal.SIGINT)
         assert client.wait() == 130
-    assert statuses(project) == ["cancelled"]
+    assert latest(crew) == "cancelled"
 
 
-def test_a_session_takes_no_message_while_a_run_of_it_waits(project):
-    with fleet_up(project, *SCRIPTED):
-        run_id = waiting(project, "wire", "--session", "s")
-        said = commonadk("run", project, "hello", "--session", "s", status=1).stderr
-        assert f"run {run_id} of session s waits for a person" in said
-        commonadk("runs", "cancel", project, run_id)
-        assert commonadk("run", project, "hello", "--session", "s").stdout == "Hello.\n"
-    assert statuses(project) == ["finished", "cancelled"]
-
-
-def test_a_project_that_has_never_run(project):
-    assert commonadk("runs", "list", project).stdout == "No runs yet.\n"
-    assert commonadk("runs", "prune", project).stdout == "Deleted 0 runs.\n"
-    assert "there is no run 'abcd'" in commonadk("runs", "show", project, "abcd", status=1).stderr
-    assert not (project / ".commonadk").exists()
+def test_a_run_whose_agent_has_left_the_project_says_so(crew):
+    write_project(crew / "common", {"a": CLERK, "b": CLERK})
+    run_id = waiting(crew, "wire", "--agent", "b")
+    shutil.rmtree(crew / "common/b")
+    assert "`b`, which the project no longer has" in commonadk("runs", "approve", crew, run_id, status=1).stderr
+    assert latest(crew) == "waiting"

@@ -5,7 +5,7 @@ from pathlib import Path
 CLERK = {
     "code": Path(__file__).with_name("ledger_tools.py").read_text(),
     "approval": ["wire"],
-    "idempotent": ["peek"],
+    "idempotent": ["peek", "watch"],
     "builtins": ["ask_user"],
 }
 

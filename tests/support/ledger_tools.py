@@ -45,3 +45,10 @@ def peek(what: str, deaths: int = 0) -> str:
     if (count := _note(f"peek {what}")) <= deaths:
         os.kill(os.getpid(), signal.SIGKILL)
     return f"saw {what} #{count}"
+
+
+def watch(what: str) -> str:
+    """Be listed under `idempotent:`, and never return the first time."""
+    if _note(f"watch {what}") == 1:
+        time.sleep(3600)
+    return f"watched {what}"
