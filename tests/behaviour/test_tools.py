@@ -105,7 +105,7 @@ async def test_null_or_empty_arguments_mean_none(route, arguments):
 
 
 async def test_sync_tools_block_no_other_turn(fleet, model, runtime):
-    agent = f"{runtime}-solo"
-    model.play({agent: [{"call": {"meet": {"place": "turns", "size": 40}}}, "${prompt} ${meet}"]})
-    results = await asyncio.gather(*(fleet.run(f"Run {number}", agent=agent) for number in range(40)))
-    assert [result.final_text for result in results] == [f"Run {number} met" for number in range(40)]
+    agent, size = f"{runtime}-solo", 10 if runtime == "claude" else 40  # there, each turn is a process
+    model.play({agent: [{"call": {"meet": {"place": "turns", "size": size}}}, "${prompt} ${meet}"]})
+    results = await asyncio.gather(*(fleet.run(f"Run {number}", agent=agent) for number in range(size)))
+    assert [result.final_text for result in results] == [f"Run {number} met" for number in range(size)]
