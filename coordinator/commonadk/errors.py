@@ -54,6 +54,14 @@ class RunFailed(CommonADKError):
         return self.message
 
 
+def require_utf8(what: str, text: str) -> None:
+    """Bytes from a terminal or a command line that were not UTF-8 arrive as lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidRequest(f"{what} is not valid UTF-8, from character {error.start + 1}") from None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likely one, or else those that exist."""
     choices = sorted(known)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shlex
 import sys
 import time
 from argparse import Namespace
@@ -11,6 +10,7 @@ from typing import Any
 from commonadk_protocol.events import event_from_dict
 
 from ..fleet.client import Fleet
+from ..fleet.handle import resume_command
 from ..fleet.runs import chosen, decision
 from .follow import event_line, follow, report
 from .output import err, out, table
@@ -111,7 +111,7 @@ def _story(folder: str, run: dict[str, Any]) -> str:
         )
         parts.append("\n".join(["These calls were cut short, and may or may not have taken effect:", *lines]))
     if is_interrupted:
-        parts.append(f"This carries it on: commonadk runs resume {shlex.quote(folder)} {run['run_id']}")
+        parts.append(f"This carries it on: {resume_command(folder, run['run_id'])}")
     if run["requests"]:
         parts.append(instructions(folder, run["run_id"], run["requests"]))
     return "\n\n".join(filter(None, parts))

@@ -109,11 +109,12 @@ class Attempt:
         plan = facilities.planner.plan(crew)
         project = plan.crew.project
         first = start.agent or (last if last and last in project.agents else project.entry)
-        if gone := next((agent for agent in progress.live_agents() if agent not in project.agents), None):
+        live = progress.live_agents()
+        if gone := next((agent for agent in live if agent not in project.agents), None):
             cause = f"run {progress.run_id} is with the agent `{gone}`, which the project no longer has"
             raise InvalidRequest(f"{cause}; put it back, or use `commonadk runs cancel`")
         requests.check_secrets(progress, self._decision)
-        specs = self._workers(plan, progress.live_agents() or [first])
+        specs = self._workers(plan, live or [first])
         self._detach()
         async with facilities.places, facilities.pool.lease(specs, self._job.notice) as workers:
             run = Run(plan.crew, workers, progress, self._recorder)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from commonadk_protocol import codec
 from commonadk_protocol.events import Event
 
-from ..errors import FleetError, InvalidRequest
+from ..errors import FleetError, require_utf8
 from ..project.location import find_root
 from ..project.shell import shell_variables
 from ..runs.result import RunResult
@@ -156,10 +156,7 @@ class Fleet:
         for name, value in {"prompt": prompt, **{n: options.get(n) for n in ("agent", "model", "session")}}.items():
             if not isinstance(value, str) and (value is not None or name == "prompt"):
                 raise TypeError(f"{name} must be a str, not {type(value).__name__}")
-        try:
-            prompt.encode()
-        except UnicodeEncodeError as error:
-            raise InvalidRequest(f"the prompt is not valid UTF-8, from character {error.start + 1}") from None
+        require_utf8("the prompt", prompt)
         return self._crew() | options | {"prompt": prompt, "timeout": None if timeout is None else float(timeout)}
 
     @property

@@ -12,6 +12,10 @@ from ..runs.trace import Trace
 from .connection import Exchange
 
 
+def resume_command(folder: str, run_id: str) -> str:
+    return f"commonadk runs resume {shlex.quote(folder)} {run_id}"
+
+
 class RunHandle:
     def __init__(self, exchange: Exchange, folder: str) -> None:
         self.cancel = exchange.cancel
@@ -47,7 +51,7 @@ class RunHandle:
             if not (exchange.run_id and exchange.resumable):
                 raise
             if not (self._pause or self._trace.final_event()):
-                command = f"commonadk runs resume {shlex.quote(self._folder)} {exchange.run_id}"
+                command = resume_command(self._folder, exchange.run_id)
                 said = f"{error}\nThe run is kept, and this carries it on: {command}"
                 self._trace.append(
                     event := RunError(seq=seq + 1, run_id=exchange.run_id, message=said, error_type="Interrupted")

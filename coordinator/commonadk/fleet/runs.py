@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, require_utf8
 from ..journal.archive import Archive
 from ..runs.questions import read_answer
 from ..runs.result import RunResult
@@ -92,10 +92,7 @@ def decision(verb: str, request: dict[str, Any], given: Any) -> dict[str, Any]:
     text = read_answer(request, given) if verb == "answer" else given
     if not isinstance(text, str):
         raise TypeError(f"reason must be a str, not {type(text).__name__}")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InvalidRequest(f"the text is not valid UTF-8, from character {error.start + 1}") from None
+    require_utf8("the text", text)
     return {"request": request["id"], "approved": verb != "deny", "text": text}
 
 

@@ -56,7 +56,7 @@ class Archive:
                     if self._is_running(run):
                         connection.execute("UPDATE runs SET cancel = 1 WHERE id = ?", (run["id"],))
                     else:
-                        _cancel(connection, rows.progress_of(run, rows.records_of(connection, run), _as_it_is))
+                        _cancel(connection, rows.progress_of(run, rows.records_of(connection, run), rows.as_it_is))
                         continue
                 if time.monotonic() > deadline:
                     cause = f"the coordinator of run {run['id']} has not answered for {_CANCEL_SECONDS} s"
@@ -99,8 +99,4 @@ _IDLE_SESSIONS = """
 
 def _cancel(connection: sqlite3.Connection, progress: Progress) -> None:
     Recorder(progress, Secrets()).failure("the run was cancelled", "Cancelled")
-    rows.saving(progress, [*progress.threads, *progress.uses, *progress.events], _as_it_is)(connection)
-
-
-def _as_it_is(text: Any) -> Any:
-    return text
+    rows.saving(progress, [*progress.threads, *progress.uses, *progress.events], rows.as_it_is)(connection)

@@ -94,9 +94,7 @@ class Journal:
             )
             run, records = await self._writer.read(read)
             with database.explained(self._path):
-                learn_secrets(
-                    rows.progress_of(run, (r for r in records if r["kind"] == "start"), lambda text: text).start
-                )
+                learn_secrets(rows.progress_of(run, (r for r in records if r["kind"] == "start"), rows.as_it_is).start)
                 return self._claim(rows.progress_of(run, records, self._secrets.unseal_within))
         except BaseException:
             self._locks.release(run_id)

@@ -23,6 +23,11 @@ _TEXTS = {"prompt", "history", "text", "arguments", "result", "final_text"}
 _SHORTEST_PREFIX = 4
 
 
+def as_it_is(value: Any) -> Any:
+    """The change that leaves seals in place."""
+    return value
+
+
 def find(database: sqlite3.Connection, given: str) -> sqlite3.Row:
     """The run whose id is, or begins with, what a user gave."""
     prefix = str(given).strip().lower()
