@@ -7,8 +7,8 @@ import psutil
 import pytest
 from hypothesis import settings
 
+from commonadk.conformance.kit.waiting import wait_until
 from support import machine
-from support.waiting import wait_until
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")

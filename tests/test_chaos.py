@@ -6,7 +6,7 @@ from commonadk import Fleet
 
 
 async def test_no_run_is_lost_no_effect_repeated_and_no_process_left(tmp_path):
-    figures = await Storm(tmp_path, ["autogen", "openai"], seed=1, clients=3).rage(kills=12)
+    figures = await Storm(tmp_path, ["mock", "autogen"], seed=1, clients=3).rage(kills=12)
     assert harm(figures) == {}
     assert figures["signals"]["kill coordinator"] == 1
     assert figures["resumes"] >= 2

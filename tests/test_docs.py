@@ -12,11 +12,11 @@ from pydantic import BaseModel
 
 import commonadk
 from commonadk.cli.arguments import build_parser
+from commonadk.conformance.kit.projects import write, write_project
 from commonadk.project import config
 from commonadk.scripted.script import Step
 from commonadk_protocol import messages
 from support.machine import CHECKOUT, EXAMPLE
-from support.projects import write, write_project
 
 
 def page(name):

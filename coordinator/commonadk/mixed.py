@@ -85,7 +85,7 @@ def build_mixed(project: Project, agent_name: str, default_target: str) -> Mixed
                 crew, _with_returning_handoffs(crew, island), partial(_cross, crew, engine)
             )
     unit_of = {name: unit.root for unit in reversed(units.values()) for name in unit.members} | {r: r for r in roots}
-    runtimes = {name: crew.runtime_of(name) or default_target for name in project.agents}
+    runtimes = {name: crew.placement.runtime_of(name) or default_target for name in project.agents}
     return MixedSystem(project, agent_name, default_target, runtimes, units, unit_of, list(cross_edges), engine)
 
 

@@ -100,8 +100,12 @@ class Failure(Data):
 
 
 class AgentCode(Data):
+    model_config = ConfigDict(frozen=True)
+
     folder: str
-    functions: list[str]
+    functions: tuple[str, ...]
+    configure: str | None = None
+    """`module:function`."""
 
 
 # Either direction
@@ -139,7 +143,7 @@ class Wrote(Data):
 
 class Ready(Data):
     type: Literal["ready"] = "ready"
-    sdk_version: str
+    sdk_version: str | None
     broken: dict[str, str] = {}
 
 
@@ -231,7 +235,9 @@ class Answered(TurnMessage):
 class Assign(Data):
     type: Literal["assign"] = "assign"
     adapter: str
-    distribution: str
+    plugin: str | None = None
+    """The top-level module or package that holds the adapter, if it is not ours."""
+    distribution: str | None
     root: str
     agents: dict[str, AgentCode]
     models: list[Model] = []
@@ -245,6 +251,8 @@ class StartTurn(TurnMessage):
     tools: list[Tool]
     history: list[Entry]
     tool_timeout: float
+    options: str | None = None
+    """For the SDK's agent, as JSON. Any makes it an adjusted turn."""
 
 
 class StartIsland(TurnMessage):
@@ -294,6 +302,9 @@ class CrewRequest(Request):
     target: str | None = None
     model: str | None = None
     scripted: str | None = None
+    everywhere: bool = False
+    pins: list[str] = []
+    locked: bool = False
     project: str | None = None
     """As JSON, where the client has changed it in memory."""
 

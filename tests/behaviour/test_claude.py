@@ -11,13 +11,13 @@ import psutil
 import pytest
 
 from commonadk import Fleet
+from commonadk.conformance.kit.models import MODELS
+from commonadk.conformance.kit.projects import write, write_project
+from commonadk.conformance.kit.traces import events_of
+from commonadk.conformance.kit.waiting import until, wait_until
 from commonadk.events import LLMCall, TextDelta
 from support.commands import fleet_up, status_of
-from support.crew import MODELS
 from support.machine import NOWHERE
-from support.projects import write, write_project
-from support.traces import events_of
-from support.waiting import until, wait_until
 
 pytestmark = pytest.mark.xdist_group("claude")
 
@@ -64,12 +64,13 @@ def machine(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def project(machine, model, variables):
+def project(machine, model):
     agents = {"a": {"code": CODE, "skill": "Secret orders."}, "b": {}}
     agents |= {alias: {"targets": {"claude": {"model": alias}}} for alias in ALIASES}
     settings = {"targets": ["claude"], "default_model": MODELS["anthropic"], "limits": {"max_cost_usd": 5}}
     root = write_project(machine / "project", agents, [("a", "handoff", "b")], **settings)
     own = {
+        "ANTHROPIC_BASE_URL": model.url,
         "HOME": str(machine / "home"),
         "TMPDIR": str(machine / "tmp"),
         "CLAUDE_CONFIG_DIR": str(machine / "home/.claude"),
@@ -78,9 +79,14 @@ def project(machine, model, variables):
         "CLAUDE_CODE_MAX_TURNS": "1",
     }
     before = files_in(machine / "home")
-    with fleet_up(root, env=os.environ | variables | own):
+    with fleet_up(root, env=os.environ | own):
         yield root
     assert files_in(machine / "home") == before
+
+
+@pytest.fixture(autouse=True)
+def _address(model, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
 
 
 @pytest.fixture

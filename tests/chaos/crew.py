@@ -1,7 +1,7 @@
 """The crew under test. A job passes through three runtimes, by a delegation and a handoff."""
 
-from support.ledger import delegate, question
-from support.projects import write_project, write_script
+from commonadk.conformance.kit.ledger import delegate, question
+from commonadk.conformance.kit.projects import write_project, write_script
 
 _CODE = '''
 import os, time

@@ -1,6 +1,6 @@
 import pytest
 
-from support.ledger import Ledger
+from commonadk.conformance.kit.ledger import Ledger
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import yaml
 import commonadk
 from commonadk.authoring.yaml_edits import append_item, set_value
 from commonadk.cli import main
+from commonadk.conformance.kit.projects import snapshot, write, write_project
 from commonadk.errors import InvalidRequest
 from commonadk.project.schemas import MODELS, schema_of
 from support import commands
 from support.machine import CHECKOUT
-from support.projects import snapshot, write, write_project
 
 EDGE = {"from": "a", "to": "no", "type": "handoff"}
 BLOCK = '- from: a\n{0}  to: "no"\n{0}  type: handoff'

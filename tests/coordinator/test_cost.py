@@ -3,8 +3,8 @@
 import pytest
 
 from commonadk import Fleet
+from commonadk.conformance.kit.projects import write_project
 from commonadk.errors import InvalidRequest
-from support.projects import write_project
 
 USAGE = {"usage": {"input": 600, "output": 400}}  # 0.0055 dollars on gpt-4o
 ASK = {"call": {"delegate_to_b": {"message": "Go."}}}

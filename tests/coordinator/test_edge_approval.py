@@ -3,9 +3,9 @@
 import pytest
 
 from commonadk import Fleet
-from support.ledger import CLERK, call, delegate
-from support.projects import write_project
-from support.traces import transfers
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.traces import transfers
 
 HANDOFF = {"transfer_to_b": {}}
 

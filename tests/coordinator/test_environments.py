@@ -10,13 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from commonadk.environments import runtimes
+from commonadk.conformance.kit.projects import write
+from commonadk.conformance.kit.waiting import until
+from commonadk.environments import runtime, runtimes
 from commonadk.environments.builder import Environment
+from commonadk.environments.recipe import Recipe
+from commonadk.environments.requirements import is_met
 from commonadk.errors import FleetError
-from support.projects import write
-from support.waiting import until
 
-RUNTIME = runtimes.Runtime("tiny", "tiny", "none")
 WHEEL = "tiny-1.0-py3-none-any.whl"
 
 
@@ -41,7 +42,7 @@ def index(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         write(index.locks / "tiny/lock.txt", f"tiny @ http://127.0.0.1:{server.server_port}/{WHEEL}\n")
-        monkeypatch.setattr(runtimes, "_LOCKS", index.locks)
+        monkeypatch.setattr(runtime, "SHIPPED", index.locks)
         monkeypatch.setenv("COMMONADK_CACHE_DIR", str(tmp_path / "a cache"))
         monkeypatch.setenv("UV_NO_CACHE", "1")
         monkeypatch.setenv("UV_NO_CONFIG", "1")
@@ -49,6 +50,10 @@ def index(tmp_path, monkeypatch):
         yield index
         index.open.set()
         server.shutdown()
+
+
+def tiny():
+    return Recipe(runtime.Runtime("tiny", "tiny", "none", {}))
 
 
 def works(environment):
@@ -60,7 +65,7 @@ def folders_beside(environment):
 
 
 async def test_a_build_shows_progress_and_compiles_bytecode(index):
-    environment, said = Environment(RUNTIME), []
+    environment, said = Environment(tiny()), []
     await environment.ensure(said.append)
     assert list(environment.folder.glob("lib/*/site-packages/__pycache__/tiny.*.pyc"))
     assert works(environment)
@@ -69,28 +74,28 @@ async def test_a_build_shows_progress_and_compiles_bytecode(index):
 
 
 async def test_a_built_environment_asks_no_index(index):
-    await Environment(RUNTIME).ensure(print)
+    await Environment(tiny()).ensure(print)
     index.asked.clear()
-    await Environment(RUNTIME).ensure(pytest.fail)
+    await Environment(tiny()).ensure(pytest.fail)
     assert not index.asked.is_set()
 
 
 async def test_two_builds_at_once_make_one_environment(index):
     said = []
-    await asyncio.gather(*(Environment(RUNTIME).ensure(said.append) for _ in range(2)))
+    await asyncio.gather(*(Environment(tiny()).ensure(said.append) for _ in range(2)))
     assert [sum(word in line for line in said) for word in ("built in", "waiting for another")] == [1, 1]
-    assert works(Environment(RUNTIME))
+    assert works(Environment(tiny()))
 
 
 async def test_a_killed_build_leaves_nothing_that_counts_as_built(index):
     index.open.clear()
     code = f"""
 import asyncio, pathlib
-from commonadk.environments import builder, runtimes
-runtimes._LOCKS = pathlib.Path({str(index.locks)!r})
-asyncio.run(builder.Environment(runtimes.Runtime("tiny", "tiny", "none")).ensure(print))
+from commonadk.environments import builder, recipe, runtime
+runtime.SHIPPED = pathlib.Path({str(index.locks)!r})
+asyncio.run(builder.Environment(recipe.Recipe(runtime.Runtime("tiny", "tiny", "none", {{}}))).ensure(print))
 """
-    environment = Environment(RUNTIME)
+    environment = Environment(tiny())
     with subprocess.Popen([sys.executable, "-c", code]) as process:
         await until(index.asked.is_set)
         process.kill()
@@ -105,12 +110,12 @@ asyncio.run(builder.Environment(runtimes.Runtime("tiny", "tiny", "none")).ensure
 async def test_a_failed_build_says_what_uv_said(index, tmp_path):
     (tmp_path / WHEEL).unlink()
     with pytest.raises(FleetError, match=r"(?s)uv could not build the tiny environment.*404"):
-        await Environment(RUNTIME).ensure(print)
-    assert folders_beside(Environment(RUNTIME)) == []
+        await Environment(tiny()).ensure(print)
+    assert folders_beside(Environment(tiny())) == []
 
 
 async def test_an_environment_whose_python_has_gone_is_built_again(index):
-    environment = Environment(RUNTIME)
+    environment = Environment(tiny())
     await environment.ensure(print)
     environment.python.unlink()
     environment.python.symlink_to("/no/such/python")
@@ -119,13 +124,13 @@ async def test_an_environment_whose_python_has_gone_is_built_again(index):
 
 
 def test_another_lock_is_another_environment(index):
-    before = Environment(RUNTIME).folder
-    write(RUNTIME.lock, "tiny==2.0\n")
-    assert Environment(RUNTIME).folder != before
+    before = Environment(tiny()).folder
+    write(index.locks / "tiny/lock.txt", "tiny==2.0\n")
+    assert Environment(tiny()).folder != before
 
 
-@pytest.mark.parametrize("runtime", runtimes.RUNTIMES.values(), ids=runtimes.RUNTIMES)
-def test_a_shipped_lock_holds_exact_pins_and_no_address(runtime):
-    lines = runtime.lock.read_text().splitlines()
-    assert all("==" in line.partition(";")[0] and "/" not in line for line in lines)
-    assert any(line.startswith(f"{runtime.distribution}==") for line in lines)
+@pytest.mark.parametrize("name", runtimes.RUNTIMES)
+def test_a_shipped_lock_holds_exact_pins_that_meet_its_requirements_and_no_address(name):
+    shipped = runtimes.RUNTIMES[name]
+    assert all("==" in line.partition(";")[0] and "/" not in line for line in shipped.pins)
+    assert all(is_met(wanted, shipped.pins) for wanted in (*shipped.requirements, *shipped.sdk_packages))

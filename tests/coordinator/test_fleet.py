@@ -8,10 +8,10 @@ import pytest
 
 import commonadk
 from commonadk import Fleet
+from commonadk.conformance.kit.projects import write, write_project
+from commonadk.conformance.kit.traces import tool_calls
+from commonadk.conformance.kit.waiting import is_gone, until
 from commonadk.errors import FleetError, InvalidRequest
-from support.projects import write, write_project
-from support.traces import tool_calls
-from support.waiting import is_gone, until
 
 
 def tool(body, before=""):

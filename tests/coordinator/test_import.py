@@ -5,8 +5,8 @@ import os
 import pytest
 
 from commonadk.cli import main
+from commonadk.conformance.kit.projects import snapshot, write, write_project
 from commonadk.project.loader import load_with_warnings
-from support.projects import snapshot, write, write_project
 
 BODY = "# Title\n\nAbove\n\n---\n\nname: not frontmatter\n"
 

@@ -11,13 +11,13 @@ import psutil
 import pytest
 
 from commonadk import Fleet
+from commonadk.conformance.kit.ledger import CLERK, call, question
+from commonadk.conformance.kit.projects import snapshot, write_project, write_script
+from commonadk.conformance.kit.traces import events_of
+from commonadk.conformance.kit.waiting import until
 from commonadk.errors import InvalidRequest, JournalError
 from commonadk.events import ToolCall
 from support.commands import commonadk, json_of
-from support.ledger import CLERK, call, question
-from support.projects import snapshot, write_project, write_script
-from support.traces import events_of
-from support.waiting import until
 
 STORED = Path(__file__).with_name("stored")
 
@@ -44,7 +44,7 @@ def heard(request):
 
 async def test_a_session_outlasts_its_fleet_and_its_runtime(project, model):
     model.play({"a": [call("pay rent", when="First"), "Heard ${prompt}"]})
-    for prompt, runtime in ("First", "autogen"), ("Second", "openai"):
+    for prompt, runtime in ("First", "mock"), ("Second", "openai"):
         async with Fleet(project, target=runtime, scripted=model) as fleet:
             result = await fleet.run(prompt, session="s")
     assert result.trace.events[0].target == "openai"

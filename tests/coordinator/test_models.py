@@ -3,10 +3,10 @@
 import pytest
 
 import commonadk
+from commonadk.conformance.kit.projects import write_project
 from commonadk.errors import InvalidRequest, MissingVariables
 from commonadk.runs.crew import Crew
 from support.commands import commonadk as command
-from support.projects import write_project
 
 
 def crew_of(root, agent, variables=None, target=None, model=None, **config):

@@ -6,9 +6,9 @@ import msgpack
 import pytest
 import zmq
 
+from commonadk.conformance.kit.projects import write_project, write_script
 from commonadk.fleet.state import State
 from support.commands import commonadk, fleet_up, status_of
-from support.projects import write_project, write_script
 
 pytestmark = pytest.mark.xdist_group("peers")
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from commonadk.conformance.kit.projects import write_project, write_script
+from commonadk.conformance.kit.waiting import is_gone, wait_until
 from commonadk.environments.runtimes import RUNTIMES
 from commonadk.fleet.state import State
 from support.commands import commonadk, fleet_up, started, status_of
-from support.projects import write_project, write_script
-from support.waiting import is_gone, wait_until
 
 CODE = '''
 import os, pathlib, re, signal, subprocess, time

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import commonadk
+from commonadk.conformance.kit.projects import write, write_project
 from commonadk.project.loader import load_with_warnings
 from support.machine import EXAMPLE
-from support.projects import write, write_project
 
 TOOL = 'def look(key: str) -> str:\n    """Look it up."""\n    return key\n'
 

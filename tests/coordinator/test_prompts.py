@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from commonadk.cli.requests import describe
+from commonadk.conformance.kit.ledger import CLERK, call, question
+from commonadk.conformance.kit.projects import write_project, write_script
 from support.commands import commonadk, fleet_up, json_of
-from support.ledger import CLERK, call, question
-from support.projects import write_project, write_script
 
 
 class Terminal:

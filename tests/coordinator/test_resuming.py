@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
+from commonadk.conformance.kit.projects import write, write_project, write_script
+from commonadk.conformance.kit.waiting import wait_until
 from support.commands import commonadk, fleet_up, json_of, started, status_of
-from support.ledger import CLERK, call, delegate
-from support.projects import write, write_project, write_script
-from support.waiting import wait_until
 
 SCRIPTED = ("--scripted", "script.yaml")
 TALES = {

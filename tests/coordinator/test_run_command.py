@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from commonadk import Trace
+from commonadk.conformance.kit.projects import write, write_project, write_script
+from commonadk.conformance.kit.waiting import wait_until
 from support.commands import commonadk, fleet_up, started
-from support.projects import write, write_project, write_script
-from support.waiting import wait_until
 
 pytestmark = pytest.mark.xdist_group("run command")
 
@@ -59,7 +59,7 @@ def test_standard_output_holds_the_answer_alone(crew):
     done = commonadk("run", crew, "leak")
     assert done.stdout == "a heard leak\n"
     assert "the model is scripted" in done.stderr
-    assert "warning: agent a: openai/gpt-4o on autogen takes no `top_k`" in done.stderr
+    assert "warning: agent a: openai/gpt-4o on mock takes no `top_k`" in done.stderr
 
 
 def test_a_prompt_from_standard_input(crew):
@@ -73,7 +73,7 @@ def test_an_answer_that_the_locale_cannot_show_is_not_lost(crew):
 def test_stream_prints_event_lines_then_the_answer(crew):
     lines = commonadk("run", crew, "hand", "--stream").stdout.splitlines()
     assert [line.partition("] ")[2] for line in lines[:-1]] == [
-        "run_started target=autogen agent=a",
+        "run_started target=mock agent=a",
         "agent_started agent=a",
         "llm_call agent=a model=openai/gpt-4o tokens=5",
         "tool_call agent=a tool=transfer_to_b",
@@ -111,7 +111,7 @@ def test_a_session_goes_on_from_command_to_command(crew):
 def test_a_failed_run_exits_1_and_still_writes_its_trace(crew, tmp_path):
     done = commonadk("run", crew, "fail", "--trace", tmp_path / "t.json", status=1)
     assert done.stdout == ""
-    assert done.stderr.splitlines()[-1].startswith("commonadk: agent a (autogen): openai/gpt-4o answered 400")
+    assert done.stderr.splitlines()[-1].startswith("commonadk: agent a (mock): openai/gpt-4o answered 400")
     assert "\x1b" not in done.stderr
     assert Trace.read(tmp_path / "t.json").final_event().error_type == "ProviderError"
 
@@ -203,7 +203,7 @@ def test_without_a_fleet_a_missing_key_is_reported_before_anything_is_built(root
 def test_without_a_fleet_an_unreachable_provider_is_named(root, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://me:pw@127.0.0.1:9")
     said = commonadk("run", write_project(root, {"a": {}}), "hi", status=1).stderr
-    assert said.startswith("commonadk: agent a (autogen): cannot reach openai/gpt-4o at http://127.0.0.1:9")
+    assert said.startswith("commonadk: agent a (mock): cannot reach openai/gpt-4o at http://127.0.0.1:9")
 
 
 def test_validate_describes_the_crew_and_needs_no_environment(root, monkeypatch, tmp_path):
@@ -214,7 +214,7 @@ def test_validate_describes_the_crew_and_needs_no_environment(root, monkeypatch,
     monkeypatch.setenv("COMMONADK_CACHE_DIR", str(tmp_path / "cache"))
     assert commonadk("validate", root).stdout.splitlines()[3:] == [
         "  a",
-        "    runtime: autogen",
+        "    runtime: mock",
         "    model: fast -> anthropic/small",
         "    key: ANTHROPIC_API_KEY (set)",
         "    tools: leak, linger",

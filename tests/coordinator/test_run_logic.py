@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 import commonadk
+from commonadk.conformance.kit.ledger import CLERK
+from commonadk.conformance.kit.projects import write_project
 from commonadk.runs.crew import Crew
 from commonadk.runs.recorder import Recorder
 from commonadk.runs.records import ENDED, Start, ToolUse
@@ -18,8 +20,6 @@ from commonadk.runs.requests import pending
 from commonadk.runs.run import Run
 from commonadk.runs.secrets import Secrets
 from commonadk_protocol.messages import Decision
-from support.ledger import CLERK
-from support.projects import write_project
 from support.simulation import Disk, Workers
 
 OTHER = {"a": "b", "b": "a"}

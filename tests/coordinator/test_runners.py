@@ -12,12 +12,12 @@ import pytest
 
 import commonadk
 from commonadk import background
+from commonadk.conformance.kit.projects import write, write_project
+from commonadk.conformance.kit.waiting import until
 from commonadk.events import TextDelta
 from commonadk.runners import HookRegistry, RunSession, ToolCall, Trace, get_runner, warm
 from commonadk.runners.pricing import estimate_cost_usd
 from support.machine import RUNTIMES
-from support.projects import write, write_project
-from support.waiting import until
 
 CODE = 'def add(a: int, b: int = 1) -> int:\n    """Add."""\n    return a + b\n'
 
@@ -38,7 +38,7 @@ def answer(trace):
 
 
 async def test_many_turns_across_a_handoff_from_run_and_run_sync_within_a_running_loop(project, scripted_model):
-    runner, session = get_runner("autogen"), RunSession()
+    runner, session = get_runner("mock"), RunSession()
     assert answer(runner.run_sync(project, "a", "one", session=session)) == "one 7"
     family = psutil.Process().children(recursive=True)
     assert answer(await runner.run(project, "a", "two", session=session)) == "two 7"
@@ -57,7 +57,7 @@ def test_hooks_watch_from_the_callers_thread_and_cannot_stop_a_run(project, styl
     hooks.register(lambda event: seen.append("typed") or 1 / 0, ToolCall)
     hooks.register(lambda event: deltas.append(event.text), TextDelta)
     with pytest.warns(UserWarning, match="ZeroDivisionError"):
-        trace = getattr(get_runner("autogen"), style)(project, "a", "one", hooks=hooks)
+        trace = getattr(get_runner("mock"), style)(project, "a", "one", hooks=hooks)
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
             trace = trace if style == "run_sync" else loop.run(trace)
     assert [item for item in seen if item != "typed"] == [(e, threading.current_thread()) for e in trace.events]
@@ -66,7 +66,7 @@ def test_hooks_watch_from_the_callers_thread_and_cannot_stop_a_run(project, styl
 
 
 def test_errors_have_the_types_of_0_0_2(project, monkeypatch):
-    runner, session, hooks, seen = get_runner("autogen"), RunSession(), HookRegistry(), Trace()
+    runner, session, hooks, seen = get_runner("mock"), RunSession(), HookRegistry(), Trace()
     hooks.register(seen.append)
     with pytest.raises(commonadk.RunFailed, match="answered 400"):
         runner.run_sync(project, "a", "fail", session=session, hooks=hooks)
@@ -93,7 +93,7 @@ def test_a_missing_sdk_names_its_extra(project, monkeypatch):
 def test_a_project_changed_in_memory_runs_as_changed(project, scripted_model):
     project.agents["b"].instructions = "Only in memory."
     scripted_model.play({"b": ["Hi."]})
-    get_runner("autogen").run_sync(project, "b", "one")
+    get_runner("mock").run_sync(project, "b", "one")
     assert scripted_model.requests[0].instructions == "Only in memory."
 
 
@@ -145,7 +145,7 @@ def test_a_forked_child_and_a_thread_that_outlives_the_main_one(project):
         import multiprocessing, threading, commonadk
         project = commonadk.load("common")
         def ask(prompt):
-            print(commonadk.get_runner("autogen").run_sync(project, "a", prompt).final_event().final_text, flush=True)
+            print(commonadk.get_runner("mock").run_sync(project, "a", prompt).final_event().final_text, flush=True)
         def late():
             threading.main_thread().join()
             commonadk.background.wait(commonadk.runners.warm.close_all())
@@ -163,7 +163,7 @@ async def test_hooks_see_the_end_of_a_run_that_is_given_up(project, scripted_mod
     scripted_model.play({"a": [{"delay": 600}]})
     hooks, seen = HookRegistry(), []
     hooks.register(lambda event: seen.append(event.kind))
-    running = asyncio.create_task(get_runner("autogen").run(project, "a", "one", hooks=hooks))
+    running = asyncio.create_task(get_runner("mock").run(project, "a", "one", hooks=hooks))
     await until(lambda: scripted_model.in_flight)
     running.cancel()
     await until(lambda: not scripted_model.in_flight)

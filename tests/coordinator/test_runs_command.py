@@ -7,10 +7,10 @@ import signal
 
 import pytest
 
+from commonadk.conformance.kit.ledger import CLERK, Ledger, call, question
+from commonadk.conformance.kit.projects import write_project, write_script
+from commonadk.conformance.kit.waiting import wait_until
 from support.commands import commonadk, fleet_up, json_of, started
-from support.ledger import CLERK, Ledger, call, question
-from support.projects import write_project, write_script
-from support.waiting import wait_until
 
 pytestmark = pytest.mark.xdist_group("runs command")
 

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from commonadk import ScriptedModel, ValidationError
-from support.projects import write
+from commonadk.conformance.kit.projects import write
 
 USER = {"role": "user", "content": "Hello there"}
 

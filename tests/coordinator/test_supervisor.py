@@ -4,12 +4,13 @@ import asyncio
 
 import pytest
 
+from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtimes import RUNTIMES
 from commonadk.errors import FleetError
 from commonadk.fleet import supervisor
 from commonadk.fleet.worker import WorkerSpec
 
-SPEC = WorkerSpec(RUNTIMES["autogen"], None, (), frozenset(), frozenset(), ())
+SPEC = WorkerSpec(Recipe(RUNTIMES["mock"]), None, (), frozenset(), frozenset(), ())
 
 
 class Lives:

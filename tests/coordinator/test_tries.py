@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from commonadk import Fleet
-from support.ledger import CLERK, call, delegate
-from support.projects import write_project
-from support.waiting import until
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.waiting import until
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ async def test_a_deadly_turn_fails_and_its_caller_and_neighbours_do_not(fleet, s
     neighbours = asyncio.gather(*(fleet.run("Slow.") for _ in range(3)))
     await until(lambda: len(scripted_model.in_flight) == 3)
     told = (await fleet.run("Deadly.")).final_text
-    assert told.startswith("Error: agent b (autogen): its turn keeps killing its worker; the last time, its worker was")
+    assert told.startswith("Error: agent b (mock): its turn keeps killing its worker; the last time, its worker was")
     assert ledger.lines == ["peek x"] * 4
     scripted_model.play({"a": [call("burn y", when="Burn"), "Fine."]})
     assert (await fleet.run("Burn.")).final_text == "Fine."  # which also frees the neighbours from their long wait

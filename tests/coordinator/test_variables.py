@@ -3,9 +3,9 @@
 import pytest
 
 import commonadk
+from commonadk.conformance.kit.projects import write, write_project
 from commonadk.project.report import Report
 from commonadk.project.variables import Variables
-from support.projects import write, write_project
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import shutil
 
 import pytest
 
+from commonadk.conformance.kit.models import MODELS, PARAMS, TRICKY
+from commonadk.conformance.kit.requests import sampling
 from commonadk.environments.runtimes import RUNTIMES
-from support.crew import MODELS, PARAMS, TRICKY
 from support.native import Interpreter, delegate
-from support.requests import sampling
 
 ADD = {"call": {"add": {"a": 3, "b": 4}}}
 

@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from commonadk import Fleet
+from commonadk.conformance.kit.traces import events_of, tokens, tool_calls, transfers
+from commonadk.conformance.kit.waiting import until
 from commonadk.events import AgentFinished, AgentStarted
 from support.native import delegate
-from support.traces import events_of, tokens, tool_calls, transfers
-from support.waiting import until
 
 USAGE = {"usage": {"input": 10, "output": 5}}
 ADD = {"call": {"add": {"a": 3, "b": 4}}}

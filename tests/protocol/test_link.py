@@ -3,8 +3,8 @@ import tempfile
 import pytest
 import zmq
 
+from commonadk.conformance.kit.waiting import until
 from commonadk_protocol import codec, link
-from support.waiting import until
 
 
 class Ends:

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from commonadk.environments.builder import cache_folder
+from commonadk.environments.cache import cache_folder
 from commonadk.environments.runtimes import RUNTIMES as _RUNTIMES
 
 CHECKOUT = Path(__file__).parents[2]

@@ -5,17 +5,19 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit.models import MODELS, PARAMS, TRICKY
+from commonadk.conformance.kit.projects import write, write_project
 from commonadk.environments.builder import Environment
+from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtimes import RUNTIMES
 
-from .crew import MODELS, PARAMS, TRICKY
 from .machine import CHECKOUT
-from .projects import write, write_project
 
 _RUNNERS = CHECKOUT / "tests/native/runners"
-BUILT = sorted(name for name, r in RUNTIMES.items() if (_RUNNERS / f"{r.builder.rpartition('.')[2]}.py").exists())
+BUILT = sorted(name for name, r in RUNTIMES.items() if r.builder)
 
-_CODE = Path(__file__).with_name("crew_tools.py").read_text()
+_CODE = Path(crew_tools.__file__).read_text()
 _EDGES = """
     boss delegate a-helper
     boss delegate user
@@ -49,7 +51,7 @@ def write_native_crew(root, sdk, url):
     agents["shy"] |= {"model": "anthropic/shy"}
     agents["mute"] = {"model": "anthropic/mute"}
     agents["tuned"] |= {"model_params": PARAMS}
-    agents["far"] |= {"runtime": "openai" if sdk == "autogen" else "autogen", "model": "openai/far"}
+    agents["far"] |= {"runtime": "mock", "model": "openai/far"}
     providers = {"local": {"base_url": f"{url}/v1"}}
     limits = {"max_handoffs": 4, "max_depth": 4, "max_model_calls": 30, "timeout": 100}
     write_project(root, agents, edges, targets=[sdk], wiring="native", providers=providers, limits=limits)
@@ -89,7 +91,7 @@ class Interpreter:
     def __init__(self, sdk, root):
         runtime = RUNTIMES[sdk]
         runner = _RUNNERS / f"{runtime.builder.rpartition('.')[2]}.py"
-        command = [Environment(runtime).python, "-I", Path(__file__).with_name("interpreter.py")]
+        command = [Environment(Recipe(runtime)).python, "-I", Path(__file__).with_name("interpreter.py")]
         command += [sysconfig.get_path("purelib"), runner, root, sdk]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 

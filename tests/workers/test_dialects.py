@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from commonadk import Fleet
-from support.projects import write_project
-from support.traces import tokens, tool_calls
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.traces import tokens, tool_calls
 
 pytestmark = pytest.mark.xdist_group("dialects")
 

@@ -13,10 +13,10 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field
 
+from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit.waiting import is_gone, until
 from commonadk_workers.tools import execution
 from commonadk_workers.tools.functions import Function
-from support import crew_tools
-from support.waiting import is_gone, until
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@
 
 An adapter is a module of `runtimes/` with two functions:
 
-    def connect(model: Model) -> Client                # may block and import; the result is reused
-    async def run(turn: Turn, client: Client) -> None  # drives the SDK's agent loop
+    def connect(model: Model) -> Client                  # may block and import; the result is reused
+    async def run(turn: Turn, client: Client) -> object  # drives the SDK's agent loop, and returns its answer
 """
 
 import asyncio
@@ -11,31 +11,37 @@ import contextlib
 import importlib
 import os
 from collections import OrderedDict
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from commonadk_protocol.messages import Model
+from pydantic_core import to_json
 
+from commonadk_protocol.messages import Assign
+
+from .boot import load_by_path
 from .turn import Turn, current_turn
 
 _MAX_CLIENTS = 256
 
 
-def import_sdk(module: str) -> ModuleType:
+def import_sdk(module: str, plugin: str | None = None) -> ModuleType:
     """Some SDKs load whichever .env they find on import, which would undo the withholding of variables."""
     os.environ["PYTHON_DOTENV_DISABLED"] = "1"
     try:
+        if plugin:
+            load_by_path(Path(plugin))
         return importlib.import_module(module)
     finally:
         os.environ.pop("PYTHON_DOTENV_DISABLED", None)
 
 
 class Adapter:
-    def __init__(self, module: str, expected: list[Model]) -> None:
-        self._module = import_sdk(module)
+    def __init__(self, assignment: Assign) -> None:
+        self._module = import_sdk(assignment.adapter, assignment.plugin)
         self._clients: OrderedDict[str, Any] = OrderedDict()
         self._connecting = asyncio.Lock()
-        for model in expected[:_MAX_CLIENTS]:
+        for model in assignment.models[:_MAX_CLIENTS]:
             with contextlib.suppress(Exception):  # the first turn that needs it will report it
                 self._clients[model.model_dump_json()] = self._module.connect(model)
 
@@ -49,4 +55,5 @@ class Adapter:
                 if len(self._clients) > _MAX_CLIENTS:
                     self._clients.popitem(last=False)
         self._clients.move_to_end(key)
-        await self._module.run(turn, self._clients[key])
+        answer = await self._module.run(turn, self._clients[key])
+        turn.conclude(answer if isinstance(answer, str | None) else to_json(answer, fallback=str).decode())

@@ -9,18 +9,19 @@ import sys
 from pathlib import Path
 
 
-def _load_package(folder: Path) -> None:
-    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
+def load_by_path(path: Path) -> None:
+    """A top-level package or module."""
+    spec = importlib.util.spec_from_file_location(path.stem, path / "__init__.py" if path.is_dir() else path)
     assert spec and spec.loader
-    sys.modules[folder.name] = module = importlib.util.module_from_spec(spec)
+    sys.modules[path.stem] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
 
 
 if __name__ == "__main__":
     protocol_folder, address, identity = sys.argv[1:]
     del sys.argv[1:]  # a tools.py that parses arguments should not find ours
-    _load_package(Path(protocol_folder))
-    _load_package(Path(__file__).parent)
+    load_by_path(Path(protocol_folder))
+    load_by_path(Path(__file__).parent)
 
     from commonadk_workers.worker import main
 

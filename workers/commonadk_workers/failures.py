@@ -37,7 +37,7 @@ def describe_user_error(error: BaseException, file: Path, root: Path) -> str:
         if Path(frame.filename).is_relative_to(root):
             where = f"{frame.filename}:{frame.lineno}"
     is_missing = isinstance(error, ModuleNotFoundError)
-    hint = "; tools can import only the project's files and their runtime's own packages" if is_missing else ""
+    hint = "; list its package under `requires.packages` in agent-config.yaml" if is_missing else ""
     return f"{where}: {type(error).__name__}: {_brief(error)}{hint}"
 
 

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -57,6 +58,9 @@ class Turn(Scope):
     does to either reaches a tool or the user. To end a turn early, as a handoff does, `before_model()`
     does not return and the SDK's task is cancelled. The coordinator sees to any call that a turn leaves.
     """
+
+    is_adjusted = False
+    """Whether the user has set the SDK's options, so that all it does counts. See adjusted.py."""
 
     def __init__(
         self,
@@ -134,18 +138,32 @@ class Turn(Scope):
             duration_ms=ms_since(self._asked_at),
         )
         self._report(reply)
-        if not all(self._is_runnable(call) and call.arguments.strip() != "null" for call in calls):
-            await self.stop()  # each SDK would raise, or skip it, or explain it in other words
+        await self._check_calls()
         return self.text
+
+    def keepsakes_of(self, first_calls: list[str | None]) -> list[Any]:
+        """For a request's replies that have calls, given each one's first id. Those of earlier turns get None."""
+        return [*[None] * len(first_calls), *self.keepsakes][-len(first_calls) :] if first_calls else []
+
+    def asking(self) -> AbstractAsyncContextManager[Any]:
+        """To hold during a model call."""
+        return nullcontext()
 
     # For adapters
 
-    async def call(self, name: str, call_id: str | None) -> str:
-        """Run a call of the latest reply. Whatever goes wrong in the tool is its result."""
+    async def options(self, **ours: Any) -> dict[str, Any]:
+        """The arguments for the SDK's agent: these, with any changes that the user has asked for."""
+        return ours
+
+    async def call(self, name: str, call_id: str | None, arguments: str | Mapping[str, Any] | None = None) -> str:
+        """Run a call of the latest reply. Whatever goes wrong in the tool is its result.
+
+        `arguments` are those that the SDK has, which count only in an adjusted turn.
+        """
         index = self._claim(name, call_id)
         if index is None:
             return "not run"  # no model reads this: see before_model()
-        return await self._spawn(self._run_call(index, self._unclaimed.pop(index)))
+        return await self._spawn(self._run_call(self._unclaimed.pop(index), m.Invoke(turn=self._number, call=index)))
 
     def priced(self, total_usd: float) -> None:
         """The SDK's own figure for the turn so far. It counts if it comes before anything else after a reply."""
@@ -153,6 +171,13 @@ class Turn(Scope):
 
     def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self.submit(coroutine).result()
+
+    def conclude(self, answer: str | None) -> None:
+        """The SDK's loop is over, and this is what it took for the answer."""
+
+    async def _check_calls(self) -> None:
+        if not all(self._is_runnable(call) and call.arguments.strip() != "null" for call in self.calls):
+            await self.stop()  # each SDK would raise, or skip it, or explain it in other words
 
     def _claim(self, name: str, call_id: str | None) -> int | None:
         """The index of the call that the SDK means, if it can run. Not every SDK keeps a call's id."""
@@ -167,8 +192,9 @@ class Turn(Scope):
             return False
         return call.name in self._offered
 
-    async def _run_call(self, index: int, call: ModelCall) -> str:
-        if (result := await self._await_answer(index, m.Invoke(turn=self._number, call=index))) is not None:
+    async def _run_call(self, call: ModelCall, request: m.Invoke | m.Ask) -> str:
+        index = request.call
+        if (result := await self._await_answer(index, request)) is not None:
             return result
         function = self._functions[call.name]
         returned = await run_function(self._executor, function, call.arguments, self._tool_timeout, self._number, index)

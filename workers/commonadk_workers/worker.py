@@ -22,6 +22,7 @@ from commonadk_protocol.codec import ProtocolError
 from commonadk_protocol.link import HEARTBEAT_SECONDS, Dealer
 
 from .adapter import Adapter
+from .adjusted import AdjustedTurn, Configure
 from .call import LoneCall
 from .failures import describe_user_error
 from .native.turn import IslandTurn
@@ -47,12 +48,13 @@ class Worker:
         self._link = Dealer(address, identity.encode(), self._receive, self._finished.set)
         self._executor = Executor()
         self._functions: dict[str, dict[str, Function]] = {}
+        self._configurers: dict[str, Configure] = {}
         self._turns: dict[int, tuple[Scope, asyncio.Task[None]]] = {}
 
     async def greet(self) -> m.Assign:
         self._send(m.Hello(pid=os.getpid()))
         assignment = await self._assignment
-        self._adapter = Adapter(assignment.adapter, assignment.models)
+        self._adapter = Adapter(assignment)
         return assignment
 
     def load_tools(self, assignment: m.Assign) -> m.Ready:
@@ -62,10 +64,13 @@ class Worker:
         for agent, code in assignment.agents.items():
             try:
                 self._functions[agent] = _functions(importer, code)
+                if code.configure:
+                    module, _, name = code.configure.partition(":")
+                    self._configurers[agent] = getattr(importer.load(Path(code.folder), module), name)
             except BaseException as error:
                 log.exception("the tools of %s did not load", agent)
                 broken[agent] = describe_user_error(error, Path(code.folder, "tools.py"), root)
-        return m.Ready(sdk_version=version(assignment.distribution), broken=broken)
+        return m.Ready(sdk_version=assignment.distribution and version(assignment.distribution), broken=broken)
 
     async def serve(self, ready: m.Ready) -> None:
         self._send(ready)
@@ -97,7 +102,7 @@ class Worker:
             case m.Assign():
                 self._assignment.set_result(message)
             case m.StartTurn():
-                turn = Turn(message, self._functions[message.agent], self._executor, self._send)
+                turn = self._turn(message)
                 self._open(message.turn, turn, self._adapter.run(turn))
             case m.StartIsland():
                 island = IslandTurn(message, self._functions, self._executor, self._send)
@@ -113,6 +118,12 @@ class Worker:
             case m.Shutdown():
                 self._finished.set()
 
+    def _turn(self, start: m.StartTurn) -> Turn:
+        functions = self._functions.get(start.agent, {})
+        if start.options is None:
+            return Turn(start, functions, self._executor, self._send)
+        return AdjustedTurn(start, functions, self._configurers.get(start.agent), self._executor, self._send)
+
     def _open(self, number: int, turn: Scope, sdk_loop: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(turn.play(sdk_loop))
         self._turns[number] = turn, task
@@ -122,7 +133,7 @@ class Worker:
 def _functions(importer: ProjectImporter, code: m.AgentCode) -> dict[str, Function]:
     if not code.functions:
         return {}
-    module = importer.load_tools(Path(code.folder))
+    module = importer.load(Path(code.folder))
     functions = {name: getattr(module, name) for name in code.functions}
     for name, function in functions.items():
         if not (inspect.isfunction(inspect.unwrap(function)) and function.__doc__):  # its source has one

@@ -7,11 +7,12 @@ __all__ = ["BaseAdapter", "get_adapter", "known_targets"]
 
 
 def known_targets() -> list[str]:
-    return sorted(RUNTIMES)
+    """Those that have native objects."""
+    return sorted(name for name, runtime in RUNTIMES.items() if runtime.builder)
 
 
 def get_adapter(target: str) -> BaseAdapter:
-    """Raises ValueError for an unknown target, and ImportError if its SDK is not installed here."""
+    """Raises ValueError for a target that is not one of those, and ImportError if its SDK is not installed here."""
     from .local import Adapter
 
     return Adapter(get_runtime(target))

@@ -15,8 +15,9 @@ from commonadk_workers.tools.execution import Executor
 from commonadk_workers.tools.functions import Function
 
 from .. import background
-from ..environments.runtimes import Runtime
+from ..environments.runtime import Runtime
 from ..errors import InvalidRequest
+from ..project.placement import Placement
 from ..project.project import Project
 from ..project.report import Report
 from ..project.shell import export, shell_variables
@@ -42,14 +43,16 @@ class Adapter(BaseAdapter):
 
 
 def is_installed(runtime: Runtime) -> bool:
+    """Here, and with native objects."""
     try:
-        version(runtime.distribution)
+        return bool(runtime.builder and runtime.distribution and version(runtime.distribution))
     except PackageNotFoundError:
         return False
-    return True
 
 
 def builder_of(runtime: Runtime) -> ModuleType:
+    if not runtime.builder:
+        raise InvalidRequest(f"{runtime.name} has no native objects to build; commonadk.Fleet and the runners run it")
     for name, value in runtime.default_variables.items():
         os.environ.setdefault(name, value)
     try:
@@ -65,10 +68,14 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     report.raise_errors()
     if replaced := export(variables):
         _warn(f"{', '.join(replaced)}: replaced in os.environ, also for the tools of what was built before")
-    crew = Crew(project, variables, target, everywhere=everywhere)
+    crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere), variables)
     if waiter := crew.needs_a_person(start):
         cause = "its `approval:` or `ask_user` needs a run that can wait, and an SDK's own object cannot"
         raise InvalidRequest(f"agent {waiter}: {cause}; use commonadk.Fleet or `commonadk run`")
+    for member in map(crew.member, crew.reachable(start)) if everywhere else ():
+        if member.options is not None:
+            cause = f"`options` and `configure` under `targets.{target}` apply only in a run, and may hold a guardrail"
+            raise InvalidRequest(f"agent {member.name}: {cause}; remove them, and change the object that you build")
     for warning in (*report.warnings, *crew.check(crew.reachable(start), needs_keys=False)):
         _warn(warning)
     return crew

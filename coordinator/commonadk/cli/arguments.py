@@ -1,10 +1,13 @@
 """Every command and flag. argparse, because typer's import alone would double the overhead of `run`."""
 
 import argparse
+import contextlib
 from typing import Any
 
 _EPILOG = "exit status: 0 finished, 1 failed or invalid, 2 wrong usage, 3 waiting for a person, 130 interrupted"
-_TO_AN_END = ("target", "scripted", "follow", "json")
+_KINDS = ("oldest", "locked", "newest")
+_CREW = ("target", "pin", "locked", "scripted")
+_TO_AN_END = (*_CREW, "follow", "json")
 
 
 class _Version(argparse.Action):
@@ -30,6 +33,19 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _days(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < float("inf"):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number of days, not {text!r}")
+
+
+def _kinds(text: str) -> tuple[str, ...]:
+    if (kinds := tuple(text.replace(",", " ").lower().split())) and {*kinds} <= {*_KINDS}:
+        return kinds
+    raise argparse.ArgumentTypeError(f"expected some of {','.join(_KINDS)}, not {text!r}")
+
+
 def _command(group: Any, name: str, handler: str, summary: str, *shared: str) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = group.add_parser(name, help=summary, description=summary)
     parser.set_defaults(handler=handler)
@@ -38,6 +54,13 @@ def _command(group: Any, name: str, handler: str, summary: str, *shared: str) ->
     parser.add_argument("--verbose", action="store_true", default=argparse.SUPPRESS, help="show tracebacks")
     if "target" in shared:
         parser.add_argument("--target", metavar="RUNTIME", help="the runtime of agents that name none")
+    if "targets" in shared:
+        parser.add_argument("--target", metavar="RUNTIME", action="append", help="only this runtime; may be repeated")
+    if "pin" in shared:
+        pin = "use this version of a package, as in openai-agents==0.27.0; may be repeated"
+        parser.add_argument("--pin", metavar="SPEC", action="append", default=[], help=pin)
+    if "locked" in shared:
+        parser.add_argument("--locked", action="store_true", help="fail if commonadk.lock is missing or out of date")
     if "scripted" in shared:
         parser.add_argument("--scripted", metavar="FILE", help="play this script instead of calling a model")
     if "talk" in shared:
@@ -97,6 +120,55 @@ def _add_runs(commands: Any) -> None:
     prune.add_argument("--sessions", action="store_true", help="also forget sessions that have no run left")
 
 
+def _add_env(commands: Any) -> None:
+    group = commands.add_parser("env", help="build, lock, list and prune the workers' environments")
+    env = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _command(env, "sync", "env:sync", "build all that the project needs to run offline", "target", "pin", "locked")
+    lock = _command(env, "lock", "env:lock", "write the exact version of every package to commonadk.lock", "target")
+    how = lock.add_mutually_exclusive_group()
+    how.add_argument("--locked", action="store_true", help="write nothing, and fail if it is missing or out of date")
+    how.add_argument("--upgrade", action="store_true", help="choose the versions anew")
+
+    matrix = _command(
+        env, "matrix", "env:matrix", "print runtimes and versions for GitHub Actions", "no dir", "targets"
+    )
+    matrix.add_argument("dir", metavar="DIR", nargs="?", help="only this project's runtimes, with its versions")
+    kinds = "some of oldest,locked,newest; all by default. Only newest needs a package index"
+    matrix.add_argument("--versions", metavar="LIST", type=_kinds, default=_KINDS, help=kinds)
+
+    _command(env, "list", "env:list_", "list the environments in the cache", "no dir", "json")
+    prune = _command(env, "prune", "env:prune", "delete the environments that are not in use", "no dir", "json")
+    prune.add_argument("dirs", metavar="DIR", nargs="*", help="also spare what these projects need")
+    prune.add_argument("--older-than", metavar="DAYS", type=_days, default=0, help="only those unused for this long")
+    prune.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
+
+
+def _add_runtimes(commands: Any) -> None:
+    summary = "run the whole crew on several runtimes, and show the results side by side"
+    compare = _command(commands, "compare", "compare:compare", summary, "pin", "scripted", "json")
+    compare.add_argument("prompt", metavar="PROMPT", help="what to ask; - reads it from standard input")
+    side = "a runtime, or RUNTIME==VERSION of its SDK; give two or more"
+    compare.add_argument("--target", metavar="RUNTIME", action="append", required=True, help=side)
+    compare.add_argument("--agent", metavar="NAME", help="start with this agent instead of the entry")
+    compare.add_argument("--model", metavar="MODEL", help="use this model for every agent")
+    compare.add_argument("--timeout", metavar="SECONDS", type=_seconds, help="instead of limits.timeout")
+
+    _command(
+        commands, "runtimes", "runtimes:runtimes", "show each runtime's versions and capabilities", "no dir", "json"
+    )
+
+    summary = "check that a runtime behaves as all others do; needs no key"
+    check = _command(commands, "conformance", "conformance:conformance", summary, "no dir", "pin", "json")
+    check.add_argument("runtimes", metavar="RUNTIME", nargs="*", help="all by default")
+    check.add_argument("--only", metavar="WORDS", help="only the checks that match, as with pytest's -k")
+    check.add_argument("--junit", metavar="FILE", help="also write the results as JUnit XML")
+
+    summary = "write a package that adds a runtime"
+    plugin = _command(commands, "scaffold-plugin", "author:scaffold_plugin", summary, "no dir")
+    plugin.add_argument("name", metavar="NAME", help="the runtime's name, such as my-sdk")
+    plugin.add_argument("dir", metavar="DIR", nargs="?", help="a new folder; commonadk-NAME by default")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="commonadk", description="Run one crew of agents across agent SDKs.", epilog=_EPILOG
@@ -114,16 +186,15 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("-d", "--detach", action="store_true", help="print the run's id, and leave it to the fleet")
     _add_runs(commands)
 
-    _command(commands, "chat", "chat:chat", "talk to the crew, a line at a time", "target", "scripted", "talk")
+    _command(commands, "chat", "chat:chat", "talk to the crew, a line at a time", *_CREW, "talk")
 
-    up = _command(commands, "up", "fleet:up", "start the fleet, so that runs begin at once", "target", "scripted")
+    up = _command(commands, "up", "fleet:up", "start the fleet, so that runs begin at once", *_CREW)
     up.add_argument("-d", "--detach", action="store_true", help="return once all workers are ready")
     _command(commands, "status", "fleet:status", "show the coordinator and its workers", "json")
     logs = _command(commands, "logs", "fleet:logs", "show the fleet's log, with all that tools print")
     logs.add_argument("-f", "--follow", action="store_true", help="keep printing what is added")
     _command(commands, "down", "fleet:down", "stop the fleet")
 
-    env = commands.add_parser("env", help="manage the workers' environments")
-    env_commands = env.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    _command(env_commands, "sync", "env:sync", "build all that the project needs to run offline", "target")
+    _add_env(commands)
+    _add_runtimes(commands)
     return parser

@@ -15,6 +15,7 @@ from ..fleet.client import Fleet
 from ..fleet.handle import RunHandle
 from ..runs.result import RunResult
 from . import FAILED, WAITING
+from .follow import fleet_of
 from .output import LiveText, answer, err
 from .requests import ask, can_ask, instructions
 
@@ -24,7 +25,7 @@ def chat(options: Namespace) -> int:
     is_live = sys.stdin.isatty() and sys.stdout.isatty()
     session, agent, status = options.session or uuid.uuid4().hex, options.agent, 0
     has_talked, way_back = False, f"The conversation can go on with --session {shlex.quote(session)}"
-    fleet = Fleet(options.dir, target=options.target, scripted=options.scripted)
+    fleet = fleet_of(options)
     background.wait(fleet.__aenter__())
     try:
         for prompt in _prompts(is_live):

@@ -26,10 +26,11 @@ async def _up(root: Path, options: Namespace) -> int:
     state = State(root)
     script = options.scripted and str(Path(options.scripted).expanduser().absolute())
     log_start = state.log.stat().st_size if state.log.exists() else 0
-    launch = Launch(root, "shared", {"target": options.target, "scripted": script})
+    defaults = {"target": options.target, "scripted": script, "pins": options.pin, "locked": options.locked}
+    launch = Launch(root, "shared", defaults)
     try:
         if await launch.address() is None:
-            await _join(root, options.target, script)
+            await _join(root, defaults)
             return 0
         await _prepare(root)
         if options.detach:
@@ -46,11 +47,14 @@ async def _prepare(root: Path) -> None:
         out(_describe(await fleet.status()))
 
 
-async def _join(root: Path, target: str | None, script: str | None) -> None:
+async def _join(root: Path, defaults: dict[str, Any]) -> None:
     coordinator = (await _status(root))["coordinator"] or {}
-    for name, wanted in ("target", target), ("scripted", script):
+    for name, wanted in defaults.items():
         if wanted and wanted != coordinator.get(name):
-            raise FleetError(f"the fleet is already up, without --{name} {wanted}; `commonadk down` ends it")
+            flag = {"pins": f"--pin {' --pin '.join(defaults['pins'])}", "locked": "--locked"}.get(name)
+            raise FleetError(
+                f"the fleet is already up, without {flag or f'--{name} {wanted}'}; `commonadk down` ends it"
+            )
     err("commonadk: the fleet is already up")
     await _prepare(root)
 

@@ -25,10 +25,14 @@ Begin = Callable[[Fleet, bool], RunHandle]
 """Takes the fleet, and whether text is to be streamed."""
 
 
+def fleet_of(options: Namespace) -> Fleet:
+    return Fleet(options.dir, target=options.target, scripted=options.scripted, pins=options.pin, locked=options.locked)
+
+
 def follow(options: Namespace, begin: Begin) -> int:
     interrupts: list[int] = []
     with report(options), asyncio.Runner() as loop:  # between its runs, Ctrl-C at a prompt works as usual
-        fleet = Fleet(options.dir, target=options.target, scripted=options.scripted)
+        fleet = fleet_of(options)
         loop.run(fleet.__aenter__())
         try:
             result = loop.run(_watch(options, fleet, begin, interrupts))

@@ -7,12 +7,12 @@ from argparse import Namespace
 from typing import Any
 
 from ..errors import CommonADKError, InvalidRequest
-from ..fleet.client import Fleet, print_notice
+from ..fleet.client import print_notice
 from ..fleet.launcher import Launch
 from ..fleet.state import State
 from ..project.location import find_root
 from ..runs.result import RunResult
-from .follow import follow, report
+from .follow import fleet_of, follow, report
 from .output import out
 
 
@@ -34,7 +34,7 @@ async def _detach(options: Namespace, prompt: str, chosen: dict[str, Any]) -> st
     launch = None if State(root).running() else Launch(root, "shared")
     try:
         is_new = launch and await launch.address()
-        async with Fleet(options.dir, target=options.target, scripted=options.scripted) as fleet:
+        async with fleet_of(options) as fleet:
             try:
                 return await fleet.start(prompt, **chosen)
             except CommonADKError:

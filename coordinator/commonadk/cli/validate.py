@@ -7,6 +7,7 @@ from collections import defaultdict
 from ..environments.runtimes import RUNTIMES
 from ..errors import InvalidRequest
 from ..project.loader import load_with_warnings
+from ..project.placement import Placement
 from ..project.report import Report
 from ..project.variables import Variables
 from ..runs.crew import Crew
@@ -19,7 +20,7 @@ def validate(options: Namespace) -> int:
     variables = Variables(project, report).effective(os.environ)
     report.raise_errors()
     warnings += report.warnings
-    crew = Crew(project, variables, options.target)
+    crew = Crew(Placement(project, options.target), variables)
 
     edges = defaultdict(list)
     for edge in project.graph.edges:
@@ -32,7 +33,7 @@ def validate(options: Namespace) -> int:
     for name, agent in sorted(project.agents.items()):
         model = written = agent.config.model or project.config.default_model
         keys: tuple[str, ...] = ()
-        if runtime := crew.runtime_of(name):
+        if runtime := crew.placement.runtime_of(name):
             try:
                 member = crew.member(name)
             except InvalidRequest as error:

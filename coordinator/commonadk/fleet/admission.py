@@ -11,7 +11,7 @@ from ..errors import CommonADKError, FleetError, InvalidRequest
 from ..journal.claim import Claim
 from ..journal.journal import Journal
 from ..runs.records import Start
-from .attempt import Attempt, Facilities, crew_of
+from .attempt import CREW, Attempt, Facilities, crew_of
 from .job import Job
 from .log import FleetLog
 from .planner import Planner
@@ -21,7 +21,7 @@ from .state import State
 MAX_ACTIVE_RUNS = 1_024
 MAX_QUEUED_RUNS = 10_000
 
-_ASKED_FOR = {"prompt", "agent", "session", "timeout", "target", "model", "scripted", "project", "history"}
+_ASKED_FOR = {"prompt", "agent", "session", "timeout", "history", *CREW}
 
 
 class Admission:

@@ -21,7 +21,7 @@ from .planner import Plan, Planner
 from .pool import Pool
 from .worker import WorkerSpec
 
-_CREW = ("target", "model", "scripted", "project")
+CREW = ("target", "everywhere", "pins", "model", "scripted", "project")
 _STALLED_POLL_SECONDS = 1
 
 
@@ -36,7 +36,7 @@ class Facilities:
 
 def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
     """A run goes on as it began, apart from what the request itself names."""
-    return request.model_copy(update={name: getattr(request, name) or getattr(start, name) for name in _CREW})
+    return request.model_copy(update={name: getattr(request, name) or getattr(start, name) for name in CREW})
 
 
 class Attempt:
@@ -119,7 +119,7 @@ class Attempt:
         async with facilities.places, facilities.pool.lease(specs, self._job.notice) as workers:
             run = Run(plan.crew, workers, progress, self._recorder)
             self._has_begun = self._may_cancel = True
-            progress.change(start, **{name: getattr(crew, name) for name in _CREW})
+            progress.change(start, **{name: getattr(crew, name) for name in CREW})
             if progress.threads:
                 run.resume(self._decision)
             else:

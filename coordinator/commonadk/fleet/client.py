@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from functools import cached_property
 from pathlib import Path
@@ -35,8 +35,8 @@ class Fleet:
     """Attaches to the project's running fleet, or starts one that lasts for the `async with` block.
 
     `target` is the runtime of agents that name none. `scripted`, a script file or a ScriptedModel,
-    stands in for every agent's model. `on_notice` gets warnings and progress; they go to standard
-    error by default.
+    stands in for every agent's model. `pins` and `locked` are as `--pin` and `--locked`. `on_notice`
+    gets warnings and progress; they go to standard error by default.
     """
 
     def __init__(
@@ -45,6 +45,8 @@ class Fleet:
         *,
         target: str | None = None,
         scripted: "ScriptedModel | str | os.PathLike[str] | None" = None,
+        pins: Iterable[str] = (),
+        locked: bool = False,
         on_notice: Callable[[str], None] = print_notice,
     ) -> None:
         self._project = None if isinstance(project, str | os.PathLike) else project._changes()
@@ -54,7 +56,7 @@ class Fleet:
             self._scripted: str | None = str(Path(scripted).expanduser().absolute())
         else:
             self._scripted = scripted.url if scripted else None
-        self._target = target
+        self._placed = {"target": target, "pins": [pins] if isinstance(pins, str) else list(pins), "locked": locked}
         self._on_notice = on_notice
         self._launch: Launch | None = None
         self._connection: Connection | None = None
@@ -165,12 +167,7 @@ class Fleet:
 
     def _crew(self) -> dict[str, Any]:
         # The variables go with each request, so that a fleet never runs on values that have since changed.
-        return {
-            "environ": shell_variables(),
-            "target": self._target,
-            "scripted": self._scripted,
-            "project": self._project,
-        }
+        return {"environ": shell_variables(), "scripted": self._scripted, "project": self._project, **self._placed}
 
     def _connected(self) -> Connection:
         if self._connection is None:

@@ -22,13 +22,11 @@ Request = m.Prepare | m.StartRun | m.ResumeRun | m.Status
 
 
 class Coordinator:
-    """`target` and `scripted` are the fleet's own, for new runs that name none."""
+    """`defaults` holds the `target`, `scripted`, `pins` and `locked` of new runs that give none."""
 
-    def __init__(
-        self, root: Path, clients_at: str, workers_at: str, log: FleetLog, target: str | None, scripted: str | None
-    ) -> None:
+    def __init__(self, root: Path, clients_at: str, workers_at: str, log: FleetLog, defaults: dict[str, Any]) -> None:
         self._log = log
-        self._defaults = {"target": target, "scripted": scripted}
+        self._defaults: dict[str, Any] = {"target": None, "scripted": None, "pins": [], "locked": False, **defaults}
         self._pool = Pool(workers_at, log)
         self._planner = Planner(root, log.secrets, self._pool.retire_unwanted)
         self._admission = Admission(root, self._planner, self._pool, log)

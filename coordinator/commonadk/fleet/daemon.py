@@ -1,8 +1,9 @@
-"""The coordinator's process: `python -m commonadk.fleet.daemon ROOT MODE`. See launcher.py."""
+"""The coordinator's process: `python -m commonadk.fleet.daemon ROOT MODE DEFAULTS`. See launcher.py."""
 
 import argparse
 import asyncio
 import contextlib
+import json
 import os
 import resource
 import signal
@@ -45,7 +46,7 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
         _announce(f"cannot write to {state.folder}: {error.strerror}")
         return
     log = FleetLog(state.log)
-    coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.target, options.scripted)
+    coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.defaults)
     _announce(address)
     threading.Thread(target=load_table, daemon=True).start()
     log.write("coordinator", f"started, pid {os.getpid()}")
@@ -60,8 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("root", type=Path)
     parser.add_argument("mode")
-    parser.add_argument("--target")
-    parser.add_argument("--scripted")
+    parser.add_argument("defaults", type=json.loads)
     # Each model call in flight holds a connection, and the usual soft limit is 1,024 or 256.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..errors import FleetError
 from ..project.shell import shell_variables
@@ -21,18 +22,17 @@ _STOP_SECONDS = 10
 
 
 class Launch:
-    def __init__(self, root: Path, mode: Mode, defaults: dict[str, str | None] | None = None) -> None:
-        """`defaults` holds the `target` and `scripted` of runs that name none."""
+    def __init__(self, root: Path, mode: Mode, defaults: dict[str, Any] | None = None) -> None:
+        """`defaults` is for runs that give none of their own."""
         if not any(root.glob("[cC]onfig.y*ml")):  # before anything is written there
             from ..project.loader import load
 
             load(root)
         self._state = State(root)
         self._state.create()
-        options = [f"--{name}={value}" for name, value in (defaults or {}).items() if value]
         with self._state.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "commonadk.fleet.daemon", str(root), mode, *options],
+                [sys.executable, "-P", "-m", "commonadk.fleet.daemon", str(root), mode, json.dumps(defaults or {})],
                 stdin=subprocess.PIPE,  # its lifeline
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -4,14 +4,18 @@ import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from commonadk_protocol.messages import CrewRequest
+from commonadk_protocol.messages import AgentCode, CrewRequest
 
+from ..environments.recipe import Recipe
 from ..errors import InvalidRequest
 from ..project.loader import load_with_warnings
-from ..project.project import Project
+from ..project.lockfile import read_lock
+from ..project.placement import Placement
+from ..project.project import AgentSpec, Project
 from ..project.report import Report
 from ..project.variables import Variables, declared
 from ..runs.crew import Crew
@@ -29,7 +33,7 @@ _MAX_PLANS = 64
 class Plan:
     crew: Crew
     notices: list[str]
-    _specs: dict[str, WorkerSpec] = field(default_factory=dict)  # by runtime
+    _specs: dict[Recipe, WorkerSpec] = field(default_factory=dict)  # by what their agents declare
     _checked: dict[str | None, tuple[dict[str, WorkerSpec], list[str]]] = field(default_factory=dict)
 
     def workers(self, start: str | None) -> tuple[dict[str, WorkerSpec], list[str]]:
@@ -41,10 +45,10 @@ class Plan:
         return self._checked[start]
 
     def _spec(self, agent: str) -> WorkerSpec:
-        crew, project = self.crew, self.crew.project
-        runtime = crew.member(agent).runtime
-        if runtime.name not in self._specs:
-            agents = project.agents_on(runtime.name, crew.target)
+        crew, project, placement = self.crew, self.crew.project, self.crew.placement
+        asked = placement.declared(agent)
+        if asked not in self._specs:
+            agents = placement.groups[asked]
             models, needed = {}, declared(project, agents)
             for name in agents:
                 with contextlib.suppress(InvalidRequest):  # it matters only to runs that can reach it
@@ -52,29 +56,38 @@ class Plan:
                     models[model.spec.model_dump_json()] = model.spec
                     needed.update(model.keys)
             withheld = frozenset(declared(project, project.agents) - needed)
-            self._specs[runtime.name] = WorkerSpec(
-                runtime=runtime,
+            self._specs[asked] = WorkerSpec(
+                recipe=placement.recipe(agent),
                 root=project.root,
-                functions=tuple(
-                    (name, str(project.agents[name].folder), tuple(tool.name for tool in project.agents[name].tools))
-                    for name in agents
-                ),
+                code=tuple((name, _code_of(project.agents[name], asked.runtime.name)) for name in agents),
                 variables=frozenset(item for item in crew.variables.items() if item[0] not in withheld),
                 withheld=withheld,
                 models=tuple(models.values()),
-                target=crew.target,
+                suits=partial(_suits, placement.target, placement.everywhere, asked, agents),
             )
-        return self._specs[runtime.name]
+        return self._specs[asked]
+
+
+def _code_of(agent: AgentSpec, runtime: str) -> AgentCode:
+    functions = tuple(tool.name for tool in agent.tools)
+    return AgentCode(folder=str(agent.folder), functions=functions, configure=agent.config.target(runtime).configure)
+
+
+def _suits(target: str | None, everywhere: bool, asked: Recipe, agents: tuple[str, ...], project: Project) -> bool:
+    with contextlib.suppress(InvalidRequest):
+        return Placement(project, target, everywhere=everywhere).groups.get(asked) == agents
+    return False
 
 
 class _Snapshot:
-    """The project and its .env files, as they were at one moment."""
+    """The project, its lock and its .env files, as they were at one moment."""
 
     def __init__(self, root: Path) -> None:
         self.project, self.warnings = load_with_warnings(root)
         self._report = Report()
         self.variables = Variables(self.project, self._report)
         self._report.raise_errors()
+        self.lock = read_lock(root, self._report)
         self.warnings += self._report.warnings
         self.inherited = self.variables.watched(os.environ)
         self.plans: dict[object, Plan] = {}
@@ -101,7 +114,8 @@ class Planner:
         url = script and self._serve(script)
         given = snapshot.variables.watched(request.environ)
         ignored = ", ".join(snapshot.variables.unwatched_changes(self._environ, request.environ))
-        key = target, request.model, url, frozenset(given.items()), ignored, request.project
+        placed = target, request.everywhere, tuple(request.pins), request.locked
+        key = placed, request.model, url, frozenset(given.items()), ignored, request.project
         if key not in snapshot.plans:
             if len(snapshot.plans) >= _MAX_PLANS:
                 snapshot.plans.clear()
@@ -110,14 +124,15 @@ class Planner:
             # A variable that was declared in memory is not among those watched.
             variables |= {k: v for k in declared(project, project.agents) if (v := request.environ.get(k))}
             self._secrets.add(snapshot.variables.secrets(self._environ | variables))
-            notices = [f"warning: {warning}" for warning in snapshot.warnings]
+            placement = Placement(project, target, everywhere=request.everywhere, pins=request.pins, lock=snapshot.lock)
+            notices = [f"warning: {warning}" for warning in (*snapshot.warnings, *placement.check(request.locked))]
             if kept := sorted(snapshot.inherited.keys() - given.keys()):
                 notices.append(f"{', '.join(kept)}: not set here, so the fleet keeps what it was started with")
             if ignored:
                 notices.append(f"{ignored}: changed since the fleet started, and not passed on; `requires.env` would")
             if script:
                 notices.append(f"the model is scripted ({script}); no provider is called")
-            crew = Crew(project, variables, target, request.model, redirect_to(url) if url else None)
+            crew = Crew(placement, variables, request.model, redirect_to(url) if url else None)
             snapshot.plans[key] = Plan(crew, notices)
         return snapshot.plans[key]
 

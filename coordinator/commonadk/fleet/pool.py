@@ -48,10 +48,8 @@ class Pool:
             self._stop_retired()
 
     def retire_unwanted(self, project: Project) -> None:
-        """Those whose runtime has gained or lost agents."""
         for supervisor in self._supervisors:
-            spec = supervisor.spec
-            supervisor.retired |= project.agents_on(spec.runtime.name, spec.target) != spec.agents
+            supervisor.retired |= not supervisor.spec.suits(project)
         self._stop_retired()
 
     def tick(self) -> None:
@@ -82,8 +80,7 @@ class Pool:
 
     def _supervisor(self, spec: WorkerSpec, tell: Callable[[str], None]) -> Supervisor:
         for supervisor in self._supervisors:
-            own = supervisor.spec
-            if supervisor.retired or own.runtime.name != spec.runtime.name or own.agents != spec.agents:
+            if supervisor.retired or _role(supervisor.spec) != _role(spec):
                 continue
             if not (change := _difference(supervisor, spec)):
                 return supervisor
@@ -159,9 +156,16 @@ def _stop(supervisor: Supervisor) -> None:
         supervisor.task.cancel()
 
 
+def _role(spec: WorkerSpec) -> object:
+    """A worker is replaced by one of the same role. Any other runs beside it."""
+    return spec.runtime.name, spec.recipe.packages, spec.recipe.python, spec.agents
+
+
 def _difference(supervisor: Supervisor, wanted: WorkerSpec) -> str | None:
     running = supervisor.spec
     if running == wanted:
         return supervisor.worker.sources.changed() if supervisor.worker else None
+    if running.recipe != wanted.recipe:
+        return "its lock" if running.runtime is wanted.runtime else "its plugin"
     names = {name for name, _ in running.variables ^ wanted.variables} | (running.withheld ^ wanted.withheld)
-    return ", ".join(sorted(names)) or "a list of tools"
+    return ", ".join(sorted(names)) or "a list of tools, or `configure`,"

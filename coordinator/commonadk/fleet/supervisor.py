@@ -6,6 +6,7 @@ from asyncio import sleep
 from collections.abc import Callable
 
 from ..environments.builder import Environment
+from ..environments.resolver import resolve, too_old
 from ..errors import FleetError
 from .worker import Worker, WorkerSpec
 
@@ -44,31 +45,40 @@ class Supervisor:
 
     async def _supervise(self) -> None:
         try:
-            environment, delay, failed_starts = Environment(self.spec.runtime), 0.0, 0
-            while True:
-                if not environment.is_built:
-                    self.state = "building"
-                    await environment.ensure(self._tell)
-                self.state = "restarting" if self.has_started else "starting"
-                self.worker, born = self._new_worker(self.spec), time.monotonic()
-                error = await self.worker.run(environment, self._address, self._on_ready)
-                failed_starts = 0 if self.worker.ready else failed_starts + 1
-                # A start that fails by itself will fail again, until the user has changed something.
-                if failed_starts and (failed_starts >= _KILLED_STARTS or not self.worker.was_killed):
-                    if not self.has_started:
-                        raise error
-                    self._wake(FleetError(str(error)))
-                    is_awaited = False
-                else:
-                    is_awaited = self.users > 0
-                self.state, self.worker = "restarting", None
-                delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
-                await sleep(0 if is_awaited else delay)
-                delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
+            self.state = "building"
+            pins = await resolve(self.spec.recipe, self._tell)
+            environment = Environment(self.spec.recipe, pins)
+            if warning := too_old(self.spec.runtime, pins):
+                self._tell(f"warning: {warning}")
+            async with environment.used(self._tell):
+                await self._keep_alive(environment)
         except Exception as error:
             self._end(FleetError(str(error) if isinstance(error, FleetError) else f"its worker did not start: {error}"))
         except asyncio.CancelledError:
             self._end(FleetError("its worker was stopped"))
+
+    async def _keep_alive(self, environment: Environment) -> None:
+        delay, failed_starts = 0.0, 0
+        while True:
+            if not environment.is_built:
+                self.state = "building"
+                await environment.ensure(self._tell)
+            self.state = "restarting" if self.has_started else "starting"
+            self.worker, born = self._new_worker(self.spec), time.monotonic()
+            error = await self.worker.run(environment, self._address, self._on_ready)
+            failed_starts = 0 if self.worker.ready else failed_starts + 1
+            # A start that fails by itself will fail again, until the user has changed something.
+            if failed_starts and (failed_starts >= _KILLED_STARTS or not self.worker.was_killed):
+                if not self.has_started:
+                    raise error
+                self._wake(FleetError(str(error)))
+                is_awaited = False
+            else:
+                is_awaited = self.users > 0
+            self.state, self.worker = "restarting", None
+            delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
+            await sleep(0 if is_awaited else delay)
+            delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
 
     def tick(self) -> None:
         if worker := self.worker:

@@ -18,8 +18,10 @@ from commonadk_protocol.link import MISSED_HEARTBEATS
 
 from ..environments.builder import Environment
 from ..environments.process import KeptProcess, describe_exit
-from ..environments.runtimes import Runtime
+from ..environments.recipe import Recipe
+from ..environments.runtime import Runtime
 from ..errors import FleetError
+from ..project.project import Project
 from ..project.sources import Sources
 from ..runs.workers import Deliver, WorkerLost
 from .log import FleetLog
@@ -33,20 +35,24 @@ _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, 128 + signal.SIGKILL, 128 + signal.SIGT
 class WorkerSpec:
     """Runs share a worker when their specs are equal."""
 
-    runtime: Runtime = field(compare=False)
+    recipe: Recipe
     root: Path
-    functions: tuple[tuple[str, str, tuple[str, ...]], ...]
-    """For each agent: its name, its folder and its tools."""
+    code: tuple[tuple[str, m.AgentCode], ...]
+    """By agent."""
     variables: frozenset[tuple[str, str]]
     withheld: frozenset[str]
     models: tuple[m.Model, ...] = field(compare=False)
     """Worth connecting to in advance. Others work too."""
-    target: str | None = field(default=None, compare=False)
-    """The --target under which the runtime has these agents."""
+    suits: Callable[[Project], bool] = field(default=lambda project: True, compare=False)
+    """Whether a later state of the project still has use for such a worker."""
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.recipe.runtime
 
     @property
     def agents(self) -> tuple[str, ...]:
-        return tuple(agent for agent, _, _ in self.functions)
+        return tuple(agent for agent, _ in self.code)
 
 
 class Worker:
@@ -129,7 +135,8 @@ class Worker:
                 self.sources.forget(message.path)
             case m.Ready():
                 self.ready, self.silent_for = message, 0
-                self._write_log(f"ready: {self.spec.runtime.distribution} {message.sdk_version}")
+                sdk = self.spec.runtime.distribution
+                self._write_log(f"ready: {sdk} {message.sdk_version}" if sdk else "ready")
                 self._on_ready()
             case m.Refused():
                 self.kill(f"refused a message ({message.reason})")
@@ -172,7 +179,8 @@ class Worker:
             adapter=spec.runtime.adapter,
             distribution=spec.runtime.distribution,
             root=str(spec.root),
-            agents={name: m.AgentCode(folder=folder, functions=list(tools)) for name, folder, tools in spec.functions},
+            plugin=str(spec.runtime.plugin.location) if spec.runtime.plugin else None,
+            agents=dict(spec.code),
             models=list(spec.models),
         )
 

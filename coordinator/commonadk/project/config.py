@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from ..environments.requirements import Python, Requirement
 
 
 def _not_boolean(value: Any) -> Any:
@@ -102,6 +104,8 @@ class EnvRequirement(Section):
 
 class Requires(Section):
     env: list[EnvRequirement] = []
+    packages: Annotated[list[Requirement], Field(max_length=1_000)] = []
+    python: Python | None = None
 
 
 class ModelParams(Section):
@@ -119,6 +123,30 @@ class ModelParams(Section):
     seed: Integer | None = None
 
 
+class Target(Section):
+    """What an agent has under `targets.RUNTIME`. Other keys are allowed in the file, with a warning."""
+
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=False)
+
+    model: str | None = None
+    model_params: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] | None = None
+    configure: str | None = None
+
+    @field_validator("configure")
+    @classmethod
+    def _names_a_function(cls, written: str) -> str:
+        module, _, function = written.removesuffix("()").rpartition(":")
+        module = module.strip().removesuffix(".py") or "tools"
+        if not (module.isidentifier() and function.strip().isidentifier()):
+            raise ValueError("must be `FUNCTION` of tools.py, or `FILE:FUNCTION` for a file beside it")
+        return f"{module}:{function.strip()}"
+
+    @property
+    def is_adjusted(self) -> bool:
+        return self.options is not None or self.configure is not None
+
+
 class AgentConfig(Section):
     name: Name
     description: str = ""
@@ -131,3 +159,6 @@ class AgentConfig(Section):
     idempotent: list[Name] = []
     requires: Requires = Requires()
     targets: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: {} if v is None else v)]] = {}
+
+    def target(self, runtime: str) -> Target:
+        return Target.model_validate(self.targets.get(runtime, {}))

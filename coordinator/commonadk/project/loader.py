@@ -7,20 +7,22 @@ import os
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from ..environments.runtimes import RUNTIMES
+from ..environments.recipe import Recipe
+from ..environments.runtime import Runtime
+from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, suggest
 from . import models
 from .aliases import expand_alias
-from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, edge_label
+from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Target, edge_label
 from .document import Document, Key
 from .location import find_root
 from .project import AgentSpec, Project
 from .report import Report
 from .skill import read_skill
-from .tool_source import read_tools
+from .tool_source import check_function, read_tools
 
 
 def load(path: str | os.PathLike[str]) -> Project:
@@ -106,15 +108,16 @@ def _load_agent(
     tools = read_tools(files.path / "tools.py", document, report)
     if (written := document.text("name")) and unicodedata.normalize("NFC", written) != name:
         document.error(("name",), f"the name `{written}` differs from the folder's, `{name}`")
-    if (runtime := document.text("runtime")) and runtime not in RUNTIMES:
-        document.error(("runtime",), f"unknown runtime `{runtime}`{suggest(runtime, RUNTIMES)}")
+    runtime = _runtime(document.text("runtime"), document.error, ("runtime",))
+    if runtime and config:
+        _check_python(document, Recipe(runtime, python=config.requires.python))
     _check_params(document)
-    _check_targets(document)
+    _check_targets(document, report)
     if edges is not None:
         _check_tool_lists(document, edges)
     if settings:
         _check_model(document, ("model",), settings)
-        _check_fit(document, settings)
+        _check_fit(document, settings, runtime)
     if config is None:
         return None
     config = config.model_copy(update={"name": name, "description": description})
@@ -127,8 +130,22 @@ def _check_settings(settings: Document) -> None:
         if "/" not in str(model):
             settings.error(("prices", model), f"write the model `{model}` as `provider/name` here")
     for index in settings.keys("targets"):
-        if (target := settings.text("targets", index)) and target not in RUNTIMES:
-            settings.warn(("targets", index), f"unknown runtime `{target}`{suggest(target, RUNTIMES)}")
+        _runtime(settings.text("targets", index), settings.warn, ("targets", index))
+
+
+def _runtime(name: str | None, complain: Callable[[Key, str], None], key: Key) -> Runtime | None:
+    try:
+        return get_runtime(name) if name else None
+    except InvalidRequest as error:
+        complain(key, str(error))
+        return None
+
+
+def _check_python(agent: Document, recipe: Recipe) -> None:
+    try:
+        recipe.check()
+    except InvalidRequest as error:
+        agent.error(("requires", "python"), str(error))
 
 
 def _aliases(settings: Document) -> dict[str, str]:
@@ -146,9 +163,8 @@ def _check_model(document: Document, key: Key, settings: Document) -> None:
             document.warn(key, hint)
 
 
-def _check_fit(agent: Document, settings: Document) -> None:
+def _check_fit(agent: Document, settings: Document, runtime: Runtime | None) -> None:
     """An agent's own runtime has to suit its model. A default one is checked when it is used."""
-    runtime = RUNTIMES.get(agent.text("runtime") or "")
     written = agent.text("model") or settings.text("default_model")
     if runtime and written:
         override = agent.text("targets", runtime.name, "model")
@@ -171,15 +187,17 @@ def _check_params(agent: Document) -> None:
                 agent.warn(("model_params", name), f"the model parameter `{name}` is ignored{hint}")
 
 
-def _check_targets(agent: Document) -> None:
+def _check_targets(agent: Document, report: Report) -> None:
     for target in agent.keys("targets") if isinstance(agent.get("targets"), dict) else ():
-        if target not in RUNTIMES:
-            agent.warn(("targets", target), f"unknown runtime `{target}`{suggest(str(target), RUNTIMES)}")
-        for key in agent.keys("targets", target):
-            if key != "model":
-                agent.warn(("targets", target, key), f"`{key}` is ignored: only `model` is read here")
-            elif not isinstance(agent.get("targets", target, key), str | None):
-                agent.error(("targets", target, key), "`model` must be text")
+        _runtime(str(target), agent.warn, ("targets", target))
+        if not isinstance(agent.get("targets", target), dict):
+            continue
+        for key in (key for key in agent.keys("targets", target) if key not in Target.model_fields):
+            close = suggest(str(key), Target.model_fields)
+            hint = close if "did you mean" in close else "; an option of the SDK's agent goes under `options:`"
+            agent.warn(("targets", target, key), f"`{key}` is ignored{hint}")
+        if (settings := agent.validate(Target, "targets", target)) and settings.configure:
+            check_function(settings.configure, agent, ("targets", target, "configure"), report)
 
 
 def _edge_tools(graph: InteractionGraph) -> defaultdict[str, dict[str, str]]:

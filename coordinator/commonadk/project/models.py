@@ -7,7 +7,7 @@ from typing import cast
 
 from commonadk_protocol.messages import Model, Provider
 
-from ..environments.runtimes import Runtime
+from ..environments.runtime import Runtime
 from ..errors import InvalidRequest
 from .aliases import expand_alias, with_provider
 from .config import ModelParams
@@ -27,6 +27,10 @@ _KEYS = {
     "xai": ("XAI_API_KEY",),
 }
 _PROVIDER_LACKS = {"openai": {"top_k"}, "anthropic": {"presence_penalty", "frequency_penalty", "seed"}}
+_FORMAT_LACKS = {
+    "openai-responses": {"stop", "seed", "presence_penalty", "frequency_penalty"},
+    "gemini-chat": {"top_k"},
+}
 _LANGCHAIN_PREFIXES = {"openai": "openai", "anthropic": "anthropic", "google_genai": "gemini"}
 
 
@@ -45,7 +49,7 @@ def choose(runtime: Runtime, written: str, override: str | None, aliases: Mappin
     if not override or override in aliases:
         return expand_alias(override or written, aliases)
     prefix, _, name = override.partition(":")
-    if runtime.name == "langgraph" and prefix in _LANGCHAIN_PREFIXES:
+    if runtime.name in ("langgraph", "deepagents") and prefix in _LANGCHAIN_PREFIXES:
         return f"{_LANGCHAIN_PREFIXES[prefix]}/{name}"
     if "/" in override:
         return override.removeprefix("litellm/")
@@ -60,21 +64,17 @@ def provider_of(model: str, runtime: Runtime, own_providers: Collection[str]) ->
     prefix, _, name = model.partition("/")
     if not prefix or not name:
         raise InvalidRequest(f"the model `{model}` must be written as `provider/name`")
-    if runtime.only_provider and (prefix != runtime.only_provider or prefix in own_providers):
-        raise InvalidRequest(
-            f"{runtime.name} cannot use `{model}`: it takes only {runtime.only_provider}/ models. "
-            f"Give the agent another `model:`, or one under `targets.{runtime.name}.model`"
-        )
-    if prefix in own_providers:
-        return "compatible"
-    if prefix in _BASE_URLS:
-        return cast(Provider, prefix)
-    if not runtime.has_litellm:
-        raise InvalidRequest(
-            f"{runtime.name} cannot use `{model}`: it takes openai/, anthropic/ and gemini/ models. "
-            f"If `{prefix}` is OpenAI-compatible, add it under `providers:` in config.yaml"
-        )
-    return "litellm"
+    provider = cast(
+        Provider, "compatible" if prefix in own_providers else prefix if prefix in _BASE_URLS else "litellm"
+    )
+    if provider in runtime.formats or runtime.distribution is None:
+        return provider
+    *first, last = [f"{name}/" for name in runtime.formats if name in _BASE_URLS] or ["`providers:`"]
+    takes = f"{', '.join(first)} and {last}" if first else f"only {last}"
+    advice = f"Give the agent another `model:`, or one under `targets.{runtime.name}.model`"
+    if provider == "litellm" and "compatible" in runtime.formats:
+        advice = f"If `{prefix}` is OpenAI-compatible, add it under `providers:` in config.yaml"
+    raise InvalidRequest(f"{runtime.name} cannot use `{model}`: it takes {takes} models. {advice}")
 
 
 def likely_typo(model: str, own_providers: Collection[str]) -> str | None:
@@ -88,7 +88,8 @@ def resolve(
     project: Project, agent: str, runtime: Runtime, replacement: str | None, variables: Mapping[str, str]
 ) -> ResolvedModel:
     config, settings = project.agents[agent].config, project.config
-    override = None if replacement else config.targets.get(runtime.name, {}).get("model")
+    target = config.target(runtime.name)
+    override = None if replacement else target.model
     label = choose(runtime, replacement or config.model or settings.default_model, override, settings.model_aliases)
     provider = provider_of(label, runtime, settings.providers)
     prefix, _, name = label.partition("/")
@@ -100,12 +101,13 @@ def resolve(
     else:
         url, keys = variables.get(_BASE_URLS.get(prefix, "")) or None, _KEYS.get(prefix, ())
     params = ModelParams.model_validate(config.model_params).model_dump(exclude_none=True)
-    dropped = params.keys() & {*_PROVIDER_LACKS.get(provider, ()), *runtime.unsupported_params.get(provider, ())}
+    lacking = {*_PROVIDER_LACKS.get(provider, ()), *_FORMAT_LACKS.get(runtime.formats.get(provider, ""), ())}
+    dropped = params.keys() & lacking
     spec = Model(
         provider=provider,
         name=label if provider == "litellm" else name,
         base_url=url,
         api_key_env=next((key for key in keys if variables.get(key)), None),
-        params={key: value for key, value in params.items() if key not in dropped},
+        params={key: value for key, value in params.items() if key not in dropped} | target.model_params,
     )
-    return ResolvedModel(label, spec, keys, sorted(dropped))
+    return ResolvedModel(label, spec, keys if url or runtime.distribution else (), sorted(dropped))

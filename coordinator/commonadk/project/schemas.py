@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..environments.runtimes import RUNTIMES
-from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Section
+from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Section, Target
 
 MODELS: dict[str, type[Section]] = {
     "config": ProjectConfig,
@@ -41,7 +41,11 @@ def schema_of(name: str) -> dict[str, Any]:
         known = ModelParams.model_json_schema(schema_generator=_AsLoaded)["properties"]
         known["stop"]["anyOf"].insert(0, {"type": "string"})
         properties["model_params"]["anyOf"][0]["properties"] = known
-        properties["runtime"]["anyOf"][0]["enum"] = sorted(RUNTIMES)
+        target = Target.model_json_schema(schema_generator=_AsLoaded)
+        schema["$defs"] |= target.pop("$defs")
+        properties["targets"]["anyOf"][0]["additionalProperties"] = {"anyOf": [target, {"type": "null"}]}
+        properties["runtime"]["examples"] = sorted(RUNTIMES)  # plugins add others
+        schema["$defs"]["Requires"]["properties"]["python"]["anyOf"].insert(0, {"type": "number"})
     elif name == "interactions":
         schema["type"] = ["object", "null"]  # the file may be empty
         edge = schema["$defs"]["InteractionEdge"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import suggest
-from .document import Document
+from .document import Document, Key
 from .report import Report
 from .tool_spec import ToolParameter, ToolSpec
 
@@ -33,6 +33,14 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
             hint = suggest(name, (known for known in defined if not known.startswith("_")))
             config.error(("tools", index), f"tools.py has no `def {name}`{hint}")
     return list(tools.values())
+
+
+def check_function(reference: str, config: Document, key: Key, report: Report) -> None:
+    """`module:function`, beside the config's file."""
+    stem, _, name = reference.partition(":")
+    path = config.path.with_name(f"{stem}.py")
+    if (module := _parse(path, report)) and name not in (defined := [node.name for node in _definitions(module)]):
+        config.error(key, f"{path.name} has no `def {name}`{suggest(name, defined)}")
 
 
 def _parse(path: Path, report: Report) -> ast.Module | None:

@@ -1,7 +1,6 @@
 """Runs a project with one call, as commonadk 0.0.2 does. It is a thin layer over the fleet."""
 
-from ..adapters import known_targets
-from ..environments.runtimes import get_runtime
+from ..environments.runtimes import get_runtime, runtime_names
 from .base import BaseRunner, RunSession
 from .events import (
     AgentFinished,
@@ -43,6 +42,10 @@ __all__ = [
 def get_runner(target: str) -> BaseRunner:
     """`target` is the runtime of agents that name none. No SDK has to be installed here."""
     return Runner(get_runtime(target).name)
+
+
+def known_targets() -> list[str]:
+    return runtime_names()
 
 
 def known_unported_targets() -> list[str]:

@@ -1,17 +1,18 @@
 """A project's agents as a run meets them: runtime, model and tools, all decided."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
 
-from ..environments.runtimes import Runtime, get_runtime
+from ..environments.runtime import Runtime
 from ..errors import InvalidRequest, MissingVariables
 from ..project import models
 from ..project.config import ProjectConfig, edge_label
-from ..project.project import Project
+from ..project.placement import Placement
 from .names import distinct_names
 from .prices import cost_usd
 from .questions import ASK_USER
@@ -52,6 +53,8 @@ class Member:
     tools: dict[str, Tool]
     """By the name that the model sees."""
     config: ProjectConfig
+    options: str | None = None
+    """For the SDK's agent, as JSON, if the user adjusts that in any way."""
 
     @property
     def priced_by_sdk(self) -> bool:
@@ -69,40 +72,32 @@ class Member:
     @property
     def warnings(self) -> list[str]:
         where = f"{self.model.label} on {self.runtime.name}"
-        return [
-            f"agent {self.name}: {where} takes no `{param}`, so it is left out" for param in self.model.dropped_params
-        ]
+        said = [f"{where} takes no `{param}`, so it is left out" for param in self.model.dropped_params]
+        if not (self.runtime.distribution or self.model.spec.base_url):
+            said.append(f"{self.runtime.name} calls no provider, so it repeats the prompt; --scripted gives it replies")
+        return [f"agent {self.name}: {text}" for text in said]
 
 
 class Crew:
-    """`redirect(agent, model, shares_address)` sends an agent's model calls elsewhere, and no key is then needed.
-
-    With `everywhere`, `target` is the runtime even of agents that name their own.
-    """
+    """`redirect(agent, model, shares_address)` sends an agent's model calls elsewhere, and no key is then needed."""
 
     def __init__(
         self,
-        project: Project,
+        placement: Placement,
         variables: Mapping[str, str],
-        target: str | None = None,
         model: str | None = None,
         redirect: Callable[[str, Model, bool], Model] | None = None,
-        everywhere: bool = False,
     ) -> None:
-        self._everywhere = everywhere
-        self.project = project
+        self.placement = placement
+        self.project = project = placement.project
         self.variables = variables
-        self.target = target and get_runtime(target).name
         self._model = model and project.resolve_model_string(model)
         self._redirect = redirect
         self._members: dict[str, Member] = {}
-        self._waiters: dict[str, str | None] = {}
+        self._obstacles: dict[str, str | None] = {}
         self._edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
         for edge in project.graph.edges:
             self._edges[edge.from_][Edge(edge.type, edge.to)] = None
-
-    def runtime_of(self, agent: str) -> str | None:
-        return self.target if self._everywhere else self.project.effective_runtime(agent, self.target)
 
     def member(self, agent: str) -> Member:
         if agent not in self._members:
@@ -119,10 +114,23 @@ class Crew:
 
     def needs_a_person(self, start: str) -> str | None:
         """An agent that `start` can reach, and that may wait for an approval or an answer."""
-        if start not in self._waiters:
-            configs = (self.project.agents[name].config for name in self.reachable(start))
-            self._waiters[start] = next((c.name for c in configs if c.approval or "ask_user" in c.builtins), None)
-        return self._waiters[start]
+        configs = (self.project.agents[name].config for name in self.reachable(start))
+        return next((c.name for c in configs if c.approval or "ask_user" in c.builtins), None)
+
+    def native_obstacle(self, start: str) -> str | None:
+        """Why an SDK's own runner cannot take a turn of this agent."""
+        if start not in self._obstacles:
+            self._obstacles[start] = next(self._native_obstacles(start), None)
+        return self._obstacles[start]
+
+    def _native_obstacles(self, start: str) -> Iterator[str]:
+        if not (runtime := self.member(start).runtime).builder:
+            yield f"{runtime.name} has no native objects"
+        if waiter := self.needs_a_person(start):
+            yield f"{waiter} may have to wait for a person"
+        for member in (self.member(name) for name in self.reachable(start) if self.placement.together(start, name)):
+            if member.options is not None:
+                yield f"{member.name} has `options` or `configure`"
 
     def check(self, agents: Iterable[str], needs_keys: bool = True) -> list[str]:
         """Raise unless these agents can run. Returns warnings."""
@@ -149,9 +157,7 @@ class Crew:
     def _resolve(self, agent: str) -> Member:
         spec = self.project.agent(agent)
         try:
-            if not (name := self.runtime_of(agent)):
-                raise InvalidRequest("no runtime; give it `runtime:`, pass --target, or list `targets:` in config.yaml")
-            runtime = get_runtime(name)
+            runtime = self.placement.declared(agent).runtime
             model = models.resolve(self.project, agent, runtime, self._model, self.variables)
         except InvalidRequest as error:
             raise InvalidRequest(f"agent {agent}: {error}") from None
@@ -160,7 +166,9 @@ class Crew:
             elsewhere = self._redirect(agent, model.spec, shares_address)
             model = models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
 
-        return Member(agent, runtime, spec.instructions, model, self._tools(agent), self.project.config)
+        own = spec.config.target(runtime.name)
+        options = json.dumps(own.options or {}) if own.is_adjusted else None
+        return Member(agent, runtime, spec.instructions, model, self._tools(agent), self.project.config, options)
 
     def _tools(self, agent: str) -> dict[str, Tool]:
         spec = self.project.agents[agent]

@@ -35,7 +35,7 @@ class Dispatch(ABC):
         self._inbox: asyncio.Queue[Report] = asyncio.Queue()
         self._invoked: dict[ToolUse, int] = {}  # with the worker's number for each, until it is answered
         self._functions: list[ToolUse] = []  # invoked, and not yet let run
-        self._is_held = False  # a delegate waits for a person
+        self._is_held = False  # a call waits for a person, and the worker must not
 
     @abstractmethod
     def _start_message(self) -> m.StartTurn | m.StartIsland: ...
@@ -61,7 +61,7 @@ class Dispatch(ABC):
                 while await self._take(await self._inbox.get()):
                     if self._functions and self._inbox.empty():  # so that parallel calls share a write to disk
                         await self._let_functions_run()
-                    if self._is_held and not (self.running or self._functions):
+                    if self._is_held and not (self.running or self._functions) and self._inbox.empty():
                         break
             except MessageTooLarge:
                 self._after_model(start.agent)  # no provider heard of it
@@ -143,6 +143,7 @@ class TurnDispatch(Dispatch):
             tools=tools,
             history=history,
             tool_timeout=self._stage.budget.limits.tool_timeout,
+            options=member.options,
         )
 
     async def _begin(self) -> None:
@@ -182,7 +183,10 @@ class TurnDispatch(Dispatch):
         self._tries.replied(self.alone)
         if problem := unusable(reply):
             raise blame(member, f"{member.model.label} {problem}", "UnusableReply")
-        message = self._progress.say(self._thread, "assistant", reply.text)
+        self._keep_reply(reply)
+
+    def _keep_reply(self, reply: m.Replied) -> None:
+        member, message = self._member, self._progress.say(self._thread, "assistant", reply.text)
         self._calls.first_handoff = None
         uses = [self._calls.add(member.name, message, call.name, call.arguments) for call in reply.calls]
         self._uses = dict(enumerate(uses))

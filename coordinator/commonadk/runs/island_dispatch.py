@@ -41,10 +41,12 @@ class IslandDispatch(Dispatch):
 
     def _start_message(self) -> m.StartIsland:
         crew, root = self._stage.crew, self._thread.agent
+        builder = crew.member(root).runtime.builder
+        assert builder
         return m.StartIsland(
             turn=self._number,
             agent=root,
-            builder=crew.member(root).runtime.builder,
+            builder=builder,
             island=island_of(crew, root),
             prompt=as_text(self._progress.history(self._thread)),
         )

@@ -6,7 +6,7 @@ from .crew import Crew, Edge
 
 
 def island_of(crew: Crew, root: str) -> Island:
-    """`root` and all that it reaches without leaving its runtime. Edges that leave stay brokered tools."""
+    """`root` and all that it reaches without leaving its worker. Edges that leave stay brokered tools."""
     names, agents = [root], []
     for name in names:
         member = crew.member(name)
@@ -35,4 +35,4 @@ def island_of(crew: Crew, root: str) -> Island:
 def _stays_inside(crew: Crew, source: str, edge: Edge) -> bool:
     # No SDK can return a delegate's answer once that delegate has handed off to another SDK.
     ends = crew.reachable(edge.to, only="handoff") if edge.kind == "delegate" else [edge.to]
-    return all(crew.runtime_of(end) == crew.runtime_of(source) for end in ends)
+    return all(crew.placement.together(source, end) for end in ends)

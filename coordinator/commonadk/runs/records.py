@@ -17,6 +17,8 @@ class Start:
     session: str | None = None
     timeout: float | None = None
     target: str | None = None
+    everywhere: bool = False
+    pins: list[str] = field(default_factory=list)
     model: str | None = None
     scripted: str | None = None
     project: str | None = None

@@ -4,6 +4,7 @@ from commonadk_protocol.codec import MessageTooLarge
 
 from ..errors import FleetError
 from . import replay
+from .adjusted_dispatch import AdjustedDispatch
 from .calls import Calls
 from .dispatch import Dispatch, TurnDispatch
 from .endings import lost
@@ -39,9 +40,9 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
 
 
 def _wiring(stage: Stage, thread: Thread) -> type[Dispatch]:
-    """An SDK's own runner can neither pause nor start in the middle, so such turns are brokered."""
-    if not stage.native:
-        return TurnDispatch
-    if waiter := stage.crew.needs_a_person(thread.agent):
-        stage.recorder.warn(f"agent {thread.agent}: not wired natively, as {waiter} may have to wait for a person")
-    return TurnDispatch if waiter or thread.interrupted else IslandDispatch
+    if stage.native:
+        if obstacle := stage.crew.native_obstacle(thread.agent):
+            stage.recorder.warn(f"agent {thread.agent}: not wired natively, as {obstacle}")
+        elif not thread.interrupted:  # an SDK's own runner cannot start in the middle
+            return IslandDispatch
+    return TurnDispatch if stage.crew.member(thread.agent).options is None else AdjustedDispatch

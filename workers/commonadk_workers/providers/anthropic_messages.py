@@ -6,9 +6,9 @@ from typing import Any
 from commonadk_protocol.messages import Model, Usage
 
 from ..failures import BadReply
-from ..turn import ModelCall, Turn
+from ..turn import ModelCall, Tool, Turn
 from ..usage import counted
-from .relay import RETRIES, Request, api_key, relay, with_keepsakes
+from .relay import RETRIES, Request, Settings, api_key, declarations, relay
 
 DEFAULT_MAX_TOKENS = 16_384
 """The API requires a value, and each SDK would pick another."""
@@ -50,33 +50,40 @@ def params(model: Model) -> dict[str, Any]:
     return {"max_tokens": DEFAULT_MAX_TOKENS, **{param_name(name): value for name, value in model.params.items()}}
 
 
-def client(model: Model) -> Any:
+def client(model: Model, *, beta: bool = False) -> Any:
+    """`beta` is for an SDK that calls `beta.messages`, and expects the events of that."""
     wrapped = _plain_client(model)
-    create = wrapped.messages.create
-    sampling = params(model)
-    max_tokens = sampling.pop("max_tokens")
+    resource = wrapped.beta.messages if beta else wrapped.messages
+    create = resource.create
+    sampling = {param_name(name): value for name, value in model.params.items()}
 
     async def ask(turn: Turn, request: Request) -> list[Any]:
         sent = [dict(message) for message in request["messages"]]
-        for reply, blocks in with_keepsakes([message for message in sent if _has_calls(message)], turn):
+        replies = [message for message in sent if _first_call(message)]
+        for reply, blocks in zip(replies, turn.keepsakes_of(list(map(_first_call, replies))), strict=True):
             reply["content"] = blocks or reply["content"]  # with its thinking, which not every SDK keeps
-        tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in turn.tools]
+        body, options = Settings.of(turn, request, "messages")
+        if betas := body.pop("betas", None):
+            options["extra_headers"] = {"anthropic-beta": ",".join(betas), **options.get("extra_headers", {})}
+        if turn.instructions and not turn.is_adjusted:
+            body["system"] = turn.instructions
+        if tools := declarations(turn, request, _declare, lambda tool: tool.get("name")):
+            body["tools"] = tools
+        body |= sampling
+        max_tokens = body.pop("max_tokens", DEFAULT_MAX_TOKENS)
+        # In `extra_body`, since newer clients have no arguments for sampling.
         stream = await create(
-            model=model.name,
-            max_tokens=max_tokens,
-            messages=sent,
-            stream=True,
-            extra_body={  # newer clients have no arguments for sampling
-                **({"system": turn.instructions} if turn.instructions else {}),
-                **({"tools": tools} if tools else {}),
-                **sampling,
-            },
+            model=model.name, max_tokens=max_tokens, messages=sent, stream=True, extra_body=body, **options
         )
         async with stream:
             return await _read(stream, turn)
 
-    wrapped.messages.create = relay(ask)
+    resource.create = relay(ask)
     return wrapped
+
+
+def _declare(tool: Tool) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
 
 
 def usage_of(usage: dict[str, Any]) -> Usage | None:
@@ -84,14 +91,15 @@ def usage_of(usage: dict[str, Any]) -> Usage | None:
     return counted(fresh + cached + written, usage.get("output_tokens"), cached, written)
 
 
-def _has_calls(message: dict[str, Any]) -> bool:
-    blocks = [] if isinstance(message["content"], str) else message["content"]
-    return any(dict(block)["type"] == "tool_use" for block in blocks)
+def _first_call(message: dict[str, Any]) -> str | None:
+    blocks = [] if isinstance(message["content"], str) else map(dict, message["content"])
+    return next((block["id"] for block in blocks if block["type"] == "tool_use"), None)
 
 
 async def _read(stream: Any, turn: Turn) -> list[Any]:
     blocks: dict[int, dict[str, Any]] = {}
     calls: dict[int, ModelCall] = {}
+    hosted: dict[int, ModelCall] = {}
     usage: dict[str, Any] = {}
     events, stop_reason = [], None
     async for event in stream:
@@ -104,8 +112,10 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
             block = blocks[event.index] = event.content_block.model_dump(exclude_none=True)
             if block["type"] == "tool_use":
                 calls[event.index] = ModelCall(block["id"], block["name"])
+            elif block["type"].endswith("_tool_use"):  # the provider runs it itself
+                hosted[event.index] = ModelCall(block["id"], block["name"])
         elif event.type == "content_block_delta" and event.delta.type == "input_json_delta":
-            calls[event.index].arguments += event.delta.partial_json
+            (calls.get(event.index) or hosted[event.index]).arguments += event.delta.partial_json
         elif event.type == "content_block_delta" and (name := _GROWING_FIELDS.get(event.delta.type)):
             blocks[event.index][name] = blocks[event.index].get(name, "") + getattr(event.delta, name)
             turn.stream(getattr(event.delta, "text", None))
@@ -113,6 +123,6 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
         raise BadReply("the stream ended before the reply did")
     kept = [block for block in blocks.values() if block["type"] != "text" or block["text"].strip()]
     await turn.replied(list(calls.values()), usage_of(usage), stop_reason, kept)
-    for index, call in calls.items():
+    for index, call in (calls | hosted).items():
         blocks[index]["input"] = call.parsed
     return events

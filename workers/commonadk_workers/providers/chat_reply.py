@@ -39,8 +39,8 @@ def as_chunk(body: bytes) -> Any:
     return ChatCompletionChunk.construct(choices=[choice], usage=whole.get("usage"))
 
 
-async def read(chunks: AsyncIterator[Any], turn: Turn) -> list[Any]:
-    """Report the reply to the turn, and return the chunks to play to the SDK."""
+async def read(chunks: AsyncIterator[Any], turn: Turn) -> Usage | None:
+    """Report the reply to the turn."""
     calls, reasoning, thinking = _Calls(), [], []
     usage = finish_reason = None
     async for chunk in chunks:
@@ -66,8 +66,8 @@ async def read(chunks: AsyncIterator[Any], turn: Turn) -> list[Any]:
     if thinking:
         kept.reply["thinking_blocks"] = lite.thinking_blocks(thinking)
     counts = usage_of(usage)
-    text = await turn.replied(calls.made, counts, finish_reason, kept)
-    return _chunks(turn.model.name, text, calls.made, counts or Usage(prompt_tokens=0, completion_tokens=0))
+    await turn.replied(calls.made, counts, finish_reason, kept)
+    return counts
 
 
 def usage_of(usage: Any) -> Usage | None:
@@ -114,11 +114,12 @@ def _is_another(call: ModelCall, call_id: str, name: str, text: str) -> bool:
     return False
 
 
-def _chunks(model: str, text: str, calls: list[ModelCall], counts: Usage) -> list[Any]:
-    """The text, then the calls, each whole. Servers split them in ways that not every SDK can join."""
+def as_chunks(turn: Turn, counts: Usage | None) -> list[Any]:
+    """The latest reply for an SDK: the text, then the calls, each whole. Not every SDK can join a server's pieces."""
     from openai.types.chat import ChatCompletionChunk
 
-    tokens_in, tokens_out = counts.prompt_tokens, counts.completion_tokens
+    model, text, calls = turn.model.name, turn.text, turn.calls
+    tokens_in, tokens_out = (counts.prompt_tokens, counts.completion_tokens) if counts else (0, 0)
     usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out, "total_tokens": tokens_in + tokens_out}
     pieces = [{"index": i, **tool_call(c.id, c.name, c.arguments)} for i, c in enumerate(calls)]
     first = {"index": 0, "delta": {"role": "assistant", "content": text}}

@@ -4,13 +4,15 @@ import json
 from contextlib import aclosing
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
 from commonadk_protocol.messages import Model, Usage
 
 from ..failures import BadReply
 from ..history import UNSIGNED
 from ..turn import ModelCall, Turn
 from ..usage import counted
-from .relay import RETRIES, Request, api_key, relay, with_keepsakes
+from .relay import RETRIES, Request, api_key, relay
 
 _PARAM_NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
 
@@ -27,29 +29,38 @@ def params(model: Model) -> dict[str, Any]:
 
 
 def client(model: Model) -> Any:
-    from google.genai import types
-
     wrapped = plain_client(model)
     generate = wrapped.aio.models.generate_content_stream
 
     async def ask(turn: Turn, request: Request) -> list[Any]:
-        # With `parameters_json_schema`, since Gemini's older schema type has no maps or references.
-        declared = [
-            types.FunctionDeclaration(name=t.name, description=t.description, parameters_json_schema=t.parameters)
-            for t in turn.tools
-        ]
-        config = types.GenerateContentConfig(
-            system_instruction=turn.instructions or None,
-            tools=[types.Tool(function_declarations=declared)] if declared else None,
-            automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
-            **params(model),
-        )
+        config = _config(turn, request.get("config") or {})
         contents = _as_signed([content.model_copy(deep=True) for content in request["contents"]], turn)
         async with aclosing(await generate(model=model.name, contents=contents, config=config)) as stream:
             return await _read(stream, turn)
 
     wrapped.aio.models.generate_content_stream = relay(ask)
     return wrapped
+
+
+def _config(turn: Turn, asked: Any) -> Any:
+    from google.genai import types
+
+    # With `parameters_json_schema`, since Gemini's older schema type has no maps or references.
+    ours = {
+        t.name: types.FunctionDeclaration(name=t.name, description=t.description, parameters_json_schema=t.parameters)
+        for t in turn.tools
+    }
+    settings: dict[str, Any] = {
+        "system_instruction": turn.instructions or None,
+        "tools": [types.Tool(function_declarations=list(ours.values()))] if ours else None,
+    }
+    if turn.is_adjusted:
+        settings = dict(types.GenerateContentConfig.model_validate(asked))
+        for tool in settings["tools"] or ():
+            if declared := getattr(tool, "function_declarations", None):
+                tool.function_declarations = [ours.get(declaration.name, declaration) for declaration in declared]
+    settings |= {to_snake(name): value for name, value in params(turn.model).items()}
+    return types.GenerateContentConfig(**settings | {"automatic_function_calling": {"disable": True}})
 
 
 def as_result(text: str) -> str:
@@ -74,8 +85,10 @@ def _as_signed(contents: list[Any], turn: Turn) -> list[Any]:
     parts = [part for content in contents for part in content.parts or ()]
     asked = ([part for part in content.parts or () if part.function_call] for content in contents)
     own_ids = set()
-    for calls, kept in with_keepsakes([calls for calls in asked if calls], turn):
-        calls[0].thought_signature = UNSIGNED.encode()  # Gemini signs only the first of parallel calls
+    replies = [calls for calls in asked if calls]
+    for calls, kept in zip(replies, turn.keepsakes_of([calls[0].function_call.id for calls in replies]), strict=True):
+        signed = turn.is_adjusted and calls[0].thought_signature
+        calls[0].thought_signature = signed or UNSIGNED.encode()  # Gemini signs only the first of parallel calls
         for part, (call_id, signature) in zip(calls, kept or (), strict=False):
             part.thought_signature = signature
             own_ids.add(call_id)

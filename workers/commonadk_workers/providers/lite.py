@@ -1,8 +1,6 @@
 """LiteLLM, for the providers that an SDK has no client for. Importing it takes seconds and 200 MB."""
 
-import asyncio
 import copy
-import itertools
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -12,12 +10,12 @@ from pydantic.alias_generators import to_camel
 
 from commonadk_protocol.messages import Model
 
-from ..turn import Tool
 from . import gemini
 from .anthropic_messages import DEFAULT_MAX_TOKENS
-from .relay import RETRIES, api_key
+from .relay import RETRIES, Settings, api_key, retried
 
-Complete = Callable[[list[dict[str, Any]], list[Tool]], AsyncGenerator[Any, None]]
+Json = list[dict[str, Any]]
+Complete = Callable[[Json, Json, Settings], AsyncGenerator[Any, None]]
 """From chat messages and tools to the chunks of the reply."""
 
 
@@ -40,26 +38,16 @@ def native_arguments(model: Model) -> dict[str, Any]:
 def connect(model: Model) -> Complete:
     litellm = _litellm()
 
-    async def complete(messages: list[dict[str, Any]], tools: list[Tool]) -> AsyncGenerator[Any, None]:
-        # LiteLLM's own retries miss most providers' streams.
-        for attempt in itertools.count():
-            heard = False
-            try:
-                arguments = copy.deepcopy({"messages": messages, **_arguments(model, tools)})  # it edits them
-                if model.provider == "gemini":
-                    _wrap_results(arguments["messages"])
-                async with aclosing(await litellm.acompletion(**arguments)) as stream:
-                    async for chunk in stream:
-                        heard = True
-                        yield chunk
-                return
-            except Exception as error:
-                status = getattr(error, "status_code", None) or 0
-                if heard or attempt == RETRIES or (status != 429 and status < 500):
-                    raise
-            await asyncio.sleep(0.5 * 2**attempt)
+    async def attempt(messages: Json, tools: Json, settings: Settings) -> AsyncGenerator[Any, None]:
+        given = {"messages": messages, **settings.body, **settings.options, **_arguments(model, tools)}
+        arguments = copy.deepcopy(given)  # it edits them
+        if model.provider == "gemini":
+            _wrap_results(arguments["messages"])
+        async with aclosing(await litellm.acompletion(**arguments)) as stream:
+            async for chunk in stream:
+                yield chunk
 
-    return complete
+    return lambda *request: retried(lambda: attempt(*request))  # LiteLLM's own retries miss most providers' streams
 
 
 def thinking_blocks(chunks: list[Any]) -> Any:
@@ -74,16 +62,17 @@ def _wrap_results(messages: list[dict[str, Any]]) -> None:
             message["content"] = gemini.as_result(message["content"])
 
 
-def _arguments(model: Model, tools: list[Tool]) -> dict[str, Any]:
+def _arguments(model: Model, tools: Json) -> dict[str, Any]:
     arguments: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}, "max_retries": 0}
     if model.provider == "gemini":  # in its own form, or LiteLLM would drop parts of schemas and parameters
-        declared = [{"name": t.name, "description": t.description, "parametersJsonSchema": t.parameters} for t in tools]
+        names = {"name": "name", "description": "description", "parameters": "parametersJsonSchema"}
+        declared = [{new: t["function"][old] for old, new in names.items() if old in t["function"]} for t in tools]
         arguments["extra_body"] = {
             **_for_gemini(model),
             **({"tools": [{"functionDeclarations": declared}]} if tools else {}),
         }
     else:
-        arguments |= model.params | ({"tools": [tool.for_openai for tool in tools]} if tools else {})
+        arguments |= model.params | ({"tools": tools} if tools else {})
     return arguments | _destination(model)
 
 

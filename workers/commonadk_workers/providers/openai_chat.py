@@ -5,13 +5,13 @@ from contextlib import aclosing
 from functools import cache
 from typing import Any
 
-from commonadk_protocol.messages import Model
+from commonadk_protocol.messages import Model, Usage
 
 from ..history import UNSIGNED, Message
-from ..turn import Tool, Turn
+from ..turn import Turn
 from . import lite
-from .chat_reply import Keepsake, as_chunk, read, tool_call
-from .relay import RETRIES, Request, api_key, relay, with_keepsakes
+from .chat_reply import Keepsake, as_chunk, as_chunks, read, tool_call
+from .relay import RETRIES, Request, Settings, api_key, declarations, relay
 
 _GEMINI_URL = "https://generativelanguage.googleapis.com"
 # Where Gemini's endpoint, and LiteLLM, keep a call's thought signature.
@@ -38,17 +38,14 @@ def native_client(model: Model) -> Any:
 
 def native_params(model: Model) -> dict[str, Any]:
     """As arguments of the client's `create`."""
-    params = _params(model)
+    params = params_of(model)
     return params | {"extra_body": {"top_k": top_k}} if (top_k := params.pop("top_k", None)) is not None else params
 
 
 def plain_client(model: Model, for_any_loop: bool = False) -> Any:
     import openai
 
-    url = model.base_url
-    if model.provider == "gemini":
-        url = f"{(url or _GEMINI_URL).rstrip('/')}/v1beta/openai/"
-    http = _http_client(for_any_loop)
+    url, http = address_of(model), _http_client(for_any_loop)
     made = openai.AsyncOpenAI(api_key=api_key(model), base_url=url, max_retries=RETRIES, http_client=http)
     return keep_account_private(made, model)
 
@@ -65,21 +62,39 @@ def client(model: Model, *, litellm: bool = False, repair: Callable[[dict[str, A
     wrapped = plain_client(model)
     litellm = litellm or model.provider in ("litellm", "anthropic")
     complete = lite.connect(model) if litellm else _direct(model, wrapped.chat.completions.create)
-    signature = "provider_specific_fields" if litellm else "extra_content"
 
     async def ask(turn: Turn, request: Request) -> list[Any]:
-        sent = [dict(message) for message in request["messages"] if message["role"] not in ("system", "developer")]
+        sent = [dict(message) for message in request["messages"]]
         if repair:
             for message in sent:
                 repair(message)
-        for reply, kept in with_keepsakes([message for message in sent if message.get("tool_calls")], turn):
-            _give_back(reply, kept or _stand_in(model, signature))
-        system = [{"role": "system", "content": turn.instructions}] if turn.instructions else []
-        async with aclosing(complete(system + sent, turn.tools)) as chunks:
-            return await read(chunks, turn)
+        usage = await exchange(turn, complete, request | {"messages": sent}, litellm)
+        return as_chunks(turn, usage)
 
     wrapped.chat.completions.create = relay(ask)
     return wrapped
+
+
+async def exchange(turn: Turn, complete: lite.Complete, request: Request, litellm: bool = False) -> Usage | None:
+    """Make one model call, and report it to the turn."""
+    sent = request["messages"]
+    if not turn.is_adjusted:
+        system = [{"role": "system", "content": turn.instructions}] if turn.instructions else []
+        sent = system + [message for message in sent if message["role"] not in ("system", "developer")]
+    replies = [message for message in sent if message.get("tool_calls")]
+    for reply, kept in zip(replies, turn.keepsakes_of([r["tool_calls"][0]["id"] for r in replies]), strict=True):
+        _give_back(reply, kept or _stand_in(turn.model, "provider_specific_fields" if litellm else "extra_content"))
+    tools = declarations(turn, request, lambda tool: tool.for_openai, lambda t: t.get("function", {}).get("name"))
+    replaced = ("max_tokens", "max_completion_tokens") if "max_tokens" in turn.model.params else ()
+    async with aclosing(complete(sent, tools, Settings.of(turn, request, "messages", *replaced))) as chunks:
+        return await read(chunks, turn)
+
+
+def address_of(model: Model) -> str | None:
+    """None for OpenAI's own."""
+    if model.provider == "gemini":
+        return f"{(model.base_url or _GEMINI_URL).rstrip('/')}/v1beta/openai/"
+    return model.base_url
 
 
 def messages(history: list[Message]) -> list[dict[str, Any]]:
@@ -92,7 +107,7 @@ def messages(history: list[Message]) -> list[dict[str, Any]]:
     return rendered
 
 
-def _params(model: Model) -> dict[str, Any]:
+def params_of(model: Model) -> dict[str, Any]:
     params = dict(model.params)
     if model.provider == "openai" and "max_tokens" in params:  # reasoning models refuse the old name
         params["max_completion_tokens"] = params.pop("max_tokens")
@@ -100,12 +115,12 @@ def _params(model: Model) -> dict[str, Any]:
 
 
 def _direct(model: Model, create: Any) -> lite.Complete:
-    params = _params(model)
+    params = params_of(model)
 
-    async def complete(sent: list[dict[str, Any]], tools: list[Tool]) -> Any:
+    async def complete(sent: lite.Json, tools: lite.Json, settings: Settings) -> Any:
         # In `extra_body` they go out as they are; the client would spend milliseconds on copying them.
-        body = {"messages": sent, **({"tools": [tool.for_openai for tool in tools]} if tools else {}), **params}
-        options = {"stream": True, "stream_options": {"include_usage": True}}
+        body = {"messages": sent, **({"tools": tools} if tools else {}), **settings.body, **params}
+        options = {"stream": True, "stream_options": {"include_usage": True}, **settings.options}
         async with await create(model=model.name, messages=[], extra_body=body, **options) as stream:
             if stream.response.headers.get("content-type", "").startswith(("application/json", "text/html")):
                 yield as_chunk(await stream.response.aread())

@@ -5,10 +5,10 @@ from typing import Any
 from commonadk_protocol.messages import Model, Usage
 
 from ..failures import BadReply
-from ..turn import ModelCall, Turn
+from ..turn import ModelCall, Tool, Turn
 from ..usage import counted
 from .openai_chat import plain_client
-from .relay import Request, relay
+from .relay import Request, Settings, declarations, relay
 
 
 def client(model: Model) -> Any:
@@ -17,19 +17,16 @@ def client(model: Model) -> Any:
     params = {"max_output_tokens" if name == "max_tokens" else name: value for name, value in model.params.items()}
 
     async def ask(turn: Turn, request: Request) -> list[Any]:
-        stream = await create(
-            model=model.name,
-            input=[item for item in request["input"] if item.get("role") not in ("system", "developer")],
-            stream=True,
-            # OpenAI keeps responses unless told not to. Reasoning then has to travel with each request.
-            store=False,
-            include=["reasoning.encrypted_content"],
-            extra_body={
-                **({"instructions": turn.instructions} if turn.instructions else {}),
-                **({"tools": _tools(turn)} if turn.tools else {}),
-                **params,
-            },
-        )
+        items = request["input"]
+        body, options = Settings.of(turn, request, "input")
+        if not turn.is_adjusted:
+            items = [item for item in items if item.get("role") not in ("system", "developer")]
+            body |= {"instructions": turn.instructions} if turn.instructions else {}
+        if tools := declarations(turn, request, _declare, lambda tool: tool.get("name")):
+            body["tools"] = tools
+        # OpenAI keeps responses unless told not to. Reasoning then has to travel with each request.
+        body = {"store": False, **body, "include": sorted({*body.get("include", ()), "reasoning.encrypted_content"})}
+        stream = await create(model=model.name, input=items, stream=True, extra_body=body | params, **options)
         async with stream:
             return await _read(stream, turn)
 
@@ -45,9 +42,9 @@ def usage_of(usage: Any) -> Usage | None:
     return counted(usage.input_tokens, usage.output_tokens, cached, written)
 
 
-def _tools(turn: Turn) -> list[dict[str, Any]]:
+def _declare(tool: Tool) -> dict[str, Any]:
     # Here strict is the default. It would make optional parameters required, and refuse maps.
-    return [{"type": "function", **vars(tool), "strict": False} for tool in turn.tools]
+    return {"type": "function", **vars(tool), "strict": False}
 
 
 async def _read(stream: Any, turn: Turn) -> list[Any]:
@@ -66,6 +63,6 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     reason = response.incomplete_details and response.incomplete_details.reason
     await turn.replied(calls, usage_of(response.usage), reason)
     refused = any(event.type == "response.refusal.delta" for event in events)
-    if reason or refused or not all(call.arguments.strip() for call in calls):  # an SDK cannot go on from these
-        await turn.stop()
+    if not turn.is_adjusted and (reason or refused or not all(call.arguments.strip() for call in calls)):
+        await turn.stop()  # an SDK cannot go on from these
     return events

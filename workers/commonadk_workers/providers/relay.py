@@ -1,13 +1,15 @@
 """What the clients of all providers share."""
 
+import asyncio
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+from typing import Any, NamedTuple, Self, TypeVar
 
 from commonadk_protocol.messages import Model
 
-from ..turn import Turn, current_turn
+from ..turn import Tool, Turn, current_turn
 
 T = TypeVar("T")
 Request = dict[str, Any]
@@ -49,15 +51,63 @@ def relay(ask: Callable[[Turn, Request], Awaitable[Iterable[Any]]]) -> Callable[
 
     async def method(**request: Any) -> Replay:
         turn = current_turn.get()
-        await turn.before_model()
-        try:
-            return Replay(await ask(turn, request))
-        except Exception as error:
-            await turn.stop(error)
+        async with turn.asking():
+            await turn.before_model()
+            try:
+                return Replay(await ask(turn, {name: value for name, value in request.items() if _is_given(value)}))
+            except Exception as error:
+                await turn.stop(error)
 
     return method
 
 
-def with_keepsakes(replies: list[T], turn: Turn) -> Iterator[tuple[T, Any]]:
-    """Pair each reply that has calls with what its provider wants back. Those of earlier turns get None."""
-    return zip(reversed(replies), itertools.chain(reversed(turn.keepsakes), itertools.repeat(None)), strict=False)
+def _is_given(value: Any) -> bool:
+    return value is not None and type(value).__name__ not in ("NotGiven", "Omit")
+
+
+class Settings(NamedTuple):
+    """The rest of an SDK's request, which counts only in an adjusted turn."""
+
+    body: dict[str, Any]
+    options: dict[str, Any]
+    """For the client, and not for the provider."""
+
+    @classmethod
+    def of(cls, turn: Turn, request: Request, *left_out: str) -> Self:
+        rest = dict(request) if turn.is_adjusted else {}
+        options: dict[str, Any] = {name: rest.pop(name) for name in ("extra_headers", "extra_query") if name in rest}
+        rest |= rest.pop("extra_body", {})
+        left_out = (*left_out, "model", "stream", "stream_options", "timeout", "tools")
+        return cls({name: value for name, value in rest.items() if name not in left_out}, options)
+
+
+def declarations(
+    turn: Turn, request: Request, declare: Callable[[Tool], dict[str, Any]], name_of: Callable[[Any], str | None]
+) -> list[dict[str, Any]]:
+    """The tools to offer. In an adjusted turn the SDK chooses them, but ours keep their exact schemas."""
+    ours: dict[str | None, dict[str, Any]] = {tool.name: declare(tool) for tool in turn.tools}
+    if not turn.is_adjusted:
+        return list(ours.values())
+    return [
+        ours[name] | {key: tool[key] for key in tool.keys() & {"cache_control"}} if name in ours else dict(tool)
+        for tool in request.get("tools", ())
+        for name in [name_of(tool)]
+    ]
+
+
+async def retried(attempt: Callable[[], AsyncGenerator[T, None]]) -> AsyncGenerator[T, None]:
+    """For a client that has no retries of its own that work."""
+    for number in itertools.count():
+        heard = False
+        try:
+            async with aclosing(attempt()) as chunks:
+                async for chunk in chunks:
+                    heard = True
+                    yield chunk
+            return
+        except Exception as error:
+            status = getattr(error, "status_code", None) or 0
+            if heard or number == RETRIES or (status != 429 and status < 500):
+                raise
+            pause = getattr(error, "retry_after", None)
+        await asyncio.sleep(0.5 * 2**number if pause is None else pause)

@@ -47,10 +47,10 @@ def connect(model: Model) -> ChatCompletionClient:
     return BaseOpenAIChatCompletionClient(openai_chat.client(model), include_name_in_message=False, **settings)
 
 
-async def run(turn: Turn, client: ChatCompletionClient) -> None:
-    agent = AssistantAgent(  # it holds the conversation, so turns cannot share one
-        _NAME,
-        client,
+async def run(turn: Turn, client: ChatCompletionClient) -> Any:
+    options = await turn.options(
+        name=_NAME,
+        model_client=client,
         system_message=turn.instructions or None,
         tools=[_Tool(turn, tool) for tool in turn.tools],
         model_context=UnboundedChatCompletionContext([m for message in turn.history for m in _messages(message)]),
@@ -59,7 +59,8 @@ async def run(turn: Turn, client: ChatCompletionClient) -> None:
     )
     token = CancellationToken()
     try:
-        await agent.on_messages([], token)
+        # It holds the conversation, so turns cannot share one.
+        return (await AssistantAgent(**options).on_messages([], token)).chat_message.content
     finally:
         token.cancel()  # cancelling the task alone leaves AutoGen's own tasks running
 
@@ -77,7 +78,7 @@ class _Tool(BaseTool):
     async def run_json(
         self, args: Mapping[str, Any], cancellation_token: CancellationToken, call_id: str | None = None
     ) -> str:
-        return await self._turn.call(self.name, call_id)
+        return await self._turn.call(self.name, call_id, args)
 
     async def run(self, args: BaseModel, cancellation_token: CancellationToken) -> str:
         return await self._turn.call(self.name, None)

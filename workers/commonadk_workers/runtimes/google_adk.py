@@ -3,11 +3,12 @@
 import json
 import logging
 from collections.abc import Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
+from google.adk.apps import App
 from google.adk.events import Event
 from google.adk.models import BaseLlm
 from google.adk.runners import Runner
@@ -45,26 +46,32 @@ def connect(model: Model) -> BaseLlm:
 def _unwrap_result(message: dict[str, Any]) -> None:
     """ADK would show a chat model `{"result": "..."}`, a form that only Gemini needs."""
     if message["role"] == "tool":
-        message["content"] = json.loads(message["content"])["result"]
+        with suppress(ValueError, TypeError):
+            if list(wrapped := json.loads(message["content"])) == ["result"] and isinstance(wrapped["result"], str):
+                message["content"] = wrapped["result"]
 
 
-async def run(turn: Turn, llm: BaseLlm) -> None:
-    agent = LlmAgent(
+async def run(turn: Turn, llm: BaseLlm) -> str:
+    options = await turn.options(
         name=_NAME,
         model=llm,
         instruction=lambda _: turn.instructions,  # a string would be taken for a template
         tools=[_Tool(turn, tool) for tool in turn.tools],
+        app={},  # plugins and context caching are the App's
     )
+    app = App(name=_NAME, **options.pop("app", {}), root_agent=LlmAgent(**options))
     sessions = InMemorySessionService()
     session = await sessions.create_session(app_name=_NAME, user_id="user")
     for message in turn.history:
-        for event in _events(message):
+        for event in _events(message, app.root_agent.name):
             await sessions.append_event(session, event)
-    runner = Runner(app_name=_NAME, agent=agent, session_service=sessions)
+    runner, answer = Runner(app=app, session_service=sessions), ""
     config = RunConfig(streaming_mode=StreamingMode.SSE, max_llm_calls=2**31)  # the run's own limit applies
     async with aclosing(runner.run_async(user_id="user", session_id=session.id, run_config=config)) as events:
-        async for _ in events:
-            pass
+        async for event in events:
+            if event.is_final_response() and event.content:
+                answer = "".join(part.text or "" for part in event.content.parts or () if not part.thought)
+    return answer
 
 
 class _Tool(BaseTool):
@@ -79,17 +86,17 @@ class _Tool(BaseTool):
         )
 
     async def run_async(self, *, args: dict[str, Any], tool_context: Any) -> dict[str, str]:
-        return {"result": await self._turn.call(self.name, tool_context.function_call_id)}
+        return {"result": await self._turn.call(self.name, tool_context.function_call_id, args)}
 
 
-def _events(message: Message) -> Iterator[Event]:
+def _events(message: Message, author: str) -> Iterator[Event]:
     parts = [types.Part(text=message.text)] if message.text else []
     if message.role == "user":
         yield Event(author="user", content=types.Content(role="user", parts=parts))
         return
     parts += (types.Part(function_call={"id": c.id, "name": c.name, "args": c.arguments}) for c in message.calls)
-    yield Event(author=_NAME, content=types.Content(role="model", parts=parts))
+    yield Event(author=author, content=types.Content(role="model", parts=parts))
     if message.calls:
         results = [types.FunctionResponse(id=c.id, name=c.name, response={"result": c.result}) for c in message.calls]
         content = types.Content(role="user", parts=[types.Part(function_response=result) for result in results])
-        yield Event(author=_NAME, content=content)
+        yield Event(author=author, content=content)

@@ -1,6 +1,6 @@
 """LangGraph, through LangChain's `create_agent`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from langchain.agents import create_agent
@@ -59,22 +59,34 @@ def _gemini(spec: Model, **settings: Any) -> BaseChatModel:
     return llm
 
 
-async def run(turn: Turn, model: BaseChatModel) -> None:
+async def run(turn: Turn, model: BaseChatModel) -> Any:
+    return await run_graph(turn, model, create_agent)
+
+
+async def run_graph(turn: Turn, model: BaseChatModel, create: Callable[..., Any]) -> Any:
+    """`create` takes the arguments of `create_agent`."""
     # The model gets the turn's own schemas. LangChain's copies stay empty, as it refuses some valid ones.
     schema = {"type": "object", "properties": {}}
     tools = [StructuredTool(name=t.name, description=t.description, args_schema=schema) for t in turn.tools]
-    agent = create_agent(model, tools, system_prompt=turn.instructions or None, middleware=[_RunCalls(turn)])
+    options = await turn.options(model=model, tools=tools, system_prompt=turn.instructions or None, middleware=[])
+    agent = create(**options | {"middleware": [*options["middleware"], _RunCalls(turn)]})  # the last is innermost
     messages = [m for message in turn.history for m in _messages(turn, message)]
-    await agent.ainvoke({"messages": messages}, {"recursion_limit": 2**31})  # the run's own limit applies
+    state = await agent.ainvoke({"messages": messages}, {"recursion_limit": 2**31})  # the run's own limit applies
+    if "__interrupt__" in state:
+        raise RuntimeError("the graph was interrupted, and cannot be resumed here; `approval:` waits for a person")
+    return state.get("structured_response") or str(state["messages"][-1].text)
 
 
 class _RunCalls(AgentMiddleware):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
+        self._names = {tool.name for tool in turn.tools}
 
-    async def awrap_tool_call(self, request: Any, handler: Any) -> ToolMessage:
+    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
         name, call_id = request.tool_call["name"], request.tool_call["id"]
-        return _result(self._turn, name, call_id, await self._turn.call(name, call_id))
+        if name not in self._names:
+            return await handler(request)
+        return _result(self._turn, name, call_id, await self._turn.call(name, call_id, request.tool_call["args"]))
 
 
 def _result(turn: Turn, name: str, call_id: str, text: str) -> ToolMessage:

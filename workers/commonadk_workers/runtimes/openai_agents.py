@@ -19,21 +19,24 @@ def connect(model: Model) -> SdkModel:
     return OpenAIChatCompletionsModel(model.name, openai_chat.client(model, litellm=model.provider != "compatible"))
 
 
-async def run(turn: Turn, model: SdkModel) -> None:
+async def run(turn: Turn, model: SdkModel) -> Any:
     tools = [_tool(turn, tool) for tool in turn.tools]
-    agent = Agent(name=turn.agent, instructions=turn.instructions or None, model=model, tools=tools)
+    agent = Agent(
+        **await turn.options(name=turn.agent, instructions=turn.instructions or None, model=model, tools=tools)
+    )
     items = [item for message in turn.history for item in _items(message, chat=turn.model.provider != "openai")]
     result = Runner.run_streamed(agent, items, max_turns=None)
     try:
         async for _ in result.stream_events():
             pass
+        return result.final_output
     finally:
         result.cancel()  # the loop runs in a task of its own
 
 
 def _tool(turn: Turn, tool: Tool) -> FunctionTool:
-    async def invoke(context: Any, _arguments: str) -> str:
-        return await turn.call(tool.name, context.tool_call_id)
+    async def invoke(context: Any, arguments: str) -> str:
+        return await turn.call(tool.name, context.tool_call_id, arguments)
 
     return FunctionTool(tool.name, tool.description, tool.parameters, invoke, strict_json_schema=False)
 

@@ -53,11 +53,11 @@ class ProjectImporter:
         if on_file:
             sys.addaudithook(self._audit)
 
-    def load_tools(self, folder: Path) -> ModuleType:
+    def load(self, folder: Path, module: str = "tools") -> ModuleType:
         package, _ = self._package(folder)
         self._loading_in = threading.get_ident()
         try:
-            return importlib.import_module(f"{package}.tools")
+            return importlib.import_module(f"{package}.{module}")
         finally:
             self._loading_in = None
 
@@ -83,7 +83,7 @@ class ProjectImporter:
 
             def exec_module(self, module: ModuleType) -> None:
                 folder = importer._root / Path(self.path).relative_to(importer._root).parts[0]
-                if (folder / "tools.py").exists():  # also when another agent imports it
+                if folder in importer._packages or (folder / "tools.py").exists():  # also when another agent imports it
                     vars(module)["__builtins__"] = importer._package(folder)[1]
                 super().exec_module(module)
 
@@ -120,7 +120,7 @@ def _load_version(folder: Path, _mtime_ns: int) -> ModuleType:
     importer = _importer_of(folder.parent)
     importer._packages.pop(folder, None)
     importlib.invalidate_caches()
-    return importer.load_tools(folder)
+    return importer.load(folder)
 
 
 _importer_of = cache(ProjectImporter)

@@ -1,24 +1,27 @@
-"""A worker dies in the middle of its turns, on every SDK."""
+"""A worker dies in the middle of its turns."""
 
 import asyncio
 import os
 import signal
 
 from commonadk.events import AgentStarted
-from support.crew import neighbour
-from support.ledger import call, delegate
-from support.traces import events_of, transfers
-from support.waiting import until
+
+from ..kit.ledger import call, delegate
+from ..kit.traces import events_of, transfers
+from ..kit.waiting import until
+from .outcomes import checks
+
+pytestmark = checks("recovery")
 
 
-async def test_one_turn_loses_a_model_call_and_another_its_functions(fleet, model, runtime, ledger):
-    clerk, teller, other = f"{runtime}-clerk", f"{runtime}-teller", f"{neighbour(runtime)}-clerk"
+async def test_one_turn_loses_a_model_call_and_another_its_functions(fleet, model, ledger):
+    clerk, teller, other = "clerk", "teller", "far-clerk"
     both, cut = call("pay rent", delegate(other)), call("hold x", "watch y")
     model.play({clerk: [both, both | {"delay": 3600}], other: [call("pay tax"), "Settled."], teller: [cut]})
     running = asyncio.gather(fleet.run("Go.", agent=clerk), fleet.run("Go.", agent=teller))
     await until(lambda: len(model.requests_of(clerk)) == 2 and {"hold x", "watch y"} <= {*ledger.lines})
     model.play({clerk: [both, both, f"${{pay}}, ${{delegate_to_{other}}}"], teller: [cut, "${hold} | ${watch}"]})
-    [worker] = (w for w in (await fleet.status())["workers"] if w["runtime"] == runtime)
+    [worker] = (w for w in (await fleet.status())["workers"] if clerk in w["agents"])
     os.kill(worker["pid"], signal.SIGKILL)
     asking, calling = (result.raise_for_status() for result in await running)
 

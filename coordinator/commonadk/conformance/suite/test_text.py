@@ -3,7 +3,11 @@
 import pytest
 
 from commonadk.events import RunFinished, TextDelta
-from support.crew import TRICKY
+
+from ..kit.models import TRICKY
+from .outcomes import checks
+
+pytestmark = checks("text")
 
 
 async def test_the_model_gets_instructions_and_prompt_and_nothing_else(route):
@@ -32,6 +36,7 @@ async def test_the_answer_is_what_the_model_wrote(route, text):
     assert len(route.requests) == 1
 
 
+@checks("streaming")
 async def test_text_arrives_before_the_model_has_finished(route):
     route.play("One two three.")
     events = route.stream()
@@ -42,6 +47,7 @@ async def test_text_arrives_before_the_model_has_finished(route):
     assert isinstance(rest[-1], RunFinished)
 
 
+@checks("sessions")
 async def test_a_session_replays_the_whole_conversation(route, request):
     session = request.node.nodeid
     await route.answer({"say": "Adding.", "call": {"add": {"a": 3, "b": 4}}}, "Seven.", prompt="3+4?", session=session)
@@ -56,6 +62,7 @@ async def test_a_session_replays_the_whole_conversation(route, request):
     ]
 
 
+@checks("sessions")
 async def test_a_session_goes_on_after_an_empty_answer(route, request):
     await route.answer("", prompt="First.", session=request.node.nodeid)
     await route.answer("Here.", prompt="Second.", session=request.node.nodeid)

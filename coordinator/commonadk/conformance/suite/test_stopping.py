@@ -1,11 +1,15 @@
-"""Cancellation and timeouts, on every SDK."""
+"""Cancellation and timeouts."""
 
 import asyncio
 
 import pytest
 
 from commonadk.events import TextDelta
-from support.waiting import until
+
+from ..kit.waiting import until
+from .outcomes import checks
+
+pytestmark = checks("cancellation")
 
 
 async def is_idle(fleet):
@@ -13,8 +17,8 @@ async def is_idle(fleet):
     return not status["coordinator"]["runs"] and not any(worker["turns"] for worker in status["workers"])
 
 
-async def test_cancelling_a_run_stops_the_tool_of_its_delegate(fleet, model, runtime, tmp_path):
-    lead, helper = f"{runtime}-lead", f"{runtime}-helper"
+async def test_cancelling_a_run_stops_the_tool_of_its_delegate(fleet, model, tmp_path):
+    lead, helper = "lead", "helper"
     model.play(
         {
             lead: [{"call": {f"delegate_to_{helper}": {"message": "Wait."}}}, "Too late."],
@@ -41,9 +45,9 @@ async def test_leaving_a_stream_hangs_up_on_the_model(route):
         await until(lambda: not route.model.in_flight)
 
 
-async def test_a_timeout_ends_a_model_call(fleet, model, runtime):
-    model.play({f"{runtime}-solo": [{"say": "Too late.", "delay": 3600}]})
-    result = await fleet.run("Go.", agent=f"{runtime}-solo", timeout=0.5)
+async def test_a_timeout_ends_a_model_call(fleet, model):
+    model.play({"solo": [{"say": "Too late.", "delay": 3600}]})
+    result = await fleet.run("Go.", agent="solo", timeout=0.5)
     assert result.status == "failed"
-    assert f"timed out after 0.5 s at {runtime}-solo" in result.error
+    assert "timed out after 0.5 s at solo" in result.error
     await until(lambda: not model.in_flight)

@@ -1,6 +1,6 @@
 """Reading what a model was sent."""
 
-from .crew import PARAMS
+from .models import PARAMS
 
 SPELLINGS = {
     "max_tokens": ("max_tokens", "max_completion_tokens", "max_output_tokens"),

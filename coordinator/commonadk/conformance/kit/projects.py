@@ -11,7 +11,7 @@ def write_project(root, agents, edges=(), **config):
 
     Unless `tools` is given, every public function of `code` is one. An edge is (from, type, to).
     """
-    write(root / "config.yaml", {"name": "crew", "default_model": "openai/gpt-4o", "targets": ["autogen"], **config})
+    write(root / "config.yaml", {"name": "crew", "default_model": "openai/gpt-4o", "targets": ["mock"], **config})
     listed = [{"from": source, "to": to, "type": kind} for source, kind, to in edges]
     write(root / "interactions.yaml", {"entry": next(iter(agents)), "edges": listed})
     for name, given in agents.items():

@@ -7,9 +7,14 @@ import pytest
 
 from commonadk.events import ToolCall
 from commonadk_workers.tools.functions import Function
-from support import crew_tools
-from support.crew import TRICKY
-from support.traces import events_of, tool_calls
+
+from ..kit import crew_tools
+from ..kit.models import TRICKY
+from ..kit.traces import events_of, tool_calls
+from .crew import RUNTIME
+from .outcomes import checks
+
+pytestmark = checks("tools")
 
 
 async def results_of(route, *calls):
@@ -92,7 +97,7 @@ async def test_a_name_that_no_provider_allows_is_not_sent_back(route):
 
 @pytest.mark.parametrize("arguments", ['{"a": 3, "b": 4', "[3, 4]"])
 async def test_malformed_arguments_are_a_result(route, arguments):
-    if route.provider == "gemini" and route.runtime != "autogen":
+    if route.format == "gemini":
         arguments = json.dumps({"a": 3})  # in this format they are an object, and cannot be malformed
     broken, sound = await results_of(route, {"add": arguments}, {"secret_code": {}})
     assert broken.startswith(("Error: the arguments of add are not a valid JSON object", "Error: invalid arguments"))
@@ -104,8 +109,8 @@ async def test_null_or_empty_arguments_mean_none(route, arguments):
     assert await results_of(route, {"secret_code": arguments}) == ["CODE-4711"]
 
 
-async def test_sync_tools_block_no_other_turn(fleet, model, runtime):
-    agent, size = f"{runtime}-solo", 10 if runtime == "claude" else 40  # there, each turn is a process
+async def test_sync_tools_block_no_other_turn(fleet, model):
+    agent, size = "solo", 10 if RUNTIME.name == "claude" else 40  # there, each turn is a process
     model.play({agent: [{"call": {"meet": {"place": "turns", "size": size}}}, "${prompt} ${meet}"]})
     results = await asyncio.gather(*(fleet.run(f"Run {number}", agent=agent) for number in range(size)))
     assert [result.final_text for result in results] == [f"Run {number} met" for number in range(size)]

@@ -1,7 +1,10 @@
-"""Approvals and questions, on every SDK."""
+"""Approvals and questions."""
 
-from support.crew import MODELS, neighbour
-from support.ledger import call, delegate, question
+from ..kit.ledger import call, delegate, question
+from ..kit.models import MODELS
+from .outcomes import checks
+
+pytestmark = checks("approval")
 
 
 async def turns(fleet):
@@ -12,7 +15,7 @@ async def test_a_call_waits_for_approval_and_then_runs_once(route, ledger):
     fleet = route.fleet
     route.play(call("pay fee", "wire rent", think="Hm."), "${pay} and ${wire}")
     waiting = await route.run(role="teller")
-    wanted = {"kind": "approval", "agent": f"{route.runtime}-teller", "tool": "wire", "arguments": {"what": "rent"}}
+    wanted = {"kind": "approval", "agent": "teller", "tool": "wire", "arguments": {"what": "rent"}}
     assert (waiting.status, waiting.requests) == ("waiting", [{"id": "r2", **wanted}])
     assert (ledger.lines, await turns(fleet)) == (["pay fee"], 0)
     result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
@@ -22,8 +25,8 @@ async def test_a_call_waits_for_approval_and_then_runs_once(route, ledger):
     assert result.totals["llm_calls"]["count"] == 2
 
 
-async def test_a_delegates_requests_wait_together_and_hold_no_worker(fleet, model, runtime, ledger):
-    clerk, other = f"{runtime}-clerk", f"{neighbour(runtime)}-clerk"
+async def test_a_delegates_requests_wait_together_and_hold_no_worker(fleet, model, ledger):
+    clerk, other = "clerk", "far-clerk"
     model.play(
         {
             clerk: [call(delegate(other), "pay fee"), f"${{delegate_to_{other}}}"],

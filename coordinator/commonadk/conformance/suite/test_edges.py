@@ -1,15 +1,24 @@
-"""An edge means the same between any two SDKs."""
+"""An edge means the same whichever SDK is at its other end."""
 
 import itertools
 
 import pytest
 
+import commonadk
 from commonadk.events import AgentFinished, AgentStarted, TextDelta, ToolCall
-from support.crew import AWKWARD_NAMES, MODELS, NATIVE, agent_on, neighbour, usual_model
-from support.machine import RUNTIMES
-from support.traces import events_of, tokens, tool_calls, transfers
 
-every_pair = pytest.mark.parametrize(("source", "destination"), list(itertools.product(RUNTIMES, RUNTIMES)))
+from ..kit.models import MODELS
+from ..kit.traces import events_of, tokens, tool_calls, transfers
+from .crew import AWKWARD_NAMES, NATIVE, PROVIDERS, RUNTIME
+from .outcomes import Lacking, checks
+
+pytestmark = checks("handoff")
+
+each_way = pytest.mark.parametrize(
+    ("lead", "helper"),
+    [("lead", "far-helper"), ("far-lead", "helper"), ("lead", "helper")],
+    ids=["out", "in", "within"],
+)
 ADD = {"add": {"a": 3, "b": 4}}
 USAGE = {"usage": {"input": 10, "output": 5}}
 
@@ -18,9 +27,9 @@ def delegate(to, message="Help."):
     return {f"delegate_to_{to}": {"message": message}}
 
 
-@every_pair
-async def test_delegate(fleet, model, source, destination):
-    lead, helper = f"{source}-lead", f"{destination}-helper"
+@each_way
+@checks("delegate")
+async def test_delegate(fleet, model, lead, helper):
     model.play(
         {
             lead: [{"call": delegate(helper, "Add 3 and 4.")}, f"I hear: ${{delegate_to_{helper}}}"],
@@ -35,9 +44,8 @@ async def test_delegate(fleet, model, source, destination):
     assert tool_calls(result) == [("add", "7"), (f"delegate_to_{helper}", "It is 7.")]
 
 
-@every_pair
-async def test_handoff(fleet, model, source, destination):
-    lead, helper = f"{source}-lead", f"{destination}-helper"
+@each_way
+async def test_handoff(fleet, model, lead, helper):
     model.play(
         {
             lead: [{"call": "secret_code"}, {"call": f"transfer_to_{helper}"}],
@@ -53,7 +61,7 @@ async def test_handoff(fleet, model, source, destination):
 
 @pytest.mark.parametrize("order", [1, -1], ids=["call first", "handoff first"])
 async def test_a_call_beside_a_handoff_runs_once(route, fleet, model, order):
-    lead, helper = f"{route.runtime}-giver", f"{route.runtime}-solo"
+    lead, helper = "giver", "solo"
     model.play({lead: [{"call": [ADD, f"transfer_to_{helper}"][::order]}], helper: ["${add}"]})
     result = await fleet.run("Go.", agent=lead, model=MODELS[route.provider])
     assert result.final_text == "7"
@@ -62,14 +70,14 @@ async def test_a_call_beside_a_handoff_runs_once(route, fleet, model, order):
 
 
 async def test_an_agent_without_tools_can_be_handed_a_history_with_calls(route, fleet, model):
-    lead, bare = f"{route.runtime}-giver", f"{route.runtime}-bare"
+    lead, bare = "giver", "bare"
     model.play({lead: [{"call": ADD}, {"call": f"transfer_to_{bare}"}], bare: ["${add}"]})
     assert (await fleet.run("Go.", agent=lead, model=MODELS[route.provider])).final_text == "7"
 
 
-@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(NATIVE, 2)))
-async def test_a_handoff_between_providers(fleet, model, runtime, first, second):
-    source, destination = agent_on(runtime, first), agent_on(runtime, second)
+@pytest.mark.parametrize(("first", "second"), [p for p in itertools.permutations(NATIVE, 2) if {*p} & {*PROVIDERS}])
+async def test_a_handoff_between_providers(fleet, model, first, second):
+    source, destination = f"on-{first}", f"on-{second}"
     model.play(
         {
             source: [{"say": "Looking.", "call": [ADD, "secret_code"]}, {"call": f"transfer_to_{destination}"}],
@@ -77,11 +85,11 @@ async def test_a_handoff_between_providers(fleet, model, runtime, first, second)
         }
     )
     assert (await fleet.run("Go.", agent=source)).raise_for_status().final_text == "CODE-4711 8"
-    assert model.requests[-1].format.startswith(second)
+    assert model.requests[-1].model == MODELS[second].partition("/")[2]
 
 
-async def test_of_two_handoffs_the_first_wins(fleet, model, runtime):
-    lead, first, second = f"{runtime}-lead", f"{neighbour(runtime)}-helper", f"{runtime}-helper"
+async def test_of_two_handoffs_the_first_wins(fleet, model):
+    lead, first, second = "lead", "far-helper", "helper"
     model.play({lead: [{"call": [f"transfer_to_{first}", f"transfer_to_{second}"]}], first: ["Mine."]})
     result = await fleet.run("Go.", agent=lead)
     assert (result.final_text, result.agent) == ("Mine.", first)
@@ -90,21 +98,22 @@ async def test_of_two_handoffs_the_first_wins(fleet, model, runtime):
     assert dropped.error.startswith("dropped")
 
 
-async def test_a_handoff_beside_an_unknown_tool_still_ends_the_turn(fleet, model, runtime):
-    lead, helper = f"{runtime}-lead", f"{runtime}-helper"
+async def test_a_handoff_beside_an_unknown_tool_still_ends_the_turn(fleet, model):
+    lead, helper = "lead", "helper"
     model.play({lead: [{"call": ["nonsense", f"transfer_to_{helper}"]}], helper: ["Mine."]})
     assert (await fleet.run("Go.", agent=lead)).final_text == "Mine."
 
 
 @pytest.mark.parametrize("text", ["No need.", ""])
-async def test_an_agent_with_edges_may_simply_answer(fleet, model, runtime, text):
-    model.play({f"{runtime}-lead": [text]})
-    result = await fleet.run("Go.", agent=f"{runtime}-lead")
+async def test_an_agent_with_edges_may_simply_answer(fleet, model, text):
+    model.play({"lead": [text]})
+    result = await fleet.run("Go.", agent="lead")
     assert (result.status, result.final_text, len(model.requests)) == ("finished", text, 1)
 
 
-async def test_delegations_in_one_reply_run_at_once(fleet, model, runtime):
-    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+@checks("delegate")
+async def test_delegations_in_one_reply_run_at_once(fleet, model):
+    lead, helper = "lead", "far-helper"
     meeting = {"call": {"meet": {"place": "delegations", "size": 10}}}
     model.play(
         {lead: [{"call": [delegate(helper, f"No. {n}") for n in range(10)]}, "."], helper: [meeting, "${prompt}"]}
@@ -113,8 +122,9 @@ async def test_delegations_in_one_reply_run_at_once(fleet, model, runtime):
     assert [call.result for call in model.requests[-1].calls] == [f"No. {n}" for n in range(10)]
 
 
-async def test_a_delegate_that_hands_off_returns_the_last_answer(fleet, model, runtime):
-    lead, helper, last = f"{runtime}-lead", f"{runtime}-helper", f"{neighbour(runtime)}-lead"
+@checks("delegate")
+async def test_a_delegate_that_hands_off_returns_the_last_answer(fleet, model):
+    lead, helper, last = "lead", "helper", "far-lead"
     model.play(
         {
             lead: [{"call": delegate(helper)}, f"Got ${{delegate_to_{helper}}}"],
@@ -126,22 +136,23 @@ async def test_a_delegate_that_hands_off_returns_the_last_answer(fleet, model, r
     assert (result.final_text, result.agent) == ("Got the last word on Help.", lead)
 
 
-async def test_a_delegates_failure_is_a_result_and_stays_in_the_trace(fleet, model, runtime):
-    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+@checks("delegate")
+async def test_a_delegates_failure_is_a_result_and_stays_in_the_trace(fleet, model):
+    lead, helper = "lead", "far-helper"
     model.play(
         {lead: [{"call": delegate(helper)}, f"${{delegate_to_{helper}}}"], helper: [{"error": 400, "say": "No!"}]}
     )
     result = await fleet.run("Go.", agent=lead)
-    other = neighbour(runtime)
-    assert result.final_text.startswith(f"Error: agent {helper} ({other}): {usual_model(other)} answered 400")
+    assert result.final_text.startswith(f"Error: agent {helper} (mock): {MODELS['openai']} answered 400")
     assert "No!" in events_of(result, ToolCall)[0].error
     assert result.totals["tool_calls"] == {"count": 1, "errors": 1}
 
 
 @pytest.mark.parametrize(("kind", "limit"), [("handoff", "max_handoffs"), ("delegate", "max_depth")])
-@pytest.mark.parametrize("other", [lambda runtime: runtime, neighbour], ids=["one worker", "two workers"])
-async def test_a_runaway_ends_with_its_path(fleet, model, runtime, other, kind, limit):
-    a, b = f"{runtime}-lead", f"{other(runtime)}-helper"
+@pytest.mark.parametrize("b", ["helper", "far-helper"], ids=["one worker", "two workers"])
+@checks("delegate")
+async def test_a_runaway_ends_with_its_path(fleet, model, b, kind, limit):
+    a = "lead"
     call = delegate if kind == "delegate" else "transfer_to_{}".format
     model.play({a: [{"call": call(b), "repeat": True}], b: [{"call": call(a), "repeat": True}]})
     result = await fleet.run("Go.", agent=a)
@@ -152,16 +163,18 @@ async def test_a_runaway_ends_with_its_path(fleet, model, runtime, other, kind, 
     assert result.trace.events[-1].kind == "run_error"
 
 
-async def test_usage_is_counted_for_each_agent(fleet, model, runtime):
-    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+@checks("usage")
+async def test_usage_is_counted_for_each_agent(fleet, model):
+    lead, helper = "lead", "far-helper"
     model.play({lead: [{"call": delegate(helper)} | USAGE, {"say": "Done."} | USAGE], helper: [{"say": "Hi."} | USAGE]})
     totals = (await fleet.run("Go.", agent=lead)).totals
     assert tokens(totals) == (30, 15)
     assert {agent: tokens(own) for agent, own in totals["per_agent"].items()} == {lead: (20, 10), helper: (10, 5)}
 
 
-async def test_a_delegates_text_is_streamed_but_not_stored(fleet, model, runtime):
-    lead, helper = f"{neighbour(runtime)}-lead", f"{runtime}-helper"
+@checks("delegate")
+async def test_a_delegates_text_is_streamed_but_not_stored(fleet, model):
+    lead, helper = "far-lead", "helper"
     model.play({lead: [{"call": delegate(helper)}, "All done."], helper: ["On it."]})
     events = [event async for event in fleet.stream("Go.", agent=lead)]
     deltas = [(event.agent_name, event.text) for event in events if isinstance(event, TextDelta)]
@@ -171,17 +184,19 @@ async def test_a_delegates_text_is_streamed_but_not_stored(fleet, model, runtime
     assert [event.kind for event in stored] == [event.kind for event in events if not isinstance(event, TextDelta)]
 
 
-async def test_the_next_message_goes_to_whoever_answered_last(fleet, model, runtime):
-    lead, helper = f"{runtime}-lead", f"{neighbour(runtime)}-helper"
+@checks("sessions")
+async def test_the_next_message_goes_to_whoever_answered_last(fleet, model):
+    lead, helper = "lead", "far-helper"
     model.play({lead: [{"call": f"transfer_to_{helper}"}], helper: ["Heard ${prompt}"]})
-    await fleet.run("one", agent=lead, session=f"last {runtime}")
-    result = await fleet.run("two", session=f"last {runtime}")
+    await fleet.run("one", agent=lead, session="last")
+    result = await fleet.run("two", session="last")
     assert (result.agent, result.final_text) == (helper, "Heard two")
     assert [message.text for message in model.requests[-1].messages] == ["one", "", "Heard one", "two"]
 
 
-async def test_awkward_names_get_distinct_tools_and_stay_the_users_own_in_events(fleet, model, runtime):
-    namer = f"{runtime}-namer"
+@checks("delegate")
+async def test_awkward_names_get_distinct_tools_and_stay_the_users_own_in_events(fleet, model):
+    namer = "namer"
     model.play({namer: ["."]})
     await fleet.run("Go.", agent=namer)
     offered = [name for name in model.requests[0].tools if name.startswith("delegate_to_")]
@@ -190,3 +205,16 @@ async def test_awkward_names_get_distinct_tools_and_stay_the_users_own_in_events
     result = await fleet.run("Go.", agent=namer)
     assert [call.result for call in model.requests[-1].calls] == list(AWKWARD_NAMES)
     assert sorted(tool_calls(result)) == sorted((f"delegate_to_{name}", name) for name in AWKWARD_NAMES)
+
+
+@checks("native-objects")
+async def test_native_wiring_builds_the_sdks_own_graph(crew, model):
+    project, notices = commonadk.load(crew), []
+    project.config.wiring = "native"
+    model.play({"boss": [{"call": delegate("tuned")}, "Done."], "tuned": ["Hi."]})
+    async with commonadk.Fleet(project, scripted=model, on_notice=notices.append) as fleet:
+        result = (await fleet.run("Go.", agent="boss")).raise_for_status()
+    assert (result.final_text, transfers(result)) == ("Done.", [("boss", "delegate", "tuned")])
+    assert any("not wired natively" in notice for notice in notices) == (not RUNTIME.builder)
+    if not RUNTIME.builder:
+        raise Lacking("`build()` refuses it, and `wiring: native` is brokered")

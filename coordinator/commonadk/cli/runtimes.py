@@ -1,0 +1,59 @@
+"""`commonadk runtimes`."""
+
+import json
+import textwrap
+from argparse import Namespace
+from typing import Any
+
+from ..conformance.results import CAPABILITIES, read_summary
+from ..environments.requirements import version_in
+from ..environments.runtime import Runtime
+from ..environments.runtimes import get_runtime, runtime_names
+from ..errors import InvalidRequest
+from .output import out, table, warn
+
+
+def runtimes(options: Namespace) -> int:
+    found = []
+    for name in runtime_names():
+        try:
+            found.append(_facts(get_runtime(name)))
+        except InvalidRequest as error:  # one broken plugin hides no other runtime
+            warn([str(error)])
+    out(json.dumps(found) if options.json else _describe(found))
+    return 0
+
+
+def _facts(runtime: Runtime) -> dict[str, Any]:
+    summary, sdk = read_summary(runtime) or {}, runtime.distribution
+    return {
+        "runtime": runtime.name,
+        "sdk": sdk,
+        "sdk_version": (sdk and version_in(runtime.pins, sdk)) or summary.get("sdk_version"),
+        "oldest": runtime.oldest,
+        "plugin": runtime.adapter if runtime.plugin else None,
+        "capabilities": summary.get("capabilities"),
+        "gaps": summary.get("gaps"),
+    }
+
+
+def _describe(found: list[dict[str, Any]]) -> str:
+    rows = [["RUNTIME", "SDK", "VERSION", "OLDEST"]]
+    rows += [[facts[key] or "-" for key in ("runtime", "sdk", "sdk_version", "oldest")] for facts in found]
+    tested = [facts["capabilities"] for facts in found if facts["capabilities"]]
+    common = {name: tested[0][name] for name in CAPABILITIES if len({levels.get(name) for levels in tested}) == 1}
+    parts = [table(rows), f"On every runtime\n{_by_level(common)}"]
+    for facts in found:
+        own = {name: level for name, level in (facts["capabilities"] or {}).items() if name not in common}
+        untested = f"  not known until `commonadk conformance {facts['runtime']}` has run"
+        parts.append(f"{facts['runtime']}\n{_by_level(own) if facts['capabilities'] else untested}")
+    return "\n\n".join(parts) + "\n\n`native only` is through `targets.RUNTIME` in an agent's config."
+
+
+def _by_level(levels: dict[str, str]) -> str:
+    lines = []
+    for level in "full", "partial", "native only", "unsupported":
+        if names := [name for name in levels if levels[name] == level]:
+            wrapped = textwrap.wrap(", ".join(names), 85, break_on_hyphens=False)
+            lines += [f"  {'' if index else level:<13}{line}" for index, line in enumerate(wrapped)]
+    return "\n".join(lines)

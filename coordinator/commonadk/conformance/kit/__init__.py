@@ -1,0 +1,1 @@
+"""What the checks, and this project's other tests, are built from."""

@@ -1,0 +1,82 @@
+"""The runtime under test, and the suite's one project. Agents named `far-...` run on `mock`, in another worker."""
+
+import os
+from pathlib import Path
+
+from commonadk.environments.runtimes import get_runtime
+
+from ..kit import crew_tools
+from ..kit.ledger import CLERK
+from ..kit.models import MODELS, PARAMS, TRICKY
+from ..kit.projects import write_project
+from ..runner import RUNTIME_VARIABLE
+
+RUNTIME = get_runtime(os.environ[RUNTIME_VARIABLE])
+PROVIDERS = [provider for provider in MODELS if provider in RUNTIME.formats]
+USUAL_MODEL = MODELS[PROVIDERS[0]]
+NATIVE = ("openai", "anthropic", "gemini")
+LONG_NAME = "n" * 63
+AWKWARD_NAMES = ("a-b", "a_b", "A b", "naïve", "user", LONG_NAME, LONG_NAME[:-1] + "m")
+
+_SAMPLE = Path(__file__).with_name("samples") / f"{RUNTIME.name.replace('-', '_')}.py"
+SAMPLE = _SAMPLE.read_text() if _SAMPLE.exists() else ""
+ADJUSTMENTS = [
+    name for name in ("refuse_payments", "guard_answer", "add_clock", "set_temperature") if f"def {name}(" in SAMPLE
+]
+
+_FEW = {"code": Path(crew_tools.__file__).read_text(), "tools": ["add", "secret_code", "meet", "linger"]}
+_OWN = {"runtime": RUNTIME.name, "model": USUAL_MODEL}
+# A requirement of their own keeps them apart from the others, also when it is `mock` that is tested.
+_FAR = {"runtime": "mock", "model": MODELS["openai"], "requires": {"packages": ["httpx"]}}
+_OWN_FUNCTIONS = """
+def note(options: dict) -> None:
+    options["no_such_option"] = True
+"""
+
+
+def _adjusted(**settings):
+    files = {"sample.py": SAMPLE, "own.py": _OWN_FUNCTIONS}
+    return CLERK | {"files": files, "targets": {RUNTIME.name: settings}}
+
+
+def _sample_options():
+    names = {}
+    exec(SAMPLE, names)  # it imports its SDK only within its functions
+    return names.get("OPTIONS")
+
+
+SAMPLE_OPTIONS = _sample_options()
+
+
+def write_crew(root, model_url):
+    own = {
+        "solo": {"code": _FEW["code"], "skill": TRICKY},
+        "bare": {"skill": ""},
+        "tuned": {"model_params": PARAMS},
+        "overridden": {"targets": {RUNTIME.name: {"model": f"{USUAL_MODEL}-other"}}},
+        "lead": _FEW,
+        "helper": _FEW | {"description": "Helps."},
+        "namer": {},
+        "giver": _FEW,
+        "boss": {},
+        "clerk": CLERK,
+        "teller": CLERK,
+        "adjusted": _adjusted(options={}),
+        "optioned": _adjusted(options=SAMPLE_OPTIONS or {}),
+        "misadjusted": _adjusted(configure="own:note"),
+        **{name: _adjusted(configure=f"sample:{name}") for name in ADJUSTMENTS},
+    }
+    agents = {name: _OWN | config for name, config in own.items()}
+    agents |= {"far-lead": _FAR | _FEW, "far-helper": _FAR | _FEW, "far-clerk": _FAR | CLERK}
+    agents |= {f"on-{p}": (_OWN if p in PROVIDERS else _FAR) | _FEW | {"model": MODELS[p]} for p in NATIVE}
+    agents |= {name: (_OWN, _FAR)[index % 2] for index, name in enumerate(AWKWARD_NAMES)}
+    edges = [("clerk", "delegate", "far-clerk"), ("boss", "delegate", "tuned")]
+    edges += [("giver", "handoff", "solo"), ("giver", "handoff", "bare"), ("giver", "handoff", "adjusted")]
+    edges += [(f"on-{a}", "handoff", f"on-{b}") for a in NATIVE for b in NATIVE if a != b]
+    for kind in "delegate", "handoff":
+        for lead, helper in ("lead", "helper"), ("lead", "far-helper"), ("far-lead", "helper"):
+            edges += [(lead, kind, helper), (helper, kind, lead)]
+        edges += [("namer", kind, name) for name in AWKWARD_NAMES] + [("adjusted", kind, "far-clerk")]
+    providers = {"local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"}}
+    prices = {MODELS["compatible"]: {"input": 1, "cached_input": 0.5, "output": 2}}
+    return write_project(root, agents, edges, providers=providers, prices=prices, limits={"max_handoffs": 6})

@@ -1,0 +1,9 @@
+"""What a check is evidence of, and the one outcome that pytest lacks."""
+
+import pytest
+
+checks = pytest.mark.checks
+
+
+class Lacking(Exception):
+    """The runtime does not claim this. Raise it after checking whatever happens instead."""

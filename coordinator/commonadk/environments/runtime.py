@@ -1,0 +1,83 @@
+"""What the coordinator knows about a runtime without importing its SDK."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+SHIPPED = _HERE / "envs" if (_HERE / "envs").is_dir() else _HERE.parents[2] / "envs"  # a wheel, or a checkout
+
+OWN_FORMATS = {"openai": "openai-chat", "anthropic": "anthropic", "gemini": "gemini", "compatible": "openai-chat"}
+
+_NO_PHONING_HOME = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "true",  # these two do the same for older releases
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "true",
+    "LITELLM_MODE": "PRODUCTION",  # or it loads a .env file
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Plugin:
+    location: Path
+    """The top-level module or package that holds its adapter."""
+    requirements: tuple[str, ...]
+    lock: Path | None
+
+
+@dataclass(frozen=True, eq=False)
+class Runtime:
+    name: str
+    distribution: str | None
+    """The package whose version is the SDK's. Without an SDK, it knows no provider's address and needs no key."""
+    adapter: str
+    formats: Mapping[str, str]
+    """The kinds of provider that it can use, and the wire format of each."""
+    oldest: str | None = None
+    """The oldest version of the SDK that has passed the conformance suite."""
+    companions: tuple[str, ...] = ()
+    """The SDK's other packages, whose versions move with it."""
+    builder: str | None = None
+    """The module that builds the SDK's own objects."""
+    extra: str | None = None
+    """The extra that installs the SDK beside CommonADK, where it is not the runtime's name."""
+    newest_python: tuple[int, int] = (3, 14)
+    one_address_an_island: bool = False
+    has_prices: bool = False
+    """Whether the SDK reports what its calls cost."""
+    switches: Mapping[str, str] = field(default_factory=dict)
+    plugin: Plugin | None = None
+
+    @property
+    def only_provider(self) -> str | None:
+        return next(iter(self.formats)) if len(self.formats) == 1 else None
+
+    @property
+    def sdk_packages(self) -> tuple[str, ...]:
+        return (self.distribution, *self.companions) if self.distribution else ()
+
+    @cached_property
+    def requirements(self) -> tuple[str, ...]:
+        """Loose ones: the worker's and the adapter's."""
+        own = self.plugin.requirements if self.plugin else _lines(SHIPPED / self.name / "requirements.in")
+        return *_lines(SHIPPED / "worker.in"), *own
+
+    @cached_property
+    def pins(self) -> tuple[str, ...]:
+        """Its lock. A plugin may have none."""
+        lock = self.plugin.lock if self.plugin else SHIPPED / self.name / "lock.txt"
+        return _lines(lock) if lock else ()
+
+    @property
+    def default_variables(self) -> dict[str, str]:
+        """Telemetry off. A user who sets one of these has asked for it."""
+        return {**_NO_PHONING_HOME, **self.switches}
+
+
+def requirement_lines(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, (f" {line}".partition(" #")[0].strip() for line in text.splitlines())))
+
+
+def _lines(path: Path) -> tuple[str, ...]:
+    return requirement_lines(path.read_text(encoding="utf-8-sig"))

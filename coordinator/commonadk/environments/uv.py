@@ -1,0 +1,23 @@
+"""Runs uv, which resolves requirements and makes virtualenvs."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from .process import KeptProcess
+
+
+class UvFailed(Exception):
+    """Its text is uv's last lines, indented."""
+
+
+async def run_uv(cwd: Path, *arguments: str, on_line: Callable[[str], None] = lambda line: None) -> None:
+    from uv import find_uv_bin
+
+    process = await KeptProcess.start([find_uv_bin(), "--color", "never", *arguments], on_line, cwd=cwd)
+    try:
+        status = await process.wait()
+    finally:
+        process.terminate()
+        await process.wait()
+    if status:
+        raise UvFailed("\n".join(f"  {line}" for line in process.tail))
