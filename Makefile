@@ -3,15 +3,14 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
-.PHONY: demo environments test lint bench chaos locks schemas
+.PHONY: demo environments test lint bench chaos capabilities locks schemas
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
 		--scripted $(EXAMPLE)/script.yaml --stream
 
 environments: .venv/dev-installed
-	$(BIN)/commonadk env sync $(EXAMPLE)
-	$(BIN)/commonadk env sync examples/research-crew --target claude
+	echo $(RUNTIMES) | xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
 
 test: environments
 	$(BIN)/pytest -n 3 --dist loadgroup $(PYTEST_ARGS)
@@ -28,6 +27,9 @@ bench: .venv/dev-installed
 
 chaos: environments
 	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS_ARGS)
+
+capabilities: environments
+	PYTHONPATH=tests $(BIN)/python -m support.capabilities
 
 # Moves every lock to the newest releases that resolve.
 locks: .venv/installed

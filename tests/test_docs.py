@@ -54,6 +54,14 @@ def test_the_fixtures_example(clone):
     assert "1 passed" in subprocess.check_output(command, text=True)
 
 
+def test_the_example_of_an_agent_in_code(scripted_model, tmp_path, monkeypatch):
+    [program] = (block for block in blocks("docs/running.md", "python") if "run_agent" in block)
+    scripted_model.play({"gpt-5-mini": [{"call": {"put": {"item": "tea", "count": 2}}}, "Coming."]})
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{scripted_model.url}/v1")
+    said = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=tmp_path)
+    assert said == "Coming. ['tea', 'tea']\n"
+
+
 def test_the_sample_files_load(tmp_path):
     root = write_project(tmp_path, {"triage": {}, "orders": {}, "writer": {}})
     files = ("config.yaml", "interactions.yaml", "orders/agent-config.yaml", "orders/tools.py")
@@ -81,7 +89,8 @@ def test_every_command_and_flag_is_described():
             for name, inner in action.choices.items() if isinstance(action, argparse._SubParsersAction) else ():
                 yield from (name, *names(inner))
 
-    described = words_in_code("docs/running.md") | words_in_code("docs/authoring.md")
+    pages = "running", "authoring", "environments", "conformance"
+    described = {word for name in pages for word in words_in_code(f"docs/{name}.md")}
     assert set(names(build_parser())) - described == {"-h", "--help", "--version"}
 
 

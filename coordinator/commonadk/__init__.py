@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from .project.loader import load as load
     from .runners import BaseRunner as BaseRunner
     from .runners import get_runner as get_runner
+    from .runners.agent import run_agent as run_agent
+    from .runners.agent import stream_agent as stream_agent
     from .runs.result import RunResult as RunResult
     from .runs.trace import Trace as Trace
     from .scripted.server import ScriptedModel as ScriptedModel
@@ -60,6 +62,8 @@ _HOMES = {
     "get_runner": ".runners",
     "load": ".project.loader",
     "render_mermaid": ".mermaid",
+    "run_agent": ".runners.agent",
+    "stream_agent": ".runners.agent",
     "write_interaction_layer": ".mermaid",
 }
 _MODULES = ("adapters", "errors", "events", "loader", "mermaid", "mixed", "models", "runners", "validation")

@@ -11,7 +11,7 @@ from commonadk_protocol.messages import Island
 
 from . import background
 from .adapters.engine import Engine
-from .adapters.local import build_island, is_installed, local_crew
+from .adapters.local import build_island, local_crew, runs_here
 from .errors import CommonADKError
 from .project.project import Project
 from .runs.crew import MESSAGE_PARAMETERS, Crew
@@ -27,7 +27,7 @@ class RuntimeUnit:
     root: str
     members: list[str]
     native: Any = None
-    """The SDK's own object, or None if the SDK is not installed here and the unit runs in a worker."""
+    """The SDK's own object, or None if the unit runs in a worker, as it does when its SDK is not installed here."""
 
 
 @dataclass
@@ -80,7 +80,7 @@ def build_mixed(project: Project, agent_name: str, default_target: str) -> Mixed
                 cross_edges[agent.name, edge.to] = None
                 roots += [edge.to] if edge.to not in roots else []
         units[root] = RuntimeUnit(runtime.name, root, sorted(agent.name for agent in island.agents))
-        if is_installed(runtime):
+        if runs_here(crew, root):
             units[root].native = build_island(
                 crew, _with_returning_handoffs(crew, island), partial(_cross, crew, engine)
             )

@@ -11,6 +11,8 @@ from pydantic_core import from_json
 
 NOW_WITH = "The conversation is now with"
 """How the result of a handoff begins."""
+ANSWER_AGAIN = "Your answer does not fit the output schema"
+"""How the message begins that asks for another try."""
 DROPPED_FOR = "dropped, as the handoff to {} came first"
 
 

@@ -306,20 +306,26 @@ class CrewRequest(Request):
     pins: list[str] = []
     locked: bool = False
     project: str | None = None
-    """As JSON, where the client has changed it in memory."""
+    """As JSON, where the client has changed or assembled it in memory."""
 
 
 class Prepare(CrewRequest):
     type: Literal["prepare"] = "prepare"
 
 
-class StartRun(CrewRequest):
+class RunRequest(CrewRequest):
+    deltas: bool = False
+    types: list[str | None] = []
+    """The agents whose output the client checks itself. None stands for the run's own."""
+
+
+class StartRun(RunRequest):
     type: Literal["start_run"] = "start_run"
     prompt: str
     agent: str | None = None
     session: str | None = None
     timeout: float | None = None
-    deltas: bool = False
+    output_schema: str | None = None
     history: list[Entry] | None = None
     """From a client that keeps the conversation itself."""
     detach: bool = False
@@ -332,11 +338,20 @@ class Decision(Data):
     """An answer, or the reason for a denial."""
 
 
-class ResumeRun(CrewRequest):
+class ResumeRun(RunRequest):
     type: Literal["resume_run"] = "resume_run"
     run_id: str
     decision: Decision | None = None
-    deltas: bool = False
+
+
+class Result(Request):
+    """Answers a `call` or a `check` of the run that has this `id`."""
+
+    type: Literal["result"] = "result"
+    call: int
+    result: str
+    failed: bool = False
+    duration_ms: float | None = None
 
 
 class Status(Request):
@@ -352,7 +367,7 @@ TurnReport = Delta | Replied | Priced | Invoke | Returned | Continue | Ended | A
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
 TurnOrder = StartTurn | StartIsland | StartCall | Answer | Proceed
 ToWorker = Assign | TurnOrder | StopTurn | Shutdown | Refused
-FromClient = Prepare | StartRun | ResumeRun | Status | Cancel
+FromClient = Prepare | StartRun | ResumeRun | Status | Cancel | Result
 
 
 def encode(message: BaseModel) -> bytes:

@@ -5,7 +5,6 @@ import http.server
 import subprocess
 import sys
 import threading
-import zipfile
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +16,7 @@ from commonadk.environments.builder import Environment
 from commonadk.environments.recipe import Recipe
 from commonadk.environments.requirements import is_met
 from commonadk.errors import FleetError
+from support.index import write_wheel
 
 WHEEL = "tiny-1.0-py3-none-any.whl"
 
@@ -24,11 +24,7 @@ WHEEL = "tiny-1.0-py3-none-any.whl"
 @pytest.fixture
 def index(tmp_path, monkeypatch):
     """Serves the wheel on loopback, once `open` is set."""
-    with zipfile.ZipFile(tmp_path / WHEEL, "w") as wheel:
-        wheel.writestr("tiny.py", "print('tiny')")
-        wheel.writestr("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
-        wheel.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("tiny-1.0.dist-info/RECORD", "")
+    write_wheel(tmp_path, "tiny", "1.0")
     index = SimpleNamespace(asked=threading.Event(), open=threading.Event(), locks=tmp_path / "locks")
     index.open.set()
 
@@ -57,7 +53,7 @@ def tiny():
 
 
 def works(environment):
-    return subprocess.check_output([environment.python, "-c", "import tiny"]) == b"tiny\n"
+    return subprocess.check_output([environment.python, "-c", "import tiny; print(tiny.VERSION)"]) == b"1.0\n"
 
 
 def folders_beside(environment):

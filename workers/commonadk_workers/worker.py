@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -47,7 +48,7 @@ class Worker:
         self._assignment: asyncio.Future[m.Assign] = self._loop.create_future()
         self._link = Dealer(address, identity.encode(), self._receive, self._finished.set)
         self._executor = Executor()
-        self._functions: dict[str, dict[str, Function]] = {}
+        self._functions: defaultdict[str, dict[str, Function]] = defaultdict(dict)  # none, for agents in code
         self._configurers: dict[str, Configure] = {}
         self._turns: dict[int, tuple[Scope, asyncio.Task[None]]] = {}
 
@@ -119,7 +120,7 @@ class Worker:
                 self._finished.set()
 
     def _turn(self, start: m.StartTurn) -> Turn:
-        functions = self._functions.get(start.agent, {})
+        functions = self._functions[start.agent]
         if start.options is None:
             return Turn(start, functions, self._executor, self._send)
         return AdjustedTurn(start, functions, self._configurers.get(start.agent), self._executor, self._send)

@@ -13,6 +13,7 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.link import HEARTBEAT_SECONDS
 from commonadk_workers.native.turn import IslandTurn
 
+from ..fleet.caller import executor
 from ..fleet.client import print_notice
 from ..fleet.lease import Lease
 from ..fleet.log import FleetLog
@@ -26,11 +27,11 @@ from ..runs.crew import Crew
 from ..runs.progress import Progress
 from ..runs.recorder import Recorder
 from ..runs.records import Start
-from ..runs.result import RunResult
+from ..runs.result import RunResult, plain_json
 from ..runs.run import Run
 from ..runs.trace import Trace
 from ..runs.workers import Deliver, Send
-from .local import executor, functions_of, is_installed
+from .local import functions_of, runs_here
 
 
 class Engine:
@@ -46,14 +47,14 @@ class Engine:
         self._closing = contextlib.AsyncExitStack()
 
     async def run(self, agent: str, prompt: str) -> RunResult:
-        specs = {name: spec for name, spec in self._plan.workers(agent)[0].items() if not is_installed(spec.runtime)}
+        specs = {name: spec for name, spec in self._plan.workers(agent)[0].items() if not runs_here(self._crew, name)}
         progress = Progress(uuid.uuid4().hex, Start(prompt=prompt))
         recorder = Recorder(progress, self._log.secrets, notice=print_notice)
         async with self._workers().lease(specs, print_notice) if specs else contextlib.nullcontext() as lease:
             run = Run(self._crew, _Places(self._crew, lease), progress, recorder, native=True)
             run.begin(agent)
             await run.execute()
-        return RunResult.of(Trace(progress.events))
+        return RunResult.of(Trace(progress.events), read=plain_json if progress.is_structured else None)
 
     async def close(self) -> None:
         self._pool = None

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Awaitable, Callable
-from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from types import ModuleType
 from typing import Any
@@ -11,12 +10,14 @@ from typing import Any
 from commonadk_protocol.messages import Island
 from commonadk_workers.adapter import import_sdk
 from commonadk_workers.native.graph import assemble
-from commonadk_workers.tools.execution import Executor
 from commonadk_workers.tools.functions import Function
 
 from .. import background
 from ..environments.runtime import Runtime
 from ..errors import InvalidRequest
+from ..fleet.caller import executor
+from ..project.in_memory import is_assembled
+from ..project.lockfile import read_lock
 from ..project.placement import Placement
 from ..project.project import Project
 from ..project.report import Report
@@ -29,8 +30,6 @@ from .base import BaseAdapter
 Cross = Callable[[str, str, str], Awaitable[str]]
 """Runs an edge that leaves an island: agent, tool and arguments to result."""
 
-executor = cache(Executor)
-
 
 class Adapter(BaseAdapter):
     def __init__(self, runtime: Runtime) -> None:
@@ -42,10 +41,13 @@ class Adapter(BaseAdapter):
         return build_island(crew, island_of(crew, agent_name))
 
 
-def is_installed(runtime: Runtime) -> bool:
-    """Here, and with native objects."""
+def runs_here(crew: Crew, agent: str) -> bool:
+    """Whether a mixed system builds this agent's island in this process, and needs no worker for it."""
+    recipe = crew.placement.declared(agent)
+    if recipe.packages or recipe.python or crew.native_obstacle(agent):
+        return False
     try:
-        return bool(runtime.builder and runtime.distribution and version(runtime.distribution))
+        return bool(version(recipe.runtime.distribution or ""))
     except PackageNotFoundError:
         return False
 
@@ -68,7 +70,8 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     report.raise_errors()
     if replaced := export(variables):
         _warn(f"{', '.join(replaced)}: replaced in os.environ, also for the tools of what was built before")
-    crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere), variables)
+    lock = None if everywhere or is_assembled(project) else read_lock(project.root, report)
+    crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere, lock=lock), variables)
     if waiter := crew.needs_a_person(start):
         cause = "its `approval:` or `ask_user` needs a run that can wait, and an SDK's own object cannot"
         raise InvalidRequest(f"agent {waiter}: {cause}; use commonadk.Fleet or `commonadk run`")
@@ -76,6 +79,8 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
         if member.options is not None:
             cause = f"`options` and `configure` under `targets.{target}` apply only in a run, and may hold a guardrail"
             raise InvalidRequest(f"agent {member.name}: {cause}; remove them, and change the object that you build")
+        if project.agents[member.name].config.output_schema:
+            _warn(f"agent {member.name}: its `output_schema` is in its instructions, but only a run validates answers")
     for warning in (*report.warnings, *crew.check(crew.reachable(start), needs_keys=False)):
         _warn(warning)
     return crew

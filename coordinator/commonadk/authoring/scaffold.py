@@ -1,14 +1,18 @@
-"""`init` and `new`: a first project, and one more agent."""
+"""`init`, `new` and `scaffold-plugin`: a first project, one more agent, and one more runtime."""
 
 import unicodedata
 from pathlib import Path
+from string import Template
 
+from ..environments import plugins
+from ..environments.runtimes import RUNTIMES
 from ..errors import InvalidRequest
 from ..project.loader import find_file, load_with_warnings
 from .changes import changing, is_in_use
 from .yaml_edits import append_item
 
 _STARTER = Path(__file__).with_name("starter")
+_PLUGIN = Path(__file__).with_name("plugin")
 _TOOLS = '''def example_tool(text: str) -> str:
     """Return the text as it is. Replace this with a tool of your own."""
     return text
@@ -50,4 +54,20 @@ def add_agent(folder: str, name: str, source: str | None, kind: str | None) -> l
             changes.write(path, append_item(path.read_bytes().decode(), "edges", edge))
             changes.render(project.root)
         load_with_warnings(project.root)  # some names, such as config.yml, would break it
+    return changes.written
+
+
+def write_plugin(name: str, folder: Path) -> list[Path]:
+    """Returns the files that were written."""
+    if not (plugins.NAME.fullmatch(name) and len(name) <= 40):
+        raise InvalidRequest(f"{name!r} cannot name a runtime; use up to 40 lower-case letters, digits and hyphens")
+    module = f"commonadk_{name.replace('-', '_')}"
+    if name in (*RUNTIMES, "protocol", "workers"):
+        raise InvalidRequest(f"the name `{name}` is taken by CommonADK itself")
+    if is_in_use(folder) or folder.is_file():
+        raise InvalidRequest(f"{folder} is in use already")
+    with changing() as changes:
+        for source in sorted(_PLUGIN.glob("*.in")):
+            text = Template(source.read_text(encoding="utf-8")).substitute(name=name, module=module)
+            changes.write(folder / source.stem.replace("adapter", module), text)
     return changes.written

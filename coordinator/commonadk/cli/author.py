@@ -1,13 +1,14 @@
-"""`commonadk init`, `new`, `import`, `render` and `schema`."""
+"""`commonadk init`, `new`, `import`, `render`, `schema` and `scaffold-plugin`."""
 
 import json
+import os
 import shlex
 from argparse import Namespace
 from pathlib import Path
 
 from ..authoring.changes import changing
 from ..authoring.importer import import_skills
-from ..authoring.scaffold import add_agent, init_project
+from ..authoring.scaffold import add_agent, init_project, write_plugin
 from ..project.loader import load_with_warnings
 from ..project.report import shown
 from ..project.schemas import schema_of
@@ -49,4 +50,13 @@ def render(options: Namespace) -> int:
 
 def schema(options: Namespace) -> int:
     out(json.dumps(schema_of(options.file), indent=2))
+    return 0
+
+
+def scaffold_plugin(options: Namespace) -> int:
+    folder = Path(options.dir or f"commonadk-{options.name}").expanduser().absolute()
+    for path in write_plugin(options.name, folder):
+        out(f"Wrote {shown(path)}")
+    install = shlex.join(["pip", "install", "-e", os.path.join(".", shown(folder))])  # noqa: PTH118 - pip needs the dot
+    out(f"\nThese install and check it:\n\n  {install}\n  commonadk conformance {options.name}")
     return 0

@@ -3,10 +3,14 @@
 import os
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Iterator
 
-from ..environments.runtimes import RUNTIMES
-from ..errors import InvalidRequest
+from ..conformance.fit import fit_of
+from ..environments.runtimes import runtime_names
+from ..errors import InvalidRequest, ValidationError
+from ..project.config import InteractionEdge
 from ..project.loader import load_with_warnings
+from ..project.lockfile import read_lock
 from ..project.placement import Placement
 from ..project.report import Report
 from ..project.variables import Variables
@@ -19,46 +23,57 @@ def validate(options: Namespace) -> int:
     report = Report()
     variables = Variables(project, report).effective(os.environ)
     report.raise_errors()
-    warnings += report.warnings
-    crew = Crew(Placement(project, options.target), variables)
-
+    lock, target = read_lock(project.root, report), options.target
+    crew = Crew(Placement(project, target, lock=lock), variables)
+    moved = Crew(Placement(project, target, everywhere=True, lock=lock), variables) if target else None
+    warnings += [*report.warnings, *crew.placement.check(locked=False)]
+    errors: list[str] = []
     edges = defaultdict(list)
     for edge in project.graph.edges:
         edges[edge.from_].append(edge)
 
-    def state(*names: str) -> str:
-        return "set" if any(variables.get(name) for name in names) else "not set"
-
     out(f"Project: {project.config.name}  (entry agent: {project.entry})\n\nAgents:")
-    for name, agent in sorted(project.agents.items()):
-        model = written = agent.config.model or project.config.default_model
-        keys: tuple[str, ...] = ()
+    for name in sorted(project.agents):
+        out("\n    ".join(_describe(crew, name, edges[name])))
         if runtime := crew.placement.runtime_of(name):
-            try:
-                member = crew.member(name)
-            except InvalidRequest as error:
-                if options.target or (runtime in RUNTIMES and len(project.config.targets) == 1):
-                    raise
-                warnings.append(str(error))
-            else:
-                member.check_price()
-                model, keys = member.model.label, member.model.keys
-                warnings += member.warnings
-        else:
-            model = project.config.model_aliases.get(written, written)
-        out(f"  {name}\n    runtime: {runtime or 'chosen with --target'}")
-        out(f"    model: {written}{'' if agent.config.model else ' (project default)'} -> {model}")
-        if keys:
-            out(f"    key: {' or '.join(keys)} ({state(*keys)})")
-        out(f"    tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}")
-        for key in "builtins", "approval", "idempotent":
-            if listed := getattr(agent.config, key):
-                out(f"    {key}: {', '.join(listed)}")
-        for edge in edges[name]:
-            out(f"    {edge.type}: {edge.to}")
-        out("    env:" if agent.config.requires.env else "    env: (none required)")
-        for need in agent.config.requires.env:
-            about = f" -- {need.description}" if need.description else ""
-            out(f"      {need.name}: {state(need.name)} ({'required' if need.required else 'optional'}){about}")
-    warn(warnings)
+            fit = fit_of(crew, name)
+            is_chosen = target or project.agents[name].config.runtime or len(project.config.targets) == 1
+            (errors if fit.errors and is_chosen and runtime in runtime_names() else warnings).extend(fit.errors)
+            warnings += fit.warnings
+        if moved and runtime != target:
+            fit = fit_of(moved, name)
+            warnings += [f"{text} (if moved from its `runtime: {runtime}`)" for text in (*fit.errors, *fit.warnings)]
+    warn(dict.fromkeys(warnings))
+    if errors:
+        raise ValidationError(errors)
     return 0
+
+
+def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[str]:
+    project, agent = crew.project, crew.project.agents[name]
+    config = agent.config
+
+    def state(*names: str) -> str:
+        return "set" if any(crew.variables.get(name) for name in names) else "not set"
+
+    written = config.model or project.config.default_model
+    try:
+        model, keys = crew.member(name).model.label, crew.member(name).model.keys
+    except InvalidRequest:
+        model, keys = project.config.model_aliases.get(written, written), ()
+    yield f"  {name}"
+    yield f"runtime: {crew.placement.runtime_of(name) or 'chosen with --target'}"
+    yield f"model: {written}{'' if config.model else ' (project default)'} -> {model}"
+    if keys:
+        yield f"key: {' or '.join(keys)} ({state(*keys)})"
+    yield f"tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}"
+    lists = {key: getattr(config, key) for key in ("builtins", "approval", "idempotent")}
+    lists |= {"packages": config.requires.packages, "python": [config.requires.python] * bool(config.requires.python)}
+    yield from (f"{key}: {', '.join(listed)}" for key, listed in lists.items() if listed)
+    if config.output_schema:
+        yield "output: structured"
+    yield from (f"{edge.type}: {edge.to}" for edge in edges)
+    yield "env:" if config.requires.env else "env: (none required)"
+    for need in config.requires.env:
+        about = f" -- {need.description}" if need.description else ""
+        yield f"  {need.name}: {state(need.name)} ({'required' if need.required else 'optional'}){about}"

@@ -21,7 +21,7 @@ from .state import State
 MAX_ACTIVE_RUNS = 1_024
 MAX_QUEUED_RUNS = 10_000
 
-_ASKED_FOR = {"prompt", "agent", "session", "timeout", "history", *CREW}
+_ASKED_FOR = {"prompt", "agent", "session", "timeout", "output_schema", "history", *CREW}
 
 
 class Admission:

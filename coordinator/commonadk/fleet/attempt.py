@@ -1,6 +1,7 @@
 """One go at a run that this coordinator has claimed: from waiting its turn to an ending that is on disk."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +57,7 @@ class Attempt:
         claim.on_cancel = self._cancel
 
     async def make(self) -> Any:
-        """Returns what the run has added to a history that its client sent."""
+        """Returns whether the answer is structured, and what the run has added to a history that its client sent."""
         progress = self._progress
         if self._decision:
             requests.subject(progress, self._decision)
@@ -73,9 +74,9 @@ class Attempt:
             self._job.event(ending)
             if isinstance(ending, events.RunError):
                 self._facilities.log.write("coordinator", f"run {ending.run_id} ended: {ending.message}")
-        if progress.start.history is None or progress.status != "finished":
-            return None
-        return [entry.model_dump() for entry in progress.entries(progress.threads[0])]
+        has_added = progress.start.history is not None and progress.status == "finished"
+        added = [entry.model_dump() for entry in progress.entries(progress.threads[0])] if has_added else None
+        return {"structured": progress.is_structured, "added": added}
 
     def _cancel(self) -> None:
         self._may_cancel = True
@@ -115,9 +116,10 @@ class Attempt:
             raise InvalidRequest(f"{cause}; put it back, or use `commonadk runs cancel`")
         requests.check_secrets(progress, self._decision)
         specs = self._workers(plan, live or [first])
+        self._check_caller(plan, specs)
         self._detach()
         async with facilities.places, facilities.pool.lease(specs, self._job.notice) as workers:
-            run = Run(plan.crew, workers, progress, self._recorder)
+            run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks)
             self._has_begun = self._may_cancel = True
             progress.change(start, **{name: getattr(crew, name) for name in CREW})
             if progress.threads:
@@ -155,6 +157,13 @@ class Attempt:
         found = [plan.workers(agent) for agent in agents]
         self._job.standing_notices(plan.notices, (warning for _, warnings in found for warning in warnings))
         return {agent: spec for specs, _ in found for agent, spec in specs.items()}
+
+    def _check_caller(self, plan: Plan, agents: Iterable[str]) -> None:
+        if self._request.project is None and self._progress.start.project:
+            tools = (tool for agent in agents for tool in plan.crew.member(agent).tools.values())
+            if held := next((tool.label for tool in tools if tool.in_caller), None):
+                cause = f"run {self._progress.run_id} needs {held}, a function of the program that started it"
+                raise InvalidRequest(f"{cause}; carry it on from there, with `fleet.runs`")
 
     def _detach(self) -> None:
         """Before the first wait, and after all that can be checked without one."""

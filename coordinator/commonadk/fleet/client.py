@@ -4,14 +4,13 @@ import os
 import sys
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from commonadk_protocol import codec
 from commonadk_protocol.events import Event
 
-from ..errors import FleetError, require_utf8
+from ..errors import FleetError, InvalidRequest, require_utf8
 from ..project.location import find_root
 from ..project.shell import shell_variables
 from ..runs.result import RunResult
@@ -22,13 +21,21 @@ from .launcher import Launch
 from .state import State
 
 if TYPE_CHECKING:
+    from ..project.in_memory import Parcel
     from ..project.project import Project
     from ..scripted.server import ScriptedModel
+    from .caller import Caller
     from .runs import Runs
 
 
 def print_notice(text: str) -> None:
     print(f"commonadk: {harmless(text)}", file=sys.stderr, flush=True)
+
+
+def script_address(scripted: "ScriptedModel | str | os.PathLike[str] | None") -> str | None:
+    if isinstance(scripted, str | os.PathLike):
+        return str(Path(scripted).expanduser().absolute())
+    return scripted.url if scripted else None
 
 
 class Fleet:
@@ -49,25 +56,35 @@ class Fleet:
         locked: bool = False,
         on_notice: Callable[[str], None] = print_notice,
     ) -> None:
-        self._project = None if isinstance(project, str | os.PathLike) else project._changes()
-        self._root = find_root(project) if isinstance(project, str | os.PathLike) else project.root
-        self._folder = os.fspath(project if isinstance(project, str | os.PathLike) else self._root)
-        if isinstance(scripted, str | os.PathLike):
-            self._scripted: str | None = str(Path(scripted).expanduser().absolute())
+        self._parcel: Parcel | None = None
+        self._folder: str | None
+        """As the user wrote it. A project without one gets a temporary root for each `async with`."""
+        if isinstance(project, str | os.PathLike):
+            self._root, self._folder, self._has_files = find_root(project), os.fspath(project), True
         else:
-            self._scripted = scripted.url if scripted else None
+            from ..project.in_memory import has_folder, is_assembled
+            from .caller import parcel_of
+
+            self._parcel, self._has_files = parcel_of(project), not is_assembled(project)
+            self._root, self._folder = project.root, os.fspath(project.root) if has_folder(project) else None
+        self._scripted = script_address(scripted)
+        self._waiting_types: dict[str | None, Any] = {}  # by run
         self._placed = {"target": target, "pins": [pins] if isinstance(pins, str) else list(pins), "locked": locked}
         self._on_notice = on_notice
         self._launch: Launch | None = None
         self._connection: Connection | None = None
 
     async def __aenter__(self) -> Self:
+        if self._folder is None:
+            import tempfile
+
+            self._root = Path(tempfile.mkdtemp(prefix="commonadk-run-"))
         if record := State(self._root).running():
             if record.protocol != codec.VERSION:
                 raise FleetError("the running fleet is from another version of commonadk; `commonadk down` ends it")
             address: str | None = record.address
         else:
-            self._launch = Launch(self._root, "private")
+            self._launch = Launch(self._root, "private" if self._folder else "scratch", has_files=self._has_files)
             try:
                 address = await self._launch.address()
             except BaseException:
@@ -85,8 +102,10 @@ class Fleet:
         finally:
             if launch:
                 await launch.stop()
+                if self._folder is None:  # it was killed before it could
+                    State(self._root).remove_scratch()
 
-    @cached_property
+    @property
     def runs(self) -> "Runs":
         """Lists, shows, resumes, approves and cancels the project's runs."""
         from .runs import Runs
@@ -101,14 +120,21 @@ class Fleet:
         model: str | None = None,
         session: str | None = None,
         timeout: float | None = None,
+        output_schema: Any = None,
     ) -> RunResult:
         """Run the crew on a prompt. Cancelling the call cancels the run.
+
+        `output_schema`, a JSON Schema or a type such as a pydantic model, is for whichever agent answers.
 
         Raises a CommonADKError if the run cannot start. A run that starts and fails is a result with
         `status` "failed", and one that needs a person is one with "waiting"; `raise_for_status()` turns
         either into an exception.
         """
-        return await self._start(prompt, agent=agent, model=model, session=session, timeout=timeout).result()
+        chosen = {"agent": agent, "model": model, "session": session, "timeout": timeout}
+        result = await self._start(prompt, self._caller(output_schema), **chosen).result()
+        if result.requests and output_schema is not None:
+            self._waiting_types[result.run_id] = output_schema
+        return result
 
     async def stream(
         self,
@@ -118,10 +144,11 @@ class Fleet:
         model: str | None = None,
         session: str | None = None,
         timeout: float | None = None,
+        output_schema: Any = None,
     ) -> AsyncGenerator[Event, None]:
         """As `run`, but yields each event, up to RunFinished, RunError or RunWaiting. Leaving early cancels."""
-        handle = self._start(prompt, agent=agent, model=model, session=session, timeout=timeout, deltas=True)
-        async with aclosing(handle.events()) as events:
+        chosen = {"agent": agent, "model": model, "session": session, "timeout": timeout}
+        async with aclosing(self._start(prompt, self._caller(output_schema), deltas=True, **chosen).events()) as events:
             async for event in events:
                 yield event
 
@@ -133,9 +160,14 @@ class Fleet:
         model: str | None = None,
         session: str | None = None,
         timeout: float | None = None,
+        output_schema: Any = None,
     ) -> str:
         """Start a run that goes on without its caller, for as long as the fleet does. Returns its id."""
         fields = self._run_fields(prompt, agent=agent, model=model, session=session, timeout=timeout, detach=True)
+        if caller := self._caller(output_schema):
+            if caller.needs_this_process:
+                raise InvalidRequest("a run cannot go on without its caller, which has its tools; use `fleet.run`")
+            fields |= caller.fields | {"types": []}
         return str(await self._connected().call("start_run", **fields))
 
     async def status(self) -> dict[str, Any]:
@@ -144,15 +176,28 @@ class Fleet:
         return status
 
     async def _prepare(self) -> None:
-        await self._connected().call("prepare", **self._crew())
+        await self._connected().call("prepare", **self._crew(), project=self._parcel and self._parcel.json)
 
-    def _start(self, prompt: str, **options: Any) -> RunHandle:
+    def _caller(self, output_schema: Any) -> "Caller | None":
+        if self._parcel is None and output_schema is None:
+            return None
+        from ..project.in_memory import Parcel
+        from .caller import Caller
+
+        return Caller(self._parcel or Parcel(), output_schema)
+
+    def _start(self, prompt: str, caller: "Caller | None" = None, **options: Any) -> RunHandle:
         """`options` are fields of `start_run`."""
-        return RunHandle(self._connected().request("start_run", **self._run_fields(prompt, **options)), self._folder)
+        return self._open("start_run", caller, self._run_fields(prompt, **options))
 
     def _resume(self, run_id: str, decision: dict[str, Any] | None = None, deltas: bool = False) -> RunHandle:
         fields = self._crew() | {"run_id": run_id, "decision": decision, "deltas": deltas}
-        return RunHandle(self._connected().request("resume_run", **fields), self._folder)
+        return self._open("resume_run", self._caller(self._waiting_types.get(run_id)), fields)
+
+    def _open(self, kind: str, caller: "Caller | None", fields: dict[str, Any]) -> RunHandle:
+        return RunHandle(
+            self._connected().request(kind, caller, **fields | (caller.fields if caller else {})), self._folder
+        )
 
     def _run_fields(self, prompt: str, *, timeout: float | None = None, **options: Any) -> dict[str, Any]:
         for name, value in {"prompt": prompt, **{n: options.get(n) for n in ("agent", "model", "session")}}.items():
@@ -167,7 +212,7 @@ class Fleet:
 
     def _crew(self) -> dict[str, Any]:
         # The variables go with each request, so that a fleet never runs on values that have since changed.
-        return {"environ": shell_variables(), "scripted": self._scripted, "project": self._project, **self._placed}
+        return {"environ": shell_variables(), "scripted": self._scripted, **self._placed}
 
     def _connected(self) -> Connection:
         if self._connection is None:

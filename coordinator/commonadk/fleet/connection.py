@@ -5,12 +5,16 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from commonadk_protocol import codec
 from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Dealer
 
 from .. import errors
+
+if TYPE_CHECKING:
+    from .caller import Caller
 
 _RAISED_AS_THEY_ARE = errors.InvalidRequest, errors.UnknownAgent, errors.MissingVariables, errors.JournalError
 _KINDS = {kind.__name__: kind for kind in _RAISED_AS_THEY_ARE}
@@ -20,7 +24,8 @@ _FAREWELL_SECONDS = 2
 class Exchange:
     """One request, and the messages that answer it."""
 
-    def __init__(self, connection: "Connection", number: int) -> None:
+    def __init__(self, connection: "Connection", number: int, caller: "Caller | None") -> None:
+        self.caller = caller
         self.inbox: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
         self.result: Any = None
         self.run_id: str | None = None
@@ -46,6 +51,11 @@ class Exchange:
                     self.result = message["result"]
                     return None
 
+    def end(self, message: dict[str, Any]) -> None:
+        self.inbox.put_nowait(message)
+        if self.caller:
+            self.caller.stop()
+
     def cancel(self) -> None:
         self._connection.cancel(self._number)
 
@@ -65,7 +75,7 @@ class Connection:
     def is_open(self) -> bool:
         return self._broken is None
 
-    def request(self, kind: str, **fields: Any) -> Exchange:
+    def request(self, kind: str, caller: "Caller | None" = None, **fields: Any) -> Exchange:
         if self._broken:
             raise errors.FleetError(self._broken)
         number = next(self._numbers)
@@ -73,7 +83,7 @@ class Connection:
             self._link.send(codec.pack({"type": kind, "id": number, **fields}))
         except codec.MessageTooLarge as error:
             raise errors.InvalidRequest(f"the prompt or its conversation is too long: {error}") from None
-        self._open[number] = Exchange(self, number)
+        self._open[number] = Exchange(self, number, caller)
         return self._open[number]
 
     async def call(self, kind: str, **fields: Any) -> Any:
@@ -118,9 +128,16 @@ class Connection:
         if message["type"] == "refused":
             self._fail_all(f"the coordinator refused a request: {message['reason']}")
         elif exchange := self._open.get(message.get("id", 0)):
-            exchange.inbox.put_nowait(message)
             if message["type"] in ("done", "failed"):
-                del self._open[message["id"]]
+                self._open.pop(message["id"]).end(message)
+            elif exchange.caller and message["type"] in ("call", "check", "stop_call"):
+                exchange.caller.receive(message, partial(self._answer, message["id"]))
+            else:
+                exchange.inbox.put_nowait(message)
+
+    def _answer(self, number: int, **fields: Any) -> None:
+        if number in self._open:
+            self._link.send(codec.pack({"type": "result", "id": number, **fields}))
 
     def _lost(self) -> None:
         self._broken = "the coordinator has gone; `commonadk logs` may say why"
@@ -138,7 +155,7 @@ class Connection:
     def _fail_all(self, why: str) -> None:
         failed = {"type": "failed", "kind": "FleetError", "message": why, "resumable": True}
         while self._open:
-            self._open.popitem()[1].inbox.put_nowait(failed)
+            self._open.popitem()[1].end(failed)
 
 
 def _error(failed: dict[str, Any]) -> errors.CommonADKError:

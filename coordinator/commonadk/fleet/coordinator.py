@@ -57,14 +57,16 @@ class Coordinator:
         try:
             request = m.decode_from_client(only_frame(frames))
             job = self._unanswered.get(client, {}).get(request.id)
-            if job and not isinstance(request, m.Cancel):
+            if job and not isinstance(request, m.Cancel | m.Result):
                 raise codec.ProtocolError(f"request {request.id} is already open")
         except codec.ProtocolError as error:
             self._router.send(client, m.encode(m.Refused(reason=str(error))))
             return
-        if not isinstance(request, m.Cancel):
+        if not isinstance(request, m.Cancel | m.Result):
             self._open(client, request)
-        elif job:  # else it crossed the request's ending on the wire
+        elif job and isinstance(request, m.Result):
+            job.callbacks.receive(request)
+        elif job and isinstance(request, m.Cancel):  # else it crossed the request's ending on the wire
             job.stop("the client gave up" if request.resumable else "the run was cancelled", request.resumable)
 
     def _lost(self, client: bytes, reason: str) -> None:
@@ -77,7 +79,10 @@ class Coordinator:
             if not self._unanswered[client]:
                 del self._unanswered[client]
 
-        job = Job(lambda message: self._router.send(client, codec.pack({"id": request.id, **message})), forget)
+        def send(message: dict[str, Any]) -> None:
+            self._router.send(client, codec.pack({"id": request.id, **message}))
+
+        job = Job(send, forget, request.types if isinstance(request, m.RunRequest) else ())
         self._unanswered[client][request.id] = job
         self._jobs[job] = asyncio.create_task(self._answer(request, job))
 

@@ -37,7 +37,7 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
 
     loop.add_reader(0, on_lifeline)
     state, address = State(options.root), f"ipc://{sockets}/clients"
-    record, is_shared = FleetRecord(os.getpid(), address), options.mode != "private"
+    record, is_shared = FleetRecord(os.getpid(), address), options.mode == "shared"
     try:
         if is_shared and not state.claim(record):
             _announce("taken")
@@ -66,11 +66,13 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
-    sockets = socket_folder()
+    options, sockets = parser.parse_args(), socket_folder()
     try:
-        asyncio.run(_serve(parser.parse_args(), sockets))
+        asyncio.run(_serve(options, sockets))
     finally:
         remove_sockets(sockets)
+        if options.mode == "scratch":
+            State(options.root).remove_scratch()
     os._exit(0)  # a client is waiting, and tearing down the interpreter takes a while
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 from commonadk_protocol.events import Event, RunError, RunWaiting, TextDelta, from_wire
 
 from ..errors import CommonADKError
-from ..runs.result import RunResult
+from ..runs.result import RunResult, plain_json
 from ..runs.trace import Trace
 from .connection import Exchange
 
@@ -17,7 +17,7 @@ def resume_command(folder: str, run_id: str) -> str:
 
 
 class RunHandle:
-    def __init__(self, exchange: Exchange, folder: str) -> None:
+    def __init__(self, exchange: Exchange, folder: str | None) -> None:
         self.cancel = exchange.cancel
         self._exchange = exchange
         self._folder = folder
@@ -27,12 +27,14 @@ class RunHandle:
     @property
     def added(self) -> list[dict[str, Any]] | None:
         """What the run added to a history that the client sent."""
-        return cast(list[dict[str, Any]] | None, self._exchange.result)
+        return cast(list[dict[str, Any]] | None, (self._exchange.result or {}).get("added"))
 
     @property
     def outcome(self) -> RunResult:
         """Once the events are over."""
-        return RunResult.of(self._trace, self._pause)
+        caller, is_structured = self._exchange.caller, (self._exchange.result or {}).get("structured")
+        read = caller.read if caller else plain_json
+        return RunResult.of(self._trace, self._pause, read if is_structured else None)
 
     async def events(self) -> AsyncGenerator[Event, None]:
         """Raises only if the run never starts. Once it has, the last event says how it ended, or that it waits."""
@@ -51,8 +53,15 @@ class RunHandle:
             if not (exchange.run_id and exchange.resumable):
                 raise
             if not (self._pause or self._trace.final_event()):
-                command = resume_command(self._folder, exchange.run_id)
-                said = f"{error}\nThe run is kept, and this carries it on: {command}"
+                said = str(error)
+                if self._folder:
+                    is_ours = exchange.caller and exchange.caller.needs_this_process
+                    how = (
+                        f"fleet.runs.resume({exchange.run_id!r})"
+                        if is_ours
+                        else resume_command(self._folder, exchange.run_id)
+                    )
+                    said += f"\nThe run is kept, and this carries it on: {how}"
                 self._trace.append(
                     event := RunError(seq=seq + 1, run_id=exchange.run_id, message=said, error_type="Interrupted")
                 )

@@ -1,10 +1,12 @@
 """A client's request, while the coordinator works on it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from commonadk_protocol import events
+
+from .callbacks import Callbacks
 
 T = TypeVar("T")
 
@@ -20,7 +22,10 @@ class Stopped(Exception):
 class Job:
     """Its own task is never cancelled, so that what it writes to the journal is never cut short."""
 
-    def __init__(self, send: Callable[[dict[str, Any]], None], on_answered: Callable[[], None]) -> None:
+    def __init__(
+        self, send: Callable[[dict[str, Any]], None], on_answered: Callable[[], None], types: Collection[str | None]
+    ) -> None:
+        self.callbacks = Callbacks(self.say, types)
         self.is_answered = False
         self.resumable = False
         """Whether a failure now leaves a run to carry on."""

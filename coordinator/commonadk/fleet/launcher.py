@@ -15,16 +15,19 @@ from ..errors import FleetError
 from ..project.shell import shell_variables
 from .state import State
 
-Mode = Literal["private", "shared"]
-"""A private fleet serves only whoever started it. Either kind ends with them, unless detached."""
+Mode = Literal["private", "shared", "scratch"]
+"""Only a shared fleet serves others than whoever started it. Each ends with them, unless detached.
+
+A scratch fleet has a temporary folder, which it deletes.
+"""
 
 _STOP_SECONDS = 10
 
 
 class Launch:
-    def __init__(self, root: Path, mode: Mode, defaults: dict[str, Any] | None = None) -> None:
+    def __init__(self, root: Path, mode: Mode, defaults: dict[str, Any] | None = None, has_files: bool = True) -> None:
         """`defaults` is for runs that give none of their own."""
-        if not any(root.glob("[cC]onfig.y*ml")):  # before anything is written there
+        if has_files and not any(root.glob("[cC]onfig.y*ml")):  # before anything is written there
             from ..project.loader import load
 
             load(root)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from commonadk_protocol.messages import AgentCode, CrewRequest
 
 from ..environments.recipe import Recipe
 from ..errors import InvalidRequest
+from ..project.in_memory import is_assembled, unpack
 from ..project.loader import load_with_warnings
 from ..project.lockfile import read_lock
 from ..project.placement import Placement
@@ -27,12 +28,15 @@ if TYPE_CHECKING:
     from ..scripted.server import ScriptedModel
 
 _MAX_PLANS = 64
+_unpack = lru_cache(_MAX_PLANS)(unpack)
 
 
 @dataclass
 class Plan:
     crew: Crew
     notices: list[str]
+    assembled: bool = False
+    """Whether the project has no files. Its agents then need no worker of their own, unless they bring code."""
     _specs: dict[Recipe, WorkerSpec] = field(default_factory=dict)  # by what their agents declare
     _checked: dict[str | None, tuple[dict[str, WorkerSpec], list[str]]] = field(default_factory=dict)
 
@@ -56,20 +60,22 @@ class Plan:
                     models[model.spec.model_dump_json()] = model.spec
                     needed.update(model.keys)
             withheld = frozenset(declared(project, project.agents) - needed)
+            code = {name: _code_of(project.agents[name], asked.runtime.name) for name in agents}
+            suits = partial(_suits, placement.target, placement.everywhere, asked, agents)
             self._specs[asked] = WorkerSpec(
                 recipe=placement.recipe(agent),
                 root=project.root,
-                code=tuple((name, _code_of(project.agents[name], asked.runtime.name)) for name in agents),
+                code=tuple((name, own) for name, own in code.items() if own.configure or not self.assembled),
                 variables=frozenset(item for item in crew.variables.items() if item[0] not in withheld),
                 withheld=withheld,
                 models=tuple(models.values()),
-                suits=partial(_suits, placement.target, placement.everywhere, asked, agents),
+                suits=None if self.assembled else suits,
             )
         return self._specs[asked]
 
 
 def _code_of(agent: AgentSpec, runtime: str) -> AgentCode:
-    functions = tuple(tool.name for tool in agent.tools)
+    functions = tuple(tool.name for tool in agent.tools if tool.json_schema is None)
     return AgentCode(folder=str(agent.folder), functions=functions, configure=agent.config.target(runtime).configure)
 
 
@@ -80,14 +86,14 @@ def _suits(target: str | None, everywhere: bool, asked: Recipe, agents: tuple[st
 
 
 class _Snapshot:
-    """The project, its lock and its .env files, as they were at one moment."""
+    """A project, its lock and its .env files, as they were at one moment."""
 
-    def __init__(self, root: Path) -> None:
-        self.project, self.warnings = load_with_warnings(root)
+    def __init__(self, project: Project, warnings: list[str]) -> None:
+        self.project, self.warnings = project, warnings
         self._report = Report()
         self.variables = Variables(self.project, self._report)
         self._report.raise_errors()
-        self.lock = read_lock(root, self._report)
+        self.lock = None if is_assembled(project) else read_lock(project.root, self._report)
         self.warnings += self._report.warnings
         self.inherited = self.variables.watched(os.environ)
         self.plans: dict[object, Plan] = {}
@@ -103,13 +109,12 @@ class Planner:
         self._environ = dict(os.environ)
         self._secrets = secrets
         self._snapshot: _Snapshot | None = None
+        self._assembled: _Snapshot | None = None
         self._scripted_models: dict[str, ScriptedModel] = {}
 
     def plan(self, request: CrewRequest) -> Plan:
-        if self._snapshot is None or self._snapshot.is_stale():
-            self._snapshot = _Snapshot(self._root)
-            self._on_load(self._snapshot.project)
-        snapshot = self._snapshot
+        sent, assembled = _unpack(request.project) if request.project else (None, False)
+        snapshot = self._of_memory(sent) if sent and assembled else self._of_files()
         target, script = request.target, request.scripted
         url = script and self._serve(script)
         given = snapshot.variables.watched(request.environ)
@@ -119,7 +124,7 @@ class Planner:
         if key not in snapshot.plans:
             if len(snapshot.plans) >= _MAX_PLANS:
                 snapshot.plans.clear()
-            project = Project.model_validate_json(request.project) if request.project else snapshot.project
+            project = sent or snapshot.project
             variables = snapshot.variables.effective(snapshot.inherited | given)
             # A variable that was declared in memory is not among those watched.
             variables |= {k: v for k in declared(project, project.agents) if (v := request.environ.get(k))}
@@ -133,8 +138,19 @@ class Planner:
             if script:
                 notices.append(f"the model is scripted ({script}); no provider is called")
             crew = Crew(placement, variables, request.model, redirect_to(url) if url else None)
-            snapshot.plans[key] = Plan(crew, notices)
+            snapshot.plans[key] = Plan(crew, notices, assembled)
         return snapshot.plans[key]
+
+    def _of_files(self) -> _Snapshot:
+        if self._snapshot is None or self._snapshot.is_stale():
+            self._snapshot = _Snapshot(*load_with_warnings(self._root))
+            self._on_load(self._snapshot.project)
+        return self._snapshot
+
+    def _of_memory(self, project: Project) -> _Snapshot:
+        if not (self._assembled and self._assembled.project is project) or self._assembled.is_stale():
+            self._assembled = _Snapshot(project, [])
+        return self._assembled
 
     def _serve(self, script: str) -> str:
         """`script` is the address of a scripted model, or a file to serve as one."""

@@ -49,7 +49,7 @@ class Pool:
 
     def retire_unwanted(self, project: Project) -> None:
         for supervisor in self._supervisors:
-            supervisor.retired |= not supervisor.spec.suits(project)
+            supervisor.retired |= bool(supervisor.spec.suits and not supervisor.spec.suits(project))
         self._stop_retired()
 
     def tick(self) -> None:

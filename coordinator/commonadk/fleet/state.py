@@ -59,6 +59,14 @@ class State:
             message = f"cannot write to {self.folder}: {error.strerror}; COMMONADK_STATE_DIR chooses another place"
             raise FleetError(message) from None
 
+    def remove_scratch(self) -> None:
+        """For a root that was made only to hold this folder."""
+        import shutil
+
+        shutil.rmtree(self.folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._root.rmdir()
+
     def claim(self, record: FleetRecord) -> bool:
         """Become the project's one fleet, for the life of this process. False if there is one already.
 

@@ -43,7 +43,7 @@ class WorkerSpec:
     withheld: frozenset[str]
     models: tuple[m.Model, ...] = field(compare=False)
     """Worth connecting to in advance. Others work too."""
-    suits: Callable[[Project], bool] = field(default=lambda project: True, compare=False)
+    suits: Callable[[Project], bool] | None = field(default=None, compare=False)
     """Whether a later state of the project still has use for such a worker."""
 
     @property

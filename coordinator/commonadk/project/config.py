@@ -1,10 +1,21 @@
 """The three YAML files, key by key."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from ..environments.requirements import Python, Requirement
+from .output_schema import schema_of
 
 
 def _not_boolean(value: Any) -> Any:
@@ -36,6 +47,7 @@ class Limits(Section):
     max_depth: Annotated[Integer, Field(ge=0, le=200)] = 8
     max_handoffs: Annotated[Integer, Field(ge=0)] = 20
     max_model_calls: Annotated[Integer, Field(gt=0)] = 200
+    max_output_retries: Annotated[Integer, Field(ge=0)] = 2
     max_tokens: Annotated[Integer, Field(gt=0)] | None = None
     max_cost_usd: Annotated[Number, Field(gt=0)] | None = None
 
@@ -157,8 +169,24 @@ class AgentConfig(Section):
     builtins: list[Literal["ask_user"]] = []
     approval: list[Name] = []
     idempotent: list[Name] = []
+    output_schema: dict[str, Any] | None = None
     requires: Requires = Requires()
     targets: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: {} if v is None else v)]] = {}
+
+    _output_type: Any = PrivateAttr(None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_output_type(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        config = validate(data)
+        if isinstance(data, dict) and not isinstance(data.get("output_schema"), dict):
+            config._output_type = data.get("output_schema")
+        return config
+
+    @field_validator("output_schema", mode="before")
+    @classmethod
+    def _is_a_schema(cls, given: Any) -> dict[str, Any] | None:
+        return None if given is None else schema_of(given)
 
     def target(self, runtime: str) -> Target:
         return Target.model_validate(self.targets.get(runtime, {}))

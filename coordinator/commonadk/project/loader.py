@@ -19,6 +19,7 @@ from .aliases import expand_alias
 from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Target, edge_label
 from .document import Document, Key
 from .location import find_root
+from .output_schema import read_output_schema
 from .project import AgentSpec, Project
 from .report import Report
 from .skill import read_skill
@@ -104,6 +105,7 @@ def _load_agent(
     instructions, description = read_skill(files.find("skill.md"), report, name, described)
     if document is None:
         return None
+    read_output_schema(document, report)
     config = document.validate(AgentConfig)
     tools = read_tools(files.path / "tools.py", document, report)
     if (written := document.text("name")) and unicodedata.normalize("NFC", written) != name:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, PrivateAttr
 
-from ..errors import InvalidRequest, UnknownAgent, suggest
+from ..errors import UnknownAgent, suggest
 from .aliases import expand_alias
 from .config import AgentConfig, InteractionGraph, ProjectConfig
 from .report import Report
@@ -18,10 +18,20 @@ if TYPE_CHECKING:
 
 
 class AgentSpec(BaseModel):
+    """In code, the keys of agent-config.yaml may stand in for `config`, and functions for ToolSpecs."""
+
     config: AgentConfig
     instructions: str = ""
     tools: list[ToolSpec] = []
     folder: Path = Field(default_factory=Path.cwd)
+
+    def __init__(self, **fields: Any) -> None:
+        if isinstance(given := fields.get("tools"), list | tuple):
+            fields["tools"] = [ToolSpec.from_function(tool) if callable(tool) else tool for tool in given]
+        if "config" not in fields:
+            keys = {name: fields.pop(name) for name in list(fields) if name not in type(self).model_fields}
+            fields["config"] = AgentConfig.model_validate(keys)
+        super().__init__(**fields)
 
     @property
     def name(self) -> str:
@@ -77,13 +87,3 @@ class Project(BaseModel):
         from ..mixed import build_mixed
 
         return build_mixed(self, agent_name, default_target)
-
-    def _changes(self) -> str | None:
-        """The whole project as JSON if it was changed in memory, for a coordinator to use instead of the files."""
-        tools = ((agent, tool) for agent in self.agents.values() for tool in agent.tools)
-        if not self._as_loaded or any(t._given or t._file != agent.folder / "tools.py" for agent, t in tools):
-            raise InvalidRequest(
-                "workers import tools from each agent's tools.py, so they cannot run a project or a tool "
-                "that was made in memory; Project.build() can"
-            )
-        return None if repr(self) == self._as_loaded else self.model_dump_json()

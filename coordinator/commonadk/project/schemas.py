@@ -44,6 +44,7 @@ def schema_of(name: str) -> dict[str, Any]:
         target = Target.model_json_schema(schema_generator=_AsLoaded)
         schema["$defs"] |= target.pop("$defs")
         properties["targets"]["anyOf"][0]["additionalProperties"] = {"anyOf": [target, {"type": "null"}]}
+        properties["output_schema"]["anyOf"].insert(0, {"type": "string"})
         properties["runtime"]["examples"] = sorted(RUNTIMES)  # plugins add others
         schema["$defs"]["Requires"]["properties"]["python"]["anyOf"].insert(0, {"type": "number"})
     elif name == "interactions":

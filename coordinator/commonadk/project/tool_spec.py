@@ -22,6 +22,8 @@ class ToolSpec(BaseModel):
     return_type: str | None = None
     has_docstring: bool = False
     fully_typed: bool = False
+    json_schema: dict[str, Any] | None = None
+    """Of its arguments. Set only on the way to a coordinator, for a function that stays in the caller's process."""
     _file: Path | None = PrivateAttr(None)
     _given: Callable[..., Any] | None = PrivateAttr(None)
 
@@ -46,6 +48,8 @@ class ToolSpec(BaseModel):
 
     @classmethod
     def from_function(cls, func: Callable[..., Any]) -> Self:
+        if not hasattr(func, "__name__"):
+            raise TypeError(f"{func!r:.100} has no name; give it as ToolSpec(func, name=..., description=...)")
         signature, description = inspect.signature(func), inspect.getdoc(func) or ""
         parameters = [
             ToolParameter(

@@ -1,23 +1,17 @@
 """The one runner. Its runs go on in the background, and their events come back to the caller's thread."""
 
-import asyncio
 import contextlib
-import os
 import queue
-from collections.abc import Callable
 from concurrent.futures import Future
-from weakref import WeakValueDictionary
 
 from .. import background
 from ..events import Event, RunError, RunFinished, RunWaiting, TextDelta
+from ..fleet.caller import Caller, parcel_of
 from ..project.project import Project
 from ..runs.trace import Trace
 from .base import BaseRunner, RunSession
 from .hooks import HookRegistry
-from .warm import warm_fleet
-
-_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by session
-os.register_at_fork(after_in_child=_locks.clear)
+from .once import Fire, on_this_loop, run_once
 
 
 class _Watched:
@@ -50,14 +44,10 @@ class Runner(BaseRunner):
         session: RunSession | None = None,
         hooks: HookRegistry | None = None,
     ) -> Trace:
-        loop, watched = asyncio.get_running_loop(), _Watched(hooks)
-
-        def fire(event: Event) -> None:
-            with contextlib.suppress(RuntimeError):  # the caller's loop has closed
-                loop.call_soon_threadsafe(watched.fire, event)
-
+        caller, watched = Caller(parcel_of(project)), _Watched(hooks)
+        fire = on_this_loop(watched.fire)
         with contextlib.closing(watched):
-            return await background.call(self._run(project, agent_name, prompt, session, watched.hooks, fire))
+            return await background.call(self._run(project, caller, agent_name, prompt, session, watched.hooks, fire))
 
     def run_sync(
         self,
@@ -68,9 +58,9 @@ class Runner(BaseRunner):
         session: RunSession | None = None,
         hooks: HookRegistry | None = None,
     ) -> Trace:
-        watched = _Watched(hooks)
+        caller, watched = Caller(parcel_of(project), on_this_loop=False), _Watched(hooks)
         inbox: queue.SimpleQueue[Event | Future[Trace]] = queue.SimpleQueue()
-        running = background.submit(self._run(project, agent_name, prompt, session, watched.hooks, inbox.put))
+        running = background.submit(self._run(project, caller, agent_name, prompt, session, watched.hooks, inbox.put))
         running.add_done_callback(inbox.put)
         try:
             while isinstance(event := inbox.get(), Event):
@@ -83,31 +73,13 @@ class Runner(BaseRunner):
     async def _run(
         self,
         project: Project,
+        caller: Caller,
         agent_name: str,
         prompt: str,
         session: RunSession | None,
         hooks: HookRegistry,
-        fire: Callable[[Event], None],
+        fire: Fire,
     ) -> Trace:
-        project.agent(agent_name)
-        own = session or RunSession()
-        async with _locks.setdefault(own.session_id, asyncio.Lock()), warm_fleet(project) as fleet:
-            before = own.native.get(self.target, {})
-            # Naming the same agent again continues with whoever answered last.
-            last = before.get("agent") if before.get("asked") == agent_name else None
-            handle = fleet._start(
-                prompt,
-                agent=last if last in project.agents else agent_name,
-                session=session.session_id if session else None,
-                history=before.get("history", []) if session else None,
-                deltas=TextDelta in hooks._hooks,
-                target=self.target,
-                project=project._changes(),
-            )
-            async for event in handle.events():
-                fire(event)
-            result = handle.outcome.raise_for_status()
-            history = [*before.get("history", ()), *(handle.added or ())]
-            own.native[self.target] = {"asked": agent_name, "agent": result.agent, "history": history}
-            own.turns += 1
-            return result.trace
+        deltas = TextDelta in hooks._hooks
+        result = await run_once(project, caller, self.target, agent_name, prompt, session, fire, deltas=deltas)
+        return result.raise_for_status().trace

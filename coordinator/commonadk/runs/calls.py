@@ -163,6 +163,11 @@ class Calls:
         if use.state == "started" and not (tool and tool.idempotent):
             cause = str(self._tries.latest or "the run was interrupted")
             replay.leave_unknown(use, cause, self._progress, self._recorder)
+        elif tool and tool.in_caller and self._stage.caller:
+            await self.let_run([use])
+            timeout = self._stage.budget.limits.tool_timeout
+            done = await self._stage.caller.call(use.agent, use.tool, use.arguments, timeout)
+            self._recorder.finish(use, Outcome(done.result, done.failed), done.duration_ms)
         elif tool is None or tool.offer.kind != "function":
             self._recorder.finish(use, failed(f"there is no tool `{use.tool}` any more"))
         else:

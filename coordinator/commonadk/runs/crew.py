@@ -13,6 +13,7 @@ from ..errors import InvalidRequest, MissingVariables
 from ..project import models
 from ..project.config import ProjectConfig, edge_label
 from ..project.placement import Placement
+from ..project.tool_spec import ToolSpec
 from .names import distinct_names
 from .prices import cost_usd
 from .questions import ASK_USER
@@ -38,6 +39,7 @@ class Tool:
     edge: Edge | None = None
     needs_approval: bool = False
     idempotent: bool = False
+    in_caller: bool = False
 
     @property
     def is_question(self) -> bool:
@@ -131,6 +133,8 @@ class Crew:
         for member in (self.member(name) for name in self.reachable(start) if self.placement.together(start, name)):
             if member.options is not None:
                 yield f"{member.name} has `options` or `configure`"
+            if self.project.agents[member.name].config.output_schema:
+                yield f"{member.name} has an `output_schema`"
 
     def check(self, agents: Iterable[str], needs_keys: bool = True) -> list[str]:
         """Raise unless these agents can run. Returns warnings."""
@@ -173,13 +177,19 @@ class Crew:
     def _tools(self, agent: str) -> dict[str, Tool]:
         spec = self.project.agents[agent]
         builtins = {ASK_USER.name: Tool(ASK_USER.name, ASK_USER)} if "ask_user" in spec.config.builtins else {}
-        own: list[tuple[str, Edge | None]] = [(tool.name, None) for tool in spec.tools]
+        own: list[tuple[str, Edge | ToolSpec]] = [(tool.name, tool) for tool in spec.tools]
         own += [(edge_label(edge.kind, edge.to), edge) for edge in self._edges[agent]]
         names = distinct_names([*builtins, *(label for label, _ in own)])[len(builtins) :]
         tools = {}
-        for legal, (label, edge) in zip(names, own, strict=True):
-            offer = self._edge_tool(legal, edge) if edge else FunctionTool(name=legal, function=label)
-            tools[legal] = Tool(label, offer, edge, label in spec.config.approval, label in spec.config.idempotent)
+        for legal, (label, what) in zip(names, own, strict=True):
+            rules = label in spec.config.approval, label in spec.config.idempotent
+            if isinstance(what, Edge):
+                tools[legal] = Tool(label, self._edge_tool(legal, what), what, *rules)
+            elif what.json_schema is None:
+                tools[legal] = Tool(label, FunctionTool(name=legal, function=label), None, *rules)
+            else:
+                offer = BrokeredTool(name=legal, description=what.description, parameters=what.json_schema)
+                tools[legal] = Tool(label, offer, None, *rules, in_caller=True)
         return tools | builtins
 
     def _edge_tool(self, name: str, edge: Edge) -> BrokeredTool:

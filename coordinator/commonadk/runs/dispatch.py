@@ -10,6 +10,7 @@ from commonadk_protocol.conversation import Reply
 from .calls import Calls
 from .endings import blame, refusal, unusable
 from .meter import Meter
+from .output import asking_for
 from .recorder import Outcome
 from .records import Thread, ToolUse
 from .stage import Place, Stage, turn_numbers
@@ -138,7 +139,7 @@ class TurnDispatch(Dispatch):
         return m.StartTurn(
             turn=self._number,
             agent=member.name,
-            instructions=member.instructions,
+            instructions=asking_for(self._stage.output_schema(self._thread), member.instructions),
             model=member.model.spec,
             tools=tools,
             history=history,

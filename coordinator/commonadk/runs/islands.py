@@ -3,6 +3,7 @@
 from commonadk_protocol.messages import Island, IslandAgent, IslandEdge
 
 from .crew import Crew, Edge
+from .output import asking_for
 
 
 def island_of(crew: Crew, root: str) -> Island:
@@ -17,12 +18,12 @@ def island_of(crew: Crew, root: str) -> Island:
                 names += [tool.edge.to] if tool.edge.to not in names else []
             else:
                 tools.append(tool.offer)
-        about = crew.project.agents[name].config.description
+        config = crew.project.agents[name].config
         agents.append(
             IslandAgent(
                 name=name,
-                description=about,
-                instructions=member.instructions,
+                description=config.description,
+                instructions=asking_for(config.output_schema, member.instructions),
                 model=member.model.spec,
                 tools=tools,
                 edges=edges,

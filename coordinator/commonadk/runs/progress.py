@@ -60,6 +60,11 @@ class Progress:
     def seconds_so_far(self) -> float:
         return self.seconds + (time.monotonic() - self.running_since if self.running_since else 0)
 
+    @property
+    def is_structured(self) -> bool:
+        """Whether its answer is JSON that fits a schema."""
+        return self.status == "finished" and self.threads[0].structured
+
     def add(self, item: Record | Event) -> None:
         self._index(item)
         self.store.put(item)

@@ -1,8 +1,6 @@
-"""`ask_user`: what a model may ask, and which answers fit. jsonschema is imported only when a schema is met."""
+"""`ask_user`: what a model may ask, and which answers fit."""
 
 import json
-from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any
 
 from pydantic_core import from_json
@@ -10,6 +8,7 @@ from pydantic_core import from_json
 from commonadk_protocol.messages import BrokeredTool
 
 from ..errors import InvalidRequest
+from ..project.json_schema import BrokenReference, check_schema, misfits
 
 ASK_USER = BrokeredTool(
     name="ask_user",
@@ -39,31 +38,15 @@ def read_question(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_schema(given: Any) -> dict[str, Any]:
-    import jsonschema
-
     try:
-        schema = from_json(given, allow_inf_nan=False) if isinstance(given, str) else given
-        if not isinstance(schema, dict):
-            raise ValueError("expected an object")
-        _validator_of(schema).check_schema(schema)
-    except (ValueError, RecursionError, jsonschema.SchemaError) as error:
-        raise ValueError(f"`schema` is not a valid JSON Schema: {str(error).splitlines()[0]:.300}") from None
-    if outside := next((ref for ref in _references(schema) if not ref.startswith("#")), None):
-        raise ValueError(f"`schema` may refer only to its own parts, not to {outside:.100}")
+        schema: dict[str, Any] = from_json(given, allow_inf_nan=False) if isinstance(given, str) else given
+    except ValueError as error:
+        raise ValueError(f"`schema` is not a valid JSON Schema: {error}") from None
+    try:
+        check_schema(schema)
+    except ValueError as error:
+        raise ValueError(f"`schema` {error}") from None
     return schema
-
-
-def _validator_of(schema: dict[str, Any]) -> Any:
-    import jsonschema
-
-    if not isinstance(schema.get("$schema", ""), str):
-        raise ValueError("`$schema` must be text")
-    return jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-
-
-def _references(value: Any) -> Iterator[str]:
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ()):
-        yield from [item] if key == "$ref" and isinstance(item, str) else _references(item)
 
 
 def read_answer(request: dict[str, Any], given: Any) -> str:
@@ -85,9 +68,6 @@ def _choose(choices: list[str], given: str) -> str:
 
 
 def _fit_schema(schema: dict[str, Any], given: Any) -> str:
-    import jsonschema
-    import referencing
-
     readings, unreadable = [given], None
     try:
         if isinstance(given, str):  # as JSON if that fits, or else as it stands: 42 may be a number or a name
@@ -96,24 +76,14 @@ def _fit_schema(schema: dict[str, Any], given: Any) -> str:
             readings = [json.loads(json.dumps(given, allow_nan=False))]
     except (ValueError, TypeError) as error:
         readings, unreadable = [given] if isinstance(given, str) else [], f"the answer is not valid JSON: {error}"
-    extend: Any = jsonschema.validators.extend
-    kind = extend(_validator_of(schema), {"multipleOf": _multiple_of})
-    validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)  # it fetches nothing
     try:
-        misfits = [jsonschema.exceptions.best_match(validator.iter_errors(reading)) for reading in readings]
-    except Exception:  # a `$ref` may lead nowhere, in circles, or to something that is no schema
+        found = [misfits(schema, reading) for reading in readings]
+    except BrokenReference:
         raise InvalidRequest("the question's schema has a broken `$ref`; `runs deny` tells the agent") from None
-    if None in misfits:
-        return json.dumps(readings[misfits.index(None)], ensure_ascii=False)
-    if unreadable and (not misfits or misfits[0].validator == "type"):
+    if [] in found:
+        return json.dumps(readings[found.index([])], ensure_ascii=False)
+    if unreadable and (not found or found[0][0].validator == "type"):
         raise InvalidRequest(unreadable)
-    where = f" at {misfits[0].json_path}" if misfits[0].path else ""
-    raise InvalidRequest(f"the answer does not fit the question's schema{where}: {misfits[0].message:.500}")
-
-
-def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Any]:
-    """In decimal: in binary, 19.99 is no multiple of 0.01."""
-    import jsonschema
-
-    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-        yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
+    [misfit] = found[0]
+    where = f" at {misfit.json_path}" if misfit.path else ""
+    raise InvalidRequest(f"the answer does not fit the question's schema{where}: {misfit.message:.500}")

@@ -22,6 +22,8 @@ class Start:
     model: str | None = None
     scripted: str | None = None
     project: str | None = None
+    output_schema: str | None = None
+    """As JSON. It replaces that of whichever agent answers the user."""
     history: list[dict[str, Any]] | None = None
     """From a client that keeps the conversation itself."""
 
@@ -48,6 +50,10 @@ class Thread:
     """The agent and the model of each model call in flight."""
     interrupted: bool = False
     """Whether the present turn has lost its worker or its coordinator."""
+    retries: int = 0
+    """How often an answer has not fitted its schema."""
+    structured: bool = False
+    """Whether it has ended with one that does."""
     redone_from: int | None = None
     """Set once it has failed or met an unknown outcome: threads from this number on may be doing its work again."""
 

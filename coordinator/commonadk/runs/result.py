@@ -1,5 +1,7 @@
 """How a run ended, as read from its trace."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -7,6 +9,10 @@ from commonadk_protocol.events import AgentFinished, RunError, RunFinished, RunW
 
 from ..errors import RunFailed
 from .trace import Trace
+
+
+def plain_json(agent: str, text: str) -> Any:
+    return json.loads(text)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,13 +29,16 @@ class RunResult:
     trace: Trace = field(default_factory=Trace, repr=False)
 
     @classmethod
-    def of(cls, trace: Trace, pause: RunWaiting | None = None) -> Self:
+    def of(cls, trace: Trace, pause: RunWaiting | None = None, read: Callable[[str, str], Any] | None = None) -> Self:
+        """`read` makes the output of a structured answer, from the agent and the text."""
         if pause:
             return cls(run_id=pause.run_id, status="waiting", requests=pause.requests, trace=trace)
         end = trace.final_event()
         if isinstance(end, RunFinished):
             agent = next(e.agent_name for e in reversed(trace.events) if isinstance(e, AgentFinished))
-            return cls(run_id=end.run_id, status="finished", final_text=end.final_text, agent=agent, trace=trace)
+            text = end.final_text
+            output = read(agent, text) if read and text else None
+            return cls(run_id=end.run_id, status="finished", final_text=text, output=output, agent=agent, trace=trace)
         assert end is not None
         cancelled = end.error_type == "Cancelled"
         return cls(run_id=end.run_id, status="cancelled" if cancelled else "failed", error=end.message, trace=trace)
@@ -49,4 +58,5 @@ class RunResult:
 
     def to_dict(self) -> dict[str, Any]:
         names = ("run_id", "status", "final_text", "output", "agent", "totals", "error", "requests")
-        return {name: getattr(self, name) for name in names}
+        plain = {} if self.output is None else {"output": json.loads(self.final_text or "")}  # it may be of a type
+        return {name: getattr(self, name) for name in names} | plain

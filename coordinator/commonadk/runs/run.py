@@ -9,28 +9,35 @@ from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.messages import Decision
 
 from ..errors import RunFailed
-from . import replay, requests
+from . import output, replay, requests
 from .budget import Budget
 from .crew import Crew
+from .endings import blame
 from .progress import Progress
 from .recorder import Outcome, Recorder, failed
 from .records import Thread
 from .stage import Place, Stage, Waiting
 from .turn import take_turn
-from .workers import Workers
+from .workers import Caller, Workers
 
 Ending = events.RunFinished | events.RunError | events.RunWaiting
 
 
 class Run:
     def __init__(
-        self, crew: Crew, workers: Workers, progress: Progress, recorder: Recorder, native: bool = False
+        self,
+        crew: Crew,
+        workers: Workers,
+        progress: Progress,
+        recorder: Recorder,
+        caller: Caller | None = None,
+        native: bool = False,
     ) -> None:
         self._progress = progress
         self._recorder = recorder
         self._budget = Budget(crew.project.config.limits, progress.events)
         native = native or crew.project.config.wiring == "native"
-        self._stage = Stage(crew, workers, self._budget, progress, recorder, native, self._converse)
+        self._stage = Stage(crew, workers, self._budget, caller, progress, recorder, native, self._converse)
 
     def begin(self, agent: str) -> None:
         start, runtime = self._progress.start, self._stage.crew.member(agent).runtime.name
@@ -101,8 +108,34 @@ class Run:
                 self._recorder.emit(events.AgentStarted, agent_name=thread.agent)
             await take_turn(self._stage, thread)
             answer = None if thread.handoff else progress.answer_of(thread)
+            if answer is not None and (answer := await self._accepted(thread, answer)) is None:
+                continue
             self._recorder.end_turn(thread, answer)
             if thread.handoff is None:
                 return answer or ""
             place = self._stage.transfer(Place.of(thread), "handoff", thread.handoff)
-            progress.change(thread, path=list(place.path), handoff=None)
+            progress.change(thread, path=list(place.path), handoff=None, retries=0)
+
+    async def _accepted(self, thread: Thread, answer: str) -> str | None:
+        """The answer or, under a schema, the JSON in it. None if the agent has been asked to try again."""
+        stage = self._stage
+        if (schema := stage.output_schema(thread)) is None:
+            return answer
+        owner = None if stage.sets_output(thread) else thread.agent
+        try:
+            answer = output.json_in(answer)
+        except ValueError as error:
+            problem: str | None = str(error)
+        else:
+            typed = stage.caller if stage.caller and stage.caller.has_type(owner) else None
+            problem = await typed.check(owner, answer) if typed else output.problem_with(answer, schema)
+        if problem is None:
+            self._progress.change(thread, structured=True)
+            return answer
+        if thread.retries >= self._budget.limits.max_output_retries:
+            tries = f"{thread.retries + 1} tries" if thread.retries else "1 try"
+            cause = f"its answer does not fit `output_schema` after {tries}: {problem}"
+            raise blame(stage.crew.member(thread.agent), cause, "InvalidOutput")
+        self._progress.change(thread, retries=thread.retries + 1)
+        self._progress.say(thread, "user", output.correction(problem))
+        return None

@@ -1,9 +1,10 @@
 """What the turns of one run share."""
 
 import itertools
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from commonadk_protocol import events
 
@@ -12,7 +13,7 @@ from .crew import Crew
 from .progress import Progress
 from .recorder import Recorder
 from .records import Thread
-from .workers import Workers
+from .workers import Caller, Workers
 
 turn_numbers = itertools.count(1)
 
@@ -41,11 +42,21 @@ class Stage:
     crew: Crew
     workers: Workers
     budget: Budget
+    caller: Caller | None
     progress: Progress
     recorder: Recorder
     native: bool
     converse: Callable[[Thread], Awaitable[str]]
     """Carries a thread on to its answer."""
+
+    def sets_output(self, thread: Thread) -> bool:
+        """Whether the run itself says what this thread's answer must fit."""
+        return thread.number == 0 and self.progress.start.output_schema is not None
+
+    def output_schema(self, thread: Thread) -> dict[str, Any] | None:
+        if self.sets_output(thread):
+            return dict(json.loads(self.progress.start.output_schema or ""))
+        return self.crew.project.agents[thread.agent].config.output_schema
 
     def transfer(self, source: Place, kind: str, to: str) -> Place:
         """Count and record an edge that is taken. Returns the destination's place."""

@@ -7,13 +7,14 @@ from commonadk_protocol.conversation import parse_arguments
 from .progress import Progress
 from .records import ENDED, ToolUse
 from .requests import pending, request_id
-from .result import RunResult
+from .result import RunResult, plain_json
 from .trace import Trace
 
 
 def summarise(progress: Progress) -> dict[str, Any]:
     trace = Trace(progress.events)
-    result = RunResult.of(trace) if progress.status in ENDED else RunResult(status="waiting", trace=trace)
+    read = plain_json if progress.is_structured else None
+    result = RunResult.of(trace, read=read) if progress.status in ENDED else RunResult(status="waiting", trace=trace)
     return {
         "prompt": progress.start.prompt,
         "final_text": result.final_text,

@@ -41,7 +41,8 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
 
 def _wiring(stage: Stage, thread: Thread) -> type[Dispatch]:
     if stage.native:
-        if obstacle := stage.crew.native_obstacle(thread.agent):
+        typed = "the run has an `output_schema`" if stage.sets_output(thread) else None
+        if obstacle := stage.crew.native_obstacle(thread.agent) or typed:
             stage.recorder.warn(f"agent {thread.agent}: not wired natively, as {obstacle}")
         elif not thread.interrupted:  # an SDK's own runner cannot start in the middle
             return IslandDispatch

@@ -23,3 +23,15 @@ Send = Callable[[m.TurnOrder], bool]
 class Workers(Protocol):
     def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Send]:
         """A turn on the worker of these agents or, with `alone`, on one that runs nothing else. Leaving stops it."""
+
+
+class Caller(Protocol):
+    """The program that asked for the run, which may hold tools and output types."""
+
+    async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> m.Result: ...
+
+    def has_type(self, agent: str | None) -> bool:
+        """For this agent's output or, with None, for the run's."""
+
+    async def check(self, agent: str | None, text: str) -> str | None:
+        """What is wrong with this JSON, if anything."""

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from commonadk_protocol.conversation import ANSWER_AGAIN
+
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 Finish = Literal["stop", "length", "blocked", "broken"]
@@ -51,8 +53,9 @@ class Request:
 
     @property
     def prompt(self) -> str:
-        """The latest user message."""
-        return next(message.text for message in reversed(self.messages) if message.role == "user")
+        """The latest user message, apart from those that ask for structured output again."""
+        said = (message.text for message in reversed(self.messages) if message.role == "user")
+        return next(filter(None, (text.partition(ANSWER_AGAIN)[0] for text in said)), "")
 
     @property
     def calls(self) -> list[SeenCall]:

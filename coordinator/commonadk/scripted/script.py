@@ -13,7 +13,7 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, NonNegativeInt
 
-from commonadk_protocol.conversation import NOW_WITH
+from commonadk_protocol.conversation import ANSWER_AGAIN, NOW_WITH
 
 from ..errors import ValidationError, suggest
 from ..project.document import Document
@@ -90,11 +90,17 @@ class Script(_Strict):
 
 def _replies_so_far(request: Request) -> int:
     """In this turn, which began with a user's message or with a handoff."""
-    count = 0
+    count, is_retry = 0, False
     for message in reversed(request.messages):
-        if message.role == "user" or any(_is_handoff(call, request.agent) for call in message.calls):
+        if any(_is_handoff(call, request.agent) for call in message.calls):
             break
-        count += 1
+        if message.role == "assistant":
+            count += bool(message.calls) or not is_retry
+        else:
+            count += message.text.count(ANSWER_AGAIN)  # each follows an answer, which may have been blank
+            if not message.text.startswith(ANSWER_AGAIN):
+                break
+        is_retry = message.role == "user"
     return count
 
 

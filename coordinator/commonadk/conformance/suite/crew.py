@@ -15,6 +15,7 @@ RUNTIME = get_runtime(os.environ[RUNTIME_VARIABLE])
 PROVIDERS = [provider for provider in MODELS if provider in RUNTIME.formats]
 USUAL_MODEL = MODELS[PROVIDERS[0]]
 NATIVE = ("openai", "anthropic", "gemini")
+ORDER_SCHEMA = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
 LONG_NAME = "n" * 63
 AWKWARD_NAMES = ("a-b", "a_b", "A b", "naïve", "user", LONG_NAME, LONG_NAME[:-1] + "m")
 
@@ -59,6 +60,7 @@ def write_crew(root, model_url):
         "namer": {},
         "giver": _FEW,
         "boss": {},
+        "typist": _FEW | {"output_schema": ORDER_SCHEMA},
         "clerk": CLERK,
         "teller": CLERK,
         "adjusted": _adjusted(options={}),
@@ -70,7 +72,7 @@ def write_crew(root, model_url):
     agents |= {"far-lead": _FAR | _FEW, "far-helper": _FAR | _FEW, "far-clerk": _FAR | CLERK}
     agents |= {f"on-{p}": (_OWN if p in PROVIDERS else _FAR) | _FEW | {"model": MODELS[p]} for p in NATIVE}
     agents |= {name: (_OWN, _FAR)[index % 2] for index, name in enumerate(AWKWARD_NAMES)}
-    edges = [("clerk", "delegate", "far-clerk"), ("boss", "delegate", "tuned")]
+    edges = [("clerk", "delegate", "far-clerk"), ("boss", "delegate", "tuned"), ("far-lead", "delegate", "typist")]
     edges += [("giver", "handoff", "solo"), ("giver", "handoff", "bare"), ("giver", "handoff", "adjusted")]
     edges += [(f"on-{a}", "handoff", f"on-{b}") for a in NATIVE for b in NATIVE if a != b]
     for kind in "delegate", "handoff":

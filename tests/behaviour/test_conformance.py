@@ -1,0 +1,56 @@
+"""The shipped suite, through its command, on every runtime."""
+
+import json
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from commonadk.conformance.results import read_summary
+from commonadk.environments.runtimes import get_runtime
+from support import capabilities
+from support.commands import commonadk, json_of
+from support.machine import RUNTIMES
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_runtime_conforms_as_its_shipped_results_say(runtime, tmp_path):
+    command = ["commonadk", "conformance", runtime, "--json", "--junit", tmp_path / "out/results.xml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout, done.stderr
+    [report] = json.loads(done.stdout)
+    failures = [f"{check['name']}: {check['detail']}" for check in report["checks"] if check["outcome"] == "failed"]
+    assert not failures, "\n".join(failures)
+    assert done.returncode == 0
+    assert {key: report[key] for key in capabilities.SUMMARY} == read_summary(get_runtime(runtime))
+    [suite] = ElementTree.parse(tmp_path / "out/results.xml").getroot()
+    assert len(suite) == int(suite.get("tests")) == report["passed"] + report["unsupported"]
+    assert len(suite.findall("*/skipped")) == report["unsupported"]
+
+
+def test_the_docs_table_is_made_from_those_results():
+    assert capabilities.GENERATED.search(capabilities.PAGE.read_text())[0] == capabilities.table()
+
+
+def test_runtimes_shows_versions_and_capabilities():
+    found = {facts["runtime"]: facts for facts in json_of("runtimes")}
+    assert list(found) == RUNTIMES
+    claude = found["claude"]
+    assert f"claude-agent-sdk=={claude['sdk_version']}" in get_runtime("claude").pins
+    levels = [claude["capabilities"][name] for name in ("tools", "provider-settings", "gemini")]
+    assert levels == ["full", "native only", "unsupported"]
+    shown = commonadk("runtimes").stdout
+    assert "parameters" in shown.partition("\nopenai\n")[2].partition("partial")[2].splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["opnai"], "unknown runtime `opnai`; did you mean `openai`?"),
+        (["mock", "--pin", "crewai==1.0"], "--pin crewai: no environment of these runtimes holds that package"),
+        (["mock", "--pin", "httpx 1"], "`httpx 1` is not a requirement"),
+        (["mock", "--only", "nonsense"], "no check of mock matches `nonsense`"),
+    ],
+)
+def test_a_wrong_request_names_its_cause(arguments, said):
+    assert said in commonadk("conformance", *arguments, status=1).stderr
