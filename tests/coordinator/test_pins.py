@@ -126,6 +126,7 @@ def test_the_lock_holds_versions_until_it_is_upgraded(root, index, script, tmp_p
         commonadk("env", "lock", root)
     lock = root / "commonadk.lock"
     text = lock.read_text()
+    assert tuple(yaml.safe_load(text)["environments"][0]["pins"]) == RUNTIMES["mock"].pins  # so no second environment
     assert [entry.get("packages") for entry in yaml.safe_load(text)["environments"]] == [None, ["cadk-tiny"]]
     assert "/" not in text
     commonadk("env", "lock", root)
@@ -150,6 +151,7 @@ def test_the_lock_holds_versions_until_it_is_upgraded(root, index, script, tmp_p
         (lambda text: text.replace("version: 1", "version: 2"), "has format 2, which needs a newer commonadk"),
         (lambda text: text.replace("  pins:", "<<<<<<< HEAD\n  pins:"), "`commonadk env lock --upgrade` writes"),
         (lambda text: text.replace("- httpx==", "- --index-url=x httpx=="), "is not a requirement"),
+        (lambda text: text.replace("- httpx==", "- httpx>="), "httpx needs one exact version"),
         (lambda text: text.replace("- pydantic==2", "- pydantic==1"), "does not meet pydantic>=2.9,<3, for agent a"),
         (lambda text: text + "- {runtime: mock, packages: [x], pins: [x==1]}", "that no agent needs"),
     ],

@@ -12,7 +12,7 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..errors import InvalidRequest
-from .requirements import Requirement, name_of
+from .requirements import Pin, Requirement, name_of
 from .runtime import OWN_FORMATS, Plugin, Runtime
 
 GROUP = "commonadk.runtimes"
@@ -77,7 +77,7 @@ def _read(name: str, module: str, location: Path, file: Path, _mtime_ns: int) ->
     formats = {str(provider): str(wire) for provider, wire in declared.providers.items()}
     sdk = name_of(declared.sdk)
     runtime = Runtime(name, sdk, module, formats, declared.oldest, switches=declared.variables, plugin=plugin)
-    pydantic.TypeAdapter(list[Requirement]).validate_python(runtime.pins)
+    pydantic.TypeAdapter(list[Pin]).validate_python(runtime.pins)
     return runtime
 
 

@@ -22,7 +22,7 @@ def parse(text: str) -> requirements.Requirement:
     if len(text) > _MAX_CHARACTERS:
         raise ValueError(f"a requirement is over the limit of {_MAX_CHARACTERS:,} characters")
     try:
-        parsed = requirements.Requirement(text.strip())
+        parsed = requirements.Requirement(" ".join(text.split()))  # on one line, whatever its marker holds
     except requirements.InvalidRequirement:
         shown = "this" if "://" in text else f"`{text}`"  # an address may hold a password
         raise ValueError(f"{shown} is not a requirement such as `httpx`, `httpx==0.28.1` or `NAME @ URL`") from None
@@ -93,9 +93,18 @@ def _usable_python(written: str) -> str:
     return written.strip()
 
 
+def _exact(text: str) -> str:
+    """As it is written, since an environment is named by a hash of that."""
+    pin = parse(text)
+    if not pin.url and [clause.operator for clause in pin.specifier if "*" not in clause.version] != ["=="]:
+        raise ValueError(f"{pin.name} needs one exact version")
+    return " ".join(text.split())
+
+
 def _as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
 Requirement = Annotated[str, AfterValidator(tidy)]
+Pin = Annotated[str, AfterValidator(_exact)]
 Python = Annotated[str, BeforeValidator(_as_text), AfterValidator(_usable_python)]

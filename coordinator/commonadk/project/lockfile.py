@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict
 
 from ..environments.recipe import Recipe
-from ..environments.requirements import Python, Requirement, is_met, parse
+from ..environments.requirements import Pin, Python, Requirement, is_met, parse
 from ..errors import ValidationError
 from .document import Document
 from .report import Report
@@ -24,7 +24,7 @@ class Entry(BaseModel):
     runtime: str
     python: Python | None = None
     packages: list[Requirement] = []
-    pins: list[Requirement]
+    pins: list[Pin]
 
     @classmethod
     def of(cls, recipe: Recipe, pins: Iterable[str]) -> Self:
