@@ -88,6 +88,9 @@ class AdjustedTurn(Turn):
 
     def conclude(self, answer: str | None) -> None:
         self._report_unclaimed()
+        if not self._has_replied:
+            said = "answered without the model that it was given; calls of any other are neither counted nor limited"
+            self._report(m.Warned(turn=self._number, text=f"agent {self.agent}: {said}"))
         self._report(m.Answered(turn=self._number, text=self.text if answer is None else answer))
 
     async def _check_calls(self) -> None:

@@ -16,6 +16,8 @@ RUNTIMES = {
             f"{_ADAPTERS}.agent_framework",
             OWN_FORMATS,
             companions=("agent-framework-anthropic", "agent-framework-gemini", "agent-framework-openai"),
+            oldest="1.19.0",
+            switches={"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true", "ENABLE_INSTRUMENTATION": "false"},
         ),
         Runtime(
             "autogen",
@@ -84,6 +86,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.pydantic_ai",
             OWN_FORMATS,
             companions=("pydantic-graph",),
+            oldest="2.0.0",
         ),
         Runtime("strands", "strands-agents", f"{_ADAPTERS}.strands", OWN_FORMATS),
     )

@@ -46,6 +46,8 @@ class AdjustedDispatch(TurnDispatch):
             case m.Ran():
                 label = own.label if (own := self._member.tools.get(report.tool)) else report.tool
                 self._recorder.called(name, label, parse_arguments(report.arguments), Outcome(report.result), None)
+            case m.Warned():
+                self._recorder.warn(report.text)
             case m.Answered() if not self._calls.first_handoff:
                 self._progress.say(self._thread, "assistant", report.text)
         return True
