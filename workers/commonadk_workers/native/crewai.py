@@ -5,15 +5,12 @@ one is built as a delegation, with a warning. The subclasses keep CrewAI from fi
 like a template, rewriting schemas and dropping parameters.
 """
 
-import asyncio
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, Literal
 
 import crewai
-from crewai.agents.agent_executor import AgentExecutor
 from crewai.events.utils.console_formatter import set_suppress_console_output
 from crewai.llms.base_llm import EmptyLLMResponseError
 from crewai.tools import BaseTool
@@ -25,6 +22,15 @@ from commonadk_protocol.messages import Usage
 
 from ..providers import anthropic_messages, gemini, lite, openai_chat
 from ..providers.relay import api_key
+from ..runtimes.crewai_shared import (
+    GOAL,
+    WHOLE_CONTEXT,
+    DescribedTool,
+    Executor,
+    FunctionTool,
+    NativeCalls,
+    in_own_thread,
+)
 from ..usage import counted
 from .graph import Agent, Link, Tool
 
@@ -50,25 +56,20 @@ async def run(native: crewai.Crew, prompt: str) -> str:
         native.tasks = [crewai.Task(description=prompt, expected_output=_EXPECTED, agent=native.agents[0])]
         return str(native.kickoff().raw)
 
-    thread = ThreadPoolExecutor(1)  # in the loop's own pool, islands that wait for each other could deadlock
-    try:
-        return await asyncio.wrap_future(thread.submit(kickoff))
-    finally:
-        thread.shutdown(wait=False)
+    return await in_own_thread(kickoff)
 
 
 def _agent(agent: Agent) -> crewai.Agent:
     return _Agent(
         role=agent.name,
-        goal=agent.description or "Do the task.",
+        goal=agent.description or GOAL,
         backstory=agent.instructions,
         llm={"anthropic": _anthropic, "gemini": _gemini, "litellm": _litellm}.get(agent.model.provider, _openai)(agent),
         tools=[_tool(agent, tool) for tool in agent.tools],
-        executor_class=_Executor,
+        executor_class=Executor,
         max_iter=agent.max_model_calls,
         max_retry_limit=0,  # a retry starts the task over, and so runs its tools again
-        respect_context_window=False,
-        use_better_compaction=False,
+        **WHOLE_CONTEXT,
     )
 
 
@@ -77,45 +78,11 @@ class _Agent(crewai.Agent):
         """The inputs of `kickoff` are for tasks alone."""
 
 
-class _Executor(AgentExecutor):
-    @classmethod
-    def flow_definition(cls) -> Any:
-        return AgentExecutor.flow_definition()  # a flow's steps are not inherited
-
-    def _format_prompt(self, prompt: str, inputs: dict[str, str]) -> str:
-        return prompt if prompt == self.prompt.get("system") else prompt.replace("{input}", inputs["input"])
-
-    def _check_native_tool_support(self) -> bool:
-        return True  # even with no tools, or the answer would be cut at "Final Answer:"
-
-    def _setup_native_tools(self) -> None:
-        self._openai_tools: list[dict[str, Any]] = []  # with no tools it is left unset
-        super()._setup_native_tools()
-        for offer in (tool["function"] for tool in self._openai_tools):
-            if isinstance(tool := self._tool_name_mapping[offer["name"]], _Described):
-                # A strict schema would make optional parameters required, and close maps.
-                offer["parameters"] = tool.parameters
-                del offer["strict"]
-
-
-class _Described(BaseTool):
-    parameters: dict[str, Any]
-    """The schema that the model is sent."""
-
-
-class _Function(_Described):
-    args_schema: type[BaseModel] = create_model("Unchecked")  # `Tool.call` validates
-    invoke: Any = Field(exclude=True, repr=False)
-
-    def _run(self, /, **arguments: Any) -> Any:
-        return self.invoke(arguments)
-
-
 def _tool(agent: Agent, tool: Tool) -> BaseTool:
     def invoke(arguments: dict[str, Any]) -> str:
         return agent.wait(tool.call(arguments))
 
-    return _Function(name=tool.name, description=tool.description, parameters=tool.parameters, invoke=invoke)
+    return FunctionTool(name=tool.name, description=tool.description, parameters=tool.parameters, invoke=invoke)
 
 
 def _coworkers(agent: Agent, built: dict[Agent, crewai.Agent]) -> BaseTool:
@@ -123,7 +90,7 @@ def _coworkers(agent: Agent, built: dict[Agent, crewai.Agent]) -> BaseTool:
     for link in agent.delegates + agent.handoffs:
         links.setdefault(link.to.name, link)
 
-    class Coworkers(DelegateWorkTool, _Described):
+    class Coworkers(DelegateWorkTool, DescribedTool):
         agents: list[Any] = Field(exclude=True, repr=False)  # they may form a cycle
 
         def _run(self, task: str, context: str, coworker: str) -> str:
@@ -155,7 +122,7 @@ def _coworkers(agent: Agent, built: dict[Agent, crewai.Agent]) -> BaseTool:
 def _reporting(base: Any, agent: Agent) -> Any:
     """One of CrewAI's LLM classes, with the agent's reports."""
 
-    class Reporting:  # no BaseLLM, whose subclasses get `call` wrapped in retries
+    class Reporting(NativeCalls):  # no BaseLLM, whose subclasses get `call` wrapped in retries
         def call(self, *args: Any, **kwargs: Any) -> Any:
             agent.wait(agent.before_model())
             _usage.set(None)
@@ -168,13 +135,6 @@ def _reporting(base: Any, agent: Agent) -> Any:
             return reply
 
     class Reported(Reporting, base):
-        @property
-        def stop_sequences(self) -> Any:
-            return self.stop  # without CrewAI's "Observation:", which would cut answers short
-
-        def supports_function_calling(self) -> bool:
-            return True  # CrewAI guesses from the model's name
-
         def _track_token_usage_internal(self, usage_data: Any) -> None:
             super()._track_token_usage_internal(usage_data)
             if u := UsageMetrics.from_provider_dict(usage_data):

@@ -1,19 +1,18 @@
 """CrewAI.
 
-Its agent rewrites prompts, tool names, schemas and results, with no switch to stop it. So it talks to
-the model through `_Bridge`, a custom LLM that hands CrewAI's own provider classes the originals. The
-agent itself sees one tool, whose argument is the number of a call.
+Its agent rewrites prompts, tool names, schemas and results, with no switch to stop it. So in an ordinary turn
+it talks to the model through `_Bridge`, a custom LLM that hands CrewAI's own provider classes the originals.
+The agent itself sees one tool, whose argument is the number of a call. For other turns see crewai_adjusted.py.
 """
 
 import asyncio
 import json
-from contextlib import suppress
 from typing import Any
 
 from crewai import Agent, BaseLLM
 from crewai.events.utils.console_formatter import set_suppress_console_output
-from crewai.llms.base_llm import EmptyLLMResponseError
 from crewai.tools import BaseTool
+from crewai.utilities.pydantic_schema_utils import generate_model_description
 from pydantic import BaseModel
 
 from commonadk_protocol.messages import Model
@@ -21,6 +20,8 @@ from commonadk_protocol.messages import Model
 from ..providers import anthropic_messages, gemini, openai_chat
 from ..providers.chat_reply import tool_call
 from ..turn import ModelCall, Turn
+from .crewai_adjusted import Relaying, ask_once, run_adjusted
+from .crewai_shared import WHOLE_CONTEXT
 
 
 def connect(model: Model) -> BaseLLM:
@@ -31,27 +32,36 @@ def connect(model: Model) -> BaseLLM:
 def _openai(spec: Model, **settings: Any) -> BaseLLM:
     from crewai.llms.providers.openai.completion import OpenAICompletion
 
-    class Relayed(OpenAICompletion):
+    class Relayed(Relaying, OpenAICompletion):
         def _build_sync_client(self) -> None:
             pass
 
         def _build_async_client(self) -> Any:
             return openai_chat.client(spec)
 
-    return Relayed(**settings, base_url="http://unused", custom_openai=True)  # so always by chat completions
+        def _effective_api(self) -> str:
+            return "completions"  # the client reports no other
+
+        async def _ahandle_streaming_completion(self, params: dict[str, Any], **rest: Any) -> Any:
+            if shape := rest.get("response_model"):  # it would parse the reply, but not ask for that shape
+                params = params | {"response_format": generate_model_description(shape)}
+            return await super()._ahandle_streaming_completion(params, **rest)
+
+    return Relayed(**settings, base_url="http://unused", custom_openai=True)
 
 
 def _anthropic(spec: Model, **settings: Any) -> BaseLLM:
     from anthropic import AsyncMessageStreamManager
     from crewai.llms.providers.anthropic.completion import AnthropicCompletion
 
-    class Relayed(AnthropicCompletion):
+    class Relayed(Relaying, AnthropicCompletion):
         def _build_sync_client(self) -> None:
             pass
 
         def _build_async_client(self) -> Any:
             client = anthropic_messages.client(spec)
             client.messages.stream = lambda **request: AsyncMessageStreamManager(client.messages.create(**request))
+            client.beta.messages.stream = client.messages.stream  # for structured replies
             return client
 
         def _format_messages_for_anthropic(self, messages: list[dict[str, Any]]) -> Any:
@@ -63,24 +73,36 @@ def _anthropic(spec: Model, **settings: Any) -> BaseLLM:
                     sent["content"].insert(0, {"type": "text", "text": original["content"]})
             return formatted, system
 
-    return Relayed(**settings)
+    return Relayed(**settings, max_tokens=anthropic_messages.DEFAULT_MAX_TOKENS)
 
 
 def _gemini(spec: Model, **settings: Any) -> BaseLLM:
     from crewai.llms.providers.gemini.completion import GeminiCompletion
 
-    class Relayed(GeminiCompletion):
+    class Relayed(Relaying, GeminiCompletion):
         def _initialize_client(self, use_vertexai: bool = False) -> Any:
             return gemini.client(spec)
 
         def _format_messages_for_gemini(self, messages: list[dict[str, Any]]) -> Any:
-            return super()._format_messages_for_gemini(gemini.with_quoted_results(messages))
+            contents, system = super()._format_messages_for_gemini(gemini.with_quoted_results(messages))
+            parts = [part for content in contents for part in content.parts]
+            calls = (call for message in messages for call in message.get("tool_calls") or ())
+            for part, call in zip((p for p in parts if p.function_call), calls, strict=True):
+                part.function_call.id = call["id"]  # it drops ids, by which the client finds a call's signature
+            results = (message for message in messages if message["role"] == "tool")
+            for part, result in zip((p for p in parts if p.function_response), results, strict=True):
+                part.function_response.id = result["tool_call_id"]
+            return contents, system
 
-    return Relayed(**settings)
+    llm = Relayed(**settings)
+    llm.supports_tools = True  # or a name with no version, such as gemini-flash-latest, would get no tools
+    return llm
 
 
-async def run(turn: Turn, llm: BaseLLM) -> None:
+async def run(turn: Turn, llm: BaseLLM) -> str | None:
     set_suppress_console_output(True)
+    if turn.is_adjusted:
+        return await run_adjusted(turn, llm)
     exchange = _Exchange(turn, llm)
     agent = Agent(
         role="agent",
@@ -89,10 +111,10 @@ async def run(turn: Turn, llm: BaseLLM) -> None:
         llm=_Bridge(model="bridge", exchange=exchange),
         tools=[_RunCall(exchange=exchange)],
         max_iter=2**31,  # the run's own limit applies
-        respect_context_window=False,
-        use_better_compaction=False,
+        **WHOLE_CONTEXT,
     )
     await agent.kickoff_async("answer")
+    return None
 
 
 class _Exchange:
@@ -108,12 +130,7 @@ class _Exchange:
     async def ask_model(self) -> str | list[dict[str, Any]]:
         for call, result in zip(self._calls, self._results.result() if self._results else (), strict=True):
             self._messages.append({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": result})
-        try:
-            with suppress(EmptyLLMResponseError):
-                # Without CrewAI's wrapper, which would ask again after an empty reply.
-                await type(self._llm).acall.__wrapped__(self._llm, list(self._messages))
-        except Exception as error:  # CrewAI would retry, summarise, or fall back to tools in text
-            await self.turn.stop(error)
+        await ask_once(self.turn, self._llm, list(self._messages))
         text, self._calls, self._results = self.turn.text, self.turn.calls, None
         if not self._calls:
             return text.strip() or "(empty)"  # given nothing, CrewAI would ask again
