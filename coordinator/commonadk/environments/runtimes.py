@@ -41,6 +41,7 @@ RUNTIMES = {
             "crewai",
             f"{_ADAPTERS}.crewai",
             _WITH_LITELLM,
+            oldest="1.15.44",
             builder=f"{_BUILDERS}.crewai",
             newest_python=(3, 13),
             switches={

@@ -111,7 +111,8 @@ class Placement:
                 advice = "`requires.packages` adds a package"
                 raise InvalidRequest(f"--pin {name}: no environment of these agents holds that package; {advice}")
         problems = self.lock_problems() if locked or (self.lock is not None and not self.everywhere) else []
-        said = f"{'; '.join(problems)}; run `commonadk env lock`"
+        flag = f" --target {self.target}" if self.target and self.target not in self.project.config.targets else ""
+        said = f"{'; '.join(problems)}; run `commonadk env lock DIR{flag}`"
         if problems and locked:
             raise InvalidRequest(f"--locked: {said}")
         return [said] if problems else []
