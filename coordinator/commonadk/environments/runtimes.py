@@ -89,7 +89,14 @@ RUNTIMES = {
             companions=("pydantic-graph",),
             oldest="2.0.0",
         ),
-        Runtime("strands", "strands-agents", f"{_ADAPTERS}.strands", OWN_FORMATS),
+        Runtime(
+            "strands",
+            "strands-agents",
+            f"{_ADAPTERS}.strands",
+            OWN_FORMATS,
+            oldest="1.65.0",
+            switches={"AWS_EC2_METADATA_DISABLED": "true"},
+        ),
     )
 }
 
