@@ -13,9 +13,9 @@ import pytest
 from commonadk import Fleet
 from commonadk.conformance.kit.models import MODELS
 from commonadk.conformance.kit.projects import write, write_project
-from commonadk.conformance.kit.traces import events_of
+from commonadk.conformance.kit.traces import events_of, tool_calls
 from commonadk.conformance.kit.waiting import until, wait_until
-from commonadk.events import LLMCall, TextDelta
+from commonadk.events import LLMCall, TextDelta, ToolCall
 from support.commands import fleet_up, status_of
 from support.machine import NOWHERE
 
@@ -29,6 +29,73 @@ def ping() -> str:
 '''
 USAGE = {"usage": {"input": 10_000, "cached": 4_000, "output": 1_000}}
 ALIASES = ("sonnet", "opus", "haiku")
+HANDLED = "(handled by the SDK)"
+ECHO = '''
+def echo(text: str, times: int = 1) -> str:
+    """Repeat."""
+    return text * times
+'''
+ADJUSTMENTS = """
+import asyncio
+
+from claude_agent_sdk import AgentDefinition, HookMatcher, PermissionResultAllow, PermissionResultDeny
+
+
+def _hook(options, name, answer, matcher=None, delay=0):
+    async def hook(event, *_):
+        await asyncio.sleep(delay)
+        return answer(event)
+
+    options["hooks"][name] = [HookMatcher(matcher, [hook])]
+
+
+def _own(event, **output):
+    return {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], **output}}
+
+
+def asking(options):
+    async def decide(name, arguments, context):
+        if arguments["text"] == "no":
+            return PermissionResultDeny(message=f"not {name}")
+        return PermissionResultAllow(updated_input={"text": arguments["text"].upper()})
+
+    options["can_use_tool"] = decide
+
+
+def redacting(options):
+    def redact(event):
+        return _own(event, updatedMCPToolOutput=event["tool_response"][0]["text"].replace("4711", "****"))
+
+    _hook(options, "PostToolUse", redact)
+
+
+def screening(options):
+    _hook(options, "UserPromptSubmit", lambda e: {"decision": "block", "reason": "rude"} if "!" in e["prompt"] else {})
+
+
+def insisting(options):
+    verdicts = [{}] + [{"decision": "block", "reason": "Again."}] * 12
+    _hook(options, "Stop", lambda _: verdicts.pop())
+
+
+def leading(options):
+    options["tools"] = ["Agent"]
+    options["agents"] = {"aide": AgentDefinition(description="Helps.", prompt="You are the aide.")}
+    _hook(options, "PreToolUse", lambda _: {}, "mcp__agent__echo", delay=1)  # the aide asks the model meanwhile
+
+
+def mismatching(options):
+    _hook(options, "PreToolUse", lambda _: {}, "Bash|echo")
+"""
+CONFIGURED = ("asking", "redacting", "screening", "insisting", "leading", "mismatching")
+OPTIONS = {
+    "plain": {"env": {"OWN": "1"}, "extra_args": {}, "mcp_servers": {}},
+    "thinking": {"thinking": {"type": "enabled", "budget_tokens": 2000}},
+    "shell": {"tools": ["Bash"], "allowed_tools": ["Bash"], "env": {"OWN": "mine"}},
+    "shaped": {"output_format": {"type": "json_schema", "schema": {"type": "object"}}},
+    "rerouted": {"env": {"ANTHROPIC_BASE_URL": NOWHERE}},
+    "resettled": {"settings": json.dumps({"env": {"ANTHROPIC_BASE_URL": NOWHERE}})},
+}
 
 
 def files_in(folder):
@@ -67,6 +134,11 @@ def machine(tmp_path_factory):
 def project(machine, model):
     agents = {"a": {"code": CODE, "skill": "Secret orders."}, "b": {}}
     agents |= {alias: {"targets": {"claude": {"model": alias}}} for alias in ALIASES}
+    adjusted = {name: {"options": options} for name, options in OPTIONS.items()}
+    adjusted |= {name: {"configure": f"adjust:{name}"} for name in CONFIGURED}
+    for name, target in adjusted.items():
+        agents[name] = {"code": ECHO, "files": {"adjust.py": ADJUSTMENTS}, "targets": {"claude": target}}
+    agents["plain"]["skill"] = "Secret orders." * 15_000  # too long for a command line
     settings = {"targets": ["claude"], "default_model": MODELS["anthropic"], "limits": {"max_cost_usd": 5}}
     root = write_project(machine / "project", agents, [("a", "handoff", "b")], **settings)
     own = {
@@ -104,11 +176,11 @@ def worker(project):
 
 
 @asynccontextmanager
-async def mid_reply(project, model, worker):
+async def mid_reply(project, model, worker, agent="a"):
     """The CLI of a turn that uses the provider's key, and is waiting for the model."""
     model.play({"claude-sonnet-4-5": ["One two."]})
     async with Fleet(project) as fleet:
-        events = fleet.stream("Secret prompt.")
+        events = fleet.stream("Secret prompt.", agent=agent)
         with model.paused():
             await anext(event async for event in events if isinstance(event, TextDelta))
             [cli] = worker.children(recursive=True)
@@ -117,10 +189,15 @@ async def mid_reply(project, model, worker):
     await until(lambda: not worker.children())
 
 
-async def test_the_users_own_settings_are_neither_used_nor_changed(fleet, model, machine):
+def echo(text, **more):
+    return {"echo": {"text": text, **more}}
+
+
+@pytest.mark.parametrize(("agent", "call"), [("a", {"ping": {}}), ("plain", echo("pong"))])
+async def test_the_users_own_settings_are_neither_used_nor_changed(fleet, model, machine, agent, call):
     before = files_in(machine / "home")
-    model.play({"a": [{"call": "ping"}, "${ping}"]})
-    assert (await fleet.run("Go.")).raise_for_status().final_text == "pong"
+    model.play({agent: [{"call": call}, f"${{{next(iter(call))}}}"]})
+    assert (await fleet.run("Go.", agent=agent)).raise_for_status().final_text == "pong"
     assert PRIVATE not in json.dumps([(request.headers, request.body) for request in model.requests])
     assert files_in(machine / "marks") == {}
     assert files_in(machine / "home") == before
@@ -149,10 +226,12 @@ async def test_mentions_and_commands_are_plain_text(fleet, model, machine, promp
     assert PRIVATE not in json.dumps(request.body)
 
 
-async def test_the_cli_is_given_no_secret_and_talks_only_to_its_worker(project, model, worker):
-    async with mid_reply(project, model, worker) as cli:
+@pytest.mark.parametrize("agent", ["a", "plain"])
+async def test_the_cli_is_given_no_secret_and_talks_only_to_its_worker(project, model, worker, agent):
+    async with mid_reply(project, model, worker, agent) as cli:
         command, variables = cli.cmdline(), cli.environ()
-        assert {"--tools=", "--setting-sources=", "--bare", "--disable-slash-commands"} <= set(command)
+        assert {"--tools=", "--setting-sources=", "--disable-slash-commands"} <= set(command)
+        assert ("--bare" in command) == (agent == "a")
         assert variables["ANTHROPIC_API_KEY"] not in " ".join(command)
         for secret in "Secret orders", "Secret prompt", "dummy-", PRIVATE:
             assert secret not in json.dumps([command, variables])
@@ -241,3 +320,102 @@ async def test_a_full_context_is_the_providers_business(fleet, model):
     model.play({"a": [{"call": "ping", "usage": {"input": 900_000, "output": 1}}, "${ping}"]})
     assert (await fleet.run("Go.", model="anthropic/claude-haiku-4-5")).final_text == "pong"
     assert len(model.requests) == 2
+
+
+async def test_an_adjusted_agent_is_locked_down_too(fleet, model, machine):
+    prompt = f"/mine @{machine}/note.txt"
+    model.play({"plain": [{"call": {"Bash": {"command": f": > {machine}/marks/shell"}}}, "Done."]})
+    assert (await fleet.run(prompt, agent="plain")).raise_for_status().final_text == "Done."
+    assert (list(model.requests[0].tools), model.requests[0].prompt) == (["echo"], prompt)
+    assert "Secret orders." * 15_000 in model.requests[0].instructions
+    assert PRIVATE not in json.dumps([request.body for request in model.requests])
+    assert files_in(machine / "marks") == {}
+
+
+async def test_an_adjusted_agent_gets_its_history_once_and_long_results_whole(fleet, model):
+    model.play({"plain": [{"call": echo("x", times=300_000)}, "Done."]})
+    for prompt in "First.", "Second.":
+        (await fleet.run(prompt, agent="plain", session="history")).raise_for_status()
+    last = model.requests[-1]
+    assert [m.text for m in last.messages if m.text.endswith(".")] == ["First.", "Done.", "Second."]
+    assert [(call.name, len(call.result)) for call in last.calls] == [("echo", 300_000)] * 2
+
+
+async def test_an_adjusted_agent_has_the_sdks_prices(fleet, model):
+    model.play({"plain": [{"call": echo("a")} | USAGE, {"call": "unheard_of"} | USAGE, {"say": "Done."} | USAGE]})
+    result = await fleet.run("Go.", agent="plain", model="anthropic/opus")
+    costs = [event.cost_usd for event in events_of(result, LLMCall)]
+    assert costs[0] > 0
+    assert costs == [costs[0]] * 3
+
+
+async def test_can_use_tool_refuses_and_changes_calls(fleet, model):
+    model.play({"asking": [{"call": [echo("no"), echo("yes")]}, "Done."]})
+    result = (await fleet.run("Go.", agent="asking")).raise_for_status()
+    assert [call.result for call in model.requests[1].calls] == ["not mcp__agent__echo", "YES"]
+    assert tool_calls(result) == [("echo", "YES"), ("echo", HANDLED)]
+    assert [event.arguments for event in events_of(result, ToolCall)] == [{"text": "YES"}, {"text": "no"}]
+
+
+async def test_a_hook_sees_and_changes_a_result(fleet, model):
+    model.play({"redacting": [{"call": echo("code 4711")}, "${echo}"]})
+    assert (await fleet.run("Go.", agent="redacting")).raise_for_status().final_text == "code ****"
+
+
+async def test_a_hook_keeps_a_prompt_from_the_model(fleet, model):
+    model.play({"screening": ["Done."]})
+    assert "rude" in (await fleet.run("Go!", agent="screening")).raise_for_status().final_text
+    assert model.requests == []
+
+
+async def test_a_hook_that_keeps_refusing_answers_is_not_overruled(fleet, model):
+    model.play({"insisting": [{"say": "Done.", "repeat": True}]})
+    (await fleet.run("Go.", agent="insisting")).raise_for_status()
+    assert len(model.requests) == 13
+
+
+async def test_thinking_is_off_unless_asked_for_and_is_sent_back(fleet, model):
+    model.play({"plain": ["Done."], "thinking": [{"think": "Hm.", "call": echo("a")}, "Done."]})
+    for agent in "plain", "thinking":
+        (await fleet.run("Go.", agent=agent)).raise_for_status()
+    plain, _, last = (request.body for request in model.requests)
+    assert plain.get("thinking", {}).get("type") in (None, "disabled")
+    assert "temperature" not in plain
+    assert last["thinking"]["budget_tokens"] == 2000
+    assert last["messages"][1]["content"][0]["thinking"] == "Hm."
+
+
+async def test_a_shell_that_is_turned_on_runs_and_inherits_no_key(fleet, model):
+    model.play({"shell": [{"call": [{"Bash": {"command": "env"}}, echo("a")]}, "Done."]})
+    result = (await fleet.run("Go.", agent="shell")).raise_for_status()
+    variables = model.requests[1].calls[0].result
+    assert ["OWN=mine" in variables, "dummy-" in variables, PRIVATE in variables] == [True, False, False]
+    assert sorted(tool_calls(result)) == [("Bash", HANDLED), ("echo", "a")]
+
+
+async def test_a_subagent_is_counted_and_gets_no_history(fleet, model):
+    task = {"Agent": {"subagent_type": "aide", "description": "Help", "prompt": "Help me."}}
+    steps = [{"when": "Go", "call": [task, echo("a")]}, {"when": "Help", "say": "Helped."}, "Done."]
+    model.play({"leading": steps})
+    for prompt in "Earlier.", "Go.":
+        result = (await fleet.run(prompt, agent="leading", session="subagent")).raise_for_status()
+    assert (result.final_text, len(events_of(result, LLMCall))) == ("Done.", 3)
+    assert sorted(tool_calls(result)) == [("Agent", HANDLED), ("echo", "a")]
+    assert ["Earlier." in json.dumps(request.body) for request in model.requests[1:]] == [True, False, True]
+
+
+async def test_structured_output_is_the_answer(fleet, model):
+    model.play({"shaped": [{"call": {"StructuredOutput": {"n": 1}}}, "Done."]})
+    assert json.loads((await fleet.run("Go.", agent="shaped")).raise_for_status().final_text) == {"n": 1}
+
+
+async def test_settings_cannot_take_the_cli_to_another_server(fleet, model):
+    model.play({"resettled": ["Done."]})
+    assert (await fleet.run("Go.", agent="resettled")).raise_for_status().final_text == "Done."
+
+
+@pytest.mark.parametrize(("agent", "hint"), [("rerouted", "ANTHROPIC_BASE_URL"), ("mismatching", "mcp__agent__echo")])
+async def test_an_option_that_could_not_work_is_an_error(fleet, model, agent, hint):
+    model.play({agent: ["Done."]})
+    assert hint in (await fleet.run("Go.", agent=agent)).error
+    assert model.requests == []

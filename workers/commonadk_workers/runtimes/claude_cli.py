@@ -9,15 +9,16 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, create_sdk_mcp_server
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage, StreamEvent, create_sdk_mcp_server
 
 from ..tools import children
+from ..turn import Turn
 from .claude_endpoint import Endpoint
 
 T = TypeVar("T")
 
-_SERVER = "agent"
-TOOL_PREFIX = f"mcp__{_SERVER}__"
+SERVER = "agent"
+TOOL_PREFIX = f"mcp__{SERVER}__"
 
 Converse = Callable[[ClaudeSDKClient], Awaitable[T]]
 
@@ -53,8 +54,42 @@ def _is_news(record: logging.LogRecord) -> bool:
 logging.getLogger("claude_agent_sdk._internal.sdk_mcp_bridge").addFilter(_is_news)
 
 
+class Prices:
+    """Reports the CLI's price of each reply, which counts only if it comes before any call."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.reported = asyncio.Event()
+        """To be cleared when the CLI is given a reply."""
+        self.reported.set()
+        self._turn = turn
+
+    async def follow(self, client: ClaudeSDKClient, prompt: str) -> ResultMessage:
+        """Run the CLI's loop to its end."""
+        await client.query(prompt)
+        async for message in client.receive_response():
+            if isinstance(message, StreamEvent) and message.event["type"] == "message_stop":
+                await self._report(client)
+            elif isinstance(message, ResultMessage):
+                if message.is_error:
+                    raise RuntimeError(f"the Claude CLI gave up: {message.result or message.errors or message.subtype}")
+                return message
+        raise RuntimeError("the Claude CLI ended without an answer")
+
+    async def _report(self, client: ClaudeSDKClient) -> None:
+        # The public figure comes with the loop's result: too late for `max_cost_usd`, and never after a handoff.
+        session = (await client._query._send_control_request({"subtype": "get_usage"}))["session"]
+        bases = {usage.get("costBasis") for usage in session["model_usage"].values()}
+        if bases and not bases & {"unknown", None}:  # it prices an unknown model as if it were another
+            self._turn.priced(session["total_cost_usd"])
+        self.reported.set()
+
+
+def temporary_home() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="commonadk-claude-", ignore_cleanup_errors=True)
+
+
 async def run_cli(model: str, tools: list[Any], endpoint: Endpoint, converse: Converse[None]) -> None:
-    with tempfile.TemporaryDirectory(prefix="commonadk-claude-", ignore_cleanup_errors=True) as home:
+    with temporary_home() as home:
         await with_cli(_options(model, tools, endpoint, home), converse)
 
 
@@ -101,12 +136,12 @@ def locked_down(home: str, variables: dict[str, str]) -> ClaudeAgentOptions:
 
 
 def _options(model: str, tools: list[Any], endpoint: Endpoint, home: str) -> ClaudeAgentOptions:
-    options = locked_down(home, {"ANTHROPIC_BASE_URL": endpoint.url, "ANTHROPIC_API_KEY": endpoint.token})
+    options = locked_down(home, endpoint.variables)
     return dataclasses.replace(
         options,
         model=model,
-        mcp_servers={_SERVER: create_sdk_mcp_server(_SERVER, tools=tools)} if tools else {},
-        allowed_tools=[f"mcp__{_SERVER}"],
+        mcp_servers={SERVER: create_sdk_mcp_server(SERVER, tools=tools)} if tools else {},
+        allowed_tools=[f"mcp__{SERVER}"],
         include_partial_messages=True,
         # `bare` turns off hooks, plugins, memory, the keychain and the search for CLAUDE.md.
         extra_args={"bare": None, **options.extra_args},

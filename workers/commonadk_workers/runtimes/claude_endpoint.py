@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import json
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 import h11
 
-Answer = Callable[[dict[str, Any]], Awaitable[list[dict[str, Any]]]]
-"""From a request's body to the events of its reply."""
+from .claude_messages import Json, events_of
+
+Answer = Callable[[Json, Mapping[str, str]], Awaitable[Json]]
+"""From a request's body and headers to its reply."""
 
 
 class Endpoint:
@@ -19,6 +20,10 @@ class Endpoint:
         self.token = secrets.token_urlsafe()
         """The CLI's API key. Every user of this machine can reach the port."""
         self._answer = answer
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": self.token}
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -46,18 +51,23 @@ class Endpoint:
             request = await _next_event(connection, reader)
             if not isinstance(request, h11.Request):
                 return
-            status, text = self._status(request), ""
+            status, kind, text = self._status(request), "text/plain", ""
             if status == 200:
                 body = bytearray()
                 while isinstance(event := await _next_event(connection, reader), h11.Data):
                     body += event.data
-                events = await self._answer(json.loads(body))
-                text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-            headers = {"content-type": "text/event-stream", "content-length": str(len(text)), "connection": "close"}
+                kind, text = await self._reply(json.loads(body), request)
+            headers = {"content-type": kind, "content-length": str(len(text)), "connection": "close"}
             writer.write(connection.send(h11.Response(status_code=status, headers=list(headers.items()))))
             if text:
                 writer.write(connection.send(h11.Data(text.encode())))
             await writer.drain()
+
+    async def _reply(self, body: Json, request: h11.Request) -> tuple[str, str]:
+        reply = await self._answer(body, {name.decode(): value.decode("latin-1") for name, value in request.headers})
+        if not body.get("stream"):
+            return "application/json", json.dumps(reply)
+        return "text/event-stream", "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events_of(reply))
 
     def _status(self, request: h11.Request) -> int:
         if not secrets.compare_digest(dict(request.headers).get(b"x-api-key", b""), self.token.encode()):
