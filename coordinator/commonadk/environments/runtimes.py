@@ -32,6 +32,7 @@ RUNTIMES = {
             "claude-agent-sdk",
             f"{_ADAPTERS}.claude",
             {"anthropic": "anthropic"},
+            oldest="0.2.179",
             builder=f"{_BUILDERS}.claude",
             one_address_an_island=True,
             has_prices=True,

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
-from mcp.server import Server  # type: ignore[import-not-found]
-from mcp.types import CallToolResult, ListToolsResult  # type: ignore[import-not-found]
+from mcp.server import Server
+from mcp.types import CallToolResult, ListToolsResult
 
 from ..adjusted import BadOptions
 from ..turn import ModelCall, Turn
