@@ -47,8 +47,10 @@ def test_runtimes_shows_versions_and_capabilities():
     ("arguments", "said"),
     [
         (["opnai"], "unknown runtime `opnai`; did you mean `openai`?"),
-        (["mock", "--pin", "crewai==1.0"], "--pin crewai: no environment of these runtimes holds that package"),
+        (["mock", "--pin", "crewai==1.0"], "--pin crewai: no environment here holds that package"),
         (["mock", "--pin", "httpx 1"], "`httpx 1` is not a requirement"),
+        (["mock", "--pin", "htpx==1"], "did you mean `httpx`?"),
+        (["mock", "--pin", "0.18.1"], "`0.18.1` is not a package with a version"),
         (["mock", "--only", "nonsense"], "no check of mock matches `nonsense`"),
     ],
 )

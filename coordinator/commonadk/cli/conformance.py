@@ -15,7 +15,7 @@ from ..environments.requirements import name_of
 from ..environments.runtimes import get_runtime, runtime_names
 from ..errors import InvalidRequest
 from ..fleet.client import print_notice
-from ..project.placement import read_pins
+from ..project.placement import read_pins, unheld
 from . import FAILED
 from .output import out, table
 
@@ -27,9 +27,11 @@ def conformance(options: Namespace) -> int:
     runtimes = [get_runtime(name) for name in dict.fromkeys(options.runtimes or runtime_names())]
     for name in map(name_of, pins):
         if not any(Recipe(runtime).holds(name) for runtime in runtimes):
-            raise InvalidRequest(f"--pin {name}: no environment of these runtimes holds that package")
+            raise unheld(name, map(Recipe, runtimes))
     if pins and not options.runtimes:
         runtimes = [runtime for runtime in runtimes if Recipe(runtime).pinned(pins).packages]
+    if options.junit and Path(options.junit).is_dir():
+        raise InvalidRequest(f"--junit takes a file, and {options.junit} is a folder")
     reports = []
     for runtime in runtimes:
         reports.append(report := asyncio.run(run_suite(runtime, pins, options.only, print_notice)))

@@ -26,6 +26,7 @@ RESULT_MARK = "@result "
 
 _SUITE = Path(__file__).with_name("suite")
 _KEPT_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
+_CHECKS_A_NOTICE = 100
 _NO_CHECKS = 5  # pytest's exit status
 
 Progress = Callable[[str], None]
@@ -39,16 +40,22 @@ async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, pro
             resolved = await resolve(recipe, progress)
             await stack.enter_async_context(Environment(recipe, resolved).used(progress))
         report = Report(runtime, runtime.distribution and version_in(resolved, runtime.distribution), not only)
+        if runtime.pins and (moved := _moved(runtime.pins, resolved)):
+            progress(f"{runtime.name}: instead of its lock's versions, it has {', '.join(moved)}")
         progress(f"{runtime.name}: running the checks")
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="commonadk-conformance-")))
-        await _pytest(report, only, scratch, _variables(runtime, pins, scratch))
+        await _pytest(report, only, scratch, _variables(runtime, pins, scratch), progress)
     return report
 
 
-async def _pytest(report: Report, only: str | None, scratch: Path, variables: dict[str, str]) -> None:
+async def _pytest(
+    report: Report, only: str | None, scratch: Path, variables: dict[str, str], progress: Progress
+) -> None:
     def hear(line: str) -> None:
         if line.startswith(RESULT_MARK):
             report.checks.append(Check(**json.loads(line.removeprefix(RESULT_MARK))))
+            if len(report.checks) % _CHECKS_A_NOTICE == 0:
+                progress(f"{report.runtime.name}: {len(report.checks)} checks so far, {report.counts['failed']} failed")
 
     command = [sys.executable, "-P", "-m", "pytest", str(_SUITE), "-qq", "--tb=short", "--capture=sys", "-rN"]
     command += [f"--basetemp={scratch / 'tmp'}", *([f"-k={only}"] if only else [])]
@@ -63,6 +70,13 @@ async def _pytest(report: Report, only: str | None, scratch: Path, variables: di
     if status != bool(report.counts["failed"]):
         said = "".join(f"\n  {line:.300}" for line in process.tail if not line.startswith(RESULT_MARK))
         raise FleetError(f"the suite of {report.runtime.name} {describe_exit(status)}:{said}")
+
+
+def _moved(locked: Sequence[str], resolved: Sequence[str]) -> list[str]:
+    versions = {name: version_in(resolved, name) for name in map(name_of, sorted({*resolved} - {*locked}))}
+    return [
+        f"{name} {version}" for name, version in versions.items() if version not in (None, version_in(locked, name))
+    ]
 
 
 def _variables(runtime: Runtime, pins: Sequence[str], scratch: Path) -> dict[str, str]:

@@ -64,8 +64,13 @@ class Recipe:
             return sys.executable
         return str(python_versions("{}.{}".format(*self.python_version)) & python_versions(self.python or ""))
 
+    @cached_property
+    def names(self) -> set[str]:
+        """Of all the packages that it is known to hold."""
+        return set(map(name_of, (*self.packages, *self.runtime.requirements, *self.pins)))
+
     def holds(self, name: str) -> bool:
-        return name in map(name_of, (*self.packages, *self.runtime.requirements, *self.pins))
+        return name in self.names
 
     def pinned(self, pins: Iterable[str]) -> "Recipe":
         """With each of these, if it holds that package, in place of its own requirement."""

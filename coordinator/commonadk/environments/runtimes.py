@@ -25,6 +25,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.autogen",
             OWN_FORMATS | {"gemini": "gemini-chat"},
             companions=("autogen-core", "autogen-ext"),
+            oldest="0.7.5",
             builder=f"{_BUILDERS}.autogen",
         ),
         Runtime(
@@ -57,6 +58,7 @@ RUNTIMES = {
             "google-adk",
             f"{_ADAPTERS}.google_adk",
             _WITH_LITELLM,
+            oldest="2.14.0",
             builder=f"{_BUILDERS}.google_adk",
             extra="google",
         ),
@@ -79,6 +81,7 @@ RUNTIMES = {
             "openai-agents",
             f"{_ADAPTERS}.openai_agents",
             _WITH_LITELLM | {"openai": "openai-responses"},
+            oldest="0.21.0",
             builder=f"{_BUILDERS}.openai_agents",
             switches={"OPENAI_AGENTS_DISABLE_TRACING": "1"},
         ),

@@ -2,14 +2,14 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from ..environments.recipe import Recipe
-from ..environments.requirements import name_of, tidy
+from ..environments.requirements import name_of, parse, tidy
 from ..environments.runtimes import get_runtime
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, suggest
 from .lockfile import NAME, Entry
 from .project import Project
 
@@ -27,7 +27,7 @@ class Placement:
         *,
         everywhere: bool = False,
         here: bool = False,
-        pins: Iterable[str] = (),
+        pins: Collection[str] = (),
         lock: list[Entry] | None = None,
     ) -> None:
         self.project = project
@@ -108,8 +108,7 @@ class Placement:
         """Raise if a pin would change nothing or, with `locked`, if the lock is out of date. Returns warnings."""
         for name in map(name_of, self.pins):
             if not any(self.locked(declared).holds(name) for declared in self.groups):
-                advice = "`requires.packages` adds a package"
-                raise InvalidRequest(f"--pin {name}: no environment of these agents holds that package; {advice}")
+                raise unheld(name, map(self.locked, self.groups))
         problems = self.lock_problems() if locked or (self.lock is not None and not self.everywhere) else []
         flag = f" --target {self.target}" if self.target and self.target not in self.project.config.targets else ""
         said = f"{'; '.join(problems)}; run `commonadk env lock DIR{flag}`"
@@ -140,12 +139,22 @@ class Placement:
         return next((entry for entry in self.lock or () if entry.is_for(declared) and not entry.unmet(declared)), None)
 
 
-def read_pins(pins: Iterable[str]) -> tuple[str, ...]:
+def read_pins(pins: Collection[str]) -> tuple[str, ...]:
     """Of two for one package, the later counts. An empty one, as a CI matrix has for `mock`, is none."""
     try:
-        return tuple({name_of(pin): tidy(pin) for pin in pins if pin.strip()}.values())
+        chosen = {name_of(pin): tidy(pin) for pin in pins if pin.strip()}
+        for pin in pins:
+            if pin.strip() and not (parse(pin).specifier or parse(pin).url):
+                raise ValueError(f"`{pin}` is not a package with a version, as in `openai-agents==0.27.0`")
     except ValueError as error:
         raise InvalidRequest(f"--pin: {error}") from None
+    return tuple(chosen.values())
+
+
+def unheld(name: str, recipes: Iterable[Recipe]) -> InvalidRequest:
+    close = suggest(name, {held for recipe in recipes for held in recipe.names})
+    hint = close if "did you mean" in close else "; `requires.packages` adds one to an agent"
+    return InvalidRequest(f"--pin {name}: no environment here holds that package{hint}")
 
 
 def describe(recipe: Recipe) -> str:

@@ -18,12 +18,30 @@ from ..runner import PINS_VARIABLE, RESULT_MARK
 from .crew import PROVIDERS, RUNTIME, write_crew
 from .outcomes import Lacking
 
-_SECONDS_A_CHECK = 150
+_SECONDS_A_CHECK = 100
 _MAX_HANGS = 3
 _MAX_DETAIL = 2_000
 
 _loop = asyncio.Runner()
 _hangs = []
+
+
+def _provider(item):
+    return item.callspec.params.get("route") if hasattr(item, "callspec") else None
+
+
+def _capability(item):
+    return item.get_closest_marker("checks").args[0] or _provider(item)
+
+
+def _cause(excinfo):
+    lines = [entry for entry in excinfo.traceback if Path(entry.path).name.startswith("test_")]
+    where = f"\nat: {str(lines[-1].statement).strip():.300}" if lines and excinfo.type is AssertionError else ""
+    return excinfo.exconly(tryshort=True)[:_MAX_DETAIL] + where
+
+
+def pytest_itemcollected(item):
+    item.extra_keyword_matches.add(_capability(item))  # for --only
 
 
 def pytest_collection_modifyitems(items):
@@ -41,7 +59,7 @@ def pytest_pyfunc_call(pyfuncitem):
         pyfuncitem.lacks = str(lacking)
     except TimeoutError:
         _hangs.append(pyfuncitem)
-        raise
+        pytest.fail(f"it hung, and was stopped after {_SECONDS_A_CHECK} s", pytrace=False)
     return True
 
 
@@ -50,13 +68,12 @@ def pytest_runtest_makereport(item, call):
     report = yield
     if report.when == "call" or report.failed:
         lacks = getattr(item, "lacks", None)
-        provider = getattr(item, "callspec", None) and item.callspec.params.get("route")
         result = {
             "name": item.name.removeprefix("test_"),
-            "capability": item.get_closest_marker("checks").args[0] or provider,
-            "provider": provider,
+            "capability": _capability(item),
+            "provider": _provider(item),
             "outcome": "failed" if report.failed else "unsupported" if lacks else "passed",
-            "detail": call.excinfo.exconly(tryshort=True)[:_MAX_DETAIL] if call.excinfo else lacks,
+            "detail": _cause(call.excinfo) if call.excinfo else lacks,
             "seconds": round(report.duration, 3),
         }
         print(f"\n{RESULT_MARK}{json.dumps(result, ensure_ascii=False)}", file=sys.__stdout__, flush=True)
