@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.tools import StructuredTool
 
 from commonadk_protocol.messages import Model
 
 from ..history import Message
 from ..providers import anthropic_messages, gemini, openai_chat, openai_responses
-from ..turn import Turn
+from ..turn import Tool, Turn
 
 
 def connect(model: Model) -> BaseChatModel:
@@ -65,11 +64,9 @@ async def run(turn: Turn, model: BaseChatModel) -> Any:
 
 async def run_graph(turn: Turn, model: BaseChatModel, create: Callable[..., Any]) -> Any:
     """`create` takes the arguments of `create_agent`."""
-    # The model gets the turn's own schemas. LangChain's copies stay empty, as it refuses some valid ones.
-    schema = {"type": "object", "properties": {}}
-    tools = [StructuredTool(name=t.name, description=t.description, args_schema=schema) for t in turn.tools]
+    tools = [_as_tool(turn, tool) for tool in turn.tools]
     options = await turn.options(model=model, tools=tools, system_prompt=turn.instructions or None, middleware=[])
-    agent = create(**options | {"middleware": [*options["middleware"], _RunCalls(turn)]})  # the last is innermost
+    agent = create(**options)
     messages = [m for message in turn.history for m in _messages(turn, message)]
     state = await agent.ainvoke({"messages": messages}, {"recursion_limit": 2**31})  # the run's own limit applies
     if "__interrupt__" in state:
@@ -77,16 +74,20 @@ async def run_graph(turn: Turn, model: BaseChatModel, create: Callable[..., Any]
     return state.get("structured_response") or str(state["messages"][-1].text)
 
 
-class _RunCalls(AgentMiddleware):
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._names = {tool.name for tool in turn.tools}
+class _Tool(StructuredTool):
+    """Takes the whole call. A function would get no id, and would lose arguments named `config` or `self`."""
 
-    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        name, call_id = request.tool_call["name"], request.tool_call["id"]
-        if name not in self._names:
-            return await handler(request)
-        return _result(self._turn, name, call_id, await self._turn.call(name, call_id, request.tool_call["args"]))
+    async def ainvoke(self, input: Any, config: Any = None, **_: Any) -> Any:
+        return await self.coroutine(input)
+
+
+def _as_tool(turn: Turn, tool: Tool) -> _Tool:
+    async def answer(call: ToolCall) -> ToolMessage:
+        return _result(turn, tool.name, call["id"], await turn.call(tool.name, call["id"], call["args"]))
+
+    # The model gets the turn's own schemas. LangChain's copies stay empty, as it refuses some valid ones.
+    schema = {"type": "object", "properties": {}}
+    return _Tool(name=tool.name, description=tool.description, args_schema=schema, coroutine=answer)
 
 
 def _result(turn: Turn, name: str, call_id: str, text: str) -> ToolMessage:
