@@ -86,6 +86,10 @@ class AdjustedTurn(Turn):
         call = ModelCall(call_id, name, text if isinstance(text, str) else to_json(text, fallback=str).decode())
         return await self._spawn(self._run_call(call, self._ask(name, call.arguments)))
 
+    def handled(self, calls: list[ModelCall]) -> None:
+        """For an SDK that tells which calls it is done with. Otherwise any that is open at a model call counts."""
+        self._unclaimed = dict(enumerate(calls))
+
     def conclude(self, answer: str | None) -> None:
         self._report_unclaimed()
         if not self._has_replied:

@@ -87,6 +87,8 @@ def _explain(recipe: Recipe, said: str) -> str:
     advice = ""
     if "requested Python version" in said:
         advice = "\n`requires.python` asks for a newer Python."
+    elif "yanked" in said:  # uv may say this of some other version than the one that is missing
+        advice = "\nCheck that the package index has the version that you ask for."
     elif (sdk := recipe.runtime.distribution) and f"you require {sdk}==" in " ".join(said.split()):
         is_held = not any(package.startswith(sdk) for package in recipe.packages)
         advice = f"\nThe SDK stays at its locked version unless `{sdk}` is named too." * is_held

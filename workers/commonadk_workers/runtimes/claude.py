@@ -13,6 +13,7 @@ from claude_agent_sdk import ClaudeSDKClient, SdkMcpTool, ToolAnnotations
 
 from commonadk_protocol.messages import Model
 
+from ..adjusted import AdjustedTurn
 from ..providers import anthropic_messages
 from ..turn import ModelCall, Tool, Turn
 from .claude_adjusted import run_adjusted
@@ -33,7 +34,7 @@ def connect(model: Model) -> Clients:
 
 
 async def run(turn: Turn, clients: Clients) -> Any:
-    if turn.is_adjusted:
+    if isinstance(turn, AdjustedTurn):
         return await run_adjusted(turn, clients)
     conversation = _Conversation(turn, clients)
     endpoint = Endpoint(conversation.answer)

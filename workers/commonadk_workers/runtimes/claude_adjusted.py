@@ -14,7 +14,7 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 from mcp.server import Server
 from mcp.types import CallToolResult, ListToolsResult
 
-from ..adjusted import BadOptions
+from ..adjusted import AdjustedTurn, BadOptions
 from ..turn import ModelCall, Turn
 from .claude_cli import NO_LIMIT, SERVER, TOOL_PREFIX, Prices, locked_down, temporary_home, with_cli
 from .claude_endpoint import Endpoint
@@ -38,7 +38,7 @@ _ROUTING = {"ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"} |
 }
 
 
-async def run_adjusted(turn: Turn, clients: Callable[[str], Any]) -> Any:
+async def run_adjusted(turn: AdjustedTurn, clients: Callable[[str], Any]) -> Any:
     relay = _Relay(turn, clients)
     endpoint = Endpoint(relay.answer)
     with temporary_home() as home:
@@ -93,7 +93,7 @@ def _check(turn: Turn, options: ClaudeAgentOptions) -> None:
 
 
 class _Relay:
-    def __init__(self, turn: Turn, clients: Callable[[str], Any]) -> None:
+    def __init__(self, turn: AdjustedTurn, clients: Callable[[str], Any]) -> None:
         self._turn = turn
         self._clients = clients
         self._prices = Prices(turn)
@@ -151,9 +151,8 @@ class _Relay:
             await turn.stop(error)
 
     def _hand_back(self, settled: list[str | None]) -> None:
-        """The turn reports all that it holds at a model call as handled by the SDK. But a subagent may ask the
-        model before we are asked to run a call, so the turn holds only those that the CLI is done with."""
-        self._turn._unclaimed = dict(enumerate(self._open.pop(id_) for id_ in settled if id_ in self._open))
+        """A subagent may ask the model before we are asked to run a call, so being open does not settle one."""
+        self._turn.handled([self._open.pop(call_id) for call_id in settled if call_id in self._open])
 
     def _sent(self, request: Json, headers: Mapping[str, str], is_main: bool) -> Json:
         """The client restores the names in earlier replies, along with the rest of what the provider sent."""

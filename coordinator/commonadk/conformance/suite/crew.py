@@ -19,7 +19,8 @@ ORDER_SCHEMA = {"type": "object", "properties": {"code": {"type": "string"}}, "r
 LONG_NAME = "n" * 63
 AWKWARD_NAMES = ("a-b", "a_b", "A b", "naïve", "user", LONG_NAME, LONG_NAME[:-1] + "m")
 
-_SAMPLE = Path(__file__).with_name("samples") / f"{RUNTIME.name.replace('-', '_')}.py"
+_SAMPLED = {"deepagents": "langgraph"}.get(RUNTIME.name, RUNTIME.name)  # it takes the same arguments
+_SAMPLE = Path(__file__).with_name("samples") / f"{_SAMPLED.replace('-', '_')}.py"
 SAMPLE = _SAMPLE.read_text() if _SAMPLE.exists() else ""
 ADJUSTMENTS = [
     name for name in ("refuse_payments", "guard_answer", "add_clock", "set_temperature") if f"def {name}(" in SAMPLE
