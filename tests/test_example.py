@@ -60,7 +60,7 @@ def test_installed_from_a_wheel_it_runs_the_example_on_its_database(install):
     install("wheel")
     commonadk("init", "first")  # its files are package data
     with fleet_up("desk", "--scripted", "desk/script.yaml") as status:
-        assert [worker["runtime"] for worker in status["workers"]] == [name for name in RUNTIMES if name != "claude"]
+        assert [worker["runtime"] for worker in status["workers"]] == ["autogen", "crewai", "google-adk", "langgraph", "openai"]
         result = json_of("run", "desk", REFUND)
         assert result["final_text"].startswith(f"Hello Corner Cafe. {PARCEL}")
         assert result["final_text"].endswith("We have refunded $75.00, reference R-0001.")

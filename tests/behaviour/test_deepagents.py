@@ -125,3 +125,10 @@ async def test_the_default_subagent_is_no_way_round_a_guardrail(fleet, model):
     steps = [{"when": "Go", "call": task("Look.")}, {"when": "Go", "say": "${task}"}]
     model.play({"guarded": [*steps, {"call": {"echo": {"config": "ho"}}}, "${echo}"]})
     assert (await fleet.run("Go.", agent="guarded")).raise_for_status().final_text == "refused"
+
+
+async def test_the_calls_of_parallel_subagents_are_traced_once(fleet, model):
+    steps = [{"when": "Go", "call": [task("Look.")] * 4}, {"when": "Go", "say": "Done."}]
+    model.play({"deep": [*steps, {"call": {"echo": {"config": "ho"}}}, "${echo}"]})
+    result = (await fleet.run("Go.", agent="deep")).raise_for_status()
+    assert [outcome for name, outcome in tool_calls(result) if name == "echo"] == ["ho"] * 4

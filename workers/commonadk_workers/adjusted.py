@@ -50,6 +50,8 @@ class AdjustedTurn(Turn):
         self._requests = itertools.count()
         self._kept: dict[str | None, Any] = {}  # by a reply's first call: middleware may hold other conversations
         self._one_at_a_time = asyncio.Lock()
+        self._may_have_subagents = False  # once a tool of the SDK's own has been called
+        self._passed_over: dict[str | None, ModelCall] = {}
 
     async def options(self, **ours: Any) -> dict[str, Any]:
         self._has_applied = True
@@ -70,6 +72,9 @@ class AdjustedTurn(Turn):
     async def before_model(self) -> None:
         if not self._has_applied:  # or a guardrail would be left out in silence
             await self.stop(BadOptions("this runtime takes no `options` or `configure`"))
+        for index, call in list(self._unclaimed.items()) if self._may_have_subagents else ():
+            if call.name in self._offered:  # the one that made it may be about to ask for it
+                self._passed_over[call.id] = self._unclaimed.pop(index)
         self._report_unclaimed()
         request = self._ask(None, "{}")
         await self._await_answer(request.call, request)
@@ -80,8 +85,9 @@ class AdjustedTurn(Turn):
         return [self._kept.get(call_id) for call_id in first_calls]
 
     async def call(self, name: str, call_id: str | None, arguments: str | Mapping[str, Any] | None = None) -> str:
-        index = self._claim(name, call_id)
-        made = ModelCall(call_id, name) if index is None else self._unclaimed.pop(index)
+        if not (made := self._passed_over.pop(call_id, None)):
+            index = self._claim(name, call_id)
+            made = ModelCall(call_id, name) if index is None else self._unclaimed.pop(index)
         text = made.arguments if arguments is None else arguments
         call = ModelCall(call_id, name, text if isinstance(text, str) else to_json(text, fallback=str).decode())
         return await self._spawn(self._run_call(call, self._ask(name, call.arguments)))
@@ -91,6 +97,7 @@ class AdjustedTurn(Turn):
         self._unclaimed = dict(enumerate(calls))
 
     def conclude(self, answer: str | None) -> None:
+        self.handled([*self._passed_over.values(), *self._unclaimed.values()])
         self._report_unclaimed()
         if not self._has_replied:
             said = "answered without the model that it was given; calls of any other are neither counted nor limited"
@@ -105,6 +112,7 @@ class AdjustedTurn(Turn):
                 continue
             await self._run_call(call, self._ask(call.name, call.arguments))  # which records the error
             await self.stop()
+        self._may_have_subagents |= any(call.name not in self._offered for call in self.calls)
         if self.calls:
             self._kept[self.calls[0].id] = self.keepsakes[-1]
 

@@ -52,7 +52,7 @@ RUNTIMES = {
                 "CREWAI_TRACING_ENABLED": "false",
             },
         ),
-        Runtime("deepagents", "deepagents", f"{_ADAPTERS}.deepagents", _WITH_LITELLM),
+        Runtime("deepagents", "deepagents", f"{_ADAPTERS}.deepagents", _WITH_LITELLM, oldest="0.7.0"),
         Runtime(
             "google-adk",
             "google-adk",
@@ -68,6 +68,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.langgraph",
             _WITH_LITELLM,
             companions=("langchain", "langchain-core"),
+            oldest="1.1.5",
             builder=f"{_BUILDERS}.langgraph",
         ),
         Runtime(
