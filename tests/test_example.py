@@ -11,7 +11,8 @@ import pytest
 from uv import find_uv_bin
 
 from support.commands import commonadk, fleet_up, json_of
-from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES, RUNTIMES
+from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES
+from support.native import BUILT
 
 REFUND = "The kettle in order A123 leaks. Can I get a refund?"
 PARCEL = "Order A123 (1 x kettle, 4 x mug) was delivered on"
@@ -60,7 +61,13 @@ def test_installed_from_a_wheel_it_runs_the_example_on_its_database(install):
     install("wheel")
     commonadk("init", "first")  # its files are package data
     with fleet_up("desk", "--scripted", "desk/script.yaml") as status:
-        assert [worker["runtime"] for worker in status["workers"]] == ["autogen", "crewai", "google-adk", "langgraph", "openai"]
+        assert [worker["runtime"] for worker in status["workers"]] == [
+            "autogen",
+            "crewai",
+            "google-adk",
+            "langgraph",
+            "openai",
+        ]
         result = json_of("run", "desk", REFUND)
         assert result["final_text"].startswith(f"Hello Corner Cafe. {PARCEL}")
         assert result["final_text"].endswith("We have refunded $75.00, reference R-0001.")
@@ -74,7 +81,7 @@ def test_installed_from_a_wheel_it_runs_the_example_on_its_database(install):
         assert db.execute("SELECT order_id, cents, reason FROM refunds").fetchall() == [("A123", 7500, REFUND)]
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", [*BUILT, "mock"])
 def test_the_research_crew_runs_unmodified_on_each_runtime(runtime, monkeypatch, tmp_path):
     monkeypatch.setenv("COMMONADK_STATE_DIR", str(tmp_path))
     crew = CHECKOUT / "examples/research-crew"

@@ -139,7 +139,9 @@ def test_the_published_schemas_are_current_and_accept_the_examples(name):
     [
         ("agent-config", "name: a\ntools:\nrequires:\nmodel_params: {stop: x}", True),
         ("agent-config", "name: a\ntols: []", False),
-        ("agent-config", "name: a\nruntime: crew", False),
+        ("agent-config", "name: a\nruntime: [crewai]", False),
+        ("agent-config", "name: a\nrequires: {packages: [six], python: 3.12}\noutput_schema: {type: string}", True),
+        ("agent-config", "name: a\ntargets: {openai: {options: [a]}}", False),
         ("agent-config", "name: a\nmodel_params: {max_tokens: 0}", False),
         ("interactions", "edges: [{from_: a, to: b, type: handoff}]", True),
         ("interactions", "edges: [{to: b, type: handoff}]", False),

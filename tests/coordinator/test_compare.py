@@ -5,7 +5,7 @@ import pytest
 from commonadk.conformance.kit.ledger import delegate
 from commonadk.conformance.kit.projects import write_project, write_script
 from commonadk.runs.comparison import differences
-from support.commands import commonadk, json_of
+from support.commands import commonadk, fleet_up, json_of
 
 CODE = '''
 import importlib.util
@@ -51,6 +51,16 @@ def test_equal_runs_are_said_to_be(arguments):
     assert ("*" in shown, shown.splitlines()[-1]) == (False, "They differ only in time.")
 
 
+def test_a_difference_deep_in_a_result_is_found_and_a_fleets_pins_are_not_taken(root, tmp_path):
+    write_project(
+        root, {"a": {"code": 'import uuid\ndef big() -> str:\n    "Tell."\n    return "x" * 5000 + uuid.uuid4().hex'}}
+    )
+    script = write_script(tmp_path / "script.yaml", {"a": [{"call": "big"}, "Done."]})
+    with fleet_up(root, "--scripted", script, "--pin", "httpx>=0.1"):
+        assert json_of("compare", root, "Go.", "--target=mock", "--target=mock")["differences"] == ["tool_calls"]
+        assert len(json_of("status", root)["workers"]) == 2
+
+
 @pytest.mark.parametrize(
     ("targets", "said"),
     [(["mock"], "at least twice"), (["mock", "opnai"], "did you mean `openai`?"), (["mock", "openai==?"], "not a req")],
@@ -77,6 +87,7 @@ def test_validate_lists_all_that_a_target_would_lose(root):
         "far": {"model": "groq/llama"},
         "farther": {"model": "mistral/large"},
         "guarded": guarded | {"requires": {"packages": ["openai-agents>=0.1", "cadk-unheard-of"]}},
+        "moved": {"runtime": "strands", "targets": guarded["targets"] | {"strands": {"options": {}}}},
         "tuned": {"model_params": {"top_k": 3}},
         "settled": {"runtime": "langgraph", "model": "groq/llama"},
     }
@@ -86,6 +97,7 @@ def test_validate_lists_all_that_a_target_would_lose(root):
     assert all(f"agent {name}: strands cannot use" in errors for name in ("far", "farther"))
     for expected in (
         "agent guarded: strands goes without the `options` under `targets.openai`",
+        "agent moved: strands goes without the `options` under `targets.openai`",
         "agent guarded: openai-agents>=0.1 belongs to its usual SDK",
         "whether cadk-unheard-of can be installed on strands is not known yet",
         "agent tuned: openai/gpt-4o on strands takes no `top_k`",

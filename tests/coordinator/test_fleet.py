@@ -11,7 +11,7 @@ from commonadk import Fleet
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.traces import tool_calls
 from commonadk.conformance.kit.waiting import is_gone, until
-from commonadk.errors import FleetError, InvalidRequest
+from commonadk.errors import FleetError
 
 
 def tool(body, before=""):
@@ -93,10 +93,10 @@ async def test_a_dead_delegates_last_output_is_for_the_trace_and_not_for_the_mod
 
 async def test_a_worker_sees_its_own_sdk_and_none_of_the_coordinators_packages(root, model, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", hypothesis.__path__[0].rpartition("/")[0])
-    names = "['autogen_agentchat', 'crewai', 'hypothesis', 'commonadk']"
+    names = "['httpx', 'crewai', 'hypothesis', 'commonadk']"
     write_project(root, {"a": {"code": tool(f"[n for n in {names} if find_spec(n)]", "from importlib.util import *")}})
     async with Fleet(root, scripted=model) as fleet:
-        assert await seen(fleet) == '["autogen_agentchat"]'
+        assert await seen(fleet) == '["httpx"]'
 
 
 async def test_tools_that_do_not_load_are_named_and_spare_other_agents(root, model):
@@ -112,7 +112,7 @@ async def test_tools_that_do_not_load_are_named_and_spare_other_agents(root, mod
 async def test_tools_that_end_the_worker_on_import(root, model):
     write_project(root, {"a": {"code": tool("1", "import os\nprint('going')\nos._exit(7)")}})
     async with Fleet(root, scripted=model) as fleet:
-        with pytest.raises(FleetError, match=r"(?s)agent a \(autogen\): its worker exited with status 7.*going"):
+        with pytest.raises(FleetError, match=r"(?s)agent a \(mock\): its worker exited with status 7.*going"):
             await seen(fleet)
 
 
@@ -213,7 +213,7 @@ async def test_a_conversation_past_the_size_limit_fails_alone(root, model):
     model.play({"a": [{"when": "big", "call": ["look"] * 9 + ["transfer_to_b"]}, "Fine."]})
     async with Fleet(root, scripted=model) as fleet:
         result = await fleet.run("big")
-        assert "agent b (autogen): the conversation is too long" in result.error
+        assert "agent b (mock): the conversation is too long" in result.error
         assert result.totals["llm_calls"]["count"] == 1
         assert await seen(fleet) == "Fine."
 
@@ -222,6 +222,3 @@ async def test_misuse_is_explained(root):
     project = commonadk.load(write_project(root, {"a": {}}))
     with pytest.raises(FleetError, match="async with"):
         await Fleet(project).run("Go.")
-    project.agents["a"].tools.append(commonadk.ToolSpec.from_function(tool))
-    with pytest.raises(InvalidRequest, match="made in memory"):
-        Fleet(project)

@@ -202,6 +202,8 @@ def opaque(where: threading.Thread) -> None:
         ({"tools": [opaque]}, {"runtime": "mock"}, "a type that JSON cannot express"),
         ({"tools": [nothing], "idempotent": ["nothin"]}, {"runtime": "mock"}, "did you mean `nothing`?"),
         ({"tools": [nothing], "approval": ["nothing"]}, {"runtime": "mock"}, "use commonadk.Fleet"),
+        ({"targets": {"mock": {"configure": "gone:adjust"}}}, {"runtime": "mock"}, "gone.py: FileNotFoundError"),
+        ({}, {"runtime": "mock", "output_schema": {"type": "integer", "min": 1}}, "did you mean `minimum`?"),
         ({"targets": {"mock": {"configure": nothing}}}, {"runtime": "mock"}, "configure"),
     ],
 )
@@ -209,3 +211,20 @@ async def test_a_wrong_spec_names_its_cause(spec, options, said):
     with pytest.raises(commonadk.CommonADKError) as raised:
         await run_agent({"name": "a", **spec}, input="Go.", **options)
     assert said in str(raised.value)
+
+
+def test_a_setting_that_would_be_lost_is_refused_or_warned_about():
+    with pytest.raises(pydantic.ValidationError, match="approval"):
+        AgentSpec(config=commonadk.AgentConfig(name="a"), tools=[nothing], approval=["nothing"])
+    with pytest.raises(pydantic.ValidationError, match="edges"):
+        Project(config=CONFIG, edges=[])
+    spec = AgentSpec(name="a", targets={"openai-agents": {}, "openai": {"configur": "x"}}, model_params={"temp": 1})
+    spec.tools.append(nothing)
+    with pytest.warns(UserWarning, match="agent a") as warned:
+        Fleet(project := Project(config=CONFIG.model_copy(deep=True), agents={"a": spec}))
+    assert [
+        word in str(w.message) for word, w in zip(("`temp`", "`openai-agents`", "`configure`"), warned, strict=True)
+    ] == [True] * 3
+    project.config.limits.max_model_calls, project.agents = 0, {}
+    with pytest.raises(commonadk.ValidationError, match=r"limits\.max_model_calls"):
+        Fleet(project)

@@ -5,12 +5,14 @@ import pytest
 import commonadk
 from commonadk.conformance.kit.projects import write_project
 from commonadk.errors import InvalidRequest, MissingVariables
+from commonadk.project.placement import Placement
 from commonadk.runs.crew import Crew
 from support.commands import commonadk as command
 
 
 def crew_of(root, agent, variables=None, target=None, model=None, **config):
-    return Crew(commonadk.load(write_project(root, {"a": agent}, **config)), variables or {}, target, model)
+    project = commonadk.load(write_project(root, {"a": agent}, **{"targets": ["autogen"], **config}))
+    return Crew(Placement(project, target), variables or {}, model)
 
 
 def test_the_runtime_is_the_agents_then_the_target_then_the_first_listed(root):

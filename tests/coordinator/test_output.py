@@ -40,6 +40,8 @@ async def test_a_type_is_checked_with_its_own_validators_also_after_a_pause(root
     write_project(root, {"a": CLERK | {"output_schema": {"type": "string"}}})
     scripted_model.play({"a": [call("wire rent"), '{"total": 3}', '{"total": 4, "due": "2031-02-03"}']})
     async with commonadk.Fleet(root, scripted=scripted_model) as fleet:
+        *_, streamed = [event async for event in fleet.stream("Go.", output_schema=Invoice)]
+        assert (await fleet.runs.approve(streamed.run_id)).output.total == 4
         waiting = await fleet.run("Go.", output_schema=Invoice)
         result = await fleet.runs.approve(waiting.run_id)
         assert result.output == Invoice(total=4, due=datetime.date(2031, 2, 3))
@@ -97,6 +99,7 @@ def test_a_schema_may_be_inline_or_a_file(root, written):
         ("{name: string, age: integer}", "allows any answer"),
         ("{type: str}", "is not a valid JSON Schema at $.type"),
         ("{type: object, requried: [a]}", "did you mean `required`?"),
+        ("{type: string, format: datetime}", "did you mean `date-time`?"),
         ("{type: string, enum: [yes, no]}", "put each in quotes"),
         ("{type: object, properties: {on: {type: string}}}", "put it in quotes"),
         ("{const: 2030-01-01}", "put it in quotes"),

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from packaging.version import Version
 
-from commonadk import Fleet, ValidationError, load
-from commonadk.conformance.kit.ledger import delegate
+from commonadk import AgentSpec, Fleet, Project, ValidationError, load
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write, write_project, write_script
 from commonadk.environments.recipe import Recipe
 from commonadk.environments.requirements import version_in
@@ -161,6 +161,22 @@ def test_a_damaged_lock_names_its_cause(root, change, said):
     commonadk("env", "lock", root)
     write(root / "commonadk.lock", change((root / "commonadk.lock").read_text()))
     assert said in commonadk("env", "lock", root, "--locked", status=1).stderr
+
+
+async def test_the_lock_reaches_a_resumed_run_and_an_assembled_project(root, scripted_model, ledger):
+    write_project(root, {"a": CLERK})
+    for flags in ["--target", "openai"], ["--upgrade"]:
+        assert "with 2 environments" in commonadk("env", "lock", root, *flags).stdout
+    loaded = load(root)
+    assembled = Project(config=loaded.config, agents={"a": AgentSpec(name="a")}, graph=loaded.graph, root=root)
+    scripted_model.play({"a": [call("wire rent"), "Done."]})
+    async with Fleet(assembled, scripted=scripted_model, locked=True) as fleet:
+        assert (await fleet.run("Go.")).final_text == "Done."
+    async with Fleet(root, scripted=scripted_model, locked=True) as fleet:
+        waiting = await fleet.run("Go.")
+    (root / "commonadk.lock").unlink()
+    assert "--locked: there is no" in commonadk("runs", "approve", root, waiting.run_id, status=1).stderr
+    assert ledger.lines == []
 
 
 def test_a_stored_lock_of_format_1_opens(root):

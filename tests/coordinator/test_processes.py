@@ -11,7 +11,6 @@ import pytest
 
 from commonadk.conformance.kit.projects import write_project, write_script
 from commonadk.conformance.kit.waiting import is_gone, wait_until
-from commonadk.environments.runtimes import RUNTIMES
 from commonadk.fleet.state import State
 from support.commands import commonadk, fleet_up, started, status_of
 
@@ -63,8 +62,8 @@ def wait_until_gone(pids):
 def test_up_status_and_down(project):
     with fleet_up(project) as status:
         [worker] = status["workers"]
-        assert (worker["runtime"], worker["state"], worker["agents"]) == ("autogen", "ready", ["a"])
-        assert f"autogen-agentchat=={worker['sdk_version']}\n" in RUNTIMES["autogen"].lock.read_text()
+        assert (worker["runtime"], worker["state"], worker["agents"]) == ("mock", "ready", ["a"])
+        assert worker["sdk_version"] is None
         assert "already up" in commonadk("up", project, "-d").stderr
         assert "already up" in commonadk("up", project).stderr
         assert "without --target openai" in commonadk("up", project, "--target", "openai", status=1).stderr
@@ -91,7 +90,7 @@ def test_two_ups_at_once_make_one_fleet(project):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_a_foreground_fleet_ends_with_its_command(project, number):
     with started("up", project) as up:
-        assert next(line for line in up.stdout if "ready: autogen-agentchat" in line)
+        assert next(line for line in up.stdout if line.rstrip().endswith(" ready"))
         family = [child.pid for child in psutil.Process(up.pid).children(recursive=True)]
         up.send_signal(number)
         up.wait()

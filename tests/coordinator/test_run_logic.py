@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import commonadk
 from commonadk.conformance.kit.ledger import CLERK
 from commonadk.conformance.kit.projects import write_project
+from commonadk.project.placement import Placement
 from commonadk.runs.crew import Crew
 from commonadk.runs.recorder import Recorder
 from commonadk.runs.records import ENDED, Start, ToolUse
@@ -176,6 +177,7 @@ class Runs(RuleBasedStateMachine):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_any_history_keeps_the_promises(root):
     edges = [(agent, kind, other) for agent, other in OTHER.items() for kind in ("delegate", "handoff")]
-    crew, seen = Crew(commonadk.load(write_project(root, {"a": CLERK, "b": CLERK}, edges)), {}), Counter()
+    project = commonadk.load(write_project(root, {"a": CLERK, "b": CLERK}, edges))
+    crew, seen = Crew(Placement(project), {}), Counter()
     run_state_machine_as_test(lambda: Runs(crew, seen), settings=settings(stateful_step_count=40))
     assert all(seen[state] >= 10 for state in ("unknown", "approved", "denied", "answered", "replayed")), seen

@@ -17,7 +17,6 @@ from commonadk.conformance.kit.waiting import until
 from commonadk.events import TextDelta
 from commonadk.runners import HookRegistry, RunSession, ToolCall, Trace, get_runner, warm
 from commonadk.runners.pricing import estimate_cost_usd
-from support.machine import RUNTIMES
 
 CODE = 'def add(a: int, b: int = 1) -> int:\n    """Add."""\n    return a + b\n'
 
@@ -170,8 +169,8 @@ async def test_hooks_see_the_end_of_a_run_that_is_given_up(project, scripted_mod
     assert seen == ["run_started", "agent_started", "run_error"]
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
-def test_each_runtime_has_a_runner_with_sessions_and_hooks(project, scripted_model, monkeypatch, runtime):
+@pytest.mark.parametrize("runtime", ["claude", "strands"])  # no part of a runner is peculiar to one
+def test_a_runner_of_a_real_sdk_has_sessions_and_hooks(project, scripted_model, monkeypatch, runtime):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted_model.url)
     for name, agent in project.agents.items():
         agent.config.model = f"anthropic/{name}"

@@ -34,11 +34,14 @@ def server():
         server.shutdown()
 
 
-@pytest.fixture(scope="module")
-async def ask(server, tmp_path_factory):
+@pytest.fixture(scope="module", params=["autogen", "mock"])
+async def ask(server, tmp_path_factory, request):
     providers = {"own": {"base_url": f"http://127.0.0.1:{server.server_port}/v1"}}
     root = write_project(
-        tmp_path_factory.mktemp("dialects"), {"a": {"code": CODE, "model": "own/m"}}, providers=providers
+        tmp_path_factory.mktemp("dialects"),
+        {"a": {"code": CODE, "model": "own/m"}},
+        providers=providers,
+        targets=[request.param],
     )
     (root / ".env").write_text("OPENAI_ORG_ID=org-private\nOPENAI_PROJECT_ID=proj-private\n")
     async with Fleet(root) as fleet:

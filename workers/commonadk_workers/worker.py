@@ -63,14 +63,16 @@ class Worker:
         root, broken = Path(assignment.root), {}
         importer = ProjectImporter(root, self._report_file, lambda path: self._tell(m.Wrote(path=str(path))))
         for agent, code in assignment.agents.items():
+            file = Path(code.folder, "tools.py")
             try:
                 self._functions[agent] = _functions(importer, code)
                 if code.configure:
                     module, _, name = code.configure.partition(":")
+                    (file := file.with_stem(module)).stat()  # for an agent in code, nothing has looked for it yet
                     self._configurers[agent] = getattr(importer.load(Path(code.folder), module), name)
             except BaseException as error:
                 log.exception("the tools of %s did not load", agent)
-                broken[agent] = describe_user_error(error, Path(code.folder, "tools.py"), root)
+                broken[agent] = describe_user_error(error, file, root)
         return m.Ready(sdk_version=assignment.distribution and version(assignment.distribution), broken=broken)
 
     async def serve(self, ready: m.Ready) -> None:

@@ -16,7 +16,7 @@ from .. import background
 from ..environments.runtime import Runtime
 from ..errors import InvalidRequest
 from ..fleet.caller import executor
-from ..project.in_memory import is_assembled
+from ..project.in_memory import has_folder
 from ..project.lockfile import read_lock
 from ..project.placement import Placement
 from ..project.project import Project
@@ -70,7 +70,7 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     report.raise_errors()
     if replaced := export(variables):
         _warn(f"{', '.join(replaced)}: replaced in os.environ, also for the tools of what was built before")
-    lock = None if everywhere or is_assembled(project) else read_lock(project.root, report)
+    lock = read_lock(project.root, report) if has_folder(project) and not everywhere else None
     crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere, lock=lock), variables)
     if waiter := crew.needs_a_person(start):
         cause = "its `approval:` or `ask_user` needs a run that can wait, and an SDK's own object cannot"

@@ -87,7 +87,8 @@ async def _run_each(options: Namespace, choices: list[_Choice], prompt: str) -> 
                 result = await fleet._start(prompt, None, **chosen, **placed).result()
             except CommonADKError as error:
                 result = RunResult(status="failed", error=str(error))
-            sides.append(side_of(choice.label, choice.sdk_version, result))
+            calls = (await fleet.runs.show(result.run_id))["calls"] if result.run_id else []
+            sides.append(side_of(choice.label, choice.sdk_version, result, calls))
     return sides
 
 

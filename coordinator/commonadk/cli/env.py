@@ -15,7 +15,7 @@ from ..environments.matrix import rows
 from ..environments.recipe import Recipe
 from ..environments.resolver import known_pins
 from ..environments.runtimes import get_runtime, runtime_names
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, ValidationError
 from ..fleet.client import print_notice
 from ..project import environments
 from ..project.loader import load_with_warnings
@@ -37,7 +37,16 @@ def sync(options: Namespace) -> int:
 
 
 def lock(options: Namespace) -> int:
-    placements = _placements(options.dir, [options.target] if options.target else [], with_lock=not options.upgrade)
+    targets = [options.target] if options.target else []
+    if options.upgrade:
+        with contextlib.suppress(ValidationError):  # a damaged lock is simply replaced
+            old, *_ = _placements(options.dir, targets)
+            targets += [
+                entry.runtime
+                for entry in old.lock or ()
+                if old.may_need(entry) and not any(map(entry.is_for, old.groups))
+            ]
+    placements = _placements(options.dir, targets, with_lock=not options.upgrade)
     path = shown((root := placements[0].project.root) / NAME)
     if options.locked:
         for placement in placements:

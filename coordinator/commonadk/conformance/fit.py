@@ -34,13 +34,8 @@ def _of_settings(crew: Crew, member: Member) -> Iterator[str]:
     config, here = crew.project.agents[member.name].config, member.runtime.name
     if crew.project.config.wiring == "native" and (obstacle := crew.native_obstacle(member.name)):
         yield f"not wired natively on {here}, as {obstacle}"
-    own, usual = config.target(here), crew.project.effective_runtime(member.name)
-    for other in config.targets if usual != here else ():
-        theirs = config.target(other)
-        keys = [key for key in ("options", "configure") if getattr(theirs, key) is not None and not own.is_adjusted]
-        keys += ["model_params"] if theirs.model_params and not own.model_params else []
-        if keys:
-            yield f"{here} goes without the `{'` and `'.join(keys)}` under `targets.{other}`"
+    if here in config.targets:  # otherwise every run says so too
+        yield from member.settings_elsewhere
 
 
 def _of_packages(crew: Crew, member: Member) -> Iterator[str]:

@@ -22,7 +22,7 @@ from .planner import Plan, Planner
 from .pool import Pool
 from .worker import WorkerSpec
 
-CREW = ("target", "everywhere", "pins", "model", "scripted", "project")
+CREW = ("target", "everywhere", "pins", "locked", "model", "scripted", "project")
 _STALLED_POLL_SECONDS = 1
 
 

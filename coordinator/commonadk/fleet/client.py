@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from commonadk_protocol import codec
-from commonadk_protocol.events import Event
+from commonadk_protocol.events import Event, RunWaiting
 
 from ..errors import FleetError, InvalidRequest, require_utf8
 from ..project.location import find_root
@@ -68,7 +68,7 @@ class Fleet:
             self._parcel, self._has_files = parcel_of(project), not is_assembled(project)
             self._root, self._folder = project.root, os.fspath(project.root) if has_folder(project) else None
         self._scripted = script_address(scripted)
-        self._waiting_types: dict[str | None, Any] = {}  # by run
+        self._waiting_types: dict[str, Any] = {}  # by run
         self._placed = {"target": target, "pins": [pins] if isinstance(pins, str) else list(pins), "locked": locked}
         self._on_notice = on_notice
         self._launch: Launch | None = None
@@ -132,7 +132,7 @@ class Fleet:
         """
         chosen = {"agent": agent, "model": model, "session": session, "timeout": timeout}
         result = await self._start(prompt, self._caller(output_schema), **chosen).result()
-        if result.requests and output_schema is not None:
+        if result.run_id and result.requests and output_schema is not None:
             self._waiting_types[result.run_id] = output_schema
         return result
 
@@ -150,6 +150,8 @@ class Fleet:
         chosen = {"agent": agent, "model": model, "session": session, "timeout": timeout}
         async with aclosing(self._start(prompt, self._caller(output_schema), deltas=True, **chosen).events()) as events:
             async for event in events:
+                if isinstance(event, RunWaiting) and output_schema is not None:
+                    self._waiting_types[event.run_id] = output_schema
                 yield event
 
     async def start(
@@ -192,7 +194,8 @@ class Fleet:
 
     def _resume(self, run_id: str, decision: dict[str, Any] | None = None, deltas: bool = False) -> RunHandle:
         fields = self._crew() | {"run_id": run_id, "decision": decision, "deltas": deltas}
-        return self._open("resume_run", self._caller(self._waiting_types.get(run_id)), fields)
+        kind = next((kind for whole, kind in self._waiting_types.items() if whole.startswith(run_id)), None)
+        return self._open("resume_run", self._caller(kind), fields)
 
     def _open(self, kind: str, caller: "Caller | None", fields: dict[str, Any]) -> RunHandle:
         return RunHandle(

@@ -115,7 +115,9 @@ class Coordinator:
         if self._closing:
             raise FleetError("the fleet is shutting down")
         if not isinstance(request, m.ResumeRun):
-            request = request.model_copy(update={k: v for k, v in self._defaults.items() if not getattr(request, k)})
+            unset = {name: value for name, value in self._defaults.items() if not getattr(request, name)}
+            # A comparison says which version each of its runs has.
+            request = request.model_copy(update=unset | ({"pins": request.pins} if request.everywhere else {}))
         if isinstance(request, m.Prepare):
             return await job.unless_stopped(self._prepare(request, job))
         return await self._admission.serve(request, job)

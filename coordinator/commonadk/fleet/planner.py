@@ -12,7 +12,7 @@ from commonadk_protocol.messages import AgentCode, CrewRequest
 
 from ..environments.recipe import Recipe
 from ..errors import InvalidRequest
-from ..project.in_memory import is_assembled, unpack
+from ..project.in_memory import has_folder, unpack
 from ..project.loader import load_with_warnings
 from ..project.lockfile import read_lock
 from ..project.placement import Placement
@@ -93,7 +93,7 @@ class _Snapshot:
         self._report = Report()
         self.variables = Variables(self.project, self._report)
         self._report.raise_errors()
-        self.lock = None if is_assembled(project) else read_lock(project.root, self._report)
+        self.lock = read_lock(project.root, self._report) if has_folder(project) else None
         self.warnings += self._report.warnings
         self.inherited = self.variables.watched(os.environ)
         self.plans: dict[object, Plan] = {}

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from ..environments.requirements import Python, Requirement
+from ..errors import suggest
 from .output_schema import schema_of
 
 
@@ -157,6 +158,12 @@ class Target(Section):
     @property
     def is_adjusted(self) -> bool:
         return self.options is not None or self.configure is not None
+
+
+def ignored_in_target(key: str) -> str:
+    close = suggest(key, Target.model_fields)
+    hint = close if "did you mean" in close else "; an option of the SDK's agent goes under `options:`"
+    return f"`{key}` is ignored{hint}"
 
 
 class AgentConfig(Section):

@@ -1,18 +1,21 @@
 """A project that was changed or assembled in memory, on its way to a coordinator."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 
-from ..errors import ValidationError, suggest
-from .config import AgentConfig, edge_label
+from ..environments.runtimes import get_runtime
+from ..errors import InvalidRequest, ValidationError, suggest
+from .config import AgentConfig, ModelParams, ProjectConfig, Target, edge_label, ignored_in_target
 from .output_schema import schema_of
 from .project import AgentSpec, Project
 from .tool_spec import ToolSpec
 
+M = TypeVar("M", bound=pydantic.BaseModel)
 Describe = Callable[[str, Callable[..., Any]], Any]
 """From a tool's name and function to an object with its `description` and `parameters`."""
 
@@ -37,52 +40,86 @@ def has_folder(project: Project) -> bool:
 
 def pack(project: Project, describe: Describe) -> Parcel:
     """Raises ValidationError."""
-    tools = ((name, agent, tool) for name, agent in project.agents.items() for tool in agent.tools)
-    kept = {(name, tool.name): tool for name, agent, tool in tools if _stays_here(project, agent, tool)}
+    tools = {name: list(map(_as_spec, agent.tools)) for name, agent in project.agents.items()}
+    kept = {(n, t.name): t for n, own in tools.items() for t in own if _stays_here(project, project.agents[n], t)}
     if not kept and repr(project) == project._as_loaded:
         return Parcel()
-    if problems := list(_problems(project)):
+    if problems := list(_problems(project, tools)):
         raise ValidationError(problems)
-    parcel, data = Parcel(), project.model_dump(mode="json", exclude={"agents": {"__all__": {"config"}}})
+    parcel, agents, schemas = Parcel(), {}, {}
     for name, agent in project.agents.items():
-        config = _revalidated(agent.config)
-        data["agents"][name]["config"] = config.model_dump(mode="json")
+        config = _checked_agent(agent.config)
+        schemas[name] = config.output_schema  # apart, since one that is made from a type is not held to our rules
         if config._output_type:
             parcel.types[name] = config._output_type
-        for tool in data["agents"][name]["tools"]:
+        described = [tool.model_dump(mode="json") for tool in tools[name]]
+        for tool in described:
             if spec := kept.get((name, tool["name"])):
                 function = parcel.functions[name, spec.name] = describe(spec.name, spec.func)
                 tool |= {"description": spec.description or function.description, "json_schema": function.parameters}
-    parcel.json = json.dumps({"assembled": is_assembled(project), **data})
+        rest = {"instructions": agent.instructions, "folder": str(agent.folder), "tools": described}
+        agents[name] = {"config": config.model_dump(mode="json", exclude={"output_schema"}), **rest}
+    settings = _checked("config", ProjectConfig, project.config.model_dump(warnings=False)).model_dump(mode="json")
+    data = {"config": settings, "agents": agents, "graph": project.graph.model_dump(), "root": str(project.root)}
+    flags = {"assembled": is_assembled(project), "has_folder": has_folder(project)}
+    parcel.json = json.dumps({"project": data, "output_schemas": schemas, **flags})
     return parcel
 
 
 def unpack(text: str) -> tuple[Project, bool]:
-    """The project, and whether it has no files at all."""
+    """The project, and whether it was assembled."""
     data = json.loads(text)
-    return Project.model_validate(data), bool(data.get("assembled"))
+    project = Project.model_validate(data["project"])
+    for name, schema in data["output_schemas"].items():
+        project.agents[name].config.output_schema = schema
+    if not data["has_folder"]:
+        project.model_fields_set.remove("root")
+    return project, data["assembled"]
+
+
+def _as_spec(tool: Any) -> ToolSpec:
+    return tool if isinstance(tool, ToolSpec) else ToolSpec.from_function(tool)
 
 
 def _stays_here(project: Project, agent: AgentSpec, tool: ToolSpec) -> bool:
     return is_assembled(project) or bool(tool._given) or tool._file != agent.folder / "tools.py"
 
 
-def _revalidated(config: AgentConfig) -> AgentConfig:
-    """Assigning to a field checks nothing, and `output_schema` may have been given a type that way."""
-    fields = dict(config)
+def _checked(what: str, model: type[M], fields: Any) -> M:
+    """Assigning to a field checks nothing."""
+    try:
+        return model.model_validate(fields)
+    except pydantic.ValidationError as invalid:
+        raise ValidationError(
+            [f"{what}: {'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors()]
+        ) from None
+
+
+def _checked_agent(config: AgentConfig) -> AgentConfig:
+    fields, what = dict(config), f"agent {config.name}"
     if config._output_type and config.output_schema == schema_of(config._output_type):
         fields["output_schema"] = config._output_type
-    try:
-        checked = AgentConfig.model_validate(fields)
-        for runtime in checked.targets:
-            checked.target(runtime)
-    except pydantic.ValidationError as invalid:
-        said = (f"agent {config.name}: {'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
-        raise ValidationError(list(said)) from None
+    checked = _checked(what, AgentConfig, fields)
+    _checked(what, ModelParams, checked.model_params)
+    for runtime, settings in checked.targets.items():
+        _checked(f"{what}, targets.{runtime}", Target, settings)
+    for slip in _ignored(checked):
+        warnings.warn(f"{what}: {slip}", stacklevel=2)
     return checked
 
 
-def _problems(project: Project) -> Iterator[str]:
+def _ignored(config: AgentConfig) -> Iterator[str]:
+    for name in config.model_params.keys() - ModelParams.model_fields.keys():
+        yield f"the model parameter `{name}` is ignored{suggest(name, ModelParams.model_fields)}"
+    for runtime, settings in config.targets.items():
+        try:
+            get_runtime(runtime)
+        except InvalidRequest as error:
+            yield f"`targets` has an {error}"
+        yield from map(ignored_in_target, settings.keys() - Target.model_fields.keys())
+
+
+def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[str]:
     """The loader's checks of how things fit together, for what never was in a file."""
     for edge in project.graph.edges:
         for end in {edge.from_, edge.to} - project.agents.keys():
@@ -90,7 +127,10 @@ def _problems(project: Project) -> Iterator[str]:
     for name, agent in project.agents.items():
         if agent.name != name:
             yield f"the agent `{agent.name}` is listed as `{name}`"
-        names = [*(tool.name for tool in agent.tools), *agent.config.builtins]
+        names = [*(tool.name for tool in tools[name]), *agent.config.builtins]
+        for unlisted in (tool.name for tool in tools[name] if tool._file == agent.folder / "tools.py"):
+            if unlisted not in agent.config.tools:
+                yield f"agent {name}: `{unlisted}` has left `config.tools`, but it is `tools` that the model is offered"
         for twice in {tool for tool in names if names.count(tool) > 1}:
             yield f"agent {name}: two tools are named `{twice}`"
         names += [edge_label(edge.type, edge.to) for edge in project.graph.edges if edge.from_ == name]

@@ -16,7 +16,7 @@ from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, suggest
 from . import models
 from .aliases import expand_alias
-from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Target, edge_label
+from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Target, edge_label, ignored_in_target
 from .document import Document, Key
 from .location import find_root
 from .output_schema import read_output_schema
@@ -195,9 +195,7 @@ def _check_targets(agent: Document, report: Report) -> None:
         if not isinstance(agent.get("targets", target), dict):
             continue
         for key in (key for key in agent.keys("targets", target) if key not in Target.model_fields):
-            close = suggest(str(key), Target.model_fields)
-            hint = close if "did you mean" in close else "; an option of the SDK's agent goes under `options:`"
-            agent.warn(("targets", target, key), f"`{key}` is ignored{hint}")
+            agent.warn(("targets", target, key), ignored_in_target(str(key)))
         if (settings := agent.validate(Target, "targets", target)) and settings.configure:
             check_function(settings.configure, agent, ("targets", target, "configure"), report)
 

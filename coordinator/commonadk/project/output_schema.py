@@ -8,11 +8,17 @@ from typing import Any
 
 from pydantic import ConfigDict, JsonValue, PydanticUserError, TypeAdapter
 
+from ..errors import suggest
 from .document import Document
 from .json_schema import BrokenReference, Schema, check_schema, misfits, references
 from .report import Report
 
 _SHAPING = ("type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "$ref")
+_OTHER_KEYWORDS = """
+    title description default examples example deprecated readOnly writeOnly then else minContains maxContains
+    definitions contentEncoding contentMediaType contentSchema discriminator propertyOrdering
+""".split()  # noqa: SIM905
+_MEANT = {"min": "minimum", "max": "maximum", "nullable": "type", "optional": "required", "choices": "enum"}
 _ANY = ["object", "array", "string", "number", "boolean", "null"]
 _ONE, _LIST, _NAMED = (
     ("items", "additionalProperties", "not", "if", "then", "else"),
@@ -88,11 +94,16 @@ def _slips(schema: Schema) -> Iterator[str]:
             resolver.lookup(reference)
         except (Unresolvable, ValueError, TypeError):
             yield f"refers to {reference:.100}, which it does not have"
-    keywords = [*jsonschema.Draft202012Validator.VALIDATORS, "description", "title", "default", "examples", "then"]
+    keywords = [*jsonschema.Draft202012Validator.VALIDATORS, *jsonschema.Draft7Validator.VALIDATORS, *_OTHER_KEYWORDS]
+    formats = jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers
     for part in _parts(schema):
-        for key in (key for key in part if key not in keywords):
-            if close := get_close_matches(key, keywords, n=1, cutoff=0.85):
-                yield f"has the unknown keyword `{key}`; did you mean `{close[0]}`?"
+        for key in (key for key in part if key not in keywords and not key.startswith(("$", "x-"))):
+            hint = suggest(_MEANT.get(key, key), keywords) or "; a note of your own can begin with `x-`"
+            yield f"has the unknown keyword `{key}`{hint}"
+        if (named := part.get("format", "date")) not in formats and (
+            close := get_close_matches(named, formats, 1, 0.9)
+        ):
+            yield f"has the unknown format `{named}`; did you mean `{close[0]}`?"
         if part.get("type") == "string" and any(not isinstance(c, str | None) for c in part.get("enum", ())):
             yield f"has the choices {json.dumps(part['enum']):.100} for a string; put each in quotes"
     try:

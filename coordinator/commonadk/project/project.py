@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, Field, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from ..errors import UnknownAgent, suggest
 from .aliases import expand_alias
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 class AgentSpec(BaseModel):
     """In code, the keys of agent-config.yaml may stand in for `config`, and functions for ToolSpecs."""
+
+    model_config = ConfigDict(extra="forbid")
 
     config: AgentConfig
     instructions: str = ""
@@ -39,6 +41,8 @@ class AgentSpec(BaseModel):
 
 
 class Project(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     config: ProjectConfig
     agents: dict[str, AgentSpec] = {}
     graph: InteractionGraph = InteractionGraph()
@@ -52,6 +56,8 @@ class Project(BaseModel):
 
     def agent(self, name: str) -> AgentSpec:
         if name not in self.agents:
+            if not name:
+                raise UnknownAgent("no agent was named, and the project has no `entry`")
             raise UnknownAgent(f"unknown agent `{name}`{suggest(name, self.agents)}")
         return self.agents[name]
 

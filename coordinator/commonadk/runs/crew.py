@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
@@ -11,7 +11,7 @@ from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
 from ..environments.runtime import Runtime
 from ..errors import InvalidRequest, MissingVariables
 from ..project import models
-from ..project.config import ProjectConfig, edge_label
+from ..project.config import ProjectConfig, Target, edge_label
 from ..project.placement import Placement
 from ..project.tool_spec import ToolSpec
 from .names import distinct_names
@@ -57,6 +57,7 @@ class Member:
     config: ProjectConfig
     options: str | None = None
     """For the SDK's agent, as JSON, if the user adjusts that in any way."""
+    targets: Mapping[str, Target] = field(default_factory=dict)
 
     @property
     def priced_by_sdk(self) -> bool:
@@ -72,9 +73,21 @@ class Member:
             raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
 
     @property
+    def settings_elsewhere(self) -> Iterator[str]:
+        """What it has only for other runtimes, which may be a guardrail."""
+        own = self.targets.get(self.runtime.name, Target())
+        for name, other in self.targets.items():
+            if keys := [
+                k for k in ("options", "configure", "model_params") if getattr(other, k) and not getattr(own, k)
+            ]:
+                yield f"{self.runtime.name} goes without the `{'` and `'.join(keys)}` under `targets.{name}`"
+
+    @property
     def warnings(self) -> list[str]:
         where = f"{self.model.label} on {self.runtime.name}"
         said = [f"{where} takes no `{param}`, so it is left out" for param in self.model.dropped_params]
+        if self.runtime.name not in self.targets:
+            said += self.settings_elsewhere
         if not (self.runtime.distribution or self.model.spec.base_url):
             said.append(f"{self.runtime.name} calls no provider, so it repeats the prompt; --scripted gives it replies")
         return [f"agent {self.name}: {text}" for text in said]
@@ -170,9 +183,12 @@ class Crew:
             elsewhere = self._redirect(agent, model.spec, shares_address)
             model = models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
 
-        own = spec.config.target(runtime.name)
+        targets = {name: spec.config.target(name) for name in spec.config.targets}
+        own = targets.get(runtime.name, Target())
         options = json.dumps(own.options or {}) if own.is_adjusted else None
-        return Member(agent, runtime, spec.instructions, model, self._tools(agent), self.project.config, options)
+        return Member(
+            agent, runtime, spec.instructions, model, self._tools(agent), self.project.config, options, targets
+        )
 
     def _tools(self, agent: str) -> dict[str, Tool]:
         spec = self.project.agents[agent]

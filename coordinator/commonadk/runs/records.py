@@ -19,6 +19,7 @@ class Start:
     target: str | None = None
     everywhere: bool = False
     pins: list[str] = field(default_factory=list)
+    locked: bool = False
     model: str | None = None
     scripted: str | None = None
     project: str | None = None

@@ -26,17 +26,15 @@ def tool_call(call_id: str | None, name: str, arguments: str) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments.strip() or "{}"}}
 
 
-def as_chunk(body: bytes) -> Any:
-    """For a server that was asked for a stream and sent a document."""
-    from openai.types.chat import ChatCompletionChunk
-
+def as_delta(body: bytes) -> dict[str, Any]:
+    """One chunk's fields, for a server that was asked for a stream and sent a document."""
     try:
         whole = json.loads(body)
         [choice] = whole["choices"]
         choice = {"delta": choice["message"], "finish_reason": choice.get("finish_reason") or "stop"}
     except (ValueError, LookupError, TypeError):
         raise BadReply(f"expected a chat completion, got {body.decode(errors='replace')}") from None
-    return ChatCompletionChunk.construct(choices=[choice], usage=whole.get("usage"))
+    return {"choices": [choice], "usage": whole.get("usage")}
 
 
 async def read(chunks: AsyncIterator[Any], turn: Turn) -> Usage | None:

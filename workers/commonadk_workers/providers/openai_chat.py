@@ -10,7 +10,7 @@ from commonadk_protocol.messages import Model, Usage
 from ..history import UNSIGNED, Message
 from ..turn import Turn
 from . import lite
-from .chat_reply import Keepsake, as_chunk, as_chunks, read, tool_call
+from .chat_reply import Keepsake, as_chunks, as_delta, read, tool_call
 from .relay import RETRIES, Request, Settings, api_key, declarations, relay
 
 _GEMINI_URL = "https://generativelanguage.googleapis.com"
@@ -115,6 +115,8 @@ def params_of(model: Model) -> dict[str, Any]:
 
 
 def _direct(model: Model, create: Any) -> lite.Complete:
+    from openai.types.chat import ChatCompletionChunk
+
     params = params_of(model)
 
     async def complete(sent: lite.Json, tools: lite.Json, settings: Settings) -> Any:
@@ -123,7 +125,7 @@ def _direct(model: Model, create: Any) -> lite.Complete:
         options = {"stream": True, "stream_options": {"include_usage": True}, **settings.options}
         async with await create(model=model.name, messages=[], extra_body=body, **options) as stream:
             if stream.response.headers.get("content-type", "").startswith(("application/json", "text/html")):
-                yield as_chunk(await stream.response.aread())
+                yield ChatCompletionChunk.construct(**as_delta(await stream.response.aread()))
                 return
             async for chunk in stream:
                 yield chunk

@@ -16,6 +16,7 @@ from commonadk_protocol.messages import Model
 from ..failures import BadReply
 from ..history import Message, PastCall
 from ..providers import openai_chat
+from ..providers.chat_reply import as_delta
 from ..providers.lite import Complete, Json
 from ..providers.relay import Settings, api_key, retried
 from ..turn import Turn
@@ -34,6 +35,9 @@ def connect(model: Model) -> Complete | None:
         async with http.stream("POST", f"{base}/chat/completions", json=body, headers=headers) as response:
             if response.is_error:
                 raise _Refusal(response, await response.aread())
+            if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
+                yield json.loads(json.dumps(as_delta(await response.aread())), object_hook=_Fields)
+                return
             async for line in _lines(response):
                 if (data := line.removeprefix(b"data:")) != line and data.strip() != b"[DONE]":
                     chunk = json.loads(data, object_hook=_Fields)
