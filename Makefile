@@ -13,7 +13,7 @@ environments: .venv/dev-installed
 	echo $(RUNTIMES) | xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
 
 test: environments
-	$(BIN)/pytest -n 3 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

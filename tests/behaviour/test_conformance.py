@@ -6,22 +6,44 @@ from xml.etree import ElementTree
 
 import pytest
 
-from commonadk.conformance.results import read_summary
+from commonadk.conformance.kit.models import MODELS
+from commonadk.conformance.results import CAPABILITIES, read_summary
 from commonadk.environments.runtimes import get_runtime
 from support import capabilities
 from support.commands import commonadk, json_of
 from support.machine import RUNTIMES
 
+ON_EVERY_PROVIDER = (
+    "test_models.py",
+    "offered_as_they_are",
+    "results_are_unaltered",
+    "beside_a_handoff",
+    "between_providers",
+    "replays_the_whole",
+    "gets_instructions",
+    "runs_its_tools",
+)
+ON_THE_FIRST = ("deepagents", "mock")  # their model clients are those of other runtimes
+
+
+def chosen(runtime):
+    """Every check, with its runtime's first provider, and some with the others. `make capabilities` runs them all."""
+    others = [f"[{name}" for name in MODELS if name in get_runtime(runtime).formats][1:]
+    kept = ("provider_gets", "each_parameter") if runtime in ON_THE_FIRST else ON_EVERY_PROVIDER
+    return f"{' or '.join(kept)} or not ({' or '.join(others)})" if others else "test_"
+
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_runtime_conforms_as_its_shipped_results_say(runtime, tmp_path):
     command = ["commonadk", "conformance", runtime, "--json", "--junit", tmp_path / "out/results.xml"]
+    command += ["--only", chosen(runtime)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout, done.stderr
     [report] = json.loads(done.stdout)
     failures = [f"{check['name']}: {check['detail']}" for check in report["checks"] if check["outcome"] == "failed"]
     assert not failures, "\n".join(failures)
     assert done.returncode == 0
+    report["capabilities"] = dict.fromkeys(CAPABILITIES, "unsupported") | report["capabilities"]
     assert {key: report[key] for key in capabilities.SUMMARY} == read_summary(get_runtime(runtime))
     [suite] = ElementTree.parse(tmp_path / "out/results.xml").getroot()
     assert len(suite) == int(suite.get("tests")) == report["passed"] + report["unsupported"]

@@ -1,4 +1,4 @@
-"""A long storm, over every runtime. Exits 1 unless it did no harm."""
+"""A long storm, over many runtimes. Exits 1 unless it did no harm."""
 
 import argparse
 import asyncio
@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support.machine import RUNTIMES, scrubbed
+from support.machine import scrubbed
+from support.native import BUILT
 
 from .audit import harm
 from .storm import Storm
@@ -17,6 +18,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--kills", type=int, default=500)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--clients", type=int, default=6)
+parser.add_argument("--runtimes", nargs="+", default=BUILT)
 options = parser.parse_args()
 
 folder = Path(tempfile.mkdtemp(prefix="chaos-"))
@@ -24,6 +26,6 @@ print(f"The project, its journal and the ledger are in {folder}", file=sys.stder
 variables = scrubbed(folder)
 os.environ.clear()
 os.environ.update(variables)
-figures = asyncio.run(Storm(folder, RUNTIMES, options.seed, options.clients).rage(options.kills))
+figures = asyncio.run(Storm(folder, options.runtimes, options.seed, options.clients).rage(options.kills))
 print(json.dumps(figures, indent=2))
 sys.exit(bool(harm(figures)))

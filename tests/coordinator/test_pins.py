@@ -10,6 +10,7 @@ import yaml
 from packaging.version import Version
 
 from commonadk import AgentSpec, Fleet, Project, ValidationError, load
+from commonadk.cli import main
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write, write_project, write_script
 from commonadk.environments.recipe import Recipe
@@ -156,11 +157,11 @@ def test_the_lock_holds_versions_until_it_is_upgraded(root, index, script, tmp_p
         (lambda text: text + "- {runtime: mock, packages: [x], pins: [x==1]}", "that no agent needs"),
     ],
 )
-def test_a_damaged_lock_names_its_cause(root, change, said):
-    write_project(root, {"a": {}})
-    commonadk("env", "lock", root)
+def test_a_damaged_lock_names_its_cause(root, change, said, capsys):
+    assert main(["env", "lock", str(write_project(root, {"a": {}}))]) == 0
     write(root / "commonadk.lock", change((root / "commonadk.lock").read_text()))
-    assert said in commonadk("env", "lock", root, "--locked", status=1).stderr
+    assert main(["env", "lock", str(root), "--locked"]) == 1
+    assert said in capsys.readouterr().err
 
 
 async def test_the_lock_reaches_a_resumed_run_and_an_assembled_project(root, scripted_model, ledger):

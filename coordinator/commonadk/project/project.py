@@ -61,9 +61,6 @@ class Project(BaseModel):
             raise UnknownAgent(f"unknown agent `{name}`{suggest(name, self.agents)}")
         return self.agents[name]
 
-    def agents_on(self, runtime: str, default_target: str | None = None) -> tuple[str, ...]:
-        return tuple(name for name in self.agents if self.effective_runtime(name, default_target) == runtime)
-
     def effective_runtime(self, agent_name: str, default_target: str | None = None) -> str | None:
         """The agent's `runtime:`, else `default_target`, else the first of `targets:`."""
         return self.agent(agent_name).config.runtime or default_target or next(iter(self.config.targets), None)
