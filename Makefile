@@ -21,9 +21,8 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev-installed
-	$(BIN)/commonadk env sync $(EXAMPLE)
-	$(BIN)/python tests/benchmarks/overhead.py
+bench: environments
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 chaos: environments
 	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS_ARGS)

@@ -1,0 +1,82 @@
+"""Large inputs, on `mock`: beside a tenth of each, so that 10 is linear growth"""
+
+import itertools
+import os
+import signal
+from functools import partial
+
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.waiting import wait_until
+from support.commands import commonadk, fleet_up
+
+from . import crews
+from .figures import Row, interleaved, seconds
+from .processes import Program, cpu_seconds, megabytes, scripted
+
+_TURN = {"prompt": crews.PROMPT, "expect": crews.ANSWER}
+
+
+def measure(folder, _runtimes, rounds):
+    words = [{"when": f"^{count} words", "say": "word " * count} for count in (100_000, 10_000)]
+    with scripted(folder, {"gpt-4o": [*words, *crews.script()["gpt-4o"]]}) as variables:
+        root = crews.write_adder(folder, "mock")
+        yield from _agents(folder, variables, rounds)
+        with Program("fleet", root, variables=variables) as fleet:
+            yield _session(fleet, rounds)
+            streams = (partial(_stream, fleet, count) for count in (100_000, 10_000))
+            yield Row("100,000 deltas", "s", *interleaved(min(rounds, 3), *streams), 10)
+        yield from _frozen_client(root, variables, rounds)
+
+
+def _agents(folder, variables, rounds):
+    def crew(size):
+        """A tree in which the first agent reaches all."""
+        edges = [(f"a{(number - 1) // 5}", "delegate", f"a{number}") for number in range(1, size)]
+        return write_project(folder / str(size), {f"a{n}": {"code": crews.CODE} for n in range(size)}, edges)
+
+    roots = crew(500), crew(50)
+    for name, *rest in ("validate",), ("run", crews.PROMPT):
+        works = (partial(seconds, commonadk, name, root, *rest, env=os.environ | variables) for root in roots)
+        yield Row(f"500 agents: `{name}`, no fleet up", "s", *interleaved(rounds, *works), 10)
+    with Program("fleet", roots[0], variables=variables) as big, Program("fleet", roots[1], variables=variables) as small:
+        works = (partial(_ms_each, fleet, count=100) for fleet in (big, small))
+        yield Row("500 agents: a warm run", "ms", *interleaved(rounds, *works), 10)
+
+
+def _session(fleet, rounds):
+    for turns in 1_000, 100:
+        fleet.ask(**_TURN, count=turns, session=str(turns))
+    works = (partial(_ms_each, fleet, count=2, session=str(turns)) for turns in (1_000, 100))
+    return Row("a turn after 1,000 in its session", "ms", *interleaved(rounds, *works), 10)
+
+
+def _frozen_client(root, variables, rounds):
+    """Clients ask for 100,000 deltas each and are then suspended, while another goes on working."""
+    with fleet_up(root, env=os.environ | variables) as status, Program("fleet", root, variables=variables) as quick:
+        coordinator, worker = status["coordinator"]["pid"], status["workers"][0]["pid"]
+
+        def beside_frozen():
+            with Program("frozen", root, "100000 words", variables=variables) as frozen:
+                frozen.ask()
+                before = cpu_seconds(worker)
+                wait_until(lambda: commonadk("runs", "list", root, "--limit", 1).stdout.count("finished"))
+                assert cpu_seconds(worker) > before
+                figures = _ms_each(quick, count=100), megabytes(coordinator)
+                os.kill(frozen.pid, signal.SIGCONT)
+                assert frozen.ask() == len("word ") * 100_000
+            return figures
+
+        def alone():
+            return _ms_each(quick, count=100), megabytes(coordinator)
+
+        taken = [list(zip(*side, strict=True)) for side in interleaved(min(rounds, 3), beside_frozen, alone)]
+    for index, (name, unit) in zip(itertools.count(), (("another's run", "ms"), ("coordinator", "MB"))):
+        yield Row(f"100,000 deltas unread, beside none: {name}", unit, taken[0][index], taken[1][index])
+
+
+def _ms_each(fleet, count, **order):
+    return fleet.ask(**_TURN, count=count, **order)["seconds"] / count * 1e3
+
+
+def _stream(fleet, count):
+    return fleet.ask(prompt=f"{count} words", expect="word " * count, stream=True)["seconds"]
