@@ -37,6 +37,10 @@ class FleetError(CommonADKError):
     """An environment, a worker or the coordinator could not do its job."""
 
 
+class FleetFull(FleetError):
+    """As many runs wait as may. This one was not kept, and can be asked for again."""
+
+
 class JournalError(CommonADKError):
     """The journal cannot be read or written. Nothing in it was changed."""
 

@@ -1,4 +1,4 @@
-"""Maps to frames and back. It imports no pydantic, so that a client starts quickly."""
+"""Maps to bytes and back. It imports no pydantic, so that a client starts quickly."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import msgpack
 
 VERSION = 1
 MAX_FRAME_BYTES = 32 * 2**20
+_USUAL_BYTES = 4096
 
 
 class ProtocolError(Exception):
@@ -21,18 +22,28 @@ class MessageTooLarge(Exception):
 
 def pack(message: dict[str, Any]) -> bytes:
     # Python strings can hold lone surrogates; UTF-8, and so the wire, cannot.
-    frame: bytes = msgpack.packb({"v": VERSION, **message}, unicode_errors="backslashreplace")
+    packer = msgpack.Packer(unicode_errors="backslashreplace", buf_size=_USUAL_BYTES)
+    packed: bytes = packer.pack({"v": VERSION, **message})
     # ZeroMQ would accept the frame, then drop the connection and whatever was queued behind it.
-    if len(frame) > MAX_FRAME_BYTES:
-        raise MessageTooLarge(len(frame))
-    return frame
+    if len(packed) > MAX_FRAME_BYTES:
+        raise MessageTooLarge(len(packed))
+    return packed
 
 
-def unpack(frame: bytes) -> dict[str, Any]:
+def unpack(frame: bytes) -> list[dict[str, Any]]:
+    """A frame holds one message or more, end to end."""
+    size, messages = len(frame) or 1, []
+    unpacker = msgpack.Unpacker(max_buffer_size=size)  # which also bounds the lengths that the frame may claim
+    unpacker.feed(frame)
     try:
-        message = msgpack.unpackb(frame)
-    except ValueError as error:
-        raise ProtocolError(f"the frame is not one msgpack value ({error!r:.100})") from None
+        while unpacker.tell() < size:
+            messages.append(_checked(unpacker.unpack()))
+    except (ValueError, msgpack.OutOfData) as error:
+        raise ProtocolError(f"the frame is not made of whole msgpack values ({error!r:.100})") from None
+    return messages
+
+
+def _checked(message: Any) -> dict[str, Any]:
     if not isinstance(message, dict) or not isinstance(message.get("type"), str):
         raise ProtocolError("a message must be a map with a `type`")
     # A refusal has the same shape in every version: it is how the other side learns of a mismatch.

@@ -123,19 +123,24 @@ def event_from_dict(data: dict[str, Any]) -> Event:
 
 
 _AS_JSON = {ToolCall.kind: "arguments", RunWaiting.kind: "requests"}  # msgpack cannot carry every JSON number
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def to_wire(event: Event) -> dict[str, Any]:
     data = event.to_dict()
     if name := _AS_JSON.get(event.kind):
-        data[name] = json.dumps(data[name], ensure_ascii=False)
+        data[name] = _as_json(data[name])
     return data
 
 
 def from_wire(data: dict[str, Any]) -> Event:
-    if name := _AS_JSON.get(data["type"]):
-        data = {**data, name: json.loads(data[name])}
-    return event_from_dict(data)
+    """It has every field, so the constructor, which for a frozen class is slow, has nothing to add."""
+    event = object.__new__(_KINDS[data["type"]])
+    fields = vars(event)
+    fields.update(data)
+    if name := _AS_JSON.get(fields.pop("type")):
+        fields[name] = json.loads(fields[name])
+    return event
 
 
 def ms_since(start: float) -> float:

@@ -1,4 +1,4 @@
-"""The two ends of the socket, drained from the event loop. They move frames and drop none silently.
+"""The two ends of the socket, drained from the event loop. They drop no message silently.
 
 ZeroMQ's own heartbeats stay off: they are answered while Python is frozen, and with a full queue they
 cut live peers. Liveness is the `heartbeat` message's job.
@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 import zmq
 
 from .codec import MAX_FRAME_BYTES
+from .outbox import Outbox
 
 HEARTBEAT_SECONDS = 1.0
 MISSED_HEARTBEATS = 8
 MAX_BACKLOG_BYTES = 4 * MAX_FRAME_BYTES
 
-_BATCH = 256  # frames read before the loop's other work gets its turn
+_BATCH = 16  # frames read before the loop's other work gets its turn
 _RETRY_SECONDS = 0.01
 _LINGER_MS = 1000  # long enough for last words; the default would wait for ever
 # Plain ints, because operators on pyzmq's enums cost more than the calls that they go into.
@@ -83,6 +84,7 @@ class Router:
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
         self._backlogs: dict[bytes, _Backlog] = {}
+        self._outbox = Outbox(self._write)
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.set(zmq.ROUTER_MANDATORY, 1)  # or sends to a full or absent peer vanish
@@ -90,7 +92,15 @@ class Router:
         self._socket.bind(address)
         self._watched = _Watched(self._socket, self._read)
 
-    def send(self, peer: bytes, frame: bytes) -> None:
+    def send(self, peer: bytes, message: bytes, may_wait: bool = False) -> None:
+        self._outbox.add(peer, message, may_wait)
+
+    def close(self) -> None:
+        self._outbox.flush()
+        self._watched.close(_LINGER_MS)
+        self._context.term()
+
+    def _write(self, peer: bytes, frame: bytes) -> None:
         """Never blocks: frames for a slow peer wait in a backlog of its own."""
         backlog = self._backlogs.get(peer)
         if backlog is None:
@@ -102,10 +112,6 @@ class Router:
             self._loop.call_soon(self._on_lost, peer, f"left {MAX_BACKLOG_BYTES >> 20} MiB of messages unread")
         backlog.frames.append(frame)
         backlog.size += len(frame)
-
-    def close(self) -> None:
-        self._watched.close(_LINGER_MS)
-        self._context.term()
 
     def _offer(self, peer: bytes, frame: bytes) -> bool:
         """False if the peer's queue is full."""
@@ -156,18 +162,27 @@ class Dealer:
         self._socket.set(zmq.SNDHWM, 0)
         self._monitor = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._socket.connect(address)
+        self._outbox = Outbox(self._write)
         self._watched = _Watched(self._socket, self._read)
         self._watched_monitor = _Watched(self._monitor, self._disconnected)
 
-    def send(self, frame: bytes) -> None:
-        self._socket.send(frame, _NOBLOCK)
-        self._watched.recheck()
+    def send(self, message: bytes, may_wait: bool = False) -> None:
+        self._outbox.add(b"", message, may_wait)
+
+    def flush(self) -> None:
+        """For when the loop may not get another pass."""
+        self._outbox.flush()
 
     def close(self, *, flush: bool) -> None:
+        self._outbox.flush()
         self._socket.disable_monitor()
         self._watched_monitor.close(0)
         self._watched.close(_LINGER_MS if flush else 0)
         self._context.term()
+
+    def _write(self, _peer: bytes, frame: bytes) -> None:
+        self._socket.send(frame, _NOBLOCK)
+        self._watched.recheck()
 
     def _read(self) -> None:
         self._on_frame(self._socket.recv(_NOBLOCK))

@@ -97,6 +97,7 @@ class Failure(Data):
     message: str
     status: int | None = None
     """The HTTP status, if the provider refused the request."""
+    mid_reply: bool = False
 
 
 class AgentCode(Data):
@@ -159,7 +160,7 @@ class Delta(TurnMessage):
 class Replied(TurnMessage):
     type: Literal["replied"] = "replied"
     text: str
-    calls: list[RequestedCall] = []
+    calls: list[RequestedCall] = Field(default_factory=list)
     usage: Usage | None = None
     finish_reason: str | None = None
     """In the provider's own word."""
@@ -251,6 +252,7 @@ class StartTurn(TurnMessage):
     tools: list[Tool]
     history: list[Entry]
     tool_timeout: float
+    deltas: bool = False
     options: str | None = None
     """For the SDK's agent, as JSON. Any makes it an adjusted turn."""
 
@@ -371,18 +373,17 @@ FromClient = Prepare | StartRun | ResumeRun | Status | Cancel | Result
 
 
 def encode(message: BaseModel) -> bytes:
-    return codec.pack(message.model_dump())
+    return codec.pack(message.__pydantic_serializer__.to_python(message))
 
 
-def _decoder(union: Any) -> Callable[[bytes], Any]:
+def _decoder(union: Any) -> Callable[[bytes], list[Any]]:
     @cache
     def adapter() -> TypeAdapter[Any]:
         return TypeAdapter(Annotated[union, Field(discriminator="type")])
 
-    def decode(frame: bytes) -> Any:
-        message = codec.unpack(frame)
+    def decode(frame: bytes) -> list[Any]:
         try:
-            return adapter().validate_python(message)
+            return [*map(adapter().validator.validate_python, codec.unpack(frame))]
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
             where = ".".join(map(str, first["loc"])) or "type"
@@ -391,6 +392,6 @@ def _decoder(union: Any) -> Callable[[bytes], Any]:
     return decode
 
 
-decode_from_worker: Callable[[bytes], FromWorker] = _decoder(FromWorker)
-decode_to_worker: Callable[[bytes], ToWorker] = _decoder(ToWorker)
-decode_from_client: Callable[[bytes], FromClient] = _decoder(FromClient)
+decode_from_worker: Callable[[bytes], list[FromWorker]] = _decoder(FromWorker)
+decode_to_worker: Callable[[bytes], list[ToWorker]] = _decoder(ToWorker)
+decode_from_client: Callable[[bytes], list[FromClient]] = _decoder(FromClient)

@@ -38,7 +38,10 @@ def _agents(folder, variables, rounds):
     for name, *rest in ("validate",), ("run", crews.PROMPT):
         works = (partial(seconds, commonadk, name, root, *rest, env=os.environ | variables) for root in roots)
         yield Row(f"500 agents: `{name}`, no fleet up", "s", *interleaved(rounds, *works), 10)
-    with Program("fleet", roots[0], variables=variables) as big, Program("fleet", roots[1], variables=variables) as small:
+    with (
+        Program("fleet", roots[0], variables=variables) as big,
+        Program("fleet", roots[1], variables=variables) as small,
+    ):
         works = (partial(_ms_each, fleet, count=100) for fleet in (big, small))
         yield Row("500 agents: a warm run", "ms", *interleaved(rounds, *works), 10)
 

@@ -45,7 +45,10 @@ def _crew(folder):
     """A plugin that delegates with no model, and `mock`, which without an address repeats what it is told."""
     write(folder / "site/hop-1.dist-info/METADATA", "Name: hop\nVersion: 1\n")
     write(folder / "site/hop-1.dist-info/entry_points.txt", "[commonadk.runtimes]\nhop-caller = hop_caller\n")
-    plugged_in = {"PYTHONPATH": os.pathsep.join(map(str, (folder / "site", PROGRAMS / "plugin"))), "OPENAI_BASE_URL": ""}
+    plugged_in = {
+        "PYTHONPATH": os.pathsep.join(map(str, (folder / "site", PROGRAMS / "plugin"))),
+        "OPENAI_BASE_URL": "",
+    }
     agents, edges = {"caller": {"runtime": "hop-caller"}, "echo": {}}, [("caller", "delegate", "echo")]
     root = write_project(folder / "common", agents, edges, limits={"max_model_calls": 1_000})
     commonadk("env", "sync", root, env=os.environ | {"UV_OFFLINE": "0"} | INSTALLER_VARIABLES | plugged_in)

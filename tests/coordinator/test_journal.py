@@ -140,7 +140,7 @@ def test_a_journal_that_cannot_be_used_is_named_and_left_as_it_is(project, store
 
 
 def test_one_senseless_record_spoils_only_its_run(project, stored):
-    sql(project, "UPDATE records SET data = '[' WHERE run = 2 AND kind = 'call'")
+    sql(project, "UPDATE records SET data = '[' WHERE run = 2 AND kind = 'changes' AND number = 1")
     spoiled, sound = (run["run_id"] for run in json_of("runs", "list", project))
     assert "a record cannot be read" in commonadk("runs", "resume", project, spoiled, status=1).stderr
     assert json_of("runs", "show", project, sound)["status"] == "finished"

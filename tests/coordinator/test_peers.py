@@ -1,5 +1,6 @@
 """Peers that are not ours: written from docs/protocol.md with nothing but ZeroMQ and msgpack."""
 
+import io
 import os
 
 import msgpack
@@ -41,8 +42,8 @@ def test_a_client_of_a_few_lines(connect):
     socket = connect("clients")
     socket.send(pack("start_run", id=7, prompt="you"))
     messages = []
-    while (message := msgpack.unpackb(socket.recv()))["type"] != "done":
-        messages.append(message)
+    while "done" not in [message["type"] for message in messages]:
+        messages += msgpack.Unpacker(io.BytesIO(socket.recv()))
     assert [message for message in messages if message["type"] == "event"][-1]["event"]["final_text"] == "Heard you"
 
 

@@ -95,7 +95,7 @@ def test_a_foreground_fleet_ends_with_its_command(project, number):
         up.send_signal(number)
         up.wait()
     wait_until_gone(family)
-    assert len(family) == 3
+    assert len(family) == 4
 
 
 def test_nothing_outlives_a_killed_coordinator(project):

@@ -61,7 +61,7 @@ def test_hooks_watch_from_the_callers_thread_and_cannot_stop_a_run(project, styl
             trace = trace if style == "run_sync" else loop.run(trace)
     assert [item for item in seen if item != "typed"] == [(e, threading.current_thread()) for e in trace.events]
     assert seen[seen.index("typed") + 1][0].tool_name == "add"
-    assert (deltas, [type(error) for _, _, error in hooks.errors]) == (["one ", "7"], [ZeroDivisionError] * 2)
+    assert ("".join(deltas), [type(error) for _, _, error in hooks.errors]) == ("one 7", [ZeroDivisionError] * 2)
 
 
 def test_errors_have_the_types_of_0_0_2(project, monkeypatch):

@@ -8,7 +8,7 @@ from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtimes import RUNTIMES
 from commonadk.errors import FleetError
 from commonadk.fleet import supervisor
-from commonadk.fleet.worker import WorkerSpec
+from commonadk.fleet.spec import WorkerSpec
 
 SPEC = WorkerSpec(Recipe(RUNTIMES["mock"]), None, (), frozenset(), frozenset(), ())
 
@@ -23,7 +23,7 @@ class Lives:
         self.ready = self.usable = False
         return self
 
-    async def run(self, environment, address, on_ready):
+    async def run(self, environment, parent, on_ready):
         life = next(self._lives)
         self.was_killed = life == "killed"
         if life in ("crash", "live"):

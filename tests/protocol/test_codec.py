@@ -25,7 +25,8 @@ SOUND = (
 
 def decodes_or_is_refused(frame, decode=m.decode_from_worker):
     try:
-        return decode(frame).type
+        [message] = decode(frame)
+        return message.type
     except codec.ProtocolError as error:
         assert len(str(error)) < 500
         return "refused"
@@ -40,7 +41,7 @@ def test_random_bytes_are_refused(frame):
 @given(start=st.integers(0, 300), length=st.integers(0, 4), noise=st.binary(max_size=10))
 def test_a_sound_frame_with_any_bytes_spliced_in_gives_its_message_or_a_refusal(decode, message, start, length, noise):
     frame = m.encode(message)
-    assert decode(frame) == message
+    assert decode(frame) == [message]
     start %= len(frame)
     assert decodes_or_is_refused(frame[:start] + noise + frame[start + length :], decode) in (message.type, "refused")
 
@@ -56,27 +57,33 @@ def test_any_fields_give_a_message_or_a_refusal(kind, fields):
 @pytest.mark.parametrize(
     ("frame", "reason"),
     [
-        (b"\x91" * 5000, "not one msgpack value"),
-        (b"\x81\x91\x01\x01", "not one msgpack value"),
-        (b"\xdd\xff\xff\xff\xff", "not one msgpack value"),
+        (b"\x91" * 5000, "whole msgpack values"),
+        (b"\x81\x91\x01\x01", "whole msgpack values"),
+        (b"\xdd\xff\xff\xff\xff", "whole msgpack values"),
+        (m.encode(m.Hello(pid=1)) + m.encode(m.Hello(pid=2))[:-1], "whole msgpack values"),
         (msgpack.packb([1]), "must be a map"),
         (msgpack.packb({"v": 2, "type": "hello", "pid": 1}), "protocol version 2; this side speaks 1"),
         (codec.pack({"type": "hello"}), "hello.pid: Field required"),
         (codec.pack({"type": "start_run", "id": 1, "prompt": "a worker is no client"}), "invalid message"),
     ],
-    ids=["deep", "list as key", "huge array", "no map", "version", "field", "direction"],
+    ids=["deep", "list as key", "huge array", "cut", "no map", "version", "field", "direction"],
 )
 def test_a_refusal_names_the_cause(frame, reason):
     with pytest.raises(codec.ProtocolError, match=reason):
         m.decode_from_worker(frame)
 
 
+@given(st.lists(st.builds(m.Delta, turn=st.integers(0, 99), text=st.text(max_size=300)), min_size=1, max_size=9))
+def test_a_frame_holds_any_number_of_messages(messages):
+    assert m.decode_from_worker(b"".join(map(m.encode, messages))) == messages
+
+
 def test_unknown_fields_are_ignored():
-    assert m.decode_from_worker(codec.pack({"type": "hello", "pid": 7, "later": True})) == m.Hello(pid=7)
+    assert m.decode_from_worker(codec.pack({"type": "hello", "pid": 7, "later": True})) == [m.Hello(pid=7)]
 
 
 def test_a_refusal_is_read_in_any_version():
-    assert m.decode_to_worker(msgpack.packb({"v": 9, "type": "refused", "reason": "old"})).reason == "old"
+    assert m.decode_to_worker(msgpack.packb({"v": 9, "type": "refused", "reason": "old"}))[0].reason == "old"
 
 
 def test_an_oversize_message_is_refused_before_it_is_sent():
@@ -85,14 +92,13 @@ def test_an_oversize_message_is_refused_before_it_is_sent():
 
 
 def test_a_lone_surrogate_travels_as_its_escape():
-    assert m.decode_from_worker(m.encode(m.Delta(turn=1, text="a\ud83d"))).text == "a\\ud83d"
+    assert m.decode_from_worker(m.encode(m.Delta(turn=1, text="a\ud83d")))[0].text == "a\\ud83d"
 
 
 def test_an_event_keeps_numbers_that_msgpack_cannot_carry():
     event = events.ToolCall(run_id="r", agent_name="a", tool_name="t", arguments={"n": 2**70})
-    assert (
-        events.from_wire(codec.unpack(codec.pack({"type": "event", "event": events.to_wire(event)}))["event"]) == event
-    )
+    [message] = codec.unpack(codec.pack({"type": "event", "event": events.to_wire(event)}))
+    assert events.from_wire(message["event"]) == event
 
 
 @pytest.mark.parametrize("text", ["[1]", '"a"', '{"a": NaN}', '{"a": 1', "[" * 5000, '{"a": "\\ud83d"}'])

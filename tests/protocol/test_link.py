@@ -1,10 +1,11 @@
+import asyncio
 import tempfile
 
 import pytest
 import zmq
 
 from commonadk.conformance.kit.waiting import until
-from commonadk_protocol import codec, link
+from commonadk_protocol import codec, link, outbox
 
 
 class Ends:
@@ -50,18 +51,38 @@ async def ends():
 
 async def test_a_flood_arrives_whole_and_in_order_both_ways(ends):
     dealer, frames = await ends.dealer(b"a")
-    sent = [b"%d" % number for number in range(20_000)]
-    for frame in sent:
-        dealer.send(frame)
-        ends.router.send(b"a", frame)
-    await until(lambda: len(frames) == len(sent) and len(ends.heard) > len(sent))
-    assert frames == sent
-    assert [frame for _, [frame] in ends.heard[1:]] == sent
+    sent = [b"%d," % number for number in range(20_000)]
+    for number, message in enumerate(sent):
+        dealer.send(message, may_wait=number % 3 > 0)
+        ends.router.send(b"a", message, may_wait=number % 5 > 0)
+        if number % 4 == 0:
+            await asyncio.sleep(0)
+    await until(lambda: frames and frames[-1].endswith(sent[-1]) and ends.heard[-1][1][0].endswith(sent[-1]))
+    assert b"".join(frames) == b"".join(frame for _, [frame] in ends.heard[1:]) == b"".join(sent)
+
+
+async def test_messages_of_one_pass_share_a_frame_and_a_large_one_has_its_own(ends):
+    _, frames = await ends.dealer(b"a")
+    large = b"x" * 2**17
+    for message in b"1", b"2", large, b"3":
+        ends.router.send(b"a", message)
+    await until(lambda: b"3" in frames)
+    assert frames == [b"12", large, b"3"]
+
+
+async def test_a_message_that_may_wait_goes_with_the_next_one(ends, monkeypatch):
+    monkeypatch.setattr(outbox, "HOLD_SECONDS", 3600)
+    (_, frames), (_, others) = await ends.dealer(b"a"), await ends.dealer(b"b")
+    ends.router.send(b"a", b"1", may_wait=True)
+    ends.router.send(b"b", b"apart")
+    await until(lambda: others)
+    ends.router.send(b"a", b"2")
+    assert await until(lambda: frames) == [b"12"]
 
 
 async def test_a_stalled_peer_delays_nobody_else_and_loses_nothing(ends):
     stalled, (_, frames) = await ends.raw(b"stalled"), await ends.dealer(b"quick")
-    sent = [b"%1000d" % number for number in range(5_000)]
+    sent = [b"%40000d" % number for number in range(1_500)]  # a frame each, and more than ZeroMQ will queue
     for frame in sent:
         ends.router.send(b"stalled", frame)
     ends.router.send(b"quick", b"through")
@@ -80,8 +101,8 @@ async def test_a_stalled_peer_delays_nobody_else_and_loses_nothing(ends):
 async def test_a_peer_that_never_reads_is_reported(ends, monkeypatch):
     monkeypatch.setattr(link, "MAX_BACKLOG_BYTES", 2**20)
     stalled = await ends.raw(b"stalled")
-    for _ in range(5_000):
-        ends.router.send(b"stalled", b"x" * 1000)
+    for _ in range(1_500):
+        ends.router.send(b"stalled", b"x" * 40_000)
     assert await until(lambda: ends.lost) == [(b"stalled", "left 1 MiB of messages unread")]
     stalled.close(0)
 

@@ -24,7 +24,7 @@ class Disk:
         self.written = self.synced = state
         self._changed = {}
 
-    def put(self, item):
+    def put(self, item, fields=None):
         if item is not None:
             self._changed[key_of(item)] = item
 

@@ -17,7 +17,7 @@ CODE = 'def echo(text: str) -> str:\n    """Echo."""\n    return text\n'
 
 class Server(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.headers = self.headers
         kind, body = self.server.replies.pop(0)
         self.send_response(200)
@@ -81,6 +81,14 @@ async def test_calls(ask, pieces, texts):
 async def test_content_as_parts(ask):
     parts = [{"type": "thinking", "thinking": [{"text": "Hm."}]}, {"type": "text", "text": "Yes."}]
     assert (await ask(stream({"content": parts}))).final_text == "Yes."
+
+
+async def test_signed_thinking_goes_back_whole(ask, server):
+    hidden = {"type": "redacted_thinking", "data": "x"}
+    pieces = [{"thinking": "Let "}, {"thinking": "me."}, {"thinking": "", "signature": "s"}, hidden, {"thinking": "?"}]
+    await ask(stream(*({"thinking_blocks": [block]} for block in pieces), piece("echo", '{"text": "a"}', id="1")))
+    [reply] = (message for message in server.request["messages"] if message["role"] == "assistant")
+    assert reply["thinking_blocks"] == [{"type": "thinking", "thinking": "Let me.", "signature": "s"}, hidden]
 
 
 async def test_an_emoji_split_over_two_chunks(ask):

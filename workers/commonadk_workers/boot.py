@@ -1,4 +1,4 @@
-"""Starts a worker: `python -I boot.py PROTOCOL_FOLDER ADDRESS IDENTITY`.
+"""Starts the parent of workers: `python -I boot.py PROTOCOL_FOLDER ADDRESS preload|bare`.
 
 The two packages are loaded by path. Putting their parent folder on sys.path would show the worker
 all of the coordinator's site-packages.
@@ -18,11 +18,11 @@ def load_by_path(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    protocol_folder, address, identity = sys.argv[1:]
+    protocol_folder, address, mode = sys.argv[1:]
     del sys.argv[1:]  # a tools.py that parses arguments should not find ours
     load_by_path(Path(protocol_folder))
     load_by_path(Path(__file__).parent)
 
-    from commonadk_workers.worker import main
+    from commonadk_workers.parent import main
 
-    main(address, identity)
+    main(address, mode)

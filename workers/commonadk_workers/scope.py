@@ -41,7 +41,7 @@ class Scope:
         finally:
             for running in self._tasks:
                 running.cancel()
-        failure = describe(error) if error else None
+        failure = self._last_words(error)
         if failure and not failure.error_type.startswith(("Provider", "Unsupported")):  # those need no traceback
             log.error("a turn of %s failed", self.agent, exc_info=error)
         self._send(m.Ended(turn=self._number, failure=failure))
@@ -70,6 +70,9 @@ class Scope:
             return await self._spawn(coroutine)
 
         return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
+
+    def _last_words(self, error: BaseException | None) -> m.Failure | None:
+        return describe(error) if error else None
 
     async def _await_answer(self, call: int, question: BaseModel) -> str | None:
         self._answers[call] = self._loop.create_future()

@@ -1,5 +1,6 @@
 """One turn of one agent: all that an adapter and a model client read, and all that they report to."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.events import ms_since
+from commonadk_protocol.outbox import HOLD_SECONDS
 
 from .call import run_function
 from .history import number_calls
@@ -87,6 +89,11 @@ class Turn(Scope):
         self._executor = executor
         self._pieces: list[str] = []
         self._half = ""
+        self._wants_deltas = start.deltas
+        self._unsent: list[str] = []
+        self._sending: asyncio.TimerHandle | None = None
+        self._is_mid_reply = False
+        self._unfinished = 0  # of the latest reply's calls
         self._has_replied = False
         self._ids = {call.id for message in self.history for call in message.calls}
         self._unclaimed: dict[int, ModelCall] = {}
@@ -97,10 +104,8 @@ class Turn(Scope):
     async def before_model(self) -> None:
         """Wait until the coordinator allows another model call."""
         if self._has_replied:
-            if not self.calls or self._unclaimed:  # the SDK asks again after an answer, or has skipped a call
+            if not self.calls or self._unfinished:  # the SDK asks again after an answer, or has skipped a call
                 await self.stop()
-            self._permit.clear()
-            self._report(m.Continue(turn=self._number))
             await self._permit.wait()
         self._pieces.clear()
         self._asked_at = time.perf_counter()
@@ -110,9 +115,12 @@ class Turn(Scope):
         if text and "\ud800" <= text[-1] <= "\udbff":  # a server may split an emoji's two JSON escapes
             text, self._half = text[:-1], text[-1]
         if text:
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            text = text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             self._pieces.append(text)
-            self._report(m.Delta(turn=self._number, text=text))
+            self._is_mid_reply = True
+            if self._wants_deltas and not self._over.done():
+                self._unsent.append(text)
+                self._sending = self._sending or self._loop.call_later(HOLD_SECONDS, self._send_text)
 
     async def replied(
         self,
@@ -128,7 +136,9 @@ class Turn(Scope):
             self._ids.add(call.id)
         self.text, self.calls, self._has_replied = "".join(self._pieces), calls, True
         self.keepsakes.append(keepsake)
-        self._unclaimed = dict(enumerate(calls))
+        self._unclaimed, self._unfinished, self._is_mid_reply = dict(enumerate(calls)), len(calls), False
+        self._permit.clear()
+        self._take_unsent()  # it is the end of the reply's text
         reply = m.Replied(
             turn=self._number,
             text=self.text,
@@ -163,7 +173,7 @@ class Turn(Scope):
         index = self._claim(name, call_id)
         if index is None:
             return "not run"  # no model reads this: see before_model()
-        return await self._spawn(self._run_call(self._unclaimed.pop(index), m.Invoke(turn=self._number, call=index)))
+        return await self._spawn(self._invoke(self._unclaimed.pop(index), index))
 
     def priced(self, total_usd: float) -> None:
         """The SDK's own figure for the turn so far. It counts if it comes before anything else after a reply."""
@@ -174,6 +184,30 @@ class Turn(Scope):
 
     def conclude(self, answer: str | None) -> None:
         """The SDK's loop is over, and this is what it took for the answer."""
+
+    def _take_unsent(self) -> str:
+        if self._sending:
+            self._sending.cancel()
+        text, self._sending, self._unsent = "".join(self._unsent), None, []
+        return text
+
+    def _send_text(self) -> None:
+        """Pieces that come close together go as one."""
+        if text := self._take_unsent():
+            self._send(m.Delta(turn=self._number, text=text))
+
+    def _last_words(self, error: BaseException | None) -> m.Failure | None:
+        self._send_text()
+        if failure := super()._last_words(error):
+            failure.mid_reply = self._is_mid_reply
+        return failure
+
+    async def _invoke(self, call: ModelCall, index: int) -> str:
+        result = await self._run_call(call, m.Invoke(turn=self._number, call=index))
+        self._unfinished -= 1
+        if not self._unfinished:  # now, so that it shares a frame and a write to disk with the last result
+            self._report(m.Continue(turn=self._number))
+        return result
 
     async def _check_calls(self) -> None:
         if not all(self._is_runnable(call) and call.arguments.strip() != "null" for call in self.calls):

@@ -9,12 +9,11 @@ import logging
 import os
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from pydantic import BaseModel
 
@@ -35,6 +34,9 @@ from .turn import Turn
 
 # Some SDKs hold a thread while they wait for a delegate. A small pool would deadlock on re-entry.
 _MAX_THREADS = 16_384
+# Were a thousand turns to take their step in the same pass of the loop, the heartbeat would stop for too long.
+_ORDERS_AT_A_TIME = 32
+_YOUNG_OBJECTS = 10_000  # between collections; at Python's 700, each turn's objects are looked through many times
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ class Worker:
         self._finished = asyncio.Event()
         self._assignment: asyncio.Future[m.Assign] = self._loop.create_future()
         self._link = Dealer(address, identity.encode(), self._receive, self._finished.set)
+        self._orders: deque[m.ToWorker] = deque()
         self._executor = Executor()
         self._functions: defaultdict[str, dict[str, Function]] = defaultdict(dict)  # none, for agents in code
         self._configurers: dict[str, Configure] = {}
@@ -55,7 +58,7 @@ class Worker:
     async def greet(self) -> m.Assign:
         self._send(m.Hello(pid=os.getpid()))
         assignment = await self._assignment
-        self._adapter = Adapter(assignment)
+        self._adapter = Adapter.of(assignment)
         return assignment
 
     def load_tools(self, assignment: m.Assign) -> m.Ready:
@@ -73,7 +76,7 @@ class Worker:
             except BaseException as error:
                 log.exception("the tools of %s did not load", agent)
                 broken[agent] = describe_user_error(error, file, root)
-        return m.Ready(sdk_version=assignment.distribution and version(assignment.distribution), broken=broken)
+        return m.Ready(sdk_version=self._adapter.sdk_version, broken=broken)
 
     async def serve(self, ready: m.Ready) -> None:
         self._send(ready)
@@ -89,18 +92,30 @@ class Worker:
         """From any thread. During loading it goes at once, since an import may never return."""
         if threading.current_thread() is threading.main_thread():
             self._send(message)
+            self._link.flush()
         else:
             self._loop.call_soon_threadsafe(self._send, message)
 
     def _send(self, message: BaseModel) -> None:
-        self._link.send(m.encode(message))
+        # What the SDK does with a reply follows it closely.
+        self._link.send(m.encode(message), may_wait=isinstance(message, m.Replied | m.Priced))
 
     def _receive(self, frame: bytes) -> None:
+        is_idle = not self._orders
         try:
-            message = m.decode_to_worker(frame)
+            self._orders += m.decode_to_worker(frame)
         except ProtocolError as error:
             self._send(m.Refused(reason=str(error)))
-            return
+        if is_idle:
+            self._take_some()
+
+    def _take_some(self) -> None:
+        for _ in range(min(len(self._orders), _ORDERS_AT_A_TIME)):
+            self._take(self._orders.popleft())
+        if self._orders:
+            self._loop.call_soon(self._take_some)
+
+    def _take(self, message: m.ToWorker) -> None:
         match message:
             case m.Assign():
                 self._assignment.set_result(message)
@@ -144,19 +159,25 @@ def _functions(importer: ProjectImporter, code: m.AgentCode) -> dict[str, Functi
     return {name: Function(name, function) for name, function in functions.items()}
 
 
-def main(address: str, identity: str) -> NoReturn:
-    for stream in sys.stdout, sys.stderr:
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+def preload(frame: bytes) -> None:
+    """In the parent: what every worker would otherwise do first."""
+    [assignment] = m.decode_to_worker(frame)
+    assert isinstance(assignment, m.Assign)
+    Adapter.of(assignment)
+    for message in get_args(m.FromWorker):
+        message.model_rebuild()
 
+
+def main(address: str, identity: str) -> NoReturn:
     async def connect() -> Worker:
         return Worker(address, identity)
 
     loop = asyncio.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
-    gc.disable()  # imports make many objects and little garbage
     worker = loop.run_until_complete(connect())
     ready = worker.load_tools(loop.run_until_complete(worker.greet()))
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
     loop.run_until_complete(worker.serve(ready))
     # An ordinary exit would wait for the threads of unfinished tools.

@@ -92,7 +92,8 @@ def _describe(current: dict[str, Any]) -> str:
         cells = [str(worker[name] or "-") for name in ("runtime", "sdk_version", "pid", "state")]
         rows.append([*cells, ", ".join(worker["agents"])])
     scripted = f", playing {coordinator['scripted']}" if coordinator["scripted"] else ""
-    return f"Coordinator: pid {coordinator['pid']}, {coordinator['runs']} running{scripted}\n{table(rows)}"
+    queued = f", {coordinator['queued']} of them queued" if coordinator["queued"] else ""
+    return f"Coordinator: pid {coordinator['pid']}, {coordinator['runs']} running{queued}{scripted}\n{table(rows)}"
 
 
 def logs(options: Namespace) -> int:

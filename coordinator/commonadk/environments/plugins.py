@@ -35,6 +35,7 @@ class Declaration(BaseModel):
     oldest: str | None = None
     lock: str | None = None
     variables: dict[str, str] = {}
+    forks: bool = False
 
 
 def names() -> list[str]:
@@ -76,7 +77,9 @@ def _read(name: str, module: str, location: Path, file: Path, _mtime_ns: int) ->
     )
     formats = {str(provider): str(wire) for provider, wire in declared.providers.items()}
     sdk = name_of(declared.sdk)
-    runtime = Runtime(name, sdk, module, formats, declared.oldest, switches=declared.variables, plugin=plugin)
+    runtime = Runtime(
+        name, sdk, module, formats, declared.oldest, forks=declared.forks, switches=declared.variables, plugin=plugin
+    )
     pydantic.TypeAdapter(list[Pin]).validate_python(runtime.pins)
     return runtime
 

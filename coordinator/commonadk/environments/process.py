@@ -4,22 +4,26 @@ import asyncio
 import contextlib
 import signal
 import sys
-from collections import deque
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
-_KEEPER = Path(__file__).with_name("keeper.py")
-_MAX_LINE_BYTES = 16_384
-_TAIL_LINES = 12
+from .output import Output
+
+
+def package_folder(name: str) -> Path:
+    spec = find_spec(name)
+    assert spec and spec.origin
+    return Path(spec.origin).parent
 
 
 class KeptProcess:
     def __init__(self, keeper: asyncio.subprocess.Process, on_line: Callable[[str], None]) -> None:
+        assert keeper.stdout
         self._keeper = keeper
-        self._on_line = on_line
-        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        self._reading = asyncio.create_task(self._read())
+        self._output = Output(keeper.stdout, on_line)
+        self.tail = self._output.tail
 
     @classmethod
     async def start(
@@ -30,7 +34,7 @@ class KeptProcess:
         cwd: Path | None = None,
     ) -> Self:
         keeper = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", str(_KEEPER), *command),
+            *(sys.executable, "-I", "-S", str(package_folder("commonadk_workers") / "keeper.py"), *command),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -46,31 +50,18 @@ class KeptProcess:
         self._keeper.stdin.close()
 
     async def wait(self) -> int:
-        # Not Process.wait(), which also waits for the pipes, and a stray grandchild could hold those.
-        while self._keeper.returncode is None:
-            await asyncio.wait([self._reading], timeout=0.5)
-            if self._reading.done():
-                await self._keeper.wait()
+        status = await exit_of(self._keeper, self._output)
         self.terminate()
-        await asyncio.wait([self._reading], timeout=0.5)
-        return self._keeper.returncode
+        return status
 
-    async def _read(self) -> None:
-        assert self._keeper.stdout
-        rest = b""
-        while data := await self._keeper.stdout.read(65_536):
-            *lines, rest = (rest + data).split(b"\n")
-            if len(rest) > _MAX_LINE_BYTES:
-                lines, rest = [*lines, rest], b""
-            self._pass_on(lines)
-            await asyncio.sleep(0)  # a flood of output must not starve the loop
-        self._pass_on([rest])
 
-    def _pass_on(self, lines: list[bytes]) -> None:
-        for line in lines:
-            if text := line.decode(errors="replace").rstrip():
-                self.tail.append(text)
-                self._on_line(text)
+async def exit_of(process: asyncio.subprocess.Process, output: Output) -> int:
+    """Not Process.wait() alone, which also waits for the pipes."""
+    while process.returncode is None:
+        if await output.has_ended():
+            await process.wait()
+    await output.has_ended()
+    return process.returncode
 
 
 def describe_exit(status: int) -> str:

@@ -46,6 +46,10 @@ class Runtime:
     one_address_an_island: bool = False
     has_prices: bool = False
     """Whether the SDK reports what its calls cost."""
+    forks: bool = True
+    """Whether a process that has imported the SDK, and connected its clients, is safe to fork."""
+    max_runs: int = 1_024
+    """How many runs that can reach it go at once, unless the project says otherwise."""
     switches: Mapping[str, str] = field(default_factory=dict)
     plugin: Plugin | None = None
 

@@ -37,6 +37,7 @@ RUNTIMES = {
             builder=f"{_BUILDERS}.claude",
             one_address_an_island=True,
             has_prices=True,
+            max_runs=16,  # each turn is a process
         ),
         Runtime(
             "crewai",
@@ -46,6 +47,7 @@ RUNTIMES = {
             oldest="1.15.44",
             builder=f"{_BUILDERS}.crewai",
             newest_python=(3, 13),
+            max_runs=128,  # each turn holds threads
             switches={
                 "CREWAI_DISABLE_TELEMETRY": "true",
                 "CREWAI_DISABLE_VERSION_CHECK": "true",

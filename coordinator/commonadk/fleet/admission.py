@@ -1,25 +1,22 @@
 """Lets runs into the fleet: new ones, and those that are carried on."""
 
-import asyncio
 import contextlib
 from pathlib import Path
 from typing import Any
 
 from commonadk_protocol import messages as m
 
-from ..errors import CommonADKError, FleetError, InvalidRequest
+from ..errors import CommonADKError, InvalidRequest
 from ..journal.claim import Claim
 from ..journal.journal import Journal
 from ..runs.records import Start
 from .attempt import CREW, Attempt, Facilities, crew_of
+from .capacity import Capacity
 from .job import Job
 from .log import FleetLog
-from .planner import Planner
+from .planner import Plan, Planner
 from .pool import Pool
 from .state import State
-
-MAX_ACTIVE_RUNS = 1_024
-MAX_QUEUED_RUNS = 10_000
 
 _ASKED_FOR = {"prompt", "agent", "session", "timeout", "output_schema", "history", *CREW}
 
@@ -28,8 +25,12 @@ class Admission:
     def __init__(self, root: Path, planner: Planner, pool: Pool, log: FleetLog) -> None:
         self.runs = 0
         self._state = State(root)
-        self._facilities = Facilities(planner, pool, log, asyncio.Semaphore(MAX_ACTIVE_RUNS))
+        self._facilities = Facilities(planner, pool, log, Capacity())
         self._journals: list[Journal] = []
+
+    @property
+    def queued(self) -> int:
+        return len(self._facilities.capacity.queued)
 
     def journal(self) -> Journal:
         if not (self._journals and self._journals[-1].is_in_place):
@@ -42,33 +43,30 @@ class Admission:
             await journal.close()
 
     async def serve(self, request: m.StartRun | m.ResumeRun, job: Job) -> Any:
-        if self.runs >= MAX_ACTIVE_RUNS + MAX_QUEUED_RUNS:
-            raise FleetError(f"the fleet is full: {MAX_ACTIVE_RUNS:,} runs are going and {MAX_QUEUED_RUNS:,} wait")
         self.runs += 1
         try:
             if request.type == "start_run":
-                self._check(request)
-                journal = self.journal()
+                plan, journal = self._check(request), self.journal()
                 claim = await journal.add(Start(**request.model_dump(include=_ASKED_FOR)))
                 job.say("accepted", run_id=claim.progress.run_id)
             else:
-                journal = self.journal()
+                plan, journal = None, self.journal()
                 claim = await self._take_over(journal, request, job)
             try:
-                return await Attempt(self._facilities, journal, claim, request, job).make()
+                return await Attempt(self._facilities, journal, claim, request, job, plan).make()
             finally:
                 await claim.release()
         finally:
             self.runs -= 1
 
-    def _check(self, request: m.StartRun) -> None:
+    def _check(self, request: m.StartRun) -> Plan:
         if not request.prompt.strip():
             raise InvalidRequest("the prompt is empty")
         if request.history is None and request.session is not None and not request.session.strip():
             raise InvalidRequest("the session's id is empty")  # as from an unset variable; strangers would share it
         if request.timeout is not None and not 0 < request.timeout < float("inf"):
             raise InvalidRequest("the timeout must be a positive number of seconds")
-        self._facilities.planner.plan(request)  # which also tells the journal what is secret
+        return self._facilities.planner.plan(request)  # which also tells the journal what is secret
 
     async def _take_over(self, journal: Journal, request: m.ResumeRun, job: Job) -> Claim:
         def learn_secrets(start: Start) -> None:

@@ -1,8 +1,10 @@
 """One go at a run that this coordinator has claimed: from waiting its turn to an ending that is on disk."""
 
 import asyncio
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from commonadk_protocol import events
@@ -16,11 +18,12 @@ from ..runs import requests
 from ..runs.recorder import Recorder
 from ..runs.records import ENDED, Start
 from ..runs.run import Ending, Run
+from .capacity import Capacity, Ticket
 from .job import Job, Stopped
 from .log import FleetLog
 from .planner import Plan, Planner
 from .pool import Pool
-from .worker import WorkerSpec
+from .spec import WorkerSpec
 
 CREW = ("target", "everywhere", "pins", "locked", "model", "scripted", "project")
 _STALLED_POLL_SECONDS = 1
@@ -31,8 +34,7 @@ class Facilities:
     planner: Planner
     pool: Pool
     log: FleetLog
-    places: asyncio.Semaphore
-    """Only whole runs queue for one. Their delegates never do, so a waiting caller cannot starve them."""
+    capacity: Capacity
 
 
 def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
@@ -42,8 +44,15 @@ def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
 
 class Attempt:
     def __init__(
-        self, facilities: Facilities, journal: Journal, claim: Claim, request: m.StartRun | m.ResumeRun, job: Job
+        self,
+        facilities: Facilities,
+        journal: Journal,
+        claim: Claim,
+        request: m.StartRun | m.ResumeRun,
+        job: Job,
+        plan: Plan | None,
     ) -> None:
+        self._plan = plan
         self._facilities = facilities
         self._journal = journal
         self._claim = claim
@@ -86,7 +95,8 @@ class Attempt:
         job = self._job
         job.resumable = True
         try:
-            return await job.unless_stopped(self._play())
+            with contextlib.closing(Ticket(self._facilities.capacity, self._on_wait)) as ticket:
+                return await job.unless_stopped(self._play(ticket))
         except Stopped as stop:
             if stop.resumable:
                 raise
@@ -103,11 +113,12 @@ class Attempt:
                 await self._claim.discard()
             raise
 
-    async def _play(self) -> Ending:
+    async def _play(self, ticket: Ticket) -> Ending:
         facilities, progress, start = self._facilities, self._progress, self._progress.start
-        last = await self._join_session()
-        crew = crew_of(self._request, start)
-        plan = facilities.planner.plan(crew)
+        crew = self._request if self._plan else crew_of(self._request, start)
+        plan = self._plan = self._plan or facilities.planner.plan(crew)
+        last = await self._join_session(partial(ticket.queue, plan.crew.project.config))
+        plan = self._plan = self._plan or facilities.planner.plan(crew)
         project = plan.crew.project
         first = start.agent or (last if last and last in project.agents else project.entry)
         live = progress.live_agents()
@@ -117,18 +128,23 @@ class Attempt:
         requests.check_secrets(progress, self._decision)
         specs = self._workers(plan, live or [first])
         self._check_caller(plan, specs)
+        await ticket.take_places(project.config, {spec.runtime for spec in specs.values()})
+        if self._plan is None:  # it has waited, and other runs may since have replaced the workers of its plan
+            plan = facilities.planner.plan(crew)
+            specs = self._workers(plan, live or [first])
         self._detach()
-        async with facilities.places, facilities.pool.lease(specs, self._job.notice) as workers:
+        async with facilities.pool.lease(specs, self._job.notice) as workers:
             run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks)
             self._has_begun = self._may_cancel = True
-            progress.change(start, **{name: getattr(crew, name) for name in CREW})
+            if moved := {name: value for name in CREW if (value := getattr(crew, name)) != getattr(start, name)}:
+                progress.change(start, **moved)
             if progress.threads:
                 run.resume(self._decision)
             else:
                 run.begin(first)
             return await run.execute()
 
-    async def _join_session(self) -> str | None:
+    async def _join_session(self, queue: Callable[[str], None]) -> str | None:
         """Wait for the runs that came before, and take up their conversation. Returns who answered last."""
         progress, journal, session = self._progress, self._journal, self._progress.start.kept_session
         if session is None:
@@ -138,8 +154,7 @@ class Attempt:
         while ahead := await journal.ahead_of(progress):
             if journal.is_running(ahead.run_id):
                 if not has_waited:
-                    self._job.notice(f"waiting for the run in progress on session {session}")
-                self._detach()
+                    queue(f"the run in progress on session {session}")
                 stalled, has_waited = None, True
                 await journal.until_free(ahead.run_id)
             elif self._job.is_answered:  # detached, so its message would be lost
@@ -164,6 +179,11 @@ class Attempt:
             if held := next((tool.label for tool in tools if tool.in_caller), None):
                 cause = f"run {self._progress.run_id} needs {held}, a function of the program that started it"
                 raise InvalidRequest(f"{cause}; carry it on from there, with `fleet.runs`")
+
+    def _on_wait(self, notice: str) -> None:
+        self._plan = None
+        self._job.notice(notice)
+        self._detach()
 
     def _detach(self) -> None:
         """Before the first wait, and after all that can be checked without one."""

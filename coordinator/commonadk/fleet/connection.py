@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from commonadk_protocol import codec
+from commonadk_protocol.inbox import Inbox
 from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Dealer
 
 from .. import errors
@@ -16,8 +17,8 @@ from .. import errors
 if TYPE_CHECKING:
     from .caller import Caller
 
-_RAISED_AS_THEY_ARE = errors.InvalidRequest, errors.UnknownAgent, errors.MissingVariables, errors.JournalError
-_KINDS = {kind.__name__: kind for kind in _RAISED_AS_THEY_ARE}
+_RAISED_AS_THEY_ARE = "InvalidRequest", "UnknownAgent", "MissingVariables", "JournalError", "FleetFull"
+_KINDS: dict[str, type[errors.CommonADKError]] = {name: getattr(errors, name) for name in _RAISED_AS_THEY_ARE}
 _FAREWELL_SECONDS = 2
 
 
@@ -26,7 +27,7 @@ class Exchange:
 
     def __init__(self, connection: "Connection", number: int, caller: "Caller | None") -> None:
         self.caller = caller
-        self.inbox: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+        self.inbox: Inbox[dict[str, Any]] = Inbox()
         self.result: Any = None
         self.run_id: str | None = None
         self.resumable = False
@@ -52,7 +53,7 @@ class Exchange:
                     return None
 
     def end(self, message: dict[str, Any]) -> None:
-        self.inbox.put_nowait(message)
+        self.inbox.put(message)
         if self.caller:
             self.caller.stop()
 
@@ -122,9 +123,13 @@ class Connection:
     def _receive(self, frame: bytes) -> None:
         self._silent_for = 0
         try:
-            message = codec.unpack(frame)
+            messages = codec.unpack(frame)
         except codec.ProtocolError as error:
-            message = {"type": "refused", "reason": str(error)}
+            messages = [{"type": "refused", "reason": str(error)}]
+        for message in messages:
+            self._take(message)
+
+    def _take(self, message: dict[str, Any]) -> None:
         if message["type"] == "refused":
             self._fail_all(f"the coordinator refused a request: {message['reason']}")
         elif exchange := self._open.get(message.get("id", 0)):
@@ -133,7 +138,7 @@ class Connection:
             elif exchange.caller and message["type"] in ("call", "check", "stop_call"):
                 exchange.caller.receive(message, partial(self._answer, message["id"]))
             else:
-                exchange.inbox.put_nowait(message)
+                exchange.inbox.put(message)
 
     def _answer(self, number: int, **fields: Any) -> None:
         if number in self._open:

@@ -55,14 +55,16 @@ class Coordinator:
 
     def _receive(self, client: bytes, frames: list[bytes]) -> None:
         try:
-            request = m.decode_from_client(only_frame(frames))
-            job = self._unanswered.get(client, {}).get(request.id)
-            if job and not isinstance(request, m.Cancel | m.Result):
-                raise codec.ProtocolError(f"request {request.id} is already open")
+            for request in m.decode_from_client(only_frame(frames)):
+                self._take(client, request)
         except codec.ProtocolError as error:
             self._router.send(client, m.encode(m.Refused(reason=str(error))))
-            return
+
+    def _take(self, client: bytes, request: m.FromClient) -> None:
+        job = self._unanswered.get(client, {}).get(request.id)
         if not isinstance(request, m.Cancel | m.Result):
+            if job:
+                raise codec.ProtocolError(f"request {request.id} is already open")
             self._open(client, request)
         elif job and isinstance(request, m.Result):
             job.callbacks.receive(request)
@@ -80,7 +82,7 @@ class Coordinator:
                 del self._unanswered[client]
 
         def send(message: dict[str, Any]) -> None:
-            self._router.send(client, codec.pack({"id": request.id, **message}))
+            self._router.send(client, codec.pack({"id": request.id, **message}), may_wait=message["type"] == "event")
 
         job = Job(send, forget, request.types if isinstance(request, m.RunRequest) else ())
         self._unanswered[client][request.id] = job
@@ -110,7 +112,7 @@ class Coordinator:
 
     async def _serve(self, request: Request, job: Job) -> Any:
         if isinstance(request, m.Status):
-            own = {"pid": os.getpid(), "runs": self._admission.runs, **self._defaults}
+            own = {"pid": os.getpid(), "runs": self._admission.runs, "queued": self._admission.queued, **self._defaults}
             return {"coordinator": own, "workers": self._pool.status()}
         if self._closing:
             raise FleetError("the fleet is shutting down")

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import resource
@@ -16,6 +17,7 @@ from .log import FleetLog
 from .state import FleetRecord, State, remove_sockets, socket_folder
 
 _CLAIM_SECONDS = 1
+_YOUNG_OBJECTS = 10_000  # between collections; most are freed without one
 
 
 def _announce(line: str) -> None:
@@ -66,6 +68,8 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     options, sockets = parser.parse_args(), socket_folder()
     try:
         asyncio.run(_serve(options, sockets))

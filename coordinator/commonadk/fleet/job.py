@@ -53,7 +53,8 @@ class Job:
             self.say("notice", text=text, standing=True)
 
     def event(self, event: events.Event, past: bool = False) -> None:
-        self.say("event", event=events.to_wire(event), past=past)
+        if not self.is_answered:
+            self._send({"type": "event", "event": events.to_wire(event), "past": past})
 
     def stop(self, reason: str, resumable: bool = False) -> None:
         if self._stopped is None:

@@ -22,7 +22,7 @@ from ..project.variables import Variables, declared
 from ..runs.crew import Crew
 from ..runs.secrets import Secrets
 from ..scripted.routing import redirect_to
-from .worker import WorkerSpec
+from .spec import WorkerSpec
 
 if TYPE_CHECKING:
     from ..scripted.server import ScriptedModel
@@ -97,6 +97,14 @@ class _Snapshot:
         self.warnings += self._report.warnings
         self.inherited = self.variables.watched(os.environ)
         self.plans: dict[object, Plan] = {}
+        self._sorted: tuple[dict[str, str], dict[str, str], str] | None = None
+
+    def sort_out(self, environ: dict[str, str]) -> tuple[dict[str, str], str]:
+        """A client's variables that count, and the names of others that differ from ours. They seldom change."""
+        if self._sorted is None or self._sorted[0] != environ:
+            ignored = ", ".join(self.variables.unwatched_changes(os.environ, environ))
+            self._sorted = environ, self.variables.watched(environ), ignored
+        return self._sorted[1:]
 
     def is_stale(self) -> bool:
         return bool(self.project._sources.changed() or self._report.sources.changed())
@@ -117,8 +125,7 @@ class Planner:
         snapshot = self._of_memory(sent) if sent and assembled else self._of_files()
         target, script = request.target, request.scripted
         url = script and self._serve(script)
-        given = snapshot.variables.watched(request.environ)
-        ignored = ", ".join(snapshot.variables.unwatched_changes(self._environ, request.environ))
+        given, ignored = snapshot.sort_out(request.environ)
         placed = target, request.everywhere, tuple(request.pins), request.locked
         key = placed, request.model, url, frozenset(given.items()), ignored, request.project
         if key not in snapshot.plans:

@@ -1,8 +1,9 @@
 """All of a fleet's workers: which serves which run, and when one has gone stale."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from commonadk_protocol import messages as m
@@ -13,8 +14,10 @@ from ..errors import FleetError, ValidationError
 from ..project.project import Project
 from .lease import Lease
 from .log import FleetLog
+from .parent import Parent
+from .spec import WorkerSpec
 from .supervisor import Supervisor
-from .worker import Worker, WorkerSpec
+from .worker import Worker
 
 
 class Pool:
@@ -23,11 +26,13 @@ class Pool:
         self._log = log
         self._router = Router(address, self._receive, self._lost)
         self._supervisors: list[Supervisor] = []
+        self._parents: dict[Hashable, Parent] = {}
+        self._leaving: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def lease(self, specs: Mapping[str, WorkerSpec], tell: Callable[[str], None]) -> AsyncIterator[Lease]:
         """Start what these agents need, all at once, and raise unless every one of them can run."""
-        by_spec = {spec: self._supervisor(spec, tell) for spec in dict.fromkeys(specs.values())}
+        distinct = {id(spec): spec for spec in specs.values()}  # a hash would go through all its agents
         held: set[Supervisor] = set()
 
         def hold(supervisor: Supervisor) -> Supervisor:
@@ -38,7 +43,8 @@ class Pool:
             return supervisor
 
         try:
-            lease = Lease({agent: hold(by_spec[spec]) for agent, spec in specs.items()}, lambda s: hold(self._spare(s)))
+            found = {key: hold(self._supervisor(spec, tell)) for key, spec in distinct.items()}
+            lease = Lease({agent: found[id(spec)] for agent, spec in specs.items()}, lambda s: hold(self._spare(s)))
             await self._check(lease)
             yield lease
         finally:
@@ -76,11 +82,12 @@ class Pool:
         for supervisor in self._supervisors:
             _stop(supervisor)
         await asyncio.gather(*(supervisor.task for supervisor in self._supervisors), return_exceptions=True)
+        await asyncio.gather(*self._leaving)
         self._router.close()
 
     def _supervisor(self, spec: WorkerSpec, tell: Callable[[str], None]) -> Supervisor:
         for supervisor in self._supervisors:
-            if supervisor.retired or _role(supervisor.spec) != _role(spec):
+            if supervisor.retired or supervisor.spec.role != spec.role:
                 continue
             if not (change := _difference(supervisor, spec)):
                 return supervisor
@@ -99,10 +106,21 @@ class Pool:
         return spare
 
     def _start(self, spec: WorkerSpec) -> Supervisor:
-        supervisor = Supervisor(spec, self._address, lambda spec: Worker(spec, self._router.send, self._log))
+        if spec.lineage not in self._parents:
+            self._parents[spec.lineage] = Parent(self._address, partial(self._log.write, f"{spec.runtime.name}[-]"))
+        (parent := self._parents[spec.lineage]).users += 1
+        supervisor = Supervisor(spec, parent, lambda spec: Worker(spec, self._router.send, self._log))
         self._supervisors.append(supervisor)
-        supervisor.task.add_done_callback(lambda _: self._supervisors.remove(supervisor))
+        supervisor.task.add_done_callback(lambda _: self._forget(supervisor, parent))
         return supervisor
+
+    def _forget(self, supervisor: Supervisor, parent: Parent) -> None:
+        self._supervisors.remove(supervisor)
+        parent.users -= 1
+        if not parent.users:
+            del self._parents[supervisor.spec.lineage]
+            self._leaving.add(closing := asyncio.create_task(parent.close()))
+            closing.add_done_callback(self._leaving.discard)
 
     async def _check(self, lease: Lease) -> None:
         problems: dict[str, None] = {}
@@ -129,7 +147,7 @@ class Pool:
     def _receive(self, identity: bytes, frames: list[bytes]) -> None:
         worker = self._worker(identity)
         try:
-            message = m.decode_from_worker(only_frame(frames))
+            messages = m.decode_from_worker(only_frame(frames))
             if worker is None:
                 raise ProtocolError("no running worker was given this identity")
         except ProtocolError as error:
@@ -137,7 +155,8 @@ class Pool:
             if worker:  # what it meant is lost, so its turns can no longer be trusted
                 worker.kill(f"broke the protocol ({error})")
         else:
-            worker.receive(message)
+            for message in messages:
+                worker.receive(message)
 
     def _lost(self, identity: bytes, reason: str) -> None:
         if worker := self._worker(identity):
@@ -154,11 +173,6 @@ def only_frame(frames: list[bytes]) -> bytes:
 def _stop(supervisor: Supervisor) -> None:
     if not supervisor.task.cancelling():  # a second cancellation would cut its shutdown short
         supervisor.task.cancel()
-
-
-def _role(spec: WorkerSpec) -> object:
-    """A worker is replaced by one of the same role. Any other runs beside it."""
-    return spec.runtime.name, spec.recipe.packages, spec.recipe.python, spec.agents
 
 
 def _difference(supervisor: Supervisor, wanted: WorkerSpec) -> str | None:

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from ..environments.builder import Environment
 from ..environments.resolver import resolve, too_old
 from ..errors import FleetError
-from .worker import Worker, WorkerSpec
+from .parent import Parent
+from .spec import WorkerSpec
+from .worker import Worker
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 10.0
 _KILLED_STARTS = 5
@@ -17,7 +19,7 @@ _HEALTHY_SECONDS = 30  # a worker that lived this long is replaced at once
 
 
 class Supervisor:
-    def __init__(self, spec: WorkerSpec, address: str, new_worker: Callable[[WorkerSpec], Worker]) -> None:
+    def __init__(self, spec: WorkerSpec, parent: Parent, new_worker: Callable[[WorkerSpec], Worker]) -> None:
         self.spec = spec
         self.worker: Worker | None = None
         self.state = "starting"
@@ -28,14 +30,17 @@ class Supervisor:
         self.to_oneself = asyncio.Lock()
         self.listeners: list[Callable[[str], None]] = []
         self.has_started = False
-        self._address = address
+        self._parent = parent
         self._new_worker = new_worker
         self._changed = asyncio.Event()
         self._error: FleetError | None = None
+        self._pause: asyncio.Task[None] | None = None
         self.task = asyncio.create_task(self._supervise())
 
     async def ready_worker(self) -> Worker:
         """Waits while one is starting, and raises if that start fails."""
+        if self._pause:
+            self._pause.cancel()
         while not (self.worker and self.worker.usable):
             if not self.task.done():
                 await self._changed.wait()
@@ -65,7 +70,7 @@ class Supervisor:
                 await environment.ensure(self._tell)
             self.state = "restarting" if self.has_started else "starting"
             self.worker, born = self._new_worker(self.spec), time.monotonic()
-            error = await self.worker.run(environment, self._address, self._on_ready)
+            error = await self.worker.run(environment, self._parent, self._on_ready)
             failed_starts = 0 if self.worker.ready else failed_starts + 1
             # A start that fails by itself will fail again, until the user has changed something.
             if failed_starts and (failed_starts >= _KILLED_STARTS or not self.worker.was_killed):
@@ -77,7 +82,12 @@ class Supervisor:
                 is_awaited = self.users > 0
             self.state, self.worker = "restarting", None
             delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
-            await sleep(0 if is_awaited else delay)
+            self._pause = asyncio.create_task(sleep(0 if is_awaited else delay))
+            try:
+                await asyncio.wait([self._pause])
+            finally:
+                self._pause.cancel()
+                self._pause = None
             delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
 
     def tick(self) -> None:

@@ -6,53 +6,24 @@ import os
 import signal
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from importlib.util import find_spec
-from pathlib import Path
 
-import psutil
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.link import MISSED_HEARTBEATS
 
 from ..environments.builder import Environment
-from ..environments.process import KeptProcess, describe_exit
-from ..environments.recipe import Recipe
-from ..environments.runtime import Runtime
+from ..environments.process import describe_exit
 from ..errors import FleetError
-from ..project.project import Project
 from ..project.sources import Sources
 from ..runs.workers import Deliver, WorkerLost
 from .log import FleetLog
+from .parent import Forked, Parent
+from .spec import WorkerSpec
 
 _START_SECONDS = 120
 _SHUTDOWN_SECONDS = 1
 _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
-
-
-@dataclass(frozen=True)
-class WorkerSpec:
-    """Runs share a worker when their specs are equal."""
-
-    recipe: Recipe
-    root: Path
-    code: tuple[tuple[str, m.AgentCode], ...]
-    """By agent."""
-    variables: frozenset[tuple[str, str]]
-    withheld: frozenset[str]
-    models: tuple[m.Model, ...] = field(compare=False)
-    """Worth connecting to in advance. Others work too."""
-    suits: Callable[[Project], bool] | None = field(default=None, compare=False)
-    """Whether a later state of the project still has use for such a worker."""
-
-    @property
-    def runtime(self) -> Runtime:
-        return self.recipe.runtime
-
-    @property
-    def agents(self) -> tuple[str, ...]:
-        return tuple(agent for agent, _ in self.code)
 
 
 class Worker:
@@ -71,7 +42,7 @@ class Worker:
         self._send = send
         self._log = log
         self.silent_for = 0
-        self._process: KeptProcess | None = None
+        self._process: Forked | None = None
         self._verdict: str | None = None  # why it was killed
         self._on_ready: Callable[[], None] = lambda: None
 
@@ -79,19 +50,10 @@ class Worker:
     def usable(self) -> bool:
         return self.ready is not None and self._verdict is None
 
-    async def run(self, environment: Environment, address: str, on_ready: Callable[[], None]) -> FleetError:
+    async def run(self, environment: Environment, parent: Parent, on_ready: Callable[[], None]) -> FleetError:
         """Returns when the process has ended, with what its turns were told. Cancel it to stop the worker."""
         self._on_ready = on_ready
-        boot = _package_folder("commonadk_workers") / "boot.py"
-        command = [
-            environment.python,
-            "-I",
-            boot,
-            _package_folder("commonadk_protocol"),
-            address,
-            self.identity.decode(),
-        ]
-        self._process = await KeptProcess.start(list(map(str, command)), self._write_log, self._environ(environment))
+        self._process = await parent.fork(self.spec, environment, self.identity, self._write_log)
         try:
             status = await self._process.wait()
         except asyncio.CancelledError:
@@ -127,7 +89,7 @@ class Worker:
                 self._stuck = message.stuck
             case m.Hello():
                 self.pid = message.pid
-                self.send(self._assignment())
+                self.send(self.spec.assignment())
             case m.Loaded():
                 self.loading = message.path
                 self.sources.add(message.path, (message.mtime_ns, message.size))
@@ -148,7 +110,8 @@ class Worker:
         if self.silent_for > allowed:
             self.kill(f"was frozen for {allowed} s" if self.ready else f"was not ready after {allowed} s")
         elif not self.ready:  # it sends no heartbeat yet
-            self._suspended_for = self._suspended_for + 1 if self.pid and _is_suspended(self.pid) else 0
+            pid = self.pid or (self._process and self._process.parent_pid)
+            self._suspended_for = self._suspended_for + 1 if pid and _is_suspended(pid) else 0
             if self._suspended_for > MISSED_HEARTBEATS:
                 self.was_killed = True
                 self.kill(f"was frozen for {MISSED_HEARTBEATS} s")
@@ -160,7 +123,7 @@ class Worker:
             self._verdict = f"{because_it} and was killed"
             self._process.terminate()
 
-    async def _stop(self, process: KeptProcess) -> None:
+    async def _stop(self, process: Forked) -> None:
         self._verdict = "was stopped"
         if self.ready:
             self.send(m.Shutdown())
@@ -173,38 +136,13 @@ class Worker:
         while self.turns:
             self.turns.popitem()[1](error)
 
-    def _assignment(self) -> m.Assign:
-        spec = self.spec
-        return m.Assign(
-            adapter=spec.runtime.adapter,
-            distribution=spec.runtime.distribution,
-            root=str(spec.root),
-            plugin=str(spec.runtime.plugin.location) if spec.runtime.plugin else None,
-            agents=dict(spec.code),
-            models=list(spec.models),
-        )
-
-    def _environ(self, environment: Environment) -> dict[str, str]:
-        given = {**self.spec.runtime.default_variables, **os.environ, **dict(self.spec.variables)}
-        # A tool that runs `python` gets the worker's.
-        given["VIRTUAL_ENV"] = str(environment.folder)
-        given["PATH"] = f"{environment.python.parent}{os.pathsep}{given.get('PATH', os.defpath)}"
-        # A proxy cannot reach a model that listens on this machine.
-        bypass = given.get("no_proxy") or given.get("NO_PROXY")
-        given["no_proxy"] = given["NO_PROXY"] = bypass if bypass == "*" else f"localhost,127.0.0.1,{bypass or ''}"
-        return {name: value for name, value in given.items() if name not in self.spec.withheld}
-
     def _write_log(self, text: str) -> None:
         self._log.write(f"{self.spec.runtime.name}[{self.pid or '-'}]", text)
 
 
 def _is_suspended(pid: int) -> bool:
+    import psutil
+
     with contextlib.suppress(psutil.Error):
         return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
     return False
-
-
-def _package_folder(name: str) -> Path:
-    spec = find_spec(name)
-    assert spec and spec.origin
-    return Path(spec.origin).parent

@@ -98,5 +98,7 @@ _IDLE_SESSIONS = """
 
 
 def _cancel(connection: sqlite3.Connection, progress: Progress) -> None:
+    kept = len(progress.events)
     Recorder(progress, Secrets()).failure("the run was cancelled", "Cancelled")
-    rows.saving(progress, [*progress.threads, *progress.uses, *progress.events], rows.as_it_is)(connection)
+    changes = rows.Changes.of(*progress.threads, *progress.uses, *progress.events[kept:])
+    rows.saving(progress, changes, Secrets())(connection)

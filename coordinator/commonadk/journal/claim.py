@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import sqlite3
 from collections.abc import Callable
+from typing import Any
 
 from commonadk_protocol.events import Event
 
 from ..errors import JournalError
-from ..runs.progress import Progress
+from ..runs.progress import Progress, Unkept
 from ..runs.records import ENDED, Record
 from ..runs.secrets import Secrets
 from . import rows
@@ -25,21 +26,21 @@ class Claim:
         self._writer = writer
         self._secrets = secrets
         self._on_release = on_release
-        self._changed: dict[tuple[str, int], Record | Event] = {}
-        self._taken: dict[tuple[str, int], Record | Event] = {}
+        self._changes = rows.Changes()
+        self._taken = rows.Changes()
         self._puts = self._saved_puts = 0
         progress.store = self
 
-    def put(self, item: Record | Event | None) -> None:
+    def put(self, item: Record | Event | None, fields: dict[str, Any] | None = None) -> None:
         if item is not None:
-            self._changed[rows.key_of(item)] = item
+            self._changes.add(item, fields)
         self._puts += 1
         self._writer.soon(self)
 
     async def saved(self, synced: bool = False) -> None:
         puts = self._puts
         self._writer.soon(self)
-        await self._writer.write(lambda _: None, synced)
+        await self._writer.write(synced=synced)
         self._saved_puts = puts
 
     async def discard(self) -> None:
@@ -66,15 +67,18 @@ class Claim:
             raise
         if not self.released.is_set():
             self._on_release()
+            self.progress.store, self.on_cancel = Unkept(), lambda: None  # no cycle is left for the collector
             self.released.set()
 
     def take(self) -> Step[None]:
         start = self.progress.start
         if self.progress.status in ENDED and start.history:  # or each run of a long conversation would hold it all
             start.history = []
-            self._changed[rows.key_of(start)] = start
-        self._taken, self._changed = self._changed, {}
-        return rows.saving(self.progress, self._taken.values(), self._secrets.seal_within)
+            self._changes.add(start)
+        self._taken, self._changes = self._changes, rows.Changes()
+        return rows.saving(self.progress, self._taken, self._secrets)
 
     def restore(self) -> None:
-        self._changed = self._taken | self._changed
+        for item, fields in self._changes.values():
+            self._taken.add(item, fields)
+        self._changes, self._taken = self._taken, rows.Changes()

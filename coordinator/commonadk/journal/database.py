@@ -31,9 +31,9 @@ CREATE INDEX unfinished ON runs (session, number) WHERE status IN ('running', 'w
 CREATE INDEX to_cancel ON runs (number) WHERE cancel AND status IN ('running', 'waiting');
 CREATE TABLE records (
     run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    kind TEXT NOT NULL,  -- start, thread, message, call or event
+    kind TEXT NOT NULL,  -- `changes`, or that of one whole record: start, thread, message, call or event
     number INTEGER NOT NULL,
-    data TEXT NOT NULL,  -- JSON
+    data TEXT NOT NULL,  -- JSON: the record's fields or, for `changes`, a list of [kind, number, new fields]
     PRIMARY KEY (run, kind, number)
 );
 CREATE TABLE exchanges (  -- what each finished run added to its session; it outlasts the run's own rows

@@ -16,7 +16,7 @@ from commonadk_protocol.conversation import Prompt, Reply, entries_from
 from ..errors import JournalError
 from ..runs.progress import Progress
 from ..runs.records import Start
-from ..runs.secrets import Secrets
+from ..runs.secrets import Secrets, has_seal
 from . import database, rows
 from .claim import Claim
 from .locks import RunLocks
@@ -60,7 +60,7 @@ class Journal:
         """Returns once the run would outlast a power cut. Not to be cancelled."""
         progress, seal, now = Progress(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
         row = progress.run_id, start.kept_session, seal(start.prompt)[:_PROMPT_CHARACTERS], now, now
-        save = rows.saving(progress, [start], seal)
+        save = rows.saving(progress, rows.Changes.of(start), self._secrets)
 
         def insert(connection: sqlite3.Connection) -> None:
             connection.execute("INSERT INTO runs (id, session, prompt, created_at, updated_at) VALUES (?,?,?,?,?)", row)
@@ -125,7 +125,9 @@ class Journal:
         found = await self._writer.read(lambda connection: connection.execute(query, (session,)).fetchall())
         with database.explained(self._path), rows.sound():
             dumped = [entry for row in found for entry in json.loads(row["entries"])]
-            return found[-1]["agent"] if found else None, entries_from(self._secrets.unseal_within(dumped))
+            if any(has_seal(row["entries"]) for row in found):
+                dumped = self._secrets.unseal_within(dumped)
+            return found[-1]["agent"] if found else None, entries_from(dumped)
 
     def _claim(self, progress: Progress) -> Claim:
         def forget() -> None:

@@ -1,17 +1,24 @@
-"""A run's records as rows, and back."""
+"""A run's records as rows, and back.
+
+Each commit adds one row of `changes` to a run, however many of its records have changed.
+"""
 
 import json
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from commonadk_protocol.events import Event, event_from_dict
 
 from ..errors import InvalidRequest
 from ..runs.progress import Progress
 from ..runs.records import Message, Record, Start, Thread, ToolUse
+from ..runs.secrets import Secrets
 from .database import Damaged
 
 Change = Callable[[Any], Any]
@@ -21,6 +28,24 @@ _KINDS: dict[str, type[Record]] = {"start": Start, "thread": Thread, "message": 
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _TEXTS = {"prompt", "history", "text", "arguments", "result", "final_text"}
 _SHORTEST_PREFIX = 4
+_APPEND = """
+    INSERT INTO records SELECT number, 'changes', (
+        SELECT coalesce(max(number), 0) + 1 FROM records WHERE run = runs.number AND kind = 'changes'
+    ), ? FROM runs WHERE id = ?
+"""
+
+
+class Changes(dict[int, tuple[Record | Event, dict[str, Any] | None]]):
+    """Items that have yet to be saved, each with the fields that changed, or None for all."""
+
+    @classmethod
+    def of(cls, *items: Record | Event) -> Self:
+        return cls({id(item): (item, None) for item in items})
+
+    def add(self, item: Record | Event, fields: dict[str, Any] | None = None) -> None:
+        if fields and (earlier := self.get(id(item))):
+            fields = earlier[1] and earlier[1] | fields
+        self[id(item)] = item, fields
 
 
 def as_it_is(value: Any) -> Any:
@@ -45,36 +70,45 @@ def find(database: sqlite3.Connection, given: str) -> sqlite3.Row:
 
 def records_of(database: sqlite3.Connection, run: sqlite3.Row) -> list[sqlite3.Row]:
     return database.execute(
-        "SELECT kind, data FROM records WHERE run = ? ORDER BY kind, number", (run["number"],)
+        "SELECT kind, number, data FROM records WHERE run = ? ORDER BY kind = 'changes', number", (run["number"],)
     ).fetchall()
 
 
 def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change) -> Progress:
+    merged: defaultdict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
     with sound():
-        items = [_decode(kind, _changed(json.loads(data), change)) for kind, data in records]
+        for row in records:
+            data = json.loads(row["data"])
+            for kind, number, fields in data if row["kind"] == "changes" else [(row["kind"], row["number"], data)]:
+                merged[kind, number].update(fields)
+        items = [_decode(key[0], _changed(merged[key], change)) for key in sorted(merged)]
         (start,) = (item for item in items if isinstance(item, Start))
     progress = Progress(run["id"], start, items)
     progress.status, progress.seconds = run["status"], run["seconds"]
     return progress
 
 
-def saving(progress: Progress, items: Iterable[Record | Event], change: Change) -> Callable[[sqlite3.Connection], None]:
-    """Copy these items and the run's state now. What is returned writes them, from any thread."""
+def saving(progress: Progress, changes: Changes, secrets: Secrets) -> Callable[[sqlite3.Connection], None]:
+    """Copy these changes and the run's state now. What is returned writes them, from any thread."""
     now, run_id, start = time.time(), progress.run_id, progress.start
     agent = progress.threads[0].agent if progress.threads else start.agent
     state = progress.status, agent, progress.seconds_so_far, now, run_id
-    records = [_encode(item, change) for item in items]
+    started = id(start) in changes and json.dumps(_changed(vars(start), secrets.seal_within))
+    entries = [(*key_of(item), fields or _all_of(item)) for item, fields in changes.values() if item is not start]
+    if secrets.may_be_in(changed := _as_json(entries)):
+        changed = _as_json([(kind, number, _changed(fields, secrets.seal_within)) for kind, number, fields in entries])
     added = None
     if progress.status == "finished" and start.kept_session is not None:
-        added = json.dumps(change([entry.model_dump() for entry in progress.entries(progress.threads[0])]))
+        added = json.dumps(secrets.seal_within([entry.model_dump() for entry in progress.entries(progress.threads[0])]))
 
     def save(database: sqlite3.Connection) -> None:
         database.execute("UPDATE runs SET status = ?, agent = ?, seconds = ?, updated_at = ? WHERE id = ?", state)
-        database.executemany(
-            "INSERT INTO records SELECT number, ?, ?, ? FROM runs WHERE id = ?"
-            " ON CONFLICT (run, kind, number) DO UPDATE SET data = excluded.data",
-            [(*record, run_id) for record in records],
-        )
+        if started:
+            database.execute(
+                "REPLACE INTO records SELECT number, 'start', 0, ? FROM runs WHERE id = ?", (started, run_id)
+            )
+        if entries:
+            database.execute(_APPEND, (changed, run_id))
         if added:
             database.execute(
                 "INSERT OR IGNORE INTO exchanges SELECT number, session, agent, ?, ? FROM runs WHERE id = ?",
@@ -96,8 +130,15 @@ def sound() -> Iterator[None]:
         raise Damaged(f"a record cannot be read: {type(error).__name__}") from None
 
 
-def _encode(item: Record | Event, change: Change) -> tuple[str, int, str]:
-    return *key_of(item), json.dumps(_changed(item.to_dict() if isinstance(item, Event) else vars(item), change))
+def _as_json(entries: list[Any]) -> str:
+    try:
+        return to_json(entries).decode()
+    except PydanticSerializationError:  # a lone surrogate, as from a file's name, which only the slow way can write
+        return json.dumps(entries)
+
+
+def _all_of(item: Record | Event) -> dict[str, Any]:
+    return item.to_dict() if isinstance(item, Event) else vars(item)
 
 
 def _decode(kind: str, fields: dict[str, Any]) -> Record | Event:

@@ -2,16 +2,21 @@
 
 import asyncio
 import sqlite3
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from .database import explained, transaction
 
 T = TypeVar("T")
 Step = Callable[[sqlite3.Connection], T]
+_Then = Callable[[Any, Exception | None], None]
+
+_UNAWAITED_SECONDS = 0.002  # what nobody waits for is mostly followed at once by something that somebody does
 
 
 class Source(Protocol):
@@ -25,7 +30,8 @@ class Source(Protocol):
 @dataclass
 class _Batch:
     sources: dict[Source, None] = field(default_factory=dict)
-    steps: list[tuple[Step[Any], asyncio.Future[Any]]] = field(default_factory=list)
+    steps: list[Step[None]] = field(default_factory=list)
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
     synced: bool = False
 
 
@@ -33,61 +39,88 @@ class Writer:
     def __init__(self, path: Path, database: sqlite3.Connection) -> None:
         self._path = path
         self._database = database
-        self._thread = ThreadPoolExecutor(1, "journal")
-        self._next: _Batch | None = None
-        self._working: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._next = _Batch()
+        self._due: asyncio.Handle | None = None
+        self._is_committing = False
         self._synced: bool | None = None
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], _Then] | None] = SimpleQueue()
+        threading.Thread(target=self._work, name="journal", daemon=True).start()
 
     def soon(self, source: Source) -> None:
-        self._batch().sources[source] = None
+        self._next.sources[source] = None
+        if not (self._due or self._is_committing):
+            self._due = self._loop.call_later(_UNAWAITED_SECONDS, self._begin)
 
-    def write(self, step: Step[T], synced: bool = False) -> asyncio.Future[T]:
+    def write(self, step: Step[Any] | None = None, synced: bool = False) -> asyncio.Future[None]:
         """Done once the step is committed, along with all that was due."""
-        batch, done = self._batch(), asyncio.get_running_loop().create_future()
-        batch.steps.append((step, done))
+        batch, done = self._next, self._loop.create_future()
+        if not (batch.waiters or self._is_committing):
+            if self._due:
+                self._due.cancel()
+            self._due = self._loop.call_soon(self._begin)
+        batch.steps += [step] if step else []
+        batch.waiters.append(done)
         batch.synced |= synced
         return done
 
-    async def read(self, step: Step[T]) -> T:
+    def read(self, step: Step[T]) -> asyncio.Future[T]:
         def read() -> T:
             with explained(self._path), transaction(self._database, writing=False):
                 return step(self._database)
 
-        return await asyncio.wrap_future(self._thread.submit(read))
+        return self._in_thread(read)
 
     async def close(self) -> None:
-        if self._working:
-            await self._working
-        await asyncio.wrap_future(self._thread.submit(self._database.close))
-        self._thread.shutdown()
+        if self._due or self._is_committing:
+            await asyncio.gather(self.write(), return_exceptions=True)
+        await self._in_thread(self._database.close)
+        self._jobs.put(None)
 
-    def _batch(self) -> _Batch:
-        self._next = self._next or _Batch()
-        self._working = self._working or asyncio.create_task(self._work())
-        return self._next
+    def _in_thread(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        self._jobs.put((job, partial(_settle, done := self._loop.create_future())))
+        return done
 
-    async def _work(self) -> None:
-        while batch := self._next:
-            self._next = None
+    def _work(self) -> None:
+        for job, then in iter(self._jobs.get, None):
             try:
-                steps = [*(step for step, _ in batch.steps), *(source.take() for source in batch.sources)]
-                results = await asyncio.wrap_future(self._thread.submit(self._commit, steps, batch.synced))
+                outcome: tuple[Any, Exception | None] = job(), None
             except Exception as error:
-                for source in batch.sources:
-                    source.restore()
-                for _, done in batch.steps:
-                    if not done.cancelled():
-                        done.set_exception(error)
-            else:
-                for (_, done), result in zip(batch.steps, results, strict=False):
-                    if not done.cancelled():
-                        done.set_result(result)
-        self._working = None
+                outcome = None, error
+            self._loop.call_soon_threadsafe(then, *outcome)
 
-    def _commit(self, steps: list[Step[Any]], synced: bool) -> list[Any]:
+    def _begin(self) -> None:
+        batch, self._next, self._due, self._is_committing = self._next, _Batch(), None, True
+        try:
+            batch.steps += [source.take() for source in batch.sources]
+        except Exception as error:
+            self._end(batch, None, error)
+        else:
+            self._jobs.put((partial(self._commit, batch), partial(self._end, batch)))
+
+    def _commit(self, batch: _Batch) -> None:
         with explained(self._path):
-            if synced != self._synced:  # a synced commit takes all earlier ones to the disk with it
-                self._database.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-                self._synced = synced
+            if batch.synced != self._synced:  # a synced commit takes all earlier ones to the disk with it
+                self._database.execute(f"PRAGMA synchronous = {'FULL' if batch.synced else 'NORMAL'}")
+                self._synced = batch.synced
             with transaction(self._database, writing=True):
-                return [step(self._database) for step in steps]
+                for step in batch.steps:
+                    step(self._database)
+
+    def _end(self, batch: _Batch, _: None, error: Exception | None) -> None:
+        self._is_committing = False
+        for source in batch.sources if error else ():
+            source.restore()
+        for done in batch.waiters:
+            _settle(done, None, error)
+        if self._next.waiters or self._next.sources:
+            self._due = self._loop.call_soon(self._begin)  # after those who were just woken have had their step
+
+
+def _settle(done: asyncio.Future[Any], result: Any, error: Exception | None) -> None:
+    if done.cancelled():
+        return
+    if error:
+        done.set_exception(error)
+    else:
+        done.set_result(result)

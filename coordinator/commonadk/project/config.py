@@ -51,6 +51,11 @@ class Limits(Section):
     max_output_retries: Annotated[Integer, Field(ge=0)] = 2
     max_tokens: Annotated[Integer, Field(gt=0)] | None = None
     max_cost_usd: Annotated[Number, Field(gt=0)] | None = None
+    max_queued_runs: Annotated[Integer, Field(ge=0)] = 10_000
+
+
+class WorkerSettings(Section):
+    max_runs: Annotated[Integer, Field(gt=0)] | None = None
 
 
 class Price(Section):
@@ -89,6 +94,7 @@ class ProjectConfig(Section):
     model_aliases: dict[str, str] = {}
     providers: dict[str, ProviderConfig] = {}
     limits: Limits = Limits()
+    workers: dict[str, Annotated[WorkerSettings, BeforeValidator(lambda v: {} if v is None else v)]] = {}
     prices: dict[str, Price] = {}
     wiring: Literal["brokered", "native"] = "brokered"
 

@@ -133,6 +133,8 @@ def _check_settings(settings: Document) -> None:
             settings.error(("prices", model), f"write the model `{model}` as `provider/name` here")
     for index in settings.keys("targets"):
         _runtime(settings.text("targets", index), settings.warn, ("targets", index))
+    for name in settings.keys("workers") if isinstance(settings.get("workers"), dict) else ():
+        _runtime(str(name), settings.warn, ("workers", name))
 
 
 def _runtime(name: str | None, complain: Callable[[Key, str], None], key: Key) -> Runtime | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH, parse_arguments
+from commonadk_protocol.inbox import Inbox
 
 from ..errors import RunFailed, suggest
 from . import replay
@@ -91,8 +92,9 @@ class Calls:
             self._hold(use)
             if use.state != "waiting" and use not in self._tasks:
                 self.start(use)
-        await asyncio.gather(*self._tasks.values())
-        self._tasks.clear()
+        if self._tasks:
+            await asyncio.gather(*self._tasks.values())
+            self._tasks.clear()
         if self._progress.open_uses(self._thread):
             raise Waiting
 
@@ -100,7 +102,8 @@ class Calls:
         """Wait for what is cancelled, so that no event comes after the end of the run."""
         for task in self._tasks.values():
             task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        if self._tasks:
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     async def let_run(self, uses: list[ToolUse]) -> None:
         """Returns once a worker may be told to run these functions."""
@@ -184,8 +187,8 @@ class Calls:
         start = m.StartCall(
             turn=number, agent=use.agent, function=offer.function, arguments=use.arguments, tool_timeout=timeout
         )
-        inbox: asyncio.Queue[m.TurnReport | Exception] = asyncio.Queue()
-        async with self._stage.workers.open([use.agent], number, inbox.put_nowait, alone) as send:
+        inbox: Inbox[m.TurnReport | Exception] = Inbox()
+        async with self._stage.workers.open([use.agent], number, inbox.put, alone) as send:
             is_repeat = use.state == "started"
             if not is_repeat:
                 await self.let_run([use])

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from commonadk_protocol import messages as m
 from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Reply
+from commonadk_protocol.inbox import Inbox
 
 from .calls import Calls
 from .endings import blame, refusal, unusable
@@ -33,7 +34,7 @@ class Dispatch(ABC):
         self._progress = stage.progress
         self._recorder = stage.recorder
         self._number = next(turn_numbers)
-        self._inbox: asyncio.Queue[Report] = asyncio.Queue()
+        self._inbox: Inbox[Report] = Inbox()
         self._invoked: dict[ToolUse, int] = {}  # with the worker's number for each, until it is answered
         self._functions: list[ToolUse] = []  # invoked, and not yet let run
         self._is_held = False  # a call waits for a person, and the worker must not
@@ -55,14 +56,14 @@ class Dispatch(ABC):
         start = self._start_message()
         agents = [start.agent] if start.type == "start_turn" else [agent.name for agent in start.island.agents]
         self._calls.first_handoff = None
-        async with self._stage.workers.open(agents, self._number, self._inbox.put_nowait, self.alone) as self._send:
+        async with self._stage.workers.open(agents, self._number, self._inbox.put, self.alone) as self._send:
             try:
                 await self._begin()
                 self._send(start)
                 while await self._take(await self._inbox.get()):
-                    if self._functions and self._inbox.empty():  # so that parallel calls share a write to disk
+                    if self._functions and not self._inbox:  # so that parallel calls share a write to disk
                         await self._let_functions_run()
-                    if self._is_held and not (self.running or self._functions) and self._inbox.empty():
+                    if self._is_held and not (self.running or self._functions) and not self._inbox:
                         break
             except MessageTooLarge:
                 self._after_model(start.agent)  # no provider heard of it
@@ -88,7 +89,7 @@ class Dispatch(ABC):
         elif (tool := self._calls.tool_of(use)) and tool.offer.kind == "function":
             self._functions.append(use)
         else:
-            self._calls.start(use, source).add_done_callback(self._inbox.put_nowait)
+            self._calls.start(use, source).add_done_callback(self._inbox.put)
 
     async def _let_functions_run(self) -> None:
         uses, self._functions = self._functions, []
@@ -128,7 +129,8 @@ class TurnDispatch(Dispatch):
         self._member = stage.crew.member(thread.agent)
         self._meter = Meter(self._member, stage.budget, stage.recorder)
         self._uses: dict[int, ToolUse] = {}  # of the latest reply
-        self._mid_reply = False
+        self._has_replied = False
+        self._streamed = 0  # characters of the reply to come
         self._takes_calls_back = False
 
     def _start_message(self) -> m.StartTurn:
@@ -144,6 +146,7 @@ class TurnDispatch(Dispatch):
             tools=tools,
             history=history,
             tool_timeout=self._stage.budget.limits.tool_timeout,
+            deltas=self._recorder.wants_deltas,
             options=member.options,
         )
 
@@ -157,7 +160,7 @@ class TurnDispatch(Dispatch):
         self._meter.settle(report.total_usd if isinstance(report, m.Priced) else None)
         match report:
             case m.Delta():
-                self._mid_reply = True
+                self._streamed += len(report.text)
                 self._recorder.delta(self._member.name, self._number, report.text)
             case m.Replied():
                 self._record_reply(report)
@@ -178,7 +181,9 @@ class TurnDispatch(Dispatch):
         return True
 
     def _record_reply(self, reply: m.Replied) -> None:
-        member, self._mid_reply = self._member, False
+        member, self._has_replied = self._member, True
+        self._recorder.delta(member.name, self._number, reply.text[self._streamed :])
+        self._streamed = 0
         self._after_model(member.name)
         self._meter.replied(reply)
         self._tries.replied(self.alone)
@@ -196,9 +201,11 @@ class TurnDispatch(Dispatch):
 
     def _check_ending(self, failure: m.Failure | None) -> None:
         if failure is None:
-            if self._thread.asking:
+            if self._thread.asking and (self._member.options is not None or not self._has_replied):
                 raise blame(self._member, "the SDK ended its loop without a reply from the model", "NoReply")
-        elif self._mid_reply:
+            self._stage.budget.refund(len(self._thread.asking))  # leave that the worker got ahead, and did not use
+            self._after_model(self._member.name)
+        elif failure.mid_reply:
             cause = f"the reply of {self._member.model.label} broke off: {failure.message}"
             raise blame(self._member, cause, "ProviderError")
         else:

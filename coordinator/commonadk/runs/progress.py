@@ -16,8 +16,8 @@ from .records import Message, Record, Start, Status, Thread, ToolUse
 
 
 class Store(Protocol):
-    def put(self, item: Record | Event | None) -> None:
-        """Keep this soon, along with the run's status and clock."""
+    def put(self, item: Record | Event | None, fields: dict[str, Any] | None = None) -> None:
+        """Keep this soon, or only these fields of it, along with the run's status and clock."""
 
     async def saved(self, synced: bool = False) -> None:
         """Wait until all that was put would outlast this process or, if `synced`, a power cut."""
@@ -26,7 +26,7 @@ class Store(Protocol):
 class Unkept:
     """The store of a run that has no journal."""
 
-    def put(self, item: Record | Event | None) -> None:
+    def put(self, item: Record | Event | None, fields: dict[str, Any] | None = None) -> None:
         pass
 
     async def saved(self, synced: bool = False) -> None:
@@ -70,9 +70,8 @@ class Progress:
         self.store.put(item)
 
     def change(self, record: Record, **fields: Any) -> None:
-        for name, value in fields.items():
-            setattr(record, name, value)
-        self.store.put(record)
+        vars(record).update(fields)
+        self.store.put(record, fields)
 
     def set_status(self, status: Status) -> None:
         self.status = status
@@ -136,6 +135,8 @@ class Progress:
 
     def _index(self, item: Record | Event) -> None:
         match item:
+            case Event():
+                self.events.append(item)
             case Thread():
                 self.threads.append(item)
             case Message():
@@ -145,8 +146,6 @@ class Progress:
                 self.has_replayable |= item.replayable
                 self.uses.append(item)
                 self._uses[item.thread].append(item)
-            case Event():
-                self.events.append(item)
 
 
 def _likeness(use: ToolUse) -> Hashable:

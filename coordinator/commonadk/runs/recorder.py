@@ -44,7 +44,7 @@ class Recorder:
         self._progress = progress
         self._notice = notice
         self._warned: set[str] = set()
-        self._wants_deltas = deltas
+        self.wants_deltas = deltas
         self._sink = sink
         self._secrets = secrets
         self.mask = secrets.mask
@@ -54,7 +54,7 @@ class Recorder:
         self._sink(self._keep(kind, **fields))
 
     def delta(self, agent: str, turn: int, text: str) -> None:
-        if self._wants_deltas and text:
+        if self.wants_deltas and text:
             self._sink(self._make(events.TextDelta, agent_name=agent, turn=turn, text=text))
 
     def warn(self, text: str) -> None:

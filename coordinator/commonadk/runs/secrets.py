@@ -15,12 +15,20 @@ _SEAL = re.compile(r"\[secret:[0-9a-f]{8}\]")
 class Secrets:
     def __init__(self) -> None:
         self._seals: dict[str, str] = {}  # by value
+        self._in_json: set[str] = set()
 
     def add(self, values: Iterable[str]) -> None:
         # Line by line too, since logs are, and as JSON writes them. Longest first, as one may hold another.
         parts = {part for value in values for part in (value, *value.splitlines()) if len(part) >= _SHORTEST}
         parts |= {json.dumps(part, ensure_ascii=plain)[1:-1] for part in parts for plain in (True, False)}
         self._seals = {value: _seal(value) for value in sorted({*self._seals, *parts}, key=len, reverse=True)}
+        self._in_json = {
+            json.dumps(value, ensure_ascii=plain)[1:-1] for value in self._seals for plain in (True, False)
+        }
+
+    def may_be_in(self, dumped: str) -> bool:
+        """A quick look at JSON text. JSON within it could spell a secret with escapes of its own."""
+        return bool(self._seals) and ("\\\\" in dumped or any(value in dumped for value in self._in_json))
 
     def mask(self, text: str) -> str:
         for value in self._seals:

@@ -1,6 +1,5 @@
 """Anthropic's messages format."""
 
-from functools import cache
 from typing import Any
 
 from commonadk_protocol.messages import Model, Usage
@@ -8,6 +7,7 @@ from commonadk_protocol.messages import Model, Usage
 from ..failures import BadReply
 from ..turn import ModelCall, Tool, Turn
 from ..usage import counted
+from .lanes import shared_client
 from .relay import RETRIES, Request, Settings, api_key, declarations, relay
 
 DEFAULT_MAX_TOKENS = 16_384
@@ -17,21 +17,10 @@ _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_inpu
 _GROWING_FIELDS = {"thinking_delta": "thinking", "signature_delta": "signature", "text_delta": "text"}
 
 
-@cache
-def _http_client(for_any_loop: bool) -> Any:
-    import anthropic
-
-    limits = anthropic.DEFAULT_CONNECTION_LIMITS
-    # A kept connection belongs to the event loop that opened it.
-    return anthropic.DefaultAsyncHttpxClient(
-        limits=type(limits)(max_keepalive_connections=0) if for_any_loop else limits
-    )
-
-
 def _plain_client(model: Model, for_any_loop: bool = False, **options: Any) -> Any:
     import anthropic
 
-    http = _http_client(for_any_loop)
+    http = shared_client(anthropic.DefaultAsyncHttpxClient, for_any_loop)
     return anthropic.AsyncAnthropic(
         api_key=api_key(model), base_url=model.base_url, max_retries=RETRIES, http_client=http, **options
     )

@@ -1,8 +1,8 @@
 """Reads a chat completion, in the many dialects of compatible servers."""
 
-import contextlib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from commonadk_protocol.messages import Usage
 from ..failures import BadReply
 from ..turn import ModelCall, Turn
 from ..usage import counted
-from . import lite
+from . import sse
 
 
 @dataclass
@@ -26,15 +26,25 @@ def tool_call(call_id: str | None, name: str, arguments: str) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments.strip() or "{}"}}
 
 
-def as_delta(body: bytes) -> dict[str, Any]:
-    """One chunk's fields, for a server that was asked for a stream and sent a document."""
+async def chunks_of(response: Any) -> AsyncGenerator[Any, None]:
+    """Of an httpx response."""
+    if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
+        yield _as_delta(await response.aread())
+        return
+    async with aclosing(sse.events(response)) as chunks:
+        async for chunk in chunks:
+            yield chunk
+
+
+def _as_delta(body: bytes) -> sse.Fields:
+    """One chunk, for a server that was asked for a stream and sent a document."""
     try:
-        whole = json.loads(body)
+        whole = sse.parse(body.decode("utf-8-sig"))
         [choice] = whole["choices"]
-        choice = {"delta": choice["message"], "finish_reason": choice.get("finish_reason") or "stop"}
+        choice = sse.Fields(delta=choice["message"], finish_reason=choice.finish_reason or "stop")
     except (ValueError, LookupError, TypeError):
         raise BadReply(f"expected a chat completion, got {body.decode(errors='replace')}") from None
-    return {"choices": [choice], "usage": whole.get("usage")}
+    return sse.Fields(choices=[choice], usage=whole.usage)
 
 
 async def read(chunks: AsyncIterator[Any], turn: Turn) -> Usage | None:
@@ -52,8 +62,7 @@ async def read(chunks: AsyncIterator[Any], turn: Turn) -> Usage | None:
         turn.stream("".join(part.get("text", "") for part in content) if isinstance(content, list) else content)
         if (thought := getattr(delta, "reasoning_content", None)) is not None:
             reasoning.append(thought)
-        if getattr(delta, "thinking_blocks", None):
-            thinking.append(chunk)
+        thinking += getattr(delta, "thinking_blocks", None) or ()
         for piece in delta.tool_calls or ():
             calls.add(piece)
     if not (finish_reason or usage):
@@ -61,11 +70,26 @@ async def read(chunks: AsyncIterator[Any], turn: Turn) -> Usage | None:
     kept = Keepsake(calls=calls.signatures)
     if reasoning:
         kept.reply["reasoning_content"] = "".join(reasoning)
-    if thinking:
-        kept.reply["thinking_blocks"] = lite.thinking_blocks(thinking)
+    if blocks := _whole_blocks(thinking):
+        kept.reply["thinking_blocks"] = blocks
     counts = usage_of(usage)
     await turn.replied(calls.made, counts, finish_reason, kept)
     return counts
+
+
+def _whole_blocks(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """LiteLLM, as a library or a server, passes on Anthropic's thinking in pieces. A signature ends a block."""
+    blocks, texts = [], []
+    for piece in pieces:
+        texts.append(piece.get("thinking") or "")
+        if piece.get("type") == "redacted_thinking":
+            blocks.append({"type": "redacted_thinking", "data": piece["data"]})
+        elif piece.get("signature"):
+            blocks.append({"type": "thinking", "thinking": "".join(texts), "signature": piece["signature"]})
+        else:
+            continue
+        texts.clear()
+    return blocks
 
 
 def usage_of(usage: Any) -> Usage | None:
@@ -107,7 +131,7 @@ def _is_another(call: ModelCall, call_id: str, name: str, text: str) -> bool:
     if (call_id and call.id and call_id != call.id) or call.name not in ("", name):
         return True
     if text.startswith("{") and call.arguments.endswith("}"):
-        with contextlib.suppress(ValueError):
+        with suppress(ValueError):
             return isinstance(call.parsed, dict)  # its arguments are already whole
     return False
 

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import aclosing
+from itertools import groupby
 from typing import Any
 
 from pydantic.alias_generators import to_snake
@@ -119,4 +120,26 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     await turn.replied(calls, usage_of(usage), finish_reason, kept)
     for original, call in zip(made, calls, strict=True):
         original.id = call.id
-    return chunks
+    return _joined(chunks)
+
+
+def _joined(chunks: list[Any]) -> list[Any]:
+    """With each run of plain text as one chunk, since an SDK does much work for each."""
+    joined = []
+    for is_text, run in groupby(chunks, _is_plain_text):
+        alike = list(run)
+        if is_text:
+            parts = [chunk.candidates[0].content.parts[0] for chunk in alike]
+            parts[-1].text, alike = "".join(part.text for part in parts), alike[-1:]
+        joined += alike
+    return joined
+
+
+def _is_plain_text(chunk: Any) -> bool:
+    if len(chunk.candidates or ()) != 1 or _given(candidate := chunk.candidates[0]) - {"index"} != {"content"}:
+        return False
+    return [_given(part) for part in candidate.content.parts or ()] == [{"text"}]
+
+
+def _given(model: Any) -> set[str]:
+    return {name for name in model.model_fields_set if getattr(model, name) is not None}

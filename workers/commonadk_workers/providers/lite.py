@@ -50,12 +50,6 @@ def connect(model: Model) -> Complete:
     return lambda *request: retried(lambda: attempt(*request))  # LiteLLM's own retries miss most providers' streams
 
 
-def thinking_blocks(chunks: list[Any]) -> Any:
-    import litellm
-
-    return litellm.stream_chunk_builder(chunks).choices[0].message.thinking_blocks
-
-
 def _wrap_results(messages: list[dict[str, Any]]) -> None:
     for message in messages:
         if message["role"] == "tool":

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from functools import cache
 from typing import Any
 
 from commonadk_protocol.messages import Model, Usage
@@ -10,7 +9,8 @@ from commonadk_protocol.messages import Model, Usage
 from ..history import UNSIGNED, Message
 from ..turn import Turn
 from . import lite
-from .chat_reply import Keepsake, as_chunks, as_delta, read, tool_call
+from .chat_reply import Keepsake, as_chunks, chunks_of, read, tool_call
+from .lanes import shared_client
 from .relay import RETRIES, Request, Settings, api_key, declarations, relay
 
 _GEMINI_URL = "https://generativelanguage.googleapis.com"
@@ -19,16 +19,6 @@ _STAND_INS = {
     "extra_content": {"google": {"thought_signature": UNSIGNED}},
     "provider_specific_fields": {"thought_signature": UNSIGNED},
 }
-
-
-@cache
-def _http_client(for_any_loop: bool) -> Any:
-    """One for the whole worker: making one costs several turns' worth of CPU."""
-    import openai
-
-    limits = openai.DEFAULT_CONNECTION_LIMITS
-    # A kept connection belongs to the event loop that opened it.
-    return openai.DefaultAsyncHttpxClient(limits=type(limits)(max_keepalive_connections=0) if for_any_loop else limits)
 
 
 def native_client(model: Model) -> Any:
@@ -45,7 +35,7 @@ def native_params(model: Model) -> dict[str, Any]:
 def plain_client(model: Model, for_any_loop: bool = False) -> Any:
     import openai
 
-    url, http = address_of(model), _http_client(for_any_loop)
+    url, http = address_of(model), shared_client(openai.DefaultAsyncHttpxClient, for_any_loop)
     made = openai.AsyncOpenAI(api_key=api_key(model), base_url=url, max_retries=RETRIES, http_client=http)
     return keep_account_private(made, model)
 
@@ -115,19 +105,15 @@ def params_of(model: Model) -> dict[str, Any]:
 
 
 def _direct(model: Model, create: Any) -> lite.Complete:
-    from openai.types.chat import ChatCompletionChunk
-
     params = params_of(model)
 
     async def complete(sent: lite.Json, tools: lite.Json, settings: Settings) -> Any:
         # In `extra_body` they go out as they are; the client would spend milliseconds on copying them.
         body = {"messages": sent, **({"tools": tools} if tools else {}), **settings.body, **params}
         options = {"stream": True, "stream_options": {"include_usage": True}, **settings.options}
-        async with await create(model=model.name, messages=[], extra_body=body, **options) as stream:
-            if stream.response.headers.get("content-type", "").startswith(("application/json", "text/html")):
-                yield ChatCompletionChunk.construct(**as_delta(await stream.response.aread()))
-                return
-            async for chunk in stream:
+        stream = await create(model=model.name, messages=[], extra_body=body, **options)
+        async with stream, aclosing(chunks_of(stream.response)) as chunks:
+            async for chunk in chunks:
                 yield chunk
 
     return complete

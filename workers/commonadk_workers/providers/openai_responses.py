@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+from contextlib import aclosing
 from typing import Any
 
 from commonadk_protocol.messages import Model, Usage
@@ -7,11 +8,15 @@ from commonadk_protocol.messages import Model, Usage
 from ..failures import BadReply
 from ..turn import ModelCall, Tool, Turn
 from ..usage import counted
+from . import sse
 from .openai_chat import plain_client
 from .relay import Request, Settings, declarations, relay
 
 
 def client(model: Model) -> Any:
+    from openai._models import construct_type
+    from openai.types.responses import ResponseStreamEvent
+
     wrapped = plain_client(model)
     create = wrapped.responses.create
     params = {"max_output_tokens" if name == "max_tokens" else name: value for name, value in model.params.items()}
@@ -26,9 +31,10 @@ def client(model: Model) -> Any:
             body["tools"] = tools
         # OpenAI keeps responses unless told not to. Reasoning then has to travel with each request.
         body = {"store": False, **body, "include": sorted({*body.get("include", ()), "reasoning.encrypted_content"})}
-        stream = await create(model=model.name, input=items, stream=True, extra_body=body | params, **options)
-        async with stream:
-            return await _read(stream, turn)
+        body |= {"input": items, **params}  # in `extra_body` they go out as they are, and are not copied first
+        stream = await create(model=model.name, stream=True, extra_body=body, **options)
+        async with stream, aclosing(sse.events(stream.response)) as events:
+            return [construct_type(type_=ResponseStreamEvent, value=event) for event in await _read(events, turn)]
 
     wrapped.responses.create = relay(ask)
     wrapped.responses.with_streaming_response = None  # or the SDK would go round `create`
@@ -48,9 +54,14 @@ def _declare(tool: Tool) -> dict[str, Any]:
 
 
 async def _read(stream: Any, turn: Turn) -> list[Any]:
-    events, response = [], None
+    """Returns the events, with each run of deltas as one."""
+    runs: list[list[Any]] = []
+    response = None
     async for event in stream:
-        events.append(event)
+        if runs and isinstance(event.delta, str) and _part_of(event) == _part_of(runs[-1][0]):
+            runs[-1].append(event)
+        elif event.type != "response.in_progress":
+            runs.append([event])
         if event.type in ("response.output_text.delta", "response.refusal.delta"):
             turn.stream(event.delta)
         elif event.type in ("response.completed", "response.incomplete"):
@@ -59,6 +70,7 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
             raise BadReply(event.message if event.type == "error" else event.response.error.message)
     if response is None:
         raise BadReply("the stream ended before the reply did")
+    events = [sse.Fields(r[0], delta="".join(e.delta for e in r)) if len(r) > 1 else r[0] for r in runs]
     calls = [ModelCall(i.call_id, i.name, i.arguments) for i in response.output if i.type == "function_call"]
     reason = response.incomplete_details and response.incomplete_details.reason
     await turn.replied(calls, usage_of(response.usage), reason)
@@ -66,3 +78,7 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     if not turn.is_adjusted and (reason or refused or not all(call.arguments.strip() for call in calls)):
         await turn.stop()  # an SDK cannot go on from these
     return events
+
+
+def _part_of(event: Any) -> object:
+    return event.type, event.output_index, event.content_index, event.summary_index

@@ -5,11 +5,10 @@ from typing import Any
 from deepagents import create_deep_agent
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents.middleware import AgentMiddleware, wrap_model_call
-from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnablePassthrough
 
 from ..turn import Turn
-from .langgraph import connect, run_graph
+from .langgraph import Connection, connect, run_graph
 
 __all__ = ["connect", "run"]
 
@@ -22,14 +21,14 @@ _MEDDLING = (
 )
 
 
-async def run(turn: Turn, model: BaseChatModel) -> Any:
-    return await run_graph(turn, model, _create_deep_agent if turn.is_adjusted else _create_plain_agent)
+async def run(turn: Turn, connection: Connection) -> Any:
+    return await run_graph(turn, connection, _create_deep_agent if turn.is_adjusted else _create_plain_agent)
 
 
 def _create_plain_agent(**options: Any) -> Any:
     # Middleware cannot be left out, but one of the same name takes its place.
     inert = [type(name, (AgentMiddleware,), {})() for name in _MEDDLING]
-    # The default subagent too, whose graph would be compiled in every turn.
+    # The default subagent too, whose graph would be compiled for nothing.
     unused = {"name": GENERAL_PURPOSE_SUBAGENT["name"], "description": "", "runnable": RunnablePassthrough()}
     return create_deep_agent(**options | {"middleware": inert, "subagents": [unused]})
 

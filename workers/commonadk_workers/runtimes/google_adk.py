@@ -25,6 +25,19 @@ from ..turn import Tool, Turn
 # ADK wants an identifier, and retells what any other author said. So every agent goes by this name.
 _NAME = "agent"
 
+IMPORTED_LATE = [
+    f"google.adk.{module}"
+    for module in (
+        "flows.llm_flows.auto_flow",
+        "tools.agent_tool",
+        "tools.google_search_tool",
+        "tools.vertex_ai_search_tool",
+        "workflow._llm_agent_wrapper",
+        "workflow._node_runner_utils",
+        "workflow._workflow",
+    )
+]
+
 # Cancellation is how every handoff ends a turn, and ADK would warn of each.
 logging.getLogger("google_adk.google.adk.runners").addFilter(lambda record: "was cancelled" not in str(record.msg))
 

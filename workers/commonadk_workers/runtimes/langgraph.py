@@ -1,6 +1,7 @@
 """LangGraph, through LangChain's `create_agent`."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from langchain.agents import create_agent
@@ -12,12 +13,31 @@ from commonadk_protocol.messages import Model
 
 from ..history import Message
 from ..providers import anthropic_messages, gemini, openai_chat, openai_responses
-from ..turn import Tool, Turn
+from ..turn import Turn, current_turn
+
+Offers = tuple[tuple[str, str], ...]
+"""Each tool's name and description."""
+
+_KEPT_GRAPHS = 256
 
 
-def connect(model: Model) -> BaseChatModel:
+class Connection:
+    def __init__(self, model: BaseChatModel) -> None:
+        self.model = model
+        # Compiling a graph costs as much as running it. Those of ordinary turns hold no state, and so are shared.
+        self.graph = lru_cache(_KEPT_GRAPHS)(self._graph)
+
+    def options(self, instructions: str, tools: Offers) -> dict[str, Any]:
+        made = [_as_tool(*offer) for offer in tools]
+        return {"model": self.model, "tools": made, "system_prompt": instructions or None, "middleware": []}
+
+    def _graph(self, create: Callable[..., Any], instructions: str, tools: Offers) -> Any:
+        return create(**self.options(instructions, tools))
+
+
+def connect(model: Model) -> Connection:
     build = {"anthropic": _anthropic, "gemini": _gemini}.get(model.provider, _openai)
-    return build(model, model=model.name, api_key="unused", streaming=True)
+    return Connection(build(model, model=model.name, api_key="unused", streaming=True))
 
 
 def _openai(spec: Model, **settings: Any) -> BaseChatModel:
@@ -58,15 +78,17 @@ def _gemini(spec: Model, **settings: Any) -> BaseChatModel:
     return llm
 
 
-async def run(turn: Turn, model: BaseChatModel) -> Any:
-    return await run_graph(turn, model, create_agent)
+async def run(turn: Turn, connection: Connection) -> Any:
+    return await run_graph(turn, connection, create_agent)
 
 
-async def run_graph(turn: Turn, model: BaseChatModel, create: Callable[..., Any]) -> Any:
+async def run_graph(turn: Turn, connection: Connection, create: Callable[..., Any]) -> Any:
     """`create` takes the arguments of `create_agent`."""
-    tools = [_as_tool(turn, tool) for tool in turn.tools]
-    options = await turn.options(model=model, tools=tools, system_prompt=turn.instructions or None, middleware=[])
-    agent = create(**options)
+    tools = tuple((tool.name, tool.description) for tool in turn.tools)
+    if turn.is_adjusted:
+        agent = create(**await turn.options(**connection.options(turn.instructions, tools)))
+    else:
+        agent = connection.graph(create, turn.instructions, tools)
     messages = [m for message in turn.history for m in _messages(turn, message)]
     state = await agent.ainvoke({"messages": messages}, {"recursion_limit": 2**31})  # the run's own limit applies
     if "__interrupt__" in state:
@@ -81,13 +103,14 @@ class _Tool(StructuredTool):
         return await self.coroutine(input)
 
 
-def _as_tool(turn: Turn, tool: Tool) -> _Tool:
+def _as_tool(name: str, description: str) -> _Tool:
     async def answer(call: ToolCall) -> ToolMessage:
-        return _result(turn, tool.name, call["id"], await turn.call(tool.name, call["id"], call["args"]))
+        turn = current_turn.get()
+        return _result(turn, name, call["id"], await turn.call(name, call["id"], call["args"]))
 
     # The model gets the turn's own schemas. LangChain's copies stay empty, as it refuses some valid ones.
     schema = {"type": "object", "properties": {}}
-    return _Tool(name=tool.name, description=tool.description, args_schema=schema, coroutine=answer)
+    return _Tool(name=name, description=description, args_schema=schema, coroutine=answer)
 
 
 def _result(turn: Turn, name: str, call_id: str, text: str) -> ToolMessage:

@@ -4,8 +4,8 @@ It knows no provider's address. An agent whose model has not been given one repe
 """
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from functools import cache
 from typing import Any
 
@@ -13,10 +13,10 @@ import httpx
 
 from commonadk_protocol.messages import Model
 
-from ..failures import BadReply
 from ..history import Message, PastCall
 from ..providers import openai_chat
-from ..providers.chat_reply import as_delta
+from ..providers.chat_reply import chunks_of
+from ..providers.lanes import laned
 from ..providers.lite import Complete, Json
 from ..providers.relay import Settings, api_key, retried
 from ..turn import Turn
@@ -35,14 +35,8 @@ def connect(model: Model) -> Complete | None:
         async with http.stream("POST", f"{base}/chat/completions", json=body, headers=headers) as response:
             if response.is_error:
                 raise _Refusal(response, await response.aread())
-            if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
-                yield json.loads(json.dumps(as_delta(await response.aread())), object_hook=_Fields)
-                return
-            async for line in _lines(response):
-                if (data := line.removeprefix(b"data:")) != line and data.strip() != b"[DONE]":
-                    chunk = json.loads(data, object_hook=_Fields)
-                    if chunk.error:
-                        raise BadReply(json.dumps(chunk.error))
+            async with aclosing(chunks_of(response)) as chunks:
+                async for chunk in chunks:
                     yield chunk
 
     return lambda *request: retried(lambda: attempt(*request))
@@ -67,23 +61,8 @@ async def run(turn: Turn, complete: Complete | None) -> None:
 
 
 @cache
-def _http_client() -> httpx.AsyncClient:
-    return httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None))
-
-
-async def _lines(response: httpx.Response) -> AsyncGenerator[bytes, None]:
-    """Not `aiter_lines`, which also splits at the line separators of Unicode."""
-    rest = b""
-    async for data in response.aiter_bytes():
-        *lines, rest = (rest + data).split(b"\n")
-        for line in lines:
-            yield line
-
-
-class _Fields(dict[str, Any]):
-    """A JSON object that reads as a client's own would."""
-
-    __getattr__ = dict.get
+def _http_client() -> Any:
+    return laned(httpx.AsyncClient, timeout=None)
 
 
 class _Refusal(Exception):

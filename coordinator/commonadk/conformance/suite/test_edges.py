@@ -1,6 +1,7 @@
 """An edge means the same whichever SDK is at its other end."""
 
 import itertools
+from itertools import groupby
 
 import pytest
 
@@ -178,7 +179,8 @@ async def test_a_delegates_text_is_streamed_but_not_stored(fleet, model):
     model.play({lead: [{"call": delegate(helper)}, "All done."], helper: ["On it."]})
     events = [event async for event in fleet.stream("Go.", agent=lead)]
     deltas = [(event.agent_name, event.text) for event in events if isinstance(event, TextDelta)]
-    assert deltas == [(helper, "On "), (helper, "it."), (lead, "All "), (lead, "done.")]
+    said = [(agent, "".join(text for _, text in pieces)) for agent, pieces in groupby(deltas, lambda delta: delta[0])]
+    assert said == [(helper, "On it."), (lead, "All done.")]
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     stored = (await fleet.run("Go.", agent=lead)).trace.events
     assert [event.kind for event in stored] == [event.kind for event in events if not isinstance(event, TextDelta)]

@@ -43,7 +43,7 @@ async def test_text_arrives_before_the_model_has_finished(route):
     with route.model.paused():
         first = await anext(event async for event in events if isinstance(event, TextDelta))
     rest = [event async for event in events]
-    assert [first.text, *(e.text for e in rest if isinstance(e, TextDelta))] == ["One ", "two ", "three."]
+    assert (first.text, "".join(e.text for e in rest if isinstance(e, TextDelta))) == ("One ", "two three.")
     assert isinstance(rest[-1], RunFinished)
 
 

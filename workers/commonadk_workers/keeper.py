@@ -1,8 +1,7 @@
-"""Runs a command and ends all that it leaves behind: `python -I -S keeper.py COMMAND...`.
+"""Runs a process and ends all that it leaves behind. For a command: `python -I -S keeper.py COMMAND...`.
 
-Standard input is a lifeline: it closes when the process that started the keeper lets go or dies,
-even by SIGKILL. The keeper is a process apart because the command may be too frozen to notice.
-It exits as the command did, with 128 + N standing for signal N.
+Standard input is a lifeline: it closes when the process that asked for the keeper lets go or dies,
+even by SIGKILL. The keeper is a process apart because the other may be too frozen to notice.
 """
 
 import contextlib
@@ -12,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 _GRACE_SECONDS = 1.0
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -27,24 +27,26 @@ def _signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
-def _start(command: list[str]) -> int:
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _fork() -> int:
     if child := os.fork():
         with contextlib.suppress(OSError):  # whichever of the two comes first makes the group
             os.setpgid(child, child)
-        return child
-    try:
+    else:
         os.setpgid(0, 0)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.execv(command[0], command)
-    except OSError as error:
-        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr)
-    os._exit(127)
+        die_with_parent()
+        os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
+        os.close(nothing)
+    return child
 
 
 def _watch_lifeline(child: int) -> None:
-    while os.read(0, 1024):
-        pass
+    with contextlib.suppress(ConnectionError):
+        while os.read(0, 1024):
+            pass
     _signal_group(child, signal.SIGTERM)
     time.sleep(_GRACE_SECONDS)
     _signal_group(child, signal.SIGKILL)
@@ -59,10 +61,12 @@ def _children() -> list[int]:
     return children
 
 
-def main(command: list[str]) -> int:
+def fork_kept(report: Callable[[int], object]) -> None:
+    """Returns only in the new process. This one reports and exits with its status, where 128 + N is signal N."""
     # On Linux orphans now become our children, even those that left the group with setsid().
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    child = _start(command)
+    if not (child := _fork()):
+        return
     threading.Thread(target=_watch_lifeline, args=(child,), daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: _signal_group(child, signal.SIGKILL))
     while (ended := os.wait())[0] != child:
@@ -73,8 +77,16 @@ def main(command: list[str]) -> int:
             os.kill(orphan, signal.SIGKILL)
             os.waitpid(orphan, 0)
     code = os.waitstatus_to_exitcode(ended[1])
-    return code if code >= 0 else 128 - code
+    status = code if code >= 0 else 128 - code
+    with contextlib.suppress(OSError):
+        report(status)
+    os._exit(status)
 
 
 if __name__ == "__main__":
-    os._exit(main(sys.argv[1:]))
+    fork_kept(lambda status: None)
+    try:
+        os.execv(sys.argv[1], sys.argv[1:])
+    except OSError as error:
+        print(f"cannot run {sys.argv[1]}: {error.strerror}", file=sys.stderr)
+    os._exit(127)

@@ -1,0 +1,68 @@
+"""What a worker is started with."""
+
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from commonadk_protocol import messages as m
+
+from ..environments.builder import Environment
+from ..environments.recipe import Recipe
+from ..environments.runtime import Runtime
+from ..project.project import Project
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """Runs share a worker when their specs are equal."""
+
+    recipe: Recipe
+    root: Path
+    code: tuple[tuple[str, m.AgentCode], ...]
+    """By agent."""
+    variables: frozenset[tuple[str, str]]
+    withheld: frozenset[str]
+    models: tuple[m.Model, ...] = field(compare=False)
+    """Worth connecting to in advance. Others work too."""
+    suits: Callable[[Project], bool] | None = field(default=None, compare=False)
+    """Whether a later state of the project still has use for such a worker."""
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.recipe.runtime
+
+    @cached_property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(agent for agent, _ in self.code)
+
+    @property
+    def role(self) -> Hashable:
+        """A worker is replaced by one of the same role. Any other runs beside it."""
+        return self.runtime.name, self.recipe.packages, self.recipe.python, self.agents
+
+    @property
+    def lineage(self) -> Hashable:
+        """Workers that have this in common can be forked from one parent."""
+        return self.recipe, self.variables, self.withheld
+
+    def assignment(self) -> m.Assign:
+        return m.Assign(
+            adapter=self.runtime.adapter,
+            distribution=self.runtime.distribution,
+            root=str(self.root),
+            plugin=str(self.runtime.plugin.location) if self.runtime.plugin else None,
+            agents=dict(self.code),
+            models=list(self.models),
+        )
+
+    def environ(self, environment: Environment) -> dict[str, str]:
+        given = {**self.runtime.default_variables, **os.environ, **dict(self.variables)}
+        # A tool that runs `python` gets the worker's.
+        given["VIRTUAL_ENV"] = str(environment.folder)
+        given["PATH"] = f"{environment.python.parent}{os.pathsep}{given.get('PATH', os.defpath)}"
+        # A proxy cannot reach a model that listens on this machine.
+        bypass = given.get("no_proxy") or given.get("NO_PROXY")
+        given["no_proxy"] = given["NO_PROXY"] = bypass if bypass == "*" else f"localhost,127.0.0.1,{bypass or ''}"
+        return {name: value for name, value in given.items() if name not in self.withheld}
