@@ -39,11 +39,11 @@ def test_events_are_the_same_wherever_the_stream_is_cut(texts, newline, indent, 
         data = json.dumps({"text": text}, ensure_ascii=False, indent=indent)
         lines += ["event: piece", *(f"data: {line}" for line in data.split("\n")), ""]
     body, edges = newline.join([*lines, "data: [DONE]", "", ""]).encode(), [0, *sorted(cuts), None]
-    assert [event.text for event in read(*(body[a:b] for a, b in itertools.pairwise(edges)))] == texts
+    assert [event["text"] for event in read(*(body[a:b] for a, b in itertools.pairwise(edges)))] == texts
 
 
 def test_a_last_event_needs_no_blank_line():
-    assert read(b'data:{"a": {"b": 1}}')[0].a.b == 1
+    assert read(b'data:{"a": {"b": 1}}') == [{"a": {"b": 1}}]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ Each function returns another, which streams the text of one turn.
 
 import asyncio
 import itertools
+import logging
 import os
 import sys
 from functools import partial
@@ -82,6 +83,7 @@ def crewai():
     from crewai.tools import tool
 
     set_suppress_console_output(True)
+    logging.disable(logging.WARNING)
     llm, pieces = LLM(f"openai/{MODEL}", stream=True), []
     agent = Agent(role="adder", goal=SKILL, backstory="", llm=llm, tools=[tool(add)])
     crewai_event_bus.on(LLMStreamChunkEvent)(lambda _, event: event.tool_call or pieces.append(event.chunk))

@@ -190,7 +190,8 @@ def _chat(agent: Agent) -> ChatCompletionClient:
             if call.function.name in handoffs or not call.function.arguments:  # a handoff with `null` hangs AutoGen
                 call.function.arguments = "{}"
             replies[call.id] = said
-        agent.replied(said.content or "", chat_reply.usage_of(reply.usage), reply.choices[0].finish_reason)
+        usage = chat_reply.usage_of(reply.usage and reply.usage.model_dump())
+        agent.replied(said.content or "", usage, reply.choices[0].finish_reason)
         return reply
 
     client.chat.completions.create = ask

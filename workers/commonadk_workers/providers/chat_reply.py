@@ -13,6 +13,8 @@ from ..turn import ModelCall, Turn
 from ..usage import counted
 from . import sse
 
+Chunk = dict[str, Any]
+
 
 @dataclass
 class Keepsake:
@@ -26,7 +28,7 @@ def tool_call(call_id: str | None, name: str, arguments: str) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments.strip() or "{}"}}
 
 
-async def chunks_of(response: Any) -> AsyncGenerator[Any, None]:
+async def chunks_of(response: Any) -> AsyncGenerator[Chunk, None]:
     """Of an httpx response."""
     if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
         yield _as_delta(await response.aread())
@@ -36,34 +38,35 @@ async def chunks_of(response: Any) -> AsyncGenerator[Any, None]:
             yield chunk
 
 
-def _as_delta(body: bytes) -> sse.Fields:
+def _as_delta(body: bytes) -> Chunk:
     """One chunk, for a server that was asked for a stream and sent a document."""
     try:
-        whole = sse.parse(body.decode("utf-8-sig"))
+        whole = json.loads(body)
         [choice] = whole["choices"]
-        choice = sse.Fields(delta=choice["message"], finish_reason=choice.finish_reason or "stop")
+        choice = {"delta": choice["message"], "finish_reason": choice.get("finish_reason") or "stop"}
     except (ValueError, LookupError, TypeError):
         raise BadReply(f"expected a chat completion, got {body.decode(errors='replace')}") from None
-    return sse.Fields(choices=[choice], usage=whole.usage)
+    return {"choices": [choice], "usage": whole.get("usage")}
 
 
-async def read(chunks: AsyncIterator[Any], turn: Turn) -> Usage | None:
+async def read(chunks: AsyncIterator[Chunk], turn: Turn) -> Usage | None:
     """Report the reply to the turn."""
-    calls, reasoning, thinking = _Calls(), [], []
+    calls, reasoning = _Calls(), []
+    thinking: list[dict[str, Any]] = []
     usage = finish_reason = None
     async for chunk in chunks:
-        usage = getattr(chunk, "usage", None) or usage
-        if not chunk.choices:
+        usage = chunk.get("usage") or usage
+        if not (choices := chunk.get("choices")):
             continue
-        finish_reason = chunk.choices[0].finish_reason or finish_reason
-        if not (delta := chunk.choices[0].delta):
+        finish_reason = choices[0].get("finish_reason") or finish_reason
+        if not (delta := choices[0].get("delta")):
             continue
-        content = delta.content or getattr(delta, "refusal", None)
+        content = delta.get("content") or delta.get("refusal")
         turn.stream("".join(part.get("text", "") for part in content) if isinstance(content, list) else content)
-        if (thought := getattr(delta, "reasoning_content", None)) is not None:
+        if (thought := delta.get("reasoning_content")) is not None:
             reasoning.append(thought)
-        thinking += getattr(delta, "thinking_blocks", None) or ()
-        for piece in delta.tool_calls or ():
+        thinking += delta.get("thinking_blocks") or ()
+        for piece in delta.get("tool_calls") or ():
             calls.add(piece)
     if not (finish_reason or usage):
         raise BadReply("the stream ended before the reply did")
@@ -92,13 +95,13 @@ def _whole_blocks(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return blocks
 
 
-def usage_of(usage: Any) -> Usage | None:
-    if not (usage and usage.prompt_tokens):
+def usage_of(usage: dict[str, Any] | None) -> Usage | None:
+    if not (usage and (tokens_in := usage.get("prompt_tokens"))):
         return None
     # Gemini counts thinking in the total alone.
-    tokens_out = usage.total_tokens - usage.prompt_tokens if usage.total_tokens else usage.completion_tokens
-    cached = getattr(usage.prompt_tokens_details, "cached_tokens", None)
-    return counted(usage.prompt_tokens, tokens_out, cached, getattr(usage, "cache_creation_input_tokens", None))
+    tokens_out = total - tokens_in if (total := usage.get("total_tokens")) else usage.get("completion_tokens")
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    return counted(tokens_in, tokens_out, cached, usage.get("cache_creation_input_tokens"))
 
 
 class _Calls:
@@ -109,20 +112,21 @@ class _Calls:
         self.signatures: list[dict[str, Any]] = []
         self._latest: dict[int | None, int] = {}  # by the server's index
 
-    def add(self, piece: Any) -> None:
-        name, arguments = (piece.function.name, piece.function.arguments) if piece.function else (None, None)
+    def add(self, piece: dict[str, Any]) -> None:
+        function = piece.get("function") or {}
+        name, arguments, index = function.get("name"), function.get("arguments"), piece.get("index")
         text = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
-        call_id = (piece.id or "").partition("__thought__")[0]  # LiteLLM appends Gemini's signature
-        position = self._latest.get(piece.index)
+        call_id = (piece.get("id") or "").partition("__thought__")[0]  # LiteLLM appends Gemini's signature
+        position = self._latest.get(index)
         if position is None or (name and _is_another(self.made[position], call_id, name, text)):
-            position = self._latest[piece.index] = len(self.made)
+            position = self._latest[index] = len(self.made)
             self.made.append(ModelCall(call_id, ""))
             self.signatures.append({})
         call = self.made[position]
         call.name = call.name or name or ""
         call.arguments += text
         for key in "extra_content", "provider_specific_fields":
-            if signature := getattr(piece, key, None):
+            if signature := piece.get(key):
                 self.signatures[position][key] = signature
 
 

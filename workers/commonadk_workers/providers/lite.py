@@ -15,7 +15,7 @@ from .anthropic_messages import DEFAULT_MAX_TOKENS
 from .relay import RETRIES, Settings, api_key, retried
 
 Json = list[dict[str, Any]]
-Complete = Callable[[Json, Json, Settings], AsyncGenerator[Any, None]]
+Complete = Callable[[Json, Json, Settings], AsyncGenerator[dict[str, Any], None]]
 """From chat messages and tools to the chunks of the reply."""
 
 
@@ -45,7 +45,7 @@ def connect(model: Model) -> Complete:
             _wrap_results(arguments["messages"])
         async with aclosing(await litellm.acompletion(**arguments)) as stream:
             async for chunk in stream:
-                yield chunk
+                yield chunk.model_dump()
 
     return lambda *request: retried(lambda: attempt(*request))  # LiteLLM's own retries miss most providers' streams
 

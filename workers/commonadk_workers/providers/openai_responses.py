@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
@@ -12,11 +13,11 @@ from . import sse
 from .openai_chat import plain_client
 from .relay import Request, Settings, declarations, relay
 
+Event = dict[str, Any]
+
 
 def client(model: Model) -> Any:
-    from openai._models import construct_type
-    from openai.types.responses import ResponseStreamEvent
-
+    _typed({"type": "error"})  # so that its imports are done
     wrapped = plain_client(model)
     create = wrapped.responses.create
     params = {"max_output_tokens" if name == "max_tokens" else name: value for name, value in model.params.items()}
@@ -34,7 +35,7 @@ def client(model: Model) -> Any:
         body |= {"input": items, **params}  # in `extra_body` they go out as they are, and are not copied first
         stream = await create(model=model.name, stream=True, extra_body=body, **options)
         async with stream, aclosing(sse.events(stream.response)) as events:
-            return [construct_type(type_=ResponseStreamEvent, value=event) for event in await _read(events, turn)]
+            return await _read(events, turn)
 
     wrapped.responses.create = relay(ask)
     wrapped.responses.with_streaming_response = None  # or the SDK would go round `create`
@@ -53,24 +54,23 @@ def _declare(tool: Tool) -> dict[str, Any]:
     return {"type": "function", **vars(tool), "strict": False}
 
 
-async def _read(stream: Any, turn: Turn) -> list[Any]:
-    """Returns the events, with each run of deltas as one."""
-    runs: list[list[Any]] = []
-    response = None
+async def _read(stream: AsyncIterator[Event], turn: Turn) -> list[Any]:
+    """Returns the client's own events, with each run of deltas as one."""
+    runs: list[list[Event]] = []
     async for event in stream:
-        if runs and isinstance(event.delta, str) and _part_of(event) == _part_of(runs[-1][0]):
+        kind = event.get("type")
+        if runs and isinstance(event.get("delta"), str) and _part_of(event) == _part_of(runs[-1][0]):
             runs[-1].append(event)
-        elif event.type != "response.in_progress":
+        elif kind != "response.in_progress":
             runs.append([event])
-        if event.type in ("response.output_text.delta", "response.refusal.delta"):
-            turn.stream(event.delta)
-        elif event.type in ("response.completed", "response.incomplete"):
-            response = event.response
-        elif event.type in ("response.failed", "error"):
-            raise BadReply(event.message if event.type == "error" else event.response.error.message)
+        if kind in ("response.output_text.delta", "response.refusal.delta"):
+            turn.stream(event["delta"])
+        elif kind in ("response.failed", "error"):
+            raise BadReply((event if kind == "error" else event["response"]["error"])["message"])
+    events = [_typed(r[0] | {"delta": "".join(e["delta"] for e in r)} if len(r) > 1 else r[0]) for r in runs]
+    response = next((e.response for e in events if e.type in ("response.completed", "response.incomplete")), None)
     if response is None:
         raise BadReply("the stream ended before the reply did")
-    events = [sse.Fields(r[0], delta="".join(e.delta for e in r)) if len(r) > 1 else r[0] for r in runs]
     calls = [ModelCall(i.call_id, i.name, i.arguments) for i in response.output if i.type == "function_call"]
     reason = response.incomplete_details and response.incomplete_details.reason
     await turn.replied(calls, usage_of(response.usage), reason)
@@ -80,5 +80,12 @@ async def _read(stream: Any, turn: Turn) -> list[Any]:
     return events
 
 
-def _part_of(event: Any) -> object:
-    return event.type, event.output_index, event.content_index, event.summary_index
+def _part_of(event: Event) -> object:
+    return [*map(event.get, ("type", "output_index", "content_index", "summary_index"))]
+
+
+def _typed(event: Event) -> Any:
+    from openai._models import construct_type
+    from openai.types.responses import ResponseStreamEvent
+
+    return construct_type(type_=ResponseStreamEvent, value=event)

@@ -8,16 +8,7 @@ from typing import Any
 from ..failures import BadReply
 
 
-class Fields(dict[str, Any]):
-    """A JSON object that reads as a client's own would."""
-
-    __getattr__: Any = dict.get
-
-
-parse = json.JSONDecoder(object_hook=Fields).decode
-
-
-async def events(response: Any) -> AsyncGenerator[Fields, None]:
+async def events(response: Any) -> AsyncGenerator[dict[str, Any], None]:
     """The data of each server-sent event in an httpx response. Reading to the end keeps the connection."""
     data: list[bytes] = []
     is_done = False
@@ -30,14 +21,14 @@ async def events(response: Any) -> AsyncGenerator[Fields, None]:
                     text, data = b"\n".join(data).decode().strip(), []
                     is_done |= text.startswith("[DONE]")
                     if text and not is_done:
-                        yield _checked(parse(text))
+                        yield _checked(json.loads(text))
 
 
-def _checked(event: Any) -> Fields:
-    if not isinstance(event, Fields):
+def _checked(event: Any) -> dict[str, Any]:
+    if not isinstance(event, dict):
         raise BadReply(f"expected an object in the stream, got {json.dumps(event)}")
-    if error := event.error:
-        raise BadReply((isinstance(error, Fields) and error.message) or json.dumps(error))
+    if error := event.get("error"):
+        raise BadReply((isinstance(error, dict) and error.get("message")) or json.dumps(error))
     return event
 
 
