@@ -17,6 +17,7 @@ parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--runtimes", nargs="+", choices=machine.RUNTIMES, default=machine.RUNTIMES)
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--chart", type=Path, help="an SVG file to write")
+parser.add_argument("--json", type=Path, help="a file for the figures of every round")
 options = parser.parse_args()
 
 rows = []
@@ -32,6 +33,8 @@ with tempfile.TemporaryDirectory() as scratch:
             print(f"  {row}", flush=True)
             rows.append({"part": name, **vars(row)})
 
+if options.json:
+    options.json.write_text(json.dumps(rows))
 if options.chart:
     command = [peer_python("chart", "matplotlib"), PROGRAMS / "chart.py", options.chart]
     subprocess.run(command, input=json.dumps(rows), text=True, check=True)

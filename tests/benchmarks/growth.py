@@ -1,6 +1,5 @@
-"""Large inputs, on `mock`: beside a tenth of each, so that 10 is linear growth"""
+"""Large inputs, on `mock`: beside a tenth of each. For a whole operation, 10 is linear growth"""
 
-import itertools
 import os
 import signal
 from functools import partial
@@ -24,7 +23,7 @@ def measure(folder, _runtimes, rounds):
         with Program("fleet", root, variables=variables) as fleet:
             yield _session(fleet, rounds)
             streams = (partial(_stream, fleet, count) for count in (100_000, 10_000))
-            yield Row("100,000 deltas", "s", *interleaved(min(rounds, 3), *streams), 10)
+            yield Row("100,000 deltas: CPU for each", "us", *interleaved(min(rounds, 3), *streams), 1.1)
         yield from _frozen_client(root, variables, rounds)
 
 
@@ -72,9 +71,9 @@ def _frozen_client(root, variables, rounds):
         def alone():
             return _ms_each(quick, count=100), megabytes(coordinator)
 
-        taken = [list(zip(*side, strict=True)) for side in interleaved(min(rounds, 3), beside_frozen, alone)]
-    for index, (name, unit) in zip(itertools.count(), (("another's run", "ms"), ("coordinator", "MB"))):
-        yield Row(f"100,000 deltas unread, beside none: {name}", unit, taken[0][index], taken[1][index])
+        taken = interleaved(min(rounds, 3), beside_frozen, alone)
+    for index, (name, unit) in enumerate((("another's run", "ms"), ("coordinator", "MB"))):
+        yield Row(f"100,000 deltas unread, beside none: {name}", unit, *([f[index] for f in side] for side in taken))
 
 
 def _ms_each(fleet, count, **order):
@@ -82,4 +81,4 @@ def _ms_each(fleet, count, **order):
 
 
 def _stream(fleet, count):
-    return fleet.ask(prompt=f"{count} words", expect="word " * count, stream=True)["seconds"]
+    return fleet.cpu_for(prompt=f"{count} words", expect="word " * count, stream=True, count=100_000 // count) * 10

@@ -76,16 +76,18 @@ class Coordinator:
             job.stop(f"the client {reason}", resumable=True)
 
     def _open(self, client: bytes, request: Request) -> None:
+        number = request.id  # the job may linger, and must not hold the request
+
         def forget() -> None:
-            del self._unanswered[client][request.id]
+            del self._unanswered[client][number]
             if not self._unanswered[client]:
                 del self._unanswered[client]
 
         def send(message: dict[str, Any]) -> None:
-            self._router.send(client, codec.pack({"id": request.id, **message}), may_wait=message["type"] == "event")
+            self._router.send(client, codec.pack({"id": number, **message}), may_wait=message["type"] == "event")
 
         job = Job(send, forget, request.types if isinstance(request, m.RunRequest) else ())
-        self._unanswered[client][request.id] = job
+        self._unanswered[client][number] = job
         self._jobs[job] = asyncio.create_task(self._answer(request, job))
 
     async def _answer(self, request: Request, job: Job) -> None:

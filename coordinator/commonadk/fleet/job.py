@@ -31,7 +31,7 @@ class Job:
         """Whether a failure now leaves a run to carry on."""
         self._send = send
         self._on_answered = on_answered
-        self._stopped: Stopped | None = None
+        self._stopped: tuple[str, bool] | None = None
         self._step: asyncio.Task[Any] | None = None
 
     def say(self, kind: str, /, **fields: Any) -> None:
@@ -58,7 +58,7 @@ class Job:
 
     def stop(self, reason: str, resumable: bool = False) -> None:
         if self._stopped is None:
-            self._stopped = Stopped(reason, resumable)
+            self._stopped = reason, resumable
             if self._step:
                 self._step.cancel()
 
@@ -72,4 +72,7 @@ class Job:
         except asyncio.CancelledError:
             if self._stopped is None:
                 raise
-            raise self._stopped from None
+            raise Stopped(*self._stopped) from None
+        finally:
+            self._step = None
+            del task  # its exception would hold this frame, and so the whole run, in a cycle

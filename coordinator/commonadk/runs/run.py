@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import weakref
 from functools import partial
 
 from commonadk_protocol import events
@@ -37,7 +38,9 @@ class Run:
         self._recorder = recorder
         self._budget = Budget(crew.project.config.limits, progress.events)
         native = native or crew.project.config.wiring == "native"
-        self._stage = Stage(crew, workers, self._budget, caller, progress, recorder, native, self._converse)
+        # Weakly, so that all a run holds is freed as it ends, and not by some later collection.
+        converse = partial(Run._converse, weakref.proxy(self))
+        self._stage = Stage(crew, workers, self._budget, caller, progress, recorder, native, converse)
 
     def begin(self, agent: str) -> None:
         start, runtime = self._progress.start, self._stage.crew.member(agent).runtime.name
