@@ -11,12 +11,10 @@ import signal
 import threading
 from pathlib import Path
 
-from ..runs.prices import load_table
-from .coordinator import Coordinator
-from .log import FleetLog
 from .state import FleetRecord, State, remove_sockets, socket_folder
 
 _CLAIM_SECONDS = 1
+_FIRST_REQUEST_SECONDS = 0.1  # until it has started its workers, no thread should compete with it
 _YOUNG_OBJECTS = 10_000  # between collections; most are freed without one
 
 
@@ -27,6 +25,14 @@ def _announce(line: str) -> None:
 
 
 async def _serve(options: argparse.Namespace, sockets: Path) -> None:
+    gc.disable()  # imports make many objects and little garbage
+    from ..runs.prices import load_table
+    from .coordinator import Coordinator
+    from .log import FleetLog
+
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
@@ -50,7 +56,7 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
     log = FleetLog(state.log)
     coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.defaults)
     _announce(address)
-    threading.Thread(target=load_table, daemon=True).start()
+    loop.call_later(_FIRST_REQUEST_SECONDS, threading.Thread(target=load_table, daemon=True).start)
     log.write("coordinator", f"started, pid {os.getpid()}")
     while not stopping.is_set() and (not is_shared or state.keep_claim(record)):
         with contextlib.suppress(TimeoutError):
@@ -68,8 +74,6 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
     options, sockets = parser.parse_args(), socket_folder()
     try:
         asyncio.run(_serve(options, sockets))
