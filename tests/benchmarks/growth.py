@@ -1,16 +1,19 @@
 """Large inputs, on `mock`: beside a tenth of each. For a whole operation, 10 is linear growth"""
 
+import asyncio
 import os
 import signal
 from functools import partial
+from statistics import median
 
+from commonadk import Fleet
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import wait_until
 from support.commands import commonadk, fleet_up
 
 from . import crews
 from .figures import Row, interleaved, seconds
-from .processes import Program, cpu_seconds, megabytes, scripted
+from .processes import Program, megabytes, scripted
 
 _TURN = {"prompt": crews.PROMPT, "expect": crews.ANSWER}
 
@@ -33,16 +36,21 @@ def _agents(folder, variables, rounds):
         edges = [(f"a{(number - 1) // 5}", "delegate", f"a{number}") for number in range(1, size)]
         return write_project(folder / str(size), {f"a{n}": {"code": crews.CODE} for n in range(size)}, edges)
 
-    roots = crew(500), crew(50)
+    roots = crew(500), crew(50), crew(1)
     for name, *rest in ("validate",), ("run", crews.PROMPT):
         works = (partial(seconds, commonadk, name, root, *rest, env=os.environ | variables) for root in roots)
-        yield Row(f"500 agents: `{name}`, no fleet up", "s", *interleaved(rounds, *works), 10)
+        yield Row(f"500 agents: `{name}` with no fleet, less one agent's", "s", *_beyond_last(2 * rounds, works), 11)
     with (
         Program("fleet", roots[0], variables=variables) as big,
         Program("fleet", roots[1], variables=variables) as small,
     ):
         works = (partial(_ms_each, fleet, count=100) for fleet in (big, small))
         yield Row("500 agents: a warm run", "ms", *interleaved(rounds, *works), 10)
+
+
+def _beyond_last(rounds, works):
+    *sides, least = interleaved(rounds, *works)
+    return [[figure - median(least) for figure in side] for side in sides]
 
 
 def _session(fleet, rounds):
@@ -53,27 +61,27 @@ def _session(fleet, rounds):
 
 
 def _frozen_client(root, variables, rounds):
-    """Clients ask for 100,000 deltas each and are then suspended, while another goes on working."""
+    """A client asks for 100,000 deltas, and is suspended or reads them. Meanwhile another makes runs."""
     with fleet_up(root, env=os.environ | variables) as status, Program("fleet", root, variables=variables) as quick:
-        coordinator, worker = status["coordinator"]["pid"], status["workers"][0]["pid"]
 
-        def beside_frozen():
-            with Program("frozen", root, "100000 words", variables=variables) as frozen:
-                frozen.ask()
-                before = cpu_seconds(worker)
-                wait_until(lambda: commonadk("runs", "list", root, "--limit", 1).stdout.count("finished"))
-                assert cpu_seconds(worker) > before
-                figures = _ms_each(quick, count=100), megabytes(coordinator)
-                os.kill(frozen.pid, signal.SIGCONT)
-                assert frozen.ask() == len("word ") * 100_000
-            return figures
+        def beside(kind):
+            with Program("frozen", root, "100000 words", kind, variables=variables) as reader:
+                run_id = reader.ask()
+                each = _ms_each(quick, count=3)
+                assert status_of(run_id) == "running"
+                wait_until(lambda: status_of(run_id) == "finished")
+                memory = megabytes(status["coordinator"]["pid"])
+                os.kill(reader.pid, signal.SIGCONT)
+                assert reader.ask() == len("word ") * 100_000
+            return each, memory
 
-        def alone():
-            return _ms_each(quick, count=100), megabytes(coordinator)
+        def status_of(run_id):
+            return asyncio.run(Fleet(root).runs.show(run_id))["status"]
 
-        taken = interleaved(min(rounds, 3), beside_frozen, alone)
+        taken = interleaved(rounds, partial(beside, "frozen"), partial(beside, "reading"))
     for index, (name, unit) in enumerate((("another's run", "ms"), ("coordinator", "MB"))):
-        yield Row(f"100,000 deltas unread, beside none: {name}", unit, *([f[index] for f in side] for side in taken))
+        sides = ([figures[index] for figures in side] for side in taken)
+        yield Row(f"100,000 deltas unread, beside read: {name}", unit, *sides, 1.1)
 
 
 def _ms_each(fleet, count, **order):

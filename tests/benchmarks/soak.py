@@ -13,7 +13,8 @@ def measure(folder, runtimes, _rounds):
                     fleet.ask(prompt=crews.PROMPT, expect=crews.ANSWER, count=8, at_once=8)
                     first, *_, last = (_thousand(fleet) for _ in range(10))
                 for name, unit in ("coordinator", "MB"), ("worker", "MB"), ("time for each run", "ms"):
-                    yield Row(f"{runtime}, {name}", unit, [last[name]], [first[name]], 1.1)
+                    if unit == "MB" or runtime == "mock":  # where the journal's share of the time is greatest
+                        yield Row(f"{runtime}, {name}", unit, [last[name]], [first[name]], 1.1)
 
 
 def _thousand(fleet):

@@ -3,12 +3,15 @@
 import asyncio
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from commonadk import Fleet
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
-from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.waiting import until
 from commonadk.errors import FleetFull
+from commonadk.fleet.capacity import Capacity, Ticket
 from support.commands import commonadk
 
 ONE_PLACE = {"workers": {"mock": {"max_runs": 1}}}
@@ -87,6 +90,56 @@ async def test_a_refused_approval_leaves_its_run_waiting(root, model, ledger):
         ledger.let_go()
         await first
         assert (await fleet.runs.approve(paused.run_id)).final_text == "Heard Wire"
+
+
+async def test_a_bad_edit_loses_no_queued_run(root, model, ledger):
+    async with Fleet(write_project(root, {"a": CLERK}, **ONE_PLACE), scripted=model) as fleet:
+        for file, mistake, status in ("config.yaml", "[", "finished"), ("a/tools.py", "import nothing", "failed"):
+            ledger.path.write_text("")
+            first, sound = asyncio.create_task(fleet.run("Hold")), (root / file).read_text()
+            await until(lambda: ledger.lines)
+            queued = await in_line(fleet, "1")
+            write(root / file, f"{sound}\n{mistake}")
+            ledger.let_go()
+            assert [(await run).status for run in (first, queued)] == ["finished", status]
+            write(root / file, sound)
+            assert (await fleet.runs.resume(queued.result().run_id)).final_text == "Heard 1"
+
+
+@given(st.lists(st.sets(st.sampled_from("abc"), min_size=1), max_size=12), st.randoms(use_true_random=False))
+def test_places_are_never_overdrawn_and_a_line_keeps_at_most_one_on_each_runtime(needs, random):
+    capacity, tickets = Capacity(), []
+    capacity.places = {"a": 1, "b": 2, "c": 4}
+    for runtimes in needs:
+        tickets.append(ticket := Ticket(capacity, print))
+        ticket.runtimes = frozenset(runtimes)
+        capacity.join(ticket)
+        capacity.move_up()
+    while tickets:
+        going = [ticket for ticket in tickets if ticket.has_places.is_set()]
+        lines = list(dict.fromkeys(ticket.runtimes for ticket in tickets if ticket not in going))
+        free = {name: n - sum(name in ticket.runtimes for ticket in going) for name, n in capacity.places.items()}
+        assert min(free.values()) >= 0
+        for index, line in enumerate(lines):
+            assert any(free[name] <= sum(name in ahead for ahead in lines[:index]) for name in line)
+        tickets.remove(leaving := random.choice(going))
+        leaving.close()
+
+
+def test_a_run_that_needs_two_runtimes_is_not_starved_by_those_that_need_one():
+    def arrive(*runtimes):
+        ticket = Ticket(capacity, print)
+        ticket.runtimes = frozenset(runtimes)
+        capacity.join(ticket)
+        capacity.move_up()
+        return ticket
+
+    capacity = Capacity()
+    capacity.places = {"a": 1, "b": 1}
+    on_a, on_b, on_both, later = arrive("a"), arrive("b"), arrive("a", "b"), arrive("a")
+    on_a.close()
+    on_b.close()
+    assert (on_both.has_places.is_set(), later.has_places.is_set()) == (True, False)
 
 
 @pytest.mark.parametrize("other", ["mock", "openai"])

@@ -18,7 +18,7 @@ from commonadk_workers.providers import lanes, sse
 def read(*pieces):
     async def arriving():
         for piece in pieces:
-            yield piece
+            yield await piece() if callable(piece) else piece
 
     async def collect():
         return [event async for event in sse.events(SimpleNamespace(aiter_bytes=arriving))]
@@ -40,6 +40,21 @@ def test_events_are_the_same_wherever_the_stream_is_cut(texts, newline, indent, 
         lines += ["event: piece", *(f"data: {line}" for line in data.split("\n")), ""]
     body, edges = newline.join([*lines, "data: [DONE]", "", ""]).encode(), [0, *sorted(cuts), None]
     assert [event["text"] for event in read(*(body[a:b] for a, b in itertools.pairwise(edges)))] == texts
+
+
+async def broken():
+    raise httpx.RemoteProtocolError("peer closed connection")
+
+
+@pytest.mark.parametrize("last", [b"[DONE]", b'{"type": "response.completed"}'])
+@pytest.mark.parametrize("then", [broken, lambda: asyncio.Event().wait()], ids=["breaks", "stays open"])
+def test_a_whole_reply_counts_however_its_stream_ends(last, then):
+    assert read(b'data: {"a": 1}\n\ndata: ' + last + b"\n\n", then)[0] == {"a": 1}
+
+
+def test_one_that_breaks_before_its_end_does_not():
+    with pytest.raises(BadReply, match="peer closed"):
+        read(b'data: {"a": 1}\n\n', broken)
 
 
 def test_a_last_event_needs_no_blank_line():

@@ -61,7 +61,8 @@ class Attempt:
         self._job = job
         self._decision = request.decision if request.type == "resume_run" else None
         self._recorder = Recorder(claim.progress, facilities.log.secrets, job.event, job.notice, request.deltas)
-        self._has_begun = False
+        self._is_kept = False  # whatever goes wrong from then on
+        self._has_waited = False
         self._may_cancel = request.type == "start_run"  # giving up on resuming a run leaves it as it was
         claim.on_cancel = self._cancel
 
@@ -104,7 +105,7 @@ class Attempt:
                 raise Stopped("the run was left as it was", resumable=True) from None
             return self._recorder.failure(str(stop), "Cancelled")
         except CommonADKError as error:
-            if self._has_begun:
+            if self._is_kept:
                 raise
             job.resumable = False
             if job.is_answered:  # detached, so the journal is the only place to say it
@@ -116,26 +117,20 @@ class Attempt:
     async def _play(self, ticket: Ticket) -> Ending:
         facilities, progress, start = self._facilities, self._progress, self._progress.start
         crew = self._request if self._plan else crew_of(self._request, start)
-        plan = self._plan = self._plan or facilities.planner.plan(crew)
+        plan = self._plan or facilities.planner.plan(crew)
         last = await self._join_session(partial(ticket.queue, plan.crew.project.config))
-        plan = self._plan = self._plan or facilities.planner.plan(crew)
-        project = plan.crew.project
-        first = start.agent or (last if last and last in project.agents else project.entry)
-        live = progress.live_agents()
-        if gone := next((agent for agent in live if agent not in project.agents), None):
-            cause = f"run {progress.run_id} is with the agent `{gone}`, which the project no longer has"
-            raise InvalidRequest(f"{cause}; put it back, or use `commonadk runs cancel`")
-        requests.check_secrets(progress, self._decision)
-        specs = self._workers(plan, live or [first])
-        self._check_caller(plan, specs)
-        await ticket.take_places(project.config, {spec.runtime for spec in specs.values()})
-        if self._plan is None:  # it has waited, and other runs may since have replaced the workers of its plan
-            plan = facilities.planner.plan(crew)
-            specs = self._workers(plan, live or [first])
+        while True:
+            if self._has_waited:  # other runs may since have replaced the workers of its plan
+                self._is_kept = True
+                with contextlib.suppress(CommonADKError):  # a file that is half edited must not empty the queue
+                    plan = facilities.planner.plan(crew)
+            first, specs = self._cast(plan, last)
+            if not await ticket.take_places(plan.crew.project.config, {spec.runtime for spec in specs.values()}):
+                break
         self._detach()
         async with facilities.pool.lease(specs, self._job.notice) as workers:
             run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks)
-            self._has_begun = self._may_cancel = True
+            self._is_kept = self._may_cancel = True
             if moved := {name: value for name in CREW if (value := getattr(crew, name)) != getattr(start, name)}:
                 progress.change(start, **moved)
             if progress.threads:
@@ -168,10 +163,20 @@ class Attempt:
         last, progress.earlier = await journal.conversation(session)
         return last
 
-    def _workers(self, plan: Plan, agents: list[str]) -> dict[str, WorkerSpec]:
-        found = [plan.workers(agent) for agent in agents]
+    def _cast(self, plan: Plan, last: str | None) -> tuple[str, dict[str, WorkerSpec]]:
+        """Who speaks first, and the workers of all that the run can reach. Raises unless it can go on."""
+        project, progress = plan.crew.project, self._progress
+        first = progress.start.agent or (last if last and last in project.agents else project.entry)
+        live = progress.live_agents()
+        if gone := next((agent for agent in live if agent not in project.agents), None):
+            cause = f"run {progress.run_id} is with the agent `{gone}`, which the project no longer has"
+            raise InvalidRequest(f"{cause}; put it back, or use `commonadk runs cancel`")
+        requests.check_secrets(progress, self._decision)
+        found = [plan.workers(agent) for agent in live or [first]]
         self._job.standing_notices(plan.notices, (warning for _, warnings in found for warning in warnings))
-        return {agent: spec for specs, _ in found for agent, spec in specs.items()}
+        specs = {agent: spec for reached, _ in found for agent, spec in reached.items()}
+        self._check_caller(plan, specs)
+        return first, specs
 
     def _check_caller(self, plan: Plan, agents: Iterable[str]) -> None:
         if self._request.project is None and self._progress.start.project:
@@ -181,7 +186,7 @@ class Attempt:
                 raise InvalidRequest(f"{cause}; carry it on from there, with `fleet.runs`")
 
     def _on_wait(self, notice: str) -> None:
-        self._plan = None
+        self._has_waited = True
         self._job.notice(notice)
         self._detach()
 

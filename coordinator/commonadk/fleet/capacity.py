@@ -4,41 +4,63 @@ Only whole runs take places. Their delegates never do, so callers that wait cann
 """
 
 import asyncio
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+import itertools
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Collection
 
 from ..environments.runtime import Runtime
 from ..errors import FleetFull
 from ..project.config import ProjectConfig
 
 
-@dataclass
-class _Line:
-    places: int = 0
-    going: int = 0
-    waiting: OrderedDict[asyncio.Future[None], None] = field(default_factory=OrderedDict)
-
-    def move_up(self) -> None:
-        while self.waiting and self.going < self.places:
-            if not (turn := self.waiting.popitem(last=False)[0]).cancelled():
-                self.going += 1
-                turn.set_result(None)
-
-
 class Capacity:
+    """A run takes its places on all its runtimes at once. Runs that need the same ones form a line."""
+
     def __init__(self) -> None:
         self.queued: set[Ticket] = set()
-        self.lines: defaultdict[str, _Line] = defaultdict(_Line)
+        self.places: dict[str, int] = {}
+        self._going: Counter[str] = Counter()
+        self._lines: defaultdict[frozenset[str], OrderedDict[Ticket, int]] = defaultdict(OrderedDict)
+        self._arrivals = itertools.count()
+
+    def join(self, ticket: "Ticket") -> None:
+        self._lines[ticket.runtimes][ticket] = next(self._arrivals)
+
+    def leave(self, ticket: "Ticket") -> None:
+        if ticket.has_places.is_set():
+            self._going.subtract(ticket.runtimes)
+            ticket.has_places.clear()
+        else:
+            self._lines[ticket.runtimes].pop(ticket, None)
+
+    def move_up(self) -> None:
+        while ticket := self._next():
+            del self._lines[ticket.runtimes][ticket]
+            self._going.update(ticket.runtimes)
+            ticket.has_places.set()
+
+    def fullest(self, runtimes: Collection[str]) -> str:
+        return min(runtimes, key=lambda name: self.places[name] - self._going[name])
+
+    def _next(self) -> "Ticket | None":
+        """The first of each line has a place kept on each of its runtimes, so later runs cannot starve it."""
+        spoken_for = self._going.copy()
+        firsts = [next(iter(line.items())) for line in self._lines.values() if line]
+        for ticket, _ in sorted(firsts, key=lambda first: first[1]):
+            if all(spoken_for[name] < self.places[name] for name in ticket.runtimes):
+                return ticket
+            spoken_for.update(ticket.runtimes)
+        return None
 
 
 class Ticket:
     """One run's standing, until it is closed. `on_wait` hears what the run has begun to wait for."""
 
     def __init__(self, capacity: Capacity, on_wait: Callable[[str], None]) -> None:
+        self.runtimes: frozenset[str] = frozenset()
+        self.has_places = asyncio.Event()
         self._capacity = capacity
         self._on_wait = on_wait
-        self._held: list[_Line] = []
 
     def queue(self, config: ProjectConfig, behind: str) -> None:
         """Raises if the queue is full, and this run is not yet in it."""
@@ -49,32 +71,25 @@ class Ticket:
         queued.add(self)
         self._on_wait(f"waiting for {behind}")
 
-    async def take_places(self, config: ProjectConfig, runtimes: Iterable[Runtime]) -> None:
-        # All take them in one order, so that none deadlocks; the scarcest first, so that few are held in waiting.
-        for runtime in sorted(runtimes, key=lambda runtime: (runtime.max_runs, runtime.name)):
-            line, own = self._capacity.lines[runtime.name], config.workers.get(runtime.name)
-            line.places = (own and own.max_runs) or runtime.max_runs
-            line.move_up()
-            if line.going < line.places:
-                line.going += 1
-            else:
-                self.queue(config, f"a place on {runtime.name}, which has {line.places:,} (`max_runs`)")
-                await self._stand_in(line)
-            self._held.append(line)
-        self._capacity.queued.discard(self)
+    async def take_places(self, config: ProjectConfig, runtimes: Collection[Runtime]) -> bool:
+        """True if it has waited. What the run needs may then have changed, so ask again."""
+        capacity = self._capacity
+        for runtime in runtimes:
+            own = config.workers.get(runtime.name)
+            capacity.places[runtime.name] = (own and own.max_runs) or runtime.max_runs
+        if (names := frozenset(runtime.name for runtime in runtimes)) != self.runtimes:
+            capacity.leave(self)
+            self.runtimes = names
+            capacity.join(self)
+        capacity.move_up()
+        if self.has_places.is_set() or not names:
+            capacity.queued.discard(self)
+            return False
+        name = capacity.fullest(names)
+        self.queue(config, f"a place on {name}, which has {capacity.places[name]:,} (`max_runs`)")
+        return await self.has_places.wait()
 
     def close(self) -> None:
         self._capacity.queued.discard(self)
-        for line in self._held:
-            line.going -= 1
-            line.move_up()
-
-    async def _stand_in(self, line: _Line) -> None:
-        line.waiting[turn := asyncio.get_running_loop().create_future()] = None
-        try:
-            await turn
-        except asyncio.CancelledError:
-            line.waiting.pop(turn, None)
-            if not turn.cancelled():  # it was given a place at the same moment
-                self._held.append(line)
-            raise
+        self._capacity.leave(self)
+        self._capacity.move_up()

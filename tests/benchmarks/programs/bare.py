@@ -97,9 +97,13 @@ def crewai():
 
 
 def deepagents():
+    """Without its built-in tools and their middleware, as in a worker."""
     from deepagents import create_deep_agent
+    from langchain.agents.middleware import AgentMiddleware
 
-    return langgraph(create_deep_agent)
+    names = "Filesystem", "Summarization", "SubAgent", "AnthropicPromptCaching", "TodoList"
+    inert = [type(f"{name}Middleware", (AgentMiddleware,), {})() for name in names]
+    return langgraph(partial(create_deep_agent, middleware=inert))
 
 
 def google_adk():

@@ -46,14 +46,17 @@ async def server(listener):
 async def main():
     async def hop():
         request = SendMessageRequest(message=new_text_message(PAYLOAD, role=Role.ROLE_USER))
+        client = idle.pop()
         [reply] = [reply async for reply in client.send_message(request)]
+        idle.append(client)
         assert get_message_text(reply.message) == PAYLOAD
 
     listener = socket.create_server(("127.0.0.1", 0))
     command = [sys.executable, __file__, str(listener.fileno())]
     subprocess.Popen(command, pass_fds=[listener.fileno()], stdout=sys.stderr)
-    config = ClientConfig(streaming=False, httpx_client=httpx.AsyncClient(timeout=60))
-    client = ClientFactory(config).create(card_at(listener))
+    # A pool for each request in flight, since httpx goes through a whole pool for every request.
+    configs = (ClientConfig(streaming=False, httpx_client=httpx.AsyncClient(timeout=60)) for _ in range(64))
+    idle = [ClientFactory(config).create(card_at(listener)) for config in configs]
     await serve(partial(repeat, hop))
 
 

@@ -32,8 +32,7 @@ def _httpx_of(kind: Any) -> Any:
 class _Lanes:
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make = make
-        self._first = make()
-        self._load = {self._first: 0}  # by client
+        self._load: dict[Any, int] = {}  # by client. None is made early, so all see the same proxy variables
         self._closers: dict[Any, asyncio.Task[None]] = {}
 
     async def send(self, request: Any, **options: Any) -> Any:
@@ -60,7 +59,7 @@ class _Lanes:
 
     def _leave(self, lane: Any) -> None:
         self._load[lane] -= 1
-        if not self._load[lane] and lane is not self._first:
+        if not self._load[lane] and lane is not next(iter(self._load)):
             self._closers[lane] = asyncio.create_task(self._close_later(lane), context=Context())  # so it holds no turn
 
     async def _close_later(self, lane: Any) -> None:

@@ -1,17 +1,20 @@
 """Reads a stream in OpenAI's formats. Its client would spend more on typing each piece than an SDK does on a turn."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from ..failures import BadReply
 
+_LAST = ("response.completed", "response.incomplete")
+_DRAIN_SECONDS = 0.05
+
 
 async def events(response: Any) -> AsyncGenerator[dict[str, Any], None]:
-    """The data of each server-sent event in an httpx response. Reading to the end keeps the connection."""
+    """The data of each server-sent event in an httpx response."""
     data: list[bytes] = []
-    is_done = False
     async with aclosing(_lines(response)) as batches:
         async for lines in batches:
             for line in lines:
@@ -19,9 +22,20 @@ async def events(response: Any) -> AsyncGenerator[dict[str, Any], None]:
                     data.append(line[5:])
                 elif data and not line:
                     text, data = b"\n".join(data).decode().strip(), []
-                    is_done |= text.startswith("[DONE]")
-                    if text and not is_done:
-                        yield _checked(json.loads(text))
+                    event = _checked(json.loads(text)) if text and not text.startswith("[DONE]") else {}
+                    if event:
+                        yield event
+                    if text.startswith("[DONE]") or event.get("type") in _LAST:
+                        await _drain(batches)
+                        return
+
+
+async def _drain(batches: AsyncGenerator[list[bytes], None]) -> None:
+    """Reading to the end keeps the connection. But the reply is whole, however its server goes on."""
+    with suppress(BadReply, TimeoutError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in batches:
+                pass
 
 
 def _checked(event: Any) -> dict[str, Any]:
