@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
-.PHONY: demo environments test lint bench chaos capabilities locks schemas
+.PHONY: demo environments browser test lint bench chaos capabilities locks schemas
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
@@ -12,7 +12,13 @@ demo: .venv/installed
 environments: .venv/dev-installed
 	echo $(RUNTIMES) | xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
 
-test: environments
+# Only root can install it. Without it, the tests that need it fail and say so.
+browser:
+	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } > /dev/null || \
+		[ "$$(id -u)" != 0 ] || \
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium; }
+
+test: environments browser
 	$(BIN)/pytest -n 4 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/dev-installed
@@ -50,5 +56,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev,serve,otel]'
 	@touch $@ .venv/installed

@@ -1,5 +1,6 @@
 """Errors whose message is all that a user needs."""
 
+import contextlib
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -56,6 +57,15 @@ class RunFailed(CommonADKError):
 
     def __str__(self) -> str:
         return self.message
+
+
+def require_extra(extra: str, purpose: str, *packages: str) -> None:
+    from importlib.util import find_spec
+
+    with contextlib.suppress(ImportError):
+        if all(map(find_spec, packages)):
+            return
+    raise InvalidRequest(f"{purpose} needs commonadk's `{extra}` extra: pip install 'PATH_TO_CLONE[{extra}]'")
 
 
 def require_utf8(what: str, text: str) -> None:

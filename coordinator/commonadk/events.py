@@ -11,6 +11,7 @@ from commonadk_protocol.events import (
     RunWaiting,
     TextDelta,
     ToolCall,
+    ToolRequested,
     Transfer,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "RunWaiting",
     "TextDelta",
     "ToolCall",
+    "ToolRequested",
     "Transfer",
 ]

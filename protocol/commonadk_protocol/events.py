@@ -1,4 +1,4 @@
-"""What happens in a run. The stored kinds have exactly the fields that commonadk 0.0.2 reads."""
+"""What happens in a run. In a trace, events have exactly the fields that commonadk 0.0.2 reads."""
 
 import itertools
 import json
@@ -10,15 +10,26 @@ next_seq = itertools.count(1).__next__
 """For events made by hand. A run numbers its own."""
 
 
+_DETAILS = frozenset({"thread", "call", "runtime", "worker", "failed", "result"})
+
+
+def _detail(default: Any = None) -> Any:
+    """Streams and the journal have such a field, and a trace file does not."""
+    return field(default=default, compare=False, repr=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Event:
     kind: ClassVar[str]
+    is_stored: ClassVar[bool] = True
     seq: int = field(default_factory=next_seq)
     ts: float = field(default_factory=time.time)
     run_id: str
+    thread: int = _detail(0)
+    """The conversation: 0 is the user's, and each delegation has another."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"type": self.kind, **vars(self)}
+        return {name: value for name, value in in_full(self).items() if not (self.is_stored and name in _DETAILS)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +45,7 @@ class RunStarted(Event):
 class AgentStarted(Event):
     kind = "agent_started"
     agent_name: str
+    runtime: str | None = _detail()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +53,15 @@ class AgentFinished(Event):
     kind = "agent_finished"
     agent_name: str
     output_summary: str | None = None
+    failed: bool = _detail(False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextDelta(Event):
-    """A piece of a model's text, streamed and never stored. `turn` tells parallel speakers apart."""
+    """A piece of a model's text. `turn` tells parallel speakers apart."""
 
     kind = "text_delta"
+    is_stored = False
     agent_name: str
     turn: int
     text: str
@@ -63,6 +77,19 @@ class LLMCall(Event):
     total_tokens: int | None = None
     cost_usd: float | None = None
     duration_ms: float | None = None
+    worker: str | None = _detail()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolRequested(Event):
+    """A model has asked for a call. The ToolCall with the same `call` tells of its end."""
+
+    kind = "tool_requested"
+    is_stored = False
+    agent_name: str
+    tool_name: str
+    arguments: dict[str, Any]
+    call: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +101,10 @@ class ToolCall(Event):
     result_summary: str | None = None
     duration_ms: float | None = None
     error: str | None = None
+    call: int | None = _detail()
+    worker: str | None = _detail()
+    result: str | None = _detail()
+    """All that the model is told. Only a stream has it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +113,7 @@ class Transfer(Event):
     from_agent: str
     to_agent: str
     transfer_kind: str
+    call: int | None = _detail()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,13 +137,18 @@ class RunError(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class RunWaiting(Event):
-    """The run has paused for a person. Streamed and never stored, as the run goes on later."""
+    """The run has paused for a person. It goes on later."""
 
     kind = "run_waiting"
+    is_stored = False
     requests: list[dict[str, Any]]
 
 
 _KINDS = {cls.kind: cls for cls in Event.__subclasses__()}
+
+
+def in_full(event: Event) -> dict[str, Any]:
+    return {"type": event.kind, **vars(event)}
 
 
 def event_from_dict(data: dict[str, Any]) -> Event:
@@ -122,12 +159,13 @@ def event_from_dict(data: dict[str, Any]) -> Event:
     return _KINDS[kind](**fields)
 
 
-_AS_JSON = {ToolCall.kind: "arguments", RunWaiting.kind: "requests"}  # msgpack cannot carry every JSON number
+# msgpack cannot carry every JSON number.
+_AS_JSON = {ToolRequested.kind: "arguments", ToolCall.kind: "arguments", RunWaiting.kind: "requests"}
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def to_wire(event: Event) -> dict[str, Any]:
-    data = event.to_dict()
+    data = in_full(event)
     if name := _AS_JSON.get(event.kind):
         data[name] = _as_json(data[name])
     return data

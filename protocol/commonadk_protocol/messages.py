@@ -244,7 +244,11 @@ class Assign(Data):
     models: list[Model] = []
 
 
-class StartTurn(TurnMessage):
+class Opening(TurnMessage):
+    traceparent: str | None = None
+
+
+class StartTurn(Opening):
     type: Literal["start_turn"] = "start_turn"
     agent: str
     instructions: str
@@ -257,7 +261,7 @@ class StartTurn(TurnMessage):
     """For the SDK's agent, as JSON. Any makes it an adjusted turn."""
 
 
-class StartIsland(TurnMessage):
+class StartIsland(Opening):
     type: Literal["start_island"] = "start_island"
     agent: str
     builder: str
@@ -265,7 +269,7 @@ class StartIsland(TurnMessage):
     prompt: str
 
 
-class StartCall(TurnMessage):
+class StartCall(Opening):
     type: Literal["start_call"] = "start_call"
     agent: str
     function: str
@@ -331,6 +335,9 @@ class StartRun(RunRequest):
     history: list[Entry] | None = None
     """From a client that keeps the conversation itself."""
     detach: bool = False
+    message_id: str | None = None
+    """Of the message of a client's own client, who will be told the run's id once it is `admitted`."""
+    traceparent: str | None = None
 
 
 class Decision(Data):

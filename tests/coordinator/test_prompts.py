@@ -1,47 +1,12 @@
 """Approvals and questions on a terminal."""
 
-import contextlib
-import os
-import pty
-import subprocess
-
 import pytest
 
-from commonadk.cli.requests import describe
 from commonadk.conformance.kit.ledger import CLERK, call, question
 from commonadk.conformance.kit.projects import write_project, write_script
+from commonadk.runs.request_text import describe
 from support.commands import commonadk, fleet_up, json_of
-
-
-class Terminal:
-    def __init__(self, descriptor, process):
-        self._descriptor, self._process, self._unread = descriptor, process, b""
-
-    def type_after(self, prompt, keys):
-        while prompt.encode() not in self._unread:
-            self._unread += os.read(self._descriptor, 4096)
-        self._unread = self._unread.partition(prompt.encode())[2]
-        self.type(keys)
-
-    def type(self, keys):
-        os.write(self._descriptor, keys.encode())
-
-    def ending(self):
-        return self._process.stdout.read(), self._process.wait()
-
-
-@contextlib.contextmanager
-def on_terminal(*arguments):
-    """Standard output is still a pipe, as in `answer=$(commonadk run ...)`."""
-    ours, theirs = pty.openpty()
-    command = ["commonadk", *arguments, "--scripted", "script.yaml"]
-    with subprocess.Popen(command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True) as process:
-        os.close(theirs)
-        try:
-            yield Terminal(ours, process)
-        finally:
-            process.kill()
-            os.close(ours)
+from support.terminal import on_terminal
 
 
 @pytest.fixture(autouse=True)

@@ -251,7 +251,7 @@ def test_on_a_terminal_chat_streams_and_ctrl_c_cancels_only_the_reply(crew, tmp_
             shown.extend(os.read(ours, 4096))
         del shown[: shown.index(text) + len(text)]
 
-    with subprocess.Popen(["commonadk", "chat", crew], stdin=theirs, stdout=theirs, stderr=theirs) as chat:
+    with subprocess.Popen(["commonadk", "chat", crew, "-q"], stdin=theirs, stdout=theirs, stderr=theirs) as chat:
         try:
             read_until(b"> ")
             os.write(ours, f"linger {tmp_path}\n".encode())

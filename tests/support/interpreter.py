@@ -1,5 +1,7 @@
 """The other end of `native.Interpreter`. Code gets `project`, `sdk`, `commonadk` and the runner's names."""
 
+import contextlib
+import importlib
 import json
 import os
 import runpy
@@ -11,6 +13,10 @@ import warnings
 
 if __name__ == "__main__":
     packages, runner, root, sdk = sys.argv[1:]
+    for name in "google", "opentelemetry":  # namespaces, which must not mix in the other environment's versions
+        with contextlib.suppress(ImportError):
+            namespace = importlib.import_module(name)
+            namespace.__path__ = list(namespace.__path__)
     site.addsitedir(packages)
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

@@ -85,7 +85,7 @@ class Workers:
         async with self._spare if alone else contextlib.nullcontext():
             self.turns[number] = Turn(number, deliver, agents[0])
             try:
-                yield self._send
+                yield self._send, "simulated"
             finally:
                 self.turns.pop(number, None)
 

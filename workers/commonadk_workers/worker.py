@@ -12,6 +12,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
@@ -30,6 +31,7 @@ from .scope import Scope
 from .tools.execution import Executor
 from .tools.functions import Function
 from .tools.imports import ProjectImporter
+from .tracing import within
 from .turn import Turn
 
 # Some SDKs hold a thread while they wait for a delegate. A small pool would deadlock on re-entry.
@@ -121,13 +123,13 @@ class Worker:
                 self._assignment.set_result(message)
             case m.StartTurn():
                 turn = self._turn(message)
-                self._open(message.turn, turn, self._adapter.run(turn))
+                self._open(message.turn, turn, self._adapter.run(turn), within(message.traceparent))
             case m.StartIsland():
                 island = IslandTurn(message, self._functions, self._executor, self._send)
-                self._open(message.turn, island, island.run())
+                self._open(message.turn, island, island.run(), within(message.traceparent))
             case m.StartCall():
                 call, function = LoneCall(message, self._send), self._functions[message.agent][message.function]
-                self._open(message.turn, call, call.run(self._executor, function))
+                self._open(message.turn, call, call.run(self._executor, function), within(message.traceparent))
             case m.Answer() | m.Proceed() | m.StopTurn():
                 if message.turn in self._turns:  # else it crossed the turn's `ended` on the wire
                     self._turns[message.turn][0].receive(message)
@@ -142,8 +144,10 @@ class Worker:
             return Turn(start, functions, self._executor, self._send)
         return AdjustedTurn(start, functions, self._configurers.get(start.agent), self._executor, self._send)
 
-    def _open(self, number: int, turn: Scope, sdk_loop: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(turn.play(sdk_loop))
+    def _open(
+        self, number: int, turn: Scope, sdk_loop: Coroutine[Any, Any, None], context: Context | None = None
+    ) -> None:
+        task = asyncio.create_task(turn.play(sdk_loop), context=context)
         self._turns[number] = turn, task
         task.add_done_callback(lambda _: self._turns.pop(number))
 

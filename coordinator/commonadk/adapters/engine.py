@@ -30,7 +30,7 @@ from ..runs.records import Start
 from ..runs.result import RunResult, plain_json
 from ..runs.run import Run
 from ..runs.trace import Trace
-from ..runs.workers import Deliver, Send
+from ..runs.workers import Deliver, Line
 from .local import functions_of, runs_here
 
 
@@ -82,13 +82,13 @@ class _Places:
     crew: Crew
     lease: Lease | None
 
-    def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Send]:
+    def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Line]:
         if self.lease and agents[0] in self.lease.supervisors:
             return self.lease.open(agents, turn, deliver, alone)
         return self._here(turn, deliver)
 
     @contextlib.asynccontextmanager
-    async def _here(self, number: int, deliver: Callable[[Any], None]) -> AsyncIterator[Send]:
+    async def _here(self, number: int, deliver: Callable[[Any], None]) -> AsyncIterator[Line]:
         playing: dict[IslandTurn, asyncio.Task[None]] = {}
 
         def send(order: m.TurnOrder) -> bool:
@@ -102,7 +102,7 @@ class _Places:
             return True
 
         try:
-            yield send
+            yield Line(send, "caller")
         finally:
             for turn in playing:
                 turn.receive(m.StopTurn(turn=number))

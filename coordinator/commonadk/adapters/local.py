@@ -73,7 +73,8 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     lock = read_lock(project.root, report) if has_folder(project) and not everywhere else None
     crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere, lock=lock), variables)
     if waiter := crew.needs_a_person(start):
-        cause = "its `approval:` or `ask_user` needs a run that can wait, and an SDK's own object cannot"
+        what = "a remote agent" if crew.placement.is_remote(waiter) else "its `approval:` or `ask_user`"
+        cause = f"{what} needs a run that can wait, and an SDK's own object cannot"
         raise InvalidRequest(f"agent {waiter}: {cause}; use commonadk.Fleet or `commonadk run`")
     for member in map(crew.member, crew.reachable(start)) if everywhere else ():
         if member.options is not None:

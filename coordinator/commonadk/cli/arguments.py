@@ -7,7 +7,7 @@ from typing import Any
 _EPILOG = "exit status: 0 finished, 1 failed or invalid, 2 wrong usage, 3 waiting for a person, 130 interrupted"
 _KINDS = ("oldest", "locked", "newest")
 _CREW = ("target", "pin", "locked", "scripted")
-_TO_AN_END = (*_CREW, "follow", "json")
+_TO_AN_END = (*_CREW, "follow", "quiet", "json")
 
 
 class _Version(argparse.Action):
@@ -74,6 +74,8 @@ def _command(group: Any, name: str, handler: str, summary: str, *shared: str) ->
     if "follow" in shared:
         parser.add_argument("--stream", action="store_true", help="print a line for each event, then the answer")
         parser.add_argument("--trace", metavar="FILE", help="write the run's events and totals as JSON")
+    if "quiet" in shared:
+        parser.add_argument("-q", "--quiet", action="store_true", help="show no live tree on a terminal")
     if "json" in shared:
         parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
@@ -105,7 +107,9 @@ def _add_runs(commands: Any) -> None:
     runs = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     listing = _command(runs, "list", "runs:list_", "list runs, newest first", "json")
     listing.add_argument("--limit", metavar="N", type=_count, help="at most this many; a table has 50 by default")
-    _command(runs, "show", "runs:show", "show what a run did, and what it waits for", "run id", "json")
+    show = _command(runs, "show", "runs:show", "show what a run did, and what it waits for", "run id", "json")
+    page = "write one self-contained page: to FILE, or standard output if it is redirected, or else run-ID.html"
+    show.add_argument("--html", metavar="FILE", nargs="?", const="", help=page)
     _command(runs, "resume", "runs:resume", "carry on an interrupted run, or wait for one", "run id", *_TO_AN_END)
     deciding = "run id", "request", *_TO_AN_END
     _command(runs, "approve", "runs:approve", "let a waiting call run, and carry on", *deciding)
@@ -118,6 +122,23 @@ def _add_runs(commands: Any) -> None:
     prune.add_argument("--older-than", metavar="DAYS", type=float, help="only those this old; 30 without --keep")
     prune.add_argument("--keep", metavar="N", type=_count, help="spare the newest N")
     prune.add_argument("--sessions", action="store_true", help="also forget sessions that have no run left")
+
+
+def _port(text: str) -> int:
+    if _count(text) > 65_535:
+        raise argparse.ArgumentTypeError(f"expected a port, up to 65535, not {text!r}")
+    return int(text)
+
+
+def _add_serve(commands: Any) -> None:
+    serve = _command(commands, "serve", "serve:serve", "serve the crew over A2A and AG-UI", *_CREW)
+    serve.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token in COMMONADK_TOKEN")
+    serve.add_argument("--port", type=_port, default=8000, help="8000 by default; 0 takes a free one")
+    serve.add_argument("--url", help="the address that clients use, if a proxy is in between")
+    origin = "let pages of this origin, such as http://localhost:3000, use it; may be repeated"
+    serve.add_argument("--allow-origin", metavar="ORIGIN", action="append", default=[], help=origin)
+    drain = "how long runs may go on after SIGTERM; 25 by default"
+    serve.add_argument("--drain", metavar="SECONDS", type=_seconds, default=25, help=drain)
 
 
 def _add_env(commands: Any) -> None:
@@ -186,7 +207,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("-d", "--detach", action="store_true", help="print the run's id, and leave it to the fleet")
     _add_runs(commands)
 
-    _command(commands, "chat", "chat:chat", "talk to the crew, a line at a time", *_CREW, "talk")
+    _command(commands, "chat", "chat:chat", "talk to the crew, a line at a time", *_CREW, "talk", "quiet")
 
     up = _command(commands, "up", "fleet:up", "start the fleet, so that runs begin at once", *_CREW)
     up.add_argument("-d", "--detach", action="store_true", help="return once all workers are ready")
@@ -195,6 +216,7 @@ def build_parser() -> argparse.ArgumentParser:
     logs.add_argument("-f", "--follow", action="store_true", help="keep printing what is added")
     _command(commands, "down", "fleet:down", "stop the fleet")
 
+    _add_serve(commands)
     _add_env(commands)
     _add_runtimes(commands)
     return parser

@@ -6,8 +6,9 @@ import shlex
 import sys
 import uuid
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
+from typing import Any
 
 from .. import background
 from ..errors import CommonADKError, FleetError
@@ -16,8 +17,10 @@ from ..fleet.handle import RunHandle
 from ..runs.result import RunResult
 from . import FAILED, WAITING
 from .follow import fleet_of
-from .output import LiveText, answer, err
+from .output import LiveText, answer, draw_tree, err, wants_tree
 from .requests import ask, can_ask, instructions
+
+Begin = Callable[..., RunHandle]
 
 
 def chat(options: Namespace) -> int:
@@ -30,9 +33,8 @@ def chat(options: Namespace) -> int:
     try:
         for prompt in _prompts(is_live):
             try:
-                result = _exchange(
-                    fleet, partial(fleet._start, prompt, agent=agent, model=options.model, session=session), is_live
-                )
+                begin = partial(fleet._start, prompt, agent=agent, model=options.model, session=session)
+                result = _exchange(fleet, begin, partial(_listen, is_live=is_live, has_tree=wants_tree(options)))
             except KeyboardInterrupt:
                 if not is_live:
                     raise
@@ -72,8 +74,8 @@ def _prompts(is_live: bool) -> Iterator[str]:
                 yield line
 
 
-def _exchange(fleet: Fleet, begin: Callable[..., RunHandle], is_live: bool) -> RunResult:
-    result = background.wait(_listen(begin, is_live))
+def _exchange(fleet: Fleet, begin: Begin, listen: Callable[[Begin], Coroutine[Any, Any, RunResult]]) -> RunResult:
+    result = background.wait(listen(begin))
     while result.run_id and result.requests and can_ask():
         try:
             if not (decided := ask(result.requests[0])):
@@ -82,17 +84,20 @@ def _exchange(fleet: Fleet, begin: Callable[..., RunHandle], is_live: bool) -> R
             background.wait(fleet.runs.cancel(result.run_id))
             raise
         try:
-            result = background.wait(_listen(partial(fleet._resume, result.run_id, decided), is_live))
+            result = background.wait(listen(partial(fleet._resume, result.run_id, decided)))
         except FleetError as error:  # it may have been stopped while the person thought
             err(f"commonadk: {error}")
             break
     return result
 
 
-async def _listen(begin: Callable[..., RunHandle], is_live: bool) -> RunResult:
-    handle, live = begin(deltas=is_live), LiveText(answer)
-    async for event in handle.events():
-        live.show(event)
-    if not is_live and (text := handle.outcome.final_text) is not None:
+async def _listen(begin: Begin, is_live: bool, has_tree: bool) -> RunResult:
+    handle, live = begin(deltas=is_live or has_tree), LiveText(answer)
+    if has_tree:
+        await draw_tree(handle.events(past=True))
+    else:
+        async for event in handle.events():
+            live.show(event)
+    if (has_tree or not is_live) and (text := handle.outcome.final_text) is not None:
         answer(text)
     return handle.outcome

@@ -38,6 +38,8 @@ class _Choice:
 
     @property
     def sdk_version(self) -> str | None:
+        if self.placement.is_remote(self.agent):
+            return None
         recipe = self.placement.recipe(self.agent)
         sdk = recipe.runtime.distribution
         return sdk and version_in(known_pins(recipe) or (), sdk)

@@ -18,7 +18,7 @@ from ..fleet.client import Fleet
 from ..fleet.handle import RunHandle
 from ..runs.result import RunResult
 from . import FAILED, INTERRUPTED, WAITING
-from .output import LiveText, answer, err, out
+from .output import LiveText, answer, draw_tree, err, out, wants_tree
 from .requests import ask, can_ask, instructions
 
 Begin = Callable[[Fleet, bool], RunHandle]
@@ -84,7 +84,8 @@ def _carry_on(run_id: str | None, decided: dict[str, Any], fleet: Fleet, deltas:
 
 
 async def _watch(options: Namespace, fleet: Fleet, begin: Begin, interrupts: list[int]) -> RunResult:
-    handle, loop = begin(fleet, options.stream and sys.stderr.isatty()), asyncio.get_running_loop()
+    has_tree, loop = wants_tree(options), asyncio.get_running_loop()
+    handle = begin(fleet, has_tree or (options.stream and sys.stderr.isatty()))
     signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
     def interrupt(number: int) -> None:
@@ -96,10 +97,13 @@ async def _watch(options: Namespace, fleet: Fleet, begin: Begin, interrupts: lis
         loop.add_signal_handler(number, interrupt, number)
     live, write = LiveText(err, indent="    "), err if options.json else out
     try:
-        async for event in handle.events():
-            live.show(event)
-            if options.stream and not isinstance(event, events.TextDelta):
-                write(event_line(event))
+        if has_tree:
+            await draw_tree(handle.events(past=True))
+        else:
+            async for event in handle.events():
+                live.show(event)
+                if options.stream and not isinstance(event, events.TextDelta | events.ToolRequested):
+                    write(event_line(event))
     finally:
         for number in signals:
             loop.remove_signal_handler(number)

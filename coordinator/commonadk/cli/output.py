@@ -1,7 +1,10 @@
 """Writing to standard output and standard error."""
 
+import os
 import sys
-from collections.abc import Callable, Iterable
+from argparse import Namespace
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import closing
 
 from ..events import Event, TextDelta
 from ..terminal import harmless
@@ -46,3 +49,18 @@ class LiveText:
             label = "" if self._speaking == turn else f"{self._indent}{event.agent_name}: "
             self._write(label + event.text, "")
         self._speaking = turn
+
+
+def wants_tree(options: Namespace) -> bool:
+    is_asked_for = not (options.quiet or getattr(options, "stream", False))
+    return is_asked_for and sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+async def draw_tree(events: AsyncIterator[Event]) -> None:
+    first = await anext(events)
+    from .tree import Tree  # only now, so that the fleet works during the import
+
+    with closing(Tree()) as tree:
+        tree.show(first)
+        async for event in events:
+            tree.show(event)

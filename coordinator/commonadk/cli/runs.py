@@ -5,16 +5,23 @@ import json
 import sys
 import time
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from commonadk_protocol.events import event_from_dict
 
+from ..errors import InvalidRequest
 from ..fleet.client import Fleet
 from ..fleet.handle import resume_command
 from ..fleet.runs import chosen, decision
+from ..fleet.state import State
+from ..journal.archive import Archive
+from ..project.location import find_root
+from ..runs.request_text import describe
+from ..terminal import visible
 from .follow import event_line, follow, report
 from .output import err, out, table
-from .requests import describe, instructions, visible
+from .requests import instructions
 
 _ROWS = 50
 _PROMPT_WIDTH = 48
@@ -39,6 +46,8 @@ def list_(options: Namespace) -> int:
 
 
 def show(options: Namespace) -> int:
+    if options.html is not None:
+        return _write_page(options)
     run = asyncio.run(Fleet(options.dir).runs.show(options.run_id))
     out(json.dumps(run) if options.json else _story(options.dir, run))
     return 0
@@ -71,6 +80,24 @@ def prune(options: Namespace) -> int:
     gone = asyncio.run(runs.prune(older_than=options.older_than, keep=options.keep, sessions=options.sessions))
     counts = [f"{count} {kind if count != 1 else kind[:-1]}" for kind, count in gone.items()]
     out(json.dumps(gone) if options.json else f"Deleted {' and '.join(counts[: 1 + options.sessions])}.")
+    return 0
+
+
+def _write_page(options: Namespace) -> int:
+    from ..page import page_of
+
+    if options.json:
+        raise InvalidRequest("give --html or --json, not both")
+    root = find_root(options.dir)
+    heading, progress = Archive(State(root).folder).read(options.run_id)
+    page = page_of(root, heading, progress).encode()
+    if options.html == "-" or not (options.html or sys.stdout.isatty()):
+        sys.stdout.buffer.write(page)
+        return 0
+    path = Path(options.html or f"run-{progress.run_id[:12]}.html").expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(page)
+    out(str(path))
     return 0
 
 

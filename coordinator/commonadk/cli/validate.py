@@ -40,7 +40,7 @@ def validate(options: Namespace) -> int:
             is_chosen = target or project.agents[name].config.runtime or len(project.config.targets) == 1
             (errors if fit.errors and is_chosen and runtime in runtime_names() else warnings).extend(fit.errors)
             warnings += fit.warnings
-        if moved and runtime != target:
+        if moved and runtime != moved.placement.runtime_of(name):
             fit = fit_of(moved, name)
             warnings += [f"{text} (if moved from its `runtime: {runtime}`)" for text in (*fit.errors, *fit.warnings)]
     warn(dict.fromkeys(warnings))
@@ -56,6 +56,10 @@ def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[s
     def state(*names: str) -> str:
         return "set" if any(crew.variables.get(name) for name in names) else "not set"
 
+    if config.is_remote:
+        yield from (f"  {name}", f"runtime: {config.runtime}", f"url: {config.url}")
+        yield f"token: {f'{config.token_env} ({state(config.token_env)})' if config.token_env else '(none)'}"
+        return
     written = config.model or project.config.default_model
     try:
         model, keys = crew.member(name).model.label, crew.member(name).model.keys

@@ -23,6 +23,8 @@ def fit_of(crew: Crew, agent: str) -> Fit:
         member.check_price()
     except InvalidRequest as error:
         return Fit(errors=[str(error)])
+    if member.remote:
+        return Fit(warnings=member.warnings)
     name = member.runtime.name
     if member.options is not None and not member.runtime.distribution:
         return Fit(errors=[f"agent {agent}: {name} has no SDK, so it takes no `options` or `configure`"])

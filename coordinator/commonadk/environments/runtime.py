@@ -79,6 +79,10 @@ class Runtime:
         return {**_NO_PHONING_HOME, **self.switches}
 
 
+REMOTE = Runtime("a2a", None, "", {})
+"""Of an agent that somebody else runs. It has no worker and no environment."""
+
+
 def requirement_lines(text: str) -> tuple[str, ...]:
     return tuple(filter(None, (f" {line}".partition(" #")[0].strip() for line in text.splitlines())))
 

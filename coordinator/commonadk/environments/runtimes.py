@@ -2,7 +2,7 @@
 
 from ..errors import InvalidRequest, suggest
 from . import plugins
-from .runtime import OWN_FORMATS, Runtime
+from .runtime import OWN_FORMATS, REMOTE, Runtime
 
 _ADAPTERS, _BUILDERS = "commonadk_workers.runtimes", "commonadk_workers.native"
 _WITH_LITELLM = OWN_FORMATS | {"litellm": "openai-chat"}
@@ -114,6 +114,8 @@ def runtime_names() -> list[str]:
 
 
 def get_runtime(name: str) -> Runtime:
+    if name == REMOTE.name:
+        raise InvalidRequest(f"`{name}` is no SDK; it is only for a remote agent's own `runtime:`, beside its `url:`")
     if runtime := RUNTIMES.get(name) or plugins.load(name):
         return runtime
     raise InvalidRequest(f"unknown runtime `{name}`{suggest(name, runtime_names())}")

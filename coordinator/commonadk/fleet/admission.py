@@ -1,6 +1,8 @@
 """Lets runs into the fleet: new ones, and those that are carried on."""
 
+import asyncio
 import contextlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +19,16 @@ from .log import FleetLog
 from .planner import Plan, Planner
 from .pool import Pool
 from .state import State
+from .telemetry import Telemetry
 
-_ASKED_FOR = {"prompt", "agent", "session", "timeout", "output_schema", "history", *CREW}
+_ASKED_FOR = {"prompt", "agent", "session", "timeout", "output_schema", "history", "message_id", "traceparent", *CREW}
 
 
 class Admission:
     def __init__(self, root: Path, planner: Planner, pool: Pool, log: FleetLog) -> None:
         self.runs = 0
         self._state = State(root)
-        self._facilities = Facilities(planner, pool, log, Capacity())
+        self._facilities = Facilities(planner, pool, log, Capacity(), Telemetry(partial(log.write, "otel")))
         self._journals: list[Journal] = []
 
     @property
@@ -41,6 +44,7 @@ class Admission:
     async def close(self) -> None:
         for journal in self._journals:
             await journal.close()
+        await asyncio.to_thread(self._facilities.telemetry.close)
 
     async def serve(self, request: m.StartRun | m.ResumeRun, job: Job) -> Any:
         self.runs += 1

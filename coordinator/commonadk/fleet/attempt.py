@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from commonadk_protocol import events
 from commonadk_protocol import messages as m
@@ -17,16 +17,23 @@ from ..journal.journal import Journal
 from ..runs import requests
 from ..runs.recorder import Recorder
 from ..runs.records import ENDED, Start
+from ..runs.remote_turn import cancel_leftovers
 from ..runs.run import Ending, Run
 from .capacity import Capacity, Ticket
 from .job import Job, Stopped
 from .log import FleetLog
 from .planner import Plan, Planner
 from .pool import Pool
+from .remotes import A2ARemotes
 from .spec import WorkerSpec
+from .telemetry import Telemetry
+
+if TYPE_CHECKING:
+    from .spans import RunSpans
 
 CREW = ("target", "everywhere", "pins", "locked", "model", "scripted", "project")
 _STALLED_POLL_SECONDS = 1
+_REMOTES = A2ARemotes()
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Facilities:
     pool: Pool
     log: FleetLog
     capacity: Capacity
+    telemetry: Telemetry
 
 
 def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
@@ -60,7 +68,9 @@ class Attempt:
         self._request = request
         self._job = job
         self._decision = request.decision if request.type == "resume_run" else None
-        self._recorder = Recorder(claim.progress, facilities.log.secrets, job.event, job.notice, request.deltas)
+        self._recorder = Recorder(claim.progress, facilities.log.secrets, self._tell, job.notice, request.deltas)
+        self._spans: RunSpans | None = None
+        self._is_handed_out = False  # its id, to somebody who will not hear of a refusal
         self._is_kept = False  # whatever goes wrong from then on
         self._has_waited = False
         self._may_cancel = request.type == "start_run"  # giving up on resuming a run leaves it as it was
@@ -81,12 +91,27 @@ class Attempt:
         else:
             ending = await self._reach_ending()
             await self._claim.saved(synced=True)
-            self._job.event(ending)
+            self._tell(ending)
             if isinstance(ending, events.RunError):
                 self._facilities.log.write("coordinator", f"run {ending.run_id} ended: {ending.message}")
+                if self._plan:
+                    await cancel_leftovers(self._plan.crew, progress, _REMOTES)
         has_added = progress.start.history is not None and progress.status == "finished"
         added = [entry.model_dump() for entry in progress.entries(progress.threads[0])] if has_added else None
         return {"structured": progress.is_structured, "added": added}
+
+    def _tell(self, event: events.Event) -> None:
+        self._job.event(event)
+        if self._spans:
+            self._spans.add(event)
+
+    def _export(self, plan: Plan) -> None:
+        try:
+            self._spans = self._facilities.telemetry.follow(plan.crew, self._progress, self._recorder.mask)
+        except InvalidRequest as error:
+            self._job.standing_notices((), [str(error)])
+        if self._spans:
+            self._recorder.traceparent = self._spans.traceparent
 
     def _cancel(self) -> None:
         self._may_cancel = True
@@ -108,7 +133,7 @@ class Attempt:
             if self._is_kept:
                 raise
             job.resumable = False
-            if job.is_answered:  # detached, so the journal is the only place to say it
+            if self._is_handed_out:  # so the journal is the only place to say it
                 return self._recorder.failure(str(error), type(error).__name__)
             if self._request.type == "start_run":
                 await self._claim.discard()
@@ -127,9 +152,11 @@ class Attempt:
             first, specs = self._cast(plan, last)
             if not await ticket.take_places(plan.crew.project.config, {spec.runtime for spec in specs.values()}):
                 break
+        self._plan = plan
         self._detach()
         async with facilities.pool.lease(specs, self._job.notice) as workers:
-            run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks)
+            self._export(plan)
+            run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks, _REMOTES)
             self._is_kept = self._may_cancel = True
             if moved := {name: value for name in CREW if (value := getattr(crew, name)) != getattr(start, name)}:
                 progress.change(start, **moved)
@@ -137,6 +164,9 @@ class Attempt:
                 run.resume(self._decision)
             else:
                 run.begin(first)
+            if self._decision:
+                await self._claim.saved(synced=True)
+                self._job.say("admitted")
             return await run.execute()
 
     async def _join_session(self, queue: Callable[[str], None]) -> str | None:
@@ -146,13 +176,14 @@ class Attempt:
             progress.earlier = entries_from(progress.start.history or [])
             return None
         stalled, has_waited = None, False
+        is_served = progress.start.message_id and self._request.type == "resume_run"
         while ahead := await journal.ahead_of(progress):
             if journal.is_running(ahead.run_id):
                 if not has_waited:
                     queue(f"the run in progress on session {session}")
                 stalled, has_waited = None, True
                 await journal.until_free(ahead.run_id)
-            elif self._job.is_answered:  # detached, so its message would be lost
+            elif self._is_handed_out or is_served:  # so its message would be lost
                 await asyncio.sleep(_STALLED_POLL_SECONDS)
             elif ahead == stalled:  # twice, since it may have ended between the two looks
                 state = "waits for a person" if ahead.status == "waiting" else "was interrupted"
@@ -192,5 +223,9 @@ class Attempt:
 
     def _detach(self) -> None:
         """Before the first wait, and after all that can be checked without one."""
-        if self._request.type == "start_run" and self._request.detach:
-            self._job.answer("done", result=self._progress.run_id)
+        request = self._request
+        if request.type == "start_run" and (request.detach or request.message_id) and not self._is_handed_out:
+            self._is_handed_out = True
+            if request.detach:
+                self._job.answer("done", result=self._progress.run_id)
+            self._job.say("admitted")

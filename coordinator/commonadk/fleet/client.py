@@ -38,6 +38,16 @@ def script_address(scripted: "ScriptedModel | str | os.PathLike[str] | None") ->
     return scripted.url if scripted else None
 
 
+def _traceparent() -> str | None:
+    """The caller's own span, if it has one, for the run's to be part of."""
+    carrier: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.propagate import inject
+
+        inject(carrier)
+    return carrier.get("traceparent") or os.environ.get("TRACEPARENT")
+
+
 class Fleet:
     """Attaches to the project's running fleet, or starts one that lasts for the `async with` block.
 
@@ -207,6 +217,7 @@ class Fleet:
             if not isinstance(value, str) and (value is not None or name == "prompt"):
                 raise TypeError(f"{name} must be a str, not {type(value).__name__}")
         require_utf8("the prompt", prompt)
+        options["traceparent"] = options.get("traceparent") or _traceparent()
         return self._crew() | options | {"prompt": prompt, "timeout": None if timeout is None else float(timeout)}
 
     @property

@@ -37,13 +37,21 @@ class Exchange:
 
     async def next_event(self) -> dict[str, Any] | None:
         """The next `event` message, or None once the request is done. Raises if it failed."""
+        return await self._next("event")
+
+    async def admitted(self) -> str:
+        await self._next("admitted")
+        assert self.run_id
+        return self.run_id
+
+    async def _next(self, wanted: str) -> dict[str, Any] | None:
         while True:
             match message := await self.inbox.get():
                 case {"type": "notice"}:
                     self._connection.notice(message)
                 case {"type": "accepted"}:
                     self.run_id = message["run_id"]
-                case {"type": "event"}:
+                case {"type": kind} if kind == wanted:
                     return message
                 case {"type": "failed"}:
                     self.resumable = message["resumable"]
@@ -57,8 +65,8 @@ class Exchange:
         if self.caller:
             self.caller.stop()
 
-    def cancel(self) -> None:
-        self._connection.cancel(self._number)
+    def cancel(self, resumable: bool = False) -> None:
+        self._connection.cancel(self._number, resumable)
 
 
 class Connection:

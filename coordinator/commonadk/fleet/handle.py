@@ -2,9 +2,10 @@
 
 import shlex
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Any, cast
 
-from commonadk_protocol.events import Event, RunError, RunWaiting, TextDelta, from_wire
+from commonadk_protocol.events import Event, RunError, RunWaiting, from_wire
 
 from ..errors import CommonADKError
 from ..runs.result import RunResult, plain_json
@@ -19,6 +20,7 @@ def resume_command(folder: str, run_id: str) -> str:
 class RunHandle:
     def __init__(self, exchange: Exchange, folder: str | None) -> None:
         self.cancel = exchange.cancel
+        self.interrupt = partial(exchange.cancel, resumable=True)
         self._exchange = exchange
         self._folder = folder
         self._trace = Trace()
@@ -36,7 +38,16 @@ class RunHandle:
         read = caller.read if caller else plain_json
         return RunResult.of(self._trace, self._pause, read if is_structured else None)
 
-    async def events(self) -> AsyncGenerator[Event, None]:
+    @property
+    def kept_id(self) -> str | None:
+        """After a failure, the run that is left to carry on."""
+        return self._exchange.run_id if self._exchange.resumable else None
+
+    async def admitted(self) -> str:
+        """The run's id, once nothing can refuse its `message_id` or its decision. Events until then are dropped."""
+        return await self._exchange.admitted()
+
+    async def events(self, past: bool = False) -> AsyncGenerator[Event, None]:
         """Raises only if the run never starts. Once it has, the last event says how it ended, or that it waits."""
         exchange, seq = self._exchange, 0
         try:
@@ -45,9 +56,9 @@ class RunHandle:
                 seq = event.seq
                 if isinstance(event, RunWaiting):
                     self._pause = event
-                elif not isinstance(event, TextDelta):
+                elif event.is_stored:
                     self._trace.append(event)
-                if not message["past"]:
+                if past or not message["past"]:
                     yield event
         except CommonADKError as error:
             if not (exchange.run_id and exchange.resumable):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from commonadk_protocol import messages as m
 
 from ..errors import FleetError
-from ..runs.workers import Deliver, Send
+from ..runs.workers import Deliver, Line
 from .supervisor import Supervisor
 
 
@@ -18,7 +18,7 @@ class Lease:
     spare_for: Callable[[Supervisor], Supervisor]
 
     @asynccontextmanager
-    async def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AsyncIterator[Send]:
+    async def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AsyncIterator[Line]:
         usual = self.supervisors[agents[0]]
         supervisor = self.spare_for(usual) if alone else usual
         async with supervisor.to_oneself if alone else nullcontext():
@@ -34,7 +34,7 @@ class Lease:
 
             worker.turns[turn] = deliver
             try:
-                yield send
+                yield Line(send, worker.name)
             finally:
                 if worker.turns.pop(turn, None):
                     worker.send(m.StopTurn(turn=turn))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from commonadk_protocol.messages import AgentCode, CrewRequest
 
 from ..environments.recipe import Recipe
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, require_extra
 from ..project.in_memory import has_folder, unpack
 from ..project.loader import load_with_warnings
 from ..project.lockfile import read_lock
@@ -45,7 +45,10 @@ class Plan:
         if start not in self._checked:
             agents = list(self.crew.project.agents) if start is None else self.crew.reachable(start)
             warnings = self.crew.check(agents)
-            self._checked[start] = {agent: self._spec(agent) for agent in agents}, warnings
+            ours = [agent for agent in agents if not self.crew.member(agent).remote]
+            if len(ours) < len(agents):
+                require_extra("a2a", "`runtime: a2a`", "a2a")
+            self._checked[start] = {agent: self._spec(agent) for agent in ours}, warnings
         return self._checked[start]
 
     def _spec(self, agent: str) -> WorkerSpec:

@@ -47,6 +47,10 @@ class Worker:
         self._on_ready: Callable[[], None] = lambda: None
 
     @property
+    def name(self) -> str:
+        return f"{self.spec.runtime.name}[{self.pid or '-'}]"
+
+    @property
     def usable(self) -> bool:
         return self.ready is not None and self._verdict is None
 
@@ -137,7 +141,7 @@ class Worker:
             self.turns.popitem()[1](error)
 
     def _write_log(self, text: str) -> None:
-        self._log.write(f"{self.spec.runtime.name}[{self.pid or '-'}]", text)
+        self._log.write(self.name, text)
 
 
 def _is_suspended(pid: int) -> bool:

@@ -1,10 +1,11 @@
 """The journal as a command uses it, with or without a fleet."""
 
+import builtins
 import contextlib
 import sqlite3
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import FleetError, InvalidRequest
 from ..runs.progress import Progress
@@ -19,6 +20,28 @@ from .locks import RunLocks
 _CANCEL_SECONDS = 10
 _PRUNED_AT_ONCE = 200  # so that running fleets get their turn, and the log stays small on a disk that is nearly full
 _IS_ENDED = "status NOT IN ('running', 'waiting')"
+_UNFINISHED = """
+    SELECT id FROM runs INDEXED BY unfinished CROSS JOIN records ON run = runs.number AND kind = 'start'
+    WHERE status IN ('running', 'waiting')
+"""
+_SEARCH = """
+    FROM runs WHERE (:session IS NULL OR coalesce(session, id) = :session)
+    AND (:status IS NULL OR status = :status) AND updated_at >= :since
+"""
+
+
+class Stored(NamedTuple):
+    """A run, with its secrets masked."""
+
+    heading: dict[str, Any]
+    progress: Progress
+
+
+class Search(NamedTuple):
+    session: str | None = None
+    """A run that has none goes by its own id."""
+    status: str | None = None
+    since: float = 0
 
 
 class Archive:
@@ -33,14 +56,33 @@ class Archive:
             return [self._heading(connection, run) for run in runs]
 
     def show(self, given: str) -> dict[str, Any]:
-        with database.opened(self._path) as connection:
-            heading = self._heading(connection, rows.find(connection, given))
-            with transaction(connection, writing=False):
-                run = rows.find(connection, heading["run_id"])
-                progress = rows.progress_of(run, rows.records_of(connection, run), mask_seals)
-        if progress.status != "running":  # it may have moved on since the heading was read
-            heading["status"] = progress.status
+        heading, progress = self.read(given)
         return heading | summarise(progress)
+
+    def read(self, given: str) -> Stored:
+        with database.opened(self._path) as connection:
+            return self._read(connection, given)
+
+    def search(self, wanted: Search, after: tuple[float, str] | None, size: int) -> tuple[builtins.list[Stored], int]:
+        """A page of those last changed before `after`, the latest first, and how many there are on all pages."""
+        values = {**wanted._asdict(), "time": after and after[0], "id": after and after[1], "size": size}
+        paged = "AND (:id IS NULL OR (updated_at, id) < (:time, :id)) ORDER BY updated_at DESC, id DESC LIMIT :size"
+        with database.opened(self._path) as connection:
+            found = connection.execute(f"SELECT id {_SEARCH} {paged}", values).fetchall()
+            [count] = connection.execute(f"SELECT count(*) {_SEARCH}", values).fetchone()
+            return [self._read(connection, run_id) for (run_id,) in found], count
+
+    def waiting_in(self, session: str) -> str | None:
+        """The run that waits for a person, whoever keeps the conversation."""
+        query = f"{_UNFINISHED} AND status = 'waiting' AND json_extract(data, '$.session') = ?"
+        with database.opened(self._path) as connection:
+            return next((run_id for (run_id,) in connection.execute(query, (session,)).fetchall()), None)
+
+    def served_unfinished(self) -> builtins.list[str]:
+        """The runs that came through A2A and neither wait nor have ended, oldest first."""
+        query = f"{_UNFINISHED} AND status = 'running' AND json_extract(data, '$.message_id') IS NOT NULL"
+        with database.opened(self._path) as connection:
+            return [run_id for (run_id,) in connection.execute(f"{query} ORDER BY runs.number")]
 
     def cancel(self, given: str) -> str:
         """Returns the run's whole id, once it is cancelled."""
@@ -77,6 +119,15 @@ class Archive:
                 connection.executemany("DELETE FROM exchanges WHERE session = ?", map(tuple, idle))
             connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
         return {"runs": len(old), "sessions": len(idle)}
+
+    def _read(self, connection: sqlite3.Connection, given: str) -> Stored:
+        heading = self._heading(connection, rows.find(connection, given))
+        with transaction(connection, writing=False):
+            run = rows.find(connection, heading["run_id"])
+            progress = rows.progress_of(run, rows.records_of(connection, run), mask_seals)
+        if progress.status != "running" or heading["status"] == "waiting":  # it may have moved on since
+            heading["status"] = progress.status
+        return Stored(heading, progress)
 
     def _heading(self, connection: sqlite3.Connection, run: sqlite3.Row) -> dict[str, Any]:
         status = run["status"]

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from commonadk_protocol.events import Event, event_from_dict
+from commonadk_protocol.events import Event, event_from_dict, in_full
 
 from ..errors import InvalidRequest
 from ..runs.progress import Progress
@@ -138,7 +138,7 @@ def _as_json(entries: list[Any]) -> str:
 
 
 def _all_of(item: Record | Event) -> dict[str, Any]:
-    return item.to_dict() if isinstance(item, Event) else vars(item)
+    return in_full(item) if isinstance(item, Event) else vars(item)
 
 
 def _decode(kind: str, fields: dict[str, Any]) -> Record | Event:

@@ -1,9 +1,11 @@
 """The three YAML files, key by key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,6 +17,7 @@ from pydantic import (
 )
 
 from ..environments.requirements import Python, Requirement
+from ..environments.runtime import REMOTE
 from ..errors import suggest
 from .output_schema import schema_of
 
@@ -67,23 +70,34 @@ class Price(Section):
     cache_write: Rate | None = None
 
 
+def _http(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    return url
+
+
+def _remote_url(url: str) -> str:
+    parts = urlsplit(url)
+    if not parts.hostname or parts.port == 0 or not url.isprintable() or " " in url:
+        raise ValueError("is no address of a server")
+    if parts.username is not None:
+        raise ValueError("must hold no password; `token_env` names a variable that holds a token")
+    return url
+
+
+def _variable(name: str) -> str:
+    if not name.isidentifier():
+        raise ValueError("must be the name of a variable that holds the key, not the key")
+    return name
+
+
+Url = Annotated[Name, AfterValidator(_http)]
+Variable = Annotated[Name, AfterValidator(_variable)]
+
+
 class ProviderConfig(Section):
-    base_url: Name
-    api_key_env: Name | None = None
-
-    @field_validator("base_url")
-    @classmethod
-    def _is_http(cls, url: str) -> str:
-        if not url.startswith(("http://", "https://")):
-            raise ValueError("must start with http:// or https://")
-        return url
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_a_name(cls, name: str | None) -> str | None:
-        if name and not name.isidentifier():
-            raise ValueError("must be the name of a variable that holds the key, not the key")
-        return name
+    base_url: Url
+    api_key_env: Variable | None = None
 
 
 class ProjectConfig(Section):
@@ -172,6 +186,10 @@ def ignored_in_target(key: str) -> str:
     return f"`{key}` is ignored{hint}"
 
 
+_OF_REMOTES = ("url", "token_env", "timeout")
+_OF_ALL = ("name", "description", "runtime", "output_schema")
+
+
 class AgentConfig(Section):
     name: Name
     description: str = ""
@@ -185,6 +203,9 @@ class AgentConfig(Section):
     output_schema: dict[str, Any] | None = None
     requires: Requires = Requires()
     targets: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: {} if v is None else v)]] = {}
+    url: Annotated[Url, AfterValidator(_remote_url)] | None = None
+    token_env: Variable | None = None
+    timeout: Annotated[Number, Field(gt=0)] | None = None
 
     _output_type: Any = PrivateAttr(None)
 
@@ -200,6 +221,20 @@ class AgentConfig(Section):
     @classmethod
     def _is_a_schema(cls, given: Any) -> dict[str, Any] | None:
         return None if given is None else schema_of(given)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.runtime == REMOTE.name
+
+    def misplaced(self) -> Iterator[tuple[str, str]]:
+        """Keys that would do nothing for an agent of this kind, each with what to say of it."""
+        if self.is_remote and not self.url:
+            yield "runtime", "a remote agent needs a `url:`"
+        for key in (key for key in type(self).model_fields if getattr(self, key)):
+            if not self.is_remote and key in _OF_REMOTES:
+                yield key, f"`{key}` is for a remote agent, which has `runtime: {REMOTE.name}`"
+            elif self.is_remote and key not in _OF_REMOTES + _OF_ALL and getattr(self, key) != Requires():
+                yield key, f"a remote agent takes no `{key}`; its own server decides that"
 
     def target(self, runtime: str) -> Target:
         return Target.model_validate(self.targets.get(runtime, {}))

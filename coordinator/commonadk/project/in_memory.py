@@ -127,6 +127,9 @@ def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[st
     for name, agent in project.agents.items():
         if agent.name != name:
             yield f"the agent `{agent.name}` is listed as `{name}`"
+        yield from (f"agent {name}: {problem}" for _, problem in agent.config.misplaced())
+        if agent.config.is_remote and (tools[name] or any(edge.from_ == name for edge in project.graph.edges)):
+            yield f"agent {name}: a remote agent takes no tools and no edges"
         names = [*(tool.name for tool in tools[name]), *agent.config.builtins]
         for unlisted in (tool.name for tool in tools[name] if tool._file == agent.folder / "tools.py"):
             if unlisted not in agent.config.tools:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ..environments.recipe import Recipe
-from ..environments.runtime import Runtime
+from ..environments.runtime import REMOTE, Runtime
 from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, suggest
 from . import models
@@ -102,7 +102,10 @@ def _load_agent(
 ) -> AgentSpec | None:
     document = Document.read(files.find("agent-config.yaml"), report)
     described = (document and document.text("description")) or ""
-    instructions, description = read_skill(files.find("skill.md"), report, name, described)
+    is_remote = document is not None and document.text("runtime") == REMOTE.name
+    instructions, description = "", described
+    if files.has("skill.md") or not is_remote:
+        instructions, description = read_skill(files.find("skill.md"), report, name, described)
     if document is None:
         return None
     read_output_schema(document, report)
@@ -110,7 +113,13 @@ def _load_agent(
     tools = read_tools(files.path / "tools.py", document, report)
     if (written := document.text("name")) and unicodedata.normalize("NFC", written) != name:
         document.error(("name",), f"the name `{written}` differs from the folder's, `{name}`")
-    runtime = _runtime(document.text("runtime"), document.error, ("runtime",))
+    runtime = None if is_remote else _runtime(document.text("runtime"), document.error, ("runtime",))
+    for key, problem in config.misplaced() if config else ():
+        document.error((key,), problem)
+    if is_remote and instructions:
+        report.warn(files.find("skill.md"), 0, "a remote agent is not sent these instructions")
+    if is_remote and edges:
+        document.error(("runtime",), f"a remote agent takes no edges, and one leads to `{next(iter(edges.values()))}`")
     if runtime and config:
         _check_python(document, Recipe(runtime, python=config.requires.python))
     _check_params(document)

@@ -39,8 +39,12 @@ class Placement:
         self._declared: dict[str, Recipe] = {}
         self._recipes: dict[Recipe, Recipe] = {}
 
+    def is_remote(self, agent: str) -> bool:
+        return self.project.agent(agent).config.is_remote
+
     def runtime_of(self, agent: str) -> str | None:
-        return self.target if self.everywhere else self.project.effective_runtime(agent, self.target)
+        is_moved = self.everywhere and not self.is_remote(agent)
+        return self.target if is_moved else self.project.effective_runtime(agent, self.target)
 
     def declared(self, agent: str) -> Recipe:
         """What its files ask for, before the lock and `--pin`. Agents share a worker where these are equal."""
@@ -55,6 +59,8 @@ class Placement:
         return self._declared[agent]
 
     def together(self, agent: str, other: str) -> bool:
+        if self.is_remote(agent) or self.is_remote(other):
+            return False
         return self._here or self.declared(agent) == self.declared(other)
 
     def left_behind(self, agent: str) -> list[str]:
@@ -100,7 +106,8 @@ class Placement:
     def check_agents(self) -> None:
         for agent in self.project.agents:
             try:
-                self.declared(agent)
+                if not self.is_remote(agent):
+                    self.declared(agent)
             except InvalidRequest as error:
                 raise InvalidRequest(f"agent {agent}: {error}") from None
 

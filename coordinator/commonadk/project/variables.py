@@ -16,15 +16,17 @@ _READ_BY_SDKS = re.compile(
 )
 _OF_A_SHELL = re.compile(
     r"_.*|PWD|OLDPWD|SHLVL|SHELL|PATH|PS\d|COLUMNS|LINES|DISPLAY|WINDOWID|STY|COLORTERM|LS_COLORS|GPG_TTY|LANG"
+    r"|TRACEPARENT|TRACESTATE"
     r"|(TERM|TMUX|SSH_|XDG_|DBUS_|GNOME_|ITERM|KITTY_|VSCODE_|WT_|WSL_|LC_|VIRTUAL_ENV|CONDA_|MAKE|PYTEST_|COMMONADK_).*"
 )
 _NAMED_IN_CODE = re.compile(rb"""(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["']|["']([A-Z][A-Z0-9_]+)["']""")
-_LOOKS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
+_LOOKS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|^OTEL_.*HEADERS", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
 
 
 def declared(project: Project, agents: Iterable[str]) -> set[str]:
-    return {need.name for agent in agents for need in project.agents[agent].config.requires.env}
+    configs = [project.agents[agent].config for agent in agents]
+    return {need.name for c in configs for need in c.requires.env} | {c.token_env for c in configs if c.token_env}
 
 
 class Variables:
@@ -34,6 +36,7 @@ class Variables:
         self._dotenv = Dotenv(project, report)
         self._urls = [provider.base_url for provider in project.config.providers.values()]
         self._keys = {p.api_key_env for p in project.config.providers.values() if p.api_key_env}
+        self._keys |= {a.config.token_env for a in project.agents.values() if a.config.token_env}
         self._watched = self._dotenv.names | self._keys | declared(project, project.agents)
         for path in _python_files(project.root, report) if project._as_loaded else ():
             with contextlib.suppress(OSError):

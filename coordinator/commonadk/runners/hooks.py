@@ -2,7 +2,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ..events import Event, TextDelta
+from ..events import Event, TextDelta, ToolRequested
 
 Hook = Callable[[Any], object]
 
@@ -15,11 +15,11 @@ class HookRegistry:
         self._hooks: dict[type[Event] | None, list[Hook]] = {}
 
     def register(self, callback: Hook, event_type: type[Event] | None = None) -> None:
-        """Without `event_type` it gets every event that a trace stores. TextDelta has to be asked for."""
+        """Without `event_type` it gets every event that a trace stores. Others have to be asked for."""
         self._hooks.setdefault(event_type, []).append(callback)
 
     def fire(self, event: Event) -> None:
-        general = [] if isinstance(event, TextDelta) else self._hooks.get(None, [])
+        general = [] if isinstance(event, TextDelta | ToolRequested) else self._hooks.get(None, [])
         for callback in *self._hooks.get(type(event), ()), *general:
             try:
                 callback(event)

@@ -45,7 +45,8 @@ class AdjustedDispatch(TurnDispatch):
                     self._invoke(use, report.call)
             case m.Ran():
                 label = own.label if (own := self._member.tools.get(report.tool)) else report.tool
-                self._recorder.called(name, label, parse_arguments(report.arguments), Outcome(report.result), None)
+                arguments = parse_arguments(report.arguments)
+                self._recorder.called(name, label, arguments, Outcome(report.result), thread=self._thread.number)
             case m.Warned():
                 self._recorder.warn(report.text)
             case m.Answered() if not self._calls.first_handoff:

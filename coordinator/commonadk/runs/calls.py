@@ -50,6 +50,7 @@ class Calls:
             arguments=arguments,
         )
         self._progress.add(use)
+        self._recorder.requested(use)
         return use
 
     def add(self, agent: str, reply: Message | None, name: str, arguments: str) -> ToolUse:
@@ -57,14 +58,14 @@ class Calls:
 
         Only legal names and sound JSON enter the history, whatever the model wrote.
         """
-        use, tools = self.record(agent, reply, name), self._stage.crew.member(agent).tools
+        tools = self._stage.crew.member(agent).tools
         try:
             parsed = parse_arguments(arguments)
         except ValueError as error:
             problem = failed(f"the arguments of {name} are not a valid JSON object: {error}")
-            self._recorder.finish(use, problem, readable=False)
+            self._recorder.finish(use := self.record(agent, reply, name), problem, readable=False)
             return use
-        use.arguments = arguments if parsed else "{}"
+        use = self.record(agent, reply, name, arguments if parsed else "{}")
         if (tool := tools.get(name)) is None:
             self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
         elif problem_with_arguments := _misfit(tool, parsed):
@@ -141,7 +142,7 @@ class Calls:
                 self._progress.change(self._thread, handoff=edge.to)
             self._recorder.finish(use, handoff_outcome(edge.to, use.lost_to))
             return
-        place = self._stage.transfer(source, "delegate", edge.to)
+        place = self._stage.transfer(source, "delegate", edge.to, use.number)
         message = parse_arguments(use.arguments)["message"]
         child = self._progress.open_thread(place.path, place.depth, message, caller=use.thread)
         self._progress.change(use, state="started", started_at=time.time(), child=child.number)
@@ -157,6 +158,9 @@ class Calls:
             raise
         except RunFailed as error:
             self._recorder.abandon(child)
+            if error.error_type == replay.UNKNOWN_OUTCOME:
+                replay.leave_unknown(use, "the run was interrupted", self._progress, self._recorder)
+                return
             # A worker's last output may be of other people's runs.
             cause, _, detail = self._recorder.mask(error.message).partition("\n")
             outcome = failed(cause)._replace(detail=detail)
@@ -170,7 +174,7 @@ class Calls:
             await self.let_run([use])
             timeout = self._stage.budget.limits.tool_timeout
             done = await self._stage.caller.call(use.agent, use.tool, use.arguments, timeout)
-            self._recorder.finish(use, Outcome(done.result, done.failed), done.duration_ms)
+            self._recorder.finish(use, Outcome(done.result, done.failed), done.duration_ms, "caller")
         elif tool is None or tool.offer.kind != "function":
             self._recorder.finish(use, failed(f"there is no tool `{use.tool}` any more"))
         else:
@@ -187,8 +191,9 @@ class Calls:
         start = m.StartCall(
             turn=number, agent=use.agent, function=offer.function, arguments=use.arguments, tool_timeout=timeout
         )
+        start.traceparent = self._recorder.traceparent(use.thread)
         inbox: Inbox[m.TurnReport | Exception] = Inbox()
-        async with self._stage.workers.open([use.agent], number, inbox.put, alone) as send:
+        async with self._stage.workers.open([use.agent], number, inbox.put, alone) as (send, worker):
             is_repeat = use.state == "started"
             if not is_repeat:
                 await self.let_run([use])
@@ -197,7 +202,7 @@ class Calls:
             if isinstance(report := await inbox.get(), Exception):
                 raise report
         assert isinstance(report, m.Returned)
-        self._recorder.finish(use, Outcome(report.result, report.failed), report.duration_ms)
+        self._recorder.finish(use, Outcome(report.result, report.failed), report.duration_ms, worker)
 
 
 def handoff_outcome(to: str, lost_to: str | None) -> Outcome:

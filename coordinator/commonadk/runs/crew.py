@@ -8,10 +8,10 @@ from typing import Literal
 
 from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
 
-from ..environments.runtime import Runtime
+from ..environments.runtime import REMOTE, Runtime
 from ..errors import InvalidRequest, MissingVariables
 from ..project import models
-from ..project.config import ProjectConfig, Target, edge_label
+from ..project.config import AgentConfig, ProjectConfig, Target, edge_label
 from ..project.placement import Placement
 from ..project.tool_spec import ToolSpec
 from .names import distinct_names
@@ -46,6 +46,17 @@ class Tool:
         return self.offer is ASK_USER
 
 
+_ASK_USER = Tool(ASK_USER.name, ASK_USER)
+
+
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    timeout: float
+    token_env: str | None
+    token: str = field(repr=False)
+
+
 @dataclass(frozen=True)
 class Member:
     name: str
@@ -58,6 +69,7 @@ class Member:
     options: str | None = None
     """For the SDK's agent, as JSON, if the user adjusts that in any way."""
     targets: Mapping[str, Target] = field(default_factory=dict)
+    remote: Remote | None = None
 
     @property
     def priced_by_sdk(self) -> bool:
@@ -67,7 +79,7 @@ class Member:
         return cost_usd(self.config, self.model.label, usage)
 
     def check_price(self) -> None:
-        is_capped = self.config.limits.max_cost_usd and not self.priced_by_sdk
+        is_capped = self.config.limits.max_cost_usd and not (self.priced_by_sdk or self.remote)
         if is_capped and self.cost_usd(Usage(prompt_tokens=1, completion_tokens=1)) is None:
             needs = f"`max_cost_usd` needs a price for {self.model.label}"
             raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
@@ -86,6 +98,8 @@ class Member:
     def warnings(self) -> list[str]:
         where = f"{self.model.label} on {self.runtime.name}"
         said = [f"{where} takes no `{param}`, so it is left out" for param in self.model.dropped_params]
+        if self.remote and (self.config.limits.max_tokens or self.config.limits.max_cost_usd):
+            said.append("a remote agent reports no usage, so `limits:` cannot count it")
         if self.runtime.name not in self.targets:
             said += self.settings_elsewhere
         if not (self.runtime.distribution or self.model.spec.base_url):
@@ -128,9 +142,9 @@ class Crew:
         return found
 
     def needs_a_person(self, start: str) -> str | None:
-        """An agent that `start` can reach, and that may wait for an approval or an answer."""
+        """An agent that `start` can reach, and that may wait for an approval or an answer. A remote one may."""
         configs = (self.project.agents[name].config for name in self.reachable(start))
-        return next((c.name for c in configs if c.approval or "ask_user" in c.builtins), None)
+        return next((c.name for c in configs if c.approval or c.is_remote or "ask_user" in c.builtins), None)
 
     def native_obstacle(self, start: str) -> str | None:
         """Why an SDK's own runner cannot take a turn of this agent."""
@@ -164,6 +178,8 @@ class Crew:
             for need in self.project.agents[member.name].config.requires.env:
                 if need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
+            if member.remote and member.remote.token_env and not member.remote.token:
+                needed_by[f"{member.remote.token_env}, for {member.remote.url}"].append(member.name)
             warnings += member.warnings
             member.check_price()
         if needed_by:
@@ -173,6 +189,8 @@ class Crew:
 
     def _resolve(self, agent: str) -> Member:
         spec = self.project.agent(agent)
+        if spec.config.is_remote:
+            return self._remote(spec.config)
         try:
             runtime = self.placement.declared(agent).runtime
             model = models.resolve(self.project, agent, runtime, self._model, self.variables)
@@ -190,9 +208,18 @@ class Crew:
             agent, runtime, spec.instructions, model, self._tools(agent), self.project.config, options, targets
         )
 
+    def _remote(self, config: AgentConfig) -> Member:
+        """In events and limits, each exchange with it is a model call. Its questions are calls of `ask_user`."""
+        assert config.url
+        token, settings = self.variables.get(config.token_env or "", "").strip(), self.project.config
+        remote = Remote(config.url, config.timeout or settings.limits.tool_timeout, config.token_env, token)
+        address = Model(provider="compatible", name=config.name, base_url=config.url)
+        model = models.ResolvedModel(f"{REMOTE.name}/{config.name}", address, (), [])
+        return Member(config.name, REMOTE, "", model, {ASK_USER.name: _ASK_USER}, settings, remote=remote)
+
     def _tools(self, agent: str) -> dict[str, Tool]:
         spec = self.project.agents[agent]
-        builtins = {ASK_USER.name: Tool(ASK_USER.name, ASK_USER)} if "ask_user" in spec.config.builtins else {}
+        builtins = {ASK_USER.name: _ASK_USER} if "ask_user" in spec.config.builtins else {}
         own: list[tuple[str, Edge | ToolSpec]] = [(tool.name, tool) for tool in spec.tools]
         own += [(edge_label(edge.kind, edge.to), edge) for edge in self._edges[agent]]
         names = distinct_names([*builtins, *(label for label, _ in own)])[len(builtins) :]

@@ -55,8 +55,10 @@ class Dispatch(ABC):
     async def play(self) -> None:
         start = self._start_message()
         agents = [start.agent] if start.type == "start_turn" else [agent.name for agent in start.island.agents]
+        start.traceparent = self._recorder.traceparent(self._thread.number)
         self._calls.first_handoff = None
-        async with self._stage.workers.open(agents, self._number, self._inbox.put, self.alone) as self._send:
+        async with self._stage.workers.open(agents, self._number, self._inbox.put, self.alone) as line:
+            self._send, self._worker = line
             try:
                 await self._begin()
                 self._send(start)
@@ -105,7 +107,7 @@ class Dispatch(ABC):
 
     def _returned(self, use: ToolUse, report: m.Returned | m.Ran) -> None:
         self.running.remove(use)
-        self._recorder.finish(use, Outcome(report.result, report.failed), report.duration_ms)
+        self._recorder.finish(use, Outcome(report.result, report.failed), report.duration_ms, self._worker)
 
     async def _before_model(self, place: Place) -> None:
         """A model sees no result that the journal lacks."""
@@ -127,7 +129,7 @@ class TurnDispatch(Dispatch):
     def __init__(self, stage: Stage, thread: Thread, calls: Calls, tries: Tries) -> None:
         super().__init__(stage, thread, calls, tries)
         self._member = stage.crew.member(thread.agent)
-        self._meter = Meter(self._member, stage.budget, stage.recorder)
+        self._meter = Meter(self._member, stage.budget, stage.recorder, thread.number)
         self._uses: dict[int, ToolUse] = {}  # of the latest reply
         self._has_replied = False
         self._streamed = 0  # characters of the reply to come
@@ -161,7 +163,7 @@ class TurnDispatch(Dispatch):
         match report:
             case m.Delta():
                 self._streamed += len(report.text)
-                self._recorder.delta(self._member.name, self._number, report.text)
+                self._recorder.delta(self._thread, self._member.name, self._number, report.text)
             case m.Replied():
                 self._record_reply(report)
             case m.Invoke():
@@ -182,10 +184,10 @@ class TurnDispatch(Dispatch):
 
     def _record_reply(self, reply: m.Replied) -> None:
         member, self._has_replied = self._member, True
-        self._recorder.delta(member.name, self._number, reply.text[self._streamed :])
+        self._recorder.delta(self._thread, member.name, self._number, reply.text[self._streamed :])
         self._streamed = 0
         self._after_model(member.name)
-        self._meter.replied(reply)
+        self._meter.replied(reply, self._worker)
         self._tries.replied(self.alone)
         if problem := unusable(reply):
             raise blame(member, f"{member.model.label} {problem}", "UnusableReply")

@@ -58,7 +58,8 @@ class IslandDispatch(Dispatch):
         for delegation in self._delegations[::-1]:
             outcome = failed("the delegate gave no answer")
             self._end_delegation(delegation, outcome)
-            self._recorder.called(delegation.source, delegation.tool.label, None, outcome, ms_since(delegation.since))
+            more = {"duration_ms": ms_since(delegation.since), "thread": self._thread.number}
+            self._recorder.called(delegation.source, delegation.tool.label, None, outcome, **more)
 
     async def _handle(self, report: m.TurnReport) -> bool:
         member = self._stage.crew.member
@@ -76,8 +77,9 @@ class IslandDispatch(Dispatch):
             case m.Replied(agent=str(agent)):
                 self._after_model(agent)
                 self._reply = None if agent == self._thread.agent else self._reply
-                self._recorder.delta(agent, self._number, report.text)
-                (meter := Meter(member(agent), self._stage.budget, self._recorder)).replied(report)
+                self._recorder.delta(self._thread, agent, self._number, report.text)
+                meter = Meter(member(agent), self._stage.budget, self._recorder, self._thread.number)
+                meter.replied(report, self._worker)
                 meter.settle()
                 if problem := unusable(report):
                     raise blame(member(agent), f"{member(agent).model.label} {problem}", "UnusableReply")
@@ -99,7 +101,7 @@ class IslandDispatch(Dispatch):
 
     def _move(self, source: str, tool: Tool, returns: bool) -> None:
         assert tool.edge
-        kind, to, emit = "delegate" if returns else tool.edge.kind, tool.edge.to, self._recorder.emit
+        kind, to = "delegate" if returns else tool.edge.kind, tool.edge.to
         within = next((d for d in reversed(self._delegations) if d.speaker == source), None)
         if kind == "handoff":
             crossing = self._calls.first_handoff  # which the SDK ran first, as a tool
@@ -110,12 +112,12 @@ class IslandDispatch(Dispatch):
         if kind == "delegate":
             self._delegations.append(_Delegation(source, tool, to))
         else:
-            emit(events.AgentFinished, agent_name=source)
+            self._recorder.emit(events.AgentFinished, thread=self._thread.number, agent_name=source)
             if within:
                 within.speaker = to
             else:
                 self._progress.change(self._thread, path=list(place.path))
-        emit(events.AgentStarted, agent_name=to)
+        self._stage.introduce(self._thread, to)
 
     def _ran(self, ran: m.Ran, tool: Tool) -> None:
         if use := next((u for u in self.running if self._as_asked[u] == (ran.agent, ran.tool, ran.arguments)), None):
@@ -130,7 +132,8 @@ class IslandDispatch(Dispatch):
     def _end_delegation(self, delegation: _Delegation, outcome: Outcome) -> None:
         self._delegations.remove(delegation)
         answer = None if outcome.failed else outcome.result
-        self._recorder.emit(events.AgentFinished, agent_name=delegation.speaker, output_summary=answer)
+        which = {"thread": self._thread.number, "agent_name": delegation.speaker}
+        self._recorder.emit(events.AgentFinished, **which, output_summary=answer, failed=outcome.failed)
 
     def _record(self, agent: str, tool: Tool, arguments: str) -> ToolUse:
         return self._calls.record(agent, self._reply_of(agent), tool.offer.name, arguments)

@@ -9,17 +9,19 @@ from .recorder import Recorder
 
 
 class Meter:
-    def __init__(self, member: Member, budget: Budget, recorder: Recorder) -> None:
+    def __init__(self, member: Member, budget: Budget, recorder: Recorder, thread: int) -> None:
+        self._thread = thread
+        self._worker: str | None = None
         self._member = member
         self._budget = budget
         self._recorder = recorder
         self._held: Replied | None = None
         self._spent = 0.0
 
-    def replied(self, reply: Replied) -> None:
+    def replied(self, reply: Replied, worker: str) -> None:
         """Where the SDK has a figure of its own, the event waits for it until `settle()`."""
         self.settle()
-        self._held = reply
+        self._held, self._worker = reply, worker
         if not self._member.priced_by_sdk:
             self.settle()
 
@@ -46,4 +48,6 @@ class Meter:
             total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
             cost_usd=cost,
             duration_ms=reply.duration_ms,
+            thread=self._thread,
+            worker=self._worker,
         )

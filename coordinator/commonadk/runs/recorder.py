@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from commonadk_protocol import events
@@ -16,6 +17,7 @@ from .trace import Trace
 E = TypeVar("E", bound=events.Event)
 
 _SUMMARY_CHARACTERS = 500
+_STREAMED_CHARACTERS = 1_000_000
 
 
 class Outcome(NamedTuple):
@@ -48,49 +50,71 @@ class Recorder:
         self._sink = sink
         self._secrets = secrets
         self.mask = secrets.mask
+        self.traceparent: Callable[[int], str | None] = lambda thread: progress.start.traceparent
+        """For other processes' spans, in W3C's form."""
         self._seq = progress.events[-1].seq if progress.events else 0
 
     def emit(self, kind: type[events.Event], **fields: Any) -> None:
         self._sink(self._keep(kind, **fields))
 
-    def delta(self, agent: str, turn: int, text: str) -> None:
+    def delta(self, thread: Thread, agent: str, turn: int, text: str) -> None:
         if self.wants_deltas and text:
-            self._sink(self._make(events.TextDelta, agent_name=agent, turn=turn, text=text))
+            self._sink(self._make(events.TextDelta, thread=thread.number, agent_name=agent, turn=turn, text=text))
+
+    def requested(self, use: ToolUse) -> None:
+        if self.wants_deltas:
+            which = {"thread": use.thread, "agent_name": use.agent, "tool_name": use.tool, "call": use.number}
+            arguments = self._secrets.mask_within(parse_arguments(use.arguments))
+            self._sink(self._make(events.ToolRequested, **which, arguments=arguments))
 
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
             self._notice(f"warning: {self.mask(text)}")
 
-    def finish(self, use: ToolUse, outcome: Outcome, duration_ms: float | None = None, readable: bool = True) -> None:
+    def finish(
+        self,
+        use: ToolUse,
+        outcome: Outcome,
+        duration_ms: float | None = None,
+        worker: str | None = None,
+        readable: bool = True,
+    ) -> None:
         state = "unknown" if outcome.unknown else "done"
         self._progress.change(use, state=state, result=outcome.result, failed=outcome.failed)
         if duration_ms is None:
             duration_ms = round(max(time.time() - use.started_at, 0) * 1000, 3) if use.started_at else 0.0
-        self.called(use.agent, use.tool, parse_arguments(use.arguments) if readable else None, outcome, duration_ms)
+        arguments = parse_arguments(use.arguments) if readable else None
+        where = {"thread": use.thread, "call": use.number, "worker": worker}
+        self.called(use.agent, use.tool, arguments, outcome, duration_ms=duration_ms, **where)
 
-    def called(self, agent: str, tool: str, arguments: Any, outcome: Outcome, duration_ms: float | None) -> None:
-        error = "\n".join(filter(None, (outcome.result.removeprefix("Error: "), outcome.detail)))
-        self.emit(
+    def called(self, agent: str, tool: str, arguments: Any, outcome: Outcome, **more: Any) -> None:
+        error = outcome.failed and "\n".join(filter(None, (outcome.result.removeprefix("Error: "), outcome.detail)))
+        event = self._keep(
             events.ToolCall,
             agent_name=agent,
             tool_name=tool,
             arguments=arguments,
             result_summary=None if outcome.failed else outcome.result,
             error=error if outcome.failed else None,
-            duration_ms=duration_ms,
+            **more,
         )
+        if self.wants_deltas:
+            event = replace(event, result=_summary(self.mask(outcome.result), _STREAMED_CHARACTERS))
+        self._sink(event)
 
     def unanswered(self, thread: Thread) -> None:
         """The provider may bill for a call that was abandoned, and nobody knows how much."""
         if asking := thread.asking:
             self._progress.change(thread, asking=[])
         for agent, model in asking:
-            self.emit(events.LLMCall, agent_name=agent, model=model)
+            self.emit(events.LLMCall, thread=thread.number, agent_name=agent, model=model)
 
-    def end_turn(self, thread: Thread, answer: str | None = None) -> None:
+    def end_turn(self, thread: Thread, answer: str | None = None, failed: bool = False) -> None:
         self._progress.change(thread, speaking=False, interrupted=False)
-        self.emit(events.AgentFinished, agent_name=thread.agent, output_summary=answer)
+        self.emit(
+            events.AgentFinished, thread=thread.number, agent_name=thread.agent, output_summary=answer, failed=failed
+        )
 
     def abandon(self, thread: Thread) -> None:
         """Close a thread that will not go on, and its delegates' threads."""
@@ -103,7 +127,7 @@ class Recorder:
         self.unanswered(thread)
         progress.may_be_redone(thread)
         if thread.speaking:
-            self.end_turn(thread)
+            self.end_turn(thread, failed=True)
 
     def waiting(self) -> events.RunWaiting:
         return self._make(events.RunWaiting, requests=self._secrets.mask_within(pending(self._progress.uses)))
@@ -141,5 +165,5 @@ class Recorder:
         return kind(seq=self._seq, run_id=self._progress.run_id, **fields)
 
 
-def _summary(text: str) -> str:
-    return text if len(text) <= _SUMMARY_CHARACTERS else text[:_SUMMARY_CHARACTERS] + "..."
+def _summary(text: str, characters: int = _SUMMARY_CHARACTERS) -> str:
+    return text if len(text) <= characters else text[:characters] + "..."

@@ -27,6 +27,9 @@ class Start:
     """As JSON. It replaces that of whichever agent answers the user."""
     history: list[dict[str, Any]] | None = None
     """From a client that keeps the conversation itself."""
+    message_id: str | None = None
+    """If it came through A2A. `serve` carries such runs on by itself."""
+    traceparent: str | None = None
 
     @property
     def kept_session(self) -> str | None:
@@ -57,6 +60,10 @@ class Thread:
     """Whether it has ended with one that does."""
     redone_from: int | None = None
     """Set once it has failed or met an unknown outcome: threads from this number on may be doing its work again."""
+    sent: int | None = None
+    """For a remote agent's turn: how many of the thread's calls there were when its latest message may have left."""
+    task: str | None = None
+    """That agent's task, once it is known and until it is over."""
 
     @property
     def agent(self) -> str:

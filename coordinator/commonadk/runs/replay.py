@@ -4,6 +4,9 @@ from .progress import Progress
 from .recorder import Outcome, Recorder
 from .records import Thread, ToolUse
 
+UNKNOWN_OUTCOME = "UnknownOutcome"
+"""The type of a failure after which an agent's work must not be done again."""
+
 
 def interrupt(thread: Thread, progress: Progress, recorder: Recorder) -> None:
     """Note that the thread has lost its worker or its coordinator."""

@@ -14,14 +14,14 @@ from .secrets import has_seal
 
 
 def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
-    """As users see them."""
-    requests = []
-    for use in uses:
-        if use.state == "waiting":
-            arguments = parse_arguments(use.arguments)
-            asks = read_question(arguments) if use.request == "question" else {"tool": use.tool, "arguments": arguments}
-            requests.append({"id": request_id(use), "kind": use.request, "agent": use.agent, **asks})
-    return requests
+    return [request_of(use) for use in uses if use.state == "waiting"]
+
+
+def request_of(use: ToolUse) -> dict[str, Any]:
+    """As users see it."""
+    arguments = parse_arguments(use.arguments)
+    asks = read_question(arguments) if use.request == "question" else {"tool": use.tool, "arguments": arguments}
+    return {"id": request_id(use), "kind": use.request, "agent": use.agent, **asks}
 
 
 def request_id(use: ToolUse) -> str:

@@ -19,7 +19,7 @@ from .recorder import Outcome, Recorder, failed
 from .records import Thread
 from .stage import Place, Stage, Waiting
 from .turn import take_turn
-from .workers import Caller, Workers
+from .workers import Caller, Remotes, Workers
 
 Ending = events.RunFinished | events.RunError | events.RunWaiting
 
@@ -32,6 +32,7 @@ class Run:
         progress: Progress,
         recorder: Recorder,
         caller: Caller | None = None,
+        remotes: Remotes | None = None,
         native: bool = False,
     ) -> None:
         self._progress = progress
@@ -40,7 +41,7 @@ class Run:
         native = native or crew.project.config.wiring == "native"
         # Weakly, so that all a run holds is freed as it ends, and not by some later collection.
         converse = partial(Run._converse, weakref.proxy(self))
-        self._stage = Stage(crew, workers, self._budget, caller, progress, recorder, native, converse)
+        self._stage = Stage(crew, workers, self._budget, caller, remotes, progress, recorder, native, converse)
 
     def begin(self, agent: str) -> None:
         start, runtime = self._progress.start, self._stage.crew.member(agent).runtime.name
@@ -108,7 +109,7 @@ class Run:
         while True:
             if not thread.speaking:
                 progress.change(thread, speaking=True)
-                self._recorder.emit(events.AgentStarted, agent_name=thread.agent)
+                self._stage.introduce(thread, thread.agent)
             await take_turn(self._stage, thread)
             answer = None if thread.handoff else progress.answer_of(thread)
             if answer is not None and (answer := await self._accepted(thread, answer)) is None:
@@ -135,7 +136,8 @@ class Run:
         if problem is None:
             self._progress.change(thread, structured=True)
             return answer
-        if thread.retries >= self._budget.limits.max_output_retries:
+        # A remote agent would do its work again.
+        if thread.retries >= self._budget.limits.max_output_retries or stage.crew.member(thread.agent).remote:
             tries = f"{thread.retries + 1} tries" if thread.retries else "1 try"
             cause = f"its answer does not fit `output_schema` after {tries}: {problem}"
             raise blame(stage.crew.member(thread.agent), cause, "InvalidOutput")

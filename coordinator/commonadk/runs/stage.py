@@ -13,7 +13,7 @@ from .crew import Crew
 from .progress import Progress
 from .recorder import Recorder
 from .records import Thread
-from .workers import Caller, Workers
+from .workers import Caller, Remotes, Workers
 
 turn_numbers = itertools.count(1)
 
@@ -25,16 +25,17 @@ class Waiting(Exception):
 class Place(NamedTuple):
     path: Path
     depth: int = 0
+    thread: int = 0
 
     @classmethod
     def of(cls, thread: Thread) -> "Place":
-        return cls(tuple(thread.path), thread.depth)
+        return cls(tuple(thread.path), thread.depth, thread.number)
 
     def handed_to(self, agent: str) -> "Place":
-        return Place((*self.path, agent), self.depth)
+        return Place((*self.path, agent), self.depth, self.thread)
 
     def delegated_to(self, agent: str) -> "Place":
-        return Place((*self.path, agent), self.depth + 1)
+        return Place((*self.path, agent), self.depth + 1, self.thread)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Stage:
     workers: Workers
     budget: Budget
     caller: Caller | None
+    remotes: Remotes | None
     progress: Progress
     recorder: Recorder
     native: bool
@@ -58,12 +60,23 @@ class Stage:
             return dict(json.loads(self.progress.start.output_schema or ""))
         return self.crew.project.agents[thread.agent].config.output_schema
 
-    def transfer(self, source: Place, kind: str, to: str) -> Place:
+    def introduce(self, thread: Thread, agent: str) -> None:
+        runtime = self.crew.member(agent).runtime.name
+        self.recorder.emit(events.AgentStarted, thread=thread.number, agent_name=agent, runtime=runtime)
+
+    def transfer(self, source: Place, kind: str, to: str, call: int | None = None) -> Place:
         """Count and record an edge that is taken. Returns the destination's place."""
         if kind == "handoff":
             self.budget.handoff((place := source.handed_to(to)).path)
         else:
             place = source.delegated_to(to)
             self.budget.delegation(place.depth, place.path)
-        self.recorder.emit(events.Transfer, from_agent=source.path[-1], to_agent=to, transfer_kind=kind)
+        self.recorder.emit(
+            events.Transfer,
+            thread=source.thread,
+            from_agent=source.path[-1],
+            to_agent=to,
+            transfer_kind=kind,
+            call=call,
+        )
         return place

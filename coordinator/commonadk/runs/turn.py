@@ -10,6 +10,7 @@ from .dispatch import Dispatch, TurnDispatch
 from .endings import lost
 from .island_dispatch import IslandDispatch
 from .records import Thread
+from .remote_turn import ask_remote
 from .stage import Stage
 from .tries import Tries
 from .workers import WorkerLost
@@ -25,6 +26,9 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
             await calls.settle()
             if thread.handoff or stage.progress.answer_of(thread) is not None:
                 return
+            if member.remote:
+                await ask_remote(stage, thread, calls)
+                continue
             tries.check()
             dispatch = _wiring(stage, thread)(stage, thread, calls, tries)
             try:

@@ -1,12 +1,13 @@
-"""All that run logic knows of workers."""
+"""All that run logic knows of workers, and of others who do work for a run."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from commonadk_protocol import messages as m
 
 from ..errors import FleetError
+from .crew import Remote
 
 
 class WorkerLost(FleetError):
@@ -20,8 +21,14 @@ Send = Callable[[m.TurnOrder], bool]
 """False if the turn is already over, so that the order went nowhere."""
 
 
+class Line(NamedTuple):
+    send: Send
+    worker: str
+    """Its name in the log."""
+
+
 class Workers(Protocol):
-    def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Send]:
+    def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Line]:
         """A turn on the worker of these agents or, with `alone`, on one that runs nothing else. Leaving stops it."""
 
 
@@ -35,3 +42,29 @@ class Caller(Protocol):
 
     async def check(self, agent: str | None, text: str) -> str | None:
         """What is wrong with this JSON, if anything."""
+
+
+class RemoteFailed(Exception):
+    """`is_over` says that no task of the remote agent's is left to cancel."""
+
+    def __init__(self, cause: str, error_type: str = "RemoteFailed", is_over: bool = False) -> None:
+        super().__init__(cause)
+        self.error_type = error_type
+        self.is_over = is_over
+
+
+class RemoteReply(NamedTuple):
+    text: str
+    is_question: bool = False
+
+
+class Remotes(Protocol):
+    """Agents that somebody else runs."""
+
+    async def exchange(
+        self, remote: Remote, text: str | None, task: str | None, on_task: Callable[[str], None], trace: str | None
+    ) -> RemoteReply:
+        """Send the text, if any, and follow the task until it has an answer or a question. Raises RemoteFailed."""
+
+    async def cancel(self, remote: Remote, task: str) -> None:
+        """As far as it can, and soon."""

@@ -183,7 +183,7 @@ async def test_a_delegates_text_is_streamed_but_not_stored(fleet, model):
     assert said == [(helper, "On it."), (lead, "All done.")]
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     stored = (await fleet.run("Go.", agent=lead)).trace.events
-    assert [event.kind for event in stored] == [event.kind for event in events if not isinstance(event, TextDelta)]
+    assert [event.kind for event in stored] == [event.kind for event in events if event.is_stored]
 
 
 @checks("sessions")

@@ -1,0 +1,1 @@
+"""Puts a fleet behind A2A and AG-UI."""

@@ -1,0 +1,222 @@
+"""A2A's methods. Every task is read from the journal, so none is lost with the server."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any, NoReturn
+
+from a2a import types as a2a
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
+from a2a.types import TaskState
+from a2a.utils import errors
+from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, TERMINAL_TASK_STATES
+from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+
+from ...errors import CommonADKError, FleetError, InvalidRequest
+from ...fleet.client import print_notice
+from ...fleet.handle import RunHandle
+from ...journal.archive import Search, Stored
+from ...runs.summary import summarise
+from ..backend import Backend, public
+from .carried import Carried, Update
+from .messages import decision_of, prompt_of
+from .tasks import STATES, answer, ids_of, task_of
+
+_POLL_SECONDS = 0.25  # for a run that another process carries on
+_MAX_ID_CHARACTERS = 1_024
+
+
+class Handler(RequestHandler):
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._carried: dict[str, Carried] = {}
+        self._following: set[asyncio.Task[None]] = set()
+
+    async def carry_on(self) -> None:
+        """The tasks that an earlier server left."""
+        for run_id in await asyncio.to_thread(self._backend.archive.served_unfinished):
+            await self._adopt(run_id)
+
+    @validate_request_params
+    async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
+        task = await self._task(await self._accept(params, context))
+        if not params.configuration.return_immediately:
+            async for _ in self._updates(task):
+                pass
+        return apply_history_length(task, params.configuration)
+
+    @validate_request_params
+    async def on_message_send_stream(
+        self, params: a2a.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[a2a.Task | Update]:
+        task = await self._task(await self._accept(params, context))
+        yield apply_history_length(task, params.configuration)
+        async for update in self._updates(task):
+            yield update
+
+    @validate_request_params
+    async def on_subscribe_to_task(
+        self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[a2a.Task | Update]:
+        if (task := await self._task(params.id)).status.state in TERMINAL_TASK_STATES:
+            raise errors.UnsupportedOperationError(f"task {task.id} has ended; GetTask has its result")
+        yield task
+        async for update in self._updates(task):
+            yield update
+
+    @validate_request_params
+    async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
+        validate_history_length(params)
+        return apply_history_length(await self._task(params.id), params)
+
+    @validate_request_params
+    async def on_list_tasks(self, params: a2a.ListTasksRequest, context: ServerCallContext) -> a2a.ListTasksResponse:
+        validate_history_length(params)
+        validate_page_size(size := params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE)
+        status = next((name for name, state in STATES.items() if state == params.status), "none")
+        since = params.status_timestamp_after.ToNanoseconds() / 1e9
+        wanted = Search(params.context_id or None, status if params.status else None, since)
+        with _as_a2a():
+            found, count = await asyncio.to_thread(self._backend.archive.search, wanted, _cursor(params), size + 1)
+        last = found[size - 1].heading if len(found) > size else None
+        return a2a.ListTasksResponse(
+            tasks=[apply_history_length(task_of(stored), params) for stored in found[:size]],
+            next_page_token=f"{last['updated_at']!r}_{last['run_id']}" if last else "",
+            page_size=size,
+            total_size=count,
+        )
+
+    @validate_request_params
+    async def on_cancel_task(self, params: a2a.CancelTaskRequest, context: ServerCallContext) -> a2a.Task:
+        await self._stored(params.id)
+        with _as_a2a(errors.TaskNotCancelableError):
+            await asyncio.to_thread(self._backend.archive.cancel, params.id)
+        return await self._task(params.id)
+
+    async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+    async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise errors.UnsupportedOperationError("there is no extended card")
+
+    async def _accept(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> str:
+        """Returns the task's id, once the journal has the message."""
+        message = params.message
+        validate_history_length(params.configuration)
+        if params.configuration.HasField("task_push_notification_config"):
+            raise errors.PushNotificationNotSupportedError
+        if max(len(message.context_id), len(message.message_id)) > _MAX_ID_CHARACTERS:
+            raise errors.InvalidParamsError(f"an id may have at most {_MAX_ID_CHARACTERS} characters")
+        with _as_a2a():
+            handle = await (self._decide(message) if message.task_id else self._start(message, context))
+            with self._backend.holding(handle):
+                try:
+                    run_id = await handle.admitted()
+                except FleetError:
+                    if message.task_id or not handle.kept_id:
+                        raise
+                    return handle.kept_id  # and whoever reads it carries it on
+        self._carry(run_id, handle)
+        return run_id
+
+    async def _start(self, message: a2a.Message, context: ServerCallContext) -> RunHandle:
+        prompt, session = prompt_of(message), message.context_id
+        if session and (waiting := await asyncio.to_thread(self._backend.archive.waiting_in, session)):
+            raise InvalidRequest(f"task {waiting} of this context waits for input; give its `taskId`, or cancel it")
+        return (await self._backend.fleet())._start(
+            prompt,
+            session=session or uuid.uuid4().hex,
+            message_id=message.message_id,
+            traceparent=context.state["headers"].get("traceparent"),
+            deltas=True,
+        )
+
+    async def _decide(self, message: a2a.Message) -> RunHandle:
+        task = task_of(stored := await self._stored(message.task_id))
+        if message.context_id and message.context_id != task.context_id:
+            raise InvalidRequest(f"task {task.id} is of another context")
+        if (status := stored.progress.status) != "waiting":
+            advice = "a message with its `contextId` and no `taskId` starts the next one"
+            raise errors.UnsupportedOperationError(f"task {task.id} waits for no input, as it is {status}; {advice}")
+        decided = decision_of(message, stored.heading | summarise(stored.progress))
+        return (await self._backend.fleet())._resume(task.id, decided, deltas=True)
+
+    async def _updates(self, task: a2a.Task) -> AsyncGenerator[Update]:
+        """Until it ends or waits, or nobody carries it on. `task` is brought up to date."""
+        if task.status.state != TaskState.TASK_STATE_WORKING:
+            return
+        streamed: list[str] = []
+        while True:
+            if carried := self._carried.get(task.id):
+                async for update in carried.updates(task):
+                    if isinstance(update, a2a.TaskArtifactUpdateEvent):
+                        streamed = streamed if update.append else []
+                        streamed.append(update.artifact.parts[0].text)
+                    yield update
+            if (stored := await self._stored(task.id)).heading["status"] != "running":
+                break
+            if task.id not in self._carried:
+                await asyncio.sleep(_POLL_SECONDS)
+        task.CopyFrom(task_of(stored))
+        ids = ids_of(task)
+        for whole in task.artifacts:
+            is_sent = bool(streamed) and "".join(streamed) == whole.parts[0].text
+            rest = answer(*whole.parts[1:] or [a2a.Part(text="")]) if is_sent else whole
+            yield a2a.TaskArtifactUpdateEvent(**ids, artifact=rest, append=is_sent, last_chunk=True)
+        yield a2a.TaskStatusUpdateEvent(**ids, status=task.status)
+
+    async def _task(self, run_id: str) -> a2a.Task:
+        stored = await self._stored(run_id)
+        if stored.heading["status"] == "interrupted" and stored.progress.start.message_id:
+            await self._adopt(run_id)
+        return task_of(stored)
+
+    async def _stored(self, run_id: str) -> Stored:
+        with _as_a2a():
+            if stored := await self._backend.read(run_id):
+                return stored
+        raise errors.TaskNotFoundError(f"there is no task {run_id!r:.100}")
+
+    async def _adopt(self, run_id: str) -> None:
+        with contextlib.suppress(FleetError):  # it stays as it is
+            fleet = await self._backend.fleet()
+            if run_id not in self._carried:
+                self._carry(run_id, fleet._resume(run_id, deltas=True))
+
+    def _carry(self, run_id: str, handle: RunHandle) -> None:
+        async def follow() -> None:
+            try:
+                await carried.follow(self._backend.events(handle))
+            except CommonADKError as error:
+                print_notice(f"run {run_id} cannot go on: {error}")
+            finally:
+                if self._carried.get(run_id) is carried:
+                    del self._carried[run_id]
+
+        carried = self._carried[run_id] = Carried()
+        self._following.add(following := asyncio.create_task(follow()))
+        following.add_done_callback(self._following.discard)
+
+
+def _cursor(params: a2a.ListTasksRequest) -> tuple[float, str] | None:
+    time, _, run_id = params.page_token.partition("_")
+    try:
+        return (float(time), run_id) if params.page_token else None
+    except ValueError:
+        raise errors.InvalidParamsError("that `pageToken` is not one of this server's") from None
+
+
+@contextlib.contextmanager
+def _as_a2a(refusal: type[errors.A2AError] = errors.InvalidParamsError) -> Iterator[None]:
+    try:
+        yield
+    except InvalidRequest as error:
+        raise refusal(public(error)) from None
+    except CommonADKError as error:
+        print_notice(str(error))
+        raise errors.InternalError(public(error)) from None

@@ -1,0 +1,86 @@
+"""A stored run as a task."""
+
+import contextlib
+import json
+from typing import Any
+
+from a2a import types as a2a
+from a2a.types import Role, TaskState
+from google.protobuf.json_format import ParseDict, ParseError
+
+from commonadk_protocol.events import RunError, RunFinished
+
+from ...journal.archive import Stored
+from ...runs.records import ToolUse
+from ...runs.request_text import describe
+from ...runs.requests import pending, request_of
+from ..backend import public
+
+ANSWER = "answer"
+"""The id of a task's one artifact."""
+
+STATES = {
+    "running": TaskState.TASK_STATE_WORKING,
+    "waiting": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "finished": TaskState.TASK_STATE_COMPLETED,
+    "failed": TaskState.TASK_STATE_FAILED,
+    "cancelled": TaskState.TASK_STATE_CANCELED,
+}
+_HOW_TO_DECIDE = "\n\nReply `approve`, or `deny` with any reason after it."
+
+
+def task_of(stored: Stored) -> a2a.Task:
+    heading, progress = stored
+    task = a2a.Task(id=progress.run_id, context_id=heading["session"] or progress.run_id)
+    task.status.state = STATES[progress.status]
+    task.status.timestamp.FromNanoseconds(round(heading["updated_at"] * 1e9))
+
+    def message(key: str, role: Role, *parts: a2a.Part) -> a2a.Message:
+        return a2a.Message(**ids_of(task), message_id=f"{task.id}-{key}", role=role, parts=parts)
+
+    task.history.append(message("prompt", Role.ROLE_USER, a2a.Part(text=progress.start.prompt)))
+    task.history[0].message_id = progress.start.message_id or task.history[0].message_id
+    for use in sorted((use for use in progress.uses if use.decision), key=lambda use: use.decided_at or 0):
+        request = request_of(use)
+        task.history.append(message(request["id"], Role.ROLE_AGENT, a2a.Part(text=_asking(request))))
+        task.history.append(message(f"{request['id']}-reply", Role.ROLE_USER, a2a.Part(text=_reply(use))))
+
+    match progress.events[-1] if progress.events else None:
+        case RunFinished(final_text=text):
+            data = _data(json.loads(text or "")) if progress.is_structured else []
+            task.artifacts.append(answer(a2a.Part(text=text or ""), *data))
+        case RunError(message=cause):
+            task.status.message.CopyFrom(message("error", Role.ROLE_AGENT, a2a.Part(text=public(cause))))
+        case _ if progress.status == "waiting":
+            first, *_ = requests = pending(progress.uses)
+            parts = a2a.Part(text=_asking(first)), *_data({"requests": requests})
+            task.status.message.CopyFrom(message(first["id"], Role.ROLE_AGENT, *parts))
+        case _ if heading["status"] == "interrupted":
+            said = a2a.Part(text="The run was interrupted, and is kept to be carried on.")
+            task.status.message.CopyFrom(message("interrupted", Role.ROLE_AGENT, said))
+    return task
+
+
+def ids_of(task: a2a.Task) -> dict[str, Any]:
+    return {"task_id": task.id, "context_id": task.context_id}
+
+
+def answer(*parts: a2a.Part) -> a2a.Artifact:
+    return a2a.Artifact(artifact_id=ANSWER, name=ANSWER, parts=parts)
+
+
+def _asking(request: dict[str, Any]) -> str:
+    return describe(request) + (_HOW_TO_DECIDE if request["kind"] == "approval" else "")
+
+
+def _reply(use: ToolUse) -> str:
+    return {"approved": "approve", "denied": "deny"}.get(use.decision or "", use.result)
+
+
+def _data(value: Any) -> list[a2a.Part]:
+    """None where protobuf cannot hold it. A text part beside it has the same."""
+    with contextlib.suppress(ParseError, ValueError, OverflowError):
+        part = a2a.Part(media_type="application/json")
+        ParseDict(value, part.data, max_recursion_depth=24)  # each level is three of the 100 that protobuf can read
+        return [part]
+    return []

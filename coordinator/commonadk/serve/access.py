@@ -1,0 +1,111 @@
+"""Who may use the server."""
+
+import ipaddress
+import os
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import SplitResult, urlsplit
+
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..errors import InvalidRequest
+from ..project.dotenv import Dotenv
+from ..project.project import Project
+from ..project.report import Report
+
+TOKEN_VARIABLE = "COMMONADK_TOKEN"
+HEALTH_PATH = "/health"
+_OPEN_PATHS = (AGENT_CARD_WELL_KNOWN_PATH, HEALTH_PATH)
+_USUAL_PORTS = {"http": 80, "https": 443}
+
+
+def read_token(project: Project) -> str | None:
+    dotenv = Dotenv(project, report := Report())
+    report.raise_errors()  # or a token in a file that cannot be read would leave the server open
+    token = dotenv.under({name: value for name, value in os.environ.items() if value}).get(TOKEN_VARIABLE, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise InvalidRequest(f"{TOKEN_VARIABLE} has characters that a header cannot hold")
+    return token or None
+
+
+@dataclass(frozen=True)
+class Access:
+    host: str
+    token: str | None
+    url: str | None
+    origins: tuple[str, ...]
+
+    @classmethod
+    def checked(cls, host: str, token: str | None, url: str | None, origins: Iterable[str]) -> Self:
+        host = host.strip().strip("[]")
+        if not (token or _is_loopback(host)):
+            cause = f"--host {host} would let other machines run your agents and their tools"
+            raise InvalidRequest(f"{cause}; set {TOKEN_VARIABLE} to a secret that they must send as a bearer token")
+        return cls(host, token, url and _address("--url", url).geturl().rstrip("/"), tuple(map(_origin, origins)))
+
+    def refusal(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
+        if path in _OPEN_PATHS and self.token:
+            return None
+        if not (self.token or self._is_ours(headers.get("host", ""))):  # a page can point its own name at loopback
+            return 403, f"this server answers only to a loopback name, or that of --url, unless {TOKEN_VARIABLE} is set"
+        if path in _OPEN_PATHS:
+            return None
+        if (origin := headers.get("origin")) is not None and origin not in self.origins:
+            return 403, "pages of this origin may not use the server; --allow-origin lets them"
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if self.token and not (
+            scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
+        ):
+            return 401, f"send the server's {TOKEN_VARIABLE} as a bearer token"
+        kind = headers.get("content-type", "").partition(";")[0].strip().lower()
+        if method == "POST" and kind not in ("application/json", "application/a2a+json"):  # no form can send these
+            return 415, "send JSON, with `Content-Type: application/json`"
+        return None
+
+    def _is_ours(self, authority: str) -> bool:
+        try:
+            name = urlsplit(f"//{authority}").hostname or ""
+        except ValueError:
+            return False
+        return _is_loopback(name) or name == urlsplit(self.url or "").hostname
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        respond = self._app
+        if refusal := self._access.refusal(scope["method"], scope["path"], Headers(scope=scope)):
+            status, cause = refusal
+            respond = JSONResponse({"error": cause}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+        await respond(scope, receive, send)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _address(flag: str, written: str) -> SplitResult:
+    try:
+        url = urlsplit(written.strip())
+        if url.scheme in _USUAL_PORTS and url.hostname and url.port != 0 and not (url.username or "*" in url.netloc):
+            return url
+    except ValueError:
+        pass
+    raise InvalidRequest(f"{flag} takes one address, such as https://example.com or http://localhost:3000")
+
+
+def _origin(written: str) -> str:
+    """As a browser writes it."""
+    url = _address("--allow-origin", written)
+    return f"{url.scheme}://{url.netloc.lower().removesuffix(f':{_USUAL_PORTS[url.scheme]}')}"

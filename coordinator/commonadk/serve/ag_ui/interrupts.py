@@ -1,0 +1,63 @@
+"""Approvals and questions as interrupts, and a client's `resume` as decisions."""
+
+from typing import Any
+
+from ag_ui import core as ui
+
+from ...errors import InvalidRequest
+from ...fleet.runs import decision
+from ...runs.progress import Progress
+from ...runs.request_text import describe
+from ...runs.requests import request_id, request_of
+
+_VERDICT = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
+    "required": ["approved"],
+}
+
+
+def interrupt_of(run_id: str, request: dict[str, Any], **where: Any) -> ui.Interrupt:
+    if request["kind"] == "approval":
+        reason, message, schema = "tool_call", describe(request).partition(" ")[2], _VERDICT
+    else:
+        text = {"type": "string"} | ({"enum": request["choices"]} if request["choices"] else {})
+        reason, message, schema = "input_required", request["question"], request["schema"] or text
+    return ui.Interrupt(id=f"{run_id}:{request['id']}", reason=reason, message=message, response_schema=schema, **where)
+
+
+def run_of(resume: list[ui.ResumeEntry]) -> str:
+    return resume[0].interrupt_id.partition(":")[0]
+
+
+def decisions_of(resume: list[ui.ResumeEntry], progress: Progress) -> list[dict[str, Any]]:
+    """Those that have yet to be made, so that a request can be sent again. Raises before any is made."""
+    asked = {f"{progress.run_id}:{request_id(use)}": use for use in progress.uses if use.request}
+    decisions: dict[str, dict[str, Any]] = {}
+    for entry in resume:
+        if not (use := asked.get(entry.interrupt_id)):
+            raise InvalidRequest(f"this thread has no interrupt {entry.interrupt_id!r:.100}")
+        decided = _decision(entry, request_of(use))
+        if use.state == "waiting":
+            if decisions.setdefault(entry.interrupt_id, decided) != decided:
+                raise InvalidRequest(f"`resume` has two answers to {entry.interrupt_id}")
+        elif use.decision and decided["approved"] == (use.decision == "denied"):
+            raise InvalidRequest(f"interrupt {entry.interrupt_id} was already {use.decision}")
+    if decisions and (
+        left := [name for name, use in asked.items() if use.state == "waiting" and name not in decisions]
+    ):
+        raise InvalidRequest(f"`resume` must also answer {', '.join(left)}")
+    return list(decisions.values())
+
+
+def _decision(entry: ui.ResumeEntry, request: dict[str, Any]) -> dict[str, Any]:
+    payload = entry.payload
+    if entry.status == "cancelled":
+        return decision("deny", request, "")
+    if request["kind"] == "question":
+        return decision("answer", request, payload)
+    if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
+        raise InvalidRequest(f"the payload for {entry.interrupt_id} needs `approved`, as true or false")
+    if payload["approved"] and payload.get("editedArgs") not in (None, request["arguments"]):
+        raise InvalidRequest("a call's arguments cannot be edited; deny it, with the change as the `reason`")
+    return decision("approve" if payload["approved"] else "deny", request, str(payload.get("reason") or ""))

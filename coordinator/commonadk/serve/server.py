@@ -1,0 +1,108 @@
+"""The HTTP server: its routes, and its life from binding to draining."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+from collections.abc import Callable, Iterator
+
+import uvicorn
+from a2a.server.routes import create_jsonrpc_routes
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from sse_starlette.sse import AppStatus
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from ..errors import InvalidRequest
+from ..fleet.client import print_notice
+from ..project.project import Project
+from .a2a.card import A2A_PATH, card_of
+from .a2a.handler import Handler
+from .access import HEALTH_PATH, Access, Guard
+from .ag_ui.endpoint import AG_UI_PATH, Endpoint
+from .backend import Backend
+
+MAX_REQUEST_BYTES = 8 * 2**20
+_LAST_WORD_SECONDS = 3  # for clients to hear that their runs were interrupted
+_BACKLOG = 2_048
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would wait only for connections, and a task may have none
+
+
+async def run_server(project: Project, backend: Backend, access: Access, port: int, drain: float) -> None:
+    AppStatus.enable_automatic_graceful_drain = False  # it would cut every stream at once
+    logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs a traceback, with the text, for each bad request
+    with _bound(access.host, port) as listener:
+        try:
+            await backend.prepare()
+            handler = Handler(backend)
+            await handler.carry_on()
+            config = uvicorn.Config(
+                _app(project, backend, access, handler), lifespan="off", ws="none", log_level="error", backlog=_BACKLOG
+            )
+            signals: list[int] = []
+            for number in signal.SIGTERM, signal.SIGINT:
+                asyncio.get_running_loop().add_signal_handler(number, signals.append, number)
+            server = _Server(config)
+            serving = asyncio.create_task(server.serve([listener]))
+            await _until(lambda: server.started or serving.done())
+            host, port = listener.getsockname()[:2]
+            url = access.url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
+            print(f"A2A:   {url}{A2A_PATH}\nAG-UI: {url}{AG_UI_PATH}", flush=True)
+            await _until(lambda: bool(signals) or serving.done())
+
+            server.should_exit = True
+            if backend.busy:
+                print_notice(f"waiting up to {drain:g} s for the runs in progress; a second signal interrupts them")
+            await _until(lambda: len(signals) > 1 or (serving.done() and not backend.busy), drain)
+            backend.interrupt()
+            await _until(lambda: serving.done() and not backend.busy, _LAST_WORD_SECONDS)
+            for connection in server.server_state.connections:
+                connection.transport.abort()
+            server.force_exit = True
+            await serving
+        finally:
+            await backend.close()
+
+
+def _app(project: Project, backend: Backend, access: Access, handler: Handler) -> Starlette:
+    async def card(request: Request) -> JSONResponse:
+        return JSONResponse(card_of(project, access.url or str(request.base_url).rstrip("/"), bool(access.token)))
+
+    async def health(request: Request) -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    routes = [
+        Route(AGENT_CARD_WELL_KNOWN_PATH, card),
+        Route(HEALTH_PATH, health),
+        *create_jsonrpc_routes(handler, A2A_PATH),
+        Route(AG_UI_PATH, Endpoint(project, backend).respond, methods=["POST"]),
+    ]
+    cors = Middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+    return Starlette(routes=routes, middleware=[cors, Middleware(Guard, access)], max_body_size=MAX_REQUEST_BYTES)
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Before the fleet starts, which may take minutes."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise InvalidRequest(f"cannot listen on {host}, port {port}: {cause}; --host and --port choose those") from None
+
+
+async def _until(condition: Callable[[], bool], seconds: float | None = None) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(0.05)

@@ -1,0 +1,203 @@
+"""`commonadk serve`, over AG-UI. Every stream is held to the protocol's types and to its order."""
+
+import json
+import os
+import signal
+import uuid
+
+import httpx
+import pytest
+from ag_ui import core as ui
+from pydantic import TypeAdapter
+
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.waiting import wait_until
+from support.commands import json_of, status_of
+from support.machine import EXAMPLE
+from support.serving import served
+
+pytestmark = pytest.mark.xdist_group("ag-ui")
+
+EVENT = TypeAdapter(ui.Event)
+PAIRS = {
+    "TEXT_MESSAGE": ("message_id", "START", ["END"]),
+    "TOOL_CALL": ("tool_call_id", "START", ["END"]),
+    "STEP": ("step_name", "STARTED", ["FINISHED"]),
+    "SUBAGENT": ("subagent_run_id", "STARTED", ["FINISHED", "ERROR"]),
+}
+
+
+def stream(server, prompt=None, thread=None, earlier=(), **more):
+    messages = [*earlier, *([{"role": "user", "content": prompt}] if prompt is not None else [])]
+    body = {"threadId": thread or uuid.uuid4().hex, "runId": "r", "protocolVersion": "1.0", **more}
+    body["messages"] = [{"id": str(number), **message} for number, message in enumerate(messages)]
+    with httpx.stream("POST", f"{server.url}/ag-ui", json=body, timeout=None) as reply:
+        assert reply.headers["content-type"].startswith("text/event-stream")
+        for line in reply.iter_lines():
+            if line.startswith("data:"):
+                event = EVENT.validate_json(line[5:])
+                assert not event.model_extra and None not in json.loads(line[5:]).values()
+                yield event
+
+
+def checked(events):
+    first, *middle, last = events = list(events)
+    assert first.type == "RUN_STARTED" and last.type in ("RUN_FINISHED", "RUN_ERROR")
+    opened = set()
+    for event in middle:
+        [family] = (name for name in PAIRS if event.type.startswith(name))
+        field, opening, closings = PAIRS[family]
+        within, stage = event.subagent_run_id, event.type.value.removeprefix(f"{family}_")
+        key = family, getattr(event, field), within
+        assert stage == "RESULT" or (key in opened) != (stage == opening), event
+        assert family == "SUBAGENT" or within is None or ("SUBAGENT", within, within) in opened, event
+        opened = opened | {key} if stage == opening else opened - {key} if stage in closings else opened
+    assert not opened
+    return events
+
+
+def run(*arguments, **more):
+    return checked(stream(*arguments, **more))
+
+
+def of(events, kind, *names):
+    found = [tuple(getattr(event, name) for name in names) for event in events if event.type == kind]
+    return found if len(names) > 1 else [value for (value,) in found]
+
+
+def texts(events):
+    starts = of(events, "TEXT_MESSAGE_START", "message_id", "name")
+    pieces = of(events, "TEXT_MESSAGE_CONTENT", "message_id", "delta")
+    return [(name, "".join(delta for owner, delta in pieces if owner == message)) for message, name in starts]
+
+
+def resume(server, paused, *payloads, thread=None):
+    interrupts = paused[-1].outcome.interrupts
+    entries = [
+        {"interruptId": each.id, "status": "cancelled" if payload is None else "resolved", "payload": payload}
+        for each, payload in zip(interrupts, payloads, strict=False)
+    ]
+    return run(server, thread=thread or paused[0].thread_id, resume=entries)
+
+
+def test_text_calls_and_steps(server, ledger):
+    events = run(server, "pay")
+    assert texts(events) == [("a", "One moment."), ("a", "paid rent")]
+    [(call, name, parent)] = of(events, "TOOL_CALL_START", "tool_call_id", "tool_call_name", "parent_message_id")
+    assert (name, parent) == ("pay", of(events, "TEXT_MESSAGE_START", "message_id")[0])
+    assert of(events, "TOOL_CALL_ARGS", "delta") == ['{"what": "rent"}']
+    assert of(events, "TOOL_CALL_RESULT", "tool_call_id", "content") == [(call, "paid rent")]
+    assert (events[-1].result, events[-1].run_id) == ("paid rent", "r")
+    assert of(run(server, "move"), "STEP_STARTED", "step_name") == ["a", "c"]
+    assert run(server, "shape")[-1].result == {"cm": 3}
+
+
+def test_five_sdks():
+    with served(EXAMPLE, "--scripted", EXAMPLE / "script.yaml", env=os.environ) as server:
+        events = run(server, "The kettle in order A123 leaks. Can I get a refund?")
+    assert len(set(of(events, "STEP_STARTED", "step_name"))) == 5
+    assert sorted(of(events, "TOOL_CALL_START", "tool_call_id")) == sorted(
+        of(events, "TOOL_CALL_RESULT", "tool_call_id")
+    )
+    assert texts(events)[-1][1] == events[-1].result and "refunded" in events[-1].result
+
+
+def test_the_clients_messages_are_the_conversation(tmp_path, scripted_model, monkeypatch):
+    write_project(tmp_path, {"a": {}, "b": {"model": "openai/b"}}, [("a", "handoff", "b")])
+    scripted_model.play({"b": ["Again."]})
+    calls = [{"id": name, "function": {"name": "look up", "arguments": "{"}} for name in ("one", "two")]
+    earlier = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "assistant", "content": "Welcome!"},
+        {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
+        {"role": "assistant", "name": "b", "toolCalls": calls},
+        {"role": "assistant", "name": "a", "content": "A delegate's words.", "subagentRunId": "s"},
+        {"role": "tool", "toolCallId": "one", "content": "CODE-4711"},
+    ]
+    with served(tmp_path, env=os.environ | {"OPENAI_BASE_URL": f"{scripted_model.url}/v1"}) as server:
+        events = run(server, "More?", earlier=earlier, context=[{"description": "page", "value": "basket"}])
+    assert texts(events) == [("b", "Again.")]
+    sent = json.dumps(scripted_model.requests[-1].body)
+    assert all(part in sent for part in ("Be brief.", "Welcome!", "CODE-4711", "no result", "page: basket"))
+    assert "delegate's" not in sent
+
+
+def test_approvals_are_interrupts(server, ledger):
+    paused = run(server, "twice")
+    interrupts = paused[-1].outcome.interrupts
+    assert [each.tool_call_id for each in interrupts] == of(paused, "TOOL_CALL_START", "tool_call_id")
+    yes, no = {"approved": True}, {"approved": False, "reason": "enough"}
+    refused = {
+        "must also answer": resume(server, paused, yes),
+        "true or false": resume(server, paused, yes, {"approved": "no"}),
+        "cannot be edited": resume(server, paused, yes, yes | {"editedArgs": {"what": "c"}}),
+        "has no run": resume(server, paused, yes, yes, thread="another"),
+        interrupts[1].id: run(server, "hello", paused[0].thread_id),
+    }
+    assert [cause for cause, events in refused.items() if cause not in events[-1].message] == ledger.lines == []
+    events = resume(server, paused, yes, no)
+    wired, denied = of(events, "TOOL_CALL_RESULT", "content")
+    assert wired == "wired a" and denied.endswith("enough") and not of(events, "TOOL_CALL_START", "tool_call_id")
+    assert texts(events) == texts(resume(server, paused, yes, no)) == [("a", "Both.")]
+    assert "already denied" in resume(server, paused, yes, yes)[-1].message
+    assert ledger.lines == ["wire a"]
+
+
+def test_questions_are_interrupts(server):
+    paused = run(server, "colour")
+    [asked] = paused[-1].outcome.interrupts
+    assert (asked.reason, asked.message, asked.response_schema["enum"]) == ("input_required", "Which?", ["red", "blue"])
+    assert "must be one of" in resume(server, paused, "green")[-1].message
+    assert "declined" in resume(server, paused, None)[-1].result
+    assert resume(server, run(server, "size"), {"cm": 4})[-1].result == "4 cm"
+
+
+def test_a_delegate_is_a_subagent_that_can_be_suspended(server, ledger):
+    paused = run(server, "below")
+    started = dict(of(paused, "SUBAGENT_STARTED", "subagent_run_id", "parent_tool_call_id"))
+    assert list(started.values()) == of(paused, "TOOL_CALL_START", "tool_call_id")[:2]
+    [asked] = paused[-1].outcome.interrupts
+    outcomes = dict(of(paused, "SUBAGENT_FINISHED", "subagent_run_id", "outcome"))
+    assert outcomes[asked.subagent_run_id].interrupt_ids == [asked.id]
+    events = resume(server, paused, {"approved": True})
+    assert of(events, "SUBAGENT_STARTED", "subagent_run_id", "name") == [(asked.subagent_run_id, "b")]
+    assert texts(events) == [("b", "wired rent"), ("a", "Seen to.")]
+
+
+def test_a_client_from_before_subagents_sees_only_the_calls(server, ledger):
+    events = run(server, "below", protocolVersion=None)
+    assert not any(getattr(event, "subagent_run_id", None) for event in events)
+    assert of(events, "TOOL_CALL_START", "tool_call_name") == ["delegate_to_b"] * 2
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cause"),
+    [
+        ("burst", "agent a"),
+        (" ", "is empty"),
+        (None, "must be the user's"),
+        ([{"type": "image", "source": {"type": "data", "value": "AA==", "mimeType": "image/png"}}], "no files"),
+    ],
+)
+def test_failures_end_the_stream(server, prompt, cause):
+    assert cause in run(server, prompt)[-1].message
+
+
+def test_leaving_cancels_the_run(server, crew, ledger):
+    events = stream(server, "hold")
+    next(event for event in events if getattr(event, "tool_call_name", None) == "hold")
+    events.close()
+    wait_until(lambda: json_of("runs", "list", crew)[0]["status"] == "cancelled")
+    ledger.let_go()
+
+
+def test_a_stream_goes_on_through_the_death_of_the_coordinator(server, crew, ledger):
+    def killing(events):
+        for event in events:
+            yield event
+            if getattr(event, "tool_call_name", None) == "hold":
+                wait_until(lambda: "hold on" in ledger.lines)
+                os.kill(status_of(crew)["coordinator"]["pid"], signal.SIGKILL)
+
+    assert checked(killing(stream(server, "hold")))[-1].result == "Over."
+    assert ledger.lines == ["pay first", "hold on"]
