@@ -89,7 +89,7 @@ def test_every_command_and_flag_is_described():
             for name, inner in action.choices.items() if isinstance(action, argparse._SubParsersAction) else ():
                 yield from (name, *names(inner))
 
-    pages = "running", "authoring", "environments", "conformance"
+    pages = "running", "authoring", "environments", "conformance", "serving", "observing"
     described = {word for name in pages for word in words_in_code(f"docs/{name}.md")}
     assert set(names(build_parser())) - described == {"-h", "--help", "--version"}
 

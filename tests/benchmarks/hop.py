@@ -51,5 +51,6 @@ def _crew(folder):
     }
     agents, edges = {"caller": {"runtime": "hop-caller"}, "echo": {}}, [("caller", "delegate", "echo")]
     root = write_project(folder / "common", agents, edges, limits={"max_model_calls": 1_000})
-    commonadk("env", "sync", root, env=os.environ | {"UV_OFFLINE": "0"} | INSTALLER_VARIABLES | plugged_in)
+    installer = INSTALLER_VARIABLES | {"PATH": os.environ["PATH"]}
+    commonadk("env", "sync", root, env=os.environ | {"UV_OFFLINE": "0"} | installer | plugged_in)
     return root, plugged_in
