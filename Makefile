@@ -56,5 +56,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev,serve,otel]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev,serve,otel,ray]'
 	@touch $@ .venv/installed

@@ -43,6 +43,12 @@ def unpack(frame: bytes) -> list[dict[str, Any]]:
     return messages
 
 
+def only_frame(frames: list[bytes]) -> bytes:
+    if len(frames) != 1:
+        raise ProtocolError(f"a message is one frame, not {len(frames)}")
+    return frames[0]
+
+
 def _checked(message: Any) -> dict[str, Any]:
     if not isinstance(message, dict) or not isinstance(message.get("type"), str):
         raise ProtocolError("a message must be a map with a `type`")

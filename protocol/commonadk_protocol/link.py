@@ -27,7 +27,7 @@ _MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
 _RCVMORE = int(zmq.RCVMORE)
 
 
-class _Watched:
+class Watched:
     """Calls `read` once for each message that reaches a socket."""
 
     def __init__(self, socket: zmq.Socket[bytes], read: Callable[[], None]) -> None:
@@ -89,8 +89,8 @@ class Router:
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.set(zmq.ROUTER_MANDATORY, 1)  # or sends to a full or absent peer vanish
         self._socket.set(zmq.MAXMSGSIZE, MAX_FRAME_BYTES)
-        self._socket.bind(address)
-        self._watched = _Watched(self._socket, self._read)
+        self._bind(address)
+        self._watched = Watched(self._socket, self._read)
 
     def send(self, peer: bytes, message: bytes, may_wait: bool = False) -> None:
         self._outbox.add(peer, message, may_wait)
@@ -99,6 +99,9 @@ class Router:
         self._outbox.flush()
         self._watched.close(_LINGER_MS)
         self._context.term()
+
+    def _bind(self, address: str) -> None:
+        self._socket.bind(address)
 
     def _write(self, peer: bytes, frame: bytes) -> None:
         """Never blocks: frames for a slow peer wait in a backlog of its own."""
@@ -150,6 +153,8 @@ class Router:
 class Dealer:
     """A worker's or a client's end. `on_lost()` follows the last frame of a closed connection."""
 
+    _MONITORED = zmq.EVENT_DISCONNECTED
+
     def __init__(
         self, address: str, identity: bytes, on_frame: Callable[[bytes], None], on_lost: Callable[[], None]
     ) -> None:
@@ -160,11 +165,11 @@ class Dealer:
         self._socket.set(zmq.ROUTING_ID, identity)
         # A sender waits for answers before it says much more, so this queue needs no cap of its own.
         self._socket.set(zmq.SNDHWM, 0)
-        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
-        self._socket.connect(address)
+        self._monitor = self._socket.get_monitor_socket(self._MONITORED)
+        self._connect(address)
         self._outbox = Outbox(self._write)
-        self._watched = _Watched(self._socket, self._read)
-        self._watched_monitor = _Watched(self._monitor, self._disconnected)
+        self._watched = Watched(self._socket, self._read)
+        self._watched_monitor = Watched(self._monitor, self._monitored)
 
     def send(self, message: bytes, may_wait: bool = False) -> None:
         self._outbox.add(b"", message, may_wait)
@@ -180,6 +185,9 @@ class Dealer:
         self._watched.close(_LINGER_MS if flush else 0)
         self._context.term()
 
+    def _connect(self, address: str) -> None:
+        self._socket.connect(address)
+
     def _write(self, _peer: bytes, frame: bytes) -> None:
         self._socket.send(frame, _NOBLOCK)
         self._watched.recheck()
@@ -187,8 +195,11 @@ class Dealer:
     def _read(self) -> None:
         self._on_frame(self._socket.recv(_NOBLOCK))
 
-    def _disconnected(self) -> None:
+    def _monitored(self) -> None:
         self._monitor.recv_multipart()
+        self._disconnected()
+
+    def _disconnected(self) -> None:
         while self._watched.readable():
             self._read()
         self._on_lost()

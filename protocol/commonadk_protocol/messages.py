@@ -383,7 +383,7 @@ def encode(message: BaseModel) -> bytes:
     return codec.pack(message.__pydantic_serializer__.to_python(message))
 
 
-def _decoder(union: Any) -> Callable[[bytes], list[Any]]:
+def decoder(union: Any) -> Callable[[bytes], list[Any]]:
     @cache
     def adapter() -> TypeAdapter[Any]:
         return TypeAdapter(Annotated[union, Field(discriminator="type")])
@@ -399,6 +399,6 @@ def _decoder(union: Any) -> Callable[[bytes], list[Any]]:
     return decode
 
 
-decode_from_worker: Callable[[bytes], list[FromWorker]] = _decoder(FromWorker)
-decode_to_worker: Callable[[bytes], list[ToWorker]] = _decoder(ToWorker)
-decode_from_client: Callable[[bytes], list[FromClient]] = _decoder(FromClient)
+decode_from_worker: Callable[[bytes], list[FromWorker]] = decoder(FromWorker)
+decode_to_worker: Callable[[bytes], list[ToWorker]] = decoder(ToWorker)
+decode_from_client: Callable[[bytes], list[FromClient]] = decoder(FromClient)

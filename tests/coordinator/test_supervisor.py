@@ -1,6 +1,7 @@
 """Back-off, with a stand-in worker so that its lives can be dictated."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -9,6 +10,7 @@ from commonadk.environments.runtimes import RUNTIMES
 from commonadk.errors import FleetError
 from commonadk.fleet import supervisor
 from commonadk.fleet.spec import WorkerSpec
+from commonadk.fleet.team import Team
 
 SPEC = WorkerSpec(Recipe(RUNTIMES["mock"]), None, (), frozenset(), frozenset(), ())
 
@@ -16,14 +18,16 @@ SPEC = WorkerSpec(Recipe(RUNTIMES["mock"]), None, (), frozenset(), frozenset(), 
 class Lives:
     """Each is "crash" (ready, then dead), "stillborn", "killed" (from outside, before it was ready) or "live"."""
 
+    turns = ()
+
     def __init__(self, *lives):
         self._lives = iter(lives)
 
-    def __call__(self, spec):
+    def __call__(self, site):
         self.ready = self.usable = False
         return self
 
-    async def run(self, environment, parent, on_ready):
+    async def run(self, launch, on_ready):
         life = next(self._lives)
         self.was_killed = life == "killed"
         if life in ("crash", "live"):
@@ -31,6 +35,27 @@ class Lives:
             on_ready()
         await (asyncio.Event().wait() if life == "live" else asyncio.to_thread(int))
         return FleetError(life)
+
+
+class Anywhere:
+    def prepared(self, spec, tell):
+        return contextlib.nullcontext()
+
+
+@pytest.fixture
+async def team():
+    made = []
+
+    def make(*replicas, users=0):
+        sites = {Anywhere(): lives for lives in replicas}
+        made.append(new := Team(SPEC, lambda site: sites[site](site)))
+        new.users = users
+        new.staff(sites)
+        return lambda: new.ready_worker([], {})
+
+    yield make
+    for each in made:
+        each.staff(())
 
 
 @pytest.fixture
@@ -45,47 +70,42 @@ def pauses(monkeypatch):
     return pauses
 
 
-async def test_pauses_grow_up_to_a_limit(pauses):
-    watching = supervisor.Supervisor(SPEC, "", Lives(*["crash"] * 9, "live"))
-    await watching.ready_worker()
-    watching.task.cancel()
+async def test_pauses_grow_up_to_a_limit(team, pauses):
+    await team(Lives(*["crash"] * 9, "live"))()
     assert pauses == [0, 0.25, 0.5, 1, 2, 4, 8, 10, 10]
 
 
-async def test_there_is_no_pause_while_a_run_waits(pauses):
-    watching = supervisor.Supervisor(SPEC, "", Lives(*["crash"] * 3, "live"))
-    watching.users = 1
-    await watching.ready_worker()
-    watching.task.cancel()
+async def test_there_is_no_pause_while_a_run_waits(team, pauses):
+    await team(Lives(*["crash"] * 3, "live"), users=1)()
     assert pauses == [0, 0, 0]
 
 
-async def test_a_start_that_is_killed_from_outside_is_tried_five_times(pauses):
-    watching = supervisor.Supervisor(SPEC, "", Lives(*["killed"] * 4, "live"))
-    assert (await watching.ready_worker()).usable
-    watching.task.cancel()
+async def test_a_start_that_is_killed_from_outside_is_tried_five_times(team, pauses):
+    assert (await team(Lives(*["killed"] * 4, "live"))()).usable
     with pytest.raises(FleetError, match="killed"):
-        await supervisor.Supervisor(SPEC, "", Lives(*["killed"] * 5, "live")).ready_worker()
+        await team(Lives(*["killed"] * 5, "live"))()
 
 
-async def test_a_failed_restart_fails_those_who_waited_and_not_those_who_come_later(pauses):
-    watching = supervisor.Supervisor(SPEC, "", Lives("crash", "stillborn", "live"))
+async def test_a_failed_restart_fails_those_who_waited_and_not_those_who_come_later(team, pauses):
+    ready_worker = team(Lives("crash", "stillborn", "live"))
     with pytest.raises(FleetError, match="stillborn"):
-        await watching.ready_worker()
-    assert (await watching.ready_worker()).usable
-    watching.task.cancel()
+        await ready_worker()
+    assert (await ready_worker()).usable
 
 
-async def test_a_worker_that_never_started_is_not_tried_again(pauses):
-    watching = supervisor.Supervisor(SPEC, "", Lives("stillborn"))
+async def test_a_worker_that_never_started_is_not_tried_again(team, pauses):
     with pytest.raises(FleetError, match="stillborn"):
-        await watching.ready_worker()
-    assert (watching.state, pauses) == ("stopped", [])
+        await team(Lives("stillborn", "live"))()
+    assert pauses == []
 
 
-async def test_any_fault_in_starting_reaches_those_who_wait():
-    def broken(spec):
+async def test_a_replica_that_cannot_start_fails_nobody_while_another_can(team, pauses):
+    assert (await team(Lives("stillborn"), Lives("killed", "killed", "live"))()).usable
+
+
+async def test_any_fault_in_starting_reaches_those_who_wait(team):
+    def broken(site):
         raise ValueError("embedded null byte")
 
     with pytest.raises(FleetError, match="did not start: embedded null byte"):
-        await supervisor.Supervisor(SPEC, "", broken).ready_worker()
+        await team(broken)()

@@ -83,7 +83,7 @@ class _Places:
     lease: Lease | None
 
     def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Line]:
-        if self.lease and agents[0] in self.lease.supervisors:
+        if self.lease and agents[0] in self.lease.teams:
             return self.lease.open(agents, turn, deliver, alone)
         return self._here(turn, deliver)
 

@@ -141,6 +141,24 @@ def _add_serve(commands: Any) -> None:
     serve.add_argument("--drain", metavar="SECONDS", type=_seconds, default=25, help=drain)
 
 
+def _add_network(commands: Any) -> None:
+    worker = _command(commands, "worker", "network:worker", "work for a fleet on another machine", "no dir")
+    worker.add_argument("--connect", metavar="ADDRESS", required=True, help="the fleet's, such as tcp://10.0.0.5:7700")
+    worker.add_argument("--runtime", metavar="RUNTIME", action="append", required=True, help="may be repeated")
+    worker.add_argument("--key", metavar="FILE", help="from `keys add`; COMMONADK_KEY_FILE by default")
+    drain = "how long turns may go on after SIGTERM; 25 by default"
+    worker.add_argument("--drain", metavar="SECONDS", type=_seconds, default=25, help=drain)
+
+    group = commands.add_parser("keys", help="say which other machines may join the fleet")
+    keys = group.add_subparsers(metavar="COMMAND", required=True)
+    add = _command(keys, "add", "network:add", "allow a new key, and write its file")
+    add.add_argument("name", metavar="NAME", help="what `status` and the log call its machine")
+    add.add_argument("--out", metavar="FILE", help="NAME.key by default")
+    _command(keys, "list", "network:list_", "list the keys", "json")
+    revoke = _command(keys, "revoke", "network:revoke", "shut a key out, also of a fleet that is up")
+    revoke.add_argument("name", metavar="NAME", help="as `keys list` has it")
+
+
 def _add_env(commands: Any) -> None:
     group = commands.add_parser("env", help="build, lock, list and prune the workers' environments")
     env = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -210,6 +228,8 @@ def build_parser() -> argparse.ArgumentParser:
     _command(commands, "chat", "chat:chat", "talk to the crew, a line at a time", *_CREW, "talk", "quiet")
 
     up = _command(commands, "up", "fleet:up", "start the fleet, so that runs begin at once", *_CREW)
+    up.add_argument("--listen", metavar="ADDRESS", help="let workers with a key join, as on tcp://0.0.0.0:7700")
+    up.add_argument("--ray", metavar="ADDRESS", help="have this Ray cluster place every worker")
     up.add_argument("-d", "--detach", action="store_true", help="return once all workers are ready")
     _command(commands, "status", "fleet:status", "show the coordinator and its workers", "json")
     logs = _command(commands, "logs", "fleet:logs", "show the fleet's log, with all that tools print")
@@ -217,6 +237,7 @@ def build_parser() -> argparse.ArgumentParser:
     _command(commands, "down", "fleet:down", "stop the fleet")
 
     _add_serve(commands)
+    _add_network(commands)
     _add_env(commands)
     _add_runtimes(commands)
     return parser

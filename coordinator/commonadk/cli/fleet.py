@@ -8,11 +8,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ..errors import FleetError
+from ..errors import FleetError, require_extra
 from ..fleet.client import Fleet
 from ..fleet.launcher import Launch, stop_fleet
 from ..fleet.log import follow
 from ..fleet.state import State
+from ..network.addresses import join_address, resolved, split_address
 from ..project.location import find_root
 from . import FAILED
 from .output import err, out, table
@@ -27,6 +28,9 @@ async def _up(root: Path, options: Namespace) -> int:
     script = options.scripted and str(Path(options.scripted).expanduser().absolute())
     log_start = state.log.stat().st_size if state.log.exists() else 0
     defaults = {"target": options.target, "scripted": script, "pins": options.pin, "locked": options.locked}
+    if options.ray:
+        require_extra("ray", "--ray", "ray")
+    defaults |= {"listen": options.listen and join_address(*split_address(options.listen)), "ray": options.ray}
     launch = Launch(root, "shared", defaults)
     try:
         if await launch.address() is None:
@@ -49,6 +53,9 @@ async def _prepare(root: Path) -> None:
 
 async def _join(root: Path, defaults: dict[str, Any]) -> None:
     coordinator = (await _status(root))["coordinator"] or {}
+    if (listen := defaults["listen"]) and (bound := coordinator.get("listen")):
+        host, port = split_address(resolved(listen))
+        defaults = defaults | {"listen": join_address(host, port or split_address(bound)[1])}
     for name, wanted in defaults.items():
         if wanted and wanted != coordinator.get(name):
             flag = {"pins": f"--pin {' --pin '.join(defaults['pins'])}", "locked": "--locked"}.get(name)
@@ -79,7 +86,7 @@ def status(options: Namespace) -> int:
 
 async def _status(root: Path) -> dict[str, Any]:
     if not State(root).running():
-        return {"coordinator": None, "workers": []}
+        return {"coordinator": None, "workers": [], "hosts": []}
     async with Fleet(root) as fleet:
         return await fleet.status()
 
@@ -87,13 +94,17 @@ async def _status(root: Path) -> dict[str, Any]:
 def _describe(current: dict[str, Any]) -> str:
     if not (coordinator := current["coordinator"]):
         return "No fleet is up."
-    rows = [["RUNTIME", "VERSION", "PID", "STATE", "AGENTS"]]
+    rows = [["RUNTIME", "VERSION", "PID", "STATE", *["HOST"] * bool(coordinator["listen"]), "AGENTS"]]
     for worker in current["workers"]:
         cells = [str(worker[name] or "-") for name in ("runtime", "sdk_version", "pid", "state")]
-        rows.append([*cells, ", ".join(worker["agents"])])
+        rows.append([*cells, *[worker["host"] or "(here)"] * bool(coordinator["listen"]), ", ".join(worker["agents"])])
     scripted = f", playing {coordinator['scripted']}" if coordinator["scripted"] else ""
     queued = f", {coordinator['queued']} of them queued" if coordinator["queued"] else ""
-    return f"Coordinator: pid {coordinator['pid']}, {coordinator['runs']} running{queued}{scripted}\n{table(rows)}"
+    listening = f", listening on {coordinator['listen']}" if coordinator["listen"] else ""
+    heading = f"Coordinator: pid {coordinator['pid']}, {coordinator['runs']} running{queued}{listening}{scripted}"
+    hosts = [[host["name"], host["machine"], host["address"], ", ".join(host["runtimes"])] for host in current["hosts"]]
+    joined = f"\n\n{table([['HOST', 'MACHINE', 'ADDRESS', 'RUNTIMES'], *hosts])}" if hosts else ""
+    return f"{heading}\n{table(rows)}{joined}"
 
 
 def logs(options: Namespace) -> int:

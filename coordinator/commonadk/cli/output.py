@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import closing
@@ -31,6 +32,10 @@ def table(rows: list[list[str]]) -> str:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         err(f"commonadk: warning: {warning}")
+
+
+def when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 class LiveText:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import sys
-import time
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from ..project.location import find_root
 from ..runs.request_text import describe
 from ..terminal import visible
 from .follow import event_line, follow, report
-from .output import err, out, table
+from .output import err, out, table, when
 from .requests import instructions
 
 _ROWS = 50
@@ -36,7 +35,7 @@ def list_(options: Namespace) -> int:
     limit = _ROWS if options.limit is None else options.limit
     found = asyncio.run(runs.list(limit=limit + 1))
     rows = [
-        [run["run_id"][:12], run["status"], _when(run["created_at"]), *map(_cell, (run[k] for k in _NAMED))]
+        [run["run_id"][:12], run["status"], when(run["created_at"]), *map(_cell, (run[k] for k in _NAMED))]
         for run in found[:limit]
     ]
     out(table([["RUN", "STATUS", "STARTED", "SESSION", "AGENT", "PROMPT"], *rows]) if found else "No runs yet.")
@@ -119,7 +118,7 @@ def _story(folder: str, run: dict[str, Any]) -> str:
     facts = {
         "Run": run["run_id"],
         "Status": run["status"],
-        "Started": _when(run["created_at"]),
+        "Started": when(run["created_at"]),
         "Session": run["session"],
         "Spent": ", ".join(spent),
         "Prompt": run["prompt"],
@@ -142,10 +141,6 @@ def _story(folder: str, run: dict[str, Any]) -> str:
     if run["requests"]:
         parts.append(instructions(folder, run["run_id"], run["requests"]))
     return "\n\n".join(filter(None, parts))
-
-
-def _when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def _cell(text: str | None) -> str:

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable
 
 _MAX_LINE_BYTES = 16_384
-_TAIL_LINES = 12
+TAIL_LINES = 12
 
 
 class Output:
     def __init__(self, stream: asyncio.StreamReader, on_line: Callable[[str], None]) -> None:
-        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self.tail: deque[str] = deque(maxlen=TAIL_LINES)
         self._on_line = on_line
         self._reading = asyncio.create_task(self._read(stream))
 

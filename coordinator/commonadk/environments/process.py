@@ -18,6 +18,11 @@ def package_folder(name: str) -> Path:
     return Path(spec.origin).parent
 
 
+def kept(command: list[str]) -> list[str]:
+    """The same, ended with all its descendants once standard input closes."""
+    return [sys.executable, "-I", "-S", str(package_folder("commonadk_workers") / "keeper.py"), *command]
+
+
 class KeptProcess:
     def __init__(self, keeper: asyncio.subprocess.Process, on_line: Callable[[str], None]) -> None:
         assert keeper.stdout
@@ -34,7 +39,7 @@ class KeptProcess:
         cwd: Path | None = None,
     ) -> Self:
         keeper = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", str(package_folder("commonadk_workers") / "keeper.py"), *command),
+            *kept(command),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

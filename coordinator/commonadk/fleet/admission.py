@@ -28,7 +28,7 @@ class Admission:
     def __init__(self, root: Path, planner: Planner, pool: Pool, log: FleetLog) -> None:
         self.runs = 0
         self._state = State(root)
-        self._facilities = Facilities(planner, pool, log, Capacity(), Telemetry(partial(log.write, "otel")))
+        self._facilities = Facilities(planner, pool, log, Capacity(pool.width), Telemetry(partial(log.write, "otel")))
         self._journals: list[Journal] = []
 
     @property

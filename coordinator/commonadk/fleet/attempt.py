@@ -154,7 +154,8 @@ class Attempt:
                 break
         self._plan = plan
         self._detach()
-        async with facilities.pool.lease(specs, self._job.notice) as workers:
+        patience = start.timeout or plan.crew.project.config.limits.timeout
+        async with facilities.pool.lease(specs, self._job.notice, patience) as workers:
             self._export(plan)
             run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks, _REMOTES)
             self._is_kept = self._may_cancel = True

@@ -10,13 +10,16 @@ from collections.abc import Callable, Collection
 
 from ..environments.runtime import Runtime
 from ..errors import FleetFull
-from ..project.config import ProjectConfig
+from ..project.config import ProjectConfig, WorkerSettings
+
+_USUAL = WorkerSettings()
 
 
 class Capacity:
     """A run takes its places on all its runtimes at once. Runs that need the same ones form a line."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: Callable[[str, WorkerSettings], int] = lambda runtime, settings: 1) -> None:
+        self.width = width
         self.queued: set[Ticket] = set()
         self.places: dict[str, int] = {}
         self._going: Counter[str] = Counter()
@@ -75,8 +78,8 @@ class Ticket:
         """True if it has waited. What the run needs may then have changed, so ask again."""
         capacity = self._capacity
         for runtime in runtimes:
-            own = config.workers.get(runtime.name)
-            capacity.places[runtime.name] = (own and own.max_runs) or runtime.max_runs
+            own = config.workers.get(runtime.name, _USUAL)
+            capacity.places[runtime.name] = own.max_runs or runtime.max_runs * capacity.width(runtime.name, own)
         if (names := frozenset(runtime.name for runtime in runtimes)) != self.runtimes:
             capacity.leave(self)
             self.runtimes = names

@@ -16,19 +16,29 @@ from .admission import Admission
 from .job import Job, Stopped
 from .log import FleetLog
 from .planner import Planner
-from .pool import Pool, only_frame
+from .pool import Pool
+from .state import State
 
 Request = m.Prepare | m.StartRun | m.ResumeRun | m.Status
 
 
 class Coordinator:
-    """`defaults` holds the `target`, `scripted`, `pins` and `locked` of new runs that give none."""
+    """`defaults` holds the `target`, `scripted`, `pins` and `locked` of new runs that give none, and any
+    `listen` and `ray` for other machines.
+    """
 
     def __init__(self, root: Path, clients_at: str, workers_at: str, log: FleetLog, defaults: dict[str, Any]) -> None:
         self._log = log
         self._defaults: dict[str, Any] = {"target": None, "scripted": None, "pins": [], "locked": False, **defaults}
-        self._pool = Pool(workers_at, log)
-        self._planner = Planner(root, log.secrets, self._pool.retire_unwanted)
+        listen, ray = self._defaults.pop("listen", None), self._defaults.pop("ray", None)
+        self._pool = pool = Pool(workers_at, log)
+        if listen or ray:
+            from .hosts.listener import Listener
+            from .hosts.ray_placer import RayPlacer
+
+            pool.hosts = Listener(listen or "tcp://*:0", State(root).folder, log, pool.restaff)
+            pool.ray = RayPlacer(ray, pool.hosts, log) if ray else None
+        self._planner = Planner(root, log.secrets, self._pool)
         self._admission = Admission(root, self._planner, self._pool, log)
         self._router = Router(clients_at, self._receive, self._lost)
         self._unanswered: defaultdict[bytes, dict[int, Job]] = defaultdict(dict)  # by client
@@ -55,7 +65,7 @@ class Coordinator:
 
     def _receive(self, client: bytes, frames: list[bytes]) -> None:
         try:
-            for request in m.decode_from_client(only_frame(frames)):
+            for request in m.decode_from_client(codec.only_frame(frames)):
                 self._take(client, request)
         except codec.ProtocolError as error:
             self._router.send(client, m.encode(m.Refused(reason=str(error))))
@@ -115,7 +125,9 @@ class Coordinator:
     async def _serve(self, request: Request, job: Job) -> Any:
         if isinstance(request, m.Status):
             own = {"pid": os.getpid(), "runs": self._admission.runs, "queued": self._admission.queued, **self._defaults}
-            return {"coordinator": own, "workers": self._pool.status()}
+            hosts, ray = self._pool.hosts, self._pool.ray
+            own |= {"listen": hosts and hosts.address, "ray": ray and ray.address}
+            return {"coordinator": own, "workers": self._pool.status(), "hosts": hosts.status() if hosts else []}
         if self._closing:
             raise FleetError("the fleet is shutting down")
         if not isinstance(request, m.ResumeRun):
@@ -131,5 +143,4 @@ class Coordinator:
         specs, warnings = plan.workers(None)
         job.standing_notices(plan.notices, warnings)
         self._admission.journal()
-        async with self._pool.lease(specs, job.notice):
-            pass
+        await self._pool.prepare(specs, job.notice, plan.crew.project.config.limits.timeout)

@@ -11,6 +11,7 @@ import signal
 import threading
 from pathlib import Path
 
+from ..errors import CommonADKError
 from .state import FleetRecord, State, remove_sockets, socket_folder
 
 _CLAIM_SECONDS = 1
@@ -54,7 +55,11 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
         _announce(f"cannot write to {state.folder}: {error.strerror}")
         return
     log = FleetLog(state.log)
-    coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.defaults)
+    try:
+        coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.defaults)
+    except CommonADKError as error:
+        _announce(str(error))
+        return
     _announce(address)
     loop.call_later(_FIRST_REQUEST_SECONDS, threading.Thread(target=load_table, daemon=True).start)
     log.write("coordinator", f"started, pid {os.getpid()}")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import FleetError
+from ..project.location import require_project
 from ..project.shell import shell_variables
 from .state import State
 
@@ -27,10 +28,8 @@ _STOP_SECONDS = 10
 class Launch:
     def __init__(self, root: Path, mode: Mode, defaults: dict[str, Any] | None = None, has_files: bool = True) -> None:
         """`defaults` is for runs that give none of their own."""
-        if has_files and not any(root.glob("[cC]onfig.y*ml")):  # before anything is written there
-            from ..project.loader import load
-
-            load(root)
+        if has_files:
+            require_project(root)
         self._state = State(root)
         self._state.create()
         with self._state.log.open("ab") as log:

@@ -1,31 +1,32 @@
 """The workers of one run."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 from commonadk_protocol import messages as m
 
-from ..errors import FleetError
+from ..errors import FleetError, MissingVariables, ValidationError
 from ..runs.workers import Deliver, Line
-from .supervisor import Supervisor
+from .spec import WorkerSpec
+from .team import Team
 
 
 @dataclass
 class Lease:
-    supervisors: dict[str, Supervisor]
-    """By agent."""
-    spare_for: Callable[[Supervisor], Supervisor]
+    specs: Mapping[str, WorkerSpec]
+    teams: dict[str, Team]
+    """Both by agent."""
+    spare_for: Callable[[Team], Team]
 
     @asynccontextmanager
     async def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AsyncIterator[Line]:
-        usual = self.supervisors[agents[0]]
-        supervisor = self.spare_for(usual) if alone else usual
-        async with supervisor.to_oneself if alone else nullcontext():
-            worker = await supervisor.ready_worker()
-            for agent in agents:
-                if worker.ready and agent in worker.ready.broken:
-                    raise FleetError(worker.ready.broken[agent])
+        team = self.spare_for(self.teams[agents[0]]) if alone else self.teams[agents[0]]
+        async with team.to_oneself if alone else nullcontext():
+            try:
+                worker = await team.ready_worker(agents, self.specs[agents[0]].needs)
+            except (MissingVariables, ValidationError) as error:
+                raise FleetError(error.errors[0] if isinstance(error, ValidationError) else str(error)) from None
 
             def send(order: m.TurnOrder) -> bool:
                 if is_open := turn in worker.turns and worker.usable:

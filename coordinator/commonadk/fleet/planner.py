@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,16 +11,18 @@ from commonadk_protocol.messages import AgentCode, CrewRequest
 
 from ..environments.recipe import Recipe
 from ..errors import InvalidRequest, require_extra
+from ..project.config import WorkerSettings
 from ..project.in_memory import has_folder, unpack
 from ..project.loader import load_with_warnings
 from ..project.lockfile import read_lock
 from ..project.placement import Placement
 from ..project.project import AgentSpec, Project
 from ..project.report import Report
-from ..project.variables import Variables, declared
+from ..project.variables import Variables, declared, secret_names
 from ..runs.crew import Crew
 from ..runs.secrets import Secrets
 from ..scripted.routing import redirect_to
+from .pool import Pool
 from .spec import WorkerSpec
 
 if TYPE_CHECKING:
@@ -56,12 +57,13 @@ class Plan:
         asked = placement.declared(agent)
         if asked not in self._specs:
             agents = placement.groups[asked]
-            models, needed = {}, declared(project, agents)
+            models, needs, needed = {}, {}, declared(project, agents)
             for name in agents:
                 with contextlib.suppress(InvalidRequest):  # it matters only to runs that can reach it
                     model = crew.member(name).model
                     models[model.spec.model_dump_json()] = model.spec
                     needed.update(model.keys)
+                    needs[name] = crew.needs(name)
             withheld = frozenset(declared(project, project.agents) - needed)
             code = {name: _code_of(project.agents[name], asked.runtime.name) for name in agents}
             suits = partial(_suits, placement.target, placement.everywhere, asked, agents)
@@ -73,8 +75,15 @@ class Plan:
                 withheld=withheld,
                 models=tuple(models.values()),
                 suits=None if self.assembled else suits,
+                settings=_settings(project, asked.runtime.name),
+                needs=needs,
+                secrets=frozenset(secret_names(project)),
             )
         return self._specs[asked]
+
+
+def _settings(project: Project, runtime: str) -> WorkerSettings:
+    return project.config.workers.get(runtime) or WorkerSettings()
 
 
 def _code_of(agent: AgentSpec, runtime: str) -> AgentCode:
@@ -114,8 +123,8 @@ class _Snapshot:
 
 
 class Planner:
-    def __init__(self, root: Path, secrets: Secrets, on_load: Callable[[Project], None]) -> None:
-        self._on_load = on_load
+    def __init__(self, root: Path, secrets: Secrets, pool: Pool) -> None:
+        self._pool = pool
         self._root = root
         self._environ = dict(os.environ)
         self._secrets = secrets
@@ -147,14 +156,18 @@ class Planner:
                 notices.append(f"{ignored}: changed since the fleet started, and not passed on; `requires.env` would")
             if script:
                 notices.append(f"the model is scripted ({script}); no provider is called")
-            crew = Crew(placement, variables, request.model, redirect_to(url) if url else None)
+            redirect = redirect_to(url) if url else None
+            crew = Crew(placement, variables, request.model, redirect, partial(self._is_away, project))
             snapshot.plans[key] = Plan(crew, notices, assembled)
         return snapshot.plans[key]
+
+    def _is_away(self, project: Project, runtime: str) -> bool:
+        return not self._pool.replicas_here(_settings(project, runtime))
 
     def _of_files(self) -> _Snapshot:
         if self._snapshot is None or self._snapshot.is_stale():
             self._snapshot = _Snapshot(*load_with_warnings(self._root))
-            self._on_load(self._snapshot.project)
+            self._pool.retire_unwanted(self._snapshot.project)
         return self._snapshot
 
     def _of_memory(self, project: Project) -> _Snapshot:
@@ -170,5 +183,7 @@ class Planner:
 
         if script not in self._scripted_models:
             self._scripted_models[script] = ScriptedModel(script, keep_requests=False)
-        self._scripted_models[script].refresh()
-        return self._scripted_models[script].url
+        (model := self._scripted_models[script]).refresh()
+        if self._pool.hosts:
+            self._pool.hosts.share_script(model.url, Path(script).read_bytes())
+        return model.url

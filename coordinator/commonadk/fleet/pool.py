@@ -1,184 +1,210 @@
-"""All of a fleet's workers: which serves which run, and when one has gone stale."""
+"""All of a fleet's workers: which serve which run, where they are, and when they have gone stale."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
-
-from commonadk_protocol import messages as m
-from commonadk_protocol.codec import ProtocolError
-from commonadk_protocol.link import Router
+from typing import TYPE_CHECKING, Any
 
 from ..errors import FleetError, ValidationError
+from ..project.config import WorkerSettings
 from ..project.project import Project
 from .lease import Lease
+from .local import Local
 from .log import FleetLog
-from .parent import Parent
+from .sites import Site, Tell
 from .spec import WorkerSpec
-from .supervisor import Supervisor
+from .team import Team
 from .worker import Worker
+
+if TYPE_CHECKING:
+    from .hosts.listener import Listener
+    from .hosts.ray_placer import RayPlacer
 
 
 class Pool:
     def __init__(self, address: str, log: FleetLog) -> None:
-        self._address = address
+        self.hosts: Listener | None = None
+        self.ray: RayPlacer | None = None
         self._log = log
-        self._router = Router(address, self._receive, self._lost)
-        self._supervisors: list[Supervisor] = []
-        self._parents: dict[Hashable, Parent] = {}
-        self._leaving: set[asyncio.Task[None]] = set()
+        self._local = Local(address, log.write)
+        self._teams: list[Team] = []
+
+    def replicas_here(self, settings: WorkerSettings) -> int:
+        """A fleet that no other machine can join needs one."""
+        return 0 if self.ray else settings.replicas or int(not self.hosts)
+
+    def width(self, runtime: str, settings: WorkerSettings) -> int:
+        """How many replicas each of its teams has."""
+        return max(self.replicas_here(settings) + len(self.hosts.offering(runtime) if self.hosts else ()), 1)
 
     @asynccontextmanager
-    async def lease(self, specs: Mapping[str, WorkerSpec], tell: Callable[[str], None]) -> AsyncIterator[Lease]:
-        """Start what these agents need, all at once, and raise unless every one of them can run."""
-        distinct = {id(spec): spec for spec in specs.values()}  # a hash would go through all its agents
-        held: set[Supervisor] = set()
+    async def lease(
+        self, specs: Mapping[str, WorkerSpec], tell: Tell, patience: float | None = None
+    ) -> AsyncIterator[Lease]:
+        """Start what these agents need, all at once, and raise unless every one of them can run.
 
-        def hold(supervisor: Supervisor) -> Supervisor:
-            if supervisor not in held:
-                held.add(supervisor)
-                supervisor.users += 1
-                supervisor.listeners.append(tell)
-            return supervisor
-
-        try:
-            found = {key: hold(self._supervisor(spec, tell)) for key, spec in distinct.items()}
-            lease = Lease({agent: found[id(spec)] for agent, spec in specs.items()}, lambda s: hold(self._spare(s)))
-            await self._check(lease)
+        `patience` limits the wait for another machine to join.
+        """
+        async with self._held(specs, tell) as lease:
+            await self._check(lease, list(specs), patience)
             yield lease
-        finally:
-            for supervisor in held:
-                supervisor.users -= 1
-                supervisor.listeners.remove(tell)
-            self._stop_retired()
+
+    async def prepare(self, specs: Mapping[str, WorkerSpec], tell: Tell, patience: float) -> None:
+        """Until every replica is ready, apart from those of machines that will join by themselves."""
+        async with self._held(specs, tell) as lease:
+            ours = [agent for agent, team in lease.teams.items() if self.ray or self._local in self._sites(team)]
+            await self._check(lease, ours, patience)
+            for agent in ours:
+                await lease.teams[agent].until_settled()
 
     def retire_unwanted(self, project: Project) -> None:
-        for supervisor in self._supervisors:
-            supervisor.retired |= bool(supervisor.spec.suits and not supervisor.spec.suits(project))
-        self._stop_retired()
+        for team in self._teams:
+            team.retired |= bool(team.spec.suits and not team.spec.suits(project))
+            team.settings = project.config.workers.get(team.spec.runtime.name) or WorkerSettings()
+        self.restaff()
+
+    def restaff(self) -> None:
+        """After any change of what is wanted or of what there is."""
+        for team in self._teams:
+            serving = team.serving
+            team.retired |= bool(serving) and all(each.ended_at and each.site is self._local for each in serving)
+            team.staff(() if team.retired and not team.users else self._sites(team))
+        self._teams = [team for team in self._teams if team.supervisors or team.users or not team.retired]
+        if self.ray:
+            self.ray.want({team.spec.runtime.name: team.settings for team in self._teams})
 
     def tick(self) -> None:
-        for supervisor in list(self._supervisors):
+        if self.hosts:
+            self.hosts.tick()
+        for supervisor in [supervisor for team in self._teams for supervisor in team.supervisors]:
             supervisor.tick()
+        self.restaff()
+        for team in self._teams:
+            if not team.serving:  # what it waits for may have come to nothing
+                team.changed()
 
     def status(self) -> list[dict[str, Any]]:
-        rows = []
-        for supervisor in self._supervisors:
-            worker = supervisor.worker
-            rows.append(
-                {
-                    "runtime": supervisor.spec.runtime.name,
-                    "sdk_version": worker and worker.ready and worker.ready.sdk_version,
-                    "pid": worker and worker.pid,
-                    "state": "spare" if supervisor.spare_of else "retiring" if supervisor.retired else supervisor.state,
-                    "agents": supervisor.spec.agents,
-                    "turns": len(worker.turns) if worker else 0,
-                }
-            )
-        return sorted(rows, key=lambda row: (row["runtime"], row["state"] in ("retiring", "spare")))
+        rows = [
+            {
+                "runtime": team.spec.runtime.name,
+                "sdk_version": (worker := supervisor.worker) and worker.ready and worker.ready.sdk_version,
+                "pid": worker and worker.pid,
+                "host": supervisor.site.name,
+                "state": "spare" if team.spare_of else "retiring" if team.retired else supervisor.state,
+                "agents": team.spec.agents,
+                "turns": len(worker.turns) if worker else 0,
+            }
+            for team in self._teams
+            for supervisor in team.supervisors
+        ]
+        return sorted(
+            rows, key=lambda r: (r["runtime"], r["state"] in ("retiring", "spare"), r["host"] or "", r["pid"] or 0)
+        )
 
     async def close(self) -> None:
-        for supervisor in self._supervisors:
-            _stop(supervisor)
-        await asyncio.gather(*(supervisor.task for supervisor in self._supervisors), return_exceptions=True)
-        await asyncio.gather(*self._leaving)
-        self._router.close()
+        teams, self._teams = self._teams, []
+        tasks = [supervisor.task for team in teams for supervisor in team.supervisors]
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        if self.hosts:  # first, or one that is cut off would be waited for
+            self.hosts.close()
+        await asyncio.gather(*tasks, *([self.ray.close()] if self.ray else []), return_exceptions=True)
+        await self._local.close()
 
-    def _supervisor(self, spec: WorkerSpec, tell: Callable[[str], None]) -> Supervisor:
-        for supervisor in self._supervisors:
-            if supervisor.retired or supervisor.spec.role != spec.role:
+    @asynccontextmanager
+    async def _held(self, specs: Mapping[str, WorkerSpec], tell: Tell) -> AsyncIterator[Lease]:
+        distinct = {id(spec): spec for spec in specs.values()}  # a hash would go through all its agents
+        held: set[Team] = set()
+
+        def hold(team: Team) -> Team:
+            if team not in held:
+                held.add(team)
+                team.users += 1
+                team.listeners.append(tell)
+                if not team.supervisors:
+                    self.restaff()
+            return team
+
+        try:
+            found = {key: hold(self._team(spec, tell)) for key, spec in distinct.items()}
+            teams = {agent: found[id(spec)] for agent, spec in specs.items()}
+            yield Lease(specs, teams, lambda usual: hold(self._spare(usual)))
+        finally:
+            for team in held:
+                team.users -= 1
+                team.listeners.remove(tell)
+            if any(team.retired for team in held):
+                self.restaff()
+
+    def _team(self, spec: WorkerSpec, tell: Tell) -> Team:
+        for team in self._teams:
+            if team.retired or team.spec.role != spec.role:
                 continue
-            if not (change := _difference(supervisor, spec)):
-                return supervisor
-            supervisor.retired = True
+            if not (change := _difference(team, spec)):
+                return team
+            team.retired = True
             tell(f"{spec.runtime.name}: restarting its worker, as {change} changed")
-        self._stop_retired()
-        return self._start(spec)
+        return self._new_team(spec)
 
-    def _spare(self, usual: Supervisor) -> Supervisor:
-        """A second worker, for turns that may be what kills the first. It ends with the last run that used it."""
-        for supervisor in self._supervisors:
-            if supervisor.spare_of is usual and supervisor.users and not supervisor.task.done():
-                return supervisor
-        spare = self._start(usual.spec)
-        spare.spare_of, spare.retired = usual, True
+    def _spare(self, usual: Team) -> Team:
+        """One more worker, for turns that may be what kills the others. It ends with the last run that used it."""
+        for team in self._teams:
+            if team.spare_of is usual and team.users and not any(each.ended_at for each in team.serving):
+                return team
+        spare = self._new_team(usual.spec)
+        spare.spare_of, spare.retired, spare.settings = usual, True, usual.settings
         return spare
 
-    def _start(self, spec: WorkerSpec) -> Supervisor:
-        if spec.lineage not in self._parents:
-            self._parents[spec.lineage] = Parent(self._address, partial(self._log.write, f"{spec.runtime.name}[-]"))
-        (parent := self._parents[spec.lineage]).users += 1
-        supervisor = Supervisor(spec, parent, lambda spec: Worker(spec, self._router.send, self._log))
-        self._supervisors.append(supervisor)
-        supervisor.task.add_done_callback(lambda _: self._forget(supervisor, parent))
-        return supervisor
+    def _new_team(self, spec: WorkerSpec) -> Team:
+        self._teams.append(team := Team(spec, lambda site: Worker(spec, site.name, self._log), self.restaff))
+        team.vacancy = partial(self._vacancy, spec.runtime.name)
+        return team
 
-    def _forget(self, supervisor: Supervisor, parent: Parent) -> None:
-        self._supervisors.remove(supervisor)
-        parent.users -= 1
-        if not parent.users:
-            del self._parents[supervisor.spec.lineage]
-            self._leaving.add(closing := asyncio.create_task(parent.close()))
-            closing.add_done_callback(self._leaving.discard)
+    def _sites(self, team: Team) -> list[Site]:
+        if not team.spec.travels:
+            return [self._local]
+        sites: list[Site] = [self._local] * self.replicas_here(team.settings)
+        sites += self.hosts.offering(team.spec.runtime.name) if self.hosts else ()
+        return sites[:1] if team.spare_of else sites
 
-    async def _check(self, lease: Lease) -> None:
+    def _vacancy(self, runtime: str) -> str:
+        if self.ray:
+            return self.ray.vacancy(runtime)
+        return f"{runtime}: waiting for a `commonadk worker --runtime {runtime}` to join"
+
+    async def _check(self, lease: Lease, agents: list[str], patience: float | None) -> None:
         problems: dict[str, None] = {}
-        for agent, supervisor in lease.supervisors.items():
-            if not supervisor.has_started:  # one that is being replaced delays only the turns that need it
-                try:
-                    await supervisor.ready_worker()
-                except FleetError as error:
-                    raise FleetError(f"agent {agent} ({supervisor.spec.runtime.name}): {error}") from None
-            if (worker := supervisor.worker) and worker.ready and agent in worker.ready.broken:
-                problems[self._log.secrets.mask(worker.ready.broken[agent])] = None
-                supervisor.retired = True  # the fix may lie outside the files that are watched
+        for agent in agents:
+            team = lease.teams[agent]
+            try:
+                if not team.serving:
+                    await _until_staffed(team, agent, lease, patience)
+                await team.check(agent, lease.specs[agent].needs)
+            except FleetError as error:
+                team.retired |= bool(team.serving) and all(each.ended_at for each in team.serving)
+                raise FleetError(f"agent {agent} ({team.spec.runtime.name}): {error}") from None
+            except ValidationError as error:
+                problems[self._log.secrets.mask(error.errors[0])] = None
+                team.retired = True  # the fix may lie outside the files that are watched
         if problems:
             raise ValidationError(list(problems))
 
-    def _stop_retired(self) -> None:
-        for supervisor in self._supervisors:
-            if supervisor.retired and not supervisor.users:
-                _stop(supervisor)
 
-    def _worker(self, identity: bytes) -> Worker | None:
-        return next((s.worker for s in self._supervisors if s.worker and s.worker.identity == identity), None)
-
-    def _receive(self, identity: bytes, frames: list[bytes]) -> None:
-        worker = self._worker(identity)
-        try:
-            messages = m.decode_from_worker(only_frame(frames))
-            if worker is None:
-                raise ProtocolError("no running worker was given this identity")
-        except ProtocolError as error:
-            self._router.send(identity, m.encode(m.Refused(reason=str(error))))
-            if worker:  # what it meant is lost, so its turns can no longer be trusted
-                worker.kill(f"broke the protocol ({error})")
-        else:
-            for message in messages:
-                worker.receive(message)
-
-    def _lost(self, identity: bytes, reason: str) -> None:
-        if worker := self._worker(identity):
-            # Most likely it is dying. Give its exit status, which says more, a moment to arrive.
-            asyncio.get_running_loop().call_later(1, worker.kill, reason)
+async def _until_staffed(team: Team, agent: str, lease: Lease, patience: float | None) -> None:
+    try:
+        await asyncio.wait_for(team.ready_worker([agent], lease.specs[agent].needs), patience)
+    except TimeoutError:
+        if not team.serving:
+            raise FleetError(f"no worker joined within {patience:g} s; `commonadk logs` may say why") from None
 
 
-def only_frame(frames: list[bytes]) -> bytes:
-    if len(frames) != 1:
-        raise ProtocolError(f"a message is one frame, not {len(frames)}")
-    return frames[0]
-
-
-def _stop(supervisor: Supervisor) -> None:
-    if not supervisor.task.cancelling():  # a second cancellation would cut its shutdown short
-        supervisor.task.cancel()
-
-
-def _difference(supervisor: Supervisor, wanted: WorkerSpec) -> str | None:
-    running = supervisor.spec
+def _difference(team: Team, wanted: WorkerSpec) -> str | None:
+    running = team.spec
     if running == wanted:
-        return supervisor.worker.sources.changed() if supervisor.worker else None
+        changes = (each.worker.sources.changed() for each in team.supervisors if each.worker)
+        return next(filter(None, changes), None)
     if running.recipe != wanted.recipe:
         return "its lock" if running.runtime is wanted.runtime else "its plugin"
     names = {name for name, _ in running.variables ^ wanted.variables} | (running.withheld ^ wanted.withheld)

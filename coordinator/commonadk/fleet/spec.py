@@ -1,7 +1,7 @@
 """What a worker is started with."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ from commonadk_protocol import messages as m
 from ..environments.builder import Environment
 from ..environments.recipe import Recipe
 from ..environments.runtime import Runtime
+from ..project.config import WorkerSettings
 from ..project.project import Project
 
 
@@ -28,6 +29,10 @@ class WorkerSpec:
     """Worth connecting to in advance. Others work too."""
     suits: Callable[[Project], bool] | None = field(default=None, compare=False)
     """Whether a later state of the project still has use for such a worker."""
+    settings: WorkerSettings = field(default_factory=WorkerSettings, compare=False)
+    needs: Mapping[str, list[tuple[str, ...]]] = field(default_factory=dict, compare=False)
+    """Each agent's variables, and the names of those that are secret. Other machines have their own values."""
+    secrets: frozenset[str] = field(default=frozenset(), compare=False)
 
     @property
     def runtime(self) -> Runtime:
@@ -36,6 +41,11 @@ class WorkerSpec:
     @cached_property
     def agents(self) -> tuple[str, ...]:
         return tuple(agent for agent, _ in self.code)
+
+    @cached_property
+    def travels(self) -> bool:
+        """Whether all its code is in the project's folder, and so can be sent to another machine."""
+        return all(Path(own.folder).is_relative_to(self.root) for _, own in self.code)
 
     @property
     def role(self) -> Hashable:

@@ -1,14 +1,13 @@
-"""Keeps one worker of a spec alive: builds its environment, starts it, and replaces it when it dies."""
+"""Keeps one replica alive: has its environment built, starts it, and replaces it when it dies."""
 
 import asyncio
 import time
 from asyncio import sleep
 from collections.abc import Callable
+from typing import Protocol
 
-from ..environments.builder import Environment
-from ..environments.resolver import resolve, too_old
 from ..errors import FleetError
-from .parent import Parent
+from .sites import Launch, Site
 from .spec import WorkerSpec
 from .worker import Worker
 
@@ -18,69 +17,82 @@ _SLOW_START_SECONDS = 20
 _HEALTHY_SECONDS = 30  # a worker that lived this long is replaced at once
 
 
+class Owner(Protocol):
+    spec: WorkerSpec
+    users: int
+
+    def tell(self, text: str) -> None: ...
+
+    def changed(self) -> None: ...
+
+
 class Supervisor:
-    def __init__(self, spec: WorkerSpec, parent: Parent, new_worker: Callable[[WorkerSpec], Worker]) -> None:
-        self.spec = spec
+    def __init__(self, owner: Owner, site: Site, new_worker: Callable[[], Worker]) -> None:
+        self.site = site
         self.worker: Worker | None = None
-        self.state = "starting"
-        self.users = 0
-        self.retired = False
-        """No new run gets it, and it stops after its last one."""
-        self.spare_of: Supervisor | None = None
-        self.to_oneself = asyncio.Lock()
-        self.listeners: list[Callable[[str], None]] = []
         self.has_started = False
-        self._parent = parent
+        self.is_draining = False
+        """It gets no new turn, and stops after its last one."""
+        self.error: FleetError | None = None
+        """Of the latest start that failed."""
+        self.ended_at: float | None = None
+        self._owner = owner
         self._new_worker = new_worker
-        self._changed = asyncio.Event()
-        self._error: FleetError | None = None
         self._pause: asyncio.Task[None] | None = None
         self.task = asyncio.create_task(self._supervise())
+        self.task.add_done_callback(self._ended)
 
-    async def ready_worker(self) -> Worker:
-        """Waits while one is starting, and raises if that start fails."""
+    @property
+    def state(self) -> str:
+        if self.is_draining or self.ended_at:
+            return "draining" if self.is_draining else "failed"
+        if self.worker and self.worker.ready:
+            return "ready"
+        if self.has_started:
+            return "restarting"
+        return "starting" if self.worker and self.worker.has_process else "building"
+
+    def hurry(self) -> None:
         if self._pause:
             self._pause.cancel()
-        while not (self.worker and self.worker.usable):
-            if not self.task.done():
-                await self._changed.wait()
-            if self._error:
-                raise self._error
-        return self.worker
+
+    def drain(self) -> None:
+        self.is_draining = True
+        if not ((self.worker and self.worker.turns) or self.task.cancelling()):  # a second would cut its shutdown short
+            self.task.cancel()
+
+    def tick(self) -> None:
+        if self.is_draining:
+            self.drain()
+        if worker := self.worker:
+            worker.tick()
+            if not worker.ready and worker.silent_for == _SLOW_START_SECONDS:
+                doing = f"; the last file that it began to load is {worker.loading}" if worker.loading else ""
+                self._owner.tell(f"{worker.spec.runtime.name}: its worker is still starting{doing}")
 
     async def _supervise(self) -> None:
         try:
-            self.state = "building"
-            pins = await resolve(self.spec.recipe, self._tell)
-            environment = Environment(self.spec.recipe, pins)
-            if warning := too_old(self.spec.runtime, pins):
-                self._tell(f"warning: {warning}")
-            async with environment.used(self._tell):
-                await self._keep_alive(environment)
+            async with self.site.prepared(self._owner.spec, self._owner.tell) as launch:
+                await self._keep_alive(launch)
         except Exception as error:
-            self._end(FleetError(str(error) if isinstance(error, FleetError) else f"its worker did not start: {error}"))
-        except asyncio.CancelledError:
-            self._end(FleetError("its worker was stopped"))
+            cause = str(error) if isinstance(error, FleetError) else f"its worker did not start: {error}"
+            self.error = FleetError(cause)
 
-    async def _keep_alive(self, environment: Environment) -> None:
+    async def _keep_alive(self, launch: Launch) -> None:
         delay, failed_starts = 0.0, 0
-        while True:
-            if not environment.is_built:
-                self.state = "building"
-                await environment.ensure(self._tell)
-            self.state = "restarting" if self.has_started else "starting"
-            self.worker, born = self._new_worker(self.spec), time.monotonic()
-            error = await self.worker.run(environment, self._parent, self._on_ready)
+        while not self.is_draining:
+            self.worker, born = self._new_worker(), time.monotonic()
+            error = await self.worker.run(launch, self._on_ready)
             failed_starts = 0 if self.worker.ready else failed_starts + 1
             # A start that fails by itself will fail again, until the user has changed something.
             if failed_starts and (failed_starts >= _KILLED_STARTS or not self.worker.was_killed):
                 if not self.has_started:
                     raise error
-                self._wake(FleetError(str(error)))
-                is_awaited = False
+                self.error, is_awaited = FleetError(str(error)), False
+                self._owner.changed()
             else:
-                is_awaited = self.users > 0
-            self.state, self.worker = "restarting", None
+                is_awaited = self._owner.users > 0
+            self.worker = None
             delay = 0.0 if time.monotonic() - born > _HEALTHY_SECONDS else delay
             self._pause = asyncio.create_task(sleep(0 if is_awaited else delay))
             try:
@@ -90,26 +102,10 @@ class Supervisor:
                 self._pause = None
             delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
 
-    def tick(self) -> None:
-        if worker := self.worker:
-            worker.tick()
-            if not worker.ready and worker.silent_for == _SLOW_START_SECONDS:
-                doing = f"; the last file that it began to load is {worker.loading}" if worker.loading else ""
-                self._tell(f"{self.spec.runtime.name}: its worker is still starting{doing}")
-
     def _on_ready(self) -> None:
-        self.state, self.has_started = "ready", True
-        self._wake(None)
+        self.has_started = True
+        self._owner.changed()
 
-    def _end(self, error: FleetError) -> None:
-        self.state, self.retired, self.worker = "stopped", True, None
-        self._wake(error)
-
-    def _wake(self, error: FleetError | None) -> None:
-        self._error = error
-        self._changed.set()
-        self._changed = asyncio.Event()
-
-    def _tell(self, text: str) -> None:
-        for listener in self.listeners:
-            listener(text)
+    def _ended(self, _task: asyncio.Task[None]) -> None:
+        self.worker, self.ended_at = None, time.monotonic()
+        self._owner.changed()

@@ -59,6 +59,12 @@ class Limits(Section):
 
 class WorkerSettings(Section):
     max_runs: Annotated[Integer, Field(gt=0)] | None = None
+    replicas: Annotated[Integer, Field(ge=0, le=256)] = 1
+    cpus: Annotated[Number, Field(ge=0)] = 0
+    gpus: Annotated[Number, Field(ge=0)] = 0
+    memory_gb: Annotated[Number, Field(ge=0)] = 0
+    resources: dict[str, Annotated[Number, Field(gt=0)]] = {}
+    """These four are what Ray reserves for each replica."""
 
 
 class Price(Section):

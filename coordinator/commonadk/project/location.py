@@ -16,3 +16,11 @@ def find_root(path: str | os.PathLike[str]) -> Path:
     if inner.is_dir() and not any((folder / f"interactions.{suffix}").exists() for suffix in ("yaml", "yml")):
         return inner.resolve()
     return folder
+
+
+def require_project(root: Path) -> None:
+    """A quick look, before anything is written there."""
+    if not any(root.glob("[cC]onfig.y*ml")):
+        from .loader import load
+
+        load(root)

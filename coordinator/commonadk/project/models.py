@@ -44,6 +44,12 @@ class ResolvedModel:
     dropped_params: list[str]
 
 
+def with_each_spelling(variables: Mapping[str, str]) -> dict[str, str]:
+    """A key that has two names, under both: a coordinator cannot know which one another machine uses."""
+    found = ((names, next(filter(None, map(variables.get, names)), None)) for names in _KEYS.values())
+    return {name: variables.get(name) or key for names, key in found if key for name in names}
+
+
 def choose(runtime: Runtime, written: str, override: str | None, aliases: Mapping[str, str]) -> str:
     """`override` is `targets.<runtime>.model`, which may also be in the SDK's own spelling."""
     if not override or override in aliases:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from .dotenv import Dotenv
@@ -56,8 +56,18 @@ class Variables:
         return self._dotenv.under(self.watched(environ))
 
     def secrets(self, variables: Mapping[str, str]) -> set[str]:
-        found = {value for name, value in variables.items() if name in self._keys or _LOOKS_SECRET.search(name)}
-        return found | {word for value in (*variables.values(), *self._urls) for word in _URL_PASSWORD.findall(value)}
+        return secrets_in(variables, self._keys) | {word for url in self._urls for word in _URL_PASSWORD.findall(url)}
+
+
+def secrets_in(variables: Mapping[str, str], keys: Collection[str] = ()) -> set[str]:
+    """`keys` names some that are secret whatever they are called."""
+    found = {value for name, value in variables.items() if name in keys or _LOOKS_SECRET.search(name)}
+    return found | {word for value in variables.values() for word in _URL_PASSWORD.findall(value)}
+
+
+def secret_names(project: Project) -> set[str]:
+    keys = {provider.api_key_env for provider in project.config.providers.values() if provider.api_key_env}
+    return keys | set(filter(_LOOKS_SECRET.search, declared(project, project.agents)))
 
 
 def _python_files(root: Path, report: Report) -> Iterator[Path]:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
@@ -108,7 +108,10 @@ class Member:
 
 
 class Crew:
-    """`redirect(agent, model, shares_address)` sends an agent's model calls elsewhere, and no key is then needed."""
+    """`redirect(agent, model, shares_address)` sends an agent's model calls elsewhere, and no key is then needed.
+
+    `is_away(runtime)` says that only other machines run it, so that its variables need not be set on this one.
+    """
 
     def __init__(
         self,
@@ -116,7 +119,9 @@ class Crew:
         variables: Mapping[str, str],
         model: str | None = None,
         redirect: Callable[[str, Model, bool], Model] | None = None,
+        is_away: Callable[[str], bool] = lambda runtime: False,
     ) -> None:
+        self._is_away = is_away
         self.placement = placement
         self.project = project = placement.project
         self.variables = variables
@@ -168,7 +173,7 @@ class Crew:
         needed_by: defaultdict[str, list[str]] = defaultdict(list)
         warnings = []
         for member in map(self.member, agents):
-            model = member.model
+            model, is_here = member.model, member.remote or not self._is_away(member.runtime.name)
             if model.keys and not model.spec.api_key_env:
                 key = f"{' or '.join(model.keys)}, for {model.label}"
                 if needs_keys:
@@ -176,7 +181,7 @@ class Crew:
                 else:
                     warnings.append(f"agent {member.name}: {key}, is not set, so its model calls will be refused")
             for need in self.project.agents[member.name].config.requires.env:
-                if need.required and not self.variables.get(need.name):
+                if is_here and need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
             if member.remote and member.remote.token_env and not member.remote.token:
                 needed_by[f"{member.remote.token_env}, for {member.remote.url}"].append(member.name)
@@ -186,6 +191,11 @@ class Crew:
             lines = "".join(f"\n  - {what} (needed by {', '.join(who)})" for what, who in needed_by.items())
             raise MissingVariables(f"set these variables, in the shell or in {self.project.root / '.env'}:{lines}")
         return warnings
+
+    def needs(self, agent: str) -> list[tuple[str, ...]]:
+        """Its worker must have one variable of each."""
+        required = [(need.name,) for need in self.project.agents[agent].config.requires.env if need.required]
+        return [*filter(None, [self.member(agent).model.keys]), *required]
 
     def _resolve(self, agent: str) -> Member:
         spec = self.project.agent(agent)
@@ -200,6 +210,8 @@ class Crew:
             shares_address = runtime.one_address_an_island and self.project.config.wiring == "native"
             elsewhere = self._redirect(agent, model.spec, shares_address)
             model = models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
+        elif model.keys and self._is_away(runtime.name):
+            model = replace(model, spec=model.spec.model_copy(update={"api_key_env": model.keys[0]}))
 
         targets = {name: spec.config.target(name) for name in spec.config.targets}
         own = targets.get(runtime.name, Target())

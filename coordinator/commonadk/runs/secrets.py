@@ -30,6 +30,9 @@ class Secrets:
         """A quick look at JSON text. JSON within it could spell a secret with escapes of its own."""
         return bool(self._seals) and ("\\\\" in dumped or any(value in dumped for value in self._in_json))
 
+    def is_in(self, data: bytes) -> bool:
+        return any(value.encode(errors="replace") in data for value in self._seals)
+
     def mask(self, text: str) -> str:
         for value in self._seals:
             text = text.replace(value, _MASK)

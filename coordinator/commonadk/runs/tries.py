@@ -6,7 +6,7 @@ suspicion. A suspect's steps then run on a spare worker, one at a time, and only
 
 from .crew import Member
 from .endings import blame
-from .workers import WorkerLost
+from .workers import CutOff, WorkerLost
 
 _SUSPECT_IN_TOOLS = 2
 _SUSPECT_IN_MODEL = 3  # more, so that a deadly tool is moved out before its neighbours are suspected
@@ -29,7 +29,9 @@ class Tries:
         return self._in_model >= _SUSPECT_IN_MODEL
 
     def lost(self, error: WorkerLost, in_tool: bool, alone: bool) -> None:
-        if error is not self.latest:  # else several of the turn's calls were on that worker
+        if isinstance(error, CutOff):
+            self.latest = error
+        elif error is not self.latest:  # else several of the turn's calls were on that worker
             self.latest = error
             self._in_tools += in_tool
             self._in_model += not in_tool

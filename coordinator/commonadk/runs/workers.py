@@ -14,6 +14,10 @@ class WorkerLost(FleetError):
     """A worker's process has ended. Every turn that was on it gets the same instance."""
 
 
+class CutOff(WorkerLost):
+    """Its machine or the network has gone, for which no turn is to blame."""
+
+
 Deliver = Callable[[m.TurnReport | Exception], None]
 """Takes what the worker says about a turn, or the error that ended the worker."""
 

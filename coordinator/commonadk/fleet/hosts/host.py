@@ -1,0 +1,168 @@
+"""One connection of another machine, as a site. It can speak only for the processes that it was asked to start."""
+
+import asyncio
+import contextlib
+import uuid
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from commonadk_protocol import hosts as h
+from commonadk_protocol.codec import ProtocolError
+
+from ...environments.output import TAIL_LINES
+from ...environments.resolver import Pins
+from ...errors import FleetError
+from ...network.bundle import Bundle
+from ...project.sources import Stamp
+from ...runs.workers import CutOff
+from ..sites import Ear, Launch, Tell, pins_of
+from ..spec import WorkerSpec
+
+_CHUNK_BYTES = 256 * 2**10  # one at a time, so that a slow link still has room for pings
+
+
+class Host:
+    def __init__(
+        self,
+        key: str,
+        name: str,
+        address: str,
+        join: h.Join,
+        send: Callable[[BaseModel], None],
+        pack: Callable[[Path], Awaitable[Bundle]],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.key, self.name, self.runtimes = key, name, frozenset(join.runtimes)
+        self.processes: dict[str, RemoteProcess] = {}
+        self.silent_for = 0
+        self.is_leaving = False
+        self._where = {"address": address, "machine": join.machine}
+        self._variables = frozenset(join.variables)
+        self._send, self._pack, self._on_change = send, pack, on_change
+        self._cut_off: CutOff | None = None
+
+    def status(self) -> dict[str, Any]:
+        return {"name": self.name, **self._where, "runtimes": sorted(self.runtimes), "leaving": self.is_leaving}
+
+    def lacks(self, needs: Iterable[Collection[str]]) -> list[str]:
+        return [" or ".join(names) for names in needs if self._variables.isdisjoint(names)]
+
+    @contextlib.asynccontextmanager
+    async def prepared(self, spec: WorkerSpec, tell: Tell) -> AsyncIterator[Launch]:
+        yield partial(self._launch, spec, await pins_of(spec, tell), tell)
+
+    def leave(self) -> None:
+        self.is_leaving = True
+        self._on_change()
+
+    def cut_off(self, because_it: str) -> None:
+        self._cut_off = CutOff(f"its worker's host {self.name} {because_it}")
+        while self.processes:
+            self.processes.popitem()[1].end(self._cut_off)
+
+    def receive(self, message: h.FromHost) -> None:
+        self.silent_for = 0
+        match message:
+            case h.OfWorker():
+                if process := self.processes.get(message.worker):  # else it has ended, or is not this host's
+                    process.receive(message)
+                    if isinstance(message, h.Exited):
+                        del self.processes[message.worker]
+            case h.Ping():
+                self._send(h.Pong(sent=message.sent))
+            case h.Fetch():
+                data = next((p.bundle.data for p in self.processes.values() if p.bundle.digest == message.files), b"")
+                self._send(h.Chunk(data=data[message.offset : message.offset + _CHUNK_BYTES]))
+            case h.Leaving():
+                self.leave()
+            case _:
+                raise ProtocolError("it has already joined")
+
+    async def _launch(self, spec: WorkerSpec, pins: Pins, tell: Tell, ear: Ear) -> "RemoteProcess":
+        bundle = await self._pack(spec.root)
+        if self._cut_off:
+            raise self._cut_off
+        process = RemoteProcess(self.name, spec.root, bundle, ear, tell, self._send)
+        self.processes[process.id] = process
+        code = {n: c.model_copy(update={"folder": str(Path(c.folder).relative_to(spec.root))}) for n, c in spec.code}
+        what = {"runtime": spec.runtime.name, "python": spec.recipe.python, "pins": pins, "files": bundle.digest}
+        whose = {"agents": code, "models": spec.models, "withheld": spec.withheld, "secrets": spec.secrets}
+        self._send(h.Spawn.model_validate({"worker": process.id, **what, **whose}))
+        try:
+            await process.until_started()
+        except asyncio.CancelledError:
+            process.terminate()
+            raise
+        return process
+
+
+class RemoteProcess:
+    def __init__(
+        self, host: str, root: Path, bundle: Bundle, ear: Ear, tell: Tell, send: Callable[[BaseModel], None]
+    ) -> None:
+        self.id = uuid.uuid4().hex
+        self.bundle = bundle
+        self.tail: deque[str] = deque(maxlen=TAIL_LINES)
+        self._host, self._root, self._ear, self._tell, self._send = host, root, ear, tell, send
+        self._started, self._ended = asyncio.Event(), asyncio.Event()
+        self._outcome: int | FleetError = 0
+        self._early: list[bytes] | None = []  # frames that come before its supervisor has taken it over
+
+    def receive(self, message: h.OfWorker) -> None:
+        match message:
+            case h.Relay() if self._early is not None:
+                self._early.append(message.frame)
+            case h.Relay():
+                self._ear.hear([message.frame])
+            case h.Started():
+                self._started.set()
+            case h.Said():
+                self._ear.write_log(message.text)
+                self.tail.append(message.text)
+                if not self._started.is_set():
+                    self._tell(f"on {self._host}: {message.text}")
+            case h.Exited(error=str(cause)):
+                self._ear.write_log(cause)
+                self.end(FleetError(f"on {self._host}: {cause}"))
+            case h.Exited():
+                self.end(message.status)
+
+    def end(self, outcome: int | FleetError) -> None:
+        self._outcome = outcome
+        self._started.set()
+        self._ended.set()
+
+    async def until_started(self) -> None:
+        await self._started.wait()
+
+    def send(self, frame: bytes) -> None:
+        if not self._ended.is_set():
+            self._send(h.Relay(worker=self.id, frame=frame))
+
+    def greet(self, pid: int) -> None:
+        pass  # its host gives it its assignment, with that machine's paths
+
+    def source(self, path: str, stamp: Stamp) -> tuple[str, Stamp] | None:
+        name = path.partition(f"/{self.bundle.digest}/")[2]
+        return (str(self._root / name), self.bundle.stamps[name]) if name in self.bundle.stamps else None
+
+    def is_suspended(self) -> bool:
+        return False
+
+    def terminate(self) -> None:
+        if not self._ended.is_set():
+            self._send(h.Kill(worker=self.id))
+
+    async def wait(self) -> int:
+        early, self._early = self._early, None
+        for frame in early or ():
+            self._ear.hear([frame])
+        await self._ended.wait()
+        if isinstance(self._outcome, FleetError):
+            raise self._outcome
+        return self._outcome

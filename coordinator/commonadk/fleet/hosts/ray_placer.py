@@ -1,0 +1,115 @@
+"""Says which actors Ray should keep. Ray's driver is a process of its own, so the coordinator never imports it."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ...environments.output import Output
+from ...environments.process import describe_exit, exit_of
+from ...errors import FleetError
+from ...network.keys import WorkerKey, new_secret, public_of
+from ...project.config import WorkerSettings
+from ..log import FleetLog
+from .listener import Listener
+
+FAILURE = "commonadk failure: "
+"""Begins a line of the driver's that says why no worker can come."""
+_RESTART_SECONDS = 5
+_STOP_SECONDS = 5
+
+
+@dataclass
+class _Actor:
+    runtime: str
+    options: dict[str, Any]
+    key: WorkerKey
+    is_leaving: bool = False
+
+
+class RayPlacer:
+    def __init__(self, address: str, hosts: Listener, log: FleetLog) -> None:
+        self.address = address
+        self._hosts = hosts
+        self._log = partial(log.write, "ray")
+        self._secrets = log.secrets
+        self._actors: dict[str, _Actor] = {}  # by public key
+        self._numbers = itertools.count(1)
+        self._failure: str | None = None
+        self._driver: asyncio.subprocess.Process | None = None
+        self._driving = asyncio.create_task(self._drive())
+
+    def want(self, runtimes: Mapping[str, WorkerSettings]) -> None:
+        """An actor that is no longer wanted is drained before Ray hears of it."""
+        missing = [(name, _options(own)) for name, own in runtimes.items() for _ in range(own.replicas or 1)]
+        before = set(self._actors)
+        for key, actor in sorted(self._actors.items(), key=lambda item: not self._hosts.with_key(item[0])):
+            if not actor.is_leaving and (actor.runtime, actor.options) in missing:
+                missing.remove((actor.runtime, actor.options))
+                continue
+            actor.is_leaving = True
+            for host in self._hosts.with_key(key):
+                host.is_leaving = True
+            if not self._hosts.with_key(key):
+                del self._actors[key], self._hosts.guests[key]
+        for runtime, options in missing:
+            own = WorkerKey(name=f"ray-{next(self._numbers)}", secret=new_secret(), coordinator=self._hosts.public)
+            self._secrets.add([own.secret])
+            self._actors[key := public_of(own.secret)] = _Actor(runtime, options, own)
+            self._hosts.guests[key] = own.name
+        if before != set(self._actors):
+            self._failure = None if self._driver else self._failure
+            self._order()
+
+    def vacancy(self, runtime: str) -> str:
+        if self._failure:
+            raise FleetError(self._failure)
+        return f"{runtime}: waiting for Ray to place a worker; `ray status` shows what it lacks"
+
+    async def close(self) -> None:
+        driver = self._driver
+        self._driving.cancel()
+        if driver and driver.stdin:
+            driver.stdin.close()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(driver.wait(), _STOP_SECONDS)
+            with contextlib.suppress(ProcessLookupError):
+                driver.kill()
+
+    async def _drive(self) -> None:
+        while True:
+            self._driver = driver = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", f"{__package__}.ray_driver", self.address, self._hosts.address),
+                stdin=asyncio.subprocess.PIPE,  # orders, and its lifeline
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.STDOUT,
+                env={"RAY_USAGE_STATS_ENABLED": "0", **os.environ},
+            )
+            assert driver.stdout
+            self._failure = None
+            self._order()
+            status = await exit_of(driver, Output(driver.stdout, self._hear))
+            self._driver = None
+            self._log(f"its driver {describe_exit(status)}")
+            await asyncio.sleep(_RESTART_SECONDS)
+
+    def _order(self) -> None:
+        if self._driver and self._driver.stdin:
+            actors = {a.key.name: [a.runtime, a.options, a.key.model_dump_json()] for a in self._actors.values()}
+            self._driver.stdin.write(json.dumps(actors).encode() + b"\n")
+
+    def _hear(self, line: str) -> None:
+        if line.startswith(FAILURE):
+            self._failure = self._secrets.mask(line := line.removeprefix(FAILURE))
+        self._log(line)
+
+
+def _options(own: WorkerSettings) -> dict[str, Any]:
+    memory = round(own.memory_gb * 2**30) or None
+    return {"num_cpus": own.cpus, "num_gpus": own.gpus, "memory": memory, "resources": own.resources}

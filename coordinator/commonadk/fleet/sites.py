@@ -1,0 +1,64 @@
+"""Where workers run: what a supervisor needs of a machine."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from ..environments.resolver import Pins, resolve, too_old
+from ..project.sources import Stamp
+from .spec import WorkerSpec
+
+Tell = Callable[[str], None]
+
+
+class Process(Protocol):
+    """One worker's process."""
+
+    @property
+    def tail(self) -> Iterable[str]: ...
+
+    def send(self, frame: bytes) -> None: ...
+
+    def greet(self, pid: int) -> None:
+        """It has said `hello`."""
+
+    def source(self, path: str, stamp: Stamp) -> tuple[str, Stamp] | None:
+        """The file of this machine that one of its files is, or was copied from."""
+
+    def is_suspended(self) -> bool: ...
+
+    def terminate(self) -> None: ...
+
+    async def wait(self) -> int:
+        """Its exit status. Raises CutOff if its machine has gone."""
+
+
+class Ear(Protocol):
+    """Whoever follows a process."""
+
+    def hear(self, frames: list[bytes]) -> None: ...
+
+    def write_log(self, text: str) -> None: ...
+
+    def kill(self, because_it: str) -> None: ...
+
+
+Launch = Callable[[Ear], Awaitable[Process]]
+
+
+class Site(Protocol):
+    @property
+    def name(self) -> str | None:
+        """None for the coordinator's own machine."""
+
+    def lacks(self, needs: Iterable[Collection[str]]) -> list[str]:
+        """The variables among these that it does not have."""
+
+    def prepared(self, spec: WorkerSpec, tell: Tell) -> AbstractAsyncContextManager[Launch]: ...
+
+
+async def pins_of(spec: WorkerSpec, tell: Tell) -> Pins:
+    pins = await resolve(spec.recipe, tell)
+    if warning := too_old(spec.runtime, pins):
+        tell(f"warning: {warning}")
+    return pins

@@ -1,0 +1,1 @@
+"""`commonadk worker`: starts ordinary workers on this machine for a coordinator on another, and relays."""

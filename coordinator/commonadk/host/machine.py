@@ -1,0 +1,109 @@
+"""What a host keeps from one connection to the next: variables, copies of the project, and scripted models."""
+
+import asyncio
+import os
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from commonadk_protocol import codec
+from commonadk_protocol import hosts as h
+
+from ..environments.recipe import Recipe
+from ..environments.runtimes import get_runtime
+from ..errors import FleetError
+from ..fleet.client import print_notice
+from ..fleet.local import Local
+from ..fleet.spec import WorkerSpec
+from ..network.bundle import unpack
+from ..project.models import with_each_spelling
+from ..project.variables import secrets_in
+from ..runs.secrets import Secrets
+from ..scripted.server import ScriptedModel
+
+_REPORTS = ("result", "failure", "broken")  # of tools and errors; what a model writes is never altered
+
+
+class Machine:
+    def __init__(self, runtimes: list[str], sockets: Path, scratch: Path) -> None:
+        self.runtimes = runtimes
+        self.local = Local(
+            f"ipc://{sockets}/workers", lambda source, text: print_notice(f"{source} | {self.mask(text)}")
+        )
+        self._keys = with_each_spelling(os.environ)
+        self.variables = sorted(name for name, value in {**os.environ, **self._keys}.items() if value)
+        self._in_logs, self._in_reports = Secrets(), Secrets()
+        self._in_logs.add(secrets_in(os.environ))
+        self._in_reports.add(self._keys.values())
+        self.mask = self._in_logs.mask
+        self._scratch = scratch.resolve()
+        self._copies: Counter[str] = Counter()  # the workers of each
+        self._fetching = asyncio.Lock()
+        self._scripted: dict[str, ScriptedModel] = {}  # by the coordinator's address for each
+
+    @asynccontextmanager
+    async def spec_of(self, order: h.Spawn, fetch: Callable[[str], Awaitable[bytes]]) -> AsyncIterator[WorkerSpec]:
+        if order.runtime not in self.runtimes:
+            raise FleetError(f"this worker does not run {order.runtime}")
+        for secrets in self._in_logs, self._in_reports:
+            secrets.add(os.environ.get(name, "") for name in order.secrets)
+        root = self._scratch / order.files
+        async with self._fetching:
+            if order.files not in self._copies:
+                data = await fetch(order.files)
+                for stale in {*(digest for digest, users in self._copies.items() if not users), order.files}:
+                    del self._copies[stale]
+                    await asyncio.to_thread(shutil.rmtree, self._scratch / stale, ignore_errors=True)
+                await asyncio.to_thread(unpack, data, order.files, root)
+            self._copies[order.files] += 1
+        try:
+            yield WorkerSpec(
+                recipe=Recipe(get_runtime(order.runtime), python=order.python, basis=tuple(order.pins)),
+                root=root,
+                code=tuple((n, c.model_copy(update={"folder": str(root / c.folder)})) for n, c in order.agents.items()),
+                variables=frozenset(self._keys.items()),
+                withheld=frozenset(order.withheld),
+                models=tuple(type(each)(**self._moved(each.model_dump())) for each in order.models),
+            )
+        finally:
+            self._copies[order.files] -= 1
+
+    def play(self, script: h.Script) -> None:
+        """The coordinator's scripted model listens only on its own loopback, so this machine plays a copy."""
+        (path := self._scratch / "script.yaml").write_bytes(script.data)
+        if script.url not in self._scripted:
+            self._scripted[script.url] = ScriptedModel(keep_requests=False)
+        self._scripted[script.url].play(path)
+
+    def stop_playing(self) -> None:
+        while self._scripted:
+            self._scripted.popitem()[1].close()
+
+    def inbound(self, frame: bytes) -> bytes:
+        if not any(url.encode() in frame for url in self._scripted):
+            return frame
+        return b"".join(codec.pack(self._moved(message)) for message in codec.unpack(frame))
+
+    def outbound(self, frame: bytes) -> bytes:
+        """The coordinator cannot mask secrets that it does not have."""
+        if not self._in_reports.is_in(frame):
+            return frame
+        masked = (
+            message | self._in_reports.mask_within({name: message[name] for name in _REPORTS if name in message})
+            for message in codec.unpack(frame)
+        )
+        return b"".join(map(codec.pack, masked))
+
+    def _moved(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._moved, value))
+        if not isinstance(value, dict):
+            return value
+        moved = {key: self._moved(item) for key, item in value.items()}
+        for url, model in self._scripted.items():
+            if isinstance(base := value.get("base_url"), str) and f"{base}/".startswith(f"{url}/"):
+                moved["base_url"] = model.url + base.removeprefix(url)
+        return moved

@@ -1,0 +1,79 @@
+"""A host's life: it joins, joins again whenever it is cut off, and drains when it is told to stop."""
+
+import asyncio
+import contextlib
+import signal
+import tempfile
+from pathlib import Path
+
+from ..errors import FleetError
+from ..fleet.client import print_notice
+from ..fleet.state import remove_sockets, socket_folder
+from ..network.addresses import resolved
+from ..network.keys import WorkerKey
+from .connection import Connection, Ending
+from .machine import Machine
+
+_RETRY_SECONDS = 1
+
+
+class Host:
+    def __init__(self, address: str, key: WorkerKey, drain: float) -> None:
+        self._address, self._key, self._drain = address, key, drain
+        self._connection: Connection | None = None
+        self._stopping = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()  # of earlier connections' workers
+
+    async def run(self, runtimes: list[str]) -> None:
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        sockets = socket_folder()
+        with tempfile.TemporaryDirectory(prefix="commonadk-files-", ignore_cleanup_errors=True) as scratch:
+            machine = Machine(runtimes, sockets, Path(scratch))
+            try:
+                await self._keep_joining(machine)
+            finally:
+                for task in self._tasks:
+                    task.cancel()
+                await asyncio.gather(*self._tasks, return_exceptions=True)
+                await machine.local.close()
+                remove_sockets(sockets)
+
+    async def _keep_joining(self, machine: Machine) -> None:
+        said = None
+        while not self._stopping.is_set():
+            if (ending := await self._join(machine)) is None:
+                return
+            if ending.is_final:
+                raise FleetError(ending.reason)
+            if (ending != said or (self._connection and self._connection.has_joined)) and not self._stopping.is_set():
+                print_notice(f"{(said := ending).reason}; trying again until it works")
+            self._connection = None
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), _RETRY_SECONDS)
+
+    async def _join(self, machine: Machine) -> Ending | None:
+        try:
+            address = await asyncio.to_thread(resolved, self._address)
+        except OSError as error:
+            return Ending(f"cannot find {self._address}: {error.strerror}")
+        if self._stopping.is_set():
+            return None
+        self._connection = connection = Connection(address, self._key, machine)
+        try:
+            return await connection.run()
+        finally:
+            for tenant in connection.tenants.values():
+                self._tasks.add(tenant.task)
+                tenant.task.add_done_callback(self._tasks.discard)
+            machine.stop_playing()
+
+    def _stop(self) -> None:
+        if connection := self._connection:
+            if self._stopping.is_set():
+                connection.end(None)
+            else:
+                print_notice(f"leaving once its turns have ended, in {self._drain:g} s at most")
+                connection.leave()
+                asyncio.get_running_loop().call_later(self._drain, connection.end, None)
+        self._stopping.set()

@@ -1,0 +1,85 @@
+"""One worker that a coordinator has asked this machine for."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from pydantic import BaseModel
+
+from commonadk_protocol import codec
+from commonadk_protocol import hosts as h
+
+from ..fleet.client import print_notice
+from ..fleet.sites import Process
+from .machine import Machine
+
+_WARM_SECONDS = 10  # for which its parent waits to fork its replacement
+
+
+class Tenant:
+    def __init__(
+        self,
+        order: h.Spawn,
+        machine: Machine,
+        send: Callable[[BaseModel], None],
+        fetch: Callable[[str], Awaitable[bytes]],
+    ) -> None:
+        self._order, self._machine, self._send, self._fetch = order, machine, send, fetch
+        self._process: Process | None = None
+        self._is_greeted = self._has_exited = False
+        self.task = asyncio.create_task(self._live())
+
+    def deliver(self, frame: bytes) -> None:
+        if self._process:
+            self._process.send(self._machine.inbound(frame))
+
+    def hear(self, frames: list[bytes]) -> None:
+        try:
+            frame = codec.only_frame(frames)
+            self._send(h.Relay(worker=self._order.worker, frame=self._machine.outbound(frame)))
+            if self._process and not self._is_greeted:
+                self._is_greeted = True
+                self._process.greet(int(codec.unpack(frame)[0]["pid"]))
+        except (codec.ProtocolError, codec.MessageTooLarge, KeyError) as error:
+            self.kill(f"broke the protocol ({error})")
+
+    def write_log(self, text: str) -> None:
+        self._send(h.Said(worker=self._order.worker, text=self._machine.mask(text)))
+
+    def kill(self, because_it: str = "") -> None:
+        if because_it and not self._has_exited:
+            self.write_log(f"{because_it} and was killed")
+        if self._process:
+            self._process.terminate()
+        elif not self.task.cancelling():
+            self._exit()
+            self.task.cancel()
+
+    async def _live(self) -> None:
+        machine = self._machine
+        try:
+            async with (
+                machine.spec_of(self._order, self._fetch) as spec,
+                machine.local.prepared(spec, self._tell) as go,
+            ):
+                self._process = process = await go(self)
+                self._send(h.Started(worker=self._order.worker))
+                try:
+                    self._exit(await process.wait())
+                    await asyncio.sleep(_WARM_SECONDS)
+                finally:
+                    process.terminate()
+                    with contextlib.suppress(asyncio.CancelledError):
+                        await process.wait()
+        except Exception as error:
+            print_notice(cause := machine.mask(str(error)))
+            self._exit(error=cause)
+
+    def _tell(self, text: str) -> None:
+        print_notice(self._machine.mask(text))
+        self.write_log(text)
+
+    def _exit(self, status: int = 1, error: str | None = None) -> None:
+        if not self._has_exited:
+            self._has_exited = True
+            self._send(h.Exited(worker=self._order.worker, status=status, error=error))
