@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
-.PHONY: demo environments browser test lint bench chaos capabilities locks schemas
+.PHONY: demo environments programs test lint bench chaos capabilities locks schemas
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
@@ -12,13 +12,13 @@ demo: .venv/installed
 environments: .venv/dev-installed
 	echo $(RUNTIMES) | xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
 
-# Only root can install it. Without it, the tests that need it fail and say so.
-browser:
-	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } > /dev/null || \
+# Only root can install them. Without them, the tests that need them fail and say so.
+programs:
+	@{ command -v ip && { command -v chromium || command -v chromium-browser || command -v google-chrome; }; } > /dev/null || \
 		[ "$$(id -u)" != 0 ] || \
-		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium; }
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium iproute2; }
 
-test: environments browser
+test: environments programs
 	$(BIN)/pytest -n 4 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/dev-installed

@@ -15,7 +15,7 @@ from commonadk.cli.arguments import build_parser
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.project import config
 from commonadk.scripted.script import Step
-from commonadk_protocol import messages
+from commonadk_protocol import hosts, messages
 from support.machine import CHECKOUT, EXAMPLE
 
 
@@ -72,7 +72,7 @@ def test_the_sample_files_load(tmp_path):
 
 
 def test_every_message_and_field_is_described():
-    names = {field.default if name == "type" else name for name, field in fields_of(messages)}
+    names = {field.default if name == "type" else name for name, field in fields_of(messages) + fields_of(hosts)}
     assert names - words_in_code("docs/protocol.md") == set()
 
 
@@ -89,7 +89,7 @@ def test_every_command_and_flag_is_described():
             for name, inner in action.choices.items() if isinstance(action, argparse._SubParsersAction) else ():
                 yield from (name, *names(inner))
 
-    pages = "running", "authoring", "environments", "conformance", "serving", "observing"
+    pages = "running", "authoring", "environments", "conformance", "serving", "observing", "deployment"
     described = {word for name in pages for word in words_in_code(f"docs/{name}.md")}
     assert set(names(build_parser())) - described == {"-h", "--help", "--version"}
 

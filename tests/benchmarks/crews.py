@@ -21,6 +21,6 @@ def script(delay=0):
     return {model.partition("/")[2]: steps for model in (*_MODELS.values(), "openai/gpt-4o")}
 
 
-def write_adder(folder, runtime):
+def write_adder(folder, runtime, **config):
     agents = {"adder": {"code": CODE, "skill": "Add numbers."}}
-    return write_project(folder / runtime, agents, targets=[runtime], default_model=model_of(runtime))
+    return write_project(folder / runtime, agents, targets=[runtime], default_model=model_of(runtime), **config)

@@ -50,7 +50,7 @@ async def team():
         sites = {Anywhere(): lives for lives in replicas}
         made.append(new := Team(SPEC, lambda site: sites[site](site)))
         new.users = users
-        new.staff(sites)
+        new.staff(list(sites))
         return lambda: new.ready_worker([], {})
 
     yield make

@@ -3,9 +3,10 @@ import os
 import subprocess
 
 import pytest
+import yaml
 
 from commonadk.conformance.kit.ledger import CLERK, Ledger, call
-from commonadk.conformance.kit.projects import write_project, write_script
+from commonadk.conformance.kit.projects import write, write_project, write_script
 from commonadk.conformance.kit.waiting import wait_until
 from support.commands import commonadk, status_of
 
@@ -34,9 +35,13 @@ class Cluster:
         self.write()
         stack.callback(commonadk, "down", self.root)
 
-    def write(self, replicas=0, workers=None, **agent):
-        settings = {"mock": {"replicas": replicas, **(workers or {})}}
+    def write(self, replicas=0, **agent):
+        settings = {"mock": {"replicas": replicas}}
         write_project(self.root, {"a": CLERK | {"code": CLERK["code"] + WHERE, **agent}}, workers=settings)
+
+    def scale(self, replicas, **needs):
+        settings = yaml.safe_load((config := self.root / "config.yaml").read_text())
+        write(config, settings | {"workers": {"mock": {"replicas": replicas, **needs}}})
 
     def up(self, *options, inside=(), scripted=True):
         options = *(options or ("--listen", "tcp://127.0.0.1:0")), *(["--scripted", self.script] * scripted)

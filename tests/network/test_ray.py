@@ -41,7 +41,7 @@ def test_ray_places_restarts_and_scales_workers(hub, ray, cluster):
 
         wait_until(lambda: states() == ["ready"] * count, lambda: cluster.log)
 
-    cluster.write(1, NEEDS)
+    cluster.scale(1, **NEEDS)
     cluster.up("--ray", ray.address, inside=hub)
     place = cluster.run("where PLACE")
     [worker] = cluster.ready().values()
@@ -55,16 +55,16 @@ def test_ray_places_restarts_and_scales_workers(hub, ray, cluster):
     assert {place, cluster.run("where PLACE")} == {"one", "two"}
 
     for replicas in 2, 1:
-        cluster.write(replicas, NEEDS)
+        cluster.scale(replicas, **NEEDS)
         cluster.up("--ray", ray.address, inside=hub)
         until_ready(replicas)
-    cluster.write(1, {"gpus": 1})
+    cluster.scale(1, gpus=1)
     said = cluster.run("where PLACE", "--timeout", 1, status=1)
     assert "waiting for Ray to place a worker" in said and "no worker joined within 1 s" in said
-    cluster.write(1, {"resources": {"CPU": 1}})
+    cluster.scale(1, resources={"CPU": 1})
     assert "Ray could not start a worker for mock" in cluster.run("where PLACE", status=1)
 
-    cluster.write(1, NEEDS)
+    cluster.scale(1, **NEEDS)
     cluster.run("where PLACE")
     [worker] = cluster.ready().values()
     commonadk("down", cluster.root)

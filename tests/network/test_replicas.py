@@ -25,7 +25,7 @@ async def test_turns_go_to_the_least_loaded_and_a_replica_is_drained_before_it_s
         await until(lambda: len(cluster.ledger.lines) == 6)
         assert await workers(fleet, "turns") == [(2,)] * 3
 
-        cluster.write(replicas=1)
+        cluster.scale(1)
         assert (await fleet.run("where LEDGER")).status == "finished"
         assert await workers(fleet, "state", "turns") == [("draining", 2), ("draining", 2), ("ready", 2)]
         cluster.ledger.let_go()
