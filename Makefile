@@ -10,7 +10,7 @@ demo: .venv/installed
 		--scripted $(EXAMPLE)/script.yaml --stream
 
 environments: .venv/dev-installed
-	echo $(RUNTIMES) | xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
+	echo $(RUNTIMES) | UV_COMPILE_BYTECODE=0 xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
 
 # Only root can install them. Without them, the tests that need them fail and say so.
 programs:
@@ -56,5 +56,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev,serve,otel,ray]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,serve,otel,ray]'
 	@touch $@ .venv/installed

@@ -1,6 +1,7 @@
 """Every test, and every process that one starts, gets a scrubbed environment."""
 
 import os
+import signal
 import uuid
 
 import psutil
@@ -10,6 +11,7 @@ from hypothesis import settings
 from commonadk.conformance.kit.waiting import wait_until
 from support import machine
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored, also by all our children
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
 

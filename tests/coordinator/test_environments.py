@@ -60,7 +60,8 @@ def folders_beside(environment):
     return [path for path in environment.folder.parent.iterdir() if path.is_dir()]
 
 
-async def test_a_build_shows_progress_and_compiles_bytecode(index):
+async def test_a_build_shows_progress_and_compiles_bytecode(index, monkeypatch):
+    monkeypatch.delenv("UV_COMPILE_BYTECODE")
     environment, said = Environment(tiny()), []
     await environment.ensure(said.append)
     assert list(environment.folder.glob("lib/*/site-packages/__pycache__/tiny.*.pyc"))

@@ -143,7 +143,7 @@ async def test_the_token_goes_only_to_its_own_address(calling, stranger, monkeyp
 
 async def test_one_fleet_calls_another_and_passes_its_approval_on(calling, tmp_path, ledger, monkeypatch):
     far = write_project(tmp_path / "far", {"clerk": CLERK})
-    script = write_script(tmp_path / "script.yaml", {"clerk": [call("wire rent"), "${wire}"]})
+    script = write_script(tmp_path / "script.yaml", {"clerk": [call("wire little"), call("wire rent"), "${wire}"]})
     with served(far, "--scripted", script, env=os.environ | {"COMMONADK_TOKEN": TOKEN}) as server:
         assert "answered 401 Unauthorized; `token_env:`" in (await calling(url=server.url).run("Go.")).final_text
         monkeypatch.setenv("FAR_PASS", TOKEN)
@@ -151,6 +151,9 @@ async def test_one_fleet_calls_another_and_passes_its_approval_on(calling, tmp_p
         assert "clerk wants to call wire" in waiting.requests[0]["question"]
         again = await fleet.runs.answer(waiting.run_id, "perhaps")
         assert again.requests[0]["question"].startswith("reply `approve`") and ledger.lines == []
+        json_of("runs", "deny", far, json_of("runs", "list", far)[0]["run_id"], status=3)
+        changed = await fleet.runs.answer(waiting.run_id, "approve")
+        assert '"rent"' in changed.requests[0]["question"] and ledger.lines == []
         assert (await fleet.runs.answer(waiting.run_id, "approve")).final_text == "wired rent"
 
 

@@ -2,18 +2,17 @@
 
 import hashlib
 import os
-import shutil
 
 import msgpack
 import pytest
 
-from commonadk.conformance.kit.ledger import call
-from commonadk.conformance.kit.projects import write
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
+from commonadk.conformance.kit.projects import write, write_project, write_script
 from commonadk.conformance.kit.waiting import is_gone, wait_until
 from commonadk.errors import FleetError
 from commonadk.network import bundle
 from support.commands import commonadk, json_of, started, status_of
-from support.machine import EXAMPLE, INSTALLER_VARIABLES
+from support.machine import INSTALLER_VARIABLES
 
 
 def test_it_gets_the_files_builds_its_own_environment_and_shows_in_status(cluster):
@@ -30,6 +29,9 @@ def test_it_gets_the_files_builds_its_own_environment_and_shows_in_status(cluste
     assert cluster.run("where VIRTUAL_ENV").startswith(str(cluster.folder / "cache"))
     assert cluster.run("where note.txt") == "From the project."
     assert "No such file" in cluster.run("where .env")
+    for name in "note.txt", "prices/new.txt":
+        write(cluster.root / name, "Changed.")
+        assert cluster.run(f"where {name}") == "Changed."
     [host] = status_of(cluster.root)["hosts"]
     assert (host["name"], host["address"], host["runtimes"]) == ("far", "127.0.0.1", ["mock"])
     assert commonadk("status", cluster.root).stdout.splitlines()[2].split()[-3:] == ["ready", "far", "a"]
@@ -52,16 +54,24 @@ def test_secrets_come_from_its_own_machine_and_stay_there(cluster, scripted_mode
     cluster.write(requires={"env": [{"name": "SHOP_TOKEN"}]})
     monkeypatch.delenv("OPENAI_API_KEY")
     monkeypatch.setenv("OPENAI_BASE_URL", f"{scripted_model.url}/v1")
-    scripted_model.play({"gpt-4o": [call("where SHOP_TOKEN"), "Done."]})
+    scripted_model.play({"gpt-4o": [call("where SHOP_TOKEN"), call("pay ${where}"), "Done."]})
     cluster.up(scripted=False)
     cluster.join("poor")
     assert "needs OPENAI_API_KEY, SHOP_TOKEN, on the worker poor" in cluster.run("Go.", status=1)
-    cluster.join("rich", OPENAI_API_KEY="the-hosts-own-key", SHOP_TOKEN="the-hosts-own-token")
+    wait_until(lambda: "poor gets no turn: agent a needs" in cluster.log)
+    assert "needs OPENAI_API_KEY" in cluster.ready()["poor"]["problem"]
+    own = {"OPENAI_API_KEY": "the-hosts-own-key", "SHOP_TOKEN": "the-hosts-own-token", "DB": "db://a:hosts-own-word@b"}
+    cluster.join("rich", **own)
     for _ in range(2):
         run_id = json_of("run", cluster.root, "Go.")["run_id"]
     last = scripted_model.requests[-1]
     assert (last.headers["authorization"], last.calls[0].result) == ("Bearer the-hosts-own-key", "the-hosts-own-token")
     assert json_of("runs", "show", cluster.root, run_id)["calls"][0]["result"] == "[secret]"
+    scripted_model.play({"gpt-4o": [call("where DB", "wire rent"), call("pay ${where}"), "Done."]})
+    commonadk("runs", "approve", cluster.root, json_of("run", cluster.root, "Go.", status=3)["run_id"])
+    assert cluster.ledger.lines[-1] == f"pay {own['DB']}"
+    scripted_model.play({"gpt-4o": [call({"peek": {"what": "it", "deaths": 2}}), "${peek}"]})
+    assert cluster.run("The spare worker is not put on poor.") == "saw it #3"
     assert not any(b"hosts-own" in path.read_bytes() for path in (cluster.root / ".commonadk").iterdir())
 
 
@@ -91,17 +101,26 @@ def test_it_shares_turns_with_the_fleets_own_and_rejoins_after_a_restart(cluster
     assert "already up" in commonadk("up", cluster.root, "--listen", cluster.address).stderr
 
 
-def test_five_sdks(cluster):
-    shutil.rmtree(cluster.root)
-    shutil.copytree(EXAMPLE / "common", cluster.root, ignore=shutil.ignore_patterns(".*", "*.db"))
-    runtimes = "autogen", "crewai", "google-adk", "langgraph", "openai"
-    with (cluster.root / "config.yaml").open("a") as config:
-        config.write(f"workers: { {name: {'replicas': 0} for name in runtimes} }\n")
-    cluster.script = EXAMPLE / "script.yaml"
+def test_a_run_does_not_wait_for_ever_for_a_host_that_goes_before_it_is_ready(cluster):
+    write(tools := cluster.root / "a/tools.py", f"import time\ntime.sleep(3600)\n{tools.read_text()}")
     cluster.up()
-    cluster.start("far", runtime=",".join(runtimes))
-    assert "We have refunded $75.00" in cluster.run("The kettle in order A123 leaks. Can I get a refund?")
-    assert not (cluster.root / "shop/orders.db").exists()
+    host = cluster.start("far")
+    wait_until(lambda: [worker["pid"] for worker in status_of(cluster.root)["workers"] if worker["pid"]])
+    with started("run", cluster.root, "Go.", "--timeout", 0.1) as run:
+        wait_until(lambda: status_of(cluster.root)["coordinator"]["runs"])
+        host.kill()
+        assert "no worker joined" in run.communicate()[1]
+
+
+def test_one_host_runs_two_sdks(cluster):
+    agents = {"a": {"runtime": "openai"}, "b": CLERK | {"runtime": "autogen"}}
+    workers = {name: {"replicas": 0} for name in ("openai", "autogen")}
+    write_project(cluster.root, agents, [("a", "delegate", "b")], workers=workers)
+    write_script(cluster.script, {"a": [call(delegate("b")), "${delegate_to_b}"], "b": [call("pay rent"), "${pay}"]})
+    cluster.up()
+    cluster.start("far", runtime="openai,autogen")
+    assert cluster.run("Go.") == "paid rent"
+    assert [worker["host"] for worker in status_of(cluster.root)["workers"]] == ["far", "far"]
 
 
 def test_what_travels(tmp_path):

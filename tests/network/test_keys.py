@@ -98,10 +98,10 @@ def test_keys_that_are_not_this_coordinators(cluster, peer, tmp_path):
     write(tmp_path / "unlisted.key", json.dumps(own | {"secret": secret}))
     write(tmp_path / "astray.key", json.dumps(own | {"coordinator": public}))
     unlisted, astray = cluster.start("unlisted"), cluster.start("astray")
-    peer(None).send("join", **JOIN)
+    wait_until(lambda: peer(None) and "without a key" in cluster.log)  # it may hang up before it has been read
     assert unlisted.wait() == 1 and "not on its list" in unlisted.said()
     wait_until(lambda: "may be for another coordinator" in astray.said(), astray.said)
-    for cause in "its key is not listed", "the wrong key for this coordinator", "without a key":
+    for cause in "its key is not listed", "the wrong key for this coordinator":
         wait_until(lambda cause=cause: cause in cluster.log, lambda: cluster.log)
     assert status_of(cluster.root)["hosts"] == []
 
@@ -114,6 +114,9 @@ def test_nobody_joins_while_the_list_cannot_be_read(cluster):
     host = cluster.start("far")
     wait_until(lambda: "trying again" in host.said() and "is damaged" in cluster.log)
     assert status_of(cluster.root)["hosts"] == []
+    listing.unlink()
+    cluster.key("new")
+    wait_until(lambda: "until the fleet is restarted" in cluster.log)
     write(listing, sound)
     wait_until(cluster.ready)
 

@@ -46,10 +46,14 @@ async def test_the_others_go_on_when_one_dies(cluster):
 
 
 async def test_each_adds_places():
-    capacity = Capacity(lambda runtime, settings: settings.replicas)
+    hosts = []
+    capacity = Capacity(lambda runtime, settings: settings.replicas + len(hosts))
     config = ProjectConfig(name="a", default_model="a/b", workers={"claude": {"replicas": 3}})
     await Ticket(capacity, print).take_places(config, [RUNTIMES["claude"]])
     assert capacity.places == {"claude": 48}
+    hosts.append("far")
+    capacity.tick()
+    assert capacity.places == {"claude": 64}
 
 
 def test_a_project_for_other_machines_still_runs_on_one(cluster):

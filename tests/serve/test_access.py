@@ -111,3 +111,7 @@ def test_size_and_nesting_are_limited(server, path):
     for wrong in b"[" * 100_000, b"\xff", b"{}", b"":
         status, text = refusal(wrong)
         assert status in (200, 422) and json.loads(text)["error"]
+
+
+def test_a_public_url_needs_a_token_too(crew):
+    assert "COMMONADK_TOKEN" in commonadk("serve", crew, "--url", "https://crew.example.com", status=1).stderr

@@ -13,7 +13,6 @@ from pydantic import TypeAdapter
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import wait_until
 from support.commands import json_of, status_of
-from support.machine import EXAMPLE
 from support.serving import served
 
 pytestmark = pytest.mark.xdist_group("ag-ui")
@@ -90,16 +89,6 @@ def test_text_calls_and_steps(server, ledger):
     assert (events[-1].result, events[-1].run_id) == ("paid rent", "r")
     assert of(run(server, "move"), "STEP_STARTED", "step_name") == ["a", "c"]
     assert run(server, "shape")[-1].result == {"cm": 3}
-
-
-def test_five_sdks():
-    with served(EXAMPLE, "--scripted", EXAMPLE / "script.yaml", env=os.environ) as server:
-        events = run(server, "The kettle in order A123 leaks. Can I get a refund?")
-    assert len(set(of(events, "STEP_STARTED", "step_name"))) == 5
-    assert sorted(of(events, "TOOL_CALL_START", "tool_call_id")) == sorted(
-        of(events, "TOOL_CALL_RESULT", "tool_call_id")
-    )
-    assert texts(events)[-1][1] == events[-1].result and "refunded" in events[-1].result
 
 
 def test_the_clients_messages_are_the_conversation(tmp_path, scripted_model, monkeypatch):
@@ -201,3 +190,8 @@ def test_a_stream_goes_on_through_the_death_of_the_coordinator(server, crew, led
 
     assert checked(killing(stream(server, "hold")))[-1].result == "Over."
     assert ledger.lines == ["pay first", "hold on"]
+
+
+def test_a_history_cannot_name_a_mere_delegate_as_the_one_who_goes_on(server):
+    events = run(server, "hello", earlier=[{"role": "assistant", "name": "b", "content": "Me."}])
+    assert [event.step_name for event in events if event.type == "STEP_STARTED"] == ["a"]

@@ -1,8 +1,13 @@
 """Runs the real `commonadk` command."""
 
+import asyncio
 import contextlib
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from commonadk.cli.fleet import _status
+from commonadk.project.location import find_root
 
 
 def commonadk(*arguments, status=0, **options):
@@ -31,7 +36,9 @@ def fleet_up(root, *options, env=None):
 
 
 def status_of(root):
-    return json_of("status", root)
+    """In this process, since tests poll it. In a thread, since the caller's may have a loop."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(lambda: asyncio.run(_status(find_root(root)))).result()
 
 
 def json_of(*arguments, **options):

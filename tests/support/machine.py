@@ -27,6 +27,7 @@ def scrubbed(home):
         "LANG": "C.UTF-8",
         "COMMONADK_CACHE_DIR": str(_CACHE),
         "UV_OFFLINE": "1",  # a missing environment fails the test; `make test` builds them first
+        "UV_COMPILE_BYTECODE": "0",  # Python compiles the few modules that are imported
         **KEYS,
         **dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), NOWHERE),
     }

@@ -108,7 +108,7 @@ def _add_runs(commands: Any) -> None:
     listing = _command(runs, "list", "runs:list_", "list runs, newest first", "json")
     listing.add_argument("--limit", metavar="N", type=_count, help="at most this many; a table has 50 by default")
     show = _command(runs, "show", "runs:show", "show what a run did, and what it waits for", "run id", "json")
-    page = "write one self-contained page: to FILE, or standard output if it is redirected, or else run-ID.html"
+    page = "after RUN_ID: write one page, to FILE, or standard output if it is redirected, or else run-ID.html"
     show.add_argument("--html", metavar="FILE", nargs="?", const="", help=page)
     _command(runs, "resume", "runs:resume", "carry on an interrupted run, or wait for one", "run id", *_TO_AN_END)
     deciding = "run id", "request", *_TO_AN_END

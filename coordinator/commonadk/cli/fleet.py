@@ -104,7 +104,8 @@ def _describe(current: dict[str, Any]) -> str:
     heading = f"Coordinator: pid {coordinator['pid']}, {coordinator['runs']} running{queued}{listening}{scripted}"
     hosts = [[host["name"], host["machine"], host["address"], ", ".join(host["runtimes"])] for host in current["hosts"]]
     joined = f"\n\n{table([['HOST', 'MACHINE', 'ADDRESS', 'RUNTIMES'], *hosts])}" if hosts else ""
-    return f"{heading}\n{table(rows)}{joined}"
+    problems = "".join(f"\n{w['host']}: {w['problem']}" for w in current["workers"] if w["host"] and w["problem"])
+    return f"{heading}\n{table(rows)}{joined}{problems}"
 
 
 def logs(options: Namespace) -> int:

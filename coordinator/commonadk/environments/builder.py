@@ -6,6 +6,7 @@ An environment is built under another name and then renamed, so one that has its
 import asyncio
 import contextlib
 import hashlib
+import os
 import shutil
 import sys
 import sysconfig
@@ -80,10 +81,8 @@ class Environment:
 
     async def _build(self, say: Callable[[str], None]) -> None:
         def show(line: str) -> None:
-            if line.startswith(("Downloading", "Building", "Prepared", "Bytecode")):
+            if line.startswith(("Downloading", "Building", "Prepared", "Installed", "Bytecode")):
                 say(line)
-            elif line.startswith("Installed"):
-                say(f"{line}; compiling bytecode")
 
         started = time.monotonic()
         say("building its environment, which is needed only once")
@@ -95,7 +94,8 @@ class Environment:
             (scratch / "lock.txt").write_text(self._lock, encoding="utf-8")
             await run_uv(scratch, "venv", "-q", "--no-project", "--relocatable", "--python", self._interpreter, "new")
             into = "--python", "new/bin/python"
-            await run_uv(scratch, "pip", "sync", "--compile-bytecode", *into, "lock.txt", on_line=show)
+            compiling = [] if os.environ.get("UV_COMPILE_BYTECODE") else ["--compile-bytecode"]
+            await run_uv(scratch, "pip", "sync", *compiling, *into, "lock.txt", on_line=show)
             if self.folder.exists():
                 self.folder.rename(scratch / "old")
             (scratch / "new").rename(self.folder)

@@ -38,9 +38,9 @@ class Exchange:
         self._on_task = on_task
         self._trace = trace
 
-    async def follow(self, text: str | None) -> RemoteReply:
+    async def follow(self, text: str | None, answers: str) -> RemoteReply:
         async with self._connected(polling=not self._task.id) as client:
-            if text is not None and (reply := await self._send(client, text)):
+            if text is not None and (reply := await self._send(client, text, answers)):
                 return reply
             pause = _FIRST_PAUSE
             while self._task.status.state not in _AT_REST:
@@ -56,13 +56,15 @@ class Exchange:
         async with self._connected() as client:
             await client.cancel_task(a2a.CancelTaskRequest(id=self._task.id))
 
-    async def _send(self, client: Client, text: str) -> RemoteReply | None:
+    async def _send(self, client: Client, text: str, answers: str) -> RemoteReply | None:
         """Returns what comes instead of a task's own state."""
         message, is_answer = new_text_message(text, role=a2a.Role.ROLE_USER), bool(self._task.id)
         if is_answer:
             asked = await client.get_task(a2a.GetTaskRequest(id=self._task.id))
             if asked.status.state not in INTERRUPTED_TASK_STATES:  # somebody has answered it there
                 return None
+            if not answers.endswith((now := text_of(asked.status.message.parts)).strip()):  # and it has asked another
+                return RemoteReply(f"Its question has changed, so your answer was not sent.\n\n{now}", is_question=True)
             message.task_id, message.context_id = asked.id, asked.context_id
         responses: Any = client.send_message(a2a.SendMessageRequest(message=message))
         try:
@@ -71,7 +73,10 @@ class Exchange:
                     if response.HasField("message"):
                         return RemoteReply(text_of(response.message.parts))
                     self._apply(response)
-                    if response.status_update.status.state in _AT_REST:
+                    if (
+                        response.status_update.status.state in _AT_REST
+                        or response.task.status.state in TERMINAL_TASK_STATES
+                    ):
                         return None
         except InvalidParamsError as error:
             if not is_answer:

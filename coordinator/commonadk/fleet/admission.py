@@ -35,6 +35,9 @@ class Admission:
     def queued(self) -> int:
         return len(self._facilities.capacity.queued)
 
+    def tick(self) -> None:
+        self._facilities.capacity.tick()
+
     def journal(self) -> Journal:
         if not (self._journals and self._journals[-1].is_in_place):
             self._state.create()

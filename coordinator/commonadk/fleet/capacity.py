@@ -19,9 +19,10 @@ class Capacity:
     """A run takes its places on all its runtimes at once. Runs that need the same ones form a line."""
 
     def __init__(self, width: Callable[[str, WorkerSettings], int] = lambda runtime, settings: 1) -> None:
-        self.width = width
+        self._width = width
         self.queued: set[Ticket] = set()
         self.places: dict[str, int] = {}
+        self.settings: dict[Runtime, WorkerSettings] = {}
         self._going: Counter[str] = Counter()
         self._lines: defaultdict[frozenset[str], OrderedDict[Ticket, int]] = defaultdict(OrderedDict)
         self._arrivals = itertools.count()
@@ -35,6 +36,16 @@ class Capacity:
             ticket.has_places.clear()
         else:
             self._lines[ticket.runtimes].pop(ticket, None)
+
+    def resize(self, runtimes: Collection[Runtime]) -> None:
+        for runtime in runtimes:
+            own = self.settings[runtime]
+            self.places[runtime.name] = own.max_runs or runtime.max_runs * self._width(runtime.name, own)
+
+    def tick(self) -> None:
+        """Hosts come and go."""
+        self.resize(self.settings)
+        self.move_up()
 
     def move_up(self) -> None:
         while ticket := self._next():
@@ -77,9 +88,8 @@ class Ticket:
     async def take_places(self, config: ProjectConfig, runtimes: Collection[Runtime]) -> bool:
         """True if it has waited. What the run needs may then have changed, so ask again."""
         capacity = self._capacity
-        for runtime in runtimes:
-            own = config.workers.get(runtime.name, _USUAL)
-            capacity.places[runtime.name] = own.max_runs or runtime.max_runs * capacity.width(runtime.name, own)
+        capacity.settings |= {runtime: config.workers.get(runtime.name, _USUAL) for runtime in runtimes}
+        capacity.resize(runtimes)
         if (names := frozenset(runtime.name for runtime in runtimes)) != self.runtimes:
             capacity.leave(self)
             self.runtimes = names

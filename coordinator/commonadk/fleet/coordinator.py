@@ -60,6 +60,7 @@ class Coordinator:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             self._pool.tick()
+            self._admission.tick()
             for client in self._unanswered:  # a failed send is also how a dead client is noticed
                 self._router.send(client, heartbeat)
 

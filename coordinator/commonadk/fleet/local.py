@@ -92,6 +92,9 @@ class LocalProcess:
     def source(self, path: str, stamp: Stamp) -> tuple[str, Stamp]:
         return path, stamp
 
+    def has_old_files(self) -> bool:
+        return False
+
     def is_suspended(self) -> bool:
         import psutil
 

@@ -34,12 +34,12 @@ class Parent:
             if self._life is None or self._life.exit.done():
                 self._life = await _Life.begin(spec, environment, self._address, self._on_line)
         (lifeline, far_end), (output, far_output) = socket.socketpair(), os.pipe()
-        with far_end, contextlib.suppress(OSError):  # if it has just died, the lifeline says so
-            socket.send_fds(self._life.orders, [identity], [far_end.fileno(), far_output])
-        os.close(far_output)
-        stream = asyncio.StreamReader()
-        pipe = open(output, "rb", 0)  # noqa: SIM115, PTH123 - the transport closes it
-        await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), pipe)
+        with far_end, os.fdopen(far_output, "wb"):
+            stream, pipe = asyncio.StreamReader(), os.fdopen(output, "rb", 0)  # the transport closes it
+            await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), pipe)
+            # Nothing is awaited from here on, or the worker could speak before its caller knows of it.
+            with contextlib.suppress(OSError):  # if the parent has just died, the lifeline says so
+                socket.send_fds(self._life.orders, [identity], [far_end.fileno(), far_output])
         return Forked(self._life, lifeline, Output(stream, on_line))
 
     async def close(self) -> None:

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from commonadk_protocol.link import HEARTBEAT_SECONDS
+
 from ..errors import FleetError, ValidationError
 from ..project.config import WorkerSettings
 from ..project.project import Project
@@ -14,7 +16,7 @@ from .local import Local
 from .log import FleetLog
 from .sites import Site, Tell
 from .spec import WorkerSpec
-from .team import Team
+from .team import Needs, Team
 from .worker import Worker
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class Pool:
         self._log = log
         self._local = Local(address, log.write)
         self._teams: list[Team] = []
+        self._logged: set[str] = set()
 
     def replicas_here(self, settings: WorkerSettings) -> int:
         """A fleet that no other machine can join needs one."""
@@ -66,17 +69,18 @@ class Pool:
 
     def restaff(self) -> None:
         """After any change of what is wanted or of what there is."""
+        if self.ray:  # first, so that no turn goes to an actor that is no longer wanted
+            self.ray.want({team.spec.runtime.name: team.settings for team in self._teams})
         for team in self._teams:
             serving = team.serving
             team.retired |= bool(serving) and all(each.ended_at and each.site is self._local for each in serving)
             team.staff(() if team.retired and not team.users else self._sites(team))
         self._teams = [team for team in self._teams if team.supervisors or team.users or not team.retired]
-        if self.ray:
-            self.ray.want({team.spec.runtime.name: team.settings for team in self._teams})
 
     def tick(self) -> None:
         if self.hosts:
             self.hosts.tick()
+            self._log_problems()
         for supervisor in [supervisor for team in self._teams for supervisor in team.supervisors]:
             supervisor.tick()
         self.restaff()
@@ -94,6 +98,7 @@ class Pool:
                 "state": "spare" if team.spare_of else "retiring" if team.retired else supervisor.state,
                 "agents": team.spec.agents,
                 "turns": len(worker.turns) if worker else 0,
+                "problem": (problem := team.problem_of(supervisor)) and self._log.secrets.mask(problem),
             }
             for team in self._teams
             for supervisor in team.supervisors
@@ -143,6 +148,10 @@ class Pool:
             if team.retired or team.spec.role != spec.role:
                 continue
             if not (change := _difference(team, spec)):
+                if self.hosts and (old := [s for s in team.serving if s.worker and s.worker.has_old_files]):
+                    for supervisor in old:
+                        supervisor.drain()
+                    self.restaff()
                 return team
             team.retired = True
             tell(f"{spec.runtime.name}: restarting its worker, as {change} changed")
@@ -167,7 +176,21 @@ class Pool:
             return [self._local]
         sites: list[Site] = [self._local] * self.replicas_here(team.settings)
         sites += self.hosts.offering(team.spec.runtime.name) if self.hosts else ()
-        return sites[:1] if team.spare_of else sites
+        if usual := team.spare_of:
+            sound = {each.site for each in usual.serving if each.has_started}
+            needs = [names for own in team.spec.needs.values() for names in own]
+            kept = [each.site for each in team.serving if each.site in sites]
+            return kept or sorted(sites, key=lambda site: (len(site.lacks(needs)), site not in sound))[:1]
+        return sites
+
+    def _log_problems(self) -> None:
+        replicas = ((team, each) for team in self._teams for each in team.serving if each.site.name)
+        problems = {
+            f"{each.site.name} gets no turn: {said}" for team, each in replicas if (said := team.problem_of(each))
+        }
+        for problem in sorted(problems - self._logged):
+            self._log.write("network", problem)
+        self._logged = problems
 
     def _vacancy(self, runtime: str) -> str:
         if self.ray:
@@ -179,9 +202,8 @@ class Pool:
         for agent in agents:
             team = lease.teams[agent]
             try:
-                if not team.serving:
-                    await _until_staffed(team, agent, lease, patience)
-                await team.check(agent, lease.specs[agent].needs)
+                if not team.can_run(agent, needs := lease.specs[agent].needs):
+                    await _until_ready(team, agent, needs, patience if self.hosts else None)
             except FleetError as error:
                 team.retired |= bool(team.serving) and all(each.ended_at for each in team.serving)
                 raise FleetError(f"agent {agent} ({team.spec.runtime.name}): {error}") from None
@@ -192,12 +214,17 @@ class Pool:
             raise ValidationError(list(problems))
 
 
-async def _until_staffed(team: Team, agent: str, lease: Lease, patience: float | None) -> None:
+async def _until_ready(team: Team, agent: str, needs: Needs, patience: float | None) -> None:
+    """A host that is building may take longer."""
+    waiting, allowed = asyncio.create_task(team.ready_worker([agent], needs)), patience
     try:
-        await asyncio.wait_for(team.ready_worker([agent], lease.specs[agent].needs), patience)
-    except TimeoutError:
-        if not team.serving:
-            raise FleetError(f"no worker joined within {patience:g} s; `commonadk logs` may say why") from None
+        while not (await asyncio.wait([waiting], timeout=allowed))[0]:
+            if not team.serving:
+                raise FleetError(f"no worker joined within {patience:g} s; `commonadk logs` may say why")
+            allowed = HEARTBEAT_SECONDS
+        waiting.result()
+    finally:
+        waiting.cancel()
 
 
 def _difference(team: Team, wanted: WorkerSpec) -> str | None:

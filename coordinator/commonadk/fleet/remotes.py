@@ -17,12 +17,18 @@ _CANCEL_SECONDS = 3
 
 class A2ARemotes:
     async def exchange(
-        self, remote: Remote, text: str | None, task: str | None, on_task: Callable[[str], None], trace: str | None
+        self,
+        remote: Remote,
+        text: str | None,
+        answers: str,
+        task: str | None,
+        on_task: Callable[[str], None],
+        trace: str | None,
     ) -> RemoteReply:
         exchange = await _open(remote, task, on_task, trace)
         try:
             async with asyncio.timeout(remote.timeout):
-                return await exchange.follow(text)
+                return await exchange.follow(text, answers)
         except TimeoutError:
             cause = f"{remote.url} gave no answer within {remote.timeout:g} s, which its `timeout:` sets"
             raise RemoteFailed(cause + (f"; at last, {exchange.fault}" if exchange.fault else ""), "Timeout") from None

@@ -25,6 +25,9 @@ class Process(Protocol):
     def source(self, path: str, stamp: Stamp) -> tuple[str, Stamp] | None:
         """The file of this machine that one of its files is, or was copied from."""
 
+    def has_old_files(self) -> bool:
+        """Whether it works on a copy of the project, which has changed since."""
+
     def is_suspended(self) -> bool: ...
 
     def terminate(self) -> None: ...

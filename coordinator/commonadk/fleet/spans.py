@@ -50,8 +50,8 @@ class Exporter(IdGenerator):
             resource = resource.merge(Resource({"service.name": "commonadk"}))
         self.provider = TracerProvider(resource=resource, id_generator=self, shutdown_on_exit=False)
         size = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUED_SPANS
-        for name in os.environ.get("OTEL_TRACES_EXPORTER", "otlp").split(","):
-            self.provider.add_span_processor(BatchSpanProcessor(_exporter(name.strip().lower()), size))
+        for name in os.environ.get("OTEL_TRACES_EXPORTER", "").replace(",", " ").split() or ["otlp"]:
+            self.provider.add_span_processor(BatchSpanProcessor(_exporter(name.lower()), size))
         self.tracer = self.provider.get_tracer("commonadk", version("commonadk"))
 
     def generate_trace_id(self) -> int:

@@ -68,13 +68,19 @@ class Team:
             await self._changed.wait()
         return worker
 
-    async def check(self, agent: str, needs: Needs) -> None:
+    def can_run(self, agent: str, needs: Needs) -> bool:
         """A replica that is being replaced delays only the turns that need it."""
         for supervisor in self.supervisors:
             is_serving = supervisor.has_started and not (supervisor.is_draining or supervisor.ended_at)
             if is_serving and not self._unfit(supervisor, [agent], needs):
-                return
-        await self.ready_worker([agent], needs)
+                return True
+        return False
+
+    def problem_of(self, supervisor: Supervisor) -> str | None:
+        """Why a replica gets no turn of some agent, whether or not another replica can take it."""
+        failure = supervisor.error if supervisor.state != "ready" else None
+        problem = failure or self._unfit(supervisor, self.spec.agents, self.spec.needs)
+        return str(problem) if problem else None
 
     async def until_settled(self) -> None:
         while not all(supervisor.has_started or supervisor.ended_at for supervisor in self.serving):

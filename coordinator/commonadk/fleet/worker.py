@@ -52,6 +52,10 @@ class Worker:
         return self._process is not None
 
     @property
+    def has_old_files(self) -> bool:
+        return bool(self._process and self._process.has_old_files())
+
+    @property
     def usable(self) -> bool:
         return self.ready is not None and self._verdict is None
 

@@ -21,10 +21,10 @@ from ..fleet.spec import WorkerSpec
 from ..network.bundle import unpack
 from ..project.models import with_each_spelling
 from ..project.variables import secrets_in
-from ..runs.secrets import Secrets
+from ..runs.secrets import SEAL_OPENING, Secrets
 from ..scripted.server import ScriptedModel
 
-_REPORTS = ("result", "failure", "broken")  # of tools and errors; what a model writes is never altered
+_WRITTEN = {"text", "calls", "arguments", "result", "failure", "broken"}  # by models and tools
 
 
 class Machine:
@@ -35,10 +35,9 @@ class Machine:
         )
         self._keys = with_each_spelling(os.environ)
         self.variables = sorted(name for name, value in {**os.environ, **self._keys}.items() if value)
-        self._in_logs, self._in_reports = Secrets(), Secrets()
-        self._in_logs.add(secrets_in(os.environ))
-        self._in_reports.add(self._keys.values())
-        self.mask = self._in_logs.mask
+        self._secrets = Secrets()
+        self._secrets.add(secrets_in(os.environ))
+        self.mask = self._secrets.mask
         self._scratch = scratch.resolve()
         self._copies: Counter[str] = Counter()  # the workers of each
         self._fetching = asyncio.Lock()
@@ -48,8 +47,7 @@ class Machine:
     async def spec_of(self, order: h.Spawn, fetch: Callable[[str], Awaitable[bytes]]) -> AsyncIterator[WorkerSpec]:
         if order.runtime not in self.runtimes:
             raise FleetError(f"this worker does not run {order.runtime}")
-        for secrets in self._in_logs, self._in_reports:
-            secrets.add(os.environ.get(name, "") for name in order.secrets)
+        self._secrets.add(os.environ.get(name, "") for name in order.secrets)
         root = self._scratch / order.files
         async with self._fetching:
             if order.files not in self._copies:
@@ -83,19 +81,19 @@ class Machine:
             self._scripted.popitem()[1].close()
 
     def inbound(self, frame: bytes) -> bytes:
-        if not any(url.encode() in frame for url in self._scripted):
+        if not any(mark.encode() in frame for mark in (SEAL_OPENING, *self._scripted)):
             return frame
-        return b"".join(codec.pack(self._moved(message)) for message in codec.unpack(frame))
+        return b"".join(codec.pack(self._secrets.unseal_within(self._moved(each))) for each in codec.unpack(frame))
 
     def outbound(self, frame: bytes) -> bytes:
-        """The coordinator cannot mask secrets that it does not have."""
-        if not self._in_reports.is_in(frame):
+        """The coordinator cannot keep secrets out of its journal that it does not have."""
+        if not self._secrets.is_in(frame):
             return frame
-        masked = (
-            message | self._in_reports.mask_within({name: message[name] for name in _REPORTS if name in message})
+        sealed = (
+            message | self._secrets.seal_within({name: message[name] for name in _WRITTEN & message.keys()})
             for message in codec.unpack(frame)
         )
-        return b"".join(map(codec.pack, masked))
+        return b"".join(map(codec.pack, sealed))
 
     def _moved(self, value: Any) -> Any:
         if isinstance(value, list):

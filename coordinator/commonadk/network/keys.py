@@ -67,7 +67,7 @@ class Keys(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> Self:
         return _read(
-            cls, folder / FILE_NAME, "is damaged, so no worker may join; restore it, or delete it and add keys"
+            cls, folder / FILE_NAME, "is damaged, so no worker may join; restore it, or delete it, add keys and restart"
         )
 
     def add(self, name: str, out: Path) -> None:

@@ -6,6 +6,7 @@ import time
 from urllib.parse import urlsplit
 
 from commonadk_protocol import events
+from commonadk_protocol.conversation import parse_arguments
 
 from .calls import Calls
 from .crew import Crew, Member
@@ -53,15 +54,17 @@ async def _exchange(stage: Stage, remotes: Remotes, thread: Thread, member: Memb
     progress.change(thread, sent=len(progress.uses_of(thread)))
     await progress.store.saved(synced=True)
     started, trace = time.perf_counter(), recorder.traceparent(thread.number)
+    answers = parse_arguments(progress.uses_of(thread)[-1].arguments)["question"] if text and thread.task else ""
+    took: float | None = None  # which marks a failure
     try:
         reply = await remotes.exchange(
-            member.remote, text, thread.task, lambda task: progress.change(thread, task=task), trace
+            member.remote, text, answers, thread.task, lambda task: progress.change(thread, task=task), trace
         )
+        took = events.ms_since(started)
         recorder.delta(thread, member.name, next(turn_numbers), "" if reply.is_question else reply.text)
         return reply
     finally:
         where = {"thread": thread.number, "worker": f"{member.runtime.name}[{urlsplit(member.remote.url).netloc}]"}
-        took = events.ms_since(started)
         recorder.emit(events.LLMCall, agent_name=member.name, model=member.model.label, duration_ms=took, **where)
 
 
@@ -69,7 +72,8 @@ def _next_message(stage: Stage, thread: Thread) -> str | None:
     """None if it has been sent."""
     uses = stage.progress.uses_of(thread)
     if thread.sent is None:
-        return asking_for(stage.output_schema(thread), as_text(stage.progress.history(thread)))
+        said = stage.recorder.mask(as_text(stage.progress.history(thread)))
+        return asking_for(stage.output_schema(thread), said)
     if thread.task is None:
         cause = "the run was interrupted while its message was on the way, so it may or may not have acted"
         raise RemoteFailed(f"{cause}; the message is not sent again", UNKNOWN_OUTCOME)

@@ -9,6 +9,7 @@ from typing import Any
 
 _SHORTEST = 8  # masking "1" or "true" everywhere would ruin the log
 _MASK = "[secret]"
+SEAL_OPENING = "[secret:"
 _SEAL = re.compile(r"\[secret:[0-9a-f]{8}\]")
 
 
@@ -66,7 +67,7 @@ def mask_seals(value: Any) -> Any:
 
 
 def _seal(secret: str) -> str:
-    return f"[secret:{hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:8]}]"
+    return f"{SEAL_OPENING}{hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:8]}]"
 
 
 def _within(value: Any, change: Callable[[str], str]) -> Any:

@@ -66,9 +66,18 @@ class Remotes(Protocol):
     """Agents that somebody else runs."""
 
     async def exchange(
-        self, remote: Remote, text: str | None, task: str | None, on_task: Callable[[str], None], trace: str | None
+        self,
+        remote: Remote,
+        text: str | None,
+        answers: str,
+        task: str | None,
+        on_task: Callable[[str], None],
+        trace: str | None,
     ) -> RemoteReply:
-        """Send the text, if any, and follow the task until it has an answer or a question. Raises RemoteFailed."""
+        """Send the text, if any, and follow the task until it has an answer or a question. Raises RemoteFailed.
+
+        `answers` is the question that the user saw, if the text answers one.
+        """
 
     async def cancel(self, remote: Remote, task: str) -> None:
         """As far as it can, and soon."""

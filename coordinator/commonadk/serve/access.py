@@ -42,17 +42,18 @@ class Access:
 
     @classmethod
     def checked(cls, host: str, token: str | None, url: str | None, origins: Iterable[str]) -> Self:
-        host = host.strip().strip("[]")
-        if not (token or _is_loopback(host)):
-            cause = f"--host {host} would let other machines run your agents and their tools"
-            raise InvalidRequest(f"{cause}; set {TOKEN_VARIABLE} to a secret that they must send as a bearer token")
-        return cls(host, token, url and _address("--url", url).geturl().rstrip("/"), tuple(map(_origin, origins)))
+        host, public = host.strip().strip("[]"), _address("--url", url) if url else None
+        for flag, name in ("--host", host), ("--url", public.hostname or "" if public else host):
+            if not (token or _is_loopback(name)):
+                cause = f"{flag} {name} would let other machines run your agents and their tools"
+                raise InvalidRequest(f"{cause}; set {TOKEN_VARIABLE} to a secret that they must send as a bearer token")
+        return cls(host, token, public.geturl().rstrip("/") if public else None, tuple(map(_origin, origins)))
 
     def refusal(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
         if path in _OPEN_PATHS and self.token:
             return None
         if not (self.token or self._is_ours(headers.get("host", ""))):  # a page can point its own name at loopback
-            return 403, f"this server answers only to a loopback name, or that of --url, unless {TOKEN_VARIABLE} is set"
+            return 403, f"this server answers only to a loopback name, unless {TOKEN_VARIABLE} is set"
         if path in _OPEN_PATHS:
             return None
         if (origin := headers.get("origin")) is not None and origin not in self.origins:
@@ -72,7 +73,7 @@ class Access:
             name = urlsplit(f"//{authority}").hostname or ""
         except ValueError:
             return False
-        return _is_loopback(name) or name == urlsplit(self.url or "").hostname
+        return _is_loopback(name)
 
 
 class Guard:

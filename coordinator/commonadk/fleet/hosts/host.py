@@ -151,6 +151,9 @@ class RemoteProcess:
         name = path.partition(f"/{self.bundle.digest}/")[2]
         return (str(self._root / name), self.bundle.stamps[name]) if name in self.bundle.stamps else None
 
+    def has_old_files(self) -> bool:
+        return not self.bundle.is_current()
+
     def is_suspended(self) -> bool:
         return False
 

@@ -91,7 +91,11 @@ class Listener:
             self._sources, self._allowed = Sources(), None
             self._sources.add(self._folder / FILE_NAME)
             try:
-                self._allowed = {key.public: key for key in Keys.read(self._folder).workers}
+                if public_of((keys := Keys.read(self._folder)).secret) != self.public:
+                    raise InvalidRequest(
+                        f"{FILE_NAME} has been made anew, so nobody joins until the fleet is restarted"
+                    )
+                self._allowed = {key.public: key for key in keys.workers}
             except InvalidRequest as error:
                 self._say_once(str(error))
         return self._allowed
@@ -153,7 +157,8 @@ class Listener:
 
     async def _pack(self, root: Path) -> Bundle:
         async with self._packing:
-            self._bundle = await asyncio.to_thread(pack, root, self._bundle)
+            if not (self._bundle and self._bundle.root == root and self._bundle.is_current()):
+                self._bundle = await asyncio.to_thread(pack, root)
             return self._bundle
 
     def _say_once(self, text: str) -> None:

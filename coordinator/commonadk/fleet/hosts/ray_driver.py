@@ -14,7 +14,7 @@ from typing import Any
 import ray
 
 from ...network.addresses import join_address, split_address
-from .ray_placer import FAILURE
+from .ray_placer import ALL, FAILURE
 
 _CONNECT_SECONDS = 30  # Ray itself would try for many minutes
 
@@ -32,7 +32,7 @@ class Keeper:
         command = kept([sys.executable, "-P", "-m", "commonadk", "worker", *flags])
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[reading], start_new_session=True)
         os.close(reading)
-        threading.Thread(target=lambda: self._process.wait() and os._exit(1), daemon=True).start()
+        threading.Thread(target=lambda: os._exit(self._process.wait() or 1), daemon=True).start()
 
     def exists(self) -> None:
         pass
@@ -66,7 +66,7 @@ def main(cluster: str, listening: str) -> None:
 def _place(keeper: Any, address: str, runtime: str, options: dict[str, Any], key: str) -> Any:
     def report(error: BaseException | None) -> None:
         if error and "ray.kill" not in str(error):
-            _fail(f"Ray could not start a worker for {runtime}: {str(error).strip().splitlines()[-1]}")
+            _fail(runtime, f"Ray could not start a worker for {runtime}: {str(error).strip().splitlines()[-1]}")
 
     try:
         actor = keeper.options(**options).remote(address, runtime, key)
@@ -82,12 +82,12 @@ def _read(orders: queue.SimpleQueue[str]) -> None:
     os._exit(0)
 
 
-def _fail(cause: str) -> None:
-    print(f"\n{FAILURE}{' '.join(cause.split()):.500}", flush=True)
+def _fail(runtime: str, cause: str) -> None:
+    print(f"\n{FAILURE}{runtime} {' '.join(cause.split()):.500}", flush=True)
 
 
 def _give_up(cluster: str, cause: object) -> None:
-    _fail(f"cannot connect to Ray at {cluster}: {cause}")
+    _fail(ALL, f"cannot connect to Ray at {cluster}: {cause}")
     os._exit(1)
 
 

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +21,9 @@ from ..log import FleetLog
 from .listener import Listener
 
 FAILURE = "commonadk failure: "
-"""Begins a line of the driver's that says why no worker can come."""
+"""Begins a line of the driver's that has a runtime, or ALL, and why no worker of it can come."""
+ALL = "*"
+_DRAIN_SECONDS = 25  # while its runtime has no other actor, which may be waiting for this one's resources
 _RESTART_SECONDS = 5
 _STOP_SECONDS = 5
 
@@ -30,7 +33,7 @@ class _Actor:
     runtime: str
     options: dict[str, Any]
     key: WorkerKey
-    is_leaving: bool = False
+    leaving_since: float | None = None
 
 
 class RayPlacer:
@@ -41,7 +44,7 @@ class RayPlacer:
         self._secrets = log.secrets
         self._actors: dict[str, _Actor] = {}  # by public key
         self._numbers = itertools.count(1)
-        self._failure: str | None = None
+        self._failures: dict[str, str] = {}
         self._driver: asyncio.subprocess.Process | None = None
         self._driving = asyncio.create_task(self._drive())
 
@@ -50,26 +53,27 @@ class RayPlacer:
         missing = [(name, _options(own)) for name, own in runtimes.items() for _ in range(own.replicas or 1)]
         before = set(self._actors)
         for key, actor in sorted(self._actors.items(), key=lambda item: not self._hosts.with_key(item[0])):
-            if not actor.is_leaving and (actor.runtime, actor.options) in missing:
+            if not actor.leaving_since and (actor.runtime, actor.options) in missing:
                 missing.remove((actor.runtime, actor.options))
                 continue
-            actor.is_leaving = True
+            actor.leaving_since = actor.leaving_since or time.monotonic()
             for host in self._hosts.with_key(key):
                 host.is_leaving = True
-            if not self._hosts.with_key(key):
+            is_needed = actor.runtime in runtimes and not self._hosts.offering(actor.runtime)
+            if not self._hosts.with_key(key) or (is_needed and time.monotonic() - actor.leaving_since > _DRAIN_SECONDS):
                 del self._actors[key], self._hosts.guests[key]
         for runtime, options in missing:
             own = WorkerKey(name=f"ray-{next(self._numbers)}", secret=new_secret(), coordinator=self._hosts.public)
+            self._failures.pop(runtime, None)
             self._secrets.add([own.secret])
             self._actors[key := public_of(own.secret)] = _Actor(runtime, options, own)
             self._hosts.guests[key] = own.name
         if before != set(self._actors):
-            self._failure = None if self._driver else self._failure
             self._order()
 
     def vacancy(self, runtime: str) -> str:
-        if self._failure:
-            raise FleetError(self._failure)
+        if failure := self._failures.get(ALL) or self._failures.get(runtime):
+            raise FleetError(failure)
         return f"{runtime}: waiting for Ray to place a worker; `ray status` shows what it lacks"
 
     async def close(self) -> None:
@@ -92,7 +96,7 @@ class RayPlacer:
                 env={"RAY_USAGE_STATS_ENABLED": "0", **os.environ},
             )
             assert driver.stdout
-            self._failure = None
+            self._failures.clear()
             self._order()
             status = await exit_of(driver, Output(driver.stdout, self._hear))
             self._driver = None
@@ -106,7 +110,8 @@ class RayPlacer:
 
     def _hear(self, line: str) -> None:
         if line.startswith(FAILURE):
-            self._failure = self._secrets.mask(line := line.removeprefix(FAILURE))
+            runtime, _, line = line.removeprefix(FAILURE).partition(" ")
+            self._failures[runtime] = self._secrets.mask(line)
         self._log(line)
 
 

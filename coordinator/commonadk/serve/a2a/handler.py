@@ -110,6 +110,8 @@ class Handler(RequestHandler):
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
+        if message.role != a2a.Role.ROLE_USER:
+            raise errors.InvalidParamsError("a client's message has the role ROLE_USER")
         if max(len(message.context_id), len(message.message_id)) > _MAX_ID_CHARACTERS:
             raise errors.InvalidParamsError(f"an id may have at most {_MAX_ID_CHARACTERS} characters")
         with _as_a2a():

@@ -24,17 +24,19 @@ def prompt_of(message: a2a.Message) -> str:
 def decision_of(message: a2a.Message, run: dict[str, Any]) -> dict[str, Any]:
     """`run` is as `runs show` has it. Raises InvalidRequest."""
     data = [data_of(part) for part in message.parts if part.HasField("data")]
-    if exact := next((item for item in data if isinstance(item, dict) and "request" in item), None):
-        if "answer" in exact:
-            verb, given = "answer", exact["answer"]
-        elif isinstance(exact.get("approved"), bool):
-            verb, given = "approve" if exact["approved"] else "deny", str(exact.get("reason") or "")
-        else:
-            raise InvalidRequest("beside `request`, give `answer`, or `approved` as true or false")
-        return decision(verb, chosen(verb, run, str(exact["request"])), given)
+    exact = (item for item in data if isinstance(item, dict) and "request" in item)
+    if said := next((item for item in exact if item.keys() & {"answer", "approved"}), None):
+        request = chosen("deny", run, str(said["request"]))
+        if request["kind"] == "question" and "answer" in said:
+            return decision("answer", request, said["answer"])
+        if said.get("approved") is False or (said.get("approved") is True and request["kind"] != "question"):
+            return decision("approve" if said["approved"] else "deny", request, str(said.get("reason") or ""))
+        needs = "`answer`" if request["kind"] == "question" else "`approved`, as true or false"
+        raise InvalidRequest(f"request {request['id']} needs {needs}")
     request, text = run["requests"][0], prompt_of(message)  # the one that the task's status has in words
     if request["kind"] == "question":
-        return decision("answer", request, data[0] if len(data) == 1 and request["schema"] else text)
+        is_data = len(data) == 1 and (request["schema"] or isinstance(data[0], str))
+        return decision("answer", request, data[0] if is_data else text)
     if not (verdict := _VERDICT.fullmatch(text.strip())):
         raise InvalidRequest("reply `approve` alone, or `deny` with any reason after it")
     return decision("approve" if verdict["yes"] else "deny", request, verdict["reason"] or "")

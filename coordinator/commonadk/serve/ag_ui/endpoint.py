@@ -8,7 +8,7 @@ import pydantic
 from ag_ui import core as ui
 from ag_ui.encoder import EventEncoder
 from sse_starlette import EventSourceResponse
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from commonadk_protocol import events
@@ -16,7 +16,9 @@ from commonadk_protocol import events
 from ...errors import CommonADKError, InvalidRequest
 from ...fleet.client import Fleet, print_notice
 from ...fleet.handle import RunHandle
+from ...project.placement import Placement
 from ...project.project import Project
+from ...runs.crew import Crew
 from ...runs.progress import Progress
 from ...runs.requests import pending
 from ..backend import Backend
@@ -32,12 +34,14 @@ Leg = Callable[[Fleet], RunHandle]
 
 class Endpoint:
     def __init__(self, project: Project, backend: Backend) -> None:
-        self._agents = project.agents.keys()
+        self._agents = Crew(Placement(project), {}).reachable(project.entry, only="handoff")  # who can face a user
         self._backend = backend
 
     async def respond(self, request: Request) -> Response:
         try:
             given = ui.RunAgentInput.model_validate_json(await request.body())
+        except ClientDisconnect:
+            return Response(status_code=400)
         except pydantic.ValidationError as error:
             first = error.errors(include_input=False)[0]
             where = ".".join(map(str, first["loc"])) or "the body"
