@@ -71,13 +71,33 @@ def test_the_sample_files_load(tmp_path):
     commonadk.ScriptedModel(write(root / "script.yaml", blocks("docs/testing.md", "yaml")[0])).close()
 
 
+def test_the_samples_of_long_work_load(tmp_path):
+    edges, analyst, engineer, compaction = blocks("docs/long-work.md", "yaml")
+    names = "architect", "requirements", "design", "cost", "analyst", "engineer"
+    root = write_project(tmp_path, {name: {} for name in names})
+    write(root / "interactions.yaml", edges)
+    write(root / "analyst/agent-config.yaml", analyst)
+    write(root / "engineer/agent-config.yaml", engineer + compaction)
+    assert commonadk.load(root).agents["analyst"].config.mcp[1].prefix == "tracker_"
+
+
+def test_every_link_leads_somewhere():
+    for file in CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", file.read_text()):
+            assert (target := file.parent / path if path else file).exists(), (file.name, path)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else ()
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert not anchor or anchor in anchors, (file.name, path, anchor)
+
+
 def test_every_message_and_field_is_described():
     names = {field.default if name == "type" else name for name, field in fields_of(messages) + fields_of(hosts)}
     assert names - words_in_code("docs/protocol.md") == set()
 
 
 def test_every_key_is_described():
-    described = set(re.findall(r"\w+", page("docs/projects.md"))) | words_in_code("docs/runtimes.md")
+    described = set(re.findall(r"\w+", page("docs/projects.md")))
+    described |= words_in_code("docs/runtimes.md") | words_in_code("docs/long-work.md")
     assert {name for name, _ in fields_of(config)} - described == set()
     assert Step.model_fields.keys() - words_in_code("docs/testing.md") == set()
 

@@ -6,13 +6,13 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
 from support.commands import commonadk, fleet_up, json_of
 from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES
-from support.native import BUILT
 
 REFUND = "The kettle in order A123 leaks. Can I get a refund?"
 PARCEL = "Order A123 (1 x kettle, 4 x mug) was delivered on"
@@ -81,11 +81,31 @@ def test_installed_from_a_wheel_it_runs_the_example_on_its_database(install):
         assert db.execute("SELECT order_id, cents, reason FROM refunds").fetchall() == [("A123", 7500, REFUND)]
 
 
-@pytest.mark.parametrize("runtime", [*BUILT, "mock"])
-def test_the_research_crew_runs_unmodified_on_each_runtime(runtime, monkeypatch, tmp_path):
+@pytest.mark.parametrize("runtime", ["autogen", "mock"])
+def test_the_research_crew_runs_unmodified_on_any_target(runtime, monkeypatch, tmp_path):
     monkeypatch.setenv("COMMONADK_STATE_DIR", str(tmp_path))
     crew = CHECKOUT / "examples/research-crew"
     arguments = ("--target", runtime, "--scripted", crew / "script.yaml", "--stream")
     lines = commonadk("run", crew, "When do neap tides come?", *arguments).stdout.splitlines()
     assert lines[0].endswith(f"target={runtime} agent=lead")
     assert lines[-1] == "Neap tides come at the quarter moons, when the two pull at right angles. (tides.txt)"
+
+
+def test_the_solution_architect_survives_down_and_up_in_the_middle(monkeypatch, tmp_path):
+    monkeypatch.setenv("COMMONADK_STATE_DIR", str(tmp_path))
+    crew = CHECKOUT / "examples/solution-architect"
+    scripted = "--scripted", crew / "script.yaml"
+    with fleet_up(crew, *scripted) as status:
+        assert [worker["runtime"] for worker in status["workers"]] == ["google-adk", "langgraph"]
+        run_id = json_of("run", crew, "A web shop for tea.", status=3)["run_id"]
+        [first] = json_of("runs", "answer", crew, run_id, "12000", status=3)["requests"]
+    assert (first["kind"], first["result"]) == ("review", "Stateless servers and PostgreSQL, in 1 zone.")
+    with fleet_up(crew, *scripted):
+        shown = commonadk("runs", "deny", crew, run_id, "--reason", "It must outlast a zone.", status=3).stderr
+        assert "design has a result for you to review\n  | Stateless servers and PostgreSQL, in 2 zones." in shown
+        answer = commonadk("runs", "approve", crew, run_id).stdout
+    assert answer == "The proposal is in report.md. 6 servers and 2 databases cost 480 dollars a month.\n"
+    run = json_of("runs", "show", crew, run_id)
+    report = Path(run["workspace"], "report.md").read_text()
+    assert all(part in report for part in ("12000 orders", "a standby database", "480 dollars"))
+    assert [call["tool"] for call in run["calls"]].count("ask_user") == 1

@@ -18,8 +18,11 @@ def render_mermaid(graph: InteractionGraph) -> str:
         label = re.sub(r'["#<>&`\x00-\x1f]', lambda match: f"#{ord(match[0])};", name)
         lines.append(f'    {ids[name]}(["{label} (entry)"])' if name == graph.entry else f'    {ids[name]}["{label}"]')
     for edge in graph.edges:
-        arrow = "-- delegate -->" if edge.type == "delegate" else "-. handoff .->"
+        kind = "delegate" + ", background" * edge.background + ", review" * edge.review
+        arrow = f"-- {kind} -->" if edge.type == "delegate" else "-. handoff .->"
         lines.append(f"    {ids[edge.from_]} {arrow} {ids[edge.to]}")
+    needs = dict.fromkeys((needed, edge.to) for edge in graph.edges for needed in edge.after if needed in ids)
+    lines += [f"    {ids[needed]} == needed by ==> {ids[to]}" for needed, to in needs]
     return "\n".join(lines)
 
 

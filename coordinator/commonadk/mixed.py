@@ -14,9 +14,10 @@ from .adapters.engine import Engine
 from .adapters.local import build_island, local_crew, runs_here
 from .errors import CommonADKError
 from .project.project import Project
-from .runs.crew import MESSAGE_PARAMETERS, Crew
+from .runs.crew import Crew
 from .runs.islands import island_of
 from .runs.result import RunResult
+from .runs.tools import MESSAGE_PARAMETERS
 
 
 @dataclass

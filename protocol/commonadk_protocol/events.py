@@ -108,6 +108,16 @@ class ToolCall(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PlanUpdated(Event):
+    """An agent's plan, when it changes and when the agent takes it up again. Each step has `step` and `status`."""
+
+    kind = "plan_updated"
+    is_stored = False
+    agent_name: str
+    steps: list[dict[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Transfer(Event):
     kind = "transfer"
     from_agent: str

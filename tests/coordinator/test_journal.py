@@ -104,7 +104,7 @@ DAMAGE = {
     "header": (lambda path: overwrite(path, 0), "is damaged"),
     "pages": (lambda path: overwrite(path, 8192, path.stat().st_size - 8192), "is damaged"),
     "cut": (lambda path: os.truncate(path, 10_000), "is damaged"),
-    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 2"), "needs a newer commonadk"),
+    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 3"), "needs a newer commonadk"),
     "foreign": (lambda path: sql(path.parents[1], "PRAGMA application_id = 7"), "another program's database"),
 }
 

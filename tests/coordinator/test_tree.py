@@ -60,6 +60,15 @@ def test_text_shows_as_it_is_written_and_stays_text(scripted_model, monkeypatch)
         assert "\x07" not in terminal.rest()
 
 
+def test_it_shows_a_plan(root):
+    write_project(root, {"a": {"builtins": ["plan"]}})
+    steps = [{"step": "Ask\x07", "status": "done"}, {"step": "[red]Build", "status": "in_progress"}, {"step": "Ship"}]
+    write_script(root.parent / "script.yaml", {"a": [call({"plan": {"steps": steps}}), "Done."]})
+    with on_terminal("run", "common", "Go.") as terminal:
+        frame = last_frame(terminal.rest())
+    assert frame[2:6] == ["Plan of a  1 of 3 done", "  [x] Ask\\x07", "  [>] [red]Build", "  [ ] Ship"]
+
+
 def test_a_long_run_fits_the_screen(root):
     write_script(
         root.parent / "script.yaml", {"a": [call(*[delegate("b")] * 30), "Done."], "b": [call("pay x"), "Ok."]}

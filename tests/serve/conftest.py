@@ -19,6 +19,7 @@ TALES = {
     "below": [call(delegate("b", "pay"), delegate("b", "wire")), {"say": "Seen to."}],
     "move": [call({"transfer_to_c": {}})],
     "shape": [call({"transfer_to_shaper": {}})],
+    "draft": [call(delegate("d")), {"say": "Begun."}, {"say": "${wait_for_tasks.t1.result}"}],
     "burst": [{"error": 400}],
 }
 
@@ -27,7 +28,9 @@ def write_crew(folder):
     steps = [step | {"when": word} for word, tale in TALES.items() for step in tale]
     others = {"c": [{"say": "C here."}], "shaper": [{"say": '```json\n{"cm": 3}\n```'}]}
     agents = {"a": CLERK | {"description": "Keeps the books."}, "b": CLERK, "c": {}, "shaper": {"output_schema": SIZE}}
+    agents["d"], others["d"] = {}, [{"say": "A draft."}]
     edges = [("a", "delegate", "b"), ("a", "handoff", "c"), ("a", "handoff", "shaper")]
+    edges += [("a", "delegate", "d", {"review": True, "background": True})]
     write_project(folder / "common", agents, edges)
     (folder / ".env").write_text(f"LEDGER={folder / 'ledger'}\n")
     return write_script(folder / "script.yaml", {"a": steps, "b": steps, **others})

@@ -111,6 +111,12 @@ def test_the_clients_messages_are_the_conversation(tmp_path, scripted_model, mon
     assert "delegate's" not in sent
 
 
+def test_the_review_of_a_background_task_is_an_interrupt(server):
+    paused = run(server, "draft")
+    assert "A draft." in paused[-1].outcome.interrupts[0].message
+    assert resume(server, paused, {"approved": True})[-1].result == "A draft."
+
+
 def test_approvals_are_interrupts(server, ledger):
     paused = run(server, "twice")
     interrupts = paused[-1].outcome.interrupts

@@ -85,6 +85,7 @@ def fork_kept(report: Callable[[int], object]) -> None:
 
 if __name__ == "__main__":
     fork_kept(lambda status: None)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and so would all of a shell's pipeline
     try:
         os.execv(sys.argv[1], sys.argv[1:])
     except OSError as error:

@@ -76,6 +76,9 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
         what = "a remote agent" if crew.placement.is_remote(waiter) else "its `approval:` or `ask_user`"
         cause = f"{what} needs a run that can wait, and an SDK's own object cannot"
         raise InvalidRequest(f"agent {waiter}: {cause}; use commonadk.Fleet or `commonadk run`")
+    if found := next(crew.needs_a_run(start), None):
+        agent, key = found
+        raise InvalidRequest(f"agent {agent}: `{key}` works only in a run; use commonadk.Fleet or `commonadk run`")
     for member in map(crew.member, crew.reachable(start)) if everywhere else ():
         if member.options is not None:
             cause = f"`options` and `configure` under `targets.{target}` apply only in a run, and may hold a guardrail"

@@ -104,6 +104,7 @@ def _folders_of(project: str) -> Iterable[Path]:
     for entry in placements[0].lock or ():
         with contextlib.suppress(InvalidRequest):
             placements.append(Placement(placements[0].project, entry.runtime, lock=placements[0].lock))
+    yield from (Environment(recipe).folder for recipe in environments.for_mcp(placements[0].project))
     for placement in placements:
         for recipe in map(placement.locked, placement.groups):
             if pins := known_pins(recipe):

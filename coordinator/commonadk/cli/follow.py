@@ -102,7 +102,9 @@ async def _watch(options: Namespace, fleet: Fleet, begin: Begin, interrupts: lis
         else:
             async for event in handle.events():
                 live.show(event)
-                if options.stream and not isinstance(event, events.TextDelta | events.ToolRequested):
+                if options.stream and not isinstance(
+                    event, events.TextDelta | events.ToolRequested | events.PlanUpdated
+                ):
                     write(event_line(event))
     finally:
         for number in signals:

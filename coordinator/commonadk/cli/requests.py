@@ -15,7 +15,7 @@ def instructions(folder: str, run_id: str, requests: list[Request]) -> str:
     lines = [f"Run {run_id} waits for you."]
     for request in requests:
         which = f"{shlex.quote(folder)} {run_id}" + (f" --request {request['id']}" if len(requests) > 1 else "")
-        accept = f"approve {which}" if request["kind"] == "approval" else f"answer {which} ANSWER"
+        accept = f"answer {which} ANSWER" if request["kind"] == "question" else f"approve {which}"
         lines += [
             "",
             describe(request),

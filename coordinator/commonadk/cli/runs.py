@@ -124,6 +124,7 @@ def _story(folder: str, run: dict[str, Any]) -> str:
         "Prompt": run["prompt"],
         "Answer": run["final_text"],
         "Error": run["error"],
+        "Files": run["workspace"],
     }
     parts = [
         "\n".join(f"{name + ':':<9}{value}".replace("\n", "\n" + " " * 9) for name, value in facts.items() if value),

@@ -19,6 +19,7 @@ _RECENT_STEPS = 8  # under each one; those that are still open are shown too
 _TEXT_LINES = {"user": 8, "delegate": 2}
 _KEPT_CHARACTERS = 2_000
 _ARGUMENT_CHARACTERS = 60
+_MARKS = {"pending": (" ", ""), "in_progress": (">", "yellow"), "done": ("x", "dim")}
 
 
 class Tree:
@@ -27,6 +28,7 @@ class Tree:
     def __init__(self) -> None:
         self._outline = Outline()
         self._texts: dict[Step, str] = {}  # the end of what each agent is writing
+        self._plans: dict[str, list[dict[str, str]]] = {}
         self._console = Console(stderr=True, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
         self._live.start()
@@ -37,6 +39,8 @@ class Tree:
         if isinstance(event, events.TextDelta):
             agent = self._outline.agent_of(event.thread, event.agent_name)
             self._texts[agent] = (self._texts.get(agent, "") + event.text)[-_KEPT_CHARACTERS:]
+        elif isinstance(event, events.PlanUpdated):
+            self._plans[event.agent_name] = event.steps
         elif isinstance(event, events.LLMCall | events.AgentFinished):
             self._texts.pop(self._outline.agent_of(event.thread, event.agent_name), None)
 
@@ -55,6 +59,7 @@ class Tree:
     def _draw(self) -> None:
         run, room = self._outline.run, max(self._console.height - 3, 1)
         lines = list(self._below(run, None))
+        lines += [line for agent, steps in self._plans.items() if steps for line in _plan(agent, steps)]
         if len(lines) > room:  # what scrolls off a screen cannot be drawn over
             lines[: len(lines) - room + 1] = [Text(f"... {len(lines) - room + 1} more lines", "dim")]
         calls = f"{run.spent.calls} model call{'s' * (run.spent.calls != 1)}"
@@ -93,6 +98,17 @@ def _line(step: Step) -> Text:
     arguments.truncate(_ARGUMENT_CHARACTERS, overflow="ellipsis")
     cause = (f": {visible(step.end.error)}", "red") if step.failed else ""
     return Text.assemble(visible(step.name), "(", arguments, ")  ", state, cause)
+
+
+def _plan(agent: str, steps: list[dict[str, str]]) -> Iterator[Text]:
+    left = [index for index, step in enumerate(steps) if step["status"] != "done"]
+    yield Text.assemble(
+        (f"Plan of {visible(agent)}", "bold"), (f"  {len(steps) - len(left)} of {len(steps)} done", "dim")
+    )
+    first = max(min(left[0] - 1 if left else len(steps), len(steps) - _RECENT_STEPS), 0)
+    for step in steps[first : first + _RECENT_STEPS]:
+        mark, style = _MARKS[step["status"]]
+        yield Text(f"  [{mark}] {visible(step['step'])}", style)
 
 
 def _spent(spent: Spending) -> list[str]:

@@ -71,12 +71,17 @@ def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[s
     if keys:
         yield f"key: {' or '.join(keys)} ({state(*keys)})"
     yield f"tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}"
-    lists = {key: getattr(config, key) for key in ("builtins", "approval", "idempotent")}
+    lists = {key: getattr(config, key) for key in ("skills", "builtins")}
+    lists |= {f"mcp {server.name}": server.tools for server in config.mcp}
+    lists |= {"approval": config.needs_approval, "idempotent": config.idempotent}
     lists |= {"packages": config.requires.packages, "python": [config.requires.python] * bool(config.requires.python)}
     yield from (f"{key}: {', '.join(listed)}" for key, listed in lists.items() if listed)
     if config.output_schema:
         yield "output: structured"
-    yield from (f"{edge.type}: {edge.to}" for edge in edges)
+    for edge in edges:
+        rules = [f"after {' and '.join(edge.after)}"] * bool(edge.after)
+        rules += ["review"] * edge.review + ["background"] * edge.background
+        yield ", ".join([f"{edge.type}: {edge.to}", *rules])
     yield "env:" if config.requires.env else "env: (none required)"
     for need in config.requires.env:
         about = f" -- {need.description}" if need.description else ""

@@ -24,6 +24,7 @@ CAPABILITIES = {
     "sessions": "conversations that go on",
     "structured-output": "`output_schema`, with retries",
     "approval": "approvals and questions",
+    "long-work": "builtins, skills, background tasks and compaction",
     "recovery": "carrying on after its worker is killed",
     "cancellation": "cancelling, and timeouts",
     "usage": "exact tokens and cost",

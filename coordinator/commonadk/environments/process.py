@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
@@ -23,6 +24,11 @@ def kept(command: list[str]) -> list[str]:
     return [sys.executable, "-I", "-S", str(package_folder("commonadk_workers") / "keeper.py"), *command]
 
 
+def path_for_commands() -> str:
+    """With our own `python` and `uvx` last, for a virtualenv that was not activated."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+
+
 class KeptProcess:
     def __init__(self, keeper: asyncio.subprocess.Process, on_line: Callable[[str], None]) -> None:
         assert keeper.stdout
@@ -37,6 +43,7 @@ class KeptProcess:
         on_line: Callable[[str], None],
         variables: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        pass_fds: Collection[int] = (),
     ) -> Self:
         keeper = await asyncio.create_subprocess_exec(
             *kept(command),
@@ -45,6 +52,7 @@ class KeptProcess:
             stderr=asyncio.subprocess.STDOUT,
             env=variables,
             cwd=cwd,
+            pass_fds=pass_fds,
             start_new_session=True,  # Ctrl-C is for the client to act on
         )
         return cls(keeper, on_line)

@@ -81,6 +81,8 @@ class Runtime:
 
 REMOTE = Runtime("a2a", None, "", {})
 """Of an agent that somebody else runs. It has no worker and no environment."""
+MCP = Runtime("mcp", "mcp", "", {})
+"""Of the MCP client. It has an environment, and runs no agent."""
 
 
 def requirement_lines(text: str) -> tuple[str, ...]:

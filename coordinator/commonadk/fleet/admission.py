@@ -12,6 +12,7 @@ from ..errors import CommonADKError, InvalidRequest
 from ..journal.claim import Claim
 from ..journal.journal import Journal
 from ..runs.records import Start
+from ..toolbox.servers import Servers
 from .attempt import CREW, Attempt, Facilities, crew_of
 from .capacity import Capacity
 from .job import Job
@@ -28,7 +29,10 @@ class Admission:
     def __init__(self, root: Path, planner: Planner, pool: Pool, log: FleetLog) -> None:
         self.runs = 0
         self._state = State(root)
-        self._facilities = Facilities(planner, pool, log, Capacity(pool.width), Telemetry(partial(log.write, "otel")))
+        self.servers, telemetry = Servers(log.write), Telemetry(partial(log.write, "otel"))
+        self._facilities = Facilities(
+            planner, pool, log, Capacity(pool.width), telemetry, self.servers, self._state.folder
+        )
         self._journals: list[Journal] = []
 
     @property
@@ -45,6 +49,7 @@ class Admission:
         return self._journals[-1]
 
     async def close(self) -> None:
+        await self.servers.close()
         for journal in self._journals:
             await journal.close()
         await asyncio.to_thread(self._facilities.telemetry.close)

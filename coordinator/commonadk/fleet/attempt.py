@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from commonadk_protocol import events
@@ -19,6 +20,8 @@ from ..runs.recorder import Recorder
 from ..runs.records import ENDED, Start
 from ..runs.remote_turn import cancel_leftovers
 from ..runs.run import Ending, Run
+from ..toolbox.servers import Servers
+from ..toolbox.tools import Tools
 from .capacity import Capacity, Ticket
 from .job import Job, Stopped
 from .log import FleetLog
@@ -43,6 +46,8 @@ class Facilities:
     log: FleetLog
     capacity: Capacity
     telemetry: Telemetry
+    servers: Servers
+    state: Path
 
 
 def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
@@ -94,8 +99,8 @@ class Attempt:
             self._tell(ending)
             if isinstance(ending, events.RunError):
                 self._facilities.log.write("coordinator", f"run {ending.run_id} ended: {ending.message}")
-                if self._plan:
-                    await cancel_leftovers(self._plan.crew, progress, _REMOTES)
+            if self._plan and progress.status in ENDED and any(thread.task for thread in progress.threads):
+                await cancel_leftovers(self._plan.crew, progress, _REMOTES)
         has_added = progress.start.history is not None and progress.status == "finished"
         added = [entry.model_dump() for entry in progress.entries(progress.threads[0])] if has_added else None
         return {"structured": progress.is_structured, "added": added}
@@ -144,6 +149,8 @@ class Attempt:
         crew = self._request if self._plan else crew_of(self._request, start)
         plan = self._plan or facilities.planner.plan(crew)
         last = await self._join_session(partial(ticket.queue, plan.crew.project.config))
+        if start.session is not None:
+            progress.earlier_notes = await self._journal.notes(start.session)
         while True:
             if self._has_waited:  # other runs may since have replaced the workers of its plan
                 self._is_kept = True
@@ -157,7 +164,8 @@ class Attempt:
         patience = start.timeout or plan.crew.project.config.limits.timeout
         async with facilities.pool.lease(specs, self._job.notice, patience) as workers:
             self._export(plan)
-            run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks, _REMOTES)
+            tools = Tools(facilities.servers, facilities.state, progress, self._job.notice)
+            run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks, _REMOTES, tools)
             self._is_kept = self._may_cancel = True
             if moved := {name: value for name in CREW if (value := getattr(crew, name)) != getattr(start, name)}:
                 progress.change(start, **moved)

@@ -12,6 +12,7 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.link import HEARTBEAT_SECONDS, Router
 
 from ..errors import CommonADKError, FleetError, ValidationError
+from ..runs.workers import ToolFailed
 from .admission import Admission
 from .job import Job, Stopped
 from .log import FleetLog
@@ -145,3 +146,9 @@ class Coordinator:
         job.standing_notices(plan.notices, warnings)
         self._admission.journal()
         await self._pool.prepare(specs, job.notice, plan.crew.project.config.limits.timeout)
+        for member in map(plan.crew.member, specs):
+            try:
+                for tool in (tool for tool in member.tools.values() if tool.server):
+                    await self._admission.servers.describe(tool, job.notice)
+            except ToolFailed as error:  # it may be back by the time of a run
+                job.notice(self._log.secrets.mask(f"warning: agent {member.name}: {error}"))

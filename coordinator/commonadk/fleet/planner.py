@@ -60,9 +60,9 @@ class Plan:
             models, needs, needed = {}, {}, declared(project, agents)
             for name in agents:
                 with contextlib.suppress(InvalidRequest):  # it matters only to runs that can reach it
-                    model = crew.member(name).model
-                    models[model.spec.model_dump_json()] = model.spec
-                    needed.update(model.keys)
+                    for model in crew.member(name).all_models:
+                        models[model.spec.model_dump_json()] = model.spec
+                        needed.update(model.keys)
                     needs[name] = crew.needs(name)
             withheld = frozenset(declared(project, project.agents) - needed)
             code = {name: _code_of(project.agents[name], asked.runtime.name) for name in agents}

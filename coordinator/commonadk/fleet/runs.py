@@ -51,7 +51,7 @@ class Runs:
         return await self._decide("approve", run_id, request, "")
 
     async def deny(self, run_id: str, *, reason: str = "", request: str | None = None) -> RunResult:
-        """Refuse a call, or decline a question. The agent is told, with the reason, and goes on."""
+        """Refuse a call, reject a result, or decline a question. The agent is told, with the reason, and goes on."""
         return await self._decide("deny", run_id, request, reason)
 
     async def answer(self, run_id: str, answer: Any, *, request: str | None = None) -> RunResult:
@@ -76,14 +76,13 @@ def chosen(verb: str, run: dict[str, Any], wanted: str | None) -> dict[str, Any]
             )
     if not waiting:
         raise InvalidRequest(f"{name} waits for nothing; its status is {run['status']}")
-    kind = {"approve": "approval", "answer": "question"}.get(verb)
-    if not (fitting := [request for request in waiting if kind in (None, request["kind"])]):
-        what, other = ("an answer", "answer") if kind == "approval" else ("an approval", "approve")
+    if not (fitting := [r for r in waiting if verb == "deny" or (verb == "answer") == (r["kind"] == "question")]):
+        what, other = ("an answer", "answer") if verb == "approve" else ("an approval", "approve")
         raise InvalidRequest(
             f"request {waiting[0]['id']} of {name} waits for {what}; use `runs {other}` or `runs deny`"
         )
     if len(fitting) > 1:
-        listed = ", ".join(f"{request['id']} ({request.get('tool', 'a question')})" for request in fitting)
+        listed = ", ".join(f"{r['id']} ({r.get('tool', 'a ' + r['kind'])})" for r in fitting)
         raise InvalidRequest(f"{name} waits for several: {listed}; choose one with --request")
     return dict(fitting[0])
 

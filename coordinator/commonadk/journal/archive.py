@@ -13,6 +13,7 @@ from ..runs.recorder import Recorder
 from ..runs.records import ENDED
 from ..runs.secrets import Secrets, mask_seals
 from ..runs.summary import summarise
+from ..runs.workspace import workspace_of
 from . import database, rows
 from .database import transaction
 from .locks import RunLocks
@@ -57,7 +58,8 @@ class Archive:
 
     def show(self, given: str) -> dict[str, Any]:
         heading, progress = self.read(given)
-        return heading | summarise(progress)
+        workspace = workspace_of(self._path.parent, progress)
+        return heading | summarise(progress) | {"workspace": str(workspace) if workspace.exists() else None}
 
     def read(self, given: str) -> Stored:
         with database.opened(self._path) as connection:
@@ -116,7 +118,8 @@ class Archive:
                     connection.executemany("DELETE FROM runs WHERE number = ?", old[first : first + _PRUNED_AT_ONCE])
             with transaction(connection, writing=True):
                 idle = connection.execute(_IDLE_SESSIONS, (before,)).fetchall() if sessions else []
-                connection.executemany("DELETE FROM exchanges WHERE session = ?", map(tuple, idle))
+                for table in "exchanges", "notes":
+                    connection.executemany(f"DELETE FROM {table} WHERE session = ?", map(tuple, idle))
             connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
         return {"runs": len(old), "sessions": len(idle)}
 
@@ -143,7 +146,8 @@ class Archive:
 
 
 _IDLE_SESSIONS = """
-    SELECT session FROM exchanges GROUP BY session
+    SELECT session FROM (SELECT session, ended_at FROM exchanges UNION ALL SELECT session, ended_at FROM notes)
+    GROUP BY session
     HAVING max(ended_at) <= ? AND session NOT IN (SELECT session FROM runs WHERE session IS NOT NULL)
 """
 

@@ -9,10 +9,19 @@ from pathlib import Path
 from ..errors import JournalError
 
 FILE_NAME = "journal.db"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUSY_SECONDS = 30
 
 _APPLICATION_ID = int.from_bytes(b"CADK")
+_NEW_IN_FORMAT_2 = """
+CREATE TABLE notes (  -- what a session keeps beside its conversation, as its ended runs left it
+    session TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,  -- JSON
+    ended_at REAL NOT NULL,
+    PRIMARY KEY (session, key)
+);
+"""
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE runs (
@@ -31,7 +40,7 @@ CREATE INDEX unfinished ON runs (session, number) WHERE status IN ('running', 'w
 CREATE INDEX to_cancel ON runs (number) WHERE cancel AND status IN ('running', 'waiting');
 CREATE TABLE records (
     run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    kind TEXT NOT NULL,  -- `changes`, or that of one whole record: start, thread, message, call or event
+    kind TEXT NOT NULL,  -- `changes`, or that of one whole record: start, thread, message, call, note or event
     number INTEGER NOT NULL,
     data TEXT NOT NULL,  -- JSON: the record's fields or, for `changes`, a list of [kind, number, new fields]
     PRIMARY KEY (run, kind, number)
@@ -44,6 +53,7 @@ CREATE TABLE exchanges (  -- what each finished run added to its session; it out
     ended_at REAL NOT NULL
 );
 CREATE INDEX sessions ON exchanges (session, run);
+{_NEW_IN_FORMAT_2}
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -130,4 +140,8 @@ def _is_set_up(database: sqlite3.Connection, path: Path) -> bool:
         raise JournalError(f"{path} is another program's database, not a journal; move it away")
     if version > FORMAT_VERSION:
         raise JournalError(f"the journal {path} has format {version}, which needs a newer commonadk")
+    if tables and version == 1:
+        with transaction(database, writing=True):
+            database.execute(_NEW_IN_FORMAT_2.replace("TABLE", "TABLE IF NOT EXISTS"))  # another may have been first
+            database.execute("PRAGMA user_version = 2")
     return bool(tables)

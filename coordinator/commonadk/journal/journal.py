@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from commonadk_protocol.conversation import Prompt, Reply, entries_from
 
@@ -128,6 +128,12 @@ class Journal:
             if any(has_seal(row["entries"]) for row in found):
                 dumped = self._secrets.unseal_within(dumped)
             return found[-1]["agent"] if found else None, entries_from(dumped)
+
+    async def notes(self, session: str) -> dict[str, Any]:
+        query = "SELECT key, value FROM notes WHERE session = ?"
+        found = await self._writer.read(lambda connection: connection.execute(query, (session,)).fetchall())
+        with database.explained(self._path), rows.sound():
+            return {key: self._secrets.unseal_within(json.loads(value)) for key, value in found}
 
     def _claim(self, progress: Progress) -> Claim:
         def forget() -> None:

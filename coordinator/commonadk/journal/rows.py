@@ -17,16 +17,16 @@ from commonadk_protocol.events import Event, event_from_dict, in_full
 
 from ..errors import InvalidRequest
 from ..runs.progress import Progress
-from ..runs.records import Message, Record, Start, Thread, ToolUse
+from ..runs.records import ENDED, Message, Note, Record, Start, Thread, ToolUse
 from ..runs.secrets import Secrets
 from .database import Damaged
 
 Change = Callable[[Any], Any]
 """Applied to all that a user, a model or a tool wrote, on its way in or out."""
 
-_KINDS: dict[str, type[Record]] = {"start": Start, "thread": Thread, "message": Message, "call": ToolUse}
+_KINDS: dict[str, type[Record]] = {"start": Start, "thread": Thread, "message": Message, "call": ToolUse, "note": Note}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_TEXTS = {"prompt", "history", "text", "arguments", "result", "final_text"}
+_TEXTS = {"prompt", "history", "text", "arguments", "result", "final_text", "brief", "value"}
 _SHORTEST_PREFIX = 4
 _APPEND = """
     INSERT INTO records SELECT number, 'changes', (
@@ -100,6 +100,11 @@ def saving(progress: Progress, changes: Changes, secrets: Secrets) -> Callable[[
     added = None
     if progress.status == "finished" and start.kept_session is not None:
         added = json.dumps(secrets.seal_within([entry.model_dump() for entry in progress.entries(progress.threads[0])]))
+    notes = []
+    if progress.status in ENDED and start.session is not None:
+        notes = [
+            (start.session, key, json.dumps(secrets.seal_within(n.value)), now) for key, n in progress.notes.items()
+        ]
 
     def save(database: sqlite3.Connection) -> None:
         database.execute("UPDATE runs SET status = ?, agent = ?, seconds = ?, updated_at = ? WHERE id = ?", state)
@@ -114,6 +119,8 @@ def saving(progress: Progress, changes: Changes, secrets: Secrets) -> Callable[[
                 "INSERT OR IGNORE INTO exchanges SELECT number, session, agent, ?, ? FROM runs WHERE id = ?",
                 (added, now, run_id),
             )
+        if notes:
+            database.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?)", notes)
 
     return save
 

@@ -50,7 +50,8 @@ def graph_of(runtimes: Mapping[str, str | None], links: Iterable[Link], run: lis
     """`runtimes` and `links` are of the project as it is now. What the run used is drawn even if it has gone."""
     visited = {event.agent_name: event.runtime for event in run if isinstance(event, events.AgentStarted)}
     taken: dict[Link, list[int]] = {}
-    for number, event in enumerate((event for event in run if isinstance(event, events.Transfer)), 1):
+    edges = (e for e in run if isinstance(e, events.Transfer) and e.transfer_kind in ("delegate", "handoff"))
+    for number, event in enumerate(edges, 1):
         taken.setdefault((event.from_agent, event.to_agent, event.transfer_kind), []).append(number)
     orders: dict[Link, list[int]] = taken | {link: [] for link in links if link not in taken}
     columns = _columns([*visited, *runtimes], orders)

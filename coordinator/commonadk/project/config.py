@@ -1,5 +1,6 @@
 """The three YAML files, key by key."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -106,6 +107,18 @@ class ProviderConfig(Section):
     api_key_env: Variable | None = None
 
 
+class Compaction(Section):
+    after_tokens: Annotated[Integer, Field(ge=100)]
+    keep_tokens: Annotated[Integer, Field(ge=0)] | None = None
+    model: Name | None = None
+
+    @model_validator(mode="after")
+    def _leaves_something_to_summarise(self) -> Self:
+        if (self.keep_tokens or 0) > self.after_tokens // 2:
+            raise ValueError("`keep_tokens` can be half of `after_tokens` at most")
+        return self
+
+
 class ProjectConfig(Section):
     name: Name
     default_model: Name
@@ -117,12 +130,16 @@ class ProjectConfig(Section):
     workers: dict[str, Annotated[WorkerSettings, BeforeValidator(lambda v: {} if v is None else v)]] = {}
     prices: dict[str, Price] = {}
     wiring: Literal["brokered", "native"] = "brokered"
+    compaction: Compaction | None = None
 
 
 class InteractionEdge(Section):
     from_: Name = Field(alias="from")
     to: Name
     type: Literal["delegate", "handoff"]
+    after: list[Name] = []
+    review: bool = False
+    background: bool = False
 
 
 def edge_label(kind: str, to: str) -> str:
@@ -192,6 +209,37 @@ def ignored_in_target(key: str) -> str:
     return f"`{key}` is ignored{hint}"
 
 
+class McpServer(Section):
+    name: Name
+    tools: list[Name]
+    prefix: str = ""
+    command: Name | None = None
+    args: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
+    env: list[Variable] = []
+    url: Annotated[Url, AfterValidator(_remote_url)] | None = None
+    token_env: Variable | None = None
+    headers_env: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Variable] = {}
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("a server needs either `command` or `url`")
+        for key in ("args", "env") if self.url else ("token_env", "headers_env"):
+            if getattr(self, key):
+                raise ValueError(f"`{key}` is for a server that has a `{'command' if self.url else 'url'}`")
+        if not self.tools or "*" in self.tools:
+            raise ValueError("`tools` must name each tool that the agent may use")
+        return self
+
+    @property
+    def variables(self) -> list[str]:
+        return [*self.env, *filter(None, [self.token_env]), *self.headers_env.values()]
+
+
+class Spawn(Section):
+    models: list[Name] = []
+
+
 _OF_REMOTES = ("url", "token_env", "timeout")
 _OF_ALL = ("name", "description", "runtime", "output_schema")
 
@@ -203,8 +251,13 @@ class AgentConfig(Section):
     model: str | None = None
     model_params: dict[str, Any] = {}
     tools: list[str] = []
-    builtins: list[Literal["ask_user"]] = []
+    mcp: list[McpServer] = []
+    skills: list[Name] = []
+    builtins: list[Literal["ask_user", "plan", "spawn", "workspace", "execute"]] = []
+    spawn: Spawn | None = None
+    compaction: Compaction | None = None
     approval: list[Name] = []
+    unattended: list[Literal["execute"]] = []
     idempotent: list[Name] = []
     output_schema: dict[str, Any] | None = None
     requires: Requires = Requires()
@@ -232,10 +285,22 @@ class AgentConfig(Section):
     def is_remote(self) -> bool:
         return self.runtime == REMOTE.name
 
+    @property
+    def needs_approval(self) -> list[str]:
+        is_guarded = "execute" in self.builtins and "execute" not in self.unattended
+        return self.approval + ["execute"] * is_guarded
+
     def misplaced(self) -> Iterator[tuple[str, str]]:
         """Keys that would do nothing for an agent of this kind, each with what to say of it."""
         if self.is_remote and not self.url:
             yield "runtime", "a remote agent needs a `url:`"
+        if self.spawn and "spawn" not in self.builtins:
+            yield "spawn", "`spawn:` does nothing unless `builtins:` lists `spawn`"
+        for name, count in Counter(server.name for server in self.mcp).items():
+            if count > 1:
+                yield "mcp", f"two MCP servers are named `{name}`"
+        if "execute" in self.unattended and "execute" in self.approval:
+            yield "unattended", "`execute` is under `approval:` too; keep one"
         for key in (key for key in type(self).model_fields if getattr(self, key)):
             if not self.is_remote and key in _OF_REMOTES:
                 yield key, f"`{key}` is for a remote agent, which has `runtime: {REMOTE.name}`"

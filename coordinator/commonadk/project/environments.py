@@ -7,9 +7,11 @@ from typing import TypeVar
 from ..environments.builder import Environment
 from ..environments.recipe import Recipe
 from ..environments.resolver import resolve, too_old
+from ..environments.runtime import MCP
 from ..errors import FleetError
 from .lockfile import Entry
 from .placement import Placement, name_agents
+from .project import Project
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
@@ -27,14 +29,19 @@ def needed(placements: Iterable[Placement]) -> Groups:
 
 async def build(placement: Placement, progress: Progress) -> dict[Recipe, Environment]:
     async def one(declared: Recipe) -> Environment:
-        recipe = placement.locked(declared).pinned(placement.pins)
+        recipe = declared if declared.runtime is MCP else placement.locked(declared).pinned(placement.pins)
         pins = await resolve(recipe, progress)
         if warning := too_old(recipe.runtime, pins):
             progress(f"warning: {warning}")
         await (environment := Environment(recipe, pins)).ensure(progress)
         return environment
 
-    return await _for_each(needed([placement]), one)
+    return await _for_each(needed([placement]) | for_mcp(placement.project), one)
+
+
+def for_mcp(project: Project) -> Groups:
+    agents = tuple(name for name, agent in project.agents.items() if agent.config.mcp)
+    return {Recipe(MCP): agents} if agents else {}
 
 
 async def lock_entries(placements: list[Placement], progress: Progress) -> list[Entry]:

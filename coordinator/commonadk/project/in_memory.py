@@ -11,8 +11,10 @@ import pydantic
 from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, ValidationError, suggest
 from .config import AgentConfig, ModelParams, ProjectConfig, Target, edge_label, ignored_in_target
+from .edges import edge_problems
 from .output_schema import schema_of
 from .project import AgentSpec, Project
+from .provided import open_to_rules, provided_tools
 from .tool_spec import ToolSpec
 
 M = TypeVar("M", bound=pydantic.BaseModel)
@@ -124,19 +126,22 @@ def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[st
     for edge in project.graph.edges:
         for end in {edge.from_, edge.to} - project.agents.keys():
             yield f"an edge has the unknown agent `{end}`{suggest(end, project.agents)}"
+    yield from (problem for _, problem in edge_problems(project.graph))
     for name, agent in project.agents.items():
         if agent.name != name:
             yield f"the agent `{agent.name}` is listed as `{name}`"
         yield from (f"agent {name}: {problem}" for _, problem in agent.config.misplaced())
         if agent.config.is_remote and (tools[name] or any(edge.from_ == name for edge in project.graph.edges)):
             yield f"agent {name}: a remote agent takes no tools and no edges"
-        names = [*(tool.name for tool in tools[name]), *agent.config.builtins]
+        edges = [edge for edge in project.graph.edges if edge.from_ == name]
+        provided = list(provided_tools(agent.config.model_dump(warnings=False), any(e.background for e in edges)))
+        names = [*(tool.name for tool in tools[name]), *(tool for _, tool in provided)]
         for unlisted in (tool.name for tool in tools[name] if tool._file == agent.folder / "tools.py"):
             if unlisted not in agent.config.tools:
                 yield f"agent {name}: `{unlisted}` has left `config.tools`, but it is `tools` that the model is offered"
         for twice in {tool for tool in names if names.count(tool) > 1}:
             yield f"agent {name}: two tools are named `{twice}`"
-        names += [edge_label(edge.type, edge.to) for edge in project.graph.edges if edge.from_ == name]
+        names = [*(t.name for t in tools[name]), *open_to_rules(provided), *(edge_label(e.type, e.to) for e in edges)]
         for key in "approval", "idempotent":
             for unknown in set(getattr(agent.config, key)).difference(names):
                 yield f"agent {name}: `{unknown}` under `{key}` is none of its tools or edges{suggest(unknown, names)}"

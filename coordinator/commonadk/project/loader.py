@@ -15,12 +15,24 @@ from ..environments.runtime import REMOTE, Runtime
 from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, suggest
 from . import models
+from .agent_skills import read_skills
 from .aliases import expand_alias
-from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Target, edge_label, ignored_in_target
+from .config import (
+    AgentConfig,
+    InteractionEdge,
+    InteractionGraph,
+    ModelParams,
+    ProjectConfig,
+    Target,
+    edge_label,
+    ignored_in_target,
+)
 from .document import Document, Key
+from .edges import edge_problems
 from .location import find_root
 from .output_schema import read_output_schema
 from .project import AgentSpec, Project
+from .provided import clashes, open_to_rules, provided_tools
 from .report import Report
 from .skill import read_skill
 from .tool_source import check_function, read_tools
@@ -46,7 +58,7 @@ def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]
         _check_settings(settings)
 
     agents: dict[str, AgentSpec | None] = {}
-    edges = _edge_tools(graph) if graph else None
+    edges = _edges_by_source(graph) if graph else None
     for folder in files.subfolders():
         inner = _Folder(folder, report)
         if inner.has("agent-config.yaml") or inner.has("skill.md"):  # any other folder holds helpers
@@ -54,6 +66,8 @@ def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]
             agents[name] = _load_agent(name, inner, settings, None if edges is None else edges[name], report)
     if interactions:
         _check_edges(interactions, agents)
+        for key, problem in edge_problems(graph) if graph else ():
+            interactions.error(key, problem)
     _check_entry(settings, interactions, agents)
 
     report.raise_errors()
@@ -98,7 +112,7 @@ class _Folder:
 
 
 def _load_agent(
-    name: str, files: _Folder, settings: Document | None, edges: dict[str, str] | None, report: Report
+    name: str, files: _Folder, settings: Document | None, edges: list[InteractionEdge] | None, report: Report
 ) -> AgentSpec | None:
     document = Document.read(files.find("agent-config.yaml"), report)
     described = (document and document.text("description")) or ""
@@ -119,15 +133,19 @@ def _load_agent(
     if is_remote and instructions:
         report.warn(files.find("skill.md"), 0, "a remote agent is not sent these instructions")
     if is_remote and edges:
-        document.error(("runtime",), f"a remote agent takes no edges, and one leads to `{next(iter(edges.values()))}`")
+        document.error(("runtime",), f"a remote agent takes no edges, and one leads to `{edges[0].to}`")
     if runtime and config:
         _check_python(document, Recipe(runtime, python=config.requires.python))
+    skills = _listed(document, "skills").items()
+    read_skills(skills, files.path, files.path.parent, report, lambda at, text: document.error(("skills", at), text))
     _check_params(document)
     _check_targets(document, report)
     if edges is not None:
         _check_tool_lists(document, edges)
     if settings:
-        _check_model(document, ("model",), settings)
+        spawned = (("spawn", "models", index) for index in document.keys("spawn", "models"))
+        for place in ("model",), ("compaction", "model"), *spawned:
+            _check_model(document, place, settings)
         _check_fit(document, settings, runtime)
     if config is None:
         return None
@@ -136,7 +154,8 @@ def _load_agent(
 
 
 def _check_settings(settings: Document) -> None:
-    _check_model(settings, ("default_model",), settings)
+    for key in ("default_model",), ("compaction", "model"):
+        _check_model(settings, key, settings)
     for model in settings.keys("prices"):
         if "/" not in str(model):
             settings.error(("prices", model), f"write the model `{model}` as `provider/name` here")
@@ -211,29 +230,30 @@ def _check_targets(agent: Document, report: Report) -> None:
             check_function(settings.configure, agent, ("targets", target, "configure"), report)
 
 
-def _edge_tools(graph: InteractionGraph) -> defaultdict[str, dict[str, str]]:
-    """For each agent, where each of its edges' tools leads."""
-    tools: defaultdict[str, dict[str, str]] = defaultdict(dict)
+def _edges_by_source(graph: InteractionGraph) -> defaultdict[str, list[InteractionEdge]]:
+    edges = defaultdict(list)
     for edge in graph.edges:
-        tools[edge.from_][edge_label(edge.type, edge.to)] = edge.to
-    return tools
+        edges[edge.from_].append(edge)
+    return edges
 
 
-def _check_tool_lists(agent: Document, edges: dict[str, str]) -> None:
+def _listed(document: Document, key: str) -> dict[int, str]:
+    return {index: name for index in document.keys(key) if (name := document.text(key, index))}
+
+
+def _check_tool_lists(agent: Document, edges: list[InteractionEdge]) -> None:
     """A misspelt name under `approval:` would let the tool run unasked, so it is an error."""
-
-    def listed(key: str) -> dict[int, str]:
-        return {index: name for index in agent.keys(key) if (name := agent.text(key, index))}
-
-    functions = set(listed("tools").values())
-    for index, name in listed("builtins").items():
-        if name in functions:
-            agent.error(("builtins", index), f"`{name}` is under `tools:` too; rename that function")
+    functions = set(_listed(agent, "tools").values())
+    provided = list(provided_tools(agent.data, any(edge.background for edge in edges)))
+    for place, problem in clashes(provided, functions):
+        agent.error(place, problem)
+    leads = {edge_label(edge.type, edge.to): edge.to for edge in edges}
+    known = {*functions, *leads, *open_to_rules(provided)}
     for key in "approval", "idempotent":
-        for index, name in listed(key).items():
-            if name not in functions and name not in edges:
-                meant = [label for label, to in edges.items() if to == name] if key == "approval" else []
-                hint = f"; did you mean `{meant[0]}`?" if meant else suggest(name, [*functions, *edges])
+        for index, name in _listed(agent, key).items():
+            if name not in known:
+                meant = [label for label, to in leads.items() if to == name] if key == "approval" else []
+                hint = f"; did you mean `{meant[0]}`?" if meant else suggest(name, known)
                 agent.error((key, index), f"`{name}` under `{key}:` is none of this agent's tools or edges{hint}")
 
 

@@ -45,6 +45,7 @@ def schema_of(name: str) -> dict[str, Any]:
         schema["$defs"] |= target.pop("$defs")
         properties["targets"]["anyOf"][0]["additionalProperties"] = {"anyOf": [target, {"type": "null"}]}
         properties["output_schema"]["anyOf"].insert(0, {"type": "string"})
+        schema["$defs"]["McpServer"]["properties"]["args"]["anyOf"][0]["items"] = {"type": ["string", "number"]}
         properties["runtime"]["examples"] = sorted(RUNTIMES)  # plugins add others
         schema["$defs"]["Requires"]["properties"]["python"]["anyOf"].insert(0, {"type": "number"})
     elif name == "interactions":

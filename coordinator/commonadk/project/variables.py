@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from .config import AgentConfig
 from .dotenv import Dotenv
 from .project import Project
 from .report import Report
@@ -26,7 +27,13 @@ _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
 
 def declared(project: Project, agents: Iterable[str]) -> set[str]:
     configs = [project.agents[agent].config for agent in agents]
-    return {need.name for c in configs for need in c.requires.env} | {c.token_env for c in configs if c.token_env}
+    return {need.name for c in configs for need in c.requires.env} | _for_servers(configs)
+
+
+def _for_servers(configs: list[AgentConfig]) -> set[str]:
+    """Of remote agents and of MCP. They are secret whatever they are called."""
+    of_mcp = {name for config in configs for server in config.mcp for name in server.variables}
+    return of_mcp | {config.token_env for config in configs if config.token_env}
 
 
 class Variables:
@@ -36,7 +43,7 @@ class Variables:
         self._dotenv = Dotenv(project, report)
         self._urls = [provider.base_url for provider in project.config.providers.values()]
         self._keys = {p.api_key_env for p in project.config.providers.values() if p.api_key_env}
-        self._keys |= {a.config.token_env for a in project.agents.values() if a.config.token_env}
+        self._keys |= _for_servers([agent.config for agent in project.agents.values()])
         self._watched = self._dotenv.names | self._keys | declared(project, project.agents)
         for path in _python_files(project.root, report) if project._as_loaded else ():
             with contextlib.suppress(OSError):

@@ -82,7 +82,7 @@ def _run(
     spec = given if isinstance(given, AgentSpec) else AgentSpec(**given)
     if not (name := runtime or spec.config.runtime):
         raise InvalidRequest(f"agent {spec.name}: no runtime; pass `runtime=`")
-    if spec.config.approval or spec.config.builtins:
+    if spec.config.needs_approval or "ask_user" in spec.config.builtins:
         cause = "its `approval` or `ask_user` needs a run that can be carried on"
         raise InvalidRequest(f"agent {spec.name}: {cause}; put it in a Project, and use commonadk.Fleet")
     if not isinstance(session, RunSession | None):

@@ -2,7 +2,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ..events import Event, TextDelta, ToolRequested
+from ..events import Event, PlanUpdated, TextDelta, ToolRequested
 
 Hook = Callable[[Any], object]
 
@@ -19,7 +19,7 @@ class HookRegistry:
         self._hooks.setdefault(event_type, []).append(callback)
 
     def fire(self, event: Event) -> None:
-        general = [] if isinstance(event, TextDelta | ToolRequested) else self._hooks.get(None, [])
+        general = [] if isinstance(event, TextDelta | ToolRequested | PlanUpdated) else self._hooks.get(None, [])
         for callback in *self._hooks.get(type(event), ()), *general:
             try:
                 callback(event)

@@ -5,7 +5,7 @@ import queue
 from concurrent.futures import Future
 
 from .. import background
-from ..events import Event, RunError, RunFinished, RunWaiting, TextDelta, ToolRequested
+from ..events import Event, PlanUpdated, RunError, RunFinished, RunWaiting, TextDelta, ToolRequested
 from ..fleet.caller import Caller, parcel_of
 from ..project.project import Project
 from ..runs.trace import Trace
@@ -80,6 +80,6 @@ class Runner(BaseRunner):
         hooks: HookRegistry,
         fire: Fire,
     ) -> Trace:
-        deltas = TextDelta in hooks._hooks or ToolRequested in hooks._hooks
+        deltas = any(kind in hooks._hooks for kind in (TextDelta, ToolRequested, PlanUpdated))
         result = await run_once(project, caller, self.target, agent_name, prompt, session, fire, deltas=deltas)
         return result.raise_for_status().trace

@@ -32,7 +32,7 @@ class AdjustedDispatch(TurnDispatch):
         name = self._member.name
         match report:
             case m.Ask(tool=None):
-                if self._calls.first_handoff:
+                if self._calls.first_handoff or (not self._progress.open_uses(self._thread) and self._is_outdated()):
                     return False
                 await self._before_model(Place.of(self._thread))
                 self._send(m.Answer(turn=self._number, call=report.call))

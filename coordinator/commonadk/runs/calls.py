@@ -8,17 +8,21 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH, parse_arguments
 from commonadk_protocol.inbox import Inbox
 
-from ..errors import RunFailed, suggest
-from . import replay
-from .budget import LimitExceeded
-from .crew import Edge, Tool
+from ..errors import suggest
+from . import delegation, deliverables, plans, replay
+from .builtins import Builtin, CancelTask, Plan, Spawn, WaitForTasks
+from .crew import Member
+from .helpers import brief_of
 from .names import legal_name
 from .questions import read_question
 from .recorder import Outcome, failed
 from .records import Message, Thread, ToolUse
 from .stage import Place, Stage, Waiting, turn_numbers
+from .tools import Tool
 from .tries import Tries
-from .workers import WorkerLost
+from .workers import ServerLost, Toolbox, ToolFailed, WorkerLost
+
+_OF_THE_RUN = (Spawn, Plan, WaitForTasks, CancelTask)
 
 
 class Calls:
@@ -34,12 +38,12 @@ class Calls:
 
     def tool_of(self, use: ToolUse) -> Tool | None:
         """None if it has left the project since the call was made."""
-        known = use.agent in self._stage.crew.project.agents
-        tool = self._stage.crew.member(use.agent).tools.get(use.name) if known else None
+        known = use.agent in self._stage.crew.project.agents and not use.unasked
+        tool = self._stage.member(self._thread, use.agent).tools.get(use.name) if known else None
         return tool if tool and tool.label == use.tool else None
 
     def record(self, agent: str, reply: Message | None, name: str, arguments: str = "{}") -> ToolUse:
-        tool = self._stage.crew.member(agent).tools.get(name)
+        tool = self._stage.member(self._thread, agent).tools.get(name)
         use = ToolUse(
             number=len(self._progress.uses),
             thread=self._thread.number,
@@ -58,7 +62,7 @@ class Calls:
 
         Only legal names and sound JSON enter the history, whatever the model wrote.
         """
-        tools = self._stage.crew.member(agent).tools
+        tools = (member := self._stage.member(self._thread, agent)).tools
         try:
             parsed = parse_arguments(arguments)
         except ValueError as error:
@@ -68,17 +72,19 @@ class Calls:
         use = self.record(agent, reply, name, arguments if parsed else "{}")
         if (tool := tools.get(name)) is None:
             self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
-        elif problem_with_arguments := _misfit(tool, parsed):
+        elif problem_with_arguments := _misfit(member, tool, parsed):
             self._recorder.finish(use, failed(f"invalid arguments for {tool.label}: {problem_with_arguments}"))
         elif tool.edge and tool.edge.kind == "handoff":
             # The same one twice is harmless, unless a person would be asked about each.
             use.lost_to = None if self.first_handoff == tool.edge.to and not tool.needs_approval else self.first_handoff
             self.first_handoff = self.first_handoff or tool.edge.to
-        elif original := replay.original(use, self._progress, tool.idempotent):
+        elif original := self._original(use, tool):
             use.replay_of = original.number
             self._recorder.finish(use, Outcome(original.result, original.failed, unknown=original.state == "unknown"))
             if original.state == "unknown":
                 self._tries.insisted(use.tool, original.result)
+        elif refusal := tool.edge and deliverables.refusal(self._progress, tool.edge):  # before a person is asked
+            self._recorder.finish(use, refusal)
         self._hold(use)
         return use
 
@@ -120,54 +126,51 @@ class Calls:
         for use in uses:
             self._progress.change(use, state="ready")
 
+    def _original(self, use: ToolUse, tool: Tool) -> ToolUse | None:
+        found = replay.original(use, self._progress, tool.idempotent) if tool.is_replayed else None
+        return found if found and delegation.still_stands(self._stage, found, use) else None
+
     def _hold(self, use: ToolUse) -> None:
         tool, is_undecided = self.tool_of(use), use.state == "ready" and not (use.decision or use.lost_to)
         if is_undecided and tool and (tool.is_question or tool.needs_approval):
             self._progress.change(use, state="waiting", request="question" if tool.is_question else "approval")
 
     async def _perform(self, use: ToolUse, source: Place) -> ToolUse:
-        tool = self.tool_of(use)
+        stage, tool = self._stage, self.tool_of(use)
+        builtin = WaitForTasks if use.unasked else tool and tool.builtin
         if use.child:
-            await self._await_delegate(use, self._progress.threads[use.child])
+            await delegation.follow(stage, use)
+        elif tool and tool.edge and tool.edge.kind == "delegate":
+            await delegation.delegate(stage, use, tool.edge, source)
         elif tool and tool.edge:
-            await self._take_edge(use, tool.edge, source)
+            if not use.lost_to:
+                self._progress.change(self._thread, handoff=tool.edge.to)
+            self._recorder.finish(use, handoff_outcome(tool.edge.to, use.lost_to))
+        elif builtin and builtin in _OF_THE_RUN:
+            await self._steer(use, builtin, source)
         else:
             while use.is_open:
                 await self._try_function(use, tool)
         return use
 
-    async def _take_edge(self, use: ToolUse, edge: Edge, source: Place) -> None:
-        if edge.kind == "handoff":
-            if not use.lost_to:
-                self._progress.change(self._thread, handoff=edge.to)
-            self._recorder.finish(use, handoff_outcome(edge.to, use.lost_to))
-            return
-        place = self._stage.transfer(source, "delegate", edge.to, use.number)
-        message = parse_arguments(use.arguments)["message"]
-        child = self._progress.open_thread(place.path, place.depth, message, caller=use.thread)
-        self._progress.change(use, state="started", started_at=time.time(), child=child.number)
-        await self._await_delegate(use, child)
-
-    async def _await_delegate(self, use: ToolUse, child: Thread) -> None:
-        """The delegate's failure is a result. Only a limit of the whole run raises."""
-        try:
-            outcome = Outcome(await self._stage.converse(child))
-        except Waiting:
-            return
-        except LimitExceeded:
-            raise
-        except RunFailed as error:
-            self._recorder.abandon(child)
-            if error.error_type == replay.UNKNOWN_OUTCOME:
-                replay.leave_unknown(use, "the run was interrupted", self._progress, self._recorder)
-                return
-            # A worker's last output may be of other people's runs.
-            cause, _, detail = self._recorder.mask(error.message).partition("\n")
-            outcome = failed(cause)._replace(detail=detail)
-        self._recorder.finish(use, outcome)
+    async def _steer(self, use: ToolUse, builtin: type[Builtin], source: Place) -> None:
+        """These change only the run's records, so a crash leaves them done or not begun."""
+        stage, thread, outcome = self._stage, self._thread, None
+        self._progress.change(use, started_at=time.time())
+        match asked := builtin.read(parse_arguments(use.arguments)):
+            case Spawn():
+                await delegation.spawn(stage, use, asked, source)
+            case Plan():
+                outcome = plans.keep(self._progress, self._recorder, thread, asked)
+            case WaitForTasks():
+                outcome = await stage.background.wait(thread, asked)
+            case CancelTask():
+                outcome = await stage.background.cancel(thread, asked.task)
+        if outcome:
+            self._recorder.finish(use, outcome)
 
     async def _try_function(self, use: ToolUse, tool: Tool | None) -> None:
-        if use.state == "started" and not (tool and tool.idempotent):
+        if use.state == "started" and not (tool and tool.may_run_again):
             cause = str(self._tries.latest or "the run was interrupted")
             replay.leave_unknown(use, cause, self._progress, self._recorder)
         elif tool and tool.in_caller and self._stage.caller:
@@ -175,6 +178,8 @@ class Calls:
             timeout = self._stage.budget.limits.tool_timeout
             done = await self._stage.caller.call(use.agent, use.tool, use.arguments, timeout)
             self._recorder.finish(use, Outcome(done.result, done.failed), done.duration_ms, "caller")
+        elif tool and (tool.builtin or tool.server) and self._stage.toolbox:
+            await self._use_toolbox(use, tool, self._stage.toolbox)
         elif tool is None or tool.offer.kind != "function":
             self._recorder.finish(use, failed(f"there is no tool `{use.tool}` any more"))
         else:
@@ -185,6 +190,26 @@ class Calls:
             except WorkerLost as error:
                 self._tries.lost(error, in_tool=use.state == "started", alone=alone and use.state == "started")
                 replay.interrupt(self._thread, self._progress, self._recorder)
+
+    async def _use_toolbox(self, use: ToolUse, tool: Tool, toolbox: Toolbox) -> None:
+        is_repeat, timeout = use.state == "started", self._stage.budget.limits.tool_timeout
+        if not is_repeat:
+            await self.let_run([use])
+        try:
+            async with asyncio.timeout(timeout):
+                member = self._stage.member(self._thread)
+                outcome = Outcome(await toolbox.call(member, tool, parse_arguments(use.arguments)))
+        except TimeoutError:
+            outcome = failed(f"{use.tool} timed out after {timeout:g} s")
+        except ServerLost as error:
+            if not tool.idempotent:
+                replay.leave_unknown(use, str(error), self._progress, self._recorder)
+            if not (tool.idempotent and is_repeat):
+                return
+            outcome = failed(str(error).partition("\n")[0])
+        except ToolFailed as error:
+            outcome = failed(str(error))
+        self._recorder.finish(use, outcome, worker="coordinator")
 
     async def _run_function(self, use: ToolUse, offer: m.FunctionTool, alone: bool) -> None:
         number, timeout = next(turn_numbers), self._stage.budget.limits.tool_timeout
@@ -209,14 +234,16 @@ def handoff_outcome(to: str, lost_to: str | None) -> Outcome:
     return failed(DROPPED_FOR.format(lost_to)) if lost_to else Outcome(f"{NOW_WITH} {to}.")
 
 
-def _misfit(tool: Tool, arguments: dict[str, Any]) -> str | None:
-    """A function's arguments are checked by its worker."""
+def _misfit(member: Member, tool: Tool, arguments: dict[str, Any]) -> str | None:
+    """A function's arguments are checked by its worker, and those of a server's tool by that server."""
     if tool.edge and tool.edge.kind == "delegate":
         message = arguments.get("message")
         return None if isinstance(message, str) and message.strip() else "`message` must be text"
-    if tool.is_question:
-        try:
+    try:
+        if tool.is_question:
             read_question(arguments)
-        except ValueError as error:
-            return str(error)
+        elif tool.builtin and isinstance(asked := tool.builtin.read(arguments), Spawn):
+            brief_of(member, asked)
+    except ValueError as error:
+        return str(error)
     return None

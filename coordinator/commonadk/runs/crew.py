@@ -4,49 +4,19 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
-from commonadk_protocol.messages import BrokeredTool, FunctionTool, Model, Usage
+from commonadk_protocol.messages import Model, Usage
 
 from ..environments.runtime import REMOTE, Runtime
 from ..errors import InvalidRequest, MissingVariables
 from ..project import models
-from ..project.config import AgentConfig, ProjectConfig, Target, edge_label
+from ..project.agent_skills import Skill, read_skills
+from ..project.config import AgentConfig, Compaction, InteractionGraph, ProjectConfig, Target
 from ..project.placement import Placement
-from ..project.tool_spec import ToolSpec
-from .names import distinct_names
+from ..project.project import AgentSpec
+from ..project.report import Report
 from .prices import cost_usd
-from .questions import ASK_USER
-
-MESSAGE_PARAMETERS = {
-    "type": "object",
-    "properties": {"message": {"type": "string", "description": "The task, with all that is needed to do it."}},
-    "required": ["message"],
-}
-
-
-@dataclass(frozen=True)
-class Edge:
-    kind: Literal["delegate", "handoff"]
-    to: str
-
-
-@dataclass(frozen=True)
-class Tool:
-    label: str
-    """The user's own name for it, which events carry."""
-    offer: FunctionTool | BrokeredTool
-    edge: Edge | None = None
-    needs_approval: bool = False
-    idempotent: bool = False
-    in_caller: bool = False
-
-    @property
-    def is_question(self) -> bool:
-        return self.offer is ASK_USER
-
-
-_ASK_USER = Tool(ASK_USER.name, ASK_USER)
+from .tools import QUESTION, Edge, Tool, tools_of
 
 
 @dataclass(frozen=True)
@@ -70,6 +40,16 @@ class Member:
     """For the SDK's agent, as JSON, if the user adjusts that in any way."""
     targets: Mapping[str, Target] = field(default_factory=dict)
     remote: Remote | None = None
+    helpers: Mapping[tuple[str, str], models.ResolvedModel] = field(default_factory=dict)
+    """The models of its helpers, by their kind and by the name that is asked for, if any."""
+    skills: Mapping[str, Skill] = field(default_factory=dict)
+    compaction: Compaction | None = None
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those of its `requires.env`."""
+
+    @property
+    def all_models(self) -> list[models.ResolvedModel]:
+        return [self.model, *self.helpers.values()]
 
     @property
     def priced_by_sdk(self) -> bool:
@@ -79,10 +59,11 @@ class Member:
         return cost_usd(self.config, self.model.label, usage)
 
     def check_price(self) -> None:
-        is_capped = self.config.limits.max_cost_usd and not (self.priced_by_sdk or self.remote)
-        if is_capped and self.cost_usd(Usage(prompt_tokens=1, completion_tokens=1)) is None:
-            needs = f"`max_cost_usd` needs a price for {self.model.label}"
-            raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
+        is_capped = self.config.limits.max_cost_usd and not (self.runtime.has_prices or self.remote)
+        for model in self.all_models if is_capped else ():
+            if cost_usd(self.config, model.label, Usage(prompt_tokens=1, completion_tokens=1)) is None:
+                needs = f"`max_cost_usd` needs a price for {model.label}"
+                raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
 
     @property
     def settings_elsewhere(self) -> Iterator[str]:
@@ -129,9 +110,8 @@ class Crew:
         self._redirect = redirect
         self._members: dict[str, Member] = {}
         self._obstacles: dict[str, str | None] = {}
-        self._edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
-        for edge in project.graph.edges:
-            self._edges[edge.from_][Edge(edge.type, edge.to)] = None
+        self._edges = _edges_of(project.graph)
+        self.has_background = any(edge.background for edge in project.graph.edges)
 
     def member(self, agent: str) -> Member:
         if agent not in self._members:
@@ -149,7 +129,17 @@ class Crew:
     def needs_a_person(self, start: str) -> str | None:
         """An agent that `start` can reach, and that may wait for an approval or an answer. A remote one may."""
         configs = (self.project.agents[name].config for name in self.reachable(start))
-        return next((c.name for c in configs if c.approval or c.is_remote or "ask_user" in c.builtins), None)
+        return next((c.name for c in configs if c.needs_approval or c.is_remote or "ask_user" in c.builtins), None)
+
+    def needs_a_run(self, start: str) -> Iterator[tuple[str, str]]:
+        """The agents that `start` can reach, and their keys, that no SDK's own object can serve."""
+        for config in (self.project.agents[name].config for name in self.reachable(start)):
+            own = {"mcp": config.mcp, "skills": config.skills, "builtins": config.builtins}
+            used = [key for key, value in own.items() if value]
+            used += ["compaction"] * bool(config.compaction or self.project.config.compaction)
+            for edge in self._edges[config.name]:
+                used += ["review"] * edge.review + ["after"] * edge.delivers + ["background"] * edge.background
+            yield from ((config.name, key) for key in used)
 
     def native_obstacle(self, start: str) -> str | None:
         """Why an SDK's own runner cannot take a turn of this agent."""
@@ -162,6 +152,7 @@ class Crew:
             yield f"{runtime.name} has no native objects"
         if waiter := self.needs_a_person(start):
             yield f"{waiter} may have to wait for a person"
+        yield from (f"{agent} uses `{key}`" for agent, key in self.needs_a_run(start))
         for member in (self.member(name) for name in self.reachable(start) if self.placement.together(start, name)):
             if member.options is not None:
                 yield f"{member.name} has `options` or `configure`"
@@ -173,8 +164,10 @@ class Crew:
         needed_by: defaultdict[str, list[str]] = defaultdict(list)
         warnings = []
         for member in map(self.member, agents):
-            model, is_here = member.model, member.remote or not self._is_away(member.runtime.name)
-            if model.keys and not model.spec.api_key_env:
+            is_here = member.remote or not self._is_away(member.runtime.name)
+            for model in {
+                each.label: each for each in member.all_models if each.keys and not each.spec.api_key_env
+            }.values():
                 key = f"{' or '.join(model.keys)}, for {model.label}"
                 if needs_keys:
                     needed_by[key].append(member.name)
@@ -183,6 +176,9 @@ class Crew:
             for need in self.project.agents[member.name].config.requires.env:
                 if is_here and need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
+            for server in self.project.agents[member.name].config.mcp:
+                for name in (name for name in server.variables if not self.variables.get(name)):
+                    needed_by[f"{name}, for the MCP server {server.name}"].append(member.name)
             if member.remote and member.remote.token_env and not member.remote.token:
                 needed_by[f"{member.remote.token_env}, for {member.remote.url}"].append(member.name)
             warnings += member.warnings
@@ -195,30 +191,48 @@ class Crew:
     def needs(self, agent: str) -> list[tuple[str, ...]]:
         """Its worker must have one variable of each."""
         required = [(need.name,) for need in self.project.agents[agent].config.requires.env if need.required]
-        return [*filter(None, [self.member(agent).model.keys]), *required]
+        return [*dict.fromkeys(model.keys for model in self.member(agent).all_models if model.keys), *required]
 
     def _resolve(self, agent: str) -> Member:
         spec = self.project.agent(agent)
         if spec.config.is_remote:
             return self._remote(spec.config)
+        config, compaction = spec.config, spec.config.compaction or self.project.config.compaction
         try:
             runtime = self.placement.declared(agent).runtime
-            model = models.resolve(self.project, agent, runtime, self._model, self.variables)
+            model, helpers = self._model_of(agent, runtime), {}
+            for name in ["", *(config.spawn.models if config.spawn else ())] if "spawn" in config.builtins else ():
+                helpers["spawn", name] = self._model_of(agent, runtime, name, "/spawn")
+            if compaction:
+                helpers["summary", ""] = self._model_of(agent, runtime, compaction.model, "/summary")
         except InvalidRequest as error:
             raise InvalidRequest(f"agent {agent}: {error}") from None
+        targets = {name: config.target(name) for name in config.targets}
+        own = targets.get(runtime.name, Target())
+        return Member(
+            agent,
+            runtime,
+            spec.instructions,
+            model,
+            tools_of(self.project, spec, self._edges[agent], self.variables),
+            self.project.config,
+            options=json.dumps(own.options or {}) if own.is_adjusted else None,
+            targets=targets,
+            helpers=helpers,
+            skills=self._skills(spec),
+            compaction=compaction,
+            variables={n.name: self.variables[n.name] for n in config.requires.env if n.name in self.variables},
+        )
+
+    def _model_of(self, agent: str, runtime: Runtime, other: str | None = None, role: str = "") -> models.ResolvedModel:
+        model = models.resolve(self.project, agent, runtime, self._model or other, self.variables)
         if self._redirect:
             shares_address = runtime.one_address_an_island and self.project.config.wiring == "native"
-            elsewhere = self._redirect(agent, model.spec, shares_address)
-            model = models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
-        elif model.keys and self._is_away(runtime.name):
-            model = replace(model, spec=model.spec.model_copy(update={"api_key_env": model.keys[0]}))
-
-        targets = {name: spec.config.target(name) for name in spec.config.targets}
-        own = targets.get(runtime.name, Target())
-        options = json.dumps(own.options or {}) if own.is_adjusted else None
-        return Member(
-            agent, runtime, spec.instructions, model, self._tools(agent), self.project.config, options, targets
-        )
+            elsewhere = self._redirect(agent + role, model.spec, shares_address)
+            return models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
+        if model.keys and self._is_away(runtime.name):
+            return replace(model, spec=model.spec.model_copy(update={"api_key_env": model.keys[0]}))
+        return model
 
     def _remote(self, config: AgentConfig) -> Member:
         """In events and limits, each exchange with it is a model call. Its questions are calls of `ask_user`."""
@@ -227,34 +241,25 @@ class Crew:
         remote = Remote(config.url, config.timeout or settings.limits.tool_timeout, config.token_env, token)
         address = Model(provider="compatible", name=config.name, base_url=config.url)
         model = models.ResolvedModel(f"{REMOTE.name}/{config.name}", address, (), [])
-        return Member(config.name, REMOTE, "", model, {ASK_USER.name: _ASK_USER}, settings, remote=remote)
+        return Member(config.name, REMOTE, "", model, {QUESTION.label: QUESTION}, settings, remote=remote)
 
-    def _tools(self, agent: str) -> dict[str, Tool]:
-        spec = self.project.agents[agent]
-        builtins = {ASK_USER.name: _ASK_USER} if "ask_user" in spec.config.builtins else {}
-        own: list[tuple[str, Edge | ToolSpec]] = [(tool.name, tool) for tool in spec.tools]
-        own += [(edge_label(edge.kind, edge.to), edge) for edge in self._edges[agent]]
-        names = distinct_names([*builtins, *(label for label, _ in own)])[len(builtins) :]
-        tools = {}
-        for legal, (label, what) in zip(names, own, strict=True):
-            rules = label in spec.config.approval, label in spec.config.idempotent
-            if isinstance(what, Edge):
-                tools[legal] = Tool(label, self._edge_tool(legal, what), what, *rules)
-            elif what.json_schema is None:
-                tools[legal] = Tool(label, FunctionTool(name=legal, function=label), None, *rules)
-            else:
-                offer = BrokeredTool(name=legal, description=what.description, parameters=what.json_schema)
-                tools[legal] = Tool(label, offer, None, *rules, in_caller=True)
-        return tools | builtins
+    def _skills(self, spec: AgentSpec) -> dict[str, Skill]:
+        def complain(_index: int, cause: str) -> None:
+            raise InvalidRequest(f"agent {spec.name}: {cause}")
 
-    def _edge_tool(self, name: str, edge: Edge) -> BrokeredTool:
-        about = self.project.agents[edge.to].config.description
-        about = f" About {edge.to}: {about}" if about else ""
-        if edge.kind == "handoff":
-            description = f"Hand the conversation over to {edge.to}, who sees all of it and answers the user.{about}"
-            return BrokeredTool(name=name, description=description, parameters={"type": "object", "properties": {}})
-        return BrokeredTool(
-            name=name,
-            description=f"Give {edge.to} a task and get its answer. It sees only your message.{about}",
-            parameters=MESSAGE_PARAMETERS,
+        skills = read_skills(
+            enumerate(spec.config.skills), spec.folder, self.project.root, report := Report(), complain
         )
+        report.raise_errors()
+        return skills
+
+
+def _edges_of(graph: InteractionGraph) -> defaultdict[str, dict[Edge, None]]:
+    """An edge without `after` or `review` is no way round one to the same agent that has them."""
+    guarded = {edge.to for edge in graph.edges if edge.after or edge.review}
+    needed = {name for edge in graph.edges for name in edge.after} - guarded
+    edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
+    for e in graph.edges:
+        delivers = e.type == "delegate" and (bool(e.after) or e.review or e.to in needed)
+        edges[e.from_][Edge(e.type, e.to, tuple(dict.fromkeys(e.after)), e.review, e.background, delivers)] = None
+    return edges

@@ -8,9 +8,11 @@ from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Reply
 from commonadk_protocol.inbox import Inbox
 
+from . import compaction
 from .calls import Calls
 from .endings import blame, refusal, unusable
 from .meter import Meter
+from .offers import instructions_of, offers_of
 from .output import asking_for
 from .recorder import Outcome
 from .records import Thread, ToolUse
@@ -40,7 +42,7 @@ class Dispatch(ABC):
         self._is_held = False  # a call waits for a person, and the worker must not
 
     @abstractmethod
-    def _start_message(self) -> m.StartTurn | m.StartIsland: ...
+    async def _start_message(self) -> m.StartTurn | m.StartIsland: ...
 
     @abstractmethod
     async def _begin(self) -> None: ...
@@ -53,7 +55,7 @@ class Dispatch(ABC):
     def _leave(self) -> None: ...
 
     async def play(self) -> None:
-        start = self._start_message()
+        start = await self._start_message()
         agents = [start.agent] if start.type == "start_turn" else [agent.name for agent in start.island.agents]
         start.traceparent = self._recorder.traceparent(self._thread.number)
         self._calls.first_handoff = None
@@ -112,7 +114,7 @@ class Dispatch(ABC):
     async def _before_model(self, place: Place) -> None:
         """A model sees no result that the journal lacks."""
         self._stage.budget.model_call(place.path)
-        agent, thread = self._stage.crew.member(place.path[-1]), self._thread
+        agent, thread = self._stage.member(self._thread, place.path[-1]), self._thread
         self._progress.change(thread, asking=[*thread.asking, [agent.name, agent.model.label]])
         await self._progress.store.saved()
 
@@ -128,22 +130,22 @@ class TurnDispatch(Dispatch):
 
     def __init__(self, stage: Stage, thread: Thread, calls: Calls, tries: Tries) -> None:
         super().__init__(stage, thread, calls, tries)
-        self._member = stage.crew.member(thread.agent)
+        self._member = stage.member(thread)
         self._meter = Meter(self._member, stage.budget, stage.recorder, thread.number)
         self._uses: dict[int, ToolUse] = {}  # of the latest reply
         self._has_replied = False
         self._streamed = 0  # characters of the reply to come
         self._takes_calls_back = False
 
-    def _start_message(self) -> m.StartTurn:
-        member, history = self._member, self._progress.history(self._thread)
-        tools = [tool.offer for tool in member.tools.values()]
+    async def _start_message(self) -> m.StartTurn:
+        member, history = self._member, compaction.history_for(self._stage, self._thread, self._member.compaction)
+        tools = await offers_of(member, self._stage.toolbox)
         if not tools and member.model.spec.needs_a_tool and any(isinstance(e, Reply) and e.calls for e in history):
             tools = [m.NO_TOOLS]
         return m.StartTurn(
             turn=self._number,
             agent=member.name,
-            instructions=asking_for(self._stage.output_schema(self._thread), member.instructions),
+            instructions=asking_for(self._stage.output_schema(self._thread), instructions_of(member)),
             model=member.model.spec,
             tools=tools,
             history=history,
@@ -173,7 +175,7 @@ class TurnDispatch(Dispatch):
             case m.Returned():
                 self._returned(self._uses[report.call], report)
             case m.Continue():
-                if self._thread.handoff or any(use.is_open for use in self._uses.values()):
+                if self._thread.handoff or any(use.is_open for use in self._uses.values()) or self._is_outdated():
                     return False
                 await self._before_model(Place.of(self._thread))
                 self._send(m.Proceed(turn=self._number))
@@ -181,6 +183,11 @@ class TurnDispatch(Dispatch):
                 self._check_ending(report.failure)
                 return False
         return True
+
+    def _is_outdated(self) -> bool:
+        """Whether the model is due a history that the SDK does not have."""
+        stage, thread = self._stage, self._thread
+        return bool(stage.background.news(thread)) or compaction.is_due(stage, thread, self._member.compaction)
 
     def _record_reply(self, reply: m.Replied) -> None:
         member, self._has_replied = self._member, True

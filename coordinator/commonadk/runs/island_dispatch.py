@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 
 from commonadk_protocol import events
 from commonadk_protocol import messages as m
-from commonadk_protocol.conversation import Prompt, Reply
 from commonadk_protocol.events import ms_since
 
 from .calls import Calls, handoff_outcome
-from .crew import Tool
 from .dispatch import Dispatch
 from .endings import blame, refusal, unusable
 from .islands import island_of
@@ -17,6 +15,8 @@ from .meter import Meter
 from .recorder import Outcome, failed
 from .records import Message, Thread, ToolUse
 from .stage import Place, Stage
+from .tools import Tool
+from .transcript import as_prompt
 from .tries import Tries
 
 
@@ -39,7 +39,7 @@ class IslandDispatch(Dispatch):
         self._reply: Message | None = None
         self._as_asked: dict[ToolUse, tuple[str, str, str]] = {}
 
-    def _start_message(self) -> m.StartIsland:
+    async def _start_message(self) -> m.StartIsland:
         crew, root = self._stage.crew, self._thread.agent
         builder = crew.member(root).runtime.builder
         assert builder
@@ -48,7 +48,7 @@ class IslandDispatch(Dispatch):
             agent=root,
             builder=builder,
             island=island_of(crew, root),
-            prompt=as_text(self._progress.history(self._thread)),
+            prompt=as_prompt(self._progress.history(self._thread)),
         )
 
     async def _begin(self) -> None:
@@ -147,15 +147,3 @@ class IslandDispatch(Dispatch):
 
     def _place_of(self, agent: str) -> Place:
         return self._places.get(agent) or Place.of(self._thread).handed_to(agent)
-
-
-def as_text(history: list[Prompt | Reply]) -> str:
-    """A conversation as one prompt, which is all that some SDKs' runners take."""
-    if len(history) == 1:
-        return history[0].text
-    lines = ["The conversation so far follows. Answer the user's latest message.", ""]
-    for entry in history:
-        lines += [f"{entry.role.title()}: {entry.text}"] if entry.text else []
-        for call in entry.calls if isinstance(entry, Reply) else ():
-            lines.append(f"Tool {call.name}({call.arguments}): {call.result}")
-    return "\n".join(lines)

@@ -2,8 +2,9 @@
 
 from commonadk_protocol.messages import Island, IslandAgent, IslandEdge
 
-from .crew import Crew, Edge
+from .crew import Crew
 from .output import asking_for
+from .tools import Edge
 
 
 def island_of(crew: Crew, root: str) -> Island:

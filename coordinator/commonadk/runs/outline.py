@@ -90,7 +90,7 @@ class Outline:
                 return _end(_begin("model", event.model or "", event, agent), event, event.duration_ms is None)
             case events.ToolRequested() | events.ToolCall():
                 call = self._call(event, event.agent_name, event.tool_name)
-                call.arguments = event.arguments
+                call.name, call.arguments = event.tool_name, event.arguments
                 if isinstance(event, events.ToolCall):
                     return _end(call, event, event.error is not None)
             case events.RunFinished() | events.RunError():

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
 
-from .records import Message, Record, Start, Status, Thread, ToolUse
+from .records import Message, Note, Record, Start, Status, Thread, ToolUse
 
 
 class Store(Protocol):
@@ -44,6 +44,11 @@ class Progress:
         self.running_since: float | None = None
         self.earlier: list[Prompt | Reply] = []
         """The session, before this run."""
+        self.earlier_notes: dict[str, Any] = {}
+        self.notes: dict[str, Note] = {}
+        """Those that this run has written."""
+        self.tasks: dict[str, ToolUse] = {}
+        """Those of the background, by id."""
         self.threads: list[Thread] = []
         self.uses: list[ToolUse] = []
         self.events: list[Event] = []
@@ -77,8 +82,17 @@ class Progress:
         self.status = status
         self.store.put(None)
 
-    def open_thread(self, path: Iterable[str], depth: int, prompt: str, caller: int | None = None) -> Thread:
-        self.add(thread := Thread(number=len(self.threads), path=list(path), depth=depth, caller=caller))
+    def note(self, key: str) -> Any:
+        return self.notes[key].value if key in self.notes else self.earlier_notes.get(key)
+
+    def set_note(self, key: str, value: Any) -> None:
+        if key in self.notes:
+            self.change(self.notes[key], value=value)
+        else:
+            self.add(Note(number=len(self.notes), key=key, value=value))
+
+    def open_thread(self, path: Iterable[str], depth: int, prompt: str, **fields: Any) -> Thread:
+        self.add(thread := Thread(number=len(self.threads), path=list(path), depth=depth, **fields))
         self.say(thread, "user", prompt)
         return thread
 
@@ -101,11 +115,15 @@ class Progress:
         return self._uses[thread.number]
 
     def open_uses(self, thread: Thread) -> list[ToolUse]:
-        return [use for use in self.uses_of(thread) if use.is_open]
+        """Those that its next model call has to wait for, which background tasks are not."""
+        return [use for use in self.uses_of(thread) if use.is_open and use.task_of is None]
+
+    def last_message(self, thread: Thread) -> Message:
+        return self._messages[thread.number][-1]
 
     def answer_of(self, thread: Thread) -> str | None:
         """A reply without calls ends a thread."""
-        last = self._messages[thread.number][-1]
+        last = self.last_message(thread)
         is_answer = last.role == "assistant" and all(use.reply != last.number for use in self.uses_of(thread))
         return last.text if is_answer else None
 
@@ -146,6 +164,10 @@ class Progress:
                 self.has_replayable |= item.replayable
                 self.uses.append(item)
                 self._uses[item.thread].append(item)
+                if item.task_of is not None:
+                    self.tasks[f"t{len(self.tasks) + 1}"] = item
+            case Note():
+                self.notes[item.key] = item
 
 
 def _likeness(use: ToolUse) -> Hashable:

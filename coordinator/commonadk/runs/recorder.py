@@ -67,6 +67,11 @@ class Recorder:
             arguments = self._secrets.mask_within(parse_arguments(use.arguments))
             self._sink(self._make(events.ToolRequested, **which, arguments=arguments))
 
+    def planned(self, thread: Thread, steps: list[dict[str, str]]) -> None:
+        if self.wants_deltas:
+            masked = self._secrets.mask_within(steps)
+            self._sink(self._make(events.PlanUpdated, thread=thread.number, agent_name=thread.agent, steps=masked))
+
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
@@ -119,7 +124,7 @@ class Recorder:
     def abandon(self, thread: Thread) -> None:
         """Close a thread that will not go on, and its delegates' threads."""
         progress = self._progress
-        for use in progress.open_uses(thread):
+        for use in [use for use in progress.uses_of(thread) if use.is_open]:
             if use.child:
                 self.abandon(progress.threads[use.child])
             cut_short = use.state == "started" and not use.child

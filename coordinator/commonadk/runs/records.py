@@ -64,6 +64,11 @@ class Thread:
     """For a remote agent's turn: how many of the thread's calls there were when its latest message may have left."""
     task: str | None = None
     """That agent's task, once it is known and until it is over."""
+    brief: dict[str, Any] | None = None
+    """For an agent's helper: its `kind`, which is "spawn" or "summary", `instructions`, `tools` and `model`."""
+    delivers: str | None = None
+    """The agent whose deliverable its answer becomes."""
+    needs_review: bool = False
 
     @property
     def agent(self) -> str:
@@ -80,12 +85,12 @@ class Message:
 
 @dataclass(eq=False, kw_only=True)
 class ToolUse:
-    """A call that a model made: of a function, an edge or a builtin."""
+    """A call of a function, an edge or a builtin."""
 
     number: int
     thread: int
     reply: int | None
-    """The message that it belongs to. An island's own delegates make calls that belong to none."""
+    """The message that it belongs to. One that belongs to none is no part of the conversation."""
     agent: str
     tool: str
     """The user's name for it."""
@@ -101,16 +106,31 @@ class ToolUse:
     """The thread of a delegation."""
     lost_to: str | None = None
     """For a handoff, the destination of an earlier one in the same reply."""
-    request: Literal["approval", "question"] | None = None
+    request: Literal["approval", "question", "review"] | None = None
     decision: Literal["approved", "denied", "answered"] | None = None
     decided_at: float | None = None
     replayable: bool = False
     """Made before an interruption, so that asking for it again gives this result."""
     replay_of: int | None = None
+    unasked: bool = False
+    """Made by the coordinator and not by a model: a task, a wait for tasks, a review or a summary."""
+    task_of: int | None = None
+    """For a background task, the call that started it."""
+    told: bool = False
+    """Whether its caller has heard how that task ended."""
 
     @property
     def is_open(self) -> bool:
         return self.state not in ("done", "unknown")
 
 
-Record = Start | Thread | Message | ToolUse
+@dataclass(eq=False, kw_only=True)
+class Note:
+    """What a session keeps beside its conversation: a plan, a deliverable or a summary."""
+
+    number: int
+    key: str
+    value: Any
+
+
+Record = Start | Thread | Message | ToolUse | Note

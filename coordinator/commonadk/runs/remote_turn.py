@@ -11,13 +11,13 @@ from commonadk_protocol.conversation import parse_arguments
 from .calls import Calls
 from .crew import Crew, Member
 from .endings import blame
-from .island_dispatch import as_text
 from .output import asking_for
 from .progress import Progress
 from .questions import ASK_USER
 from .records import Thread
 from .replay import UNKNOWN_OUTCOME
 from .stage import Stage, turn_numbers
+from .transcript import as_prompt
 from .workers import RemoteFailed, RemoteReply, Remotes
 
 
@@ -72,7 +72,7 @@ def _next_message(stage: Stage, thread: Thread) -> str | None:
     """None if it has been sent."""
     uses = stage.progress.uses_of(thread)
     if thread.sent is None:
-        said = stage.recorder.mask(as_text(stage.progress.history(thread)))
+        said = stage.recorder.mask(as_prompt(stage.progress.history(thread)))
         return asking_for(stage.output_schema(thread), said)
     if thread.task is None:
         cause = "the run was interrupted while its message was on the way, so it may or may not have acted"

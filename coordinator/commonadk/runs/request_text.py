@@ -13,6 +13,9 @@ def describe(request: Request) -> str:
     if request["kind"] == "approval":
         lines = [f"{request['agent']} wants to call {request['tool']}"]
         lines += [f"  {visible(name)}: {_literal(value)}" for name, value in request["arguments"].items()]
+    elif request["kind"] == "review":
+        lines = [f"{request['agent']} has a result for you to review"]
+        lines += [f"  | {visible(line.expandtabs(4))}" for line in request["result"].strip().splitlines()]
     else:
         first, *rest = map(visible, request["question"].strip().splitlines())
         lines = [f"{request['agent']} asks: {first}", *(f"  | {line}" for line in rest)]

@@ -20,7 +20,10 @@ def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
 def request_of(use: ToolUse) -> dict[str, Any]:
     """As users see it."""
     arguments = parse_arguments(use.arguments)
-    asks = read_question(arguments) if use.request == "question" else {"tool": use.tool, "arguments": arguments}
+    if use.request == "approval":
+        asks = {"tool": use.tool, "arguments": arguments}
+    else:
+        asks = read_question(arguments) if use.request == "question" else arguments
     return {"id": request_id(use), "kind": use.request, "agent": use.agent, **asks}
 
 

@@ -1,6 +1,7 @@
 """One run: from a prompt to an answer, through any number of handoffs, delegations and pauses."""
 
 import asyncio
+import contextlib
 import time
 import weakref
 from functools import partial
@@ -10,7 +11,8 @@ from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.messages import Decision
 
 from ..errors import RunFailed
-from . import output, replay, requests
+from . import delegation, output, replay, requests
+from .background import Background
 from .budget import Budget
 from .crew import Crew
 from .endings import blame
@@ -19,9 +21,15 @@ from .recorder import Outcome, Recorder, failed
 from .records import Thread
 from .stage import Place, Stage, Waiting
 from .turn import take_turn
-from .workers import Caller, Remotes, Workers
+from .workers import Caller, Remotes, Toolbox, Workers
 
 Ending = events.RunFinished | events.RunError | events.RunWaiting
+
+_DENIALS = {
+    "approval": "denied this call of {use.tool}, so it did not run",
+    "question": "declined to answer",
+    "review": "rejected the result of {use.agent}",
+}
 
 
 class Run:
@@ -33,6 +41,7 @@ class Run:
         recorder: Recorder,
         caller: Caller | None = None,
         remotes: Remotes | None = None,
+        toolbox: Toolbox | None = None,
         native: bool = False,
     ) -> None:
         self._progress = progress
@@ -41,7 +50,10 @@ class Run:
         native = native or crew.project.config.wiring == "native"
         # Weakly, so that all a run holds is freed as it ends, and not by some later collection.
         converse = partial(Run._converse, weakref.proxy(self))
-        self._stage = Stage(crew, workers, self._budget, caller, remotes, progress, recorder, native, converse)
+        background = Background(progress, recorder)
+        self._stage = Stage(
+            crew, workers, self._budget, caller, remotes, toolbox, background, progress, recorder, native, converse
+        )
 
     def begin(self, agent: str) -> None:
         start, runtime = self._progress.start, self._stage.crew.member(agent).runtime.name
@@ -74,11 +86,7 @@ class Run:
         change = partial(self._progress.change, use, decided_at=time.time())
         if not decision.approved:
             change(decision="denied")
-            did = (
-                "declined to answer"
-                if use.request == "question"
-                else f"denied this call of {use.tool}, so it did not run"
-            )
+            did = _DENIALS[use.request or ""].format(use=use)
             self._recorder.finish(
                 use, failed(f"the user {did}" + (f". Reason: {decision.text}" if decision.text else ""))
             )
@@ -87,6 +95,9 @@ class Run:
             choices = parse_arguments(use.arguments).get("choices") or ()  # the person saw them masked
             meant = next((choice for choice in choices if self._recorder.mask(choice) == decision.text), decision.text)
             self._recorder.finish(use, Outcome(meant))
+        elif use.request == "review":
+            change(decision="approved")
+            self._recorder.finish(use, Outcome("accepted"))
         else:
             change(decision="approved", state="ready")
 
@@ -95,6 +106,8 @@ class Run:
         progress.running_since = time.monotonic()
         try:
             async with asyncio.timeout(timeout - progress.seconds):
+                if self._stage.crew.has_background or progress.tasks:
+                    return await self._with_background()
                 return await self._converse(progress.threads[0])
         except TimeoutError:
             where = " -> ".join(self._budget.latest_path[-12:] or progress.threads[0].path[-12:])
@@ -102,6 +115,15 @@ class Run:
             raise RunFailed(message, "Timeout") from None
         finally:
             progress.seconds, progress.running_since = progress.seconds_so_far, None
+
+    async def _with_background(self) -> str:
+        stage = self._stage
+        async with stage.background.running():
+            for task in (task for task in self._progress.tasks.values() if task.is_open):
+                stage.background.start(task, delegation.follow(stage, task))
+            with contextlib.suppress(Waiting):
+                return await self._converse(self._progress.threads[0])
+        raise Waiting
 
     async def _converse(self, thread: Thread) -> str:
         """Let agents speak, one handing off to the next, until one answers."""
@@ -114,6 +136,8 @@ class Run:
             answer = None if thread.handoff else progress.answer_of(thread)
             if answer is not None and (answer := await self._accepted(thread, answer)) is None:
                 continue
+            if answer is not None and thread.needs_review:
+                delegation.ask_for_review(self._stage, thread, answer)
             self._recorder.end_turn(thread, answer)
             if thread.handoff is None:
                 return answer or ""

@@ -2,18 +2,21 @@
 
 import itertools
 import json
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from commonadk_protocol import events
 
+from .background import Background
 from .budget import Budget, Path
-from .crew import Crew
+from .crew import Crew, Member
+from .helpers import helper_of
 from .progress import Progress
 from .recorder import Recorder
-from .records import Thread
-from .workers import Caller, Remotes, Workers
+from .records import Thread, ToolUse
+from .workers import Caller, Remotes, Toolbox, Workers
 
 turn_numbers = itertools.count(1)
 
@@ -45,11 +48,18 @@ class Stage:
     budget: Budget
     caller: Caller | None
     remotes: Remotes | None
+    toolbox: Toolbox | None
+    background: Background
     progress: Progress
     recorder: Recorder
     native: bool
     converse: Callable[[Thread], Awaitable[str]]
     """Carries a thread on to its answer."""
+
+    def member(self, thread: Thread, agent: str | None = None) -> Member:
+        """Whoever has the turn or, in an island, another agent of that thread."""
+        member = self.crew.member(agent or thread.agent)
+        return helper_of(member, thread.brief) if thread.brief else member
 
     def sets_output(self, thread: Thread) -> bool:
         """Whether the run itself says what this thread's answer must fit."""
@@ -58,7 +68,31 @@ class Stage:
     def output_schema(self, thread: Thread) -> dict[str, Any] | None:
         if self.sets_output(thread):
             return dict(json.loads(self.progress.start.output_schema or ""))
-        return self.crew.project.agents[thread.agent].config.output_schema
+        return None if thread.brief else self.crew.project.agents[thread.agent].config.output_schema
+
+    def own_call(self, thread: Thread, tool: str, arguments: dict[str, Any], **fields: Any) -> ToolUse:
+        """One that no model asked for. Without a `reply` and a `name`, no model sees it either."""
+        use = ToolUse(
+            number=len(self.progress.uses),
+            thread=thread.number,
+            agent=thread.agent,
+            tool=tool,
+            arguments=json.dumps(arguments, ensure_ascii=False),
+            unasked=True,
+            **{"reply": None, "name": "", **fields},
+        )
+        self.progress.add(use)
+        self.recorder.requested(use)
+        return use
+
+    def open_child(self, use: ToolUse, place: Place, prompt: str, brief: dict[str, Any] | None = None) -> Thread:
+        """The thread that answers a call. It is introduced at once, since readers of events rely on that order."""
+        child = self.progress.open_thread(
+            place.path, place.depth, prompt, caller=use.thread, brief=brief, speaking=True
+        )
+        self.progress.change(use, state="started", started_at=time.time(), child=child.number)
+        self.introduce(child, child.agent)
+        return child
 
     def introduce(self, thread: Thread, agent: str) -> None:
         runtime = self.crew.member(agent).runtime.name
@@ -70,7 +104,8 @@ class Stage:
             self.budget.handoff((place := source.handed_to(to)).path)
         else:
             place = source.delegated_to(to)
-            self.budget.delegation(place.depth, place.path)
+            if kind != "summary":
+                self.budget.delegation(place.depth, place.path)
         self.recorder.emit(
             events.Transfer,
             thread=source.thread,

@@ -3,8 +3,9 @@
 from commonadk_protocol.codec import MessageTooLarge
 
 from ..errors import FleetError
-from . import replay
+from . import compaction, plans, replay
 from .adjusted_dispatch import AdjustedDispatch
+from .builtins import WaitForTasks
 from .calls import Calls
 from .dispatch import Dispatch, TurnDispatch
 from .endings import lost
@@ -18,14 +19,23 @@ from .workers import WorkerLost
 
 async def take_turn(stage: Stage, thread: Thread) -> None:
     """Go on from wherever the thread is, until it has an answer or a handoff. Raises Waiting or RunFailed."""
-    member = stage.crew.member(thread.agent)
+    member = stage.member(thread)
+    plans.show(stage.progress, stage.recorder, thread)
     tries = Tries(member)
     calls = Calls(stage, thread, tries)
     try:
         while True:
             await calls.settle()
-            if thread.handoff or stage.progress.answer_of(thread) is not None:
+            is_over = thread.handoff or stage.progress.answer_of(thread) is not None
+            if tasks := [*stage.background.untold(thread)] if is_over else stage.background.news(thread):
+                # As one more call of the latest reply, which is then no answer.
+                name, reply = WaitForTasks.name, stage.progress.last_message(thread).number
+                stage.own_call(thread, name, {"tasks": tasks}, name=name, reply=reply)
+                continue
+            if is_over:
                 return
+            if compaction.begin(stage, thread, member.compaction):
+                continue
             if member.remote:
                 await ask_remote(stage, thread, calls)
                 continue

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from commonadk_protocol import messages as m
 
 from ..errors import FleetError
-from .crew import Remote
+from .crew import Member, Remote
+from .tools import Tool
 
 
 class WorkerLost(FleetError):
@@ -46,6 +47,24 @@ class Caller(Protocol):
 
     async def check(self, agent: str | None, text: str) -> str | None:
         """What is wrong with this JSON, if anything."""
+
+
+class ToolFailed(Exception):
+    """Its text is for the model."""
+
+
+class ServerLost(ToolFailed):
+    """An MCP server went away while it had the call."""
+
+
+class Toolbox(Protocol):
+    """A run's tools that need files, processes or a network: the workspace, `execute`, skills and MCP."""
+
+    async def describe(self, tool: Tool) -> m.BrokeredTool:
+        """A server's tool. Raises ToolFailed."""
+
+    async def call(self, member: Member, tool: Tool, arguments: dict[str, Any]) -> str:
+        """Raises ToolFailed."""
 
 
 class RemoteFailed(Exception):

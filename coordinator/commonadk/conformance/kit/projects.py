@@ -9,10 +9,11 @@ import yaml
 def write_project(root, agents, edges=(), **config):
     """`agents` maps a name to its config, plus `skill`, `code` and `files`. The first is the entry.
 
-    Unless `tools` is given, every public function of `code` is one. An edge is (from, type, to).
+    Unless `tools` is given, every public function of `code` is one. An edge is (from, type, to), and
+    perhaps a mapping of more keys.
     """
     write(root / "config.yaml", {"name": "crew", "default_model": "openai/gpt-4o", "targets": ["mock"], **config})
-    listed = [{"from": source, "to": to, "type": kind} for source, kind, to in edges]
+    listed = [{"from": source, "to": to, "type": kind, **dict(*more)} for source, kind, to, *more in edges]
     write(root / "interactions.yaml", {"entry": next(iter(agents)), "edges": listed})
     for name, given in agents.items():
         settings = dict(given)

@@ -30,6 +30,7 @@ _FEW = {"code": Path(crew_tools.__file__).read_text(), "tools": ["add", "secret_
 _OWN = {"runtime": RUNTIME.name, "model": USUAL_MODEL}
 # A requirement of their own keeps them apart from the others, also when it is `mock` that is tested.
 _FAR = {"runtime": "mock", "model": MODELS["openai"], "requires": {"packages": ["httpx"]}}
+_SKILL = {"verse/SKILL.md": "---\nname: verse\ndescription: Writes poems.\n---\nRhyme."}
 _OWN_FUNCTIONS = """
 def note(options: dict) -> None:
     options["no_such_option"] = True
@@ -64,6 +65,12 @@ def write_crew(root, model_url):
         "typist": _FEW | {"output_schema": ORDER_SCHEMA},
         "clerk": CLERK,
         "teller": CLERK,
+        "builder": {
+            "builtins": ["plan", "spawn", "workspace"],
+            "skills": ["verse"],
+            "files": _SKILL,
+        },
+        "forgetter": {"compaction": {"after_tokens": 100}},
         "adjusted": _adjusted(options={}),
         "optioned": _adjusted(options=SAMPLE_OPTIONS or {}),
         "misadjusted": _adjusted(configure="own:note"),
@@ -75,6 +82,7 @@ def write_crew(root, model_url):
     agents |= {name: (_OWN, _FAR)[index % 2] for index, name in enumerate(AWKWARD_NAMES)}
     edges = [("clerk", "delegate", "far-clerk"), ("boss", "delegate", "tuned"), ("far-lead", "delegate", "typist")]
     edges += [("giver", "handoff", "solo"), ("giver", "handoff", "bare"), ("giver", "handoff", "adjusted")]
+    edges += [("builder", "delegate", "far-clerk", {"background": True})]
     edges += [(f"on-{a}", "handoff", f"on-{b}") for a in NATIVE for b in NATIVE if a != b]
     for kind in "delegate", "handoff":
         for lead, helper in ("lead", "helper"), ("lead", "far-helper"), ("far-lead", "helper"):

@@ -70,7 +70,7 @@ def answer(*parts: a2a.Part) -> a2a.Artifact:
 
 
 def _asking(request: dict[str, Any]) -> str:
-    return describe(request) + (_HOW_TO_DECIDE if request["kind"] == "approval" else "")
+    return describe(request) + ("" if request["kind"] == "question" else _HOW_TO_DECIDE)
 
 
 def _reply(use: ToolUse) -> str:

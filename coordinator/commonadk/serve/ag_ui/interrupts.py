@@ -18,7 +18,7 @@ _VERDICT = {
 
 
 def interrupt_of(run_id: str, request: dict[str, Any], **where: Any) -> ui.Interrupt:
-    if request["kind"] == "approval":
+    if request["kind"] != "question":
         reason, message, schema = "tool_call", describe(request).partition(" ")[2], _VERDICT
     else:
         text = {"type": "string"} | ({"enum": request["choices"]} if request["choices"] else {})
@@ -58,6 +58,6 @@ def _decision(entry: ui.ResumeEntry, request: dict[str, Any]) -> dict[str, Any]:
         return decision("answer", request, payload)
     if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
         raise InvalidRequest(f"the payload for {entry.interrupt_id} needs `approved`, as true or false")
-    if payload["approved"] and payload.get("editedArgs") not in (None, request["arguments"]):
+    if payload["approved"] and payload.get("editedArgs") not in (None, request.get("arguments")):
         raise InvalidRequest("a call's arguments cannot be edited; deny it, with the change as the `reason`")
     return decision("approve" if payload["approved"] else "deny", request, str(payload.get("reason") or ""))

@@ -1,0 +1,133 @@
+"""All the tools that an agent has: functions, edges, builtins, and those of MCP servers."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from commonadk_protocol.messages import BrokeredTool, FunctionTool
+
+from ..project.config import McpServer, edge_label
+from ..project.project import AgentSpec, Project
+from ..project.provided import OF_BACKGROUND, OF_BUILTINS, OF_SKILLS
+from .builtins import BUILTINS, Builtin
+from .names import distinct_names
+from .questions import ASK_USER
+
+MESSAGE_PARAMETERS = {
+    "type": "object",
+    "properties": {"message": {"type": "string", "description": "The task, with all that is needed to do it."}},
+    "required": ["message"],
+}
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+@dataclass(frozen=True)
+class Edge:
+    kind: Literal["delegate", "handoff"]
+    to: str
+    after: tuple[str, ...] = ()
+    review: bool = False
+    background: bool = False
+    delivers: bool = False
+    """Whether its answer becomes the destination's deliverable, which the session keeps."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """An MCP server, with its variables' values."""
+
+    name: str
+    folder: Path
+    command: tuple[str, ...]
+    url: str | None
+    variables: tuple[tuple[str, str], ...] = field(repr=False)
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Tool:
+    label: str
+    """The user's own name for it, which events carry."""
+    offer: FunctionTool | BrokeredTool
+    edge: Edge | None = None
+    needs_approval: bool = False
+    idempotent: bool = False
+    in_caller: bool = False
+    builtin: type[Builtin] | None = None
+    server: Server | None = None
+    served_as: str = ""
+    """The server's name for it. The server also has the description and the parameters of its offer."""
+
+    @property
+    def is_question(self) -> bool:
+        return self.offer is ASK_USER
+
+    @property
+    def may_run_again(self) -> bool:
+        """After it was cut short."""
+        return self.idempotent or bool(self.builtin and self.builtin.repeat == "freely")
+
+    @property
+    def is_replayed(self) -> bool:
+        return not self.builtin or self.builtin.repeat == "never"
+
+
+QUESTION = Tool(ASK_USER.name, ASK_USER)
+
+
+def tools_of(
+    project: Project, agent: AgentSpec, edges: Iterable[Edge], variables: Mapping[str, str]
+) -> dict[str, Tool]:
+    """By the name that the model sees. A builtin keeps its own."""
+    config, ours = agent.config, list(_builtins(agent, any(edge.background for edge in edges)))
+    theirs = [*_functions(agent), *(tool for server in config.mcp for tool in _served(server, agent, variables))]
+    theirs += [_edge_tool(edge, project.agents[edge.to].config.description) for edge in edges]
+    names = distinct_names([tool.label for tool in ours + theirs])[len(ours) :]
+    theirs = [replace(t, offer=t.offer.model_copy(update={"name": n})) for n, t in zip(names, theirs, strict=True)]
+    approval, idempotent = set(config.needs_approval), set(config.idempotent)
+    return {
+        tool.offer.name: replace(tool, needs_approval=tool.label in approval, idempotent=tool.label in idempotent)
+        for tool in theirs + ours
+    }
+
+
+def _builtins(agent: AgentSpec, has_background: bool) -> Iterator[Tool]:
+    names = [name for builtin in agent.config.builtins for name in OF_BUILTINS[builtin]]
+    for name in dict.fromkeys([*names, *[OF_SKILLS] * bool(agent.config.skills), *OF_BACKGROUND * has_background]):
+        yield QUESTION if name == QUESTION.label else Tool(name, BUILTINS[name].offer(), builtin=BUILTINS[name])
+
+
+def _functions(agent: AgentSpec) -> Iterator[Tool]:
+    for spec in agent.tools:
+        if spec.json_schema is None:
+            yield Tool(spec.name, FunctionTool(name=spec.name, function=spec.name))
+        else:
+            offer = BrokeredTool(name=spec.name, description=spec.description, parameters=spec.json_schema)
+            yield Tool(spec.name, offer, in_caller=True)
+
+
+def _served(given: McpServer, agent: AgentSpec, variables: Mapping[str, str]) -> Iterator[Tool]:
+    headers = {header: variables.get(name, "").strip() for header, name in given.headers_env.items()}
+    if given.token_env:
+        headers["Authorization"] = f"Bearer {variables.get(given.token_env, '').strip()}"
+    command = (given.command, *given.args) if given.command else ()
+    values = tuple((name, variables.get(name, "")) for name in given.env)
+    server = Server(given.name, agent.folder, command, given.url, values, tuple(headers.items()))
+    for name in given.tools:
+        offer = BrokeredTool(name=name, description="", parameters=_NO_PARAMETERS)
+        yield Tool(given.prefix + name, offer, server=server, served_as=name)
+
+
+def _edge_tool(edge: Edge, about: str) -> Tool:
+    label = edge_label(edge.kind, edge.to)
+    if edge.kind == "handoff":
+        said = [f"Hand the conversation over to {edge.to}, who sees all of it and answers the user."]
+    else:
+        gives = ", to do in the background. You get its id at once" if edge.background else " and get its answer"
+        needed = f" and the results of {', '.join(edge.after)}, which must have finished first" if edge.after else ""
+        said = [f"Give {edge.to} a task{gives}.", f"It sees only your message{needed}."]
+        said += ["A person reviews its result."] * edge.review
+    description = " ".join(said + [f"About {edge.to}: {about}"] * bool(about))
+    parameters = _NO_PARAMETERS if edge.kind == "handoff" else MESSAGE_PARAMETERS
+    return Tool(label, BrokeredTool(name=label, description=description, parameters=parameters), edge)

@@ -1,0 +1,17 @@
+"""A conversation as plain text."""
+
+from commonadk_protocol.conversation import Prompt, Reply
+
+
+def as_text(entry: Prompt | Reply) -> str:
+    lines = [f"{entry.role.title()}: {entry.text}"] if entry.text else []
+    calls = entry.calls if isinstance(entry, Reply) else ()
+    return "\n".join(lines + [f"Tool {call.name}({call.arguments}): {call.result}" for call in calls])
+
+
+def as_prompt(history: list[Prompt | Reply]) -> str:
+    """For a remote agent, and for an SDK's runner that takes one prompt and no history."""
+    if len(history) == 1:
+        return history[0].text
+    opening = "The conversation so far follows. Answer the user's latest message.\n"
+    return "\n".join([opening, *filter(None, map(as_text, history))])

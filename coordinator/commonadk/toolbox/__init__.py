@@ -1,0 +1,1 @@
+"""The tools that the coordinator runs with files, processes and the network."""

@@ -1,0 +1,151 @@
+"""The process that holds the official MCP client for one server. See commonadk_workers/mcp_bridge.py.
+
+It has an environment of its own, so that client can clash with no SDK's pin, here or in a worker.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from ..environments.builder import Environment
+from ..environments.process import KeptProcess, package_folder, path_for_commands
+from ..environments.recipe import Recipe
+from ..environments.runtime import MCP
+from ..errors import FleetError
+from ..project.sources import Sources
+from ..runs.tools import Server
+from ..runs.workers import ServerLost, ToolFailed
+
+_START_SECONDS = 120
+_MAX_LINE_BYTES = 32 * 2**20
+
+
+class NotSent(ToolFailed):
+    """The server had gone before it was called."""
+
+
+class Bridge:
+    def __init__(self, server: Server, log: Callable[[str], None], tell: Callable[[str], None]) -> None:
+        self.tools: dict[str, Any] = {}
+        self._server, self._log = server, log
+        self._name = f"the MCP server {server.name}"
+        self._sources = Sources()
+        for path in (server.folder / word for word in server.command):
+            if path.suffix in (".py", ".js", ".mjs", ".ts"):
+                self._sources.add(path)
+        self._numbers = itertools.count()
+        self._calls: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self._writer: asyncio.StreamWriter | None = None
+        self._settled = asyncio.Event()
+        self._failure = f"{self._name} was stopped"
+        self._is_retired = False
+        self._life = asyncio.create_task(self._live(tell))
+
+    @property
+    def has_ended(self) -> bool:
+        return self._life.done()
+
+    def serves(self, server: Server) -> bool:
+        return server == self._server and not (self._is_retired or self._sources.changed())
+
+    async def until_ready(self) -> None:
+        await self._settled.wait()
+        if not self._writer:
+            raise ToolFailed(self._failure)
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        if self._is_retired:
+            raise NotSent(f"{self._name} has gone")
+        reply = self._calls[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
+        self._send(id=number, tool=tool, arguments=arguments)
+        try:
+            said = await reply
+        finally:
+            del self._calls[number]
+            if reply.cancelled():
+                self._send(id=number)
+            if self._is_retired:
+                self.retire()
+        match said["outcome"]:
+            case "failed":
+                raise ToolFailed(said["text"])
+            case "not sent":
+                raise NotSent(f"{self._name} cannot be reached: {said['text']}")
+            case "lost":
+                raise ServerLost(f"{self._name} went away\n{said['text']}")
+        return str(said["text"])
+
+    def retire(self) -> None:
+        """It ends after its last call."""
+        self._is_retired = True
+        if self._writer and not self._calls:
+            self._writer.close()
+
+    async def close(self) -> None:
+        self._life.cancel()
+        await asyncio.wait([self._life])
+
+    def _send(self, **message: Any) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(json.dumps(message).encode() + b"\n")
+
+    async def _live(self, tell: Callable[[str], None]) -> None:
+        try:
+            async with (environment := Environment(Recipe(MCP))).used(tell):
+                await self._run(environment)
+        except (FleetError, OSError) as error:
+            self._failure = f"{self._name} did not start: {error}"
+        finally:
+            self._is_retired = True
+            self._settled.set()
+            for reply in self._calls.values():
+                if not reply.done():
+                    reply.set_result({"outcome": "lost", "text": ""})
+
+    async def _run(self, environment: Environment) -> None:
+        server, (near, far) = self._server, socket.socketpair()
+        reader, writer = await asyncio.open_connection(sock=near, limit=_MAX_LINE_BYTES)
+        program = [str(environment.python), "-I", str(package_folder("commonadk_workers") / "mcp_bridge.py")]
+        with far:
+            command, variables = [*program, str(far.fileno())], {**os.environ, "PATH": path_for_commands()}
+            process = await KeptProcess.start(command, self._log, variables, server.folder, [far.fileno()])
+        try:
+            where = {"command": server.command, "url": server.url}
+            settings = {**where, "variables": dict(server.variables), "headers": dict(server.headers)}
+            writer.write(json.dumps(settings).encode() + b"\n")
+            try:
+                greeting = await asyncio.wait_for(_next(reader), _START_SECONDS) or {"error": "it exited"}
+            except TimeoutError:
+                greeting = {"error": f"no answer in {_START_SECONDS} s"}
+            if "tools" in greeting:
+                await self._serve(greeting["tools"], reader, writer)
+        finally:
+            self._is_retired = True
+            writer.close()
+            process.terminate()
+            await process.wait()
+        if "error" in greeting:
+            tail = "".join(f"\n  {line:.300}" for line in process.tail)
+            raise FleetError(greeting["error"] + (f"\nIts last output:{tail}" if tail else ""))
+
+    async def _serve(self, tools: dict[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.tools, self._writer = tools, writer
+        self._settled.set()
+        self._log(f"ready, with {len(tools)} tools")
+        if self._is_retired:
+            self.retire()
+        while said := await _next(reader):
+            self._is_retired |= said["outcome"] in ("lost", "not sent")
+            if (reply := self._calls.get(said["id"])) and not reply.done():
+                reply.set_result(said)
+
+
+async def _next(reader: asyncio.StreamReader) -> dict[str, Any] | None:
+    with contextlib.suppress(ConnectionError, ValueError):
+        return dict(json.loads(await reader.readline()))
+    return None

@@ -1,0 +1,50 @@
+"""`execute`: a shell command, which ends with all that it started."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..environments.process import describe_exit, kept, path_for_commands
+from ..runs.workers import ToolFailed
+
+MAX_OUTPUT_BYTES = 100_000
+_INHERITED = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
+
+
+async def execute(command: str, folder: Path, variables: Mapping[str, str]) -> str:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    with tempfile.TemporaryFile() as script:  # a command line can be read by every user
+        script.write(command.encode(errors="backslashreplace"))
+        script.seek(0)
+        process = await asyncio.create_subprocess_exec(
+            *kept(["/bin/sh", f"/dev/fd/{script.fileno()}"]),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            cwd=folder,
+            env={**inherited, "PATH": path_for_commands(), **variables},
+            pass_fds=[script.fileno()],
+            start_new_session=True,
+        )
+    assert process.stdin and process.stdout
+    try:
+        output = await _both_ends(process.stdout)
+    finally:
+        process.stdin.close()
+        await _both_ends(process.stdout)
+        status = await process.wait()
+    if status:
+        raise ToolFailed(f"the command {describe_exit(status)}\n{output}".strip())
+    return output or "(no output)"
+
+
+async def _both_ends(stream: asyncio.StreamReader) -> str:
+    head, tail, size, half = b"", b"", 0, MAX_OUTPUT_BYTES // 2
+    while data := await stream.read(65_536):
+        size, room = size + len(data), half - len(head)
+        head, tail = head + data[:room], (tail + data[room:])[-half:]
+        await asyncio.sleep(0)  # a flood of output must not starve the loop
+    gap = f"\n[{size - MAX_OUTPUT_BYTES:,} bytes are left out here]\n" if size > MAX_OUTPUT_BYTES else ""
+    return (head + gap.encode() + tail).decode(errors="replace")

@@ -1,0 +1,67 @@
+"""One run's toolbox."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from commonadk_protocol.messages import BrokeredTool
+
+from ..errors import suggest
+from ..project.agent_skills import Skill
+from ..runs import builtins
+from ..runs.crew import Member
+from ..runs.progress import Progress
+from ..runs.tools import Tool
+from ..runs.workers import ToolFailed
+from ..runs.workspace import workspace_of
+from .folder import Folder
+from .servers import Servers
+from .shell import execute
+
+
+@dataclass
+class Tools:
+    servers: Servers
+    state: Path
+    progress: Progress
+    tell: Callable[[str], None]
+
+    async def describe(self, tool: Tool) -> BrokeredTool:
+        return await self.servers.describe(tool, self.tell)
+
+    async def call(self, member: Member, tool: Tool, arguments: dict[str, Any]) -> str:
+        if not tool.builtin:
+            return await self.servers.call(tool, arguments, self.tell)
+        if isinstance(asked := tool.builtin.read(arguments), builtins.LoadSkill):
+            return await asyncio.to_thread(_load_skill, member.skills, asked)
+        try:
+            (workspace := workspace_of(self.state, self.progress)).mkdir(parents=True, exist_ok=True)
+            if isinstance(asked, builtins.Execute):
+                return await execute(asked.command, workspace, member.variables)
+        except OSError as error:
+            raise ToolFailed(f"the workspace cannot be used: {error.strerror}") from None
+        return await asyncio.to_thread(_use_files, Folder(workspace), asked)
+
+
+def _use_files(folder: Folder, asked: builtins.Builtin) -> str:
+    match asked:
+        case builtins.ReadFile():
+            return folder.read(asked.path, asked.from_line) or "(an empty file)"
+        case builtins.WriteFile():
+            return folder.write(asked.path, asked.content)
+        case builtins.EditFile():
+            return folder.edit(asked.path, asked.old, asked.new, asked.everywhere)
+    assert isinstance(asked, builtins.ListFiles)
+    return "\n".join(folder.listing(asked.path)) or "(no files)"
+
+
+def _load_skill(skills: Mapping[str, Skill], asked: builtins.LoadSkill) -> str:
+    if not (skill := skills.get(asked.skill)):
+        raise ToolFailed(f"there is no skill `{asked.skill}`{suggest(asked.skill, skills)}")
+    folder = Folder(skill.file.parent)
+    if asked.file:
+        return folder.read(asked.file, asked.from_line)
+    files = [f"- {line}" for line in folder.listing() if not line.startswith(f"{skill.file.name} (")]
+    return "\n".join([skill.body, *["\nIts files:"] * bool(files), *files])

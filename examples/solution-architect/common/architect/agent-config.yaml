@@ -1,0 +1,4 @@
+name: architect
+description: Leads the work on a proposal.
+runtime: langgraph
+builtins: [plan]

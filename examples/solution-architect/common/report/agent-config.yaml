@@ -1,0 +1,5 @@
+name: report
+description: Writes the proposal.
+runtime: google-adk
+skills: [write-proposal]
+builtins: [workspace]

@@ -1,0 +1,184 @@
+"""`mcp:`, against a server made with the official SDK."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from commonadk import CommonADKError, Fleet, ValidationError, load
+from commonadk.conformance.kit.ledger import call
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.waiting import is_gone, until
+from commonadk.environments.builder import Environment
+from commonadk.environments.recipe import Recipe
+from commonadk.environments.runtime import MCP
+from support.machine import CHECKOUT
+
+pytestmark = pytest.mark.xdist_group("mcp")
+
+PROGRAM = str(CHECKOUT / "tests/support/mcp_server.py")
+TOOLS = ["odd.name/1", "echo", "refuse", "die", "die_once", "hang", "picture", "facts", "large"]
+BOTH = pytest.mark.parametrize("agent", ["piped", "far"])
+
+
+def python():
+    return str(Environment(Recipe(MCP)).python)
+
+
+def piped(**more):
+    return {"name": "shop", "command": python(), "args": [PROGRAM], "env": ["LEDGER"], "tools": TOOLS, **more}
+
+
+class HttpServer:
+    """It comes back on the same port."""
+
+    def __init__(self, ledger):
+        self._variables, self.port, self._process = {"LEDGER": str(ledger)}, 0, None
+        self.start()
+
+    def start(self):
+        self.stop()
+        with socket.create_server(("127.0.0.1", self.port)) as listening:
+            self.port, number = listening.getsockname()[1], listening.fileno()
+            self._process = subprocess.Popen([python(), PROGRAM, str(number)], pass_fds=[number], env=self._variables)
+
+    def stop(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+
+@pytest.fixture(scope="module")
+def server(folder):
+    """It borrows the client's environment."""
+    yield (server := HttpServer(folder / "ledger"))
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def project(folder, server):
+    far = {"name": "shop", "url": f"http://127.0.0.1:{server.port}/mcp", "tools": TOOLS}
+    agents = {
+        "piped": {"mcp": [piped(env=["LEDGER", "SHOP_TOKEN"])], "idempotent": ["die_once"]},
+        "far": {"mcp": [far | {"token_env": "SHOP_TOKEN", "headers_env": {"X-Book": "LEDGER"}}]},
+        "careful": {"mcp": [piped(prefix="shop_")], "approval": ["shop_echo"]},
+        "keyless": {"mcp": [far]},
+        "mistaken": {"mcp": [far | {"token_env": "SHOP_TOKEN", "tools": ["ecko"]}]},
+        "absent": {"mcp": [piped(command="no-such-program")]},
+        "broken": {"mcp": [piped(args=["-c", "raise SystemExit('no database')"])]},
+        "unset": {"mcp": [piped(env=["NO_SUCH_TOKEN"])]},
+    }
+    return write_project(folder / "common", agents)
+
+
+def use(tool, what=""):
+    return {tool: {"what": what}}
+
+
+@BOTH
+async def test_the_allowed_tools_of_every_page_are_offered_and_called(attempt, model, agent):
+    echoed, refused, picture, large, unlisted = await attempt(
+        agent, use("echo", "café {x}"), use("refuse", "Out of stock."), "picture", "large", "unlisted"
+    )
+    assert (echoed, refused, picture) == ("café {x}", "Error: Out of stock.", "[image/png, left out]")
+    assert large == "Error: large ran, but its result of 5,000,000 bytes is over the limit of 4 MiB"
+    assert unlisted.startswith("Error: there is no tool `unlisted`")
+    odd, *others = (offered := model.requests[0].tools)
+    assert others == TOOLS[1:] and offered[odd]["description"] == "Does odd.name/1."
+    assert offered["echo"]["parameters"]["properties"] == {"what": {"type": "string", "description": "Anything."}}
+    assert await attempt(agent, use(odd, "reached")) == ["reached"]
+
+
+async def test_secrets_go_by_name_to_their_server_alone_and_are_not_stored(attempt, project, ledger):
+    variables = json.loads((await attempt("piped", "facts"))[0])["variables"]
+    assert variables["SHOP_TOKEN"] == "token-of-the-shop" and "OPENAI_API_KEY" not in variables
+    assert "SHOP_TOKEN" not in (await attempt("careful", "shop_facts"))[0]
+    assert json.loads((await attempt("far", "facts"))[0])["headers"]["x-book"] == str(ledger.path)
+    kept = [path.read_bytes() for path in (project / ".commonadk").iterdir() if path.is_file()]
+    assert not any(b"token-of-the-shop" in data for data in kept)
+
+
+async def test_a_tool_of_a_server_can_need_approval(fleet, model):
+    model.play({"careful": [call("shop_echo hello"), "${shop_echo}"]})
+    waiting = await fleet.run("Go.", agent="careful")
+    assert waiting.requests[0]["tool"] == "shop_echo"
+    assert (await fleet.runs.approve(waiting.run_id)).final_text == "hello"
+
+
+async def test_a_server_that_dies_in_a_call_leaves_it_unknown_and_is_started_again(attempt, ledger):
+    lost, again, echoed = await attempt("piped", "die", "die", use("echo", "back"))
+    assert "the MCP server shop went away" in lost and "unknown" in lost and "unknown" in again
+    assert (echoed, ledger.lines) == ("back", ["died"])
+    assert await attempt("piped", use("die_once", "second try")) == ["second try"]
+
+
+async def test_a_server_that_died_while_idle_costs_no_call(attempt):
+    os.kill(pid := json.loads((await attempt("piped", "facts"))[0])["pid"], signal.SIGKILL)
+    await until(lambda: is_gone(pid))
+    assert await attempt("piped", use("echo", "back")) == ["back"]
+
+
+async def test_an_http_server_that_dies_is_down_and_comes_back(attempt, server, ledger):
+    lost, down = await attempt("far", "die", use("echo", "no"))
+    assert "unknown" in lost and ledger.lines == ["died"]
+    assert down.startswith("Error: the MCP server shop ") and "unknown" not in down
+    for _ in range(2):  # the second time, the client has a session that the server has forgotten
+        server.start()
+        assert await attempt("far", use("echo", "back")) == ["back"]
+
+
+@BOTH
+async def test_a_cancelled_call_is_cancelled_in_the_server(fleet, model, ledger, agent):
+    model.play({agent: [{"call": "hang"}]})
+    run = asyncio.create_task(fleet.run("Go.", agent=agent))
+    await until(lambda: "hanging" in ledger.lines)
+    run.cancel()
+    await until(lambda: "cancelled" in ledger.lines)
+
+
+@pytest.mark.parametrize(
+    ("agent", "said"),
+    [
+        ("keyless", "the MCP server shop did not start: it answered 401"),
+        ("mistaken", "the MCP server shop has no tool `ecko`; did you mean `echo`?"),
+        ("absent", "no-such-program"),
+        ("broken", "no database"),
+    ],
+)
+async def test_a_server_that_cannot_be_used_fails_its_agent_with_the_cause(fleet, agent, said):
+    assert said in (await fleet.run("Go.", agent=agent)).error
+
+
+async def test_a_missing_variable_is_named_before_anything_starts(fleet):
+    with pytest.raises(CommonADKError, match="NO_SUCH_TOKEN"):
+        await fleet.run("Go.", agent="unset")
+
+
+async def test_a_server_ends_with_a_coordinator_that_is_killed(server, tmp_path, model):
+    write_project(tmp_path, {"a": {"mcp": [piped(env=[])]}})
+    model.play({"a": [{"call": "facts"}, "${facts.pid}"]})
+    async with Fleet(tmp_path, scripted=model) as fleet:
+        pid = int((await fleet.run("Go.")).final_text)
+        os.kill((await fleet.status())["coordinator"]["pid"], signal.SIGKILL)
+        await until(lambda: is_gone(pid))
+
+
+@pytest.mark.parametrize(
+    ("servers", "said"),
+    [
+        ([{}], "either `command` or `url`"),
+        ([{"command": "x", "tools": ["*"]}], "must name each tool"),
+        ([{"command": "x", "token_env": "A"}], "`token_env` is for a server that has a `url`"),
+        ([{"command": "x", "env": ["A=sk-1"]}], "must be the name of a variable"),
+        ([{"url": "https://me:pw@example.org"}], "must hold no password"),
+        ([{"command": "x"}, {"command": "y", "name": "other"}], "another tool named `t`; give its server a `prefix:`"),
+        ([{"command": "x"}, {"command": "y", "prefix": "y"}], "two MCP servers are named `s`"),
+    ],
+)
+def test_a_wrong_server_fails_validation(tmp_path, servers, said):
+    with pytest.raises(ValidationError, match=said):
+        load(write_project(tmp_path, {"a": {"mcp": [{"name": "s", "tools": ["t"], **each} for each in servers]}}))

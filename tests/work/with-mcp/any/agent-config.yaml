@@ -1,0 +1,3 @@
+name: any
+mcp:
+  - {name: any, command: any, tools: [any]}
