@@ -3,6 +3,7 @@
 import os
 import signal
 import uuid
+from unittest import mock
 
 import psutil
 import pytest
@@ -32,3 +33,10 @@ def scrubbed_environment(tmp_path_factory):
         return [p.info["cmdline"] for p in every if (p.info["environ"] or {}).get("TEST_MARK") == mark]
 
     wait_until(lambda: not left_behind(), describe=left_behind)
+
+
+@pytest.fixture(autouse=True)
+def _same_variables():
+    """`build()` puts those of a project's .env into its caller's process."""
+    with mock.patch.dict(os.environ):
+        yield

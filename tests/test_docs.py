@@ -84,7 +84,8 @@ def test_the_samples_of_long_work_load(tmp_path):
 def test_every_link_leads_somewhere():
     for file in CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"):
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", file.read_text()):
-            assert (target := file.parent / path if path else file).exists(), (file.name, path)
+            target = file.parent / path if path else file
+            assert target.exists(), (file.name, path)
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else ()
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
             assert not anchor or anchor in anchors, (file.name, path, anchor)

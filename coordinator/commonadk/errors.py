@@ -79,6 +79,7 @@ def require_utf8(what: str, text: str) -> None:
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likely one, or else those that exist."""
     choices = sorted(known)
-    if close := get_close_matches(word.lower()[:200], choices, n=1):
+    word = word.lower()[:200]
+    if close := get_close_matches(word, choices, n=1) or [c for c in choices if len(c) > 2 and word.startswith(c)]:
         return f"; did you mean `{close[0]}`?"
     return f"; choose from {', '.join(choices)}" if 0 < len(choices) <= 12 else ""

@@ -62,7 +62,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("config.yaml", SETTINGS + "limits:\n  max_handofs: 1\n", ":4: unknown key `max_handofs`; did you mean"),
         ("config.yaml", SETTINGS + "targets: openai\n", ":3: `targets` must be a list"),
         ("config.yaml", SETTINGS + "providers:\n  p: {base_url: localhost}\n", ":4: `providers.p.base_url`: must"),
-        ("config.yaml", SETTINGS + "providers:\n  p: {base_url: 'http://h', api_key_env: sk-1}\n", "not the key"),
+        ("config.yaml", SETTINGS + "providers:\n  p: {base_url: 'http://h', api_key_env: sk-1}\n", "name of a var"),
         ("config.yaml", SETTINGS + "entry: b\n", "the entry is `a` here, but `b` in config.yaml"),
         ("config.yaml", "name: 2024\ndefault_model: openai/x\n", "YAML reads 2024 as type int; put it in quotes"),
         ("config.yaml", f"```yaml\n{SETTINGS}```\n", "remove the Markdown fence"),

@@ -80,6 +80,14 @@ async def test_waiting_for_the_first_and_cancelling_the_rest(fleet, model, ledge
     await until(lambda: is_idle(fleet))
 
 
+@pytest.mark.parametrize("task", ["hold", "wire"])
+async def test_a_wait_ends_when_a_later_call_of_its_reply_cancels_the_task(fleet, model, ledger, task):
+    both = {"call": ["wait_for_tasks", {"cancel_task": {"task": "t1"}}]}
+    model.play({"lead": [begin(task), call("pay fee"), both, "Done."], "clerk": CLERKS})
+    assert (await fleet.run("Go.")).final_text == "Done."
+    await until(lambda: is_idle(fleet))
+
+
 async def is_idle(fleet):
     return not any(worker["turns"] for worker in (await fleet.status())["workers"])
 

@@ -17,7 +17,7 @@ SMALL = "anthropic/claude-haiku-4-5"
 
 @pytest.fixture(scope="module")
 def project(folder):
-    parent = CLERK | {"builtins": ["spawn"], "spawn": {"models": [SMALL]}}
+    parent = CLERK | {"builtins": ["spawn", "plan"], "spawn": {"models": [SMALL]}}
     agents = {"planner": {"builtins": ["plan"]}, "parent": parent, "next": {}}
     return write_project(folder / "common", agents, [("parent", "handoff", "next")], limits={"max_depth": 2})
 
@@ -46,9 +46,10 @@ async def test_a_child_has_only_what_it_is_given(fleet, model, ledger):
 
 
 async def test_other_tools_and_models_are_refused(attempt):
-    said = await attempt("parent", spawn(tools=["transfer_to_next"]), spawn(model="openai/o3"))
+    said = await attempt("parent", spawn(tools=["transfer_to_next"]), spawn(model="openai/o3"), spawn(tools=["plan"]))
     assert "`transfer_to_next` is no tool that you can give" in said[0]
     assert "the model `openai/o3` is not allowed" in said[1]
+    assert "`plan` is no tool that you can give" in said[2]
 
 
 async def test_a_child_needs_the_same_approvals(fleet, model, ledger):

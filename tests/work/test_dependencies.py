@@ -2,10 +2,11 @@
 
 import pytest
 
-from commonadk import ValidationError, load
+from commonadk import Fleet, RunFailed, ValidationError, background, load
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import transfers
+from commonadk.runners import RunSession, get_runner, warm
 from support.commands import commonadk
 
 pytestmark = pytest.mark.xdist_group("dependencies")
@@ -16,8 +17,10 @@ EDGES = [
     ("lead", "delegate", "cost", {"after": ["design"]}),
     ("lead", "delegate", "draft", {"review": True}),
     ("lead", "delegate", "press", {"after": ["draft"]}),
+    ("lead", "delegate", "audit", {"after": ["needs"], "review": True}),
+    ("cost", "delegate", "needs"),
 ]
-AGENTS = {name: {} for name in ("lead", "design", "cost", "draft", "press")} | {"needs": CLERK}
+AGENTS = {name: {} for name in ("lead", "design", "cost", "draft", "press", "audit")} | {"needs": CLERK}
 WORKERS = {name: [{"when": r"\A(?P<task>.*)", "say": f"{name} of ${{task}}"}] for name in [*AGENTS][1:]}
 
 
@@ -107,6 +110,60 @@ async def test_a_review_rejects_with_comments_and_then_accepts(fleet, model, tol
     assert len(model.requests_of("draft")) == 2
 
 
+async def test_a_second_call_at_once_is_refused_before_it_costs_anything(fleet, model, told):
+    play(model, ["needs a", "needs b"], "design c")
+    await fleet.run("Go.")
+    assert told("lead")[0] == "needs of a"
+    assert told("lead")[1].startswith("Error: needs is still at work, and has one result at a time")
+    assert len(model.requests_of("needs")) == 1
+
+
+async def test_a_question_from_a_dependent_replaces_nothing(fleet, model, told):
+    play(model, "needs a", "design a", "cost a", "design b", cost=[call(delegate("needs", "euros?")), "Costed."])
+    await fleet.run("Go.")
+    assert told("lead")[2] == "Costed."
+    assert "=== The result of needs ===\nneeds of a" in model.requests_of("design")[-1].prompt
+
+
+async def test_a_result_that_goes_stale_before_its_review_is_withheld(fleet, model, told):
+    play(model, "needs a", ["audit a", "needs b"])
+    assert (await fleet.run("Go.")).status == "finished"
+    assert told("lead")[1] == (
+        "Error: audit went stale before its review, so its result is withheld\n\nStale, and to be run again: audit."
+    )
+
+
+async def test_a_new_run_that_fails_says_what_it_has_made_stale(fleet, model, told):
+    play(model, "needs a", "design a", "needs b", needs=[{"when": r"\Aa", "say": "A."}, {"error": 400}])
+    await fleet.run("Go.")
+    assert told("lead")[-1].endswith("Stale, and to be run again: design.")
+
+
+async def test_work_done_while_another_run_of_the_session_waits_goes_stale(model, told, tmp_path, monkeypatch):
+    edges = [("lead", "delegate", "draft", {"review": True}), ("lead", "delegate", "press", {"after": ["draft"]})]
+    edges += [("lead", "delegate", "cost", {"after": ["press"]})]
+    agents = {name: {"model": f"openai/{name}"} for name in ("lead", "draft", "press", "cost")}
+    root, session = write_project(tmp_path, agents, edges), RunSession()
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+
+    async def turn(*steps):
+        play(model, *steps)
+        try:
+            await get_runner("mock").run(load(root), "lead", "Go.", session=session)
+        except RunFailed as waiting:
+            return waiting.run_id
+
+    async with Fleet(root) as fleet:
+        await fleet.runs.approve(await turn("draft one"))
+        second = await turn("draft two")
+        await turn("press one")
+        play(model, "draft two")
+        await fleet.runs.approve(second)
+        await turn("cost one")
+    await background.call(warm.close_all())
+    assert "press is stale, since draft was run again" in told("lead")[-1]
+
+
 @pytest.mark.parametrize(
     ("edges", "said"),
     [
@@ -122,6 +179,12 @@ def test_edges_that_cannot_work_fail_validation(tmp_path, edges, said):
     write_project(tmp_path, {"a": {}, "b": {}, "c": {}}, [("a", "delegate", *edge) for edge in edges])
     with pytest.raises(ValidationError, match=said):
         load(tmp_path)
+
+
+def test_a_result_that_only_its_dependents_can_ask_for_fails_validation(tmp_path):
+    edges = [("a", "delegate", "b", {"after": ["c"]}), ("b", "delegate", "c")]
+    with pytest.raises(ValidationError, match="`c`, to which only agents that come after it can delegate"):
+        load(write_project(tmp_path, {"a": {}, "b": {}, "c": {}}, edges))
 
 
 def test_render_draws_it(tmp_path):

@@ -174,6 +174,9 @@ async def test_a_server_ends_with_a_coordinator_that_is_killed(server, tmp_path,
         ([{"command": "x", "tools": ["*"]}], "must name each tool"),
         ([{"command": "x", "token_env": "A"}], "`token_env` is for a server that has a `url`"),
         ([{"command": "x", "env": ["A=sk-1"]}], "must be the name of a variable"),
+        ([{"command": "x", "env": {"A": "sk-1"}}], r"as in `env: \[TOKEN\]`"),
+        ([{"url": "https://example.org", "token_env": "ghp_" + "a1B2" * 9}], "must be the name of a variable"),
+        ([{"command": "python3 -m shop"}], "its arguments go under `args`"),
         ([{"url": "https://me:pw@example.org"}], "must hold no password"),
         ([{"command": "x"}, {"command": "y", "name": "other"}], "another tool named `t`; give its server a `prefix:`"),
         ([{"command": "x"}, {"command": "y", "prefix": "y"}], "two MCP servers are named `s`"),
@@ -182,3 +185,8 @@ async def test_a_server_ends_with_a_coordinator_that_is_killed(server, tmp_path,
 def test_a_wrong_server_fails_validation(tmp_path, servers, said):
     with pytest.raises(ValidationError, match=said):
         load(write_project(tmp_path, {"a": {"mcp": [{"name": "s", "tools": ["t"], **each} for each in servers]}}))
+
+
+def test_servers_by_name_get_the_form_that_is_wanted(tmp_path):
+    with pytest.raises(ValidationError, match="must list servers, each as"):
+        load(write_project(tmp_path, {"a": {"mcp": {"shop": {"command": "x"}}}}))

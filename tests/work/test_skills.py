@@ -62,3 +62,9 @@ def test_a_wrong_skill_fails_validation(tmp_path, name, text, said):
     write(tmp_path / "skills/pdf/SKILL.md", text)
     with pytest.raises(ValidationError, match=said):
         load(write_project(tmp_path, {"a": {"skills": [name]}}))
+
+
+def test_a_skill_beside_the_agents_is_not_taken_for_one(tmp_path):
+    write_project(tmp_path, {"reader": {"skills": ["pdf"]}})
+    write(tmp_path / "pdf/SKILL.md", "---\nname: pdf\ndescription: Reads PDFs.\n---\nRead it.")
+    assert list(load(tmp_path).agents) == ["reader"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from commonadk.conformance.kit.ledger import call, delegate
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import is_gone, wait_until
 from commonadk.runs.workers import ToolFailed
@@ -18,6 +18,7 @@ def project(folder):
     files = {"builtins": ["workspace"]}
     shell = {"builtins": ["execute", "workspace"], "unattended": ["execute"], "requires": {"env": [{"name": "LEDGER"}]}}
     agents = {"writer": files, "reader": files, "shell": shell, "careful": {"builtins": ["execute"]}}
+    agents["burner"] = shell | {"code": CLERK["code"]}
     agents["guarded"] = files | {"approval": ["write_file"]}
     return write_project(folder / "common", agents, [("writer", "delegate", "reader")], limits={"tool_timeout": 5})
 
@@ -42,6 +43,17 @@ async def test_the_crew_shares_one_folder(fleet, model):
     result = await fleet.run("Go.")
     assert result.final_text == "thé two; notes/a.md (8 bytes)"
     assert Path((await fleet.runs.show(result.run_id))["workspace"], "notes/a.md").read_text() == "thé two"
+
+
+async def test_a_path_that_a_command_has_printed_is_the_same_file(attempt):
+    said = await attempt("shell", run('printf "%s/a" "$PWD"'), put("${execute}", "here"), run("cat a"))
+    assert said[-1] == "here"
+
+
+async def test_after_an_interruption_a_command_sees_later_edits(attempt, ledger):
+    show = run("cat v")
+    said = await attempt("burner", put("v", "red"), show, {"burn": {"what": "x"}}, put("v", "green"), show)
+    assert (said[1], said[-1]) == ("red", "green")
 
 
 async def test_each_session_has_its_own_whatever_its_id(attempt, project):
@@ -98,9 +110,9 @@ async def test_a_command_gives_its_output_and_gets_only_declared_variables(attem
 
 async def test_a_command_ends_with_all_that_it_started(attempt):
     left, timed_out, stuck = await attempt(
-        "shell", run("sleep 600 & echo $!"), run("sleep 600 & echo $! > pid; wait"), get("pid")
+        "shell", run("sleep 600 & echo $!"), run("sleep 600 & echo $! > pid; echo begun; wait"), get("pid")
     )
-    assert timed_out == "Error: execute timed out after 5 s"
+    assert timed_out == "Error: execute timed out after 5 s\nbegun"
     wait_until(lambda: is_gone(int(left)) and is_gone(int(stuck)))
 
 

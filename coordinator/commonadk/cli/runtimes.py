@@ -5,7 +5,7 @@ import textwrap
 from argparse import Namespace
 from typing import Any
 
-from ..conformance.results import CAPABILITIES, read_summary
+from ..conformance.results import read_summary
 from ..environments.requirements import version_in
 from ..environments.runtime import Runtime
 from ..environments.runtimes import get_runtime, runtime_names
@@ -41,7 +41,7 @@ def _describe(found: list[dict[str, Any]]) -> str:
     rows = [["RUNTIME", "SDK", "VERSION", "OLDEST"]]
     rows += [[facts[key] or "-" for key in ("runtime", "sdk", "sdk_version", "oldest")] for facts in found]
     tested = [facts["capabilities"] for facts in found if facts["capabilities"]]
-    common = {name: tested[0][name] for name in CAPABILITIES if len({levels.get(name) for levels in tested}) == 1}
+    common = {name: tested[0][name] for name in tested[0] if len({levels.get(name) for levels in tested}) == 1}
     parts = [table(rows), f"On every runtime\n{_by_level(common)}"]
     for facts in found:
         own = {name: level for name, level in (facts["capabilities"] or {}).items() if name not in common}

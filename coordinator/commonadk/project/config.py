@@ -1,5 +1,6 @@
 """The three YAML files, key by key."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
@@ -93,8 +94,9 @@ def _remote_url(url: str) -> str:
 
 
 def _variable(name: str) -> str:
-    if not name.isidentifier():
-        raise ValueError("must be the name of a variable that holds the key, not the key")
+    is_a_token = any(not (run.isalpha() or run.isupper()) for run in re.findall(r"[A-Za-z0-9]{24,}", name))
+    if is_a_token or not name.isidentifier():
+        raise ValueError("must be the name of a variable, whose value goes in the shell or in a .env")
     return name
 
 
@@ -220,6 +222,21 @@ class McpServer(Section):
     token_env: Variable | None = None
     headers_env: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Variable] = {}
 
+    @field_validator("command")
+    @classmethod
+    def _is_one_program(cls, command: str) -> str:
+        first, *others = command.split() or [command]
+        if others and ("/" not in first or any(word.startswith("-") for word in others)):
+            raise ValueError("must be the program alone; its arguments go under `args`")
+        return command
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _holds_no_values(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            raise ValueError("must list names of variables, as in `env: [TOKEN]`; values go in the shell or in a .env")
+        return given
+
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
@@ -275,6 +292,13 @@ class AgentConfig(Section):
         if isinstance(data, dict) and not isinstance(data.get("output_schema"), dict):
             config._output_type = data.get("output_schema")
         return config
+
+    @field_validator("mcp", mode="before")
+    @classmethod
+    def _lists_servers(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            raise ValueError("must list servers, each as `- {name: NAME, command: PROGRAM, tools: [TOOL]}`")
+        return given
 
     @field_validator("output_schema", mode="before")
     @classmethod

@@ -7,7 +7,7 @@ import os
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from ..environments.recipe import Recipe
@@ -59,11 +59,9 @@ def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]
 
     agents: dict[str, AgentSpec | None] = {}
     edges = _edges_by_source(graph) if graph else None
-    for folder in files.subfolders():
-        inner = _Folder(folder, report)
-        if inner.has("agent-config.yaml") or inner.has("skill.md"):  # any other folder holds helpers
-            name = unicodedata.normalize("NFC", folder.name)  # macOS may store accents apart
-            agents[name] = _load_agent(name, inner, settings, None if edges is None else edges[name], report)
+    for inner in _agent_folders(files, report):
+        name = unicodedata.normalize("NFC", inner.path.name)  # macOS may store accents apart
+        agents[name] = _load_agent(name, inner, settings, None if edges is None else edges[name], report)
     if interactions:
         _check_edges(interactions, agents)
         for key, problem in edge_problems(graph) if graph else ():
@@ -109,6 +107,14 @@ class _Folder:
 
     def _matches(self, name: str) -> list[Path]:
         return [entry for entry in self._entries if entry.name.lower() in (name, name.replace(".yaml", ".yml"))]
+
+
+def _agent_folders(root: _Folder, report: Report) -> Iterator[_Folder]:
+    """One with only a skill.md is an agent that lacks its config, unless another has by then read it as a skill."""
+    folders = [_Folder(path, report) for path in root.subfolders()]
+    yield from (folder for folder in folders if folder.has("agent-config.yaml"))
+    others = (folder for folder in folders if folder.has("skill.md") and not folder.has("agent-config.yaml"))
+    yield from (folder for folder in others if folder.find("skill.md") not in report.sources)
 
 
 def _load_agent(

@@ -10,6 +10,9 @@ class Sources:
     def __init__(self) -> None:
         self._stamps: dict[str, Stamp | None] = {}
 
+    def __contains__(self, path: Path) -> bool:
+        return str(path) in self._stamps
+
     def add(self, path: Path | str, stamp: Stamp | None = None) -> None:
         """Call before reading, so that an edit in between shows as a change. The file need not exist."""
         self._stamps.setdefault(str(path), stamp or _stamp(str(path)))

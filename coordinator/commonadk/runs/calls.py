@@ -102,6 +102,9 @@ class Calls:
         if self._tasks:
             await asyncio.gather(*self._tasks.values())
             self._tasks.clear()
+        for use in self._progress.open_uses(self._thread):
+            if use.tool == WaitForTasks.name and use.state == "ready":  # a later call may have cancelled its task
+                await self._perform(use, Place.of(self._thread))
         if self._progress.open_uses(self._thread):
             raise Waiting
 
@@ -127,7 +130,7 @@ class Calls:
             self._progress.change(use, state="ready")
 
     def _original(self, use: ToolUse, tool: Tool) -> ToolUse | None:
-        found = replay.original(use, self._progress, tool.idempotent) if tool.is_replayed else None
+        found = replay.original(use, self._progress, tool) if tool.is_replayed else None
         return found if found and delegation.still_stands(self._stage, found, use) else None
 
     def _hold(self, use: ToolUse) -> None:
@@ -196,11 +199,8 @@ class Calls:
         if not is_repeat:
             await self.let_run([use])
         try:
-            async with asyncio.timeout(timeout):
-                member = self._stage.member(self._thread)
-                outcome = Outcome(await toolbox.call(member, tool, parse_arguments(use.arguments)))
-        except TimeoutError:
-            outcome = failed(f"{use.tool} timed out after {timeout:g} s")
+            member = self._stage.member(self._thread)
+            outcome = Outcome(await toolbox.call(member, tool, parse_arguments(use.arguments), timeout))
         except ServerLost as error:
             if not tool.idempotent:
                 replay.leave_unknown(use, str(error), self._progress, self._recorder)

@@ -12,6 +12,7 @@ from ..errors import InvalidRequest, MissingVariables
 from ..project import models
 from ..project.agent_skills import Skill, read_skills
 from ..project.config import AgentConfig, Compaction, InteractionGraph, ProjectConfig, Target
+from ..project.edges import delivering
 from ..project.placement import Placement
 from ..project.project import AgentSpec
 from ..project.report import Report
@@ -255,11 +256,7 @@ class Crew:
 
 
 def _edges_of(graph: InteractionGraph) -> defaultdict[str, dict[Edge, None]]:
-    """An edge without `after` or `review` is no way round one to the same agent that has them."""
-    guarded = {edge.to for edge in graph.edges if edge.after or edge.review}
-    needed = {name for edge in graph.edges for name in edge.after} - guarded
     edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
-    for e in graph.edges:
-        delivers = e.type == "delegate" and (bool(e.after) or e.review or e.to in needed)
+    for e, delivers in zip(graph.edges, delivering(graph), strict=True):
         edges[e.from_][Edge(e.type, e.to, tuple(dict.fromkeys(e.after)), e.review, e.background, delivers)] = None
     return edges

@@ -60,7 +60,7 @@ async def follow(stage: Stage, use: ToolUse) -> None:
             return
         # A worker's last output may be of other people's runs.
         cause, _, detail = recorder.mask(error.message).partition("\n")
-        outcome = failed(cause)._replace(detail=detail)
+        outcome = failed(cause + deliverables.stale_warning(progress, child))._replace(detail=detail)
     recorder.finish(use, compaction.conclude(stage, use, outcome) if compaction.is_summary(use) else outcome)
 
 

@@ -1,10 +1,12 @@
 """`after` and `review`: which results a session holds, and whether other work may build on them.
 
-A deliverable is a note. It has the run and thread that last began it, the agents that it was built `on`, and the
-latest `result`. That counts once `done`, unless it is `stale`, which names what has been begun again since.
+A deliverable is a note. It has the run and thread that last `began` it, the latest `result`, and under `on` the `began`
+of each deliverable that it was built on. It counts once `done`, unless one of those has changed or is stale itself.
+Staleness is worked out and never stored, so it is right whichever of two runs on a session ends first.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from .progress import Progress
@@ -16,8 +18,14 @@ _PREFIX = "deliverable/"
 
 
 def refusal(progress: Progress, edge: Edge) -> Outcome | None:
-    lacks = [f"{name} {lack}" for name in edge.after if (lack := _lack(progress, name))]
-    return failed(f"{edge.to} cannot start yet, as {'; '.join(lacks)}") if lacks else None
+    if not edge.after and not edge.delivers:
+        return None
+    stale = _stale(progress)
+    if lacks := [f"{name} {lack}" for name in edge.after if (lack := _lack(progress, name, stale))]:
+        return failed(f"{edge.to} cannot start yet, as {'; '.join(lacks)}")
+    if edge.delivers and edge.to not in stale and (going := _going(progress, edge.to)):
+        return failed(f"{edge.to} {going}, and has one result at a time. Give it the whole task in one call")
+    return None
 
 
 def briefing(progress: Progress, edge: Edge, message: str) -> str:
@@ -30,15 +38,13 @@ def briefing(progress: Progress, edge: Edge, message: str) -> str:
 
 def begin(progress: Progress, edge: Edge, thread: Thread) -> None:
     progress.change(thread, delivers=edge.to, needs_review=edge.review)
-    _set(progress, edge.to, run=progress.run_id, thread=thread.number, on=list(edge.after), done=False, stale=None)
-    for name in _built_on(progress, edge.to):
-        if not _of(progress, name)["stale"]:
-            _set(progress, name, stale=edge.to)
+    on = {name: _of(progress, name)["began"] for name in edge.after}
+    _set(progress, edge.to, began=[progress.run_id, thread.number], on=on, done=False)
 
 
 def is_current(progress: Progress, thread: Thread) -> bool:
     """Whether this thread's answer is, or may yet become, one that counts."""
-    return _is_latest(progress, thread) and not _of(progress, thread.delivers or "")["stale"]
+    return _is_latest(progress, thread) and thread.delivers not in _stale(progress)
 
 
 def review_of(progress: Progress, thread: Thread) -> ToolUse | None:
@@ -52,40 +58,64 @@ def conclude(progress: Progress, thread: Thread, answer: str) -> Outcome:
     if not _is_latest(progress, thread):
         return failed(rejection or f"{name} was begun again meanwhile, so this result does not count")
     _set(progress, name, result=answer, rejection=rejection, done=not rejection)
-    is_stale = bool(_of(progress, name)["stale"])
-    stale = [name] * is_stale + [other for other in _built_on(progress, name) if _of(progress, other)["stale"]]
-    warning = f"\n\nStale, and to be run again: {', '.join(stale)}." if stale else ""
+    if thread.needs_review and not review:
+        rejection = f"{name} went stale before its review, so its result is withheld"
+    warning = stale_warning(progress, thread)
     return failed(rejection + warning) if rejection else Outcome(answer + warning)
 
 
-def _lack(progress: Progress, name: str) -> str | None:
+def stale_warning(progress: Progress, thread: Thread) -> str:
+    """Of this thread's deliverable, and all that was built on it."""
+    if not thread.delivers:
+        return ""
+    stale = _stale(progress)
+    names = [name for name in _spread(progress, {thread.delivers: ""}) if name in stale]
+    return f"\n\nStale, and to be run again: {', '.join(names)}." if names else ""
+
+
+def _lack(progress: Progress, name: str, stale: dict[str, str]) -> str | None:
     if not (own := _of(progress, name)):
         return "has not run in this session"
-    if own["stale"]:
-        return f"is stale, since {own['stale']} was run again after it began"
+    if name in stale:
+        return f"is stale, since {stale[name]} was run again after it began"
     if own["done"]:
         return None
-    if own["run"] == progress.run_id and (thread := progress.threads[own["thread"]]).speaking:
-        return "waits for its review" if review_of(progress, thread) else "is still at work"
-    return "was rejected in its review" if own.get("rejection") else "did not finish"
+    return _going(progress, name) or ("was rejected in its review" if own.get("rejection") else "did not finish")
+
+
+def _going(progress: Progress, name: str) -> str | None:
+    run_id, number = _of(progress, name).get("began", (None, 0))
+    if run_id != progress.run_id or not (thread := progress.threads[number]).speaking:
+        return None
+    return "waits for its review" if review_of(progress, thread) else "is still at work"
 
 
 def _is_latest(progress: Progress, thread: Thread) -> bool:
-    own = _of(progress, thread.delivers or "")
-    return (own.get("run"), own.get("thread")) == (progress.run_id, thread.number)
+    return _of(progress, thread.delivers or "").get("began") == [progress.run_id, thread.number]
 
 
-def _built_on(progress: Progress, first: str) -> list[str]:
-    """Directly or not."""
+def _stale(progress: Progress) -> dict[str, str]:
+    """Each with the agent whose new run is the cause."""
+    changed = {name: needed for name, needed, began in _links(progress) if _of(progress, needed).get("began") != began}
+    return _spread(progress, changed)
+
+
+def _spread(progress: Progress, causes: dict[str, str]) -> dict[str, str]:
+    """Add all that was built on these, directly or not."""
     users = defaultdict(list)
-    for key in (key for key in {**progress.earlier_notes, **progress.notes} if key.startswith(_PREFIX)):
-        for needed in progress.note(key)["on"]:
-            users[needed].append(key.removeprefix(_PREFIX))
-    found, seen = [first], {first}
+    for name, needed, _ in _links(progress):
+        users[needed].append(name)
+    found = [*causes]
     for name in found:
-        found += (new := [user for user in users[name] if user not in seen])
-        seen.update(new)
-    return found[1:]
+        found += (new := [user for user in users[name] if user not in causes])
+        causes |= dict.fromkeys(new, causes[name])
+    return causes
+
+
+def _links(progress: Progress) -> Iterator[tuple[str, str, Any]]:
+    for key in (key for key in {**progress.earlier_notes, **progress.notes} if key.startswith(_PREFIX)):
+        for needed, began in progress.note(key)["on"].items():
+            yield key.removeprefix(_PREFIX), needed, began
 
 
 def _of(progress: Progress, name: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from commonadk_protocol.messages import BrokeredTool
 
 from ..errors import suggest
 from ..project.provided import OF_BACKGROUND
-from .builtins import Spawn
+from .builtins import Plan, Spawn
 from .crew import Member
 from .tools import Tool
 
@@ -46,7 +46,8 @@ def brief_of(member: Member, spawn: Spawn) -> dict[str, Any]:
 
 
 def _lendable(member: Member) -> dict[str, Tool]:
-    return {name: tool for name, tool in member.tools.items() if not (tool.edge and tool.edge.kind == "handoff")}
+    own = {name for name, t in member.tools.items() if t.builtin is Plan or (t.edge and t.edge.kind == "handoff")}
+    return {name: tool for name, tool in member.tools.items() if name not in own}
 
 
 def _models(member: Member) -> list[str]:

@@ -16,5 +16,5 @@ def keep(progress: Progress, recorder: Recorder, thread: Thread, plan: Plan) -> 
 
 
 def show(progress: Progress, recorder: Recorder, thread: Thread) -> None:
-    if steps := progress.note(f"plan/{thread.agent}"):
+    if not thread.brief and (steps := progress.note(f"plan/{thread.agent}")):
         recorder.planned(thread, steps)

@@ -1,8 +1,10 @@
 """After an interruption, a model that asks again for what was already done gets the recorded result."""
 
+from .builtins import Execute
 from .progress import Progress
 from .recorder import Outcome, Recorder
 from .records import Thread, ToolUse
+from .tools import Tool
 
 UNKNOWN_OUTCOME = "UnknownOutcome"
 """The type of a failure after which an agent's work must not be done again."""
@@ -28,11 +30,12 @@ def leave_unknown(use: ToolUse, cause: str, progress: Progress, recorder: Record
         thread = None if thread.caller is None else progress.threads[thread.caller]
 
 
-def original(use: ToolUse, progress: Progress, idempotent: bool) -> ToolUse | None:
+def original(use: ToolUse, progress: Progress, tool: Tool) -> ToolUse | None:
     """The earlier call that `use` asks for again."""
     alike = progress.alike(use) if progress.has_replayable else []
     found = next((e for e in reversed(alike) if _is_settled(e) and _is_within_reach(e, use, progress)), None)
-    return None if found and idempotent and _is_stale(found, use, progress) else found
+    may_read = found and (tool.idempotent or (tool.builtin is Execute and found.state == "done"))
+    return None if found and may_read and _is_stale(found, use, progress) else found
 
 
 def _make_replayable(thread: Thread, progress: Progress) -> None:
@@ -55,7 +58,7 @@ def _is_settled(earlier: ToolUse) -> bool:
 
 
 def _is_stale(found: ToolUse, use: ToolUse, progress: Progress) -> bool:
-    """An idempotent tool may be one that reads. Its result is given once, and only until the model asks for more."""
+    """The result of a call that may be one that reads is given once, and only until the model asks for more."""
     return any(
         since.replay_of == found.number or (since.replay_of is None and since.reply != use.reply)
         for since in progress.uses_of(progress.threads[use.thread])

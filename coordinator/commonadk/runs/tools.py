@@ -127,6 +127,7 @@ def _edge_tool(edge: Edge, about: str) -> Tool:
         gives = ", to do in the background. You get its id at once" if edge.background else " and get its answer"
         needed = f" and the results of {', '.join(edge.after)}, which must have finished first" if edge.after else ""
         said = [f"Give {edge.to} a task{gives}.", f"It sees only your message{needed}."]
+        said += ["It has one result, which a later call replaces."] * edge.delivers
         said += ["A person reviews its result."] * edge.review
     description = " ".join(said + [f"About {edge.to}: {about}"] * bool(about))
     parameters = _NO_PARAMETERS if edge.kind == "handoff" else MESSAGE_PARAMETERS

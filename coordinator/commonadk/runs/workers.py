@@ -63,8 +63,8 @@ class Toolbox(Protocol):
     async def describe(self, tool: Tool) -> m.BrokeredTool:
         """A server's tool. Raises ToolFailed."""
 
-    async def call(self, member: Member, tool: Tool, arguments: dict[str, Any]) -> str:
-        """Raises ToolFailed."""
+    async def call(self, member: Member, tool: Tool, arguments: dict[str, Any], seconds: float) -> str:
+        """Raises ToolFailed, also when those seconds are up."""
 
 
 class RemoteFailed(Exception):

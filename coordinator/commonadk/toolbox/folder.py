@@ -82,7 +82,9 @@ class Folder:
     @contextmanager
     def _path(self, given: str) -> Iterator[Path]:
         try:
-            if not (path := (self._root / given.lstrip("/")).resolve()).is_relative_to(self._root):
+            is_whole = given.startswith("/") and Path(given).resolve().is_relative_to(self._root)  # as `pwd` gives
+            path = (self._root / (given if is_whole else given.lstrip("/"))).resolve()
+            if not path.is_relative_to(self._root):
                 raise ToolFailed(f"{given} lies outside the folder")
             yield path
         except OSError as error:

@@ -13,7 +13,25 @@ MAX_OUTPUT_BYTES = 100_000
 _INHERITED = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
 
 
-async def execute(command: str, folder: Path, variables: Mapping[str, str]) -> str:
+class Output:
+    """Both ends of what a command has printed so far."""
+
+    def __init__(self) -> None:
+        self._head, self._tail, self._size = b"", b"", 0
+
+    def __str__(self) -> str:
+        gap = f"\n[{self._size - MAX_OUTPUT_BYTES:,} bytes are left out here]\n" * (self._size > MAX_OUTPUT_BYTES)
+        return (self._head + gap.encode() + self._tail).decode(errors="replace")
+
+    async def read(self, stream: asyncio.StreamReader) -> None:
+        half = MAX_OUTPUT_BYTES // 2
+        while data := await stream.read(65_536):
+            self._size, room = self._size + len(data), half - len(self._head)
+            self._head, self._tail = self._head + data[:room], (self._tail + data[room:])[-half:]
+            await asyncio.sleep(0)  # a flood of output must not starve the loop
+
+
+async def execute(command: str, folder: Path, variables: Mapping[str, str], output: Output) -> str:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     with tempfile.TemporaryFile() as script:  # a command line can be read by every user
         script.write(command.encode(errors="backslashreplace"))
@@ -30,21 +48,11 @@ async def execute(command: str, folder: Path, variables: Mapping[str, str]) -> s
         )
     assert process.stdin and process.stdout
     try:
-        output = await _both_ends(process.stdout)
+        await output.read(process.stdout)
     finally:
         process.stdin.close()
-        await _both_ends(process.stdout)
+        await output.read(process.stdout)
         status = await process.wait()
     if status:
         raise ToolFailed(f"the command {describe_exit(status)}\n{output}".strip())
-    return output or "(no output)"
-
-
-async def _both_ends(stream: asyncio.StreamReader) -> str:
-    head, tail, size, half = b"", b"", 0, MAX_OUTPUT_BYTES // 2
-    while data := await stream.read(65_536):
-        size, room = size + len(data), half - len(head)
-        head, tail = head + data[:room], (tail + data[room:])[-half:]
-        await asyncio.sleep(0)  # a flood of output must not starve the loop
-    gap = f"\n[{size - MAX_OUTPUT_BYTES:,} bytes are left out here]\n" if size > MAX_OUTPUT_BYTES else ""
-    return (head + gap.encode() + tail).decode(errors="replace")
+    return str(output) or "(no output)"

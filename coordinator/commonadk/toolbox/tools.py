@@ -18,7 +18,7 @@ from ..runs.workers import ToolFailed
 from ..runs.workspace import workspace_of
 from .folder import Folder
 from .servers import Servers
-from .shell import execute
+from .shell import Output, execute
 
 
 @dataclass
@@ -31,7 +31,15 @@ class Tools:
     async def describe(self, tool: Tool) -> BrokeredTool:
         return await self.servers.describe(tool, self.tell)
 
-    async def call(self, member: Member, tool: Tool, arguments: dict[str, Any]) -> str:
+    async def call(self, member: Member, tool: Tool, arguments: dict[str, Any], seconds: float) -> str:
+        printed = Output()
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._call(member, tool, arguments, printed)
+        except TimeoutError:
+            raise ToolFailed(f"{tool.label} timed out after {seconds:g} s\n{printed}".strip()) from None
+
+    async def _call(self, member: Member, tool: Tool, arguments: dict[str, Any], printed: Output) -> str:
         if not tool.builtin:
             return await self.servers.call(tool, arguments, self.tell)
         if isinstance(asked := tool.builtin.read(arguments), builtins.LoadSkill):
@@ -39,7 +47,7 @@ class Tools:
         try:
             (workspace := workspace_of(self.state, self.progress)).mkdir(parents=True, exist_ok=True)
             if isinstance(asked, builtins.Execute):
-                return await execute(asked.command, workspace, member.variables)
+                return await execute(asked.command, workspace, member.variables, printed)
         except OSError as error:
             raise ToolFailed(f"the workspace cannot be used: {error.strerror}") from None
         return await asyncio.to_thread(_use_files, Folder(workspace), asked)
