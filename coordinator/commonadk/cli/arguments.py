@@ -46,6 +46,11 @@ def _kinds(text: str) -> tuple[str, ...]:
     raise argparse.ArgumentTypeError(f"expected some of {','.join(_KINDS)}, not {text!r}")
 
 
+def _group(commands: Any, name: str, summary: str) -> Any:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    return parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+
 def _command(group: Any, name: str, handler: str, summary: str, *shared: str) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = group.add_parser(name, help=summary, description=summary)
     parser.set_defaults(handler=handler)
@@ -103,8 +108,7 @@ def _add_authoring(commands: Any) -> None:
 
 
 def _add_runs(commands: Any) -> None:
-    group = commands.add_parser("runs", help="see, carry on and cancel the runs in the journal")
-    runs = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    runs = _group(commands, "runs", "see, carry on and cancel the runs in the journal")
     listing = _command(runs, "list", "runs:list_", "list runs, newest first", "json")
     listing.add_argument("--limit", metavar="N", type=_count, help="at most this many; a table has 50 by default")
     show = _command(runs, "show", "runs:show", "show what a run did, and what it waits for", "run id", "json")
@@ -112,8 +116,8 @@ def _add_runs(commands: Any) -> None:
     show.add_argument("--html", metavar="FILE", nargs="?", const="", help=page)
     _command(runs, "resume", "runs:resume", "carry on an interrupted run, or wait for one", "run id", *_TO_AN_END)
     deciding = "run id", "request", *_TO_AN_END
-    _command(runs, "approve", "runs:approve", "let a waiting call run, and carry on", *deciding)
-    deny = _command(runs, "deny", "runs:deny", "refuse a waiting call or question, and carry on", *deciding)
+    _command(runs, "approve", "runs:approve", "let a waiting call run or accept a result, and carry on", *deciding)
+    deny = _command(runs, "deny", "runs:deny", "refuse a waiting call, question or result, and carry on", *deciding)
     deny.add_argument("--reason", metavar="TEXT", default="", help="what the agent is told")
     answer = _command(runs, "answer", "runs:answer", "answer a waiting question, and carry on", *deciding)
     answer.add_argument("answer", metavar="ANSWER", help="text, a choice or JSON; - reads it from standard input")
@@ -149,8 +153,7 @@ def _add_network(commands: Any) -> None:
     drain = "how long turns may go on after SIGTERM; 25 by default"
     worker.add_argument("--drain", metavar="SECONDS", type=_seconds, default=25, help=drain)
 
-    group = commands.add_parser("keys", help="say which other machines may join the fleet")
-    keys = group.add_subparsers(metavar="COMMAND", required=True)
+    keys = _group(commands, "keys", "say which other machines may join the fleet")
     add = _command(keys, "add", "network:add", "allow a new key, and write its file")
     add.add_argument("name", metavar="NAME", help="what `status` and the log call its machine")
     add.add_argument("--out", metavar="FILE", help="NAME.key by default")
@@ -160,8 +163,7 @@ def _add_network(commands: Any) -> None:
 
 
 def _add_env(commands: Any) -> None:
-    group = commands.add_parser("env", help="build, lock, list and prune the workers' environments")
-    env = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    env = _group(commands, "env", "build, lock, list and prune the workers' environments")
     _command(env, "sync", "env:sync", "build all that the project needs to run offline", "target", "pin", "locked")
     lock = _command(env, "lock", "env:lock", "write the exact version of every package to commonadk.lock", "target")
     how = lock.add_mutually_exclusive_group()
