@@ -163,7 +163,7 @@ async def test_hooks_see_the_end_of_a_run_that_is_given_up(project, scripted_mod
     hooks, seen = HookRegistry(), []
     hooks.register(lambda event: seen.append(event.kind))
     running = asyncio.create_task(get_runner("mock").run(project, "a", "one", hooks=hooks))
-    await until(lambda: scripted_model.in_flight)
+    await until(lambda: scripted_model.in_flight and "agent_started" in seen)
     running.cancel()
     await until(lambda: not scripted_model.in_flight)
     assert seen == ["run_started", "agent_started", "run_error"]
