@@ -4,9 +4,8 @@ import asyncio
 import os
 import signal
 from functools import partial
-from statistics import median
 
-from commonadk import Fleet
+from commonadk import Fleet, load
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import wait_until
 from support.commands import commonadk, fleet_up
@@ -36,21 +35,17 @@ def _agents(folder, variables, rounds):
         edges = [(f"a{(number - 1) // 5}", "delegate", f"a{number}") for number in range(1, size)]
         return write_project(folder / str(size), {f"a{n}": {"code": crews.CODE} for n in range(size)}, edges)
 
-    roots = crew(500), crew(50), crew(1)
-    for name, *rest in ("validate",), ("run", crews.PROMPT):
-        works = (partial(seconds, commonadk, name, root, *rest, env=os.environ | variables) for root in roots)
-        yield Row(f"500 agents: `{name}` with no fleet, less one agent's", "s", *_beyond_last(2 * rounds, works), 11)
+    roots = crew(500), crew(50)
+    works = (partial(seconds, load, root) for root in roots)  # in this process, so that no start-up hides the growth
+    yield Row("500 agents: loading and validating", "s", *interleaved(3 * rounds, *works), 11)
+    works = (partial(seconds, commonadk, "run", root, crews.PROMPT, env=os.environ | variables) for root in roots)
+    yield Row("500 agents: `run` with no fleet", "s", *interleaved(rounds, *works), 10)
     with (
         Program("fleet", roots[0], variables=variables) as big,
         Program("fleet", roots[1], variables=variables) as small,
     ):
         works = (partial(_ms_each, fleet, count=100) for fleet in (big, small))
         yield Row("500 agents: a warm run", "ms", *interleaved(rounds, *works), 10)
-
-
-def _beyond_last(rounds, works):
-    *sides, least = interleaved(rounds, *works)
-    return [[figure - median(least) for figure in side] for side in sides]
 
 
 def _session(fleet, rounds):
