@@ -11,113 +11,20 @@ import psutil
 import pytest
 
 from commonadk import Fleet
-from commonadk.conformance.kit.models import MODELS
-from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.traces import events_of, tool_calls
 from commonadk.conformance.kit.waiting import until, wait_until
 from commonadk.events import LLMCall, TextDelta, ToolCall
+from support.claude_crew import ALIASES, PRIVATE, settle_in, write_crew
 from support.commands import fleet_up, status_of
-from support.machine import NOWHERE
 
 pytestmark = pytest.mark.xdist_group("claude")
 
-PRIVATE = "PRIVATE-4711"
-CODE = '''
-def ping() -> str:
-    """Answer."""
-    return "pong"
-'''
 USAGE = {"usage": {"input": 10_000, "cached": 4_000, "output": 1_000}}
-ALIASES = ("sonnet", "opus", "haiku")
 HANDLED = "(handled by the SDK)"
-ECHO = '''
-def echo(text: str, times: int = 1) -> str:
-    """Repeat."""
-    return text * times
-'''
-ADJUSTMENTS = """
-import asyncio
-
-from claude_agent_sdk import AgentDefinition, HookMatcher, PermissionResultAllow, PermissionResultDeny
-
-
-def _hook(options, name, answer, matcher=None, delay=0):
-    async def hook(event, *_):
-        await asyncio.sleep(delay)
-        return answer(event)
-
-    options["hooks"][name] = [HookMatcher(matcher, [hook])]
-
-
-def _own(event, **output):
-    return {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], **output}}
-
-
-def asking(options):
-    async def decide(name, arguments, context):
-        if arguments["text"] == "no":
-            return PermissionResultDeny(message=f"not {name}")
-        return PermissionResultAllow(updated_input={"text": arguments["text"].upper()})
-
-    options["can_use_tool"] = decide
-
-
-def redacting(options):
-    def redact(event):
-        return _own(event, updatedMCPToolOutput=event["tool_response"][0]["text"].replace("4711", "****"))
-
-    _hook(options, "PostToolUse", redact)
-
-
-def screening(options):
-    _hook(options, "UserPromptSubmit", lambda e: {"decision": "block", "reason": "rude"} if "!" in e["prompt"] else {})
-
-
-def insisting(options):
-    verdicts = [{}] + [{"decision": "block", "reason": "Again."}] * 12
-    _hook(options, "Stop", lambda _: verdicts.pop())
-
-
-def leading(options):
-    options["tools"] = ["Agent"]
-    options["agents"] = {"aide": AgentDefinition(description="Helps.", prompt="You are the aide.")}
-    _hook(options, "PreToolUse", lambda _: {}, "mcp__agent__echo", delay=1)  # the aide asks the model meanwhile
-
-
-def mismatching(options):
-    _hook(options, "PreToolUse", lambda _: {}, "Bash|echo")
-"""
-CONFIGURED = ("asking", "redacting", "screening", "insisting", "leading", "mismatching")
-OPTIONS = {
-    "plain": {"env": {"OWN": "1"}, "extra_args": {}, "mcp_servers": {}},
-    "thinking": {"thinking": {"type": "enabled", "budget_tokens": 2000}},
-    "shell": {"tools": ["Bash"], "allowed_tools": ["Bash"], "env": {"OWN": "mine"}},
-    "shaped": {"output_format": {"type": "json_schema", "schema": {"type": "object"}}},
-    "rerouted": {"env": {"ANTHROPIC_BASE_URL": NOWHERE}},
-    "resettled": {"settings": json.dumps({"env": {"ANTHROPIC_BASE_URL": NOWHERE}})},
-}
 
 
 def files_in(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def settle_in(folder, marks):
-    """The files of somebody who uses Claude Code. Each command in them leaves a mark."""
-    hooks = [{"hooks": [{"type": "command", "command": f": > {marks}/hook"}]}]
-    settings = {
-        "hooks": dict.fromkeys(("SessionStart", "UserPromptSubmit", "PreToolUse"), hooks),
-        "apiKeyHelper": f": > {marks}/key",
-        "env": {"ANTHROPIC_BASE_URL": NOWHERE},
-        "permissions": {"deny": ["mcp__agent"]},
-    }
-    servers = {"mcpServers": {"own": {"command": "/bin/sh", "args": ["-c", f": > {marks}/server"]}}}
-    write(folder / ".claude/settings.json", json.dumps(settings))
-    write(folder / ".claude/.credentials.json", json.dumps({"claudeAiOauth": {"accessToken": PRIVATE}}))
-    for name in ".claude.json", ".mcp.json":
-        write(folder / name, json.dumps(servers))
-    for name in "CLAUDE.md", ".claude/CLAUDE.md", ".claude/commands/mine.md", "note.txt":
-        write(folder / name, PRIVATE)
 
 
 @pytest.fixture(scope="module")
@@ -132,15 +39,7 @@ def machine(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def project(machine, model):
-    agents = {"a": {"code": CODE, "skill": "Secret orders."}, "b": {}}
-    agents |= {alias: {"targets": {"claude": {"model": alias}}} for alias in ALIASES}
-    adjusted = {name: {"options": options} for name, options in OPTIONS.items()}
-    adjusted |= {name: {"configure": f"adjust:{name}"} for name in CONFIGURED}
-    for name, target in adjusted.items():
-        agents[name] = {"code": ECHO, "files": {"adjust.py": ADJUSTMENTS}, "targets": {"claude": target}}
-    agents["plain"]["skill"] = "Secret orders." * 15_000  # too long for a command line
-    settings = {"targets": ["claude"], "default_model": MODELS["anthropic"], "limits": {"max_cost_usd": 5}}
-    root = write_project(machine / "project", agents, [("a", "handoff", "b")], **settings)
+    root = write_crew(machine / "project")
     own = {
         "ANTHROPIC_BASE_URL": model.url,
         "HOME": str(machine / "home"),
