@@ -25,6 +25,10 @@ class InvalidRequest(CommonADKError, ValueError):
     """The project is sound, but what was asked of it is not: an unknown agent, say."""
 
 
+class AlreadyStarted(InvalidRequest):
+    """The journal has a run with this request's `key`."""
+
+
 class UnknownAgent(InvalidRequest, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError's own would put it in quotes

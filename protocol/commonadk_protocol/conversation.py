@@ -13,6 +13,8 @@ NOW_WITH = "The conversation is now with"
 """How the result of a handoff begins."""
 ANSWER_AGAIN = "Your answer does not fit the output schema"
 """How the message begins that asks for another try."""
+RAN_BUT = "Error: {} ran, but"
+"""How the result of a function begins that did its work, and returned what cannot be passed on."""
 DROPPED_FOR = "dropped, as the handoff to {} came first"
 
 

@@ -10,7 +10,7 @@ next_seq = itertools.count(1).__next__
 """For events made by hand. A run numbers its own."""
 
 
-_DETAILS = frozenset({"thread", "call", "runtime", "worker", "failed", "result"})
+_DETAILS = frozenset({"thread", "call", "runtime", "worker", "failed", "result", "scripted"})
 
 
 def _detail(default: Any = None) -> Any:
@@ -78,6 +78,8 @@ class LLMCall(Event):
     cost_usd: float | None = None
     duration_ms: float | None = None
     worker: str | None = _detail()
+    scripted: bool = _detail(False)
+    """Whether a script or the mock's echo answered. Such a call has no cost."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,12 @@ cut live peers. Liveness is the `heartbeat` message's job.
 """
 
 import asyncio
+import contextlib
+import os
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import zmq
 
@@ -89,11 +92,21 @@ class Router:
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.set(zmq.ROUTER_MANDATORY, 1)  # or sends to a full or absent peer vanish
         self._socket.set(zmq.MAXMSGSIZE, MAX_FRAME_BYTES)
+        self._address = address
         self._bind(address)
         self._watched = Watched(self._socket, self._read)
 
     def send(self, peer: bytes, message: bytes, may_wait: bool = False) -> None:
         self._outbox.add(peer, message, may_wait)
+
+    def keep_listening(self) -> None:
+        """For an ipc address, whose file a cleaner of /tmp may have deleted. Peers that wait then connect."""
+        if not (path := Path(self._address.removeprefix("ipc://"))).exists():
+            with contextlib.suppress(OSError, zmq.ZMQError):
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if path.parent.lstat().st_uid == os.geteuid():  # another user may have been first
+                    self._bind(self._address)
+                    self._watched.recheck()
 
     def close(self) -> None:
         self._outbox.flush()

@@ -98,6 +98,8 @@ class Failure(Data):
     status: int | None = None
     """The HTTP status, if the provider refused the request."""
     mid_reply: bool = False
+    retry_after: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """The seconds that the provider asked to be left alone for."""
 
 
 class AgentCode(Data):
@@ -183,6 +185,7 @@ class Returned(TurnMessage):
     call: NonNegativeInt
     result: str
     failed: bool = False
+    timed_out: bool = False
     duration_ms: float
 
 
@@ -217,6 +220,7 @@ class Ran(TurnMessage):
     arguments: str
     result: str
     failed: bool = False
+    timed_out: bool = False
     duration_ms: float | None = None
 
 
@@ -337,6 +341,8 @@ class StartRun(RunRequest):
     detach: bool = False
     message_id: str | None = None
     """Of the message of a client's own client, who will be told the run's id once it is `admitted`."""
+    key: str | None = None
+    """No second run is started with the same one. The request then fails with `AlreadyStarted`."""
     traceparent: str | None = None
 
 
@@ -345,12 +351,16 @@ class Decision(Data):
     approved: bool
     text: str = ""
     """An answer, or the reason for a denial."""
+    key: str | None = None
+    """Kept with the request, so that a message that comes again can be recognised."""
 
 
 class ResumeRun(RunRequest):
     type: Literal["resume_run"] = "resume_run"
     run_id: str
     decision: Decision | None = None
+    retry: bool = False
+    """Whether a run that has failed goes on too."""
 
 
 class Result(Request):
@@ -360,11 +370,18 @@ class Result(Request):
     call: int
     result: str
     failed: bool = False
+    timed_out: bool = False
     duration_ms: float | None = None
 
 
 class Status(Request):
     type: Literal["status"] = "status"
+
+
+class Hold(Request):
+    """Open until it is cancelled. A fleet that a server started stays for as long as any request is."""
+
+    type: Literal["hold"] = "hold"
 
 
 class Cancel(Request):
@@ -376,7 +393,7 @@ TurnReport = Delta | Replied | Priced | Invoke | Returned | Continue | Ended | A
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
 TurnOrder = StartTurn | StartIsland | StartCall | Answer | Proceed
 ToWorker = Assign | TurnOrder | StopTurn | Shutdown | Refused
-FromClient = Prepare | StartRun | ResumeRun | Status | Cancel | Result
+FromClient = Prepare | StartRun | ResumeRun | Status | Hold | Cancel | Result
 
 
 def encode(message: BaseModel) -> bytes:

@@ -17,8 +17,8 @@ async def run_function(
     executor: Executor, function: Function, arguments: str, timeout: float, turn: int, call: int
 ) -> m.Returned:
     started = time.perf_counter()
-    result, failed = await executor.run(function, arguments, timeout)
-    return m.Returned(turn=turn, call=call, result=result, failed=failed, duration_ms=ms_since(started))
+    outcome = await executor.run(function, arguments, timeout)
+    return m.Returned(turn=turn, call=call, **outcome.fields, duration_ms=ms_since(started))
 
 
 class LoneCall(Scope):

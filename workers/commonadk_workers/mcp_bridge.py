@@ -77,9 +77,10 @@ class Session:
             if any(map(_is_unsent, _causes(error))):
                 return "not sent", describe(error)
             return "lost" if isinstance(error, ConnectionClosedError) else "failed", describe(error)
-        text = "\n".join(map(_text, result.content))
-        if not text and result.structured_content is not None:
-            text = json.dumps(result.structured_content, ensure_ascii=False)
+        texts, structured = [*map(_text, result.content)], result.structured_content
+        if structured is not None and not _repeats(structured, texts):
+            texts.append(json.dumps(structured, ensure_ascii=False))
+        text = "\n".join(texts)
         if len(data := text.encode(errors="backslashreplace")) > _MAX_RESULT_BYTES:
             limit = _MAX_RESULT_BYTES >> 20
             return "failed", f"{tool} ran, but its result of {len(data):,} bytes is over the limit of {limit} MiB"
@@ -107,6 +108,19 @@ def _text(block: Any) -> str:
     if hasattr(part, "text"):
         return str(part.text)
     return f"[a link to {part.uri}]" if block.type == "resource_link" else f"[{part.mime_type or 'data'}, left out]"
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Servers should send their data as text too. The official ones put what is no object under `result`."""
+
+    def spells(text: str, value: Any) -> bool:
+        with contextlib.suppress(ValueError, RecursionError):
+            return bool(text == value or json.loads(text) == value)
+        return False
+
+    inner = structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
+    is_one_each = isinstance(inner, list) and len(inner) == len(texts) > 1 and all(map(spells, texts, inner))
+    return is_one_each or any(spells(text, structured) or spells(text, inner) for text in texts)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

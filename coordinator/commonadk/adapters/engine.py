@@ -20,6 +20,7 @@ from ..fleet.log import FleetLog
 from ..fleet.planner import Plan
 from ..fleet.pool import Pool
 from ..fleet.state import State, remove_sockets, socket_folder
+from ..project.checker import Checker
 from ..project.report import Report
 from ..project.shell import export
 from ..project.variables import Variables
@@ -44,6 +45,7 @@ class Engine:
         self._log = FleetLog(self._state.log)
         self._log.secrets.add(Variables(crew.project, Report()).secrets(crew.variables))
         self._pool: Pool | None = None
+        self._checker = Checker()
         self._closing = contextlib.AsyncExitStack()
 
     async def run(self, agent: str, prompt: str) -> RunResult:
@@ -51,13 +53,15 @@ class Engine:
         progress = Progress(uuid.uuid4().hex, Start(prompt=prompt))
         recorder = Recorder(progress, self._log.secrets, notice=print_notice)
         async with self._workers().lease(specs, print_notice) if specs else contextlib.nullcontext() as lease:
-            run = Run(self._crew, _Places(self._crew, lease), progress, recorder, native=True)
+            run = Run(self._crew, _Places(self._crew, lease), progress, recorder, self._checker, native=True)
             run.begin(agent)
             await run.execute()
-        return RunResult.of(Trace(progress.events), read=plain_json if progress.is_structured else None)
+        trace, whole = Trace([*map(recorder.masked, progress.events)]), getattr(progress.events[-1], "final_text", None)
+        return RunResult.of(trace, read=plain_json if progress.is_structured else None, answer=whole)
 
     async def close(self) -> None:
-        self._pool = None
+        self._checker.close()
+        self._pool, self._checker = None, Checker()
         await self._closing.aclose()
 
     def _workers(self) -> Pool:

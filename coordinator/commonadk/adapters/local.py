@@ -80,7 +80,7 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
         agent, key = found
         raise InvalidRequest(f"agent {agent}: `{key}` works only in a run; use commonadk.Fleet or `commonadk run`")
     for member in map(crew.member, crew.reachable(start)) if everywhere else ():
-        if member.options is not None:
+        if (own := member.targets.get(target)) and (own.options or own.configure):
             cause = f"`options` and `configure` under `targets.{target}` apply only in a run, and may hold a guardrail"
             raise InvalidRequest(f"agent {member.name}: {cause}; remove them, and change the object that you build")
         if project.agents[member.name].config.output_schema:

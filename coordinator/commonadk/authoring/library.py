@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..project.document import Document
+from ..project.frontmatter import repaired
 from ..project.report import Report
 from ..project.skill import frontmatter_span
-from .frontmatter import repaired
 
 _SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".venv", ".commonadk", "__MACOSX", "__pycache__", "node_modules"}
 _RESOURCE_FOLDERS = {"assets", "examples", "references", "scripts", "templates"}

@@ -75,7 +75,7 @@ def _command(group: Any, name: str, handler: str, summary: str, *shared: str) ->
     if "run id" in shared:
         parser.add_argument("run_id", metavar="RUN_ID", help="the run's id, or its first few characters")
     if "request" in shared:
-        parser.add_argument("--request", metavar="ID", help="which request is meant, when several wait")
+        parser.add_argument("--request", metavar="ID", help="which request is meant, if the run has had several")
     if "follow" in shared:
         parser.add_argument("--stream", action="store_true", help="print a line for each event, then the answer")
         parser.add_argument("--trace", metavar="FILE", help="write the run's events and totals as JSON")
@@ -114,7 +114,9 @@ def _add_runs(commands: Any) -> None:
     show = _command(runs, "show", "runs:show", "show what a run did, and what it waits for", "run id", "json")
     page = "after RUN_ID: write one page, to FILE, or standard output if it is redirected, or else run-ID.html"
     show.add_argument("--html", metavar="FILE", nargs="?", const="", help=page)
-    _command(runs, "resume", "runs:resume", "carry on an interrupted run, or wait for one", "run id", *_TO_AN_END)
+    _command(
+        runs, "resume", "runs:resume", "carry on an interrupted or failed run, or wait for one", "run id", *_TO_AN_END
+    )
     deciding = "run id", "request", *_TO_AN_END
     _command(runs, "approve", "runs:approve", "let a waiting call run or accept a result, and carry on", *deciding)
     deny = _command(runs, "deny", "runs:deny", "refuse a waiting call, question or result, and carry on", *deciding)
@@ -136,7 +138,8 @@ def _port(text: str) -> int:
 
 def _add_serve(commands: Any) -> None:
     serve = _command(commands, "serve", "serve:serve", "serve the crew over A2A and AG-UI", *_CREW)
-    serve.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token in COMMONADK_TOKEN")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on; loopback by default")
+    serve.add_argument("--no-token", action="store_true", help="let every user of this machine in; loopback only")
     serve.add_argument("--port", type=_port, default=8000, help="8000 by default; 0 takes a free one")
     serve.add_argument("--url", help="the address that clients use, if a proxy is in between")
     origin = "let pages of this origin, such as http://localhost:3000, use it; may be repeated"

@@ -15,7 +15,7 @@ from commonadk_protocol import events
 
 from ..errors import CommonADKError, FleetError, RunFailed
 from ..fleet.client import Fleet
-from ..fleet.handle import RunHandle
+from ..fleet.handle import RunHandle, resume_command
 from ..runs.result import RunResult
 from . import FAILED, INTERRUPTED, WAITING
 from .output import LiveText, answer, draw_tree, err, out, wants_tree
@@ -31,11 +31,12 @@ def fleet_of(options: Namespace) -> Fleet:
 
 def follow(options: Namespace, begin: Begin) -> int:
     interrupts: list[int] = []
+    hints: list[str] = []
     with report(options), asyncio.Runner() as loop:  # between its runs, Ctrl-C at a prompt works as usual
         fleet = fleet_of(options)
         loop.run(fleet.__aenter__())
         try:
-            result = loop.run(_watch(options, fleet, begin, interrupts))
+            result = loop.run(_watch(options, fleet, begin, interrupts, hints))
             while result.requests and can_ask() and not interrupts:
                 try:
                     if not (decided := ask(result.requests[0])):
@@ -45,7 +46,9 @@ def follow(options: Namespace, begin: Begin) -> int:
                     err("")
                     break
                 try:
-                    result = loop.run(_watch(options, fleet, partial(_carry_on, result.run_id, decided), interrupts))
+                    result = loop.run(
+                        _watch(options, fleet, partial(_carry_on, result.run_id, decided), interrupts, hints)
+                    )
                 except FleetError as error:  # it may have been stopped while the person thought
                     err(f"commonadk: {error}")
                     break
@@ -58,7 +61,7 @@ def follow(options: Namespace, begin: Begin) -> int:
     elif result.final_text is not None:
         answer(result.final_text)
     if result.error:
-        err(f"commonadk: {result.error}")
+        err("\n".join([f"commonadk: {result.error}", *hints]))
     elif result.run_id and result.requests:
         err(instructions(options.dir, result.run_id, result.requests))
     if options.trace:  # last, so that a path that cannot be written loses no answer
@@ -83,14 +86,14 @@ def _carry_on(run_id: str | None, decided: dict[str, Any], fleet: Fleet, deltas:
     return fleet._resume(run_id, decided, deltas)
 
 
-async def _watch(options: Namespace, fleet: Fleet, begin: Begin, interrupts: list[int]) -> RunResult:
+async def _watch(options: Namespace, fleet: Fleet, begin: Begin, interrupts: list[int], hints: list[str]) -> RunResult:
     has_tree, loop = wants_tree(options), asyncio.get_running_loop()
     handle = begin(fleet, has_tree or (options.stream and sys.stderr.isatty()))
     signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
     def interrupt(number: int) -> None:
         interrupts.append(number)
-        handle.cancel()
+        (handle.cancel if number == signal.SIGINT else handle.interrupt)()  # SIGTERM is a deploy's, and no decision
         loop.remove_signal_handler(number)  # the second one does not wait
 
     for number in signals:
@@ -109,7 +112,9 @@ async def _watch(options: Namespace, fleet: Fleet, begin: Begin, interrupts: lis
     finally:
         for number in signals:
             loop.remove_signal_handler(number)
-    return handle.outcome
+    if (result := handle.outcome).error and result.run_id and handle.can_be_retried:
+        hints.append(f"Once that is put right, this carries it on: {resume_command(options.dir, result.run_id)}")
+    return result
 
 
 def event_line(event: events.Event) -> str:

@@ -14,7 +14,7 @@ from .output import err
 def instructions(folder: str, run_id: str, requests: list[Request]) -> str:
     lines = [f"Run {run_id} waits for you."]
     for request in requests:
-        which = f"{shlex.quote(folder)} {run_id}" + (f" --request {request['id']}" if len(requests) > 1 else "")
+        which = f"{shlex.quote(folder)} {run_id} --request {request['id']}"
         accept = f"answer {which} ANSWER" if request["kind"] == "question" else f"approve {which}"
         lines += [
             "",
@@ -34,9 +34,7 @@ def ask(request: Request) -> dict[str, Any] | None:
     """A decision, or None if the person leaves it for later."""
     from ..fleet.runs import decision
 
-    with contextlib.suppress(termios.error):  # what was typed ahead was not meant for this
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    err(f"\n{describe(request)}")
+    _show(request)
     while True:
         try:
             if request["kind"] == "question":
@@ -53,6 +51,20 @@ def ask(request: Request) -> dict[str, Any] | None:
         except EOFError:
             err("")
             return None
+
+
+def confirm(verb: str, request: Request) -> None:
+    _show(request)
+    with contextlib.suppress(EOFError, UnicodeDecodeError):
+        if _read(f"{verb.title()} this one? (y or n): ").strip().lower() in ("y", "yes"):
+            return
+    raise InvalidRequest(f"request {request['id']} goes on waiting")
+
+
+def _show(request: Request) -> None:
+    with contextlib.suppress(termios.error):  # what was typed ahead was not meant for this
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    err(f"\n{describe(request)}")
 
 
 def _read(prompt: str) -> str:

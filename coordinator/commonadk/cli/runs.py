@@ -12,7 +12,7 @@ from commonadk_protocol.events import event_from_dict
 from ..errors import InvalidRequest
 from ..fleet.client import Fleet
 from ..fleet.handle import resume_command
-from ..fleet.runs import chosen, decision
+from ..fleet.runs import chosen, decision, has_been_another
 from ..fleet.state import State
 from ..journal.archive import Archive
 from ..project.location import find_root
@@ -20,7 +20,7 @@ from ..runs.request_text import describe
 from ..terminal import visible
 from .follow import event_line, follow, report
 from .output import err, out, table, when
-from .requests import instructions
+from .requests import can_ask, confirm, instructions
 
 _ROWS = 50
 _PROMPT_WIDTH = 48
@@ -53,7 +53,7 @@ def show(options: Namespace) -> int:
 
 
 def resume(options: Namespace) -> int:
-    return follow(options, lambda fleet, deltas: fleet._resume(options.run_id, deltas=deltas))
+    return follow(options, lambda fleet, deltas: fleet._resume(options.run_id, deltas=deltas, retry=True))
 
 
 def approve(options: Namespace) -> int:
@@ -103,10 +103,12 @@ def _write_page(options: Namespace) -> int:
 def _decide(options: Namespace, verb: str, given: str) -> int:
     with report(options):  # before a fleet is started for it
         run = asyncio.run(Fleet(options.dir).runs.show(options.run_id))
-        request = chosen(verb, run, options.request)
+        request = chosen(verb, run, options.request, will_show=can_ask())
         decided = decision(verb, request, given)
-    if verb == "approve":
-        err(f"commonadk: approving {describe(request)}")
+        if options.request is None and has_been_another(run):
+            confirm(verb, request)
+        elif verb == "approve":
+            err(f"commonadk: approving {describe(request)}")
     return follow(options, lambda fleet, deltas: fleet._resume(run["run_id"], decided, deltas))
 
 
@@ -137,7 +139,7 @@ def _story(folder: str, run: dict[str, Any]) -> str:
             f"  {call['agent']}: {call['tool']} {json.dumps(call['arguments'], ensure_ascii=False)}" for call in cut
         )
         parts.append("\n".join(["These calls were cut short, and may or may not have taken effect:", *lines]))
-    if is_interrupted:
+    if is_interrupted or run["status"] == "failed":
         parts.append(f"This carries it on: {resume_command(folder, run['run_id'])}")
     if run["requests"]:
         parts.append(instructions(folder, run["run_id"], run["requests"]))

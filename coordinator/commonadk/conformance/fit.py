@@ -21,6 +21,7 @@ def fit_of(crew: Crew, agent: str) -> Fit:
     try:
         member = crew.member(agent)
         member.check_price()
+        member.check_guardrails()
     except InvalidRequest as error:
         return Fit(errors=[str(error)])
     if member.remote:
@@ -37,7 +38,7 @@ def _of_settings(crew: Crew, member: Member) -> Iterator[str]:
     if crew.project.config.wiring == "native" and (obstacle := crew.native_obstacle(member.name)):
         yield f"not wired natively on {here}, as {obstacle}"
     if here in config.targets:  # otherwise every run says so too
-        yield from member.settings_elsewhere
+        yield from member.params_elsewhere
 
 
 def _of_packages(crew: Crew, member: Member) -> Iterator[str]:

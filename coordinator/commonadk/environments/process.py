@@ -65,7 +65,18 @@ class KeptProcess:
     async def wait(self) -> int:
         status = await exit_of(self._keeper, self._output)
         self.terminate()
+        end_leftovers(self._keeper)
         return status
+
+
+def end_leftovers(keeper: asyncio.subprocess.Process) -> None:
+    """If it was killed itself, it could not. They are still in its session."""
+    import psutil
+
+    for pid in psutil.pids() if (keeper.returncode or 0) < 0 else ():
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == keeper.pid:
+                os.kill(pid, signal.SIGKILL)
 
 
 async def exit_of(process: asyncio.subprocess.Process, output: Output) -> int:

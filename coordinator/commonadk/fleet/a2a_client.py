@@ -33,6 +33,7 @@ class Exchange:
     def __init__(self, remote: Remote, task: str | None, on_task: Callable[[str], None], trace: str | None) -> None:
         self.fault: str | None = None
         """Why the latest request failed, if it did."""
+        self.may_have_acted = task is not None
         self._remote = remote
         self._task = a2a.Task(id=task)
         self._on_task = on_task
@@ -66,6 +67,9 @@ class Exchange:
             if not answers.endswith((now := text_of(asked.status.message.parts)).strip()):  # and it has asked another
                 return RemoteReply(f"Its question has changed, so your answer was not sent.\n\n{now}", is_question=True)
             message.task_id, message.context_id = asked.id, asked.context_id
+            if asked.status.message.message_id.startswith(f"{asked.id}-"):  # as our own server names its requests
+                message.metadata["request"] = asked.status.message.message_id.removeprefix(f"{asked.id}-")
+        self.may_have_acted = True
         responses: Any = client.send_message(a2a.SendMessageRequest(message=message))
         try:
             async with aclosing(responses):
@@ -129,11 +133,13 @@ class Exchange:
         except RemoteFailed:
             raise
         except Exception as error:  # whatever a stranger's reply makes the client raise
+            self.may_have_acted &= bool(self._task.id) or not _was_turned_away(error)
             raise RemoteFailed(self._describe(error)) from None
 
     async def _keep_token_home(self, request: httpx.Request) -> None:
         own, asked = httpx.URL(self._remote.url), request.url
         if self._remote.token and (own.scheme, own.netloc) != (asked.scheme, asked.netloc):
+            self.may_have_acted = bool(self._task.id)
             cause = f"the card at {own} leads to {asked}, which is not sent the token"
             raise RemoteFailed(f"{cause}; if you trust it, make that the agent's `url:`")
 
@@ -151,6 +157,15 @@ class Exchange:
             return f"the connection to {url} broke, so it may or may not have acted: {cause!r:.200}"
         is_refusal = isinstance(error, A2AError) and not isinstance(error, A2AClientError)
         return f"{url} {'refused the request' if is_refusal else 'sent no usable reply'}: {error!s:.500}"
+
+
+def _was_turned_away(error: Exception) -> bool:
+    """Whether the request certainly did nothing. A gateway's 502 or 504 does not say that."""
+    cause = error.__cause__
+    if isinstance(cause, httpx.HTTPStatusError):
+        return cause.response.status_code < 500 or cause.response.status_code == 503
+    is_refusal = isinstance(error, A2AError) and not isinstance(error, _PASSING)
+    return is_refusal or isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
 
 
 async def _card_at(http: httpx.AsyncClient, written: str) -> a2a.AgentCard:

@@ -11,6 +11,7 @@ from commonadk_protocol import messages as m
 from ..errors import CommonADKError, InvalidRequest
 from ..journal.claim import Claim
 from ..journal.journal import Journal
+from ..project.checker import Checker
 from ..runs.records import Start
 from ..toolbox.servers import Servers
 from .attempt import CREW, Attempt, Facilities, crew_of
@@ -31,7 +32,7 @@ class Admission:
         self._state = State(root)
         self.servers, telemetry = Servers(log.write), Telemetry(partial(log.write, "otel"))
         self._facilities = Facilities(
-            planner, pool, log, Capacity(pool.width), telemetry, self.servers, self._state.folder
+            planner, pool, log, Capacity(pool.width), telemetry, self.servers, Checker(), self._state.folder
         )
         self._journals: list[Journal] = []
 
@@ -50,6 +51,7 @@ class Admission:
 
     async def close(self) -> None:
         await self.servers.close()
+        self._facilities.checker.close()
         for journal in self._journals:
             await journal.close()
         await asyncio.to_thread(self._facilities.telemetry.close)
@@ -59,7 +61,7 @@ class Admission:
         try:
             if request.type == "start_run":
                 plan, journal = self._check(request), self.journal()
-                claim = await journal.add(Start(**request.model_dump(include=_ASKED_FOR)))
+                claim = await journal.add(Start(**request.model_dump(include=_ASKED_FOR)), request.key)
                 job.say("accepted", run_id=claim.progress.run_id)
             else:
                 plan, journal = None, self.journal()
@@ -89,5 +91,6 @@ class Admission:
         job.say("accepted", run_id=run_id)
         while not (claim := await journal.claim(run_id, learn_secrets)):
             job.say("notice", text=f"run {run_id} is in progress; waiting for it", standing=True)
+            request.retry = False  # a failure that it has waited for is the result
             await job.unless_stopped(journal.until_free(run_id))
         return claim

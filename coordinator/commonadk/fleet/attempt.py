@@ -12,13 +12,15 @@ from commonadk_protocol import events
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import entries_from
 
-from ..errors import CommonADKError, InvalidRequest
+from ..errors import CommonADKError, InvalidRequest, JournalError
 from ..journal.claim import Claim
 from ..journal.journal import Journal
-from ..runs import requests
+from ..project.checker import Checker
+from ..runs import effects, requests
 from ..runs.recorder import Recorder
 from ..runs.records import ENDED, Start
 from ..runs.remote_turn import cancel_leftovers
+from ..runs.reopening import before_failure, reopen
 from ..runs.run import Ending, Run
 from ..toolbox.servers import Servers
 from ..toolbox.tools import Tools
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from .spans import RunSpans
 
 CREW = ("target", "everywhere", "pins", "locked", "model", "scripted", "project")
+_MOVED_ON = "run {0.run_id} cannot go on, as session {0.start.session} has had a later run; ask again there"
 _STALLED_POLL_SECONDS = 1
 _REMOTES = A2ARemotes()
 
@@ -47,6 +50,7 @@ class Facilities:
     capacity: Capacity
     telemetry: Telemetry
     servers: Servers
+    checker: Checker
     state: Path
 
 
@@ -73,6 +77,7 @@ class Attempt:
         self._request = request
         self._job = job
         self._decision = request.decision if request.type == "resume_run" else None
+        self._is_retry = request.type == "resume_run" and request.retry and claim.progress.status == "failed"
         self._recorder = Recorder(claim.progress, facilities.log.secrets, self._tell, job.notice, request.deltas)
         self._spans: RunSpans | None = None
         self._is_handed_out = False  # its id, to somebody who will not hear of a refusal
@@ -82,31 +87,48 @@ class Attempt:
         claim.on_cancel = self._cancel
 
     async def make(self) -> Any:
-        """Returns whether the answer is structured, and what the run has added to a history that its client sent."""
+        """Returns whether the answer is `structured`, and what the run has `added` to a history that its client sent.
+
+        Where the last event has a secret masked, `answer` is the whole text. A failed run is mostly `resumable`.
+        """
         progress = self._progress
         if self._decision:
             requests.subject(progress, self._decision)
-        has_ended = progress.status in ENDED
-        for event in progress.events[: -1 if has_ended else None]:
-            self._job.event(event, past=True)
+        has_ended = progress.status in ENDED and not self._is_retry
+        for event in before_failure(progress) if self._is_retry else progress.events[: -1 if has_ended else None]:
+            self._job.event(self._recorder.masked(event), past=True)
         if has_ended:
-            self._job.event(progress.events[-1])
+            self._job.event(self._recorder.masked(progress.events[-1]))
         elif progress.status == "waiting" and not self._decision:
             self._job.event(self._recorder.waiting())
         else:
             ending = await self._reach_ending()
+            if isinstance(ending, events.RunWaiting) and not self._journal.is_in_place:
+                ending = self._recorder.failure(
+                    f"the run needs a person\n{self._journal_is_gone}", JournalError.__name__
+                )
             await self._claim.saved(synced=True)
             self._tell(ending)
             if isinstance(ending, events.RunError):
                 self._facilities.log.write("coordinator", f"run {ending.run_id} ended: {ending.message}")
             if self._plan and progress.status in ENDED and any(thread.task for thread in progress.threads):
                 await cancel_leftovers(self._plan.crew, progress, _REMOTES)
-        has_added = progress.start.history is not None and progress.status == "finished"
-        added = [entry.model_dump() for entry in progress.entries(progress.threads[0])] if has_added else None
-        return {"structured": progress.is_structured, "added": added}
+        has_added = progress.start.history is not None and progress.status in ENDED
+        added = [entry.model_dump() for entry in effects.added_to_session(progress)] if has_added else None
+        last = progress.events[-1] if progress.events else None
+        is_masked = isinstance(last, events.RunFinished) and self._recorder.masked(last) is not last
+        answer = last.final_text if isinstance(last, events.RunFinished) and is_masked else None
+        resumable = progress.status == "failed" and self._journal.is_in_place
+        return {"structured": progress.is_structured, "added": added, "answer": answer, "resumable": resumable}
+
+    @property
+    def _journal_is_gone(self) -> str:
+        return (
+            f"The run cannot be carried on, as the journal in {self._facilities.state} was deleted while it was going."
+        )
 
     def _tell(self, event: events.Event) -> None:
-        self._job.event(event)
+        self._job.event(self._recorder.masked(event))
         if self._spans:
             self._spans.add(event)
 
@@ -129,6 +151,8 @@ class Attempt:
             with contextlib.closing(Ticket(self._facilities.capacity, self._on_wait)) as ticket:
                 return await job.unless_stopped(self._play(ticket))
         except Stopped as stop:
+            if stop.resumable and not self._journal.is_in_place:
+                return self._recorder.failure(f"{stop}\n{self._journal_is_gone}", JournalError.__name__)
             if stop.resumable:
                 raise
             if not self._may_cancel:
@@ -148,9 +172,13 @@ class Attempt:
         facilities, progress, start = self._facilities, self._progress, self._progress.start
         crew = self._request if self._plan else crew_of(self._request, start)
         plan = self._plan or facilities.planner.plan(crew)
+        if self._is_retry and await self._journal.has_moved_on(progress):
+            raise InvalidRequest(_MOVED_ON.format(progress))
         last = await self._join_session(partial(ticket.queue, plan.crew.project.config))
         if start.session is not None:
             progress.earlier_notes = await self._journal.notes(start.session)
+            if any(entry.role == "assistant" for entry in progress.earlier):  # never whom a client's history names
+                last = last or progress.note(effects.SPEAKER)
         while True:
             if self._has_waited:  # other runs may since have replaced the workers of its plan
                 self._is_kept = True
@@ -165,17 +193,24 @@ class Attempt:
         async with facilities.pool.lease(specs, self._job.notice, patience) as workers:
             self._export(plan)
             tools = Tools(facilities.servers, facilities.state, progress, self._job.notice)
-            run = Run(plan.crew, workers, progress, self._recorder, self._job.callbacks, _REMOTES, tools)
+            if self._is_retry:
+                reopen(progress)
+            run = Run(
+                plan.crew, workers, progress, self._recorder, facilities.checker, self._job.callbacks, _REMOTES, tools
+            )
             self._is_kept = self._may_cancel = True
-            if moved := {name: value for name in CREW if (value := getattr(crew, name)) != getattr(start, name)}:
+            now = {name: getattr(crew, name) for name in CREW} | {"variables": plan.settings or None}
+            if moved := {name: value for name, value in now.items() if value != getattr(start, name)}:
                 progress.change(start, **moved)
             if progress.threads:
                 run.resume(self._decision)
             else:
                 run.begin(first)
-            if self._decision:
+            if self._decision or self._is_retry:
                 await self._claim.saved(synced=True)
                 self._job.say("admitted")
+            if self._is_retry and await self._journal.has_moved_on(progress):  # while its workers started
+                return self._recorder.failure(_MOVED_ON.format(progress), InvalidRequest.__name__)
             return await run.execute()
 
     async def _join_session(self, queue: Callable[[str], None]) -> str | None:
@@ -200,7 +235,7 @@ class Attempt:
                 raise InvalidRequest(f"run {ahead.run_id} of session {session} {state}; {advice}")
             else:
                 stalled = ahead
-        last, progress.earlier = await journal.conversation(session)
+        last, progress.earlier = await journal.conversation(progress)
         return last
 
     def _cast(self, plan: Plan, last: str | None) -> tuple[str, dict[str, WorkerSpec]]:
@@ -212,6 +247,7 @@ class Attempt:
             cause = f"run {progress.run_id} is with the agent `{gone}`, which the project no longer has"
             raise InvalidRequest(f"{cause}; put it back, or use `commonadk runs cancel`")
         requests.check_secrets(progress, self._decision)
+        requests.check_variables(progress, plan.settings)
         found = [plan.workers(agent) for agent in live or [first]]
         self._job.standing_notices(plan.notices, (warning for _, warnings in found for warning in warnings))
         specs = {agent: spec for reached, _ in found for agent, spec in reached.items()}

@@ -11,6 +11,7 @@ from typing import Any
 
 import pydantic
 
+from commonadk_protocol.arguments import any_typed_dict
 from commonadk_protocol.events import ms_since
 from commonadk_workers.tools.execution import Executor
 from commonadk_workers.tools.functions import Function
@@ -50,7 +51,8 @@ class Caller:
             except ValueError as error:
                 raise InvalidRequest(f"output_schema {error}") from None
             types[None] = None if isinstance(output_schema, dict) else output_schema
-        self._types = {agent: kind and pydantic.TypeAdapter(kind) for agent, kind in types.items()}
+        with any_typed_dict():
+            self._types = {agent: kind and pydantic.TypeAdapter(kind) for agent, kind in types.items()}
         self.fields["types"] = [agent for agent, kind in self._types.items() if kind]
         self._loop = asyncio.get_running_loop() if on_this_loop else None
         self._context = contextvars.copy_context()
@@ -71,7 +73,7 @@ class Caller:
 
         def send(done: Future[dict[str, Any]]) -> None:
             if self._running.pop(number, None):
-                failed = {"result": "Error: the caller's event loop has stopped", "failed": True}
+                failed = {"result": "Error: the caller's event loop has stopped", "failed": True, "timed_out": True}
                 reply(call=number, **failed if done.cancelled() else done.result())
 
         work = self._call(message) if message["type"] == "call" else self._check(message)
@@ -87,8 +89,8 @@ class Caller:
     async def _call(self, message: dict[str, Any]) -> dict[str, Any]:
         function, started = self._functions[message["agent"], message["tool"]], time.perf_counter()
         running = executor(own_loop=self._loop is None)
-        result, failed = await running.run(function, message["arguments"], message["tool_timeout"])
-        return {"result": result, "failed": failed, "duration_ms": ms_since(started)}
+        outcome = await running.run(function, message["arguments"], message["tool_timeout"])
+        return {**outcome.fields, "duration_ms": ms_since(started)}
 
     async def _check(self, message: dict[str, Any]) -> dict[str, Any]:
         try:

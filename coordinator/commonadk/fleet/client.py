@@ -15,7 +15,7 @@ from ..project.location import find_root
 from ..project.shell import shell_variables
 from ..runs.result import RunResult
 from ..terminal import harmless
-from .connection import Connection
+from .connection import Connection, Exchange
 from .handle import RunHandle
 from .launcher import Launch
 from .state import State
@@ -190,6 +190,9 @@ class Fleet:
     async def _prepare(self) -> None:
         await self._connected().call("prepare", **self._crew(), project=self._parcel and self._parcel.json)
 
+    def _hold(self) -> Exchange:
+        return self._connected().request("hold")
+
     def _caller(self, output_schema: Any) -> "Caller | None":
         if self._parcel is None and output_schema is None:
             return None
@@ -202,8 +205,10 @@ class Fleet:
         """`options` are fields of `start_run`."""
         return self._open("start_run", caller, self._run_fields(prompt, **options))
 
-    def _resume(self, run_id: str, decision: dict[str, Any] | None = None, deltas: bool = False) -> RunHandle:
-        fields = self._crew() | {"run_id": run_id, "decision": decision, "deltas": deltas}
+    def _resume(
+        self, run_id: str, decision: dict[str, Any] | None = None, deltas: bool = False, retry: bool = False
+    ) -> RunHandle:
+        fields = self._crew() | {"run_id": run_id, "decision": decision, "deltas": deltas, "retry": retry}
         kind = next((kind for whole, kind in self._waiting_types.items() if whole.startswith(run_id)), None)
         return self._open("resume_run", self._caller(kind), fields)
 

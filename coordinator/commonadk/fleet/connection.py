@@ -17,7 +17,14 @@ from .. import errors
 if TYPE_CHECKING:
     from .caller import Caller
 
-_RAISED_AS_THEY_ARE = "InvalidRequest", "UnknownAgent", "MissingVariables", "JournalError", "FleetFull"
+_RAISED_AS_THEY_ARE = (
+    "InvalidRequest",
+    "AlreadyStarted",
+    "UnknownAgent",
+    "MissingVariables",
+    "JournalError",
+    "FleetFull",
+)
 _KINDS: dict[str, type[errors.CommonADKError]] = {name: getattr(errors, name) for name in _RAISED_AS_THEY_ARE}
 _FAREWELL_SECONDS = 2
 
@@ -34,6 +41,10 @@ class Exchange:
         """Whether its failure has left a run to carry on."""
         self._connection = connection
         self._number = number
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection.has_open(self._number)
 
     async def next_event(self) -> dict[str, Any] | None:
         """The next `event` message, or None once the request is done. Raises if it failed."""
@@ -83,6 +94,9 @@ class Connection:
     @property
     def is_open(self) -> bool:
         return self._broken is None
+
+    def has_open(self, number: int) -> bool:
+        return number in self._open
 
     def request(self, kind: str, caller: "Caller | None" = None, **fields: Any) -> Exchange:
         if self._broken:

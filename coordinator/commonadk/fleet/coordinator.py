@@ -20,7 +20,7 @@ from .planner import Planner
 from .pool import Pool
 from .state import State
 
-Request = m.Prepare | m.StartRun | m.ResumeRun | m.Status
+Request = m.Prepare | m.StartRun | m.ResumeRun | m.Status | m.Hold
 
 
 class Coordinator:
@@ -45,7 +45,12 @@ class Coordinator:
         self._unanswered: defaultdict[bytes, dict[int, Job]] = defaultdict(dict)  # by client
         self._jobs: dict[Job, asyncio.Task[None]] = {}
         self._closing = False
+        self._servers = 0
         self._ticking = asyncio.create_task(self._tick())
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._jobs
 
     async def close(self) -> None:
         self._closing = True
@@ -60,6 +65,7 @@ class Coordinator:
         heartbeat = m.encode(m.Heartbeat())
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._router.keep_listening()
             self._pool.tick()
             self._admission.tick()
             for client in self._unanswered:  # a failed send is also how a dead client is noticed
@@ -128,10 +134,16 @@ class Coordinator:
         if isinstance(request, m.Status):
             own = {"pid": os.getpid(), "runs": self._admission.runs, "queued": self._admission.queued, **self._defaults}
             hosts, ray = self._pool.hosts, self._pool.ray
-            own |= {"listen": hosts and hosts.address, "ray": ray and ray.address}
+            own |= {"servers": self._servers, "listen": hosts and hosts.address, "ray": ray and ray.address}
             return {"coordinator": own, "workers": self._pool.status(), "hosts": hosts.status() if hosts else []}
         if self._closing:
             raise FleetError("the fleet is shutting down")
+        if isinstance(request, m.Hold):
+            self._servers += 1
+            try:
+                return await job.unless_stopped(asyncio.Event().wait())
+            finally:
+                self._servers -= 1
         if not isinstance(request, m.ResumeRun):
             unset = {name: value for name, value in self._defaults.items() if not getattr(request, name)}
             # A comparison says which version each of its runs has.

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..errors import CommonADKError
 from .state import FleetRecord, State, remove_sockets, socket_folder
 
-_CLAIM_SECONDS = 1
+_CLAIM_SECONDS = 0.1  # less than a command takes to start
 _FIRST_REQUEST_SECONDS = 0.1  # until it has started its workers, no thread should compete with it
 _YOUNG_OBJECTS = 10_000  # between collections; most are freed without one
 
@@ -35,18 +35,18 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
     gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
     loop = asyncio.get_running_loop()
-    stopping = asyncio.Event()
+    stopping, is_left = asyncio.Event(), asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         loop.add_signal_handler(number, stopping.set)
 
     def on_lifeline() -> None:
         loop.remove_reader(0)
         if os.read(0, 1) != b"d":
-            stopping.set()
+            (is_left if options.mode == "served" else stopping).set()
 
     loop.add_reader(0, on_lifeline)
     state, address = State(options.root), f"ipc://{sockets}/clients"
-    record, is_shared = FleetRecord(os.getpid(), address), options.mode == "shared"
+    record, is_shared = FleetRecord(os.getpid(), address), options.mode in ("shared", "served")
     try:
         if is_shared and not state.claim(record):
             _announce("taken")
@@ -64,6 +64,8 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
     loop.call_later(_FIRST_REQUEST_SECONDS, threading.Thread(target=load_table, daemon=True).start)
     log.write("coordinator", f"started, pid {os.getpid()}")
     while not stopping.is_set() and (not is_shared or state.keep_claim(record)):
+        if is_left.is_set() and coordinator.is_idle:
+            break
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _CLAIM_SECONDS)
     await coordinator.close()

@@ -1,7 +1,7 @@
 """A run, as the client that started or resumed it sees it."""
 
 import shlex
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Any, cast
 
@@ -25,6 +25,8 @@ class RunHandle:
         self._folder = folder
         self._trace = Trace()
         self._pause: RunWaiting | None = None
+        self.on_leaving: Callable[[], None] = self.cancel
+        """For when nobody listens to its events any more."""
 
     @property
     def added(self) -> list[dict[str, Any]] | None:
@@ -34,9 +36,14 @@ class RunHandle:
     @property
     def outcome(self) -> RunResult:
         """Once the events are over."""
-        caller, is_structured = self._exchange.caller, (self._exchange.result or {}).get("structured")
+        caller, done = self._exchange.caller, self._exchange.result or {}
         read = caller.read if caller else plain_json
-        return RunResult.of(self._trace, self._pause, read if is_structured else None)
+        return RunResult.of(self._trace, self._pause, read if done.get("structured") else None, done.get("answer"))
+
+    @property
+    def can_be_retried(self) -> bool:
+        """Once it has failed."""
+        return bool((self._exchange.result or {}).get("resumable"))
 
     @property
     def kept_id(self) -> str | None:
@@ -78,7 +85,7 @@ class RunHandle:
                 )
                 yield event
         finally:
-            self.cancel()  # nobody is listening any more
+            self.on_leaving()
 
     async def result(self) -> RunResult:
         async for _ in self.events():

@@ -13,11 +13,13 @@ from typing import Any, Literal
 
 from ..errors import FleetError
 from ..project.location import require_project
+from ..project.secret_values import SERVER_TOKEN
 from ..project.shell import shell_variables
 from .state import State
 
-Mode = Literal["private", "shared", "scratch"]
-"""Only a shared fleet serves others than whoever started it. Each ends with them, unless detached.
+Mode = Literal["private", "shared", "served", "scratch"]
+"""Each ends with whoever started it, unless detached. Others can use a shared or a served fleet, and a served one
+then stays until it is idle.
 
 A scratch fleet has a temporary folder, which it deletes.
 """
@@ -38,7 +40,7 @@ class Launch:
                 stdin=subprocess.PIPE,  # its lifeline
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=shell_variables(),
+                env={name: value for name, value in shell_variables().items() if name != SERVER_TOKEN},
                 start_new_session=True,  # Ctrl-C is for the client to act on
             )
 
@@ -58,10 +60,10 @@ class Launch:
             raise FleetError(line or f"the coordinator did not start; see {self._state.log}")
         return None if line == "taken" else line
 
-    def detach(self) -> None:
+    def detach(self, for_good: bool = True) -> None:
         """Let it outlive this process. `stop()` does nothing afterwards."""
         assert self.process.stdin
-        self.process.stdin.write(b"d")
+        self.process.stdin.write(b"d" * for_good)
         self.process.stdin.close()
         self.process.returncode = 0  # Popen now neither signals it nor warns that it still runs
 

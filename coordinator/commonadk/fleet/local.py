@@ -36,6 +36,7 @@ class Local:
     async def prepared(self, spec: WorkerSpec, tell: Tell) -> AsyncIterator[Launch]:
         async def launch(ear: Ear) -> LocalProcess:
             await environment.ensure(tell)  # it may have been deleted since
+            self._router.keep_listening()
             identity = uuid.uuid4().hex.encode()
             forked = await parent.fork(spec, environment, identity, ear.write_log)
             self._ears[identity] = ear

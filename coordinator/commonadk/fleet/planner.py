@@ -38,6 +38,8 @@ class Plan:
     notices: list[str]
     assembled: bool = False
     """Whether the project has no files. Its agents then need no worker of their own, unless they bring code."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """A digest of each of the project's variables that is no secret."""
     _specs: dict[Recipe, WorkerSpec] = field(default_factory=dict)  # by what their agents declare
     _checked: dict[str | None, tuple[dict[str, WorkerSpec], list[str]]] = field(default_factory=dict)
 
@@ -109,14 +111,13 @@ class _Snapshot:
         self.warnings += self._report.warnings
         self.inherited = self.variables.watched(os.environ)
         self.plans: dict[object, Plan] = {}
-        self._sorted: tuple[dict[str, str], dict[str, str], str] | None = None
+        self._given: tuple[dict[str, str], dict[str, str]] | None = None
 
-    def sort_out(self, environ: dict[str, str]) -> tuple[dict[str, str], str]:
-        """A client's variables that count, and the names of others that differ from ours. They seldom change."""
-        if self._sorted is None or self._sorted[0] != environ:
-            ignored = ", ".join(self.variables.unwatched_changes(os.environ, environ))
-            self._sorted = environ, self.variables.watched(environ), ignored
-        return self._sorted[1:]
+    def given(self, environ: dict[str, str]) -> dict[str, str]:
+        """A client's variables that count. They seldom change."""
+        if self._given is None or self._given[0] != environ:
+            self._given = environ, self.variables.given(os.environ, environ)
+        return self._given[1]
 
     def is_stale(self) -> bool:
         return bool(self.project._sources.changed() or self._report.sources.changed())
@@ -137,9 +138,9 @@ class Planner:
         snapshot = self._of_memory(sent) if sent and assembled else self._of_files()
         target, script = request.target, request.scripted
         url = script and self._serve(script)
-        given, ignored = snapshot.sort_out(request.environ)
+        given = snapshot.given(request.environ)
         placed = target, request.everywhere, tuple(request.pins), request.locked
-        key = placed, request.model, url, frozenset(given.items()), ignored, request.project
+        key = placed, request.model, url, frozenset(given.items()), request.project
         if key not in snapshot.plans:
             if len(snapshot.plans) >= _MAX_PLANS:
                 snapshot.plans.clear()
@@ -147,18 +148,18 @@ class Planner:
             variables = snapshot.variables.effective(snapshot.inherited | given)
             # A variable that was declared in memory is not among those watched.
             variables |= {k: v for k in declared(project, project.agents) if (v := request.environ.get(k))}
-            self._secrets.add(snapshot.variables.secrets(self._environ | variables))
+            self._secrets.add(snapshot.variables.secrets(self._environ | variables), variables.values())
             placement = Placement(project, target, everywhere=request.everywhere, pins=request.pins, lock=snapshot.lock)
             notices = [f"warning: {warning}" for warning in (*snapshot.warnings, *placement.check(request.locked))]
             if kept := sorted(snapshot.inherited.keys() - given.keys()):
                 notices.append(f"{', '.join(kept)}: not set here, so the fleet keeps what it was started with")
-            if ignored:
-                notices.append(f"{ignored}: changed since the fleet started, and not passed on; `requires.env` would")
             if script:
-                notices.append(f"the model is scripted ({script}); no provider is called")
+                notices.append(f"the model is scripted ({script}); no provider is called, but the tools are real")
             redirect = redirect_to(url) if url else None
             crew = Crew(placement, variables, request.model, redirect, partial(self._is_away, project))
-            snapshot.plans[key] = Plan(crew, notices, assembled)
+            snapshot.plans[key] = Plan(
+                crew, notices, assembled, snapshot.variables.settings(variables, declared(project, project.agents))
+            )
         return snapshot.plans[key]
 
     def _is_away(self, project: Project, runtime: str) -> bool:

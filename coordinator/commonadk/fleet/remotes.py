@@ -31,7 +31,10 @@ class A2ARemotes:
                 return await exchange.follow(text, answers)
         except TimeoutError:
             cause = f"{remote.url} gave no answer within {remote.timeout:g} s, which its `timeout:` sets"
-            raise RemoteFailed(cause + (f"; at last, {exchange.fault}" if exchange.fault else ""), "Timeout") from None
+            failure = RemoteFailed(cause + (f"; at last, {exchange.fault}" if exchange.fault else ""), "Timeout")
+        except RemoteFailed as error:
+            failure = error
+        raise failure.with_unknown_outcome() if exchange.may_have_acted and not failure.is_over else failure
 
     async def cancel(self, remote: Remote, task: str) -> None:
         exchange = await _open(remote, task, lambda task: None, None)

@@ -2,14 +2,15 @@
 
 import asyncio
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidRequest, require_utf8
 from ..journal.archive import Archive
-from ..runs.questions import read_answer
+from ..runs.request_text import describe
 from ..runs.result import RunResult
+from .answers import read_answer
 from .handle import RunHandle
 
 KEPT_DAYS = 30
@@ -18,7 +19,7 @@ KEPT_DAYS = 30
 class Runs:
     """`list`, `show`, `cancel` and `prune` use the journal alone, so they also work outside `async with`.
 
-    The others carry a run on, and end as `Fleet.run` does. `request` is needed only when several wait.
+    The others carry a run on, and end as `Fleet.run` does. `request` is needed unless the run has had only that one.
     """
 
     def __init__(self, folder: Path, resume: Callable[..., RunHandle]) -> None:
@@ -44,8 +45,8 @@ class Runs:
         return await asyncio.to_thread(self._archive.prune, days, _counted("keep", keep), sessions)
 
     async def resume(self, run_id: str) -> RunResult:
-        """Carry on an interrupted run, wait for one that is going, or fetch the result of any other."""
-        return await self._resume(run_id).result()
+        """Carry on an interrupted or a failed run, wait for one that is going, or fetch the result of any other."""
+        return await self._resume(run_id, retry=True).result()
 
     async def approve(self, run_id: str, *, request: str | None = None) -> RunResult:
         return await self._decide("approve", run_id, request, "")
@@ -60,11 +61,15 @@ class Runs:
 
     async def _decide(self, verb: str, run_id: str, request: str | None, given: Any) -> RunResult:
         run = await self.show(run_id)
-        return await self._resume(run["run_id"], decision(verb, chosen(verb, run, request), given)).result()
+        decided = await asyncio.to_thread(decision, verb, chosen(verb, run, request), given)
+        return await self._resume(run["run_id"], decided).result()
 
 
-def chosen(verb: str, run: dict[str, Any], wanted: str | None) -> dict[str, Any]:
-    """The request that a user means. It is settled here, so that a decision never falls on one that came later."""
+def chosen(verb: str, run: dict[str, Any], wanted: str | None, will_show: bool = False) -> dict[str, Any]:
+    """The request that a user means. It is settled here, so that a decision never falls on one that came later.
+
+    Where there `has_been_another`, it must be named, unless the caller `will_show` it and ask.
+    """
     waiting, name = run["requests"], f"run {run['run_id']}"
     if wanted is not None:
         wanted = str(wanted).strip().lower()
@@ -84,7 +89,15 @@ def chosen(verb: str, run: dict[str, Any], wanted: str | None) -> dict[str, Any]
     if len(fitting) > 1:
         listed = ", ".join(f"{r['id']} ({r.get('tool', 'a ' + r['kind'])})" for r in fitting)
         raise InvalidRequest(f"{name} waits for several: {listed}; choose one with --request")
+    if wanted is None and has_been_another(run) and not will_show:
+        cause = f"{name} has had other requests, so say which you mean, with --request {fitting[0]['id']}. It waits for"
+        raise InvalidRequest(f"{cause}:\n{describe(fitting[0])}")
     return dict(fitting[0])
+
+
+def has_been_another(run: dict[str, Any]) -> bool:
+    """Whether a decision that names no request could be meant for another, as when a command is run twice."""
+    return sum(call["request"] is not None for call in run["calls"]) > 1
 
 
 def decision(verb: str, request: dict[str, Any], given: Any) -> dict[str, Any]:
@@ -93,6 +106,13 @@ def decision(verb: str, request: dict[str, Any], given: Any) -> dict[str, Any]:
         raise TypeError(f"reason must be a str, not {type(text).__name__}")
     require_utf8("the text", text)
     return {"request": request["id"], "approved": verb != "deny", "text": text}
+
+
+def refuse_unknown(said: Mapping[str, Any], known: Collection[str]) -> None:
+    """A client that adds `arguments` to an approval means another call than the one that would run."""
+    if unknown := sorted(said.keys() - known):
+        advice = "a call cannot be changed; deny it, with the change as the `reason`"
+        raise InvalidRequest(f"`{unknown[0]:.100}` is not understood here, only {', '.join(known)}; {advice}")
 
 
 def _counted(name: str, value: Any) -> Any:

@@ -13,6 +13,7 @@ from ..environments.recipe import Recipe
 from ..environments.runtime import Runtime
 from ..project.config import WorkerSettings
 from ..project.project import Project
+from ..project.secret_values import SERVER_TOKEN
 
 
 @dataclass(frozen=True)
@@ -75,4 +76,4 @@ class WorkerSpec:
         # A proxy cannot reach a model that listens on this machine.
         bypass = given.get("no_proxy") or given.get("NO_PROXY")
         given["no_proxy"] = given["NO_PROXY"] = bypass if bypass == "*" else f"localhost,127.0.0.1,{bypass or ''}"
-        return {name: value for name, value in given.items() if name not in self.withheld}
+        return {name: value for name, value in given.items() if name not in self.withheld and name != SERVER_TOKEN}

@@ -35,6 +35,7 @@ class Worker:
         """By something other than its own code or the coordinator."""
         self._stuck = False
         self._suspended_for = 0
+        self._tool_timeout = 0.0  # the longest of its turns
         self.turns: dict[int, Deliver] = {}
         self._site = site
         self._log = log
@@ -83,6 +84,9 @@ class Worker:
         return lost
 
     def send(self, message: BaseModel) -> None:
+        if isinstance(message, m.StartTurn | m.StartCall | m.StartIsland):
+            own = (message.island if message.type == "start_island" else message).tool_timeout
+            self._tool_timeout = max(own, self._tool_timeout if len(self.turns) > 1 else 0)
         if self._process:
             self._process.send(m.encode(message))
 
@@ -129,18 +133,21 @@ class Worker:
                 self.kill(f"refused a message ({message.reason})")
 
     def tick(self) -> None:
-        """Silence is counted in ticks, so a coordinator that was itself suspended blames no worker."""
+        """Silence is counted in ticks, so a coordinator that was itself suspended blames no worker.
+
+        A tool that holds Python's lock stops the heartbeat too, and may do so for as long as a tool may take.
+        """
         if not self._process:  # its environment is being built
             return
         self.silent_for += 1
-        allowed = MISSED_HEARTBEATS if self.ready else _START_SECONDS
-        if self.silent_for > allowed:
-            self.kill(f"was frozen for {allowed} s" if self.ready else f"was not ready after {allowed} s")
-        elif not self.ready:  # it sends no heartbeat yet
-            self._suspended_for = self._suspended_for + 1 if self._process.is_suspended() else 0
-            if self._suspended_for > MISSED_HEARTBEATS:
-                self.was_killed = True
-                self.kill(f"was frozen for {MISSED_HEARTBEATS} s")
+        is_quiet = self.silent_for > 1 or not self.ready
+        self._suspended_for = self._suspended_for + 1 if is_quiet and self._process.is_suspended() else 0
+        allowed = MISSED_HEARTBEATS + self._tool_timeout * bool(self.turns) if self.ready else _START_SECONDS
+        if self._suspended_for >= MISSED_HEARTBEATS:
+            self.was_killed = not self.ready
+            self.kill(f"was frozen for {MISSED_HEARTBEATS} s")
+        elif self.silent_for > allowed:
+            self.kill(f"did not answer for {allowed:g} s" if self.ready else f"was not ready after {allowed} s")
         elif self._stuck and not self.turns:
             self.kill("still ran a tool that had been told to stop,")
 

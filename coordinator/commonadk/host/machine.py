@@ -20,7 +20,7 @@ from ..fleet.local import Local
 from ..fleet.spec import WorkerSpec
 from ..network.bundle import unpack
 from ..project.models import with_each_spelling
-from ..project.variables import secrets_in
+from ..project.secret_values import secrets_in
 from ..runs.secrets import SEAL_OPENING, Secrets
 from ..scripted.server import ScriptedModel
 
@@ -47,7 +47,7 @@ class Machine:
     async def spec_of(self, order: h.Spawn, fetch: Callable[[str], Awaitable[bytes]]) -> AsyncIterator[WorkerSpec]:
         if order.runtime not in self.runtimes:
             raise FleetError(f"this worker does not run {order.runtime}")
-        self._secrets.add(os.environ.get(name, "") for name in order.secrets)
+        self._secrets.add(secrets_in(os.environ, order.secrets))
         root = self._scratch / order.files
         async with self._fetching:
             if order.files not in self._copies:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from commonadk_protocol import codec
 from commonadk_protocol import hosts as h
+from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS
 
 from ..fleet.client import print_notice
 from ..fleet.sites import Process
@@ -64,16 +65,26 @@ class Tenant:
             ):
                 self._process = process = await go(self)
                 self._send(h.Started(worker=self._order.worker))
+                watching = asyncio.create_task(self._watch(process))
                 try:
                     self._exit(await process.wait())
                     await asyncio.sleep(_WARM_SECONDS)
                 finally:
+                    watching.cancel()
                     process.terminate()
                     with contextlib.suppress(asyncio.CancelledError):
                         await process.wait()
         except Exception as error:
             print_notice(cause := machine.mask(str(error)))
             self._exit(error=cause)
+
+    async def _watch(self, process: Process) -> None:
+        """The coordinator cannot tell a suspended worker from a busy one."""
+        suspended_for = 0
+        while suspended_for < MISSED_HEARTBEATS and not self._has_exited:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            suspended_for = suspended_for + 1 if process.is_suspended() else 0
+        self.kill(f"was frozen for {MISSED_HEARTBEATS} s")
 
     def _tell(self, text: str) -> None:
         print_notice(self._machine.mask(text))

@@ -14,16 +14,15 @@ from ..runs.records import ENDED
 from ..runs.secrets import Secrets, mask_seals
 from ..runs.summary import summarise
 from ..runs.workspace import workspace_of
-from . import database, rows
+from . import database, pruning, rows
 from .database import transaction
 from .locks import RunLocks
 
 _CANCEL_SECONDS = 10
-_PRUNED_AT_ONCE = 200  # so that running fleets get their turn, and the log stays small on a disk that is nearly full
-_IS_ENDED = "status NOT IN ('running', 'waiting')"
-_UNFINISHED = """
+_SERVED = """
     SELECT id FROM runs INDEXED BY unfinished CROSS JOIN records ON run = runs.number AND kind = 'start'
-    WHERE status IN ('running', 'waiting')
+    WHERE status IN ('running', 'waiting') AND status = 'running' AND json_extract(data, '$.message_id') IS NOT NULL
+    ORDER BY runs.number
 """
 _SEARCH = """
     FROM runs WHERE (:session IS NULL OR coalesce(session, id) = :session)
@@ -61,30 +60,39 @@ class Archive:
         workspace = workspace_of(self._path.parent, progress)
         return heading | summarise(progress) | {"workspace": str(workspace) if workspace.exists() else None}
 
-    def read(self, given: str) -> Stored:
+    def read(self, given: str, brief: bool = False) -> Stored:
         with database.opened(self._path) as connection:
-            return self._read(connection, given)
+            return self._read(connection, given, brief)
 
     def search(self, wanted: Search, after: tuple[float, str] | None, size: int) -> tuple[builtins.list[Stored], int]:
-        """A page of those last changed before `after`, the latest first, and how many there are on all pages."""
+        """A page of those last changed before `after`, brief and the latest first, and how many all pages have."""
         values = {**wanted._asdict(), "time": after and after[0], "id": after and after[1], "size": size}
         paged = "AND (:id IS NULL OR (updated_at, id) < (:time, :id)) ORDER BY updated_at DESC, id DESC LIMIT :size"
         with database.opened(self._path) as connection:
             found = connection.execute(f"SELECT id {_SEARCH} {paged}", values).fetchall()
             [count] = connection.execute(f"SELECT count(*) {_SEARCH}", values).fetchone()
-            return [self._read(connection, run_id) for (run_id,) in found], count
+            return [self._read(connection, run_id, brief=True) for (run_id,) in found], count
 
-    def waiting_in(self, session: str) -> str | None:
-        """The run that waits for a person, whoever keeps the conversation."""
-        query = f"{_UNFINISHED} AND status = 'waiting' AND json_extract(data, '$.session') = ?"
+    def unfinished_in(self, session: str) -> dict[str, str]:
+        """The status of each of its runs that has not ended, by id, whoever keeps the conversation."""
+        query = "SELECT * FROM runs WHERE conversation = ? AND status IN ('running', 'waiting') ORDER BY number"
         with database.opened(self._path) as connection:
-            return next((run_id for (run_id,) in connection.execute(query, (session,)).fetchall()), None)
+            headings = [self._heading(connection, run) for run in connection.execute(query, (session,)).fetchall()]
+        return {each["run_id"]: each["status"] for each in headings if each["status"] not in ENDED}
+
+    def latest_in(self, session: str) -> str | None:
+        query = "SELECT id FROM runs WHERE conversation = ? ORDER BY number DESC LIMIT 1"
+        with database.opened(self._path) as connection:
+            return next((run_id for (run_id,) in connection.execute(query, (session,))), None)
+
+    def started_with(self, key: str) -> str | None:
+        with database.opened(self._path) as connection:
+            return next((run_id for (run_id,) in connection.execute("SELECT id FROM runs WHERE key = ?", (key,))), None)
 
     def served_unfinished(self) -> builtins.list[str]:
         """The runs that came through A2A and neither wait nor have ended, oldest first."""
-        query = f"{_UNFINISHED} AND status = 'running' AND json_extract(data, '$.message_id') IS NOT NULL"
         with database.opened(self._path) as connection:
-            return [run_id for (run_id,) in connection.execute(f"{query} ORDER BY runs.number")]
+            return [run_id for (run_id,) in connection.execute(_SERVED)]
 
     def cancel(self, given: str) -> str:
         """Returns the run's whole id, once it is cancelled."""
@@ -97,7 +105,7 @@ class Archive:
                         return str(run["id"])
                     if run["status"] in ENDED:
                         raise InvalidRequest(f"run {run['id']} has already {run['status']}")
-                    if self._is_running(run):
+                    if self._is_running(run["id"]):
                         connection.execute("UPDATE runs SET cancel = 1 WHERE id = ?", (run["id"],))
                     else:
                         _cancel(connection, rows.progress_of(run, rows.records_of(connection, run), rows.as_it_is))
@@ -111,49 +119,32 @@ class Archive:
         """Delete the ended runs that are older than that and not among the newest `keep`."""
         before = time.time() - (older_than_days or 0) * 86_400
         with database.opened(self._path) as connection:
-            ended = connection.execute(f"SELECT number, updated_at FROM runs WHERE {_IS_ENDED} ORDER BY number DESC")
-            old = [(number,) for number, updated_at in ended.fetchall()[keep or 0 :] if updated_at <= before]
-            for first in range(0, len(old), _PRUNED_AT_ONCE):
-                with transaction(connection, writing=True):
-                    connection.executemany("DELETE FROM runs WHERE number = ?", old[first : first + _PRUNED_AT_ONCE])
-            with transaction(connection, writing=True):
-                idle = connection.execute(_IDLE_SESSIONS, (before,)).fetchall() if sessions else []
-                for table in "exchanges", "notes":
-                    connection.executemany(f"DELETE FROM {table} WHERE session = ?", map(tuple, idle))
-            connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
-        return {"runs": len(old), "sessions": len(idle)}
+            return pruning.prune(connection, before, keep or 0, sessions, self._is_running)
 
-    def _read(self, connection: sqlite3.Connection, given: str) -> Stored:
+    def _read(self, connection: sqlite3.Connection, given: str, brief: bool) -> Stored:
         heading = self._heading(connection, rows.find(connection, given))
         with transaction(connection, writing=False):
             run = rows.find(connection, heading["run_id"])
-            progress = rows.progress_of(run, rows.records_of(connection, run), mask_seals)
+            progress = rows.progress_of(run, rows.records_of(connection, run), mask_seals, brief)
         if progress.status != "running" or heading["status"] == "waiting":  # it may have moved on since
             heading["status"] = progress.status
         return Stored(heading, progress)
 
     def _heading(self, connection: sqlite3.Connection, run: sqlite3.Row) -> dict[str, Any]:
         status = run["status"]
-        if status == "running" and not self._is_running(run):  # read again, since it may just have ended
+        if status == "running" and not self._is_running(run["id"]):  # read again, since it may just have ended
             run = connection.execute("SELECT * FROM runs WHERE id = ?", (run["id"],)).fetchone() or run
             status = "interrupted" if run["status"] == "running" else run["status"]
         kept = {name: run[name] for name in ("session", "agent", "created_at", "updated_at", "seconds")}
         return {"run_id": run["id"], "status": status, "prompt": mask_seals(run["prompt"]), **kept}
 
-    def _is_running(self, run: sqlite3.Row) -> bool:
+    def _is_running(self, run_id: str) -> bool:
         with contextlib.closing(RunLocks(self._path)) as locks:
-            return locks.is_taken(run["id"])
-
-
-_IDLE_SESSIONS = """
-    SELECT session FROM (SELECT session, ended_at FROM exchanges UNION ALL SELECT session, ended_at FROM notes)
-    GROUP BY session
-    HAVING max(ended_at) <= ? AND session NOT IN (SELECT session FROM runs WHERE session IS NOT NULL)
-"""
+            return locks.is_taken(run_id)
 
 
 def _cancel(connection: sqlite3.Connection, progress: Progress) -> None:
     kept = len(progress.events)
     Recorder(progress, Secrets()).failure("the run was cancelled", "Cancelled")
-    changes = rows.Changes.of(*progress.threads, *progress.uses, *progress.events[kept:])
+    changes = rows.Changes.of(*progress.threads, *progress.uses, *progress.notes.values(), *progress.events[kept:])
     rows.saving(progress, changes, Secrets())(connection)

@@ -10,7 +10,7 @@ from commonadk_protocol.events import Event
 
 from ..errors import JournalError
 from ..runs.progress import Progress, Unkept
-from ..runs.records import ENDED, Record
+from ..runs.records import Record
 from ..runs.secrets import Secrets
 from . import rows
 from .writer import Step, Writer
@@ -72,7 +72,8 @@ class Claim:
 
     def take(self) -> Step[None]:
         start = self.progress.start
-        if self.progress.status in ENDED and start.history:  # or each run of a long conversation would hold it all
+        # Only a failed run can go on, and needs it. Otherwise each run of a long conversation would hold it all.
+        if self.progress.status in ("finished", "cancelled") and start.history:
             start.history = []
             self._changes.add(start)
         self._taken, self._changes = self._changes, rows.Changes()

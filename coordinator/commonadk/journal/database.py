@@ -9,19 +9,32 @@ from pathlib import Path
 from ..errors import JournalError
 
 FILE_NAME = "journal.db"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BUSY_SECONDS = 30
 
 _APPLICATION_ID = int.from_bytes(b"CADK")
-_NEW_IN_FORMAT_2 = """
-CREATE TABLE notes (  -- what a session keeps beside its conversation, as its ended runs left it
-    session TEXT NOT NULL,
-    key TEXT NOT NULL,
-    value TEXT NOT NULL,  -- JSON
-    ended_at REAL NOT NULL,
-    PRIMARY KEY (session, key)
-);
-"""
+_NEW_IN_FORMAT_2 = (
+    """CREATE TABLE notes (  -- what a session keeps beside its conversation, as its ended runs left it
+        session TEXT NOT NULL,
+        key TEXT NOT NULL,
+        value TEXT NOT NULL,  -- JSON
+        ended_at REAL NOT NULL,
+        PRIMARY KEY (session, key)
+    )""",
+)
+_NEW_IN_FORMAT_3 = (
+    "ALTER TABLE runs ADD COLUMN key TEXT",  # of the request, so that one which comes again starts no second run
+    "ALTER TABLE runs ADD COLUMN conversation TEXT",  # the session, also where its client keeps the history
+    """UPDATE runs SET conversation = (
+        SELECT json_extract(data, '$.session') FROM records
+        WHERE run = runs.number AND kind = 'start' AND json_valid(data)
+    )""",
+    """INSERT INTO notes SELECT conversation, 'speaker', json_quote(agent), max(updated_at) FROM runs
+    WHERE session IS NULL AND conversation IS NOT NULL AND status = 'finished' GROUP BY conversation""",
+    "CREATE UNIQUE INDEX keys ON runs (key) WHERE key IS NOT NULL",
+    "CREATE INDEX conversations ON runs (conversation, number) WHERE conversation IS NOT NULL",
+)
+_MIGRATIONS = {2: _NEW_IN_FORMAT_2, 3: _NEW_IN_FORMAT_3}
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE runs (
@@ -40,12 +53,12 @@ CREATE INDEX unfinished ON runs (session, number) WHERE status IN ('running', 'w
 CREATE INDEX to_cancel ON runs (number) WHERE cancel AND status IN ('running', 'waiting');
 CREATE TABLE records (
     run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    kind TEXT NOT NULL,  -- `changes`, or that of one whole record: start, thread, message, call, note or event
+    kind TEXT NOT NULL,  -- `changes`, or that of one whole record: start, thread, message, call, note, stop or event
     number INTEGER NOT NULL,
     data TEXT NOT NULL,  -- JSON: the record's fields or, for `changes`, a list of [kind, number, new fields]
     PRIMARY KEY (run, kind, number)
 );
-CREATE TABLE exchanges (  -- what each finished run added to its session; it outlasts the run's own rows
+CREATE TABLE exchanges (  -- what each ended run added to its session; it outlasts the run's own rows
     run INTEGER PRIMARY KEY,
     session TEXT NOT NULL,
     agent TEXT NOT NULL,
@@ -53,7 +66,7 @@ CREATE TABLE exchanges (  -- what each finished run added to its session; it out
     ended_at REAL NOT NULL
 );
 CREATE INDEX sessions ON exchanges (session, run);
-{_NEW_IN_FORMAT_2}
+{";".join(statement for statements in _MIGRATIONS.values() for statement in statements)};
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -105,7 +118,7 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, Damaged) as error:
-        raise JournalError(f"the journal {path} {_trouble(error)}") from None
+        raise JournalError(f"the journal {path} {_trouble(error) if path.exists() else 'has been deleted'}") from None
     except OSError as error:
         raise JournalError(f"the journal {path} cannot be used: {error.strerror}") from None
 
@@ -140,8 +153,14 @@ def _is_set_up(database: sqlite3.Connection, path: Path) -> bool:
         raise JournalError(f"{path} is another program's database, not a journal; move it away")
     if version > FORMAT_VERSION:
         raise JournalError(f"the journal {path} has format {version}, which needs a newer commonadk")
-    if tables and version == 1:
-        with transaction(database, writing=True):
-            database.execute(_NEW_IN_FORMAT_2.replace("TABLE", "TABLE IF NOT EXISTS"))  # another may have been first
-            database.execute("PRAGMA user_version = 2")
+    if tables and version < FORMAT_VERSION:
+        _migrate(database)
     return bool(tables)
+
+
+def _migrate(database: sqlite3.Connection) -> None:
+    with transaction(database, writing=True):
+        [version] = database.execute("PRAGMA user_version").fetchone()  # another process may have been first
+        for statement in (each for to, statements in _MIGRATIONS.items() if to > version for each in statements):
+            database.execute(statement)
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

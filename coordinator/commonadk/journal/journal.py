@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from commonadk_protocol.conversation import Prompt, Reply, entries_from
 
-from ..errors import JournalError
+from ..errors import AlreadyStarted, CommonADKError, JournalError
 from ..runs.progress import Progress
 from ..runs.records import Start
 from ..runs.secrets import Secrets, has_seal
@@ -24,6 +24,9 @@ from .writer import Writer
 
 _POLL_SECONDS = 0.2  # for what other processes do
 _PROMPT_CHARACTERS = 200
+_INSERT = """
+    INSERT OR IGNORE INTO runs (id, key, session, conversation, prompt, created_at, updated_at) VALUES (?,?,?,?,?,?,?)
+"""
 
 
 class Unfinished(NamedTuple):
@@ -56,20 +59,25 @@ class Journal:
         await self._writer.close()
         self._locks.close()
 
-    async def add(self, start: Start) -> Claim:
+    async def add(self, start: Start, key: str | None) -> Claim:
         """Returns once the run would outlast a power cut. Not to be cancelled."""
         progress, seal, now = Progress(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
-        row = progress.run_id, start.kept_session, seal(start.prompt)[:_PROMPT_CHARACTERS], now, now
+        row = progress.run_id, key, start.kept_session, start.session, seal(start.prompt)[:_PROMPT_CHARACTERS], now, now
         save = rows.saving(progress, rows.Changes.of(start), self._secrets)
 
+        is_new = False
+
         def insert(connection: sqlite3.Connection) -> None:
-            connection.execute("INSERT INTO runs (id, session, prompt, created_at, updated_at) VALUES (?,?,?,?,?)", row)
-            save(connection)
+            nonlocal is_new
+            if is_new := bool(connection.execute(_INSERT, row).rowcount):
+                save(connection)
 
         self._locks.take(progress.run_id)
         try:
             await self._writer.write(insert, synced=True)
-        except JournalError:
+            if not is_new:
+                raise AlreadyStarted("a run was already started for this request")
+        except CommonADKError:
             self._locks.release(progress.run_id)
             raise
         return self._claim(progress)
@@ -81,7 +89,7 @@ class Journal:
         """Take a run over, or None if it has a coordinator. Not to be cancelled."""
 
         def read(connection: sqlite3.Connection) -> tuple[sqlite3.Row, list[sqlite3.Row]]:
-            return (run := rows.find(connection, run_id)), rows.records_of(connection, run)
+            return (run := rows.find(connection, run_id)), [*rows.records_of(connection, run)]
 
         if (own := self._claims.get(run_id)) and own.is_overdue:
             await own.let_go()
@@ -119,10 +127,24 @@ class Journal:
         row = await self._writer.read(lambda connection: connection.execute(query, values).fetchone())
         return row and Unfinished(*row)
 
-    async def conversation(self, session: str) -> tuple[str | None, list[Prompt | Reply]]:
-        """Who answered last, and all that was said."""
-        query = "SELECT agent, entries FROM exchanges WHERE session = ? ORDER BY run"
-        found = await self._writer.read(lambda connection: connection.execute(query, (session,)).fetchall())
+    async def has_moved_on(self, progress: Progress) -> bool:
+        """Whether its session has had a later run."""
+        query = """
+            SELECT 1 FROM runs AS own WHERE id = ? AND (
+                EXISTS (SELECT 1 FROM runs WHERE conversation = own.conversation AND number > own.number)
+                OR EXISTS (SELECT 1 FROM exchanges WHERE session = own.session AND run > own.number)
+            )
+        """
+        return bool(await self._writer.read(lambda c: c.execute(query, (progress.run_id,)).fetchone()))
+
+    async def conversation(self, progress: Progress) -> tuple[str | None, list[Prompt | Reply]]:
+        """Who answered last, and all that was said before this run."""
+        query = """
+            SELECT agent, entries FROM exchanges WHERE session = ? AND run < (SELECT number FROM runs WHERE id = ?)
+            ORDER BY run
+        """
+        values = progress.start.kept_session, progress.run_id
+        found = await self._writer.read(lambda connection: connection.execute(query, values).fetchall())
         with database.explained(self._path), rows.sound():
             dumped = [entry for row in found for entry in json.loads(row["entries"])]
             if any(has_seal(row["entries"]) for row in found):

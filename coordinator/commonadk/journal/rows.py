@@ -13,20 +13,31 @@ from typing import Any, Self
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from commonadk_protocol.events import Event, event_from_dict, in_full
+from commonadk_protocol.events import Event, RunError, RunFinished, event_from_dict, in_full
 
 from ..errors import InvalidRequest
+from ..runs.effects import added_to_session
 from ..runs.progress import Progress
-from ..runs.records import ENDED, Message, Note, Record, Start, Thread, ToolUse
+from ..runs.records import ENDED, Message, Note, Record, Start, Stop, Thread, ToolUse
 from ..runs.secrets import Secrets
 from .database import Damaged
 
 Change = Callable[[Any], Any]
 """Applied to all that a user, a model or a tool wrote, on its way in or out."""
 
-_KINDS: dict[str, type[Record]] = {"start": Start, "thread": Thread, "message": Message, "call": ToolUse, "note": Note}
+_Merged = defaultdict[tuple[str, int], dict[str, Any]]
+
+_KINDS: dict[str, type[Record]] = {
+    "start": Start,
+    "thread": Thread,
+    "message": Message,
+    "call": ToolUse,
+    "note": Note,
+    "stop": Stop,
+}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_TEXTS = {"prompt", "history", "text", "arguments", "result", "final_text", "brief", "value"}
+_TEXTS = {"prompt", "history", "text", "arguments", "result", "final_text", "brief", "value", "project"}
+_LARGE = {"start": "history", "message": "text", "note": "value"}
 _SHORTEST_PREFIX = 4
 _APPEND = """
     INSERT INTO records SELECT number, 'changes', (
@@ -68,19 +79,25 @@ def find(database: sqlite3.Connection, given: str) -> sqlite3.Row:
     return found[0]
 
 
-def records_of(database: sqlite3.Connection, run: sqlite3.Row) -> list[sqlite3.Row]:
-    return database.execute(
-        "SELECT kind, number, data FROM records WHERE run = ? ORDER BY kind = 'changes', number", (run["number"],)
-    ).fetchall()
+def records_of(database: sqlite3.Connection, run: sqlite3.Row) -> Iterator[sqlite3.Row]:
+    """One at a time, within a transaction. Each query follows the index, so SQLite holds no copy to sort."""
+    for which in "kind != 'changes'", "kind = 'changes' ORDER BY number":
+        yield from database.execute(
+            f"SELECT kind, number, data FROM records WHERE run = ? AND {which}", [run["number"]]
+        )
 
 
-def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change) -> Progress:
-    merged: defaultdict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
+def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change, brief: bool = False) -> Progress:
+    """A `brief` one has the prompt, the requests, one scripted reply and the last event, and nothing large."""
+    merged: _Merged = defaultdict(dict)
     with sound():
         for row in records:
             data = json.loads(row["data"])
             for kind, number, fields in data if row["kind"] == "changes" else [(row["kind"], row["number"], data)]:
                 merged[kind, number].update(fields)
+                if brief:
+                    _thin_out(merged, kind, number)
+        _upgrade(merged)
         items = [_decode(key[0], _changed(merged[key], change)) for key in sorted(merged)]
         (start,) = (item for item in items if isinstance(item, Start))
     progress = Progress(run["id"], start, items)
@@ -98,8 +115,8 @@ def saving(progress: Progress, changes: Changes, secrets: Secrets) -> Callable[[
     if secrets.may_be_in(changed := _as_json(entries)):
         changed = _as_json([(kind, number, _changed(fields, secrets.seal_within)) for kind, number, fields in entries])
     added = None
-    if progress.status == "finished" and start.kept_session is not None:
-        added = json.dumps(secrets.seal_within([entry.model_dump() for entry in progress.entries(progress.threads[0])]))
+    if progress.status in ENDED and start.kept_session is not None and (said := added_to_session(progress)):
+        added = json.dumps(secrets.seal_within([entry.model_dump() for entry in said]))
     notes = []
     if progress.status in ENDED and start.session is not None:
         notes = [
@@ -116,7 +133,7 @@ def saving(progress: Progress, changes: Changes, secrets: Secrets) -> Callable[[
             database.execute(_APPEND, (changed, run_id))
         if added:
             database.execute(
-                "INSERT OR IGNORE INTO exchanges SELECT number, session, agent, ?, ? FROM runs WHERE id = ?",
+                "REPLACE INTO exchanges SELECT number, session, agent, ?, ? FROM runs WHERE id = ?",
                 (added, now, run_id),
             )
         if notes:
@@ -135,6 +152,28 @@ def sound() -> Iterator[None]:
         yield
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise Damaged(f"a record cannot be read: {type(error).__name__}") from None
+
+
+def _thin_out(merged: _Merged, kind: str, number: int) -> None:
+    fields = merged[kind, number]
+    if kind == "event" and fields["type"] not in (RunFinished.kind, RunError.kind):
+        del merged[kind, number]
+        if fields.get("scripted"):
+            merged[kind, 0] = fields
+    elif kind == "call" and fields["state"] in ("done", "unknown") and not fields["request"]:
+        fields.update(arguments="{}", result="")
+    elif kind in _LARGE:
+        fields[_LARGE[kind]] = None
+
+
+def _upgrade(merged: _Merged) -> None:
+    """Formats 1 and 2 marked calls as `replayable`, and kept `redone_from` with their thread."""
+    threads = {number: fields.pop("redone_from", None) for (kind, number), fields in merged.items() if kind == "thread"}
+    for call in (fields for (kind, _), fields in merged.items() if kind == "call" and "replayable" in fields):
+        if call.pop("replayable") and call["reply"] is None:
+            call.setdefault("redone_from", 1)
+        elif call["thread"] and not merged["thread", call["thread"]]["speaking"] and call["replay_of"] is None:
+            call.setdefault("redone_from", threads[call["thread"]])
 
 
 def _as_json(entries: list[Any]) -> str:

@@ -3,9 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 from stat import S_ISREG
 
@@ -13,10 +11,10 @@ import msgpack
 
 from ..errors import FleetError
 from ..project.sources import Sources, Stamp
+from .ignored import Ignored
 
 MAX_BYTES = 64 * 2**20
 MAX_FILES = 20_000
-_STAY_HOME = (".*", "*.env", "*.key", "*.pem", "__pycache__", "node_modules")
 
 
 @dataclass
@@ -26,6 +24,8 @@ class Bundle:
     digest: str
     stamps: dict[str, Stamp]
     """Of each file before it was read, by its path in the project."""
+    left_out: list[str]
+    """Links that lead to nothing that is sent."""
     _seen: Sources | None = None
 
     def is_current(self) -> bool:
@@ -33,14 +33,14 @@ class Bundle:
         if self._seen is None or self._seen.changed():
             self._seen = None
             with contextlib.suppress(OSError, FleetError):
-                if _stamps(dict(_files(self.root, seen := Sources()))) == self.stamps:
+                if _stamps(_files(self.root, seen := Sources())[0]) == self.stamps:
                     self._seen = seen
         return self._seen is not None
 
 
 def pack(root: Path) -> Bundle:
     try:
-        found = dict(_files(root, Sources()))
+        found, left_out = _files(root, Sources())
         if sum(stat.st_size for stat in found.values()) > MAX_BYTES:
             largest = max(found, key=lambda name: found[name].st_size)
             limit = f"{MAX_BYTES >> 20} MiB"
@@ -48,7 +48,7 @@ def pack(root: Path) -> Bundle:
         files = [(os.fsencode(n), bool(stat.st_mode & 0o100), (root / n).read_bytes()) for n, stat in found.items()]
     except OSError as error:
         raise FleetError(f"cannot send {error.filename} to a worker: {error.strerror}") from None
-    return Bundle(root, data := msgpack.packb(files), hashlib.sha256(data).hexdigest(), _stamps(found))
+    return Bundle(root, data := msgpack.packb(files), hashlib.sha256(data).hexdigest(), _stamps(found), left_out)
 
 
 def unpack(data: bytes, digest: str, folder: Path) -> None:
@@ -67,23 +67,37 @@ def _stamps(found: dict[str, os.stat_result]) -> dict[str, Stamp]:
     return {name: (stat.st_mtime_ns, stat.st_size) for name, stat in found.items()}
 
 
-def _files(root: Path, seen: Sources) -> Iterator[tuple[str, os.stat_result]]:
-    """Links are followed, as they are when the project is loaded, unless they lead back up."""
-    count = 0
-    for folder, subfolders, files in os.walk(root, followlinks=True):
-        here = Path(folder)
-        if "pyvenv.cfg" in files or (here != root and here.parent.resolve().is_relative_to(here.resolve())):
-            subfolders.clear()
-            continue
-        seen.add(here)
-        subfolders[:] = sorted(filter(_travels, subfolders))
-        if (count := count + 1 + len(files)) > MAX_FILES:
-            raise FleetError(f"{root} has over the {MAX_FILES:,} files that a worker is sent")
-        for path in (here / name for name in sorted(filter(_travels, files))):
+def _files(root: Path, seen: Sources) -> tuple[dict[str, os.stat_result], list[str]]:
+    """And the links that are left out. A link is followed only to what is sent anyway."""
+    found: dict[Path, os.stat_result] = {}
+    links, folders, count = [], [(root, Ignored.above(root, seen))], 0
+    for folder, outer in folders:
+        seen.add(folder)
+        ignored, entries = outer.within(folder), sorted(folder.iterdir())
+        for path in () if (folder / "pyvenv.cfg").exists() else (e for e in entries if not ignored.covers(e)):
+            _check_count(root, count := count + 1)
             seen.add(path)
-            if path.exists() and S_ISREG((stat := path.stat()).st_mode):
-                yield str(path.relative_to(root)), stat
+            if path.is_symlink():
+                links.append(path)
+            elif path.is_dir():
+                folders.append((path, ignored))
+            elif S_ISREG((stat := path.stat()).st_mode):
+                found[path] = stat
+    real, left_out = dict(found), []
+    for link in links:
+        target = Path(os.path.realpath(link))
+        within = [target] if not target.is_dir() else real if not link.is_relative_to(target) else ()
+        copies = {
+            link / path.relative_to(target): real[path]
+            for path in within
+            if path in real and path.is_relative_to(target)
+        }
+        found |= copies
+        left_out += [str(link.relative_to(root))] * (not copies)
+        _check_count(root, len(found))
+    return {str(path.relative_to(root)): stat for path, stat in found.items()}, left_out
 
 
-def _travels(name: str) -> bool:
-    return not any(fnmatch(name.lower(), pattern) for pattern in _STAY_HOME)
+def _check_count(root: Path, count: int) -> None:
+    if count > MAX_FILES:
+        raise FleetError(f"{root} has over the {MAX_FILES:,} files that a worker is sent")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import suggest
 from .document import Document
+from .frontmatter import repaired
 from .report import Report
 from .skill import frontmatter_span
 
@@ -69,7 +70,7 @@ def _read(file: Path, report: Report) -> Skill | None:
     if not (span := frontmatter_span(text)):
         report.error(file, 1, "a skill begins with its `name` and `description`, between two `---` lines")
         return None
-    if not (front := Document.parse(text[span[0] : span[1]], file, report, first_line=2)):
+    if not (front := Document.parse(repaired(text[span[0] : span[1]], file), file, report, first_line=2)):
         return None
     name, description = (" ".join((front.text(key) or "").split()) for key in ("name", "description"))
     for key in (key for key, value in (("name", name), ("description", description)) if not value):

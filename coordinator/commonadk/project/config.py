@@ -1,14 +1,11 @@
 """The three YAML files, key by key."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -21,35 +18,15 @@ from pydantic import (
 from ..environments.requirements import Python, Requirement
 from ..environments.runtime import REMOTE
 from ..errors import suggest
+from .fields import Integer, Name, Number, Rate, RemoteUrl, Section, Url, Variable, for_tools
+from .mcp import McpServer, listed_servers
 from .output_schema import schema_of
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
-Integer = Annotated[int, Field(gt=-(2**63), lt=2**63), BeforeValidator(_not_boolean)]
-Rate = Annotated[Number, Field(ge=0)]
-Name = Annotated[str, Field(min_length=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", populate_by_name=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_absent(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
 
 class Limits(Section):
     timeout: Annotated[Number, Field(gt=0)] = 1800
     tool_timeout: Annotated[Number, Field(gt=0)] = 300
+    retry_for: Annotated[Number, Field(ge=0)] = 120
     max_depth: Annotated[Integer, Field(ge=0, le=200)] = 8
     max_handoffs: Annotated[Integer, Field(ge=0)] = 20
     max_model_calls: Annotated[Integer, Field(gt=0)] = 200
@@ -76,32 +53,6 @@ class Price(Section):
     output: Rate
     cached_input: Rate | None = None
     cache_write: Rate | None = None
-
-
-def _http(url: str) -> str:
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("must start with http:// or https://")
-    return url
-
-
-def _remote_url(url: str) -> str:
-    parts = urlsplit(url)
-    if not parts.hostname or parts.port == 0 or not url.isprintable() or " " in url:
-        raise ValueError("is no address of a server")
-    if parts.username is not None:
-        raise ValueError("must hold no password; `token_env` names a variable that holds a token")
-    return url
-
-
-def _variable(name: str) -> str:
-    is_a_token = any(not (run.isalpha() or run.isupper()) for run in re.findall(r"[A-Za-z0-9]{24,}", name))
-    if is_a_token or not name.isidentifier():
-        raise ValueError("must be the name of a variable, whose value goes in the shell or in a .env")
-    return name
-
-
-Url = Annotated[Name, AfterValidator(_http)]
-Variable = Annotated[Name, AfterValidator(_variable)]
 
 
 class ProviderConfig(Section):
@@ -155,7 +106,7 @@ class InteractionGraph(Section):
 
 
 class EnvRequirement(Section):
-    name: Name
+    name: Annotated[Name, AfterValidator(for_tools)]
     description: str = ""
     required: bool = True
 
@@ -211,48 +162,6 @@ def ignored_in_target(key: str) -> str:
     return f"`{key}` is ignored{hint}"
 
 
-class McpServer(Section):
-    name: Name
-    tools: list[Name]
-    prefix: str = ""
-    command: Name | None = None
-    args: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
-    env: list[Variable] = []
-    url: Annotated[Url, AfterValidator(_remote_url)] | None = None
-    token_env: Variable | None = None
-    headers_env: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Variable] = {}
-
-    @field_validator("command")
-    @classmethod
-    def _is_one_program(cls, command: str) -> str:
-        first, *others = command.split() or [command]
-        if others and ("/" not in first or any(word.startswith("-") for word in others)):
-            raise ValueError("must be the program alone; its arguments go under `args`")
-        return command
-
-    @field_validator("env", mode="before")
-    @classmethod
-    def _holds_no_values(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            raise ValueError("must list names of variables, as in `env: [TOKEN]`; values go in the shell or in a .env")
-        return given
-
-    @model_validator(mode="after")
-    def _has_one_transport(self) -> Self:
-        if bool(self.command) == bool(self.url):
-            raise ValueError("a server needs either `command` or `url`")
-        for key in ("args", "env") if self.url else ("token_env", "headers_env"):
-            if getattr(self, key):
-                raise ValueError(f"`{key}` is for a server that has a `{'command' if self.url else 'url'}`")
-        if not self.tools or "*" in self.tools:
-            raise ValueError("`tools` must name each tool that the agent may use")
-        return self
-
-    @property
-    def variables(self) -> list[str]:
-        return [*self.env, *filter(None, [self.token_env]), *self.headers_env.values()]
-
-
 class Spawn(Section):
     models: list[Name] = []
 
@@ -268,7 +177,7 @@ class AgentConfig(Section):
     model: str | None = None
     model_params: dict[str, Any] = {}
     tools: list[str] = []
-    mcp: list[McpServer] = []
+    mcp: Annotated[list[McpServer], BeforeValidator(listed_servers)] = []
     skills: list[Name] = []
     builtins: list[Literal["ask_user", "plan", "spawn", "workspace", "execute"]] = []
     spawn: Spawn | None = None
@@ -279,7 +188,7 @@ class AgentConfig(Section):
     output_schema: dict[str, Any] | None = None
     requires: Requires = Requires()
     targets: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: {} if v is None else v)]] = {}
-    url: Annotated[Url, AfterValidator(_remote_url)] | None = None
+    url: RemoteUrl | None = None
     token_env: Variable | None = None
     timeout: Annotated[Number, Field(gt=0)] | None = None
 
@@ -292,13 +201,6 @@ class AgentConfig(Section):
         if isinstance(data, dict) and not isinstance(data.get("output_schema"), dict):
             config._output_type = data.get("output_schema")
         return config
-
-    @field_validator("mcp", mode="before")
-    @classmethod
-    def _lists_servers(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            raise ValueError("must list servers, each as `- {name: NAME, command: PROGRAM, tools: [TOOL]}`")
-        return given
 
     @field_validator("output_schema", mode="before")
     @classmethod

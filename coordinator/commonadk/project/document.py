@@ -21,6 +21,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 200_000
 
 _SPACING = re.compile(r"^[ \xa0-]*+(?:[\w.-]++:[ \xa0]++)?", re.MULTILINE)
+_TABBED = re.compile(r"[ -]*\t")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _EXPECTED = {
     "string_type": "text",
@@ -50,8 +51,8 @@ class Document:
             # Text copied from a web page has no-break spaces where YAML needs plain ones.
             document._load(_SPACING.sub(lambda match: match[0].replace("\xa0", " "), text))
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line if error.problem_mark else 0
-            report.error(path, first_line + line, _explain_syntax(error, text.split("\n"), line))
+            line, cause = _explain_syntax(error, text.split("\n"))
+            report.error(path, first_line + line, f"invalid YAML: {cause}")
         except (yaml.YAMLError, ValueError) as error:  # a control character; a date that does not exist
             report.error(path, 0, f"invalid YAML: {str(error).splitlines()[0]}")
         except (LookupError, AttributeError):
@@ -90,6 +91,9 @@ class Document:
             return model.model_validate(self.get(*key))
         except pydantic.ValidationError as invalid:
             errors = invalid.errors()
+        if not (key or self.data):
+            self.error((), "this file is empty; it needs " + " and ".join(f"`{e['loc'][0]}`" for e in errors))
+            return None
         meant = set()  # a misspelt key is one mistake, not an unknown key and a missing one
         for error in errors:
             if error["type"] == "extra_forbidden":
@@ -182,15 +186,18 @@ def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
-def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[str], at: int) -> str:
+def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    at = error.problem_mark.line if error.problem_mark else 0
     line, hint = lines[at] if at < len(lines) else "", ""
+    if _TABBED.match(line):
+        return at, "this line is indented with a tab; indent with spaces, not tabs"
     if line.startswith("```"):
         hint = "; remove the Markdown fence"
-    elif "\t" in line[: len(line) - len(line.lstrip())]:
-        hint = "; indent with spaces, not tabs"
     elif line.count(": ") > 1 and "mapping values" in str(error.problem):
         hint = "; put a value that holds `: ` in quotes"
-    return f"invalid YAML: {', '.join(filter(None, (error.context, error.problem)))}{hint}"
+    elif any(map(_TABBED.match, lines[:at])):
+        hint = "; indent with spaces, not tabs"
+    return at, f"{', '.join(filter(None, (error.context, error.problem)))}{hint}"
 
 
 def _keys_of(annotation: Any, key: list[str | int]) -> list[str]:

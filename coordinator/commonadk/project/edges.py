@@ -13,28 +13,18 @@ from .document import Key
 def delivering(graph: InteractionGraph) -> list[bool]:
     """For each edge, whether its answer becomes the destination's deliverable.
 
-    One without `after` or `review` is no way round an edge that has them. From an agent that builds on its
-    destination, it is a question on the side.
+    Where some edges to an agent have `after` or `review`, only theirs do.
     """
-    needs: defaultdict[str, set[str]] = defaultdict(set)
-    for edge in graph.edges:
-        needs[edge.to].update(edge.after)
+    needs = _needs(graph)
     needed = set().union(*needs.values()) - {edge.to for edge in graph.edges if edge.after or edge.review}
-
-    def builds_on(agent: str, other: str) -> bool:
-        found, latest = set[str](), needs[agent]
-        while latest and other not in latest:
-            found |= latest
-            latest = set().union(*(needs[name] for name in latest)) - found
-        return bool(latest)
-
     return [
-        e.type == "delegate" and (bool(e.after) or e.review or (e.to in needed and not builds_on(e.from_, e.to)))
+        e.type == "delegate" and (bool(e.after) or e.review or (e.to in needed and not _is_question(e, needs)))
         for e in graph.edges
     ]
 
 
 def edge_problems(graph: InteractionGraph) -> Iterator[tuple[Key, str]]:
+    yield from _bypasses(graph)
     delegates = {edge.to for edge in graph.edges if edge.type == "delegate"}
     delivered = {edge.to for edge in compress(graph.edges, delivering(graph))}
     order: TopologicalSorter[str] = TopologicalSorter()
@@ -60,3 +50,35 @@ def edge_problems(graph: InteractionGraph) -> Iterator[tuple[Key, str]]:
         cycle = error.args[1][::-1]
         index = next(i for i, edge in enumerate(graph.edges) if edge.to == cycle[0] and cycle[1] in edge.after)
         yield ("edges", index, "after"), f"`after` has a cycle, so none of these could start: {' after '.join(cycle)}"
+
+
+def _bypasses(graph: InteractionGraph) -> Iterator[tuple[Key, str]]:
+    """Edges that reach an agent past a gate that another edge has, and do not say so."""
+    needs, reviewed = _needs(graph), {edge.to for edge in graph.edges if edge.review and edge.type == "delegate"}
+    for index, edge in enumerate(graph.edges):
+        written = edge.model_fields_set
+        if ("after" in written and not edge.after) or _is_question(edge, needs):
+            continue
+        skipped = [f"`after: [{', '.join(sorted(needs[edge.to]))}]`"] * bool(needs[edge.to] and not edge.after)
+        skipped += ["`review: true`"] * (edge.to in reviewed and not (edge.review or {"after", "review"} <= written))
+        if skipped:
+            cause = f"this edge lets {edge.from_} reach {edge.to} without the {' and '.join(skipped)} of another edge"
+            fix = "make it a delegate edge with the same" if edge.type == "handoff" else "give it the same"
+            opt_out = "`review: false`" if edge.after else "`after: []`"
+            yield ("edges", index), f"{cause}; {fix}, or write {opt_out} if that is meant"
+
+
+def _needs(graph: InteractionGraph) -> defaultdict[str, set[str]]:
+    needs: defaultdict[str, set[str]] = defaultdict(set)
+    for edge in (edge for edge in graph.edges if edge.type == "delegate"):
+        needs[edge.to].update(edge.after)
+    return needs
+
+
+def _is_question(edge: InteractionEdge, needs: defaultdict[str, set[str]]) -> bool:
+    """Whether it is a plain delegation by an agent that builds on its destination, which has passed its gates."""
+    found, latest = set[str](), needs[edge.from_]
+    while latest and edge.to not in latest:
+        found |= latest
+        latest = set().union(*(needs[name] for name in latest)) - found
+    return bool(latest) and edge.type == "delegate" and not (edge.after or edge.review)

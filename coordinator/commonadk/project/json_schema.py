@@ -1,14 +1,24 @@
 """JSON Schemas that users and models write. jsonschema is imported only when one is met."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Hashable, Iterator
 from fractions import Fraction
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 Schema = dict[str, Any]
 
 
-class BrokenReference(ValueError):
-    """A `$ref` leads nowhere, in circles, or to something that is no schema."""
+class Uncheckable(ValueError):
+    """Its text follows the name of what was to be checked."""
+
+
+class Misfit(NamedTuple):
+    path: str
+    keyword: str
+    message: str
 
 
 def check_schema(schema: Any) -> None:
@@ -26,19 +36,31 @@ def check_schema(schema: Any) -> None:
         raise ValueError(f"may refer only to its own parts, not to {outside:.100}")
 
 
-def misfits(schema: Schema, value: Any, most: int = 1) -> list[Any]:
-    """The most telling of jsonschema's errors. Raises BrokenReference."""
+def misfits(schema: Schema, value: Any, most: int = 1) -> list[Misfit]:
+    """The most telling ones. Raises Uncheckable. It may take for ever, so others' data goes through checker.py."""
     import jsonschema
     import referencing
 
     extend: Any = jsonschema.validators.extend
-    kind = extend(_validator_of(schema), {"multipleOf": _multiple_of})
+    kind = extend(
+        _validator_of(schema), {"multipleOf": _multiple_of, "pattern": _pattern, "uniqueItems": _unique_items}
+    )
     validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)  # it fetches nothing
     try:
         errors = sorted(validator.iter_errors(value), key=jsonschema.exceptions.relevance, reverse=True)
     except Exception:
-        raise BrokenReference from None
-    return [jsonschema.exceptions.best_match([error]) for error in errors[:most]]
+        raise Uncheckable("is nested too deeply, or its schema has a broken `$ref`") from None
+    best = (jsonschema.exceptions.best_match([error]) for error in errors[:most])
+    return [Misfit(error.json_path, str(error.validator), _brief(error.message)) for error in best]
+
+
+def frozen(value: Any) -> Hashable:
+    """Comparable as JSON is: 1 equals 1.0, and not true."""
+    if isinstance(value, dict):
+        return frozenset((key, frozen(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(frozen, value))
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def references(value: Any) -> Iterator[str]:
@@ -60,3 +82,31 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterat
 
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Any]:
+    import jsonschema
+
+    if isinstance(value, str) and not _matcher(pattern)(value):
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+@lru_cache
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Pydantic's engine takes linear time, where Python's can take years. It has no lookaround."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
+    except SchemaError:
+        return re.compile(pattern).search
+
+
+def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> Iterator[Any]:
+    """jsonschema compares each object with each other one."""
+    import jsonschema
+
+    if is_wanted and isinstance(value, list) and len(set(map(frozen, value))) < len(value):
+        yield jsonschema.ValidationError(f"{value!r} has non-unique elements")
+
+
+def _brief(message: str) -> str:
+    return message if len(message) <= 300 else f"{message[:150]}...{message[-150:]}"  # the value comes first

@@ -34,6 +34,7 @@ from .output_schema import read_output_schema
 from .project import AgentSpec, Project
 from .provided import clashes, open_to_rules, provided_tools
 from .report import Report
+from .secret_values import secrets_in
 from .skill import read_skill
 from .tool_source import check_function, read_tools
 
@@ -136,6 +137,10 @@ def _load_agent(
     runtime = None if is_remote else _runtime(document.text("runtime"), document.error, ("runtime",))
     for key, problem in config.misplaced() if config else ():
         document.error((key,), problem)
+    for server in config.mcp if config else ():
+        if secrets_in(server.literals):
+            advice = "write `${NAME}` for it, and set that variable in the shell or in a .env"
+            document.warn(("mcp",), f"the settings of the server `{server.name}` seem to hold a secret; {advice}")
     if is_remote and instructions:
         report.warn(files.find("skill.md"), 0, "a remote agent is not sent these instructions")
     if is_remote and edges:

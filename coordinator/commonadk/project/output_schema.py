@@ -8,9 +8,11 @@ from typing import Any
 
 from pydantic import ConfigDict, JsonValue, PydanticUserError, TypeAdapter
 
+from commonadk_protocol.arguments import any_typed_dict
+
 from ..errors import suggest
 from .document import Document
-from .json_schema import BrokenReference, Schema, check_schema, misfits, references
+from .json_schema import Schema, Uncheckable, check_schema, misfits, references
 from .report import Report
 
 _SHAPING = ("type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "$ref")
@@ -27,6 +29,7 @@ _ONE, _LIST, _NAMED = (
 )
 
 
+@any_typed_dict()
 def schema_of(given: Any) -> Schema:
     """From a mapping, or from a type that pydantic can validate. Raises ValueError."""
     if isinstance(given, str):
@@ -108,7 +111,7 @@ def _slips(schema: Schema) -> Iterator[str]:
             yield f"has the choices {json.dumps(part['enum']):.100} for a string; put each in quotes"
     try:
         misfits(schema, None)
-    except BrokenReference:
+    except Uncheckable:
         yield "has a `$ref` that leads in circles, or to something that is no schema"
 
 

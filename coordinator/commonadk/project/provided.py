@@ -1,9 +1,11 @@
 """The names of the tools that an agent has apart from its functions and edges."""
 
+import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from .document import Key
+from .mcp import listed_servers
 
 OF_BUILTINS = {
     "ask_user": ("ask_user",),
@@ -25,7 +27,10 @@ def provided_tools(config: Mapping[str, Any], has_background: bool) -> Iterator[
         yield ("skills",), OF_SKILLS
     if has_background:
         yield from (((), name) for name in OF_BACKGROUND)
-    for number, server in _listed(config.get("mcp")):
+    servers = None
+    with contextlib.suppress(ValueError):
+        servers = listed_servers(config.get("mcp"))
+    for number, server in _listed(servers):
         for index, name in _listed(server.get("tools")) if isinstance(server, dict) else ():
             yield ("mcp", number, "tools", index), f"{server.get('prefix') or ''}{name}"
 

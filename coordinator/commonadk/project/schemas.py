@@ -5,7 +5,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..environments.runtimes import RUNTIMES
-from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Section, Target
+from .config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Target
+from .fields import Section
 
 MODELS: dict[str, type[Section]] = {
     "config": ProjectConfig,
@@ -45,7 +46,11 @@ def schema_of(name: str) -> dict[str, Any]:
         schema["$defs"] |= target.pop("$defs")
         properties["targets"]["anyOf"][0]["additionalProperties"] = {"anyOf": [target, {"type": "null"}]}
         properties["output_schema"]["anyOf"].insert(0, {"type": "string"})
-        schema["$defs"]["McpServer"]["properties"]["args"]["anyOf"][0]["items"] = {"type": ["string", "number"]}
+        server = schema["$defs"]["McpServer"]["properties"]
+        server["args"]["anyOf"][0]["items"] = {"type": ["string", "number"]}
+        server["env"]["anyOf"][0]["additionalProperties"] = {"type": ["string", "integer", "boolean", "null"]}
+        server["env"]["anyOf"].insert(0, {"type": "array", "items": {"type": "string"}})
+        properties["mcp"]["anyOf"].insert(1, {"type": "object", "additionalProperties": {"type": "object"}})
         properties["runtime"]["examples"] = sorted(RUNTIMES)  # plugins add others
         schema["$defs"]["Requires"]["properties"]["python"]["anyOf"].insert(0, {"type": "number"})
     elif name == "interactions":

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from .secret_values import SERVER_TOKEN
+
 _exported: dict[str, str] = {}
 
 
@@ -13,7 +15,9 @@ def shell_variables() -> dict[str, str]:
 
 def export(variables: Mapping[str, str]) -> list[str]:
     """Returns the names whose exported value this replaces."""
-    changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
+    changed = {
+        name: value for name, value in variables.items() if os.environ.get(name) != value and name != SERVER_TOKEN
+    }
     replaced = sorted(changed.keys() & _exported.keys() & os.environ.keys())
     os.environ.update(changed)
     _exported.update(changed)

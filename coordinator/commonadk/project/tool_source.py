@@ -20,7 +20,7 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
         return []
     _check_connections(module, path, report)
     defined = {node.name: node for node in _definitions(module)}
-    tools: dict[str, ToolSpec] = {}
+    bound, tools = set(_bound_names(module)), dict[str, ToolSpec]()
     for index, name in listed:
         if name in tools:
             config.warn(("tools", index), f"the tool `{name}` is listed twice")
@@ -28,6 +28,9 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
             config.error(("tools", index), f"`{name}` starts with `_`, so it is private and cannot be a tool")
         elif name in defined:
             tools[name] = _describe(defined[name], path, report)
+            tools[name]._file = path
+        elif bound & {name, "*"}:  # only its worker can tell what it is
+            tools[name] = ToolSpec(name=name)
             tools[name]._file = path
         else:
             hint = suggest(name, (known for known in defined if not known.startswith("_")))
@@ -39,7 +42,9 @@ def check_function(reference: str, config: Document, key: Key, report: Report) -
     """`module:function`, beside the config's file."""
     stem, _, name = reference.partition(":")
     path = config.path.with_name(f"{stem}.py")
-    if (module := _parse(path, report)) and name not in (defined := [node.name for node in _definitions(module)]):
+    if not (module := _parse(path, report)) or {name, "*"}.intersection(_bound_names(module)):
+        return
+    if name not in (defined := [node.name for node in _definitions(module)]):
         config.error(key, f"{path.name} has no `def {name}`{suggest(name, defined)}")
 
 
@@ -72,6 +77,17 @@ def _definitions(node: ast.AST) -> Iterator[Definition]:
             yield child
         elif not isinstance(child, ast.ClassDef | ast.expr):
             yield from _definitions(child)
+
+
+def _bound_names(node: ast.AST) -> Iterator[str]:
+    """Those that the module imports or assigns, as in `refund = Shop().refund`."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.ImportFrom):
+            yield from (alias.asname or alias.name for alias in child.names)
+        elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+            yield child.id
+        elif isinstance(child, ast.Tuple) or not isinstance(child, Definition | ast.ClassDef | ast.expr):
+            yield from _bound_names(child)
 
 
 def _describe(function: Definition, path: Path, report: Report) -> ToolSpec:

@@ -1,6 +1,7 @@
 """Environment variables: which matter to a project, and which are secret."""
 
 import contextlib
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ from .config import AgentConfig
 from .dotenv import Dotenv
 from .project import Project
 from .report import Report
+from .secret_values import may_be_secret, passwords_in, secrets_in, setting_in
 
 _READ_BY_SDKS = re.compile(
     r"(OPENAI|ANTHROPIC|GOOGLE|GEMINI|AZURE|AWS|VERTEXAI|LITELLM|LANGSMITH|LANGCHAIN|CREWAI|OTEL|SSL_CERT)_.*"
@@ -21,8 +23,6 @@ _OF_A_SHELL = re.compile(
     r"|(TERM|TMUX|SSH_|XDG_|DBUS_|GNOME_|ITERM|KITTY_|VSCODE_|WT_|WSL_|LC_|VIRTUAL_ENV|CONDA_|MAKE|PYTEST_|COMMONADK_).*"
 )
 _NAMED_IN_CODE = re.compile(rb"""(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["']|["']([A-Z][A-Z0-9_]+)["']""")
-_LOOKS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|^OTEL_.*HEADERS", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
 
 
 def declared(project: Project, agents: Iterable[str]) -> set[str]:
@@ -43,38 +43,54 @@ class Variables:
         self._dotenv = Dotenv(project, report)
         self._urls = [provider.base_url for provider in project.config.providers.values()]
         self._keys = {p.api_key_env for p in project.config.providers.values() if p.api_key_env}
-        self._keys |= _for_servers([agent.config for agent in project.agents.values()])
+        configs = [agent.config for agent in project.agents.values()]
+        self._credentials = self._keys | _for_servers(configs) - {
+            n for c in configs for s in c.mcp for n in s.env_names
+        }
+        self._keys |= _for_servers(configs)
+        self._written = {secret for c in configs for server in c.mcp for secret in secrets_in(server.literals)}
+        self._read: set[str] = set()
         self._watched = self._dotenv.names | self._keys | declared(project, project.agents)
         for path in _python_files(project.root, report) if project._as_loaded else ():
             with contextlib.suppress(OSError):
                 for read, quoted in _NAMED_IN_CODE.findall(path.read_bytes()):
+                    self._read.add(read.decode())
                     if read or not _OF_A_SHELL.fullmatch(quoted.decode()):
                         self._watched.add((read or quoted).decode())
 
     def watched(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Those that are worth restarting a worker for."""
+        """Those that the project or an SDK is known to read."""
         return {k: v for k, v in environ.items() if v and (k in self._watched or _READ_BY_SDKS.fullmatch(k))}
 
-    def unwatched_changes(self, old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-        changed = {name: value for name, value in new.items() if value and value != old.get(name)}
-        return sorted(name for name in changed.keys() - self.watched(changed) if not _OF_A_SHELL.fullmatch(name))
+    def given(self, inherited: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+        """A caller's variables that a worker must have: the watched ones, and any other that the fleet has otherwise."""
+        others = {k: v for k, v in environ.items() if v and v != inherited.get(k) and not _OF_A_SHELL.fullmatch(k)}
+        return others | self.watched(environ)
 
-    def effective(self, environ: Mapping[str, str]) -> dict[str, str]:
-        return self._dotenv.under(self.watched(environ))
+    def effective(self, shell: Mapping[str, str]) -> dict[str, str]:
+        return self._dotenv.under({name: value for name, value in shell.items() if value})
 
     def secrets(self, variables: Mapping[str, str]) -> set[str]:
-        return secrets_in(variables, self._keys) | {word for url in self._urls for word in _URL_PASSWORD.findall(url)}
+        in_urls = {word for url in self._urls for word in passwords_in(url)}
+        return secrets_in(variables, self._keys) | in_urls | self._written
 
-
-def secrets_in(variables: Mapping[str, str], keys: Collection[str] = ()) -> set[str]:
-    """`keys` names some that are secret whatever they are called."""
-    found = {value for name, value in variables.items() if name in keys or _LOOKS_SECRET.search(name)}
-    return found | {word for value in variables.values() for word in _URL_PASSWORD.findall(value)}
+    def settings(self, variables: Mapping[str, str], asked_for: Collection[str]) -> dict[str, str]:
+        """A digest of each that the project names and that is no secret. A provider's address is left out, since
+        putting that right is how a failed run is resumed.
+        """
+        named = (n for n in self._watched if not (_READ_BY_SDKS.fullmatch(n) or _OF_A_SHELL.fullmatch(n)))
+        names = {name for name in named if name in variables or name in self._read} | {*asked_for}
+        found = {name: setting_in(name, variables.get(name, "")) for name in sorted(names - self._credentials)}
+        return {name: _digest(value) for name, value in found.items() if value is not None}
 
 
 def secret_names(project: Project) -> set[str]:
     keys = {provider.api_key_env for provider in project.config.providers.values() if provider.api_key_env}
-    return keys | set(filter(_LOOKS_SECRET.search, declared(project, project.agents)))
+    return keys | set(filter(may_be_secret, declared(project, project.agents)))
+
+
+def _digest(value: str) -> str:
+    return hashlib.sha256(os.fsencode(value)).hexdigest()[:12]
 
 
 def _python_files(root: Path, report: Report) -> Iterator[Path]:

@@ -48,10 +48,11 @@ async def run_once(
         )
         async for event in handle.events():
             fire(event)
-        if (result := handle.outcome).status == "finished":
-            history = [*before.get("history", ()), *(handle.added or ())]
-            own.native[target] = {"asked": agent, "agent": result.agent, "history": history}
-            own.turns += 1
+        result = handle.outcome
+        if handle.added:  # a run that failed adds its calls
+            history = [*before.get("history", ()), *handle.added]
+            own.native[target] = {"asked": agent, "agent": result.agent or last, "history": history}
+        own.turns += result.status == "finished"
         return result
 
 

@@ -44,6 +44,7 @@ class AdjustedDispatch(TurnDispatch):
                 else:
                     self._invoke(use, report.call)
             case m.Ran():
+                self.ran_own_tools |= report.tool not in self._member.tools
                 label = own.label if (own := self._member.tools.get(report.tool)) else report.tool
                 arguments = parse_arguments(report.arguments)
                 self._recorder.called(name, label, arguments, Outcome(report.result), thread=self._thread.number)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 from ..errors import suggest
+from . import effects
 from .builtins import WaitForTasks
 from .progress import Progress
 from .recorder import Outcome, Recorder, failed
@@ -59,7 +60,10 @@ class Background:
         await self.stop_within(child := self._progress.threads[task.child or 0])
         if task.is_open:
             self._recorder.abandon(child)
-            self._recorder.finish(task, failed("the task was cancelled"))
+            done = effects.report(effects.calls_within(self._progress, child))
+            self._recorder.finish(
+                task, failed(f"the task was cancelled{done}")._replace(unknown=child.sent is not None)
+            )
         return self._tell({name: task})
 
     async def stop_within(self, top: Thread) -> None:

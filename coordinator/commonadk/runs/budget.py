@@ -38,7 +38,7 @@ class Budget:
             if isinstance(event, LLMCall) and event.duration_ms is not None:
                 self._model_calls += 1
                 self.charge(event.total_tokens or 0, event.cost_usd or 0)
-                if event.total_tokens is not None and event.cost_usd is None:
+                if event.total_tokens is not None and event.cost_usd is None and not event.scripted:
                     self.unpriced = event.model
 
     @property

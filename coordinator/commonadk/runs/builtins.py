@@ -1,12 +1,14 @@
 """The builtin tools as a model sees them. Each is the type of its arguments, and its docstring is for the model."""
 
 import inspect
+import json
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field
 
+from commonadk_protocol.arguments import validated
 from commonadk_protocol.messages import BrokeredTool
 
 
@@ -35,7 +37,7 @@ class Builtin(Arguments):
     def read(cls, arguments: dict[str, Any]) -> Self:
         """Raises ValueError. Models send null for what they mean to leave out."""
         try:
-            return cls.model_validate({name: value for name, value in arguments.items() if value is not None})
+            return validated(cls, json.dumps({name: value for name, value in arguments.items() if value is not None}))
         except pydantic.ValidationError as error:
             raise ValueError("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())) from None
 
@@ -132,6 +134,15 @@ class CancelTask(Builtin):
 
     name = "cancel_task"
     task: Text
+
+
+class ReadLongResult(Builtin):
+    """Read more of a result that was cut."""
+
+    name = "read_long_result"
+    id: Text
+    start: int = Field(0, ge=0, lt=2**31, description="The character to begin at.")
+    find: str = Field("", description="Skip to the next place that has this exact text.")
 
 
 BUILTINS = {kind.name: kind for kind in Builtin.__subclasses__()}

@@ -9,8 +9,9 @@ from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH, parse_argumen
 from commonadk_protocol.inbox import Inbox
 
 from ..errors import suggest
-from . import delegation, deliverables, plans, replay
-from .builtins import Builtin, CancelTask, Plan, Spawn, WaitForTasks
+from ..project.json_schema import Uncheckable
+from . import delegation, deliverables, long_results, plans, replay
+from .builtins import Builtin, CancelTask, Plan, ReadLongResult, Spawn, WaitForTasks
 from .crew import Member
 from .helpers import brief_of
 from .names import legal_name
@@ -20,9 +21,9 @@ from .records import Message, Thread, ToolUse
 from .stage import Place, Stage, Waiting, turn_numbers
 from .tools import Tool
 from .tries import Tries
-from .workers import ServerLost, Toolbox, ToolFailed, WorkerLost
+from .workers import ServerLost, Toolbox, ToolFailed, ToolTimedOut, WorkerLost
 
-_OF_THE_RUN = (Spawn, Plan, WaitForTasks, CancelTask)
+_OF_THE_RUN = (Spawn, Plan, WaitForTasks, CancelTask, ReadLongResult)
 
 
 class Calls:
@@ -52,6 +53,7 @@ class Calls:
             tool=tool.label if tool else name,
             name=legal_name(name),
             arguments=arguments,
+            harmless=not (tool and tool.is_replayed) or bool(tool and tool.idempotent),
         )
         self._progress.add(use)
         self._recorder.requested(use)
@@ -78,11 +80,10 @@ class Calls:
             # The same one twice is harmless, unless a person would be asked about each.
             use.lost_to = None if self.first_handoff == tool.edge.to and not tool.needs_approval else self.first_handoff
             self.first_handoff = self.first_handoff or tool.edge.to
-        elif original := self._original(use, tool):
-            use.replay_of = original.number
-            self._recorder.finish(use, Outcome(original.result, original.failed, unknown=original.state == "unknown"))
-            if original.state == "unknown":
-                self._tries.insisted(use.tool, original.result)
+        elif recorded := replay.recorded(use, tool, self._progress):
+            self._recorder.finish(use, recorded)
+            if recorded.unknown:
+                self._tries.insisted(use.tool, recorded.result)
         elif refusal := tool.edge and deliverables.refusal(self._progress, tool.edge):  # before a person is asked
             self._recorder.finish(use, refusal)
         self._hold(use)
@@ -129,13 +130,15 @@ class Calls:
         for use in uses:
             self._progress.change(use, state="ready")
 
-    def _original(self, use: ToolUse, tool: Tool) -> ToolUse | None:
-        found = replay.original(use, self._progress, tool) if tool.is_replayed else None
-        return found if found and delegation.still_stands(self._stage, found, use) else None
+    def returned(self, use: ToolUse, report: m.Returned | m.Ran | m.Result, worker: str) -> None:
+        outcome = replay.timed_out(use, report.result) if report.timed_out else Outcome(report.result, report.failed)
+        self._recorder.finish(use, outcome, report.duration_ms, worker)
 
     def _hold(self, use: ToolUse) -> None:
         tool, is_undecided = self.tool_of(use), use.state == "ready" and not (use.decision or use.lost_to)
-        if is_undecided and tool and (tool.is_question or tool.needs_approval):
+        if tool and tool.is_question and parse_arguments(use.arguments).get("schema"):
+            return  # _ask() checks that first
+        if is_undecided and tool and (tool.is_question or tool.needs_approval or use.was_unknown):
             self._progress.change(use, state="waiting", request="question" if tool.is_question else "approval")
 
     async def _perform(self, use: ToolUse, source: Place) -> ToolUse:
@@ -149,12 +152,22 @@ class Calls:
             if not use.lost_to:
                 self._progress.change(self._thread, handoff=tool.edge.to)
             self._recorder.finish(use, handoff_outcome(tool.edge.to, use.lost_to))
+        elif tool and tool.is_question:
+            await self._ask(use)
         elif builtin and builtin in _OF_THE_RUN:
             await self._steer(use, builtin, source)
         else:
             while use.is_open:
                 await self._try_function(use, tool)
         return use
+
+    async def _ask(self, use: ToolUse) -> None:
+        try:
+            await self._stage.checker.check(read_question(parse_arguments(use.arguments))["schema"] or {}, None)
+        except Uncheckable as error:
+            self._recorder.finish(use, failed(f"invalid arguments for {use.tool}: `schema` {error}"))
+        else:
+            self._progress.change(use, state="waiting", request="question")
 
     async def _steer(self, use: ToolUse, builtin: type[Builtin], source: Place) -> None:
         """These change only the run's records, so a crash leaves them done or not begun."""
@@ -169,18 +182,20 @@ class Calls:
                 outcome = await stage.background.wait(thread, asked)
             case CancelTask():
                 outcome = await stage.background.cancel(thread, asked.task)
+            case ReadLongResult():
+                outcome = long_results.read(self._progress.history(thread), asked, stage.member(thread).compaction)
         if outcome:
             self._recorder.finish(use, outcome)
 
     async def _try_function(self, use: ToolUse, tool: Tool | None) -> None:
         if use.state == "started" and not (tool and tool.may_run_again):
             cause = str(self._tries.latest or "the run was interrupted")
-            replay.leave_unknown(use, cause, self._progress, self._recorder)
+            self._recorder.finish(use, replay.cut_short(use, self._recorder.mask(cause)))
         elif tool and tool.in_caller and self._stage.caller:
             await self.let_run([use])
             timeout = self._stage.budget.limits.tool_timeout
             done = await self._stage.caller.call(use.agent, use.tool, use.arguments, timeout)
-            self._recorder.finish(use, Outcome(done.result, done.failed), done.duration_ms, "caller")
+            self.returned(use, done, "caller")
         elif tool and (tool.builtin or tool.server) and self._stage.toolbox:
             await self._use_toolbox(use, tool, self._stage.toolbox)
         elif tool is None or tool.offer.kind != "function":
@@ -202,11 +217,12 @@ class Calls:
             member = self._stage.member(self._thread)
             outcome = Outcome(await toolbox.call(member, tool, parse_arguments(use.arguments), timeout))
         except ServerLost as error:
-            if not tool.idempotent:
-                replay.leave_unknown(use, str(error), self._progress, self._recorder)
-            if not (tool.idempotent and is_repeat):
+            if tool.idempotent and not is_repeat:
                 return
-            outcome = failed(str(error).partition("\n")[0])
+            cause = self._recorder.mask(str(error))
+            outcome = failed(cause.partition("\n")[0]) if tool.idempotent else replay.cut_short(use, cause)
+        except ToolTimedOut as error:
+            outcome = replay.timed_out(use, f"Error: {error}")
         except ToolFailed as error:
             outcome = failed(str(error))
         self._recorder.finish(use, outcome, worker="coordinator")
@@ -227,7 +243,7 @@ class Calls:
             if isinstance(report := await inbox.get(), Exception):
                 raise report
         assert isinstance(report, m.Returned)
-        self._recorder.finish(use, Outcome(report.result, report.failed), report.duration_ms, worker)
+        self.returned(use, report, worker)
 
 
 def handoff_outcome(to: str, lost_to: str | None) -> Outcome:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from commonadk_protocol.conversation import Prompt, Reply, parse_arguments
 
 from ..project.config import Compaction
+from .long_results import BYTES_A_TOKEN, shortened, size_of
 from .progress import Progress
 from .recorder import Outcome, failed
 from .records import Thread, ToolUse
@@ -19,7 +20,6 @@ from .transcript import as_text
 History = list[Prompt | Reply]
 
 _TOOL = _NOTE = "summary"
-_BYTES_A_TOKEN = 4
 _INTRODUCTION = "The earlier part of this conversation has been replaced by this summary:\n\n"
 _INSTRUCTIONS = (
     "You are given the first part of a conversation between a user and an agent. The agent will go on with your "
@@ -38,7 +38,11 @@ class _Summary(NamedTuple):
 def history_for(stage: Stage, thread: Thread, settings: Compaction | None) -> History:
     """The user's latest message stays as it is, however old."""
     history = stage.progress.history(thread)
-    if not settings or not (summary := _summary_of(stage.progress, thread, history)).covers:
+    if not settings:
+        return history
+    summary = _summary_of(stage.progress, thread, history)
+    history = [shortened(entry, settings) for entry in history]
+    if not summary.covers:
         return history
     latest = _latest_prompt(history)
     return [
@@ -96,12 +100,12 @@ def _next_part(progress: Progress, thread: Thread, settings: Compaction) -> _Sum
     if any(is_summary(use) and use.failed for use in progress.uses_of(thread)):
         return None
     history = progress.history(thread)
-    summary, most = _summary_of(progress, thread, history), settings.after_tokens * _BYTES_A_TOKEN
-    texts = [*map(as_text, history[summary.covers :])]
-    sizes = [*map(_size, texts)]
-    if _size(summary.text) + sum(sizes) <= most:
+    summary, most = _summary_of(progress, thread, history), settings.after_tokens * BYTES_A_TOKEN
+    texts = [as_text(shortened(entry, settings)) for entry in history[summary.covers :]]
+    sizes = [*map(size_of, texts)]
+    if size_of(summary.text) + sum(sizes) <= most:
         return None
-    keep = most // 4 if settings.keep_tokens is None else settings.keep_tokens * _BYTES_A_TOKEN
+    keep = most // 4 if settings.keep_tokens is None else settings.keep_tokens * BYTES_A_TOKEN
     older = len(sizes) - max(sum(total <= keep for total in accumulate(reversed(sizes))), 1)
     latest = _latest_prompt(history) - summary.covers
     if sum(size for at, size in enumerate(sizes[:older]) if at != latest) < most // 8:  # not worth a model call
@@ -113,10 +117,6 @@ def _next_part(progress: Progress, thread: Thread, settings: Compaction) -> _Sum
 
 def _latest_prompt(history: History) -> int:
     return max((index for index, entry in enumerate(history) if entry.role == "user"), default=0)
-
-
-def _size(text: str) -> int:
-    return len(text.encode(errors="replace"))
 
 
 def _cut(text: str, most: int) -> str:

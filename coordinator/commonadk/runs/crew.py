@@ -47,6 +47,15 @@ class Member:
     compaction: Compaction | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Those of its `requires.env`."""
+    is_redirected: bool = False
+
+    @property
+    def only_echoes(self) -> bool:
+        return not (self.runtime.distribution or self.model.spec.base_url)
+
+    @property
+    def is_scripted(self) -> bool:
+        return self.is_redirected or self.only_echoes
 
     @property
     def all_models(self) -> list[models.ResolvedModel]:
@@ -66,15 +75,20 @@ class Member:
                 needs = f"`max_cost_usd` needs a price for {model.label}"
                 raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
 
+    def check_guardrails(self) -> None:
+        """Raise if it would run without what another runtime's `options` or `configure` may enforce."""
+        here = self.runtime.name
+        for name, other in () if self.targets.get(here, Target()).is_adjusted else self.targets.items():
+            if keys := "` and `".join(key for key in ("options", "configure") if getattr(other, key)):
+                cause = f"{here} would go without the `{keys}` under `targets.{name}`, which may hold a guardrail"
+                fix = f"give `targets.{here}` its own, or `options: {{}}` to run without"
+                raise InvalidRequest(f"agent {self.name}: {cause}; {fix}")
+
     @property
-    def settings_elsewhere(self) -> Iterator[str]:
-        """What it has only for other runtimes, which may be a guardrail."""
-        own = self.targets.get(self.runtime.name, Target())
-        for name, other in self.targets.items():
-            if keys := [
-                k for k in ("options", "configure", "model_params") if getattr(other, k) and not getattr(own, k)
-            ]:
-                yield f"{self.runtime.name} goes without the `{'` and `'.join(keys)}` under `targets.{name}`"
+    def params_elsewhere(self) -> Iterator[str]:
+        for name, other in () if self.targets.get(self.runtime.name, Target()).model_params else self.targets.items():
+            if other.model_params:
+                yield f"{self.runtime.name} goes without the `model_params` under `targets.{name}`"
 
     @property
     def warnings(self) -> list[str]:
@@ -83,8 +97,8 @@ class Member:
         if self.remote and (self.config.limits.max_tokens or self.config.limits.max_cost_usd):
             said.append("a remote agent reports no usage, so `limits:` cannot count it")
         if self.runtime.name not in self.targets:
-            said += self.settings_elsewhere
-        if not (self.runtime.distribution or self.model.spec.base_url):
+            said += self.params_elsewhere
+        if self.only_echoes:
             said.append(f"{self.runtime.name} calls no provider, so it repeats the prompt; --scripted gives it replies")
         return [f"agent {self.name}: {text}" for text in said]
 
@@ -178,12 +192,15 @@ class Crew:
                 if is_here and need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
             for server in self.project.agents[member.name].config.mcp:
-                for name in (name for name in server.variables if not self.variables.get(name)):
+                for name in (
+                    name for name, needed in server.variables.items() if needed and not self.variables.get(name)
+                ):
                     needed_by[f"{name}, for the MCP server {server.name}"].append(member.name)
             if member.remote and member.remote.token_env and not member.remote.token:
                 needed_by[f"{member.remote.token_env}, for {member.remote.url}"].append(member.name)
             warnings += member.warnings
             member.check_price()
+            member.check_guardrails()
         if needed_by:
             lines = "".join(f"\n  - {what} (needed by {', '.join(who)})" for what, who in needed_by.items())
             raise MissingVariables(f"set these variables, in the shell or in {self.project.root / '.env'}:{lines}")
@@ -210,6 +227,7 @@ class Crew:
             raise InvalidRequest(f"agent {agent}: {error}") from None
         targets = {name: config.target(name) for name in config.targets}
         own = targets.get(runtime.name, Target())
+        is_adjusted = own.is_adjusted if runtime.distribution else own.options or own.configure
         return Member(
             agent,
             runtime,
@@ -217,12 +235,13 @@ class Crew:
             model,
             tools_of(self.project, spec, self._edges[agent], self.variables),
             self.project.config,
-            options=json.dumps(own.options or {}) if own.is_adjusted else None,
+            options=json.dumps(own.options or {}) if is_adjusted else None,
             targets=targets,
             helpers=helpers,
             skills=self._skills(spec),
             compaction=compaction,
             variables={n.name: self.variables[n.name] for n in config.requires.env if n.name in self.variables},
+            is_redirected=self._redirect is not None,
         )
 
     def _model_of(self, agent: str, runtime: Runtime, other: str | None = None, role: str = "") -> models.ResolvedModel:

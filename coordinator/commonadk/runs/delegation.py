@@ -3,7 +3,7 @@
 from commonadk_protocol.conversation import parse_arguments
 
 from ..errors import RunFailed
-from . import compaction, deliverables, replay
+from . import compaction, deliverables, effects, replay
 from .budget import LimitExceeded
 from .builtins import Spawn
 from .helpers import brief_of
@@ -18,6 +18,7 @@ async def delegate(stage: Stage, use: ToolUse, edge: Edge, source: Place) -> Non
     if refusal := deliverables.refusal(progress, edge):
         return stage.recorder.finish(use, refusal)
     if edge.background:
+        stage.budget.delegation(source.depth + 1, (*source.path, edge.to))  # before the model is told that it has begun
         name = f"t{len(progress.tasks) + 1}"
         use = stage.own_call(progress.threads[use.thread], "task", {"id": name, "agent": edge.to}, task_of=use.number)
         stage.recorder.finish(call, Outcome(f"{edge.to} has begun, as task {name}."))
@@ -55,12 +56,16 @@ async def follow(stage: Stage, use: ToolUse) -> None:
         for task in stage.background.untold(child).values():
             await stage.background.stop_within(progress.threads[task.child or 0])
         recorder.abandon(child)
-        if error.error_type == replay.UNKNOWN_OUTCOME:
-            replay.leave_unknown(use, "the run was interrupted", progress, recorder)
-            return
         # A worker's last output may be of other people's runs.
         cause, _, detail = recorder.mask(error.message).partition("\n")
         outcome = failed(cause + deliverables.stale_warning(progress, child))._replace(detail=detail)
+        if child.sent is not None and not use.harmless:  # a remote agent may have acted
+            outcome = replay.unknown(use, cause)
+    calls = [*effects.calls_within(progress, child)]
+    if outcome.failed or any(call.state == "unknown" for call in calls):  # so its caller may well try again
+        effects.give_up(progress, calls)
+    if outcome.failed:
+        outcome = outcome._replace(result=outcome.result + effects.report(calls))
     recorder.finish(use, compaction.conclude(stage, use, outcome) if compaction.is_summary(use) else outcome)
 
 
@@ -70,16 +75,3 @@ def ask_for_review(stage: Stage, thread: Thread, answer: str) -> None:
     if not deliverables.review_of(progress, thread) and deliverables.is_current(progress, thread):
         stage.own_call(thread, "review", {"result": answer}, state="waiting", request="review")
         raise Waiting
-
-
-def still_stands(stage: Stage, earlier: ToolUse, use: ToolUse) -> bool:
-    """Whether a call's recorded result can be given again. Work that has failed or gone stale must be done anew."""
-    progress = stage.progress
-    while earlier.replay_of is not None:
-        earlier = progress.uses[earlier.replay_of]
-    work = next((task for task in progress.tasks.values() if task.task_of == earlier.number), earlier)
-    if work.state == "unknown" or not work.child:
-        return True
-    child = progress.threads[work.child]
-    is_ours = work is earlier or earlier.thread == use.thread  # another's task cannot be waited for
-    return is_ours and not work.failed and (not child.delivers or deliverables.is_current(progress, child))

@@ -2,19 +2,19 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from typing import NoReturn
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Reply
 from commonadk_protocol.inbox import Inbox
 
-from . import compaction
+from . import compaction, long_results
 from .calls import Calls
 from .endings import blame, refusal, unusable
 from .meter import Meter
 from .offers import instructions_of, offers_of
 from .output import asking_for
-from .recorder import Outcome
 from .records import Thread, ToolUse
 from .stage import Place, Stage, turn_numbers
 from .tries import Tries
@@ -29,6 +29,9 @@ class Dispatch(ABC):
         self.alone = tries.model_alone
         self.running: list[ToolUse] = []
         """The functions that the worker was told to run, and has not returned."""
+        self.has_replied = False
+        self.ran_own_tools = False
+        """Whether the SDK has run tools that the history lacks, and that it would run again in another dispatch."""
         self._stage = stage
         self._thread = thread
         self._calls = calls
@@ -40,6 +43,7 @@ class Dispatch(ABC):
         self._invoked: dict[ToolUse, int] = {}  # with the worker's number for each, until it is answered
         self._functions: list[ToolUse] = []  # invoked, and not yet let run
         self._is_held = False  # a call waits for a person, and the worker must not
+        self._has_other_result = False  # the model is due a result that differs from the one that the SDK has
 
     @abstractmethod
     async def _start_message(self) -> m.StartTurn | m.StartIsland: ...
@@ -109,7 +113,8 @@ class Dispatch(ABC):
 
     def _returned(self, use: ToolUse, report: m.Returned | m.Ran) -> None:
         self.running.remove(use)
-        self._recorder.finish(use, Outcome(report.result, report.failed), report.duration_ms, self._worker)
+        self._calls.returned(use, report, self._worker)
+        self._has_other_result |= use.result != report.result
 
     async def _before_model(self, place: Place) -> None:
         """A model sees no result that the journal lacks."""
@@ -124,6 +129,12 @@ class Dispatch(ABC):
             asking.remove(own)
             self._progress.change(self._thread, asking=asking)
 
+    def _fail(self, failure: m.Failure, agent: str) -> NoReturn:
+        if not failure.mid_reply and (failure.status or failure.error_type == "ProviderUnreachable"):
+            self._after_model(agent)  # a refused request uses no tokens
+            self._stage.budget.refund(1)
+        raise refusal(failure, self._stage.member(self._thread, agent))
+
 
 class TurnDispatch(Dispatch):
     """The SDK runs one agent, and every edge is a tool."""
@@ -133,13 +144,14 @@ class TurnDispatch(Dispatch):
         self._member = stage.member(thread)
         self._meter = Meter(self._member, stage.budget, stage.recorder, thread.number)
         self._uses: dict[int, ToolUse] = {}  # of the latest reply
-        self._has_replied = False
         self._streamed = 0  # characters of the reply to come
         self._takes_calls_back = False
 
     async def _start_message(self) -> m.StartTurn:
         member, history = self._member, compaction.history_for(self._stage, self._thread, self._member.compaction)
-        tools = await offers_of(member, self._stage.toolbox)
+        whole = self._progress.history(self._thread) if member.compaction else ()
+        has_long_results = any(long_results.shortened(entry, member.compaction) is not entry for entry in whole)
+        tools = await offers_of(member, self._stage.toolbox, has_long_results)
         if not tools and member.model.spec.needs_a_tool and any(isinstance(e, Reply) and e.calls for e in history):
             tools = [m.NO_TOOLS]
         return m.StartTurn(
@@ -165,7 +177,7 @@ class TurnDispatch(Dispatch):
         match report:
             case m.Delta():
                 self._streamed += len(report.text)
-                self._recorder.delta(self._thread, self._member.name, self._number, report.text)
+                self._recorder.delta(self._thread, self._member.name, self._number, report.text, is_last=False)
             case m.Replied():
                 self._record_reply(report)
             case m.Invoke():
@@ -187,17 +199,20 @@ class TurnDispatch(Dispatch):
     def _is_outdated(self) -> bool:
         """Whether the model is due a history that the SDK does not have."""
         stage, thread = self._stage, self._thread
-        return bool(stage.background.news(thread)) or compaction.is_due(stage, thread, self._member.compaction)
+        has_news = self._has_other_result or bool(stage.background.news(thread))
+        is_cut = long_results.are_too_long((use.result for use in self._uses.values()), self._member.compaction)
+        return has_news or is_cut or compaction.is_due(stage, thread, self._member.compaction)
 
     def _record_reply(self, reply: m.Replied) -> None:
-        member, self._has_replied = self._member, True
+        member = self._member
         self._recorder.delta(self._thread, member.name, self._number, reply.text[self._streamed :])
         self._streamed = 0
         self._after_model(member.name)
         self._meter.replied(reply, self._worker)
         self._tries.replied(self.alone)
-        if problem := unusable(reply):
-            raise blame(member, f"{member.model.label} {problem}", "UnusableReply")
+        if error := unusable(reply, member):
+            raise error
+        self.has_replied = True
         self._keep_reply(reply)
 
     def _keep_reply(self, reply: m.Replied) -> None:
@@ -209,15 +224,9 @@ class TurnDispatch(Dispatch):
         self._takes_calls_back = self.alone or self._tries.tools_alone or any(u.state == "waiting" for u in uses)
 
     def _check_ending(self, failure: m.Failure | None) -> None:
-        if failure is None:
-            if self._thread.asking and (self._member.options is not None or not self._has_replied):
-                raise blame(self._member, "the SDK ended its loop without a reply from the model", "NoReply")
-            self._stage.budget.refund(len(self._thread.asking))  # leave that the worker got ahead, and did not use
-            self._after_model(self._member.name)
-        elif failure.mid_reply:
-            cause = f"the reply of {self._member.model.label} broke off: {failure.message}"
-            raise blame(self._member, cause, "ProviderError")
-        else:
-            if failure.status or failure.error_type == "ProviderUnreachable":
-                self._after_model(self._member.name)  # a refused request uses no tokens
-            raise refusal(failure, self._member)
+        if failure:
+            self._fail(failure, self._member.name)
+        if self._thread.asking and (self._member.options is not None or not self.has_replied):
+            raise blame(self._member, "the SDK ended its loop without a reply from the model", "NoReply")
+        self._stage.budget.refund(len(self._thread.asking))  # the model call that was permitted but never made
+        self._after_model(self._member.name)

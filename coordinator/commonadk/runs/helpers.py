@@ -7,7 +7,7 @@ from commonadk_protocol.messages import BrokeredTool
 
 from ..errors import suggest
 from ..project.provided import OF_BACKGROUND
-from .builtins import Plan, Spawn
+from .builtins import Plan, ReadLongResult, Spawn
 from .crew import Member
 from .tools import Tool
 
@@ -19,6 +19,7 @@ def helper_of(member: Member, brief: dict[str, Any]) -> Member:
     tools = {name: tool for name, tool in _lendable(member).items() if name in brief["tools"]}
     if any(tool.edge and tool.edge.background for tool in tools.values()):
         tools |= {name: member.tools[name] for name in OF_BACKGROUND}
+    tools |= {name: tool for name, tool in member.tools.items() if tool.builtin is ReadLongResult}
     model = member.helpers.get((brief["kind"], brief["model"]), member.model)
     return replace(member, instructions=brief["instructions"], tools=tools, model=model)
 
@@ -46,7 +47,11 @@ def brief_of(member: Member, spawn: Spawn) -> dict[str, Any]:
 
 
 def _lendable(member: Member) -> dict[str, Tool]:
-    own = {name for name, t in member.tools.items() if t.builtin is Plan or (t.edge and t.edge.kind == "handoff")}
+    own = {
+        name
+        for name, t in member.tools.items()
+        if t.builtin in (Plan, ReadLongResult) or (t.edge and t.edge.kind == "handoff")
+    }
     return {name: tool for name, tool in member.tools.items() if name not in own}
 
 

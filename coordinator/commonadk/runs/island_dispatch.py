@@ -7,9 +7,10 @@ from commonadk_protocol import events
 from commonadk_protocol import messages as m
 from commonadk_protocol.events import ms_since
 
+from . import effects, replay
 from .calls import Calls, handoff_outcome
 from .dispatch import Dispatch
-from .endings import blame, refusal, unusable
+from .endings import unusable
 from .islands import island_of
 from .meter import Meter
 from .recorder import Outcome, failed
@@ -26,6 +27,8 @@ class _Delegation:
     tool: Tool
     speaker: str
     since: float = field(default_factory=time.perf_counter)
+    calls: list[ToolUse] = field(default_factory=list)
+    """Its own, and those of its delegates that have answered."""
 
 
 class IslandDispatch(Dispatch):
@@ -67,11 +70,17 @@ class IslandDispatch(Dispatch):
             case m.Ask(tool=None):
                 if self._calls.first_handoff:
                     return False
+                if self._has_other_result:
+                    replay.interrupt(self._thread, self._progress, self._recorder)
+                    return False
                 self._latest = report.agent
                 await self._before_model(self._place_of(report.agent))
                 self._send(m.Answer(turn=self._number, call=report.call))
             case m.Ask(tool=str(name)):
                 use = self._calls.add(report.agent, self._reply_of(report.agent), name, report.arguments)
+                if within := self._delegation_of(report.agent):
+                    within.calls.append(use)
+                    self._progress.change(use, unreported=True)
                 self._as_asked[use] = report.agent, name, report.arguments
                 self._invoke(use, report.call, self._place_of(report.agent))
             case m.Replied(agent=str(agent)):
@@ -81,8 +90,9 @@ class IslandDispatch(Dispatch):
                 meter = Meter(member(agent), self._stage.budget, self._recorder, self._thread.number)
                 meter.replied(report, self._worker)
                 meter.settle()
-                if problem := unusable(report):
-                    raise blame(member(agent), f"{member(agent).model.label} {problem}", "UnusableReply")
+                if error := unusable(report, member(agent)):
+                    raise error
+                self.has_replied = True
             case m.Moved():
                 self._move(report.agent, member(report.agent).tools[report.tool], report.returns)
             case m.Ran():
@@ -93,16 +103,14 @@ class IslandDispatch(Dispatch):
                 self._progress.say(self._thread, "assistant", report.text)
             case m.Ended():
                 if report.failure:
-                    if report.failure.status:  # a refused request uses no tokens
-                        self._after_model(self._latest)
-                    raise refusal(report.failure, member(self._latest))
+                    self._fail(report.failure, self._latest)
                 return False
         return True
 
     def _move(self, source: str, tool: Tool, returns: bool) -> None:
         assert tool.edge
         kind, to = "delegate" if returns else tool.edge.kind, tool.edge.to
-        within = next((d for d in reversed(self._delegations) if d.speaker == source), None)
+        within = self._delegation_of(source)
         if kind == "handoff":
             crossing = self._calls.first_handoff  # which the SDK ran first, as a tool
             self._recorder.finish(self._record(source, tool, "{}"), handoff_outcome(to, crossing))
@@ -127,7 +135,23 @@ class IslandDispatch(Dispatch):
         if delegation := next((d for d in self._delegations if (d.source, d.tool) == (ran.agent, tool)), None):
             self._end_delegation(delegation, outcome)
             duration_ms = ms_since(delegation.since)
+            outcome = self._account_for(delegation, outcome)
         self._recorder.finish(self._record(ran.agent, tool, ran.arguments), outcome, duration_ms)
+
+    def _account_for(self, delegation: _Delegation, outcome: Outcome) -> Outcome:
+        """The calls of a delegate that has answered count as reported once its caller has that answer."""
+        if outcome.failed and (done := effects.report(delegation.calls)):
+            self._has_other_result = True
+            return outcome._replace(result=outcome.result + done)
+        if outer := self._delegation_of(delegation.source):
+            outer.calls += delegation.calls
+        else:
+            for use in delegation.calls:
+                self._progress.change(use, unreported=False)
+        return outcome
+
+    def _delegation_of(self, speaker: str) -> _Delegation | None:
+        return next((each for each in reversed(self._delegations) if each.speaker == speaker), None)
 
     def _end_delegation(self, delegation: _Delegation, outcome: Outcome) -> None:
         self._delegations.remove(delegation)

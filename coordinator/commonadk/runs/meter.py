@@ -46,7 +46,8 @@ class Meter:
             prompt_tokens=usage and usage.prompt_tokens,
             completion_tokens=usage and usage.completion_tokens,
             total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
-            cost_usd=cost,
+            cost_usd=None if self._member.is_scripted else cost,  # the budget has it, so that a script can try a limit
+            scripted=self._member.is_scripted,
             duration_ms=reply.duration_ms,
             thread=self._thread,
             worker=self._worker,

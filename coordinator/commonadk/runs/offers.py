@@ -2,7 +2,7 @@
 
 from commonadk_protocol import messages as m
 
-from .builtins import LoadSkill, Spawn
+from .builtins import LoadSkill, ReadLongResult, Spawn
 from .crew import Member
 from .endings import blame
 from .helpers import spawn_offer
@@ -18,13 +18,17 @@ def instructions_of(member: Member) -> str:
     return "\n\n".join(filter(None, (member.instructions, "\n".join(lines))))
 
 
-async def offers_of(member: Member, toolbox: Toolbox | None) -> list[m.Tool]:
+async def offers_of(member: Member, toolbox: Toolbox | None, has_long_results: bool) -> list[m.Tool]:
     async def offer(tool: Tool) -> m.Tool:
         if tool.server and toolbox:
             return await toolbox.describe(tool)
         return spawn_offer(member) if tool.builtin is Spawn else tool.offer
 
     try:
-        return [await offer(tool) for tool in member.tools.values()]
+        return [
+            await offer(tool)
+            for tool in member.tools.values()
+            if has_long_results or tool.builtin is not ReadLongResult
+        ]
     except ToolFailed as error:
         raise blame(member, str(error), "MCPFailed") from None

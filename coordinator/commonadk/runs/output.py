@@ -1,18 +1,23 @@
 """Structured output: asking for it, and finding it in an answer. It is plain text to every SDK and provider."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json
 
 from commonadk_protocol.conversation import ANSWER_AGAIN
 
-from ..project.json_schema import BrokenReference, Schema, misfits
+from ..project.json_schema import Schema, Uncheckable, frozen
+from .workers import Checker
 
-_FENCED = re.compile(r"^[ \t]*```[\w-]*[ \t]*\r?\n(.*?)\n[ \t]*```[ \t\r]*$", re.DOTALL | re.MULTILINE)
-_MAX_FENCES = 100
-_MAX_PROBLEMS = 5
+_REASONING = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|reflection|scratchpad|analysis)>", re.IGNORECASE)
+_FENCED = re.compile(r"^[ \t]*```([\w-]*)[ \t]*\r?\n(.*?)\n[ \t]*```[ \t\r]*$", re.DOTALL | re.MULTILINE)
+_TAGGED = re.compile(r"<(answer|json|output|result)>(.*)</\1>", re.DOTALL)
+_OPENING = re.compile(r"""\{\s*+(?:["'}]|\w++\s*+:)|\[\s*+[\]\[{"\d-]""")  # and not a {name} or a [link]
+_MAX_PLACES = 100
 
 
 def asking_for(schema: Schema | None, instructions: str) -> str:
@@ -23,31 +28,72 @@ def asking_for(schema: Schema | None, instructions: str) -> str:
 
 
 def json_in(answer: str) -> str:
-    """The answer itself or, as models often write it, its one fenced block. Raises ValueError."""
-    text = answer.strip()
+    """The answer itself or else the one JSON value in it, apart from the model's reasoning. Raises ValueError."""
+    with contextlib.suppress(ValueError):
+        return _sound(answer)
+    text = _without_reasoning(answer).strip()
     try:
-        _parse(text)
+        return _sound(tagged[2] if (tagged := _TAGGED.fullmatch(text)) else text)
     except ValueError:
-        if text.count("```") > _MAX_FENCES or len(blocks := _FENCED.findall(text)) != 1:
+        if text.count("```") > _MAX_PLACES or not (found := [*_values_in(text)]):
             raise
-        _parse(text := blocks[0].strip())
-    return text
+    if len({frozen(_parse(each)) for each in found}) > 1:
+        raise ValueError("it holds several JSON values that differ")
+    return found[-1]
 
 
-def problem_with(text: str, schema: Schema) -> str | None:
+async def problem_with(text: str, schema: Schema, checker: Checker) -> str | None:
     try:
-        found = misfits(schema, _parse(text), _MAX_PROBLEMS)
-    except BrokenReference:
-        return "it cannot be checked: it is nested too deeply, or the schema has a broken `$ref`"
-    return "; ".join(f"{misfit.json_path}: {_brief(misfit.message)}" for misfit in found) or None
+        return "; ".join(f"{misfit.path}: {misfit.message}" for misfit in await checker.check(schema, text)) or None
+    except Uncheckable as error:
+        return f"it {error}"
 
 
 def correction(problem: str) -> str:
     return f"{ANSWER_AGAIN}: {problem}\nAnswer again, with JSON alone that fits the schema."
 
 
-def _brief(message: str) -> str:
-    return message if len(message) <= 300 else f"{message[:150]}...{message[-150:]}"  # the value comes first
+def _without_reasoning(text: str) -> str:
+    """Some servers leave the opening tag out. Reasoning that never ends has no answer after it."""
+    kept, start, is_thinking = [], 0, False
+    for number, tag in enumerate(_REASONING.finditer(text)):
+        line = text[max(text.rfind("\n", start, tag.start()), start) : tag.start()]
+        if not is_thinking and '"' in line and "{" in line and line.count('"') % 2:  # within a JSON string
+            pass
+        elif not (tag[1] or is_thinking):
+            kept.append(text[start : tag.start()])
+            is_thinking = True
+        elif tag[1] and (is_thinking or not number):
+            start, is_thinking = tag.end(), False
+        if number > _MAX_PLACES:
+            return text
+    return "\n".join(kept if is_thinking else [*kept, text[start:]])
+
+
+def _values_in(text: str) -> Iterator[str]:
+    """Raises ValueError at one that is broken, since a part of it or an earlier draft could pass for the answer."""
+    parts = _FENCED.split(text)
+    for language, block in zip(parts[1::3], parts[2::3], strict=True):
+        if language.lower() in ("", "json", "jsonc", "json5") or _OPENING.match(block.lstrip()):
+            yield _sound(block)
+    prose, at = "\n".join(parts[::3]), 0
+    for _ in range(_MAX_PLACES):
+        if not (opening := _OPENING.search(prose, at)):
+            return
+        start = opening.start()
+        try:
+            at = json.JSONDecoder().raw_decode(prose, start)[1]
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"it is not valid JSON: {error}") from None
+        before = prose[prose.rfind("\n", 0, start) + 1 : start].rstrip(" \t*")
+        if prose[start] == "{" or before[-1:] in ("", ":", "`", ">") or "{" in prose[start:at]:  # and no "see [1]"
+            yield _sound(prose[start:at])
+    raise ValueError("it holds too many JSON values")
+
+
+def _sound(text: str) -> str:
+    _parse(text := text.strip())
+    return text
 
 
 def _parse(text: str) -> Any:

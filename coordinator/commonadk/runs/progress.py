@@ -12,7 +12,8 @@ from typing import Any, Literal, Protocol
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
 
-from .records import Message, Note, Record, Start, Status, Thread, ToolUse
+from ..project.json_schema import frozen
+from .records import Message, Note, Record, Start, Status, Stop, Thread, ToolUse
 
 
 class Store(Protocol):
@@ -52,7 +53,7 @@ class Progress:
         self.threads: list[Thread] = []
         self.uses: list[ToolUse] = []
         self.events: list[Event] = []
-        self.has_replayable = False
+        self.stops: list[Stop] = []
         self._message_count = 0
         self._messages: defaultdict[int, list[Message]] = defaultdict(list)
         self._uses: defaultdict[int, list[ToolUse]] = defaultdict(list)  # these two by thread
@@ -60,6 +61,13 @@ class Progress:
         self._compared = 0
         for item in kept:
             self._index(item)
+        for stop in self.stops:
+            self._hide_events(stop)
+
+    @property
+    def last_seq(self) -> int:
+        """That of a withdrawn event is not used again."""
+        return max([0, *(event.seq for event in self.events[-1:]), *(stop.last_event for stop in self.stops)])
 
     @property
     def seconds_so_far(self) -> float:
@@ -100,16 +108,16 @@ class Progress:
         self.add(message := Message(number=self._message_count, thread=thread.number, role=role, text=text))
         return message
 
-    def may_be_redone(self, thread: Thread) -> None:
-        if thread.redone_from is None:
-            self.change(thread, redone_from=len(self.threads))
+    def withdraw(self, stop: Stop) -> None:
+        self.change(stop, withdrawn=True)
+        self._hide_events(stop)
 
     def alike(self, latest: ToolUse) -> list[ToolUse]:
-        """The earlier calls that the same agent made of the same tool, with equal arguments."""
+        """The earlier calls of a tool of that name, with equal arguments."""
         for use in self.uses[self._compared : latest.number]:
-            self._alike[_likeness(use)].append(use)
+            self._alike[likeness(use.tool, use.arguments)].append(use)
         self._compared = latest.number
-        return self._alike.get(_likeness(latest), [])
+        return self._alike.get(likeness(latest.tool, latest.arguments), [])
 
     def uses_of(self, thread: Thread) -> list[ToolUse]:
         return self._uses[thread.number]
@@ -117,6 +125,9 @@ class Progress:
     def open_uses(self, thread: Thread) -> list[ToolUse]:
         """Those that its next model call has to wait for, which background tasks are not."""
         return [use for use in self.uses_of(thread) if use.is_open and use.task_of is None]
+
+    def prompt_of(self, thread: Thread) -> str:
+        return self._messages[thread.number][0].text
 
     def last_message(self, thread: Thread) -> Message:
         return self._messages[thread.number][-1]
@@ -161,23 +172,20 @@ class Progress:
                 self._message_count += 1
                 self._messages[item.thread].append(item)
             case ToolUse():
-                self.has_replayable |= item.replayable
                 self.uses.append(item)
                 self._uses[item.thread].append(item)
                 if item.task_of is not None:
                     self.tasks[f"t{len(self.tasks) + 1}"] = item
             case Note():
                 self.notes[item.key] = item
+            case Stop():
+                self.stops.append(item)
+
+    def _hide_events(self, stop: Stop) -> None:
+        if stop.withdrawn:
+            self.events = [event for event in self.events if not stop.first_event <= event.seq <= stop.last_event]
 
 
-def _likeness(use: ToolUse) -> Hashable:
-    return use.agent, use.name, _frozen(parse_arguments(use.arguments))
-
-
-def _frozen(value: Any) -> Hashable:
-    """Comparable as JSON is: 1 equals 1.0, and not true."""
-    if isinstance(value, dict):
-        return frozenset((key, _frozen(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(_frozen, value))
-    return (bool, value) if isinstance(value, bool) else value
+def likeness(tool: str, arguments: str) -> Hashable:
+    """Equal for two calls that ask for the same thing."""
+    return tool, frozen(parse_arguments(arguments))

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from commonadk_protocol import events
 from commonadk_protocol.conversation import parse_arguments
 
+from . import effects
 from .progress import Progress
-from .records import Thread, ToolUse
+from .records import Stop, Thread, ToolUse
 from .requests import pending
 from .secrets import Secrets
 from .trace import Trace
@@ -46,20 +47,36 @@ class Recorder:
         self._progress = progress
         self._notice = notice
         self._warned: set[str] = set()
+        self._held_back: dict[int, str] = {}  # by turn
         self.wants_deltas = deltas
         self._sink = sink
         self._secrets = secrets
         self.mask = secrets.mask
         self.traceparent: Callable[[int], str | None] = lambda thread: progress.start.traceparent
         """For other processes' spans, in W3C's form."""
-        self._seq = progress.events[-1].seq if progress.events else 0
+        self._seq = progress.last_seq
 
     def emit(self, kind: type[events.Event], **fields: Any) -> None:
         self._sink(self._keep(kind, **fields))
 
-    def delta(self, thread: Thread, agent: str, turn: int, text: str) -> None:
-        if self.wants_deltas and text:
+    def delta(self, thread: Thread, agent: str, turn: int, text: str, is_last: bool = True) -> None:
+        """What may be the beginning of a secret is held back until the reply's next piece shows whether it is."""
+        if not self.wants_deltas:
+            return
+        text = self.mask(self._held_back.pop(turn, "") + text)
+        if held := 0 if is_last else self._secrets.undecided(text):
+            text, self._held_back[turn] = text[:-held], text[-held:]
+        if text:
             self._sink(self._make(events.TextDelta, thread=thread.number, agent_name=agent, turn=turn, text=text))
+
+    def masked(self, event: events.Event) -> events.Event:
+        """For a client. The journal keeps the prompt and the answer sealed instead, so that they can be given whole."""
+        match event:
+            case events.RunStarted(prompt=text) if (safe := self.mask(text)) != text:
+                return replace(event, prompt=safe)
+            case events.RunFinished(final_text=str(text)) if (safe := self.mask(text)) != text:
+                return replace(event, final_text=safe)
+        return event
 
     def requested(self, use: ToolUse) -> None:
         if self.wants_deltas:
@@ -72,10 +89,13 @@ class Recorder:
             masked = self._secrets.mask_within(steps)
             self._sink(self._make(events.PlanUpdated, thread=thread.number, agent_name=thread.agent, steps=masked))
 
+    def notice(self, text: str) -> None:
+        self._notice(self.mask(text))
+
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
-            self._notice(f"warning: {self.mask(text)}")
+            self.notice(f"warning: {text}")
 
     def finish(
         self,
@@ -125,12 +145,16 @@ class Recorder:
         """Close a thread that will not go on, and its delegates' threads."""
         progress = self._progress
         for use in [use for use in progress.uses_of(thread) if use.is_open]:
+            cause, cut_short = "the turn ended before this call did", use.state == "started"
             if use.child:
-                self.abandon(progress.threads[use.child])
-            cut_short = use.state == "started" and not use.child
-            self.finish(use, failed("the turn ended before this call did")._replace(unknown=cut_short))
+                self.abandon(child := progress.threads[use.child])
+                cut_short = child.sent is not None
+            more = ". It may or may not have taken effect" if cut_short else "" if use.child else ", and it did not run"
+            more += effects.report(effects.calls_within(progress, child)) if use.child else ""
+            self.finish(use, failed(cause + more)._replace(unknown=cut_short))
         self.unanswered(thread)
-        progress.may_be_redone(thread)
+        unreported = (use for use in progress.uses_of(thread) if use.unreported)
+        effects.give_up(progress, effects.calls_within(progress, thread) if thread.number else unreported)
         if thread.speaking:
             self.end_turn(thread, failed=True)
 
@@ -138,14 +162,28 @@ class Recorder:
         return self._make(events.RunWaiting, requests=self._secrets.mask_within(pending(self._progress.uses)))
 
     def failure(self, message: str, error_type: str) -> events.RunError:
-        for thread in self._progress.threads[:1]:
+        """Close all that is open. reopening.py takes that back."""
+        progress = self._progress
+        for thread in progress.live_threads():
+            self.unanswered(thread)
+        stop = Stop(number=len(progress.stops), first_event=self._seq + 1, last_event=0, seconds=progress.seconds)
+        stop.open_calls = [[use.number, use.state] for use in progress.uses if use.is_open]
+        stop.speaking = [thread.number for thread in progress.threads if thread.speaking]
+        kept = [use for use in progress.uses if use.redone_from is None]
+        for thread in progress.threads[:1]:
             self.abandon(thread)
-        self._progress.set_status("cancelled" if error_type == "Cancelled" else "failed")
-        return self._keep(events.RunError, message=message, error_type=error_type)
+        stop.given_up = [use.number for use in kept if use.redone_from is not None]
+        progress.set_status("cancelled" if error_type == "Cancelled" else "failed")
+        effects.leave_notes(progress)
+        error = self._keep(events.RunError, message=message, error_type=error_type)
+        stop.last_event = error.seq
+        progress.add(stop)
+        return error
 
     def finished(self, text: str) -> events.RunFinished:
         totals = Trace(self._progress.events).rollup()["llm_calls"]
         self._progress.set_status("finished")
+        effects.leave_notes(self._progress)
         return self._keep(
             events.RunFinished,
             final_text=text,

@@ -30,6 +30,8 @@ class Start:
     message_id: str | None = None
     """If it came through A2A. `serve` carries such runs on by itself."""
     traceparent: str | None = None
+    variables: dict[str, str] | None = None
+    """A digest of each declared variable that is no secret, as the run's calls had it."""
 
     @property
     def kept_session(self) -> str | None:
@@ -58,8 +60,6 @@ class Thread:
     """How often an answer has not fitted its schema."""
     structured: bool = False
     """Whether it has ended with one that does."""
-    redone_from: int | None = None
-    """Set once it has failed or met an unknown outcome: threads from this number on may be doing its work again."""
     sent: int | None = None
     """For a remote agent's turn: how many of the thread's calls there were when its latest message may have left."""
     task: str | None = None
@@ -109,9 +109,18 @@ class ToolUse:
     request: Literal["approval", "question", "review"] | None = None
     decision: Literal["approved", "denied", "answered"] | None = None
     decided_at: float | None = None
-    replayable: bool = False
-    """Made before an interruption, so that asking for it again gives this result."""
+    decision_key: str | None = None
+    """Of the message that decided it."""
+    was_unknown: bool = False
+    """It waits for approval because the same call had an unknown outcome in an earlier run of the session."""
+    harmless: bool = False
+    """Making it twice does no more than making it once."""
+    unreported: bool = False
+    """Made by a delegate within an SDK's own runner, whose answer has not come yet."""
+    redone_from: int | None = None
+    """Its work has failed, so the first thread from this number on that makes the same call gets this result."""
     replay_of: int | None = None
+    """The call whose result it got instead of running. Its own number stands for one of an earlier run."""
     unasked: bool = False
     """Made by the coordinator and not by a model: a task, a wait for tasks, a review or a summary."""
     task_of: int | None = None
@@ -126,11 +135,29 @@ class ToolUse:
 
 @dataclass(eq=False, kw_only=True)
 class Note:
-    """What a session keeps beside its conversation: a plan, a deliverable or a summary."""
+    """What a session keeps beside its conversation: a plan, a deliverable, a summary or unfinished work."""
 
     number: int
     key: str
     value: Any
 
 
-Record = Start | Thread | Message | ToolUse | Note
+@dataclass(eq=False, kw_only=True)
+class Stop:
+    """A failure, with all that it closed, so that it can be withdrawn and the run resumed."""
+
+    number: int
+    first_event: int
+    last_event: int
+    seconds: float
+    """The run's clock at that moment."""
+    open_calls: list[list[Any]] = field(default_factory=list)
+    """The number of each, and the state that it had."""
+    given_up: list[int] = field(default_factory=list)
+    """The calls that it gave a `redone_from`."""
+    speaking: list[int] = field(default_factory=list)
+    """Threads."""
+    withdrawn: bool = False
+
+
+Record = Start | Thread | Message | ToolUse | Note | Stop

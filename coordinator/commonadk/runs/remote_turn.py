@@ -15,7 +15,6 @@ from .output import asking_for
 from .progress import Progress
 from .questions import ASK_USER
 from .records import Thread
-from .replay import UNKNOWN_OUTCOME
 from .stage import Stage, turn_numbers
 from .transcript import as_prompt
 from .workers import RemoteFailed, RemoteReply, Remotes
@@ -30,7 +29,7 @@ async def ask_remote(stage: Stage, thread: Thread, calls: Calls) -> None:
     except RemoteFailed as failure:
         if thread.task and not failure.is_over:
             await stage.remotes.cancel(member.remote, thread.task)
-        progress.change(thread, sent=None, task=None)
+        progress.change(thread, sent=thread.sent if failure.is_unknown else None, task=None)
         raise blame(member, str(failure), failure.error_type) from None
     if reply.is_question:
         question = json.dumps({"question": reply.text.strip() or f"{member.name} needs more input."})
@@ -76,7 +75,7 @@ def _next_message(stage: Stage, thread: Thread) -> str | None:
         return asking_for(stage.output_schema(thread), said)
     if thread.task is None:
         cause = "the run was interrupted while its message was on the way, so it may or may not have acted"
-        raise RemoteFailed(f"{cause}; the message is not sent again", UNKNOWN_OUTCOME)
+        raise RemoteFailed(f"{cause}; the message is not sent again", "UnknownOutcome").with_unknown_outcome()
     if thread.sent == len(uses):
         return None
     if uses[-1].failed:

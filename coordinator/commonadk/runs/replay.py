@@ -1,66 +1,134 @@
-"""After an interruption, a model that asks again for what was already done gets the recorded result."""
+"""Which calls do not run, because they may already have.
 
-from .builtins import Execute
-from .progress import Progress
+A call whose earlier result the model can see is a new call, and runs. Two kinds do not: one whose outcome is
+unknown, and one that is part of failed work which a model begins again without having seen it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from commonadk_protocol.conversation import Reply
+
+from . import deliverables, effects
+from .progress import Progress, likeness
 from .recorder import Outcome, Recorder
 from .records import Thread, ToolUse
 from .tools import Tool
 
-UNKNOWN_OUTCOME = "UnknownOutcome"
-"""The type of a failure after which an agent's work must not be done again."""
+_NOT_RUN_AGAIN = (
+    "This call was already made, in an earlier attempt at the work, so it did not run again. Its result was:\n"
+)
 
 
 def interrupt(thread: Thread, progress: Progress, recorder: Recorder) -> None:
-    """Note that the thread has lost its worker or its coordinator."""
+    """Note that the thread's turn has left its SDK, and goes on from its history."""
     recorder.unanswered(thread)
     progress.change(thread, interrupted=True)
-    _make_replayable(thread, progress)
+    for use in (use for use in progress.uses_of(thread) if use.unreported):
+        progress.change(use, unreported=False, redone_from=len(progress.threads))
 
 
-def leave_unknown(use: ToolUse, cause: str, progress: Progress, recorder: Recorder) -> None:
-    """Its agent may answer that it is not sure, and any caller above may then try again. So they are covered too."""
-    cause, _, detail = recorder.mask(cause).partition("\n")  # a worker's last output may be of other people's runs
-    said = f"Error: the outcome of {use.tool} is unknown, as {cause} while it ran"
-    said += ". It may or may not have taken effect, and it will not be run again."
-    recorder.finish(use, Outcome(said, failed=True, detail=detail, unknown=True))
-    thread: Thread | None = progress.threads[use.thread]
-    while thread:
-        _make_replayable(thread, progress)
-        progress.may_be_redone(thread)
-        thread = None if thread.caller is None else progress.threads[thread.caller]
+def unknown(use: ToolUse, cause: str, shown: str = "", detail: str = "") -> Outcome:
+    """The model is told `shown` too. Only the trace has `detail`."""
+    said = f"Error: the outcome of {use.tool} is unknown, as {cause}. It may or may not have taken effect, and it will not be run again."
+    return Outcome(f"{said}\n{shown}".strip(), failed=True, detail=detail, unknown=True)
 
 
-def original(use: ToolUse, progress: Progress, tool: Tool) -> ToolUse | None:
-    """The earlier call that `use` asks for again."""
-    alike = progress.alike(use) if progress.has_replayable else []
-    found = next((e for e in reversed(alike) if _is_settled(e) and _is_within_reach(e, use, progress)), None)
-    may_read = found and (tool.idempotent or (tool.builtin is Execute and found.state == "done"))
-    return None if found and may_read and _is_stale(found, use, progress) else found
+def cut_short(use: ToolUse, cause: str) -> Outcome:
+    cause, _, detail = cause.partition("\n")  # a worker's last output may be of other people's runs
+    return unknown(use, f"{cause} while it ran", detail=detail)
 
 
-def _make_replayable(thread: Thread, progress: Progress) -> None:
-    for use in progress.uses_of(thread):
-        if not use.replayable and use.replay_of is None:
-            progress.change(use, replayable=True)
-            progress.has_replayable = True
+def timed_out(use: ToolUse, result: str) -> Outcome:
+    if use.harmless:
+        return Outcome(result, failed=True)
+    cause, _, printed = result.removeprefix("Error: ").partition("\n")
+    return unknown(use, cause, printed)
 
 
-def _is_within_reach(earlier: ToolUse, use: ToolUse, progress: Progress) -> bool:
-    """Another delegate's calls are its own, unless its work may be being done again."""
-    redone_from = progress.threads[earlier.thread].redone_from
-    is_redone = redone_from is not None and use.thread >= redone_from
-    return earlier.replayable and (earlier.thread == use.thread or earlier.reply is None or is_redone)
+def recorded(use: ToolUse, tool: Tool, progress: Progress) -> Outcome | None:
+    """What a new call gets instead of running, if anything. A result is given out once."""
+    if not tool.is_replayed:
+        return None
+    alike = progress.alike(use)
+    if not use.harmless and (cut := next((each for each in alike if each.state == "unknown"), None)):
+        progress.change(use, replay_of=cut.number)
+        return Outcome(cut.result, failed=True, unknown=True)
+    if tool.edge and tool.edge.background:  # nobody could wait for another thread's task
+        return None
+    for earlier in (each for each in alike if _is_redone(each, use, progress)):
+        is_in_step = _is_in_step(earlier, use, progress)
+        if use.harmless and not is_in_step:
+            return None
+        for spent in (
+            earlier,
+            *(effects.calls_within(progress, progress.threads[earlier.child]) if earlier.child else ()),
+        ):
+            progress.change(spent, redone_from=None)
+        progress.change(use, replay_of=earlier.number)
+        return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed)
+    for key, call in () if use.harmless else _unfinished(progress, use):
+        if call["kind"] == "unknown":
+            progress.change(use, was_unknown=True)
+            return None
+        if use.thread or use.reply is None or (call["kind"] == "own" and not _is_in_sight(use, progress)):
+            _forget(progress, key, call)
+            progress.change(use, replay_of=use.number)
+            return Outcome(_labelled(call["result"]))
+    return None
 
 
-def _is_settled(earlier: ToolUse) -> bool:
-    """A call that failed may be tried again, as it could have been without the interruption."""
-    return earlier.state == "unknown" or (earlier.state == "done" and not earlier.failed)
+def has_unknown(progress: Progress) -> bool:
+    """Whether an earlier run of the session left a call that would now wait for a person."""
+    return any(call["kind"] == "unknown" for _, call in _unfinished(progress))
 
 
-def _is_stale(found: ToolUse, use: ToolUse, progress: Progress) -> bool:
-    """The result of a call that may be one that reads is given once, and only until the model asks for more."""
-    return any(
-        since.replay_of == found.number or (since.replay_of is None and since.reply != use.reply)
-        for since in progress.uses_of(progress.threads[use.thread])
-        if since.number > found.number and not since.replayable
-    )
+def allow_again(use: ToolUse, progress: Progress) -> None:
+    """A person has approved a call that `was_unknown`."""
+    for key, call in [*_unfinished(progress, use)]:
+        if call["kind"] == "unknown":
+            _forget(progress, key, call)
+
+
+def _is_redone(earlier: ToolUse, use: ToolUse, progress: Progress) -> bool:
+    """A thread that was already at work has a task of its own, and a caller has been told what was done."""
+    if earlier.redone_from is None or not effects.took_effect(earlier):
+        return False
+    child = progress.threads[earlier.child] if earlier.child else None
+    is_stale = child and child.delivers and not deliverables.is_current(progress, child)
+    return not is_stale and (use.reply is None or use.thread >= earlier.redone_from)
+
+
+def _is_in_step(earlier: ToolUse, use: ToolUse, progress: Progress) -> bool:
+    """Whether it is the same task, and nothing new has been done for it, so that the old result is the right one."""
+    then, now = progress.threads[earlier.thread], progress.threads[use.thread]
+    is_same_task = earlier.reply is None or progress.prompt_of(then) == progress.prompt_of(now)
+    before = (each for each in progress.uses_of(now) if each.reply != use.reply and each.agent == use.agent)
+    has_moved_on = any(each.replay_of is None and not (each.failed or each.harmless or each.unasked) for each in before)
+    return earlier.agent == use.agent and is_same_task and not has_moved_on
+
+
+def _is_in_sight(use: ToolUse, progress: Progress) -> bool:
+    calls = (call for entry in progress.earlier if isinstance(entry, Reply) for call in entry.calls if not call.failed)
+    wanted = likeness(use.name, use.arguments)
+    return any(call.name == use.name and likeness(call.name, call.arguments) == wanted for call in calls)
+
+
+def _unfinished(progress: Progress, like: ToolUse | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The calls that the session's other runs have left, each with the key of its note."""
+    for key in progress.earlier_notes:
+        if key.startswith(effects.UNFINISHED) and key != effects.UNFINISHED + progress.run_id:
+            for call in progress.note(key):
+                if not like or (
+                    call["tool"] == like.tool
+                    and likeness(like.tool, call["arguments"]) == likeness(like.tool, like.arguments)
+                ):
+                    yield key, call
+
+
+def _forget(progress: Progress, key: str, call: dict[str, Any]) -> None:
+    progress.set_note(key, [other for other in progress.note(key) if other is not call])
+
+
+def _labelled(result: str) -> str:
+    return _NOT_RUN_AGAIN + result.removeprefix(_NOT_RUN_AGAIN)

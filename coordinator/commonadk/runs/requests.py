@@ -1,6 +1,6 @@
 """What a run waits for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from commonadk_protocol.conversation import parse_arguments
@@ -12,6 +12,8 @@ from .questions import read_question
 from .records import ENDED, ToolUse
 from .secrets import has_seal
 
+_WAS_UNKNOWN = "The same call was cut short earlier in this session, and may already have taken effect."
+
 
 def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
     return [request_of(use) for use in uses if use.state == "waiting"]
@@ -21,7 +23,7 @@ def request_of(use: ToolUse) -> dict[str, Any]:
     """As users see it."""
     arguments = parse_arguments(use.arguments)
     if use.request == "approval":
-        asks = {"tool": use.tool, "arguments": arguments}
+        asks = {"tool": use.tool, "arguments": arguments} | ({"reason": _WAS_UNKNOWN} if use.was_unknown else {})
     else:
         asks = read_question(arguments) if use.request == "question" else arguments
     return {"id": request_id(use), "kind": use.request, "agent": use.agent, **asks}
@@ -50,3 +52,12 @@ def check_secrets(progress: Progress, decision: Decision | None) -> None:
             way_out = "deny the call" if use is approved else "cancel the run"
             cause = f"the call of {use.tool} in run {progress.run_id} holds a secret that no variable has any more"
             raise InvalidRequest(f"{cause}; set it as it was, or {way_out}")
+
+
+def check_variables(progress: Progress, now: Mapping[str, str]) -> None:
+    """Raise if its further calls would act on something other than its earlier ones did, or than a person approved."""
+    then = progress.start.variables if progress.uses else None
+    if then and (changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name])):
+        names, them = (f"{changed[0]} has", "it") if len(changed) == 1 else (f"{', '.join(changed)} have", "them")
+        cause = f"{names} changed since run {progress.run_id} began"
+        raise InvalidRequest(f"{cause}; set {them} as before, or start a new run")

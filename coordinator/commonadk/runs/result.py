@@ -29,14 +29,23 @@ class RunResult:
     trace: Trace = field(default_factory=Trace, repr=False)
 
     @classmethod
-    def of(cls, trace: Trace, pause: RunWaiting | None = None, read: Callable[[str, str], Any] | None = None) -> Self:
-        """`read` makes the output of a structured answer, from the agent and the text."""
+    def of(
+        cls,
+        trace: Trace,
+        pause: RunWaiting | None = None,
+        read: Callable[[str, str], Any] | None = None,
+        answer: str | None = None,
+    ) -> Self:
+        """`read` makes the output of a structured answer, from the agent and the text.
+
+        `answer` is that text, where the trace has it with a secret masked.
+        """
         if pause:
             return cls(run_id=pause.run_id, status="waiting", requests=pause.requests, trace=trace)
         end = trace.final_event()
         if isinstance(end, RunFinished):
             agent = next(e.agent_name for e in reversed(trace.events) if isinstance(e, AgentFinished))
-            text = end.final_text
+            text = answer or end.final_text
             output = read(agent, text) if read and text else None
             return cls(run_id=end.run_id, status="finished", final_text=text, output=output, agent=agent, trace=trace)
         assert end is not None
@@ -46,6 +55,11 @@ class RunResult:
     @property
     def totals(self) -> dict[str, Any]:
         return self.trace.rollup()
+
+    @property
+    def scripted(self) -> bool:
+        """Whether a script or the mock's echo gave any of its replies, and not a model."""
+        return self.trace.is_scripted
 
     def raise_for_status(self) -> Self:
         """Raise RunFailed unless the run has finished."""
@@ -57,6 +71,6 @@ class RunResult:
         return self
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("run_id", "status", "final_text", "output", "agent", "totals", "error", "requests")
+        names = ("run_id", "status", "final_text", "output", "agent", "totals", "error", "requests", "scripted")
         plain = {} if self.output is None else {"output": json.loads(self.final_text or "")}  # it may be of a type
         return {name: getattr(self, name) for name in names} | plain

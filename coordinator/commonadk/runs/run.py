@@ -7,7 +7,6 @@ import weakref
 from functools import partial
 
 from commonadk_protocol import events
-from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.messages import Decision
 
 from ..errors import RunFailed
@@ -21,7 +20,7 @@ from .recorder import Outcome, Recorder, failed
 from .records import Thread
 from .stage import Place, Stage, Waiting
 from .turn import take_turn
-from .workers import Caller, Remotes, Toolbox, Workers
+from .workers import Caller, Checker, Remotes, Toolbox, Workers
 
 Ending = events.RunFinished | events.RunError | events.RunWaiting
 
@@ -39,6 +38,7 @@ class Run:
         workers: Workers,
         progress: Progress,
         recorder: Recorder,
+        checker: Checker,
         caller: Caller | None = None,
         remotes: Remotes | None = None,
         toolbox: Toolbox | None = None,
@@ -52,7 +52,8 @@ class Run:
         converse = partial(Run._converse, weakref.proxy(self))
         background = Background(progress, recorder)
         self._stage = Stage(
-            crew, workers, self._budget, caller, remotes, toolbox, background, progress, recorder, native, converse
+            *(crew, workers, self._budget, checker, caller, remotes, toolbox),
+            *(background, progress, recorder, native, converse),
         )
 
     def begin(self, agent: str) -> None:
@@ -83,7 +84,7 @@ class Run:
 
     def _decide(self, decision: Decision) -> None:
         use = requests.subject(self._progress, decision)
-        change = partial(self._progress.change, use, decided_at=time.time())
+        change = partial(self._progress.change, use, decided_at=time.time(), decision_key=decision.key)
         if not decision.approved:
             change(decision="denied")
             did = _DENIALS[use.request or ""].format(use=use)
@@ -92,7 +93,7 @@ class Run:
             )
         elif use.request == "question":
             change(decision="answered")
-            choices = parse_arguments(use.arguments).get("choices") or ()  # the person saw them masked
+            choices = requests.request_of(use)["choices"] or ()  # the person saw them masked
             meant = next((choice for choice in choices if self._recorder.mask(choice) == decision.text), decision.text)
             self._recorder.finish(use, Outcome(meant))
         elif use.request == "review":
@@ -100,12 +101,15 @@ class Run:
             self._recorder.finish(use, Outcome("accepted"))
         else:
             change(decision="approved", state="ready")
+            if use.was_unknown:
+                replay.allow_again(use, self._progress)
 
     async def _within_timeout(self) -> str:
         progress, timeout = self._progress, self._progress.start.timeout or self._budget.limits.timeout
+        spent = progress.seconds - (progress.stops[-1].seconds if progress.stops else 0)  # anew after a failure
         progress.running_since = time.monotonic()
         try:
-            async with asyncio.timeout(timeout - progress.seconds):
+            async with asyncio.timeout(timeout - spent):
                 if self._stage.crew.has_background or progress.tasks:
                     return await self._with_background()
                 return await self._converse(progress.threads[0])
@@ -156,7 +160,9 @@ class Run:
             problem: str | None = str(error)
         else:
             typed = stage.caller if stage.caller and stage.caller.has_type(owner) else None
-            problem = await typed.check(owner, answer) if typed else output.problem_with(answer, schema)
+            problem = await (
+                typed.check(owner, answer) if typed else output.problem_with(answer, schema, stage.checker)
+            )
         if problem is None:
             self._progress.change(thread, structured=True)
             return answer

@@ -10,6 +10,7 @@ from typing import Any
 _SHORTEST = 8  # masking "1" or "true" everywhere would ruin the log
 _MASK = "[secret]"
 SEAL_OPENING = "[secret:"
+_IN_LOGIN = re.compile(r":([^:/@]+)@")
 _SEAL = re.compile(r"\[secret:[0-9a-f]{8}\]")
 
 
@@ -17,8 +18,11 @@ class Secrets:
     def __init__(self) -> None:
         self._seals: dict[str, str] = {}  # by value
         self._in_json: set[str] = set()
+        self._ordinary: set[str] = set()
 
-    def add(self, values: Iterable[str]) -> None:
+    def add(self, values: Iterable[str], ordinary: Iterable[str] = ()) -> None:
+        """`ordinary` values are never masked. Journals 1 and 2 sealed some of them, and those seals must still open."""
+        self._ordinary.update(part for value in ordinary for part in (value, *_IN_LOGIN.findall(value)))
         # Line by line too, since logs are, and as JSON writes them. Longest first, as one may hold another.
         parts = {part for value in values for part in (value, *value.splitlines()) if len(part) >= _SHORTEST}
         parts |= {json.dumps(part, ensure_ascii=plain)[1:-1] for part in parts for plain in (True, False)}
@@ -39,6 +43,16 @@ class Secrets:
             text = text.replace(value, _MASK)
         return text
 
+    def undecided(self, text: str) -> int:
+        """How many characters at its end may turn out to be the beginning of a secret."""
+        longest = 0
+        for value in self._seals:
+            at = max(len(text) - len(value), -1)
+            while 0 <= (at := text.find(value[0], at + 1)) < len(text) - longest:
+                if value.startswith(text[at:]):
+                    longest = len(text) - at
+        return longest
+
     def mask_within(self, value: Any) -> Any:
         return _within(value, self.mask)
 
@@ -54,7 +68,7 @@ class Secrets:
 
     def unseal_within(self, value: Any) -> Any:
         """A seal whose secret is not known here stays as it is."""
-        known = {sealed: secret for secret, sealed in self._seals.items()}
+        known = {_seal(text): text for text in (*self._ordinary, *self._seals)}
         return _within(value, lambda text: _SEAL.sub(lambda seal: known.get(seal[0], seal[0]), text))
 
 

@@ -16,7 +16,7 @@ from .helpers import helper_of
 from .progress import Progress
 from .recorder import Recorder
 from .records import Thread, ToolUse
-from .workers import Caller, Remotes, Toolbox, Workers
+from .workers import Caller, Checker, Remotes, Toolbox, Workers
 
 turn_numbers = itertools.count(1)
 
@@ -46,6 +46,7 @@ class Stage:
     crew: Crew
     workers: Workers
     budget: Budget
+    checker: Checker
     caller: Caller | None
     remotes: Remotes | None
     toolbox: Toolbox | None

@@ -21,6 +21,7 @@ def summarise(progress: Progress) -> dict[str, Any]:
         "output": result.output,
         "error": result.error,
         "totals": result.totals,
+        "scripted": result.scripted,
         "requests": pending(progress.uses),
         "calls": [_call(use) for use in progress.uses],
         "events": [event.to_dict() for event in progress.events],

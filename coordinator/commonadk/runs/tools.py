@@ -7,10 +7,11 @@ from typing import Literal
 
 from commonadk_protocol.messages import BrokeredTool, FunctionTool
 
-from ..project.config import McpServer, edge_label
+from ..project.config import edge_label
+from ..project.mcp import McpServer
 from ..project.project import AgentSpec, Project
 from ..project.provided import OF_BACKGROUND, OF_BUILTINS, OF_SKILLS
-from .builtins import BUILTINS, Builtin
+from .builtins import BUILTINS, Builtin, ReadLongResult
 from .names import distinct_names
 from .questions import ASK_USER
 
@@ -70,7 +71,8 @@ class Tool:
 
     @property
     def is_replayed(self) -> bool:
-        return not self.builtin or self.builtin.repeat == "never"
+        """Whether a call of it can get a recorded result."""
+        return self.builtin.repeat == "never" if self.builtin else not (self.edge and self.edge.kind == "handoff")
 
 
 QUESTION = Tool(ASK_USER.name, ASK_USER)
@@ -81,6 +83,8 @@ def tools_of(
 ) -> dict[str, Tool]:
     """By the name that the model sees. A builtin keeps its own."""
     config, ours = agent.config, list(_builtins(agent, any(edge.background for edge in edges)))
+    if config.compaction or project.config.compaction:
+        ours.append(Tool(ReadLongResult.name, ReadLongResult.offer(), builtin=ReadLongResult))
     theirs = [*_functions(agent), *(tool for server in config.mcp for tool in _served(server, agent, variables))]
     theirs += [_edge_tool(edge, project.agents[edge.to].config.description) for edge in edges]
     names = distinct_names([tool.label for tool in ours + theirs])[len(ours) :]
@@ -108,12 +112,9 @@ def _functions(agent: AgentSpec) -> Iterator[Tool]:
 
 
 def _served(given: McpServer, agent: AgentSpec, variables: Mapping[str, str]) -> Iterator[Tool]:
-    headers = {header: variables.get(name, "").strip() for header, name in given.headers_env.items()}
-    if given.token_env:
-        headers["Authorization"] = f"Bearer {variables.get(given.token_env, '').strip()}"
     command = (given.command, *given.args) if given.command else ()
-    values = tuple((name, variables.get(name, "")) for name in given.env)
-    server = Server(given.name, agent.folder, command, given.url, values, tuple(headers.items()))
+    values, headers = given.environment(variables), given.request_headers(variables)
+    server = Server(given.name, agent.folder, command, given.url, tuple(values.items()), tuple(headers.items()))
     for name in given.tools:
         offer = BrokeredTool(name=name, description="", parameters=_NO_PARAMETERS)
         yield Tool(given.prefix + name, offer, server=server, served_as=name)

@@ -23,6 +23,10 @@ class Trace:
     def final_event(self) -> RunFinished | RunError | None:
         return next((e for e in reversed(self.events) if isinstance(e, RunFinished | RunError)), None)
 
+    @property
+    def is_scripted(self) -> bool:
+        return any(isinstance(event, LLMCall) and event.scripted for event in self.events)
+
     def rollup(self) -> dict[str, Any]:
         """Totals, overall and for each agent. A sum that no call reported is None, never 0."""
         by_agent: defaultdict[str, list[Event]] = defaultdict(list)
@@ -57,11 +61,13 @@ def _totals(events: list[Event]) -> dict[str, Any]:
     tools = [event for event in events if isinstance(event, ToolCall)]
     reported = sum(call.total_tokens is not None for call in calls)
     priced = sum(call.cost_usd is not None for call in calls)
-    gaps = [
-        f"{len(calls) - known} of {len(calls)} model calls {what}"
-        for known, what in ((reported, "reported no usage"), (priced, "have no known cost"))
-        if known < len(calls)
-    ]
+    scripted = sum(call.scripted for call in calls)
+    counts = {
+        "reported no usage": len(calls) - reported,
+        "have no known cost": len(calls) - priced - scripted,
+        "were scripted, and have no cost": scripted,
+    }
+    gaps = [f"{count} of {len(calls)} model calls {what}" for what, count in counts.items() if count]
 
     def total(name: str) -> Any:
         values = [value for call in calls if (value := getattr(call, name)) is not None]

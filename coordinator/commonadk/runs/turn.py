@@ -5,6 +5,7 @@ from commonadk_protocol.codec import MessageTooLarge
 from ..errors import FleetError
 from . import compaction, plans, replay
 from .adjusted_dispatch import AdjustedDispatch
+from .backoff import Backoff, ProviderFault
 from .builtins import WaitForTasks
 from .calls import Calls
 from .dispatch import Dispatch, TurnDispatch
@@ -23,6 +24,7 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
     plans.show(stage.progress, stage.recorder, thread)
     tries = Tries(member)
     calls = Calls(stage, thread, tries)
+    backoff = Backoff(stage.budget.limits.retry_for, stage.recorder.notice)
     try:
         while True:
             await calls.settle()
@@ -45,18 +47,33 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
                 await dispatch.play()
             except WorkerLost as error:
                 tries.lost(error, in_tool=bool(dispatch.running), alone=dispatch.alone)
-                stage.budget.refund(len(thread.asking))
-                replay.interrupt(thread, stage.progress, stage.recorder)
+                _interrupt(stage, thread)
+            except ProviderFault as fault:
+                if dispatch.ran_own_tools:
+                    raise
+                _interrupt(stage, thread)
+                if dispatch.has_replied:
+                    backoff.reset()
+                await backoff.wait(fault)
+                continue
+            if dispatch.has_replied:
+                backoff.reset()
     except (FleetError, MessageTooLarge) as error:
         raise lost(error, member) from None
     finally:
         await calls.close()
 
 
+def _interrupt(stage: Stage, thread: Thread) -> None:
+    stage.budget.refund(len(thread.asking))
+    replay.interrupt(thread, stage.progress, stage.recorder)
+
+
 def _wiring(stage: Stage, thread: Thread) -> type[Dispatch]:
     if stage.native:
         typed = "the run has an `output_schema`" if stage.sets_output(thread) else None
-        if obstacle := stage.crew.native_obstacle(thread.agent) or typed:
+        may_wait = "a call of unknown outcome may need approval" if replay.has_unknown(stage.progress) else None
+        if obstacle := stage.crew.native_obstacle(thread.agent) or typed or may_wait:
             stage.recorder.warn(f"agent {thread.agent}: not wired natively, as {obstacle}")
         elif not thread.interrupted:  # an SDK's own runner cannot start in the middle
             return IslandDispatch

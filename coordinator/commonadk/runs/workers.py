@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from commonadk_protocol import messages as m
 
 from ..errors import FleetError
+from ..project.json_schema import Misfit, Schema
 from .crew import Member, Remote
 from .tools import Tool
 
@@ -53,8 +54,12 @@ class ToolFailed(Exception):
     """Its text is for the model."""
 
 
+class ToolTimedOut(ToolFailed):
+    """Its first line says so, and any others have what the tool printed."""
+
+
 class ServerLost(ToolFailed):
-    """An MCP server went away while it had the call."""
+    """An MCP server, or the process that watched a command, went away while it had the call."""
 
 
 class Toolbox(Protocol):
@@ -64,16 +69,28 @@ class Toolbox(Protocol):
         """A server's tool. Raises ToolFailed."""
 
     async def call(self, member: Member, tool: Tool, arguments: dict[str, Any], seconds: float) -> str:
-        """Raises ToolFailed, also when those seconds are up."""
+        """Raises ToolFailed or, when those seconds are up, ToolTimedOut."""
+
+
+class Checker(Protocol):
+    async def check(self, schema: Schema, text: str | None) -> list[Misfit]:
+        """How this JSON does not fit. Without any, checks the schema itself. Raises Uncheckable."""
 
 
 class RemoteFailed(Exception):
     """`is_over` says that no task of the remote agent's is left to cancel."""
 
+    is_unknown = False
+    """Whether the message may have been acted on, with no word of how that ended."""
+
     def __init__(self, cause: str, error_type: str = "RemoteFailed", is_over: bool = False) -> None:
         super().__init__(cause)
         self.error_type = error_type
         self.is_over = is_over
+
+    def with_unknown_outcome(self) -> Self:
+        self.is_unknown = True
+        return self
 
 
 class RemoteReply(NamedTuple):

@@ -1,36 +1,26 @@
 """Who may use the server."""
 
 import ipaddress
-import os
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 from urllib.parse import SplitResult, urlsplit
 
+from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from a2a.utils.errors import ContentTypeNotSupportedError
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..errors import InvalidRequest
-from ..project.dotenv import Dotenv
-from ..project.project import Project
-from ..project.report import Report
+from ..project.secret_values import SERVER_TOKEN
+from .a2a.card import A2A_PATH
 
-TOKEN_VARIABLE = "COMMONADK_TOKEN"
 HEALTH_PATH = "/health"
 _OPEN_PATHS = (AGENT_CARD_WELL_KNOWN_PATH, HEALTH_PATH)
 _USUAL_PORTS = {"http": 80, "https": 443}
-
-
-def read_token(project: Project) -> str | None:
-    dotenv = Dotenv(project, report := Report())
-    report.raise_errors()  # or a token in a file that cannot be read would leave the server open
-    token = dotenv.under({name: value for name, value in os.environ.items() if value}).get(TOKEN_VARIABLE, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise InvalidRequest(f"{TOKEN_VARIABLE} has characters that a header cannot hold")
-    return token or None
 
 
 @dataclass(frozen=True)
@@ -46,14 +36,14 @@ class Access:
         for flag, name in ("--host", host), ("--url", public.hostname or "" if public else host):
             if not (token or _is_loopback(name)):
                 cause = f"{flag} {name} would let other machines run your agents and their tools"
-                raise InvalidRequest(f"{cause}; set {TOKEN_VARIABLE} to a secret that they must send as a bearer token")
+                raise InvalidRequest(f"{cause}; --no-token is for loopback only")
         return cls(host, token, public.geturl().rstrip("/") if public else None, tuple(map(_origin, origins)))
 
     def refusal(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
         if path in _OPEN_PATHS and self.token:
             return None
         if not (self.token or self._is_ours(headers.get("host", ""))):  # a page can point its own name at loopback
-            return 403, f"this server answers only to a loopback name, unless {TOKEN_VARIABLE} is set"
+            return 403, "a server with --no-token answers only to a loopback name"
         if path in _OPEN_PATHS:
             return None
         if (origin := headers.get("origin")) is not None and origin not in self.origins:
@@ -62,7 +52,10 @@ class Access:
         if self.token and not (
             scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
         ):
-            return 401, f"send the server's {TOKEN_VARIABLE} as a bearer token"
+            return (
+                401,
+                f"send `Authorization: Bearer TOKEN`, with the token that the server printed or its {SERVER_TOKEN}",
+            )
         kind = headers.get("content-type", "").partition(";")[0].strip().lower()
         if method == "POST" and kind not in ("application/json", "application/a2a+json"):  # no form can send these
             return 415, "send JSON, with `Content-Type: application/json`"
@@ -85,7 +78,10 @@ class Guard:
         respond = self._app
         if refusal := self._access.refusal(scope["method"], scope["path"], Headers(scope=scope)):
             status, cause = refusal
-            respond = JSONResponse({"error": cause}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+            body: dict[str, Any] = {"error": cause}
+            if status == 415 and scope["path"].rstrip("/") == A2A_PATH:
+                body = build_error_response(None, ContentTypeNotSupportedError(cause))
+            respond = JSONResponse(body, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
         await respond(scope, receive, send)
 
 

@@ -2,20 +2,24 @@
 
 import asyncio
 import contextlib
+import hashlib
+import json
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 from typing import Any
 
-from commonadk_protocol.events import Event, RunError
+from commonadk_protocol.events import Event, LLMCall, RunError, ToolCall
 
 from ..errors import CommonADKError, FleetError, InvalidRequest, ValidationError
 from ..fleet.client import Fleet, print_notice
+from ..fleet.connection import Exchange
 from ..fleet.handle import RunHandle
 from ..fleet.launcher import Launch
 from ..fleet.state import State
 from ..journal.archive import Archive, Stored
 
-_PAUSES = (0.1, 0.5, 1, 2, 4)  # before each try at carrying a run on
+_PAUSES = (0.1, 0.5, 1, 2, 4)  # before each try at carrying a run on, until it has made progress
+_HEALTH_SECONDS = 3
 
 
 def public(error: Exception | str) -> str:
@@ -36,6 +40,8 @@ class Backend:
         self._connecting = asyncio.Lock()
         self._handles: set[RunHandle] = set()
         self._is_stopping = False
+        self._hold: Exchange | None = None
+        self._probe: asyncio.Task[bool] | None = None
 
     @property
     def busy(self) -> int:
@@ -58,15 +64,30 @@ class Backend:
             if not (self._fleet and self._fleet._is_connected):
                 await self._disconnect()
                 if not State(self._root).running():
-                    self._launch = Launch(self._root, "shared", self._crew)
+                    self._launch = Launch(self._root, "served", self._crew)
                     await self._launch.address()
                 self._fleet = await Fleet(self._root, **self._crew).__aenter__()
+            if not (self._hold and self._hold.is_open):
+                self._hold = self._fleet._hold()
             return self._fleet
 
-    async def read(self, run_id: str) -> Stored | None:
+    async def is_healthy(self) -> bool:
+        """Whether the coordinator answers. However many ask, it is asked once at a time."""
+
+        async def probe() -> bool:
+            with contextlib.suppress(CommonADKError, OSError):
+                return bool(await (await self.fleet()).status())
+            return False
+
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.create_task(probe())
+        done, _ = await asyncio.wait([self._probe], timeout=_HEALTH_SECONDS)
+        return any(each.result() for each in done)
+
+    async def read(self, run_id: str, brief: bool = True) -> Stored | None:
         """Only by its whole id."""
         with contextlib.suppress(InvalidRequest):
-            if (stored := await asyncio.to_thread(self.archive.read, run_id)).progress.run_id == run_id:
+            if (stored := await asyncio.to_thread(self.archive.read, run_id, brief)).progress.run_id == run_id:
                 return stored
         return None
 
@@ -82,30 +103,39 @@ class Backend:
             self._handles.discard(handle)
 
     async def events(self, handle: RunHandle) -> AsyncGenerator[Event, None]:
-        """A run's new events, through any loss of the coordinator. Leaving early cancels it."""
-        pauses = iter(_PAUSES)
+        """A run's new events, through any loss of the coordinator. Leaving early interrupts it."""
+        pauses, lost = iter(_PAUSES), None
         while True:
-            lost = None
+            handle.on_leaving = handle.interrupt
             with self.holding(handle):
-                async with contextlib.aclosing(handle.events()) as events:
-                    async for event in events:
-                        if isinstance(event, RunError) and event.error_type == "Interrupted":
-                            lost = event
-                        else:
-                            yield event
-                if lost is None:
-                    return
-                print_notice(f"run {lost.run_id} was interrupted: {public(lost.message)}")
-                if self._is_stopping or (pause := next(pauses, None)) is None:
-                    yield lost
-                    return
-                await asyncio.sleep(pause)
                 try:
-                    handle = (await self.fleet())._resume(lost.run_id, deltas=True)
-                except CommonADKError as error:
-                    print_notice(str(error))
+                    async with contextlib.aclosing(handle.events()) as events:
+                        async for event in events:
+                            if isinstance(event, RunError) and event.error_type == "Interrupted":
+                                print_notice(f"run {event.run_id} was interrupted: {public(event.message)}")
+                                lost = event
+                                break
+                            if isinstance(event, ToolCall) or (isinstance(event, LLMCall) and event.duration_ms):
+                                pauses = iter(_PAUSES)
+                            yield event
+                        else:
+                            return
+                except FleetError:  # the next coordinator has died too, before it had the run
+                    if lost is None:
+                        raise
+                if not (again := await self._resumed(lost.run_id, pauses)):
                     yield lost
                     return
+                handle = again
+
+    async def _resumed(self, run_id: str, pauses: Iterator[float]) -> RunHandle | None:
+        while not self._is_stopping and (pause := next(pauses, None)):
+            await asyncio.sleep(pause)
+            try:
+                return (await self.fleet())._resume(run_id, deltas=True)
+            except CommonADKError as error:
+                print_notice(str(error))
+        return None
 
     def interrupt(self) -> None:
         """Start nothing more, and leave the runs to be carried on."""
@@ -116,7 +146,17 @@ class Backend:
     async def close(self) -> None:
         self.interrupt()
         async with self._connecting:
+            if self._launch and await self._has_other_users():
+                print_notice("the fleet stays up for as long as others use it")
+                self._launch.detach(for_good=False)
             await self._disconnect()
+
+    async def _has_other_users(self) -> bool:
+        with contextlib.suppress(CommonADKError, TimeoutError):
+            async with asyncio.timeout(_HEALTH_SECONDS):
+                coordinator = (await self._fleet.status())["coordinator"] if self._fleet else {}
+            return bool(coordinator and (coordinator["runs"] or coordinator["servers"] > 1))
+        return False
 
     async def _disconnect(self) -> None:
         fleet, launch, self._fleet, self._launch = self._fleet, self._launch, None, None
@@ -124,3 +164,8 @@ class Backend:
             await fleet.__aexit__()
         if launch:
             await launch.stop()
+
+
+def key_of(*parts: Any) -> str:
+    """The same for a request that is sent again."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -21,7 +21,7 @@ from starlette.routing import Route
 from ..errors import InvalidRequest
 from ..fleet.client import print_notice
 from ..project.project import Project
-from .a2a.card import A2A_PATH, card_of
+from .a2a.card import A2A_PATH, card_endpoint
 from .a2a.handler import Handler
 from .access import HEALTH_PATH, Access, Guard
 from .ag_ui.endpoint import AG_UI_PATH, Endpoint
@@ -38,7 +38,9 @@ class _Server(uvicorn.Server):
         yield  # uvicorn would wait only for connections, and a task may have none
 
 
-async def run_server(project: Project, backend: Backend, access: Access, port: int, drain: float) -> None:
+async def run_server(
+    project: Project, backend: Backend, access: Access, port: int, drain: float, show_token: bool
+) -> None:
     AppStatus.enable_automatic_graceful_drain = False  # it would cut every stream at once
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs a traceback, with the text, for each bad request
     with _bound(access.host, port) as listener:
@@ -57,7 +59,8 @@ async def run_server(project: Project, backend: Backend, access: Access, port: i
             await _until(lambda: server.started or serving.done())
             host, port = listener.getsockname()[:2]
             url = access.url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            print(f"A2A:   {url}{A2A_PATH}\nAG-UI: {url}{AG_UI_PATH}", flush=True)
+            token = f"\nToken: {access.token}" * show_token
+            print(f"A2A:   {url}{A2A_PATH}\nAG-UI: {url}{AG_UI_PATH}{token}", flush=True)
             await _until(lambda: bool(signals) or serving.done())
 
             server.should_exit = True
@@ -75,18 +78,17 @@ async def run_server(project: Project, backend: Backend, access: Access, port: i
 
 
 def _app(project: Project, backend: Backend, access: Access, handler: Handler) -> Starlette:
-    async def card(request: Request) -> JSONResponse:
-        return JSONResponse(card_of(project, access.url or str(request.base_url).rstrip("/"), bool(access.token)))
-
     async def health(request: Request) -> JSONResponse:
-        return JSONResponse({"status": "ok"})
+        if await backend.is_healthy():
+            return JSONResponse({"status": "ok"})
+        return JSONResponse({"status": "unavailable", "error": "the coordinator does not answer"}, 503)
 
-    routes = [
-        Route(AGENT_CARD_WELL_KNOWN_PATH, card),
-        Route(HEALTH_PATH, health),
-        *create_jsonrpc_routes(handler, A2A_PATH),
-        Route(AG_UI_PATH, Endpoint(project, backend).respond, methods=["POST"]),
-    ]
+    endpoint = Endpoint(backend)
+    routes = [Route(AGENT_CARD_WELL_KNOWN_PATH, card_endpoint(project, access.url, bool(access.token)))]
+    routes.append(Route(HEALTH_PATH, health))
+    for end in "", "/":  # clients do not follow a redirect with their body
+        routes += create_jsonrpc_routes(handler, A2A_PATH + end, enable_v0_3_compat=True)
+        routes.append(Route(AG_UI_PATH + end, endpoint.respond, methods=["POST"]))
     cors = Middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=["GET", "POST"], allow_headers=["*"])
     return Starlette(routes=routes, middleware=[cors, Middleware(Guard, access)], max_body_size=MAX_REQUEST_BYTES)
 

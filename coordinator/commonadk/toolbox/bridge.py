@@ -12,6 +12,8 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from commonadk_protocol.arguments import unquoted
+
 from ..environments.builder import Environment
 from ..environments.process import KeptProcess, package_folder, path_for_commands
 from ..environments.recipe import Recipe
@@ -62,7 +64,7 @@ class Bridge:
         if self._is_retired:
             raise NotSent(f"{self._name} has gone")
         reply = self._calls[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
-        self._send(id=number, tool=tool, arguments=arguments)
+        self._send(id=number, tool=tool, arguments=_as_declared(arguments, self.tools.get(tool, {})))
         try:
             said = await reply
         finally:
@@ -143,6 +145,15 @@ class Bridge:
             self._is_retired |= said["outcome"] in ("lost", "not sent")
             if (reply := self._calls.get(said["id"])) and not reply.done():
                 reply.set_result(said)
+
+
+def _as_declared(arguments: dict[str, Any], tool: dict[str, Any]) -> dict[str, Any]:
+    """Where a list or an object is wanted, one that the model wrote within a string is read."""
+    declared = tool.get("parameters", {}).get("properties") or {}
+    wanted = [
+        name for name, its in declared.items() if isinstance(its, dict) and its.get("type") in ("array", "object")
+    ]
+    return {name: unquoted(value) if name in wanted else value for name, value in arguments.items()}
 
 
 async def _next(reader: asyncio.StreamReader) -> dict[str, Any] | None:

@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..environments.process import describe_exit, kept, path_for_commands
-from ..runs.workers import ToolFailed
+from ..environments.process import describe_exit, end_leftovers, kept, path_for_commands
+from ..runs.workers import ServerLost, ToolFailed
 
 MAX_OUTPUT_BYTES = 100_000
+_LAST_OUTPUT_SECONDS = 1
 _INHERITED = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
 
 
@@ -47,12 +48,24 @@ async def execute(command: str, folder: Path, variables: Mapping[str, str], outp
             start_new_session=True,
         )
     assert process.stdin and process.stdout
+    reading = asyncio.create_task(output.read(process.stdout))
     try:
-        await output.read(process.stdout)
+        await _exit_of(process, reading)
     finally:
         process.stdin.close()
-        await output.read(process.stdout)
-        status = await process.wait()
+        status = await _exit_of(process, reading)
+        end_leftovers(process)
+        await asyncio.wait([reading], timeout=_LAST_OUTPUT_SECONDS)
+        reading.cancel()
+    if status < 0:
+        raise ServerLost(f"the process that watched it {describe_exit(status)}")
     if status:
         raise ToolFailed(f"the command {describe_exit(status)}\n{output}".strip())
     return str(output) or "(no output)"
+
+
+async def _exit_of(keeper: asyncio.subprocess.Process, reading: asyncio.Task[None]) -> int:
+    """Not Process.wait(), which also waits for a pipe that the orphans of a killed keeper hold."""
+    while keeper.returncode is None:
+        await (asyncio.sleep(0.002) if reading.done() else asyncio.wait([reading], timeout=0.1))
+    return keeper.returncode

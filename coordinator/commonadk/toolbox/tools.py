@@ -14,7 +14,7 @@ from ..runs import builtins
 from ..runs.crew import Member
 from ..runs.progress import Progress
 from ..runs.tools import Tool
-from ..runs.workers import ToolFailed
+from ..runs.workers import ToolFailed, ToolTimedOut
 from ..runs.workspace import workspace_of
 from .folder import Folder
 from .servers import Servers
@@ -37,7 +37,7 @@ class Tools:
             async with asyncio.timeout(seconds):
                 return await self._call(member, tool, arguments, printed)
         except TimeoutError:
-            raise ToolFailed(f"{tool.label} timed out after {seconds:g} s\n{printed}".strip()) from None
+            raise ToolTimedOut(f"{tool.label} timed out after {seconds:g} s\n{printed}".strip()) from None
 
     async def _call(self, member: Member, tool: Tool, arguments: dict[str, Any], printed: Output) -> str:
         if not tool.builtin:

@@ -161,10 +161,10 @@ def _tool(
             return result
         assert isinstance(described, Function)
         started = time.perf_counter()
-        result, failed = await host.executor.run(described, arguments, timeout)
-        call = {"tool": tool.name, "arguments": arguments, "result": result, "failed": failed}
+        outcome = await host.executor.run(described, arguments, timeout)
+        call = {"tool": tool.name, "arguments": arguments, **outcome.fields}
         host.tell(m.Ran, agent=agent, **call, duration_ms=ms_since(started))
-        return result
+        return outcome.text
 
     return Tool(tool.name, described.description, described.parameters, run)
 

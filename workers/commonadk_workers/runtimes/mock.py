@@ -68,6 +68,6 @@ def _http_client() -> Any:
 class _Refusal(Exception):
     def __init__(self, response: httpx.Response, body: bytes) -> None:
         super().__init__(body.decode(errors="replace"))
-        self.status_code = response.status_code
+        self.response, self.status_code = response, response.status_code
         pause = response.headers.get("retry-after-ms", "")
         self.retry_after = min(int(pause) / 1000, 60) if pause.isdigit() else None

@@ -18,10 +18,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
 from . import children
 from .functions import Function, InvalidArguments
+from .results import as_json
 
 MAX_RESULT_BYTES = 4 * 2**20
 _STUCK_SECONDS = 30
@@ -32,6 +31,12 @@ log = logging.getLogger(__name__)
 class Outcome(NamedTuple):
     text: str
     failed: bool = False
+    timed_out: bool = False
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """As messages name them."""
+        return {"result": self.text, "failed": self.failed, "timed_out": self.timed_out}
 
 
 class Interrupted(BaseException):
@@ -63,7 +68,7 @@ class Executor:
             running = asyncio.current_task(self._tool_loop) if function.is_async and self._tool_loop else None
             culprit = running.get_name() if running else function.name
             blame = f", while the async tool {culprit} blocked their event loop" if culprit != function.name else ""
-            return _error(f"{function.name} timed out after {timeout:g} s{blame}")
+            return _error(f"{function.name} timed out after {timeout:g} s{blame}")._replace(timed_out=True)
         finally:
             if not execution.finished:
                 execution.interrupt()
@@ -158,17 +163,10 @@ async def _collect(items: AsyncIterator[Any]) -> list[Any]:
     return [item async for item in items]
 
 
-def _plain(value: Any) -> Any:
-    """An object's text if it has one of its own, or else its public attributes."""
-    if (text := str(value)) != object.__repr__(value):
-        return text
-    return {name: item for name, item in vars(value).items() if not name.startswith("_")}
-
-
 def _result(name: str, value: Any) -> Outcome:
     try:
-        data = _utf8(value) if isinstance(value, str) else to_json(value, fallback=_plain, inf_nan_mode="strings")
-    except (ValueError, TypeError) as error:
+        data = _utf8(value) if isinstance(value, str) else as_json(value)
+    except Exception as error:  # also of the result's own methods
         return _error(f"{name} ran, but its result cannot be written as JSON: {error}")
     if len(data) > MAX_RESULT_BYTES:
         limit = MAX_RESULT_BYTES >> 20

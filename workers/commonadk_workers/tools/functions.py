@@ -10,6 +10,8 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from commonadk_protocol.arguments import any_typed_dict, validated
+
 
 class InvalidArguments(Exception):
     """The model's arguments do not fit the function."""
@@ -25,6 +27,7 @@ class _WithoutFieldTitles(GenerateJsonSchema):
 
 
 class Function:
+    @any_typed_dict()
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.name = name
         self.description = inspect.getdoc(function) or ""
@@ -59,7 +62,7 @@ class Function:
         """The call, ready to make, with each argument as the type that the function declares."""
         text = arguments_json.strip()
         try:
-            parsed = self._arguments.model_validate_json("{}" if text in ("", "null") else text)
+            parsed = validated(self._arguments, "{}" if text in ("", "null") else text)
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise InvalidArguments("; ".join(problems)) from None

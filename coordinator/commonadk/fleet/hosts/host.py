@@ -87,6 +87,13 @@ class Host:
         bundle = await self._pack(spec.root)
         if self._cut_off:
             raise self._cut_off
+        if bundle.left_out:
+            tell(
+                f"warning: hosts are not sent {', '.join(bundle.left_out):.300}: no link is followed out of the project"
+            )
+        for file in (Path(c.folder, "tools.py").relative_to(spec.root) for _, c in spec.code if c.functions):
+            if str(file) not in bundle.stamps:
+                raise FleetError(f"{file} is not sent to {self.name}, as an ignore file names it or a link leads to it")
         process = RemoteProcess(self.name, spec.root, bundle, ear, tell, self._send)
         self.processes[process.id] = process
         code = {n: c.model_copy(update={"folder": str(Path(c.folder).relative_to(spec.root))}) for n, c in spec.code}

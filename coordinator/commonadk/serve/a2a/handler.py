@@ -19,7 +19,7 @@ from ...fleet.client import print_notice
 from ...fleet.handle import RunHandle
 from ...journal.archive import Search, Stored
 from ...runs.summary import summarise
-from ..backend import Backend, public
+from ..backend import Backend, key_of, public
 from .carried import Carried, Update
 from .messages import decision_of, prompt_of
 from .tasks import STATES, answer, ids_of, task_of
@@ -114,39 +114,61 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError("a client's message has the role ROLE_USER")
         if max(len(message.context_id), len(message.message_id)) > _MAX_ID_CHARACTERS:
             raise errors.InvalidParamsError(f"an id may have at most {_MAX_ID_CHARACTERS} characters")
+        key = key_of(message.message_id, prompt_of(message), message.task_id or message.context_id)
+        admit = self._decide if message.task_id else self._start
         with _as_a2a():
-            handle = await (self._decide(message) if message.task_id else self._start(message, context))
-            with self._backend.holding(handle):
-                try:
-                    run_id = await handle.admitted()
-                except FleetError:
-                    if message.task_id or not handle.kept_id:
-                        raise
-                    return handle.kept_id  # and whoever reads it carries it on
+            if run_id := await self._earlier(message, key):
+                return run_id
+            try:
+                handle = await admit(message, key, context)
+                with self._backend.holding(handle):
+                    try:
+                        run_id = await handle.admitted()
+                    except FleetError:
+                        if message.task_id or not handle.kept_id:
+                            raise
+                        return handle.kept_id  # and whoever reads it carries it on
+            except (InvalidRequest, errors.UnsupportedOperationError):
+                if run_id := await self._earlier(message, key):  # its twin has just been let in
+                    return run_id
+                raise
         self._carry(run_id, handle)
         return run_id
 
-    async def _start(self, message: a2a.Message, context: ServerCallContext) -> RunHandle:
-        prompt, session = prompt_of(message), message.context_id
-        if session and (waiting := await asyncio.to_thread(self._backend.archive.waiting_in, session)):
+    async def _earlier(self, message: a2a.Message, key: str) -> str | None:
+        """The task that has already had this very message."""
+        if message.task_id:
+            uses = (await self._stored(message.task_id)).progress.uses
+            return message.task_id if any(use.decision_key == key for use in uses) else None
+        find = self._backend.archive.started_with
+        if (run_id := await asyncio.to_thread(find, key)) or not message.context_id:
+            return run_id
+        run_id = await asyncio.to_thread(find, key_of(message.message_id, prompt_of(message), ""))  # sent without it
+        return run_id if run_id and (await self._stored(run_id)).progress.start.session == message.context_id else None
+
+    async def _start(self, message: a2a.Message, key: str, context: ServerCallContext) -> RunHandle:
+        session = message.context_id
+        unfinished = await asyncio.to_thread(self._backend.archive.unfinished_in, session) if session else {}
+        if waiting := next((run_id for run_id, status in unfinished.items() if status == "waiting"), None):
             raise InvalidRequest(f"task {waiting} of this context waits for input; give its `taskId`, or cancel it")
         return (await self._backend.fleet())._start(
-            prompt,
+            prompt_of(message),
             session=session or uuid.uuid4().hex,
             message_id=message.message_id,
+            key=key,
             traceparent=context.state["headers"].get("traceparent"),
             deltas=True,
         )
 
-    async def _decide(self, message: a2a.Message) -> RunHandle:
+    async def _decide(self, message: a2a.Message, key: str, context: ServerCallContext) -> RunHandle:
         task = task_of(stored := await self._stored(message.task_id))
         if message.context_id and message.context_id != task.context_id:
             raise InvalidRequest(f"task {task.id} is of another context")
         if (status := stored.progress.status) != "waiting":
             advice = "a message with its `contextId` and no `taskId` starts the next one"
             raise errors.UnsupportedOperationError(f"task {task.id} waits for no input, as it is {status}; {advice}")
-        decided = decision_of(message, stored.heading | summarise(stored.progress))
-        return (await self._backend.fleet())._resume(task.id, decided, deltas=True)
+        decided = await asyncio.to_thread(decision_of, message, stored.heading | summarise(stored.progress))
+        return (await self._backend.fleet())._resume(task.id, decided | {"key": key}, deltas=True)
 
     async def _updates(self, task: a2a.Task) -> AsyncGenerator[Update]:
         """Until it ends or waits, or nobody carries it on. `task` is brought up to date."""
@@ -170,7 +192,7 @@ class Handler(RequestHandler):
             is_sent = bool(streamed) and "".join(streamed) == whole.parts[0].text
             rest = answer(*whole.parts[1:] or [a2a.Part(text="")]) if is_sent else whole
             yield a2a.TaskArtifactUpdateEvent(**ids, artifact=rest, append=is_sent, last_chunk=True)
-        yield a2a.TaskStatusUpdateEvent(**ids, status=task.status)
+        yield a2a.TaskStatusUpdateEvent(**ids, status=task.status, metadata=task.metadata or None)
 
     async def _task(self, run_id: str) -> a2a.Task:
         stored = await self._stored(run_id)

@@ -9,9 +9,12 @@ from a2a.utils.errors import ContentTypeNotSupportedError
 
 from ...errors import InvalidRequest
 from ...fleet.a2a_parts import data_of
-from ...fleet.runs import chosen, decision
+from ...fleet.runs import chosen, decision, has_been_another, refuse_unknown
 
-_VERDICT = re.compile(r"(?P<yes>approved?|yes|y)[.!]*|no?[.!]*|den(?:y|ied)\b[\s,.:;!]*(?P<reason>.*)", re.I | re.S)
+_NAME = r"(?:\s+(?P<name>r\d+)\b)?"
+_APPROVAL = re.compile(rf"(?:approved?|yes|y){_NAME}[.!]*", re.I)
+_DENIAL = re.compile(rf"(?:no?(?=(?:\s+r\d+)?[.!]*$)|den(?:y|ied)\b){_NAME}[\s,.:;!]*(?P<reason>.*)", re.I | re.S)
+_NAMED = re.compile(r"\s*(r\d+)(?::\s*|\s+)", re.I)
 
 
 def prompt_of(message: a2a.Message) -> str:
@@ -23,20 +26,41 @@ def prompt_of(message: a2a.Message) -> str:
 
 def decision_of(message: a2a.Message, run: dict[str, Any]) -> dict[str, Any]:
     """`run` is as `runs show` has it. Raises InvalidRequest."""
-    data = [data_of(part) for part in message.parts if part.HasField("data")]
-    exact = (item for item in data if isinstance(item, dict) and "request" in item)
-    if said := next((item for item in exact if item.keys() & {"answer", "approved"}), None):
-        request = chosen("deny", run, str(said["request"]))
-        if request["kind"] == "question" and "answer" in said:
-            return decision("answer", request, said["answer"])
-        if said.get("approved") is False or (said.get("approved") is True and request["kind"] != "question"):
-            return decision("approve" if said["approved"] else "deny", request, str(said.get("reason") or ""))
-        needs = "`answer`" if request["kind"] == "question" else "`approved`, as true or false"
-        raise InvalidRequest(f"request {request['id']} needs {needs}")
-    request, text = run["requests"][0], prompt_of(message)  # the one that the task's status has in words
-    if request["kind"] == "question":
-        is_data = len(data) == 1 and (request["schema"] or isinstance(data[0], str))
-        return decision("answer", request, data[0] if is_data else text)
-    if not (verdict := _VERDICT.fullmatch(text.strip())):
+    text, data = prompt_of(message), [data_of(part) for part in message.parts if part.HasField("data")]
+    first = run["requests"][0]  # the one that the task's status has in words
+    for said in (item for item in data if isinstance(item, dict) and item.keys() & {"answer", "approved"}):
+        if "request" in said or first["kind"] != "question":
+            words = "".join(part.text for part in message.parts).strip()
+            if len(data) > 1 or (said.get("approved") and words and not _APPROVAL.fullmatch(words)):
+                raise InvalidRequest("a decision that is given as data must be all that the message says")
+            return _of_data(said, _request(run, said.get("request")))
+    name = str(message.metadata["request"]) if "request" in message.metadata else None
+    if first["kind"] == "question":
+        if (named := _NAMED.match(text)) and any(call["request"] == named[1].lower() for call in run["calls"]):
+            name, text = named[1], text[named.end() :]
+        if (request := _request(run, name))["kind"] == "question":
+            is_data = len(data) == 1 and (request["schema"] or isinstance(data[0], str))
+            return decision("answer", request, data[0] if is_data else text)
+    if not (verdict := _APPROVAL.fullmatch(text.strip()) or _DENIAL.fullmatch(text.strip())):
         raise InvalidRequest("reply `approve` alone, or `deny` with any reason after it")
-    return decision("approve" if verdict["yes"] else "deny", request, verdict["reason"] or "")
+    verb, request = "approve" if verdict.re is _APPROVAL else "deny", _request(run, verdict["name"] or name)
+    return decision(verb, chosen(verb, run, request["id"]), verdict.groupdict().get("reason") or "")
+
+
+def _request(run: dict[str, Any], name: Any) -> dict[str, Any]:
+    if name is None and has_been_another(run):
+        first = run["requests"][0]
+        example = f"{first['id']} ANSWER" if first["kind"] == "question" else f"approve {first['id']}"
+        raise InvalidRequest(f"this task has had several requests, so name the one that you mean, as in `{example}`")
+    return chosen("deny", run, None if name is None else str(name))
+
+
+def _of_data(said: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+    is_answer = request["kind"] == "question" and "answer" in said
+    refuse_unknown(said, ("request", "answer") if is_answer else ("request", "approved", "reason"))
+    if is_answer:
+        return decision("answer", request, said["answer"])
+    if said.get("approved") is False or (said.get("approved") is True and request["kind"] != "question"):
+        return decision("approve" if said["approved"] else "deny", request, str(said.get("reason") or ""))
+    needs = "`answer`" if request["kind"] == "question" else "`approved`, as true or false"
+    raise InvalidRequest(f"request {request['id']} needs {needs}")

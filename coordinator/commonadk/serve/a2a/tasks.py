@@ -14,6 +14,7 @@ from ...journal.archive import Stored
 from ...runs.records import ToolUse
 from ...runs.request_text import describe
 from ...runs.requests import pending, request_of
+from ...runs.trace import Trace
 from ..backend import public
 
 ANSWER = "answer"
@@ -26,7 +27,6 @@ STATES = {
     "failed": TaskState.TASK_STATE_FAILED,
     "cancelled": TaskState.TASK_STATE_CANCELED,
 }
-_HOW_TO_DECIDE = "\n\nReply `approve`, or `deny` with any reason after it."
 
 
 def task_of(stored: Stored) -> a2a.Task:
@@ -38,11 +38,14 @@ def task_of(stored: Stored) -> a2a.Task:
     def message(key: str, role: Role, *parts: a2a.Part) -> a2a.Message:
         return a2a.Message(**ids_of(task), message_id=f"{task.id}-{key}", role=role, parts=parts)
 
+    if Trace(progress.events).is_scripted:
+        task.metadata["scripted"] = True
+    is_only = sum(use.request is not None for use in progress.uses) == 1
     task.history.append(message("prompt", Role.ROLE_USER, a2a.Part(text=progress.start.prompt)))
     task.history[0].message_id = progress.start.message_id or task.history[0].message_id
     for use in sorted((use for use in progress.uses if use.decision), key=lambda use: use.decided_at or 0):
         request = request_of(use)
-        task.history.append(message(request["id"], Role.ROLE_AGENT, a2a.Part(text=_asking(request))))
+        task.history.append(message(request["id"], Role.ROLE_AGENT, a2a.Part(text=_asking(request, is_only))))
         task.history.append(message(f"{request['id']}-reply", Role.ROLE_USER, a2a.Part(text=_reply(use))))
 
     match progress.events[-1] if progress.events else None:
@@ -53,7 +56,7 @@ def task_of(stored: Stored) -> a2a.Task:
             task.status.message.CopyFrom(message("error", Role.ROLE_AGENT, a2a.Part(text=public(cause))))
         case _ if progress.status == "waiting":
             first, *_ = requests = pending(progress.uses)
-            parts = a2a.Part(text=_asking(first)), *_data({"requests": requests})
+            parts = a2a.Part(text=_asking(first, is_only)), *_data({"requests": requests})
             task.status.message.CopyFrom(message(first["id"], Role.ROLE_AGENT, *parts))
         case _ if heading["status"] == "interrupted":
             said = a2a.Part(text="The run was interrupted, and is kept to be carried on.")
@@ -69,8 +72,11 @@ def answer(*parts: a2a.Part) -> a2a.Artifact:
     return a2a.Artifact(artifact_id=ANSWER, name=ANSWER, parts=parts)
 
 
-def _asking(request: dict[str, Any]) -> str:
-    return describe(request) + ("" if request["kind"] == "question" else _HOW_TO_DECIDE)
+def _asking(request: dict[str, Any], is_only: bool) -> str:
+    if request["kind"] == "question":
+        return describe(request) + f"\n\nBegin your reply with `{request['id']}`." * (not is_only)
+    name = "" if is_only else f" {request['id']}"
+    return f"{describe(request)}\n\nReply `approve{name}`, or `deny{name}` with any reason after it."
 
 
 def _reply(use: ToolUse) -> str:

@@ -1,6 +1,5 @@
 """A client's messages as a prompt and a history."""
 
-from collections.abc import Collection
 from typing import Any
 
 from ag_ui import core as ui
@@ -9,14 +8,23 @@ from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 
 from ...errors import InvalidRequest
 from ...runs.names import legal_name
+from ..backend import key_of
 
 _OPENING = "(The conversation begins.)"  # some providers refuse one that the model has begun
 
 
-def start_of(given: ui.RunAgentInput, agents: Collection[str]) -> dict[str, Any]:
-    """The fields of `start_run`."""
-    own = [message for message in given.messages if not getattr(message, "subagent_run_id", None)]
+def is_answered(given: ui.RunAgentInput) -> bool:
+    """Whether a reply, or the beginning of one, follows the user's last message."""
+    said = [m for m in given.messages if isinstance(m, ui.UserMessage | ui.AssistantMessage) and not _is_inner(m)]
+    return bool(said) and isinstance(said[-1], ui.AssistantMessage)
+
+
+def start_of(given: ui.RunAgentInput) -> dict[str, Any]:
+    """The fields of `start_run`, for the user's last message. Who answers it is for the journal to say."""
+    own = [message for message in given.messages if not _is_inner(message)]
     said = [message for message in own if isinstance(message, ui.UserMessage | ui.AssistantMessage)]
+    while said and isinstance(said[-1], ui.AssistantMessage):
+        said.pop()
     if not (said and isinstance(last := said.pop(), ui.UserMessage)):
         raise InvalidRequest("the last message must be the user's")
     if not isinstance(last.content, str) and any(part.type != "text" for part in last.content):
@@ -35,13 +43,17 @@ def start_of(given: ui.RunAgentInput, agents: Collection[str]) -> dict[str, Any]
     context = [message.content for message in own if isinstance(message, ui.SystemMessage | ui.DeveloperMessage)]
     context += [f"{item.description}: {item.value}" for item in given.context or ()]
     preface = "\n".join(["Context from the application:", *context, "\n"]) if context else ""
-    speakers = (message.name for message in reversed(said) if isinstance(message, ui.AssistantMessage))
+    dumped = [entry.model_dump() for entry in history]
     return {
         "prompt": preface + _text(last.content),
-        "history": [entry.model_dump() for entry in history],
-        "agent": next((name for name in speakers if name in agents), None),
+        "history": dumped,
         "session": given.thread_id,
+        "key": key_of(given.thread_id, dumped, last.id, _text(last.content)),
     }
+
+
+def _is_inner(message: ui.Message) -> bool:
+    return bool(getattr(message, "subagent_run_id", None))
 
 
 def _call(call: ui.ToolCall, result: ui.ToolMessage | None) -> Call:

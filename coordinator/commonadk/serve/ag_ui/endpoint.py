@@ -1,8 +1,8 @@
 """AG-UI's one route."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 
 import pydantic
 from ag_ui import core as ui
@@ -13,28 +13,18 @@ from starlette.responses import JSONResponse, Response
 
 from commonadk_protocol import events
 
-from ...errors import CommonADKError, InvalidRequest
-from ...fleet.client import Fleet, print_notice
-from ...fleet.handle import RunHandle
-from ...project.placement import Placement
-from ...project.project import Project
-from ...runs.crew import Crew
-from ...runs.progress import Progress
-from ...runs.requests import pending
+from ...errors import AlreadyStarted, CommonADKError, InvalidRequest
+from ...fleet.client import print_notice
 from ..backend import Backend
-from .conversation import start_of
-from .interrupts import decisions_of, run_of
+from .planning import Planner
 from .translator import Translator
 
 AG_UI_PATH = "/ag-ui"
-
-Leg = Callable[[Fleet], RunHandle]
-"""Starts a run or makes one decision, after which it goes as far as it can."""
+MAX_UNREAD_BYTES = 32 * 2**20
 
 
 class Endpoint:
-    def __init__(self, project: Project, backend: Backend) -> None:
-        self._agents = Crew(Placement(project), {}).reachable(project.entry, only="handoff")  # who can face a user
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     async def respond(self, request: Request) -> Response:
@@ -49,17 +39,54 @@ class Endpoint:
         return EventSourceResponse(self._encoded(given, request.headers.get("traceparent")), sep="\n")
 
     async def _encoded(self, given: ui.RunAgentInput, traceparent: str | None) -> AsyncGenerator[bytes]:
-        encode = EventEncoder().encode
-        async with aclosing(self._events(given, traceparent)) as stream:
-            async for event in stream:
-                yield encode(event).encode()
+        """The run does not wait for its reader, so one that has stalled is cut off."""
+        encode, unread, size = EventEncoder().encode, asyncio.Queue[bytes](), 0
+
+        async def fill() -> None:
+            nonlocal size
+            async with aclosing(self._events(given, traceparent)) as stream:
+                async for event in stream:
+                    if size > MAX_UNREAD_BYTES:
+                        break
+                    unread.put_nowait(data := encode(event).encode())
+                    size += len(data)
+                    await asyncio.sleep(0)
+                else:
+                    return
+            while not unread.empty():
+                unread.get_nowait()
+            cause = (
+                f"{MAX_UNREAD_BYTES >> 20} MiB of events were left unread; send the request again to carry the run on"
+            )
+            unread.put_nowait(encode(ui.RunErrorEvent(message=cause, code="Interrupted")).encode())
+
+        filling = asyncio.create_task(fill())
+        filling.add_done_callback(lambda _: unread.put_nowait(b""))
+        try:
+            while data := await unread.get():
+                size -= len(data)
+                yield data
+            await filling
+        finally:
+            filling.cancel()
 
     async def _events(self, given: ui.RunAgentInput, traceparent: str | None) -> AsyncGenerator[ui.BaseEvent]:
         yield ui.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id, protocol_version=ui.PROTOCOL_VERSION)
+        planner = Planner(self._backend, given, traceparent)
+        while True:
+            with suppress(AlreadyStarted):  # by its twin, a moment ago
+                async with aclosing(self._follow(given, planner)) as stream:
+                    async for event in stream:
+                        yield event
+                return
+
+    async def _follow(self, given: ui.RunAgentInput, planner: Planner) -> AsyncGenerator[ui.BaseEvent]:
         translator = Translator(given, None)
         try:
-            so_far, legs = await self._plan(given, traceparent)
+            legs, so_far, is_repeat = await planner.plan()
             translator = Translator(given, so_far)
+            for event in translator.catch_up(so_far, given) if so_far and is_repeat else ():
+                yield event
             for leg in legs:
                 async with aclosing(self._backend.events(leg(await self._backend.fleet()))) as run:
                     async for last in run:
@@ -73,33 +100,13 @@ class Endpoint:
                 ending = translator.fail(last.message, last.error_type)
             else:
                 assert isinstance(last, events.RunFinished)
-                done = await self._read(last.run_id, given)
+                _, done = await planner.read(last.run_id)
                 ending = translator.finish(last.final_text or "", done.threads[0].agent, done.is_structured)
+        except AlreadyStarted:
+            raise
         except CommonADKError as error:
             if not isinstance(error, InvalidRequest):
                 print_notice(str(error))
             ending = translator.fail(error, type(error).__name__)
         for event in ending:
             yield event
-
-    async def _plan(self, given: ui.RunAgentInput, traceparent: str | None) -> tuple[Progress | None, list[Leg]]:
-        def deciding(decided: dict[str, object] | None) -> Leg:
-            return lambda fleet: fleet._resume(so_far.run_id, decided, deltas=True)
-
-        if given.resume:
-            so_far = await self._read(run_of(given.resume), given)
-            return so_far, [*map(deciding, decisions_of(given.resume, so_far))] or [deciding(None)]
-        if not given.thread_id.strip():
-            raise InvalidRequest("`threadId` is empty")
-        if waiting := await asyncio.to_thread(self._backend.archive.waiting_in, given.thread_id):
-            requests = pending((await self._read(waiting, given)).uses)
-            names = ", ".join(f"{waiting}:{request['id']}" for request in requests)
-            raise InvalidRequest(f"this thread waits for a person; `resume` must answer {names}")
-        fields = start_of(given, self._agents)
-        return None, [lambda fleet: fleet._start(**fields, traceparent=traceparent, deltas=True)]
-
-    async def _read(self, run_id: str, given: ui.RunAgentInput) -> Progress:
-        stored = await self._backend.read(run_id)
-        if not (stored and stored.progress.start.session == given.thread_id):
-            raise InvalidRequest(f"this thread has no run {run_id!r:.100}")
-        return stored.progress

@@ -5,7 +5,7 @@ from typing import Any
 from ag_ui import core as ui
 
 from ...errors import InvalidRequest
-from ...fleet.runs import decision
+from ...fleet.runs import decision, refuse_unknown
 from ...runs.progress import Progress
 from ...runs.request_text import describe
 from ...runs.requests import request_id, request_of
@@ -58,6 +58,6 @@ def _decision(entry: ui.ResumeEntry, request: dict[str, Any]) -> dict[str, Any]:
         return decision("answer", request, payload)
     if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
         raise InvalidRequest(f"the payload for {entry.interrupt_id} needs `approved`, as true or false")
-    if payload["approved"] and payload.get("editedArgs") not in (None, request.get("arguments")):
-        raise InvalidRequest("a call's arguments cannot be edited; deny it, with the change as the `reason`")
+    is_unedited = not payload["approved"] or payload.get("editedArgs") in (None, request.get("arguments"))
+    refuse_unknown(payload, ("approved", "reason", *["editedArgs"] * is_unedited))
     return decision("approve" if payload["approved"] else "deny", request, str(payload.get("reason") or ""))

@@ -8,9 +8,11 @@ from typing import Any
 from ag_ui import core as ui
 
 from commonadk_protocol import events
+from commonadk_protocol.conversation import parse_arguments
 
 from ...runs.outline import Outline, Step
 from ...runs.progress import Progress
+from ...runs.trace import Trace
 from ..backend import public
 from .interrupts import interrupt_of
 
@@ -33,10 +35,28 @@ class Translator:
         self._texts: dict[Speaker, str] = {}  # the message that is open
         self._replies: dict[Speaker, str] = {}  # the message that calls belong to
         self._said: list[str] = []  # to the user, in the latest message
+        self._is_scripted = Trace(so_far.events if so_far else []).is_scripted
+
+    def catch_up(self, so_far: Progress, given: ui.RunAgentInput) -> Out:
+        """The calls that a client lacks in its conversation, having lost the stream."""
+        replies = [message for message in given.messages if isinstance(message, ui.AssistantMessage)]
+        has_call = {call.id for reply in replies for call in reply.tool_calls or ()}
+        has_result = {message.tool_call_id for message in given.messages if isinstance(message, ui.ToolMessage)}
+        self._said = [reply.content or "" for reply in replies[-1:] if given.messages[-1] is reply]
+        reopened = (
+            {number for number, _ in so_far.stops[-1].open_calls} if so_far.status == "failed" and so_far.stops else ()
+        )
+        for use in (use for use in so_far.uses if not use.thread and use.reply is not None):
+            call_id, parent = self._call_id(use.number), f"{self._run_id}-reply-{use.reply}"
+            if call_id not in has_call:
+                yield from _call(call_id, use.tool, parse_arguments(use.arguments), parent)
+            if call_id not in has_result and not use.is_open and use.number not in reopened:
+                yield _result(call_id, use.result)
 
     def translate(self, event: events.Event) -> Out:
         self._run_id = event.run_id
         self._outline.add(event)
+        self._is_scripted |= isinstance(event, events.LLMCall) and bool(event.scripted)
         if event.thread and not self._has_subagents:
             return
         speaker = event.thread, getattr(event, "agent_name", None)
@@ -62,7 +82,7 @@ class Translator:
             yield from self._write((0, agent), text)
             yield from self._end_text((0, agent))
         result = json.loads(text) if is_structured else text
-        yield ui.RunFinishedEvent(**self._ids, result=result, outcome=ui.RunFinishedSuccessOutcome())
+        yield ui.RunFinishedEvent(**self._ending, result=result, outcome=ui.RunFinishedSuccessOutcome())
 
     def pause(self, requests: list[dict[str, Any]]) -> Out:
         interrupts = []
@@ -74,11 +94,15 @@ class Translator:
                 where |= self._of(thread)
             interrupts.append(interrupt_of(self._run_id, request, **where))
         yield from self._close(interrupts)
-        yield ui.RunFinishedEvent(**self._ids, outcome=ui.RunFinishedInterruptOutcome(interrupts=interrupts))
+        yield ui.RunFinishedEvent(**self._ending, outcome=ui.RunFinishedInterruptOutcome(interrupts=interrupts))
 
     def fail(self, cause: Exception | str, code: str) -> Out:
         yield from self._close()
         yield ui.RunErrorEvent(message=public(cause), code=code)
+
+    @property
+    def _ending(self) -> dict[str, Any]:
+        return self._ids | ({"metadata": {"scripted": True}} if self._is_scripted else {})
 
     def _enter(self, speaker: Speaker) -> Out:
         thread, agent = speaker
@@ -142,11 +166,8 @@ class Translator:
             return
         yield from self._enter(speaker)
         yield from self._end_text(speaker)
-        which, reply = {"tool_call_id": call_id, **self._of(event.thread)}, uuid.uuid4().hex
-        parent = self._replies.setdefault(speaker, reply)
-        yield ui.ToolCallStartEvent(**which, tool_call_name=event.tool_name, parent_message_id=parent)
-        yield ui.ToolCallArgsEvent(**which, delta=json.dumps(event.arguments or {}, ensure_ascii=False))
-        yield ui.ToolCallEndEvent(**which)
+        parent = self._replies.setdefault(speaker, uuid.uuid4().hex)
+        yield from _call(call_id, event.tool_name, event.arguments, parent, **self._of(event.thread))
 
     def _result(self, speaker: Speaker, event: events.ToolCall) -> Out:
         call_id = uuid.uuid4().hex if event.call is None else self._call_id(event.call)
@@ -155,16 +176,25 @@ class Translator:
         self._replies.pop(speaker, None)
         for thread in [thread for thread, call in self._subagents.items() if call.end is event]:
             yield from self._close_subagent(thread, event.error)
-        content = _sendable(event.result or "")
-        yield ui.ToolCallResultEvent(
-            message_id=f"{call_id}-result", tool_call_id=call_id, content=content, role="tool", **self._of(event.thread)
-        )
+        yield _result(call_id, event.result or "", **self._of(event.thread))
 
     def _call_id(self, call: int) -> str:
         return f"{self._run_id}-call-{call}"
 
     def _of(self, thread: int) -> dict[str, Any]:
         return {"subagent_run_id": f"{self._run_id}-delegate-{thread}"} if thread else {}
+
+
+def _call(call_id: str, tool: str, arguments: Any, parent: str, **of: Any) -> Out:
+    yield ui.ToolCallStartEvent(tool_call_id=call_id, tool_call_name=tool, parent_message_id=parent, **of)
+    yield ui.ToolCallArgsEvent(tool_call_id=call_id, delta=json.dumps(arguments or {}, ensure_ascii=False), **of)
+    yield ui.ToolCallEndEvent(tool_call_id=call_id, **of)
+
+
+def _result(call_id: str, text: str, **of: Any) -> ui.BaseEvent:
+    return ui.ToolCallResultEvent(
+        message_id=f"{call_id}-result", tool_call_id=call_id, content=_sendable(text), role="tool", **of
+    )
 
 
 def _sendable(text: str) -> str:

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from ..project.document import Document
-from ..project.report import Report
+from .document import Document
+from .report import Report
 
 _KEY = re.compile(r"^([\w.-]+):(?=\s|$)", re.MULTILINE)
 

@@ -1,0 +1,73 @@
+"""Deletes old runs in short transactions, so that the runs that are going wait for none of them long."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+
+from .database import transaction
+
+_SLICE_SECONDS = 0.04
+_PAUSE_SECONDS = 0.03  # SQLite has no queue of writers: one that has waited for a slice looks again every 25 ms
+_RECORDS_A_STEP = 8
+_PAGES_A_STEP = 128
+_IS_ENDED = "status NOT IN ('running', 'waiting')"
+_IDLE_SESSIONS = """
+    SELECT session FROM (SELECT session, ended_at FROM exchanges UNION ALL SELECT session, ended_at FROM notes)
+    GROUP BY session HAVING max(ended_at) <= ?
+"""
+
+
+def prune(
+    database: sqlite3.Connection, before: float, keep: int, sessions: bool, is_claimed: Callable[[str], bool]
+) -> dict[str, int]:
+    """A run's own row goes first, so none is ever seen in part. What a killed prune leaves, the next one deletes."""
+    counts = {"runs": 0, "sessions": 0}
+
+    def delete_runs(old: list[sqlite3.Row]) -> Iterator[None]:
+        for run in old:
+            if run["status"] != "failed" or not is_claimed(run["id"]):  # it may be being resumed
+                counts["runs"] += database.execute(
+                    f"DELETE FROM runs WHERE id = ? AND {_IS_ENDED}", [run["id"]]
+                ).rowcount
+            yield
+
+    def delete_records(orphans: list[sqlite3.Row]) -> Iterator[None]:
+        some = f"DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE run = ? LIMIT {_RECORDS_A_STEP})"
+        for run in orphans:
+            while database.execute(some, run).rowcount:
+                yield
+
+    def delete_sessions(idle: list[sqlite3.Row]) -> Iterator[None]:
+        for session in idle:
+            if not database.execute("SELECT 1 FROM runs WHERE conversation = ?", session).fetchone():
+                for table in "exchanges", "notes":
+                    database.execute(f"DELETE FROM {table} WHERE session = ?", session)
+                counts["sessions"] += 1
+            yield
+
+    def shrink() -> Iterator[None]:
+        [free] = database.execute("PRAGMA freelist_count").fetchone()
+        for page in range(free):
+            database.execute("PRAGMA incremental_vacuum(1)")  # Python's driver would stop a larger one after a page
+            if not page % _PAGES_A_STEP:
+                yield
+
+    database.executescript("PRAGMA foreign_keys = OFF; PRAGMA synchronous = NORMAL")
+    ended = database.execute(f"SELECT id, status, updated_at FROM runs WHERE {_IS_ENDED} ORDER BY number DESC")
+    _in_slices(database, delete_runs([run for run in ended.fetchall()[keep:] if run["updated_at"] <= before]))
+    orphans = database.execute("SELECT DISTINCT run FROM records WHERE run NOT IN (SELECT number FROM runs)")
+    _in_slices(database, delete_records(orphans.fetchall()))
+    _in_slices(database, delete_sessions(database.execute(_IDLE_SESSIONS, [before]).fetchall() if sessions else []))
+    _in_slices(database, shrink())
+    # Only the second locks writers out, and the first has left it little to do.
+    database.executescript("PRAGMA wal_checkpoint(PASSIVE); PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE)")
+    return counts
+
+
+def _in_slices(database: sqlite3.Connection, steps: Iterator[None]) -> None:
+    while True:
+        with transaction(database, writing=True):
+            deadline = time.monotonic() + _SLICE_SECONDS
+            if not any(time.monotonic() > deadline for _ in steps):
+                return
+        time.sleep(_PAUSE_SECONDS)

@@ -1,0 +1,92 @@
+"""What a request asks for: a new run, decisions, or that a run which it asked for before goes on."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ag_ui import core as ui
+
+from ...errors import InvalidRequest
+from ...fleet.client import Fleet
+from ...fleet.handle import RunHandle
+from ...runs.progress import Progress
+from ...runs.requests import pending
+from ..backend import Backend, key_of
+from .conversation import is_answered, start_of
+from .interrupts import decisions_of, run_of
+
+Leg = Callable[[Fleet], RunHandle]
+"""Starts a run, makes one decision or carries a run on, after which it goes as far as it can."""
+
+_POLL_SECONDS = 0.1
+
+
+class Course(NamedTuple):
+    legs: list[Leg]
+    so_far: Progress | None = None
+    is_repeat: bool = False
+    """The request was sent before, and its client may have missed what came of it."""
+
+
+class Planner:
+    def __init__(self, backend: Backend, given: ui.RunAgentInput, traceparent: str | None) -> None:
+        self._backend = backend
+        self._given = given
+        self._traceparent = traceparent
+
+    async def plan(self) -> Course:
+        given, archive = self._given, self._backend.archive
+        if given.resume:
+            so_far = await self._at_rest(run_of(given.resume))
+            decisions = await asyncio.to_thread(decisions_of, given.resume, so_far)
+            return Course([_resuming(so_far, each) for each in decisions], so_far) if decisions else _repeat(so_far)
+        if not given.thread_id.strip():
+            raise InvalidRequest("`threadId` is empty")
+        fields = start_of(given)
+        while run_id := await asyncio.to_thread(archive.started_with, fields["key"]):
+            if await self._stands(earlier := await self._at_rest(run_id)):
+                return _repeat(earlier)
+            fields["key"] = key_of(fields["key"], run_id)
+        if is_answered(given):
+            raise InvalidRequest("the last message must be the user's")
+        await self._clear_thread()
+        return Course([lambda fleet: fleet._start(**fields, traceparent=self._traceparent, deltas=True)])
+
+    async def read(self, run_id: str, brief: bool = True) -> tuple[str, Progress]:
+        """With its status."""
+        stored = await self._backend.read(run_id, brief)
+        if not (stored and stored.progress.start.session == self._given.thread_id):
+            raise InvalidRequest(f"this thread has no run {run_id!r:.100}")
+        return stored.heading["status"], stored.progress
+
+    async def _at_rest(self, run_id: str) -> Progress:
+        """The stream that the client has lost may not have ended here yet."""
+        while (await self.read(run_id))[0] == "running":
+            await asyncio.sleep(_POLL_SECONDS)
+        return (await self.read(run_id, brief=False))[1]
+
+    async def _stands(self, earlier: Progress) -> bool:
+        """Whether it is the answer to the request. Where that had no effects, a client can have it written anew."""
+        if earlier.status == "finished":
+            return is_answered(self._given) or not all(use.harmless or use.unasked for use in earlier.uses)
+        if earlier.status == "failed":
+            return earlier.run_id == await asyncio.to_thread(self._backend.archive.latest_in, self._given.thread_id)
+        return earlier.status != "cancelled"
+
+    async def _clear_thread(self) -> None:
+        """The user has moved on from an interrupted run. Cancelling it leaves the session what it did."""
+        archive = self._backend.archive
+        for run_id, status in (await asyncio.to_thread(archive.unfinished_in, self._given.thread_id)).items():
+            if status == "waiting":
+                names = (f"{run_id}:{request['id']}" for request in pending((await self.read(run_id))[1].uses))
+                raise InvalidRequest(f"this thread waits for a person; `resume` must answer {', '.join(names)}")
+            if status == "interrupted":
+                await asyncio.to_thread(archive.cancel, run_id)
+
+
+def _repeat(earlier: Progress) -> Course:
+    return Course([_resuming(earlier, None)], earlier, is_repeat=True)
+
+
+def _resuming(so_far: Progress, decided: dict[str, Any] | None) -> Leg:
+    return lambda fleet: fleet._resume(so_far.run_id, decided, deltas=True, retry=decided is None)

@@ -1,0 +1,46 @@
+"""The bearer token: the user's own, or one that is made once for the project."""
+
+import contextlib
+import json
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from ..errors import InvalidRequest
+from ..fleet.state import State
+from ..project.dotenv import Dotenv
+from ..project.project import Project
+from ..project.report import Report
+from ..project.secret_values import SERVER_TOKEN
+
+FORMAT_VERSION = 1
+
+
+def find_token(project: Project, wants_none: bool) -> tuple[str | None, bool]:
+    """And whether it is a made one, which the user has yet to see."""
+    dotenv = Dotenv(project, report := Report())
+    report.raise_errors()
+    given = dotenv.under({name: value for name, value in os.environ.items() if value}).get(SERVER_TOKEN, "").strip()
+    if not (given.isascii() and given.isprintable()):
+        raise InvalidRequest(f"{SERVER_TOKEN} has characters that a header cannot hold")
+    if given and wants_none:
+        raise InvalidRequest(f"{SERVER_TOKEN} is set, and --no-token is given; keep one")
+    if given or wants_none:
+        return given or None, False
+    (state := State(project.root)).create()
+    return _kept(state.folder / "token.json"), True
+
+
+def _kept(path: Path) -> str:
+    """So that clients outlast a restart. Of two servers that start together, one makes it."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as new, contextlib.suppress(FileExistsError):  # mode 0600
+        json.dump({"format_version": FORMAT_VERSION, "token": secrets.token_urlsafe(32)}, new)
+        new.flush()
+        os.fsync(new)
+        os.link(new.name, path)
+    with contextlib.suppress(ValueError):
+        match json.loads(path.read_bytes()):
+            case {"format_version": version, "token": str(token)} if version == FORMAT_VERSION and token:
+                return token
+    raise InvalidRequest(f"{path} is damaged, or from a newer commonadk; delete it to have a new token made")
