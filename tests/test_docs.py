@@ -13,7 +13,7 @@ from pydantic import BaseModel
 import commonadk
 from commonadk.cli.arguments import build_parser
 from commonadk.conformance.kit.projects import write, write_project
-from commonadk.project import config
+from commonadk.project import config, mcp
 from commonadk.scripted.script import Step
 from commonadk_protocol import hosts, messages
 from support.machine import CHECKOUT, EXAMPLE
@@ -99,7 +99,7 @@ def test_every_message_and_field_is_described():
 def test_every_key_is_described():
     described = set(re.findall(r"\w+", page("docs/projects.md")))
     described |= words_in_code("docs/runtimes.md") | words_in_code("docs/long-work.md")
-    assert {name for name, _ in fields_of(config)} - described == set()
+    assert {name for name, _ in fields_of(config) + fields_of(mcp)} - described == set()
     assert Step.model_fields.keys() - words_in_code("docs/testing.md") == set()
 
 

@@ -1,4 +1,4 @@
-"""What is peculiar to the claude runtime: its CLI is shut off from the user's machine, and it has prices."""
+"""What is peculiar to the claude runtime: its CLI is shut off from the user's machine."""
 
 import asyncio
 import http.client
@@ -19,7 +19,6 @@ from support.commands import fleet_up, status_of
 
 pytestmark = pytest.mark.xdist_group("claude")
 
-USAGE = {"usage": {"input": 10_000, "cached": 4_000, "output": 1_000}}
 HANDLED = "(handled by the SDK)"
 
 
@@ -182,10 +181,9 @@ async def test_a_cli_that_dies_fails_only_its_turn(fleet, model, worker):
 
 @pytest.mark.parametrize("alias", ALIASES)
 async def test_an_alias_reaches_the_provider_as_an_id(fleet, model, alias):
-    model.play({alias: [{"say": "Done."} | USAGE]})
-    result = await fleet.run("Go.", agent=alias)
+    model.play({alias: ["Done."]})
+    (await fleet.run("Go.", agent=alias)).raise_for_status()
     assert model.requests[0].body["model"].startswith(f"claude-{alias}-")
-    assert result.totals["llm_calls"]["cost_usd"] > 0
 
 
 @pytest.mark.parametrize("name", ["claude-opus-4-0", "claude-3-haiku-20240307", "claude-sonnet-4-5-20250929"])
@@ -193,14 +191,6 @@ async def test_an_id_is_not_replaced(fleet, model, name):
     model.play({"a": ["Done."]})
     (await fleet.run("Go.", model=f"anthropic/{name}")).raise_for_status()
     assert model.requests[0].body["model"] == name
-
-
-async def test_each_call_has_the_sdks_price_even_before_a_handoff(fleet, model):
-    model.play({"a": [{"call": "ping"} | USAGE, {"call": "transfer_to_b"} | USAGE], "b": [{"say": "Done."} | USAGE]})
-    result = await fleet.run("Go.", model="anthropic/opus")  # a name that the price table lacks
-    costs = [event.cost_usd for event in events_of(result, LLMCall)]
-    assert costs[0] > 0
-    assert costs == [costs[0]] * 3
 
 
 async def test_the_sdks_price_stops_a_turn(fleet, model):
@@ -238,14 +228,6 @@ async def test_an_adjusted_agent_gets_its_history_once_and_long_results_whole(fl
     last = model.requests[-1]
     assert [m.text for m in last.messages if m.text.endswith(".")] == ["First.", "Done.", "Second."]
     assert [(call.name, len(call.result)) for call in last.calls] == [("echo", 300_000)] * 2
-
-
-async def test_an_adjusted_agent_has_the_sdks_prices(fleet, model):
-    model.play({"plain": [{"call": echo("a")} | USAGE, {"call": "unheard_of"} | USAGE, {"say": "Done."} | USAGE]})
-    result = await fleet.run("Go.", agent="plain", model="anthropic/opus")
-    costs = [event.cost_usd for event in events_of(result, LLMCall)]
-    assert costs[0] > 0
-    assert costs == [costs[0]] * 3
 
 
 async def test_can_use_tool_refuses_and_changes_calls(fleet, model):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from .crew import CALLS_A_JOB
+from .crew import NEVER_APPROVED, calls_of
 
 
 def audit(jobs, runs, ledger):
@@ -35,13 +35,23 @@ def harm(figures):
 
 def _is_whole(run):
     kinds = Counter(event["type"] for event in run["events"])
-    expected = {"run_started": 1, "agent_started": 3, "agent_finished": 3, "transfer": 2, "tool_call": CALLS_A_JOB}
+    expected = {
+        "run_started": 1,
+        "agent_started": 3,
+        "agent_finished": 3,
+        "transfer": 2,
+    }
+    expected["tool_call"] = calls_of(run["prompt"])
     return run["status"] == "finished" and all(kinds[kind] == count for kind, count in expected.items())
 
 
 def _agrees(call, times):
     if call is None:
         return False
-    if call["tool"] == "wire" and call["decision"] != "approved":
+    if call["tool"] == "wire" and (
+        call["decision"] != "approved" or call["arguments"]["what"].endswith(NEVER_APPROVED)
+    ):
         return not times
+    if call["tool"] == "peek" and call["failed"]:  # its worker was paused
+        return "timed out" in call["result"]
     return call["state"] == "unknown" or (call["state"] == "done" and not call["failed"] and times > 0)

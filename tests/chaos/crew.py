@@ -1,5 +1,7 @@
 """The crew under test. A job passes through three runtimes, by a delegation and a handoff."""
 
+import re
+
 from commonadk.conformance.kit.ledger import delegate, question
 from commonadk.conformance.kit.projects import write_project, write_script
 
@@ -24,9 +26,20 @@ def wire(what: str) -> str:
 def peek(what: str) -> str:
     """May be repeated."""
     return _effect(f"peek {what}")
+
+def stall(what: str) -> str:
+    """Must not be repeated, and times out."""
+    _effect(f"stall {what}")
+    while True:
+        time.sleep(0.05)
 '''
 
-CALLS_A_JOB = 11
+NEVER_APPROVED = "/9"
+_STALLING = r"(?P<job>job-\d*[27])\b"
+
+
+def calls_of(job):
+    return 12 + 2 * bool(re.match(_STALLING, job))
 
 
 def _step(*calls, say=""):
@@ -40,16 +53,21 @@ def write_crew(folder, runtimes):
     agents, edges, script = {}, [], {}
     for index, runtime in enumerate(runtimes):
         lead, helper, closer = f"{runtime}-lead", f"{runtime}-helper", f"{runtime}-closer"
-        model = "anthropic/claude-sonnet-4-5" if runtime == "claude" else "openai/gpt-4o"
+        provider = "anthropic" if runtime == "claude" else "openai"
         config = {"code": _CODE, "approval": ["wire"], "idempotent": ["peek"], "builtins": ["ask_user"]}
-        agents |= {name: {"runtime": runtime, "model": model, **config} for name in (lead, helper, closer)}
+        agents |= {
+            name: {"runtime": runtime, "model": f"{provider}/{name}", **config} for name in (lead, helper, closer)
+        }
         second, third = (runtimes[(index + step) % len(runtimes)] for step in (1, 2))
         edges += [(lead, "delegate", f"{second}-helper"), (lead, "handoff", f"{third}-closer")]
         script[lead] = [
             _step("pay 1"),
+            *[_step("stall 0") | {"when": _STALLING}] * 2,  # the model asks again
             _step("pay 2", delegate(f"{second}-helper", "${job}"), "peek 3"),
             _step("pay 4", {f"transfer_to_{third}-closer": {}}),
         ]
         script[helper] = [_step("pay 5", "wire 6"), _step("peek 7"), _step(say="Helped.")]
-        script[closer] = [_step(question("Close ${job}?")), _step("pay 8"), _step(say="${job}: ${ask_user}")]
-    return write_project(folder / "common", agents, edges), write_script(folder / "script.yaml", script)
+        script[closer] = [_step("wire 9"), _step(question("Close ${job}?")), _step("pay 8")]
+        script[closer].append(_step(say="${job}: ${ask_user}"))
+    root = write_project(folder / "common", agents, edges, limits={"tool_timeout": 5})
+    return root, write_script(folder / "script.yaml", script)

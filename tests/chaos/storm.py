@@ -1,4 +1,4 @@
-"""Clients that carry jobs through, as a script would, while signals fall on the fleet."""
+"""Clients that carry jobs through, as a script would, while signals fall on the fleet and its provider has faults."""
 
 import asyncio
 import contextlib
@@ -17,19 +17,25 @@ import psutil
 
 from commonadk import Fleet
 from commonadk.fleet.state import State
+from commonadk.scripted.script import Step
+from support.provider import BROKEN, Provider
 
 from .audit import audit
-from .crew import write_crew
+from .crew import NEVER_APPROVED, write_crew
 
 # Dealt in a seeded order. A pause is SIGSTOP and then SIGCONT; a freeze is SIGSTOP alone.
 _DECK = [("worker", "kill")] * 11 + [("coordinator", "kill")]
 _DECK += [("worker", "pause"), ("worker", "freeze"), ("coordinator", "pause")]
+_FAULTS = {"outage": (Step(error=503), 5), "drop": (BROKEN, 0), "refusal": (Step(error=401), 0)}  # and their seconds
 _STALLED_SECONDS = 300
+_FLEET_WENT = ("coordinator has", "shut down", "shutting down")
+_FAILURES = ("answered 401", "the run timed out")
 
 
 class Storm:
     def __init__(self, folder, runtimes, seed, clients):
-        self._root, self._script = write_crew(folder, runtimes)
+        self._root, script = write_crew(folder, runtimes)
+        self._provider = Provider(script, keep_requests=False)
         self._ledger = folder / "ledger"
         self._ledger.touch()
         self._runtimes, self._clients = runtimes, clients
@@ -37,7 +43,7 @@ class Storm:
         self._mark = uuid.uuid4().hex
         self._is_up, self._is_over = asyncio.Event(), False
         self._numbers = itertools.count()
-        self._jobs, self._signals, self._resumes = {}, Counter(), 0
+        self._jobs, self._signals, self._counts = {}, Counter(), Counter()
 
     async def rage(self, kills):
         """Until that many SIGKILLs have been sent. Returns the figures."""
@@ -51,6 +57,7 @@ class Storm:
                 self._is_over = True
         finally:
             await self._command("down")
+            self._provider.close()
             with contextlib.suppress(TimeoutError):
                 await _until(lambda: not self._processes(), seconds=10)
         runs = Fleet(self._root).runs
@@ -58,7 +65,7 @@ class Storm:
         return {
             "seconds": round(time.monotonic() - began),
             "signals": dict(sorted(self._signals.items())),
-            "resumes": self._resumes,
+            **self._counts,
             **audit(self._jobs, shown, self._ledger.read_text().splitlines()),
             "processes_left": [process.info["cmdline"] for process in self._processes()],
         }
@@ -67,12 +74,16 @@ class Storm:
         def deal():
             yield "coordinator", "freeze"  # it is slow, so it comes in fewer rounds
             for _ in range(4):
+                yield from (("provider", how) for how in _FAULTS)
                 yield from self._random.sample(_DECK, len(_DECK))
 
         for whom, how in itertools.chain.from_iterable(iter(deal, None)):
             size = self._ledger.stat().st_size
             await _until(lambda size=size: self._ledger.stat().st_size > size)  # so that it falls on a fleet at work
             await asyncio.sleep(self._random.uniform(0, 0.6))
+            if whom == "provider":
+                await self._fail_provider(how)
+                continue
             runtime, pause = self._random.choice(self._runtimes), self._random.uniform(0.1, 3)
             victim = await _until(lambda whom=whom, runtime=runtime: self._victim(whom, runtime))
             if takes_fleet := whom == "coordinator" and how != "pause":
@@ -90,6 +101,22 @@ class Storm:
                 await self._replace_fleet(how)
             if not kills:
                 return
+
+    async def _fail_provider(self, how):
+        """For one request at least. A delegate gets no refusal, which would be a result and change its job."""
+        (step, seconds), hit = _FAULTS[how], []
+
+        def fault(request):
+            if how != "refusal" or not request.agent.endswith("helper"):
+                hit.append(request.agent)
+                return step
+            return None
+
+        self._provider.fault = fault
+        await _until(lambda: hit)
+        await asyncio.sleep(seconds)
+        self._provider.fault = lambda request: None
+        self._signals[f"{how} provider"] += 1
 
     async def _replace_fleet(self, how):
         if how == "freeze":  # until every client has given up on it
@@ -118,23 +145,34 @@ class Storm:
         while not self._is_over:
             number = next(self._numbers)
             job, lead = f"job-{number}", f"{self._runtimes[number % len(self._runtimes)]}-lead"
-            self._jobs[job] = await self._carry_through(job, lead, approve=number % 5 != 4)
+            self._jobs[job] = await self._carry_through(job, lead, number)
 
-    async def _carry_through(self, job, lead, approve):
-        start = "run", job, "--agent", lead, "--session", job, "--scripted", self._script
+    async def _carry_through(self, job, lead, number):
+        start = "run", job, "--agent", lead, "--session", job, *["--timeout", "8"] * (number % 5 in (1, 2))
         result, runs = await self._result(*start), Fleet(self._root).runs
         while result["status"] != "finished":
             if result["requests"]:
-                is_question = result["requests"][0]["kind"] == "question"
-                verb, *rest = ("answer", "yes") if is_question else ("approve" if approve else "deny",)
-                result = await self._result(f"runs {verb}", result["run_id"], *rest)
-            elif not any(word in result["error"] for word in ("coordinator has", "shut down", "shutting down")):
-                break
-            else:
+                result = await self._decide(result["run_id"], result["requests"][0], approve=number % 5 != 4)
+            elif cause := next((word for word in _FLEET_WENT + _FAILURES if word in result["error"]), None):
                 await self._is_up.wait()  # the coordinator may have died between keeping the run and saying so
                 run_id = result["run_id"] or next((r["run_id"] for r in await runs.list() if r["prompt"] == job), None)
-                self._resumes += bool(run_id)
+                self._counts["resumes_after_a_failure" if cause in _FAILURES else "resumes"] += bool(run_id)
                 result = await (self._result("runs resume", run_id) if run_id else self._result(*start))
+            else:
+                break
+        return result
+
+    async def _decide(self, run_id, request, approve):
+        """An approval is given three times: with the request's name, again, and without it."""
+        named = run_id, "--request", request["id"]
+        if request["kind"] == "question":
+            return await self._result("runs answer", *named, "yes")
+        if not approve or request["arguments"]["what"].endswith(NEVER_APPROVED):
+            return await self._result("runs deny", *named)
+        if (result := await self._result("runs approve", *named))["requests"]:
+            for again in named, named[:1]:
+                assert (await self._result("runs approve", *again))["status"] == "failed"
+                self._counts["commands_repeated"] += 1
         return result
 
     async def _result(self, *arguments):
@@ -147,7 +185,7 @@ class Storm:
     async def _command(self, name, *arguments):
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "commonadk", *name.split(), self._root, *arguments),
-            env=os.environ | {"LEDGER": str(self._ledger), "CHAOS_MARK": self._mark},
+            env=os.environ | self._provider.variables | {"LEDGER": str(self._ledger), "CHAOS_MARK": self._mark},
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,

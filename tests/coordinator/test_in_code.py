@@ -117,7 +117,7 @@ async def test_a_tool_here_is_stopped(scripted_model, how):
     if how == "cancelled":
         running.cancel()
     else:
-        assert (await running).final_text == "Error: linger timed out after 0.1 s"
+        assert "is unknown, as linger timed out after 0.1 s" in (await running).final_text
     await until(stopped.is_set)
 
 

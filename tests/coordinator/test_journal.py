@@ -104,7 +104,7 @@ DAMAGE = {
     "header": (lambda path: overwrite(path, 0), "is damaged"),
     "pages": (lambda path: overwrite(path, 8192, path.stat().st_size - 8192), "is damaged"),
     "cut": (lambda path: os.truncate(path, 10_000), "is damaged"),
-    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 3"), "needs a newer commonadk"),
+    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 4"), "needs a newer commonadk"),
     "foreign": (lambda path: sql(path.parents[1], "PRAGMA application_id = 7"), "another program's database"),
 }
 
@@ -125,6 +125,22 @@ def test_a_journal_of_format_1_opens_whole(project, stored, ledger):
     assert json_of("runs", "show", project, finished["run_id"])["final_text"] == "Heard Pay"
     result = json_of("runs", "approve", project, waiting["run_id"], "--scripted", "script.yaml")
     assert (result["final_text"], ledger.lines) == ("paid rent, wired tax", ["wire tax"])
+
+
+async def test_a_journal_of_format_2_opens_whole_and_its_runs_go_on(project, model, ledger, monkeypatch):
+    (project / ".commonadk").mkdir()
+    with contextlib.closing(sqlite3.connect(project / ".commonadk/journal.db")) as database:
+        database.executescript((STORED / "journal-2.sql").read_text())
+    monkeypatch.setenv("CACHE_KEY", "production")  # which that format took for a secret
+    model.play({"a": [{"say": "${pay}", "repeat": True}]})
+    async with Fleet(project, scripted=model) as fleet:
+        runs = {run["status"]: run["run_id"] for run in await fleet.runs.list()}
+        assert [*runs] == ["interrupted", "failed", "waiting", "finished"]
+        assert (await fleet.runs.approve(runs["waiting"])).final_text == "paid rent"
+        assert (await fleet.runs.resume(runs["failed"])).final_text == "paid fee"
+        assert (await fleet.runs.resume(runs["interrupted"])).final_text == "paid toll"
+        assert [c["state"] for c in (await fleet.runs.show(runs["interrupted"]))["calls"]] == ["done", *["unknown"] * 2]
+    assert (ledger.lines, sql(project, "PRAGMA user_version")) == (["wire production"], [(3,)])
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
@@ -188,13 +204,13 @@ async def test_no_secret_is_stored_and_an_approved_call_still_gets_it(project, m
 
 
 async def test_secrets_in_awkward_places_leave_a_request_sound(project, model, monkeypatch):
-    monkeypatch.setenv("GEMINI_API_KEY", "12345678")
-    asks = {"wire": {"what": 12345678}}, question("Which?", choices=["no. 12345678", "none"])
+    monkeypatch.setenv("GEMINI_API_KEY", "1234567812345678")
+    asks = {"wire": {"what": 1234567812345678}}, question("Which?", choices=["no. 1234567812345678", "none"])
     model.play({"a": [call(*asks), "${ask_user}"]})
     async with Fleet(project, scripted=model) as fleet:
         run_id = (await fleet.run("Go.")).run_id
-        await fleet.runs.approve(run_id)
-        assert (await fleet.runs.answer(run_id, "no. [secret]")).final_text == "no. 12345678"
+        await fleet.runs.approve(run_id, request="r1")
+        assert (await fleet.runs.answer(run_id, "no. [secret]", request="r2")).final_text == "no. 1234567812345678"
 
 
 async def test_a_detached_run_keeps_its_place_behind_one_that_pauses(project, model, ledger):

@@ -56,3 +56,16 @@ def test_a_wrong_setting_is_found_without_running(root, settings, said):
 def test_an_option_outside_options_is_warned_about(root):
     with pytest.warns(UserWarning, match="an option of the SDK's agent goes under `options:`"):
         commonadk.load(write_project(root, {"a": agent(reflect_on_tool_use=True)}))
+
+
+@pytest.mark.parametrize("own", [{}, {"mock": None}, {"mock": {"model": "openai/other"}}])
+async def test_an_agent_is_refused_where_it_would_go_without_a_guardrail(root, scripted_model, ledger, own):
+    scripted_model.play({"a": ["Done."]})
+    guarded = agent(configure="hooks:stop")
+    guarded["targets"] |= own
+    async with commonadk.Fleet(write_project(root, {"a": guarded}), scripted=scripted_model) as fleet:
+        with pytest.raises(commonadk.CommonADKError, match="mock would go without the `configure` under"):
+            await fleet.run("Go.")
+        guarded["targets"]["mock"] = {"options": {}}
+        write_project(root, {"a": guarded})
+        assert (await fleet.run("Go.")).final_text == "Done."

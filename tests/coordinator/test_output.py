@@ -70,13 +70,48 @@ async def test_a_delegate_that_never_fits_is_an_error_for_its_caller(root, scrip
     ['\n {"a": "```"} ', '```json\n{"a": "```"}\n```', 'So:\r\n```\r\n{"a": "```"}\r\n```\r\nDone.'],
 )
 def test_json_is_found_as_models_write_it(answer):
-    assert json_in(answer) == '{"a": "```"}'
+    assert json_in(answer, {}) == '{"a": "```"}'
 
 
-@pytest.mark.parametrize("answer", ["", "NaN", "1e999", '{"a": 1} or so', "```\n1\n```\n```\n2\n```", "[" * 9999])
+DRAFT, FINAL = '{"n": 41}', '{"n": 42}'
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"<think>\n```json\n{DRAFT}\n```\n</think>\n{FINAL}",
+        f"<think>{DRAFT}, no.</think>\n```json\n{FINAL}\n```",
+        f"Perhaps {DRAFT}. No.\n</think>\n\n{FINAL}",
+        f"<Thinking>{DRAFT}</Thinking> So <think>{DRAFT}</think><answer>{FINAL}</answer>",
+        f"Here it is [1], for {{name}}: {FINAL}. Anything else?",
+        f"```json {FINAL}```",
+        f"```json\n{FINAL}",
+        f"It is {FINAL}:\n```json\n{FINAL}\n```",
+        f"```python\nprint({DRAFT})\n```\ngives {FINAL}",
+        f'It fits {{"type": "object"}}: {FINAL}',
+    ],
+)
+def test_the_answer_is_told_from_drafts_and_prose(answer):
+    assert json_in(answer, {"type": "object"}) == FINAL
+
+
+def test_a_tag_within_the_answer_is_part_of_it():
+    assert json_in('So: {"a": "<think>no</think>"}', {}) == '{"a": "<think>no</think>"}'
+
+
+@pytest.mark.parametrize("answer", [f"```json\n{DRAFT}\n```\nNo: {FINAL}", "```\n1\n```\n```\n2\n```"])
+def test_an_ambiguous_answer_is_refused(answer):
+    with pytest.raises(ValueError, match="several JSON values that differ"):
+        json_in(answer, {})
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["", "NaN", "1e999", "[" * 9999, "See [1].", f"<think>{DRAFT}", f'{{"all": [{DRAFT}, ', f'{DRAFT} No: {{"n": 42'],
+)
 def test_what_is_not_one_json_value_is_refused(answer):
     with pytest.raises(ValueError, match="not valid JSON"):
-        json_in(answer)
+        json_in(answer, {})
 
 
 def schema_in(root, written, **files):

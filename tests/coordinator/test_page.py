@@ -27,15 +27,18 @@ async def page():
 
 
 @pytest.fixture
-def shown(root, ledger, scripted_model, page):
+def shown(root, ledger, scripted_model, page, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{scripted_model.url}/v1")  # as a provider, so that calls have a cost
     agents = {"a": CLERK, "b": CLERK | {"runtime": "autogen"}, "c": {}, "idle": {}}
     edges = [("a", "delegate", "b"), ("a", "handoff", "c"), ("c", "delegate", "idle"), ("c", "handoff", "a")]
 
     async def show(script, prompt="Go.", then=None, runtime="mock"):
         agents["b"]["runtime"] = runtime
-        write_project(root, agents, edges, name="<i>crew</i>", limits={"max_model_calls": 1_000})
+        named = {name: config | {"model": f"openai/{name}"} for name, config in agents.items()}
+        prices = {f"openai/{name}": {"input": 2.5, "output": 10} for name in agents}
+        write_project(root, named, edges, name="<i>crew</i>", limits={"max_model_calls": 1_000}, prices=prices)
         scripted_model.play(script)
-        async with Fleet(root, scripted=scripted_model) as fleet:
+        async with Fleet(root) as fleet:
             run_id = (await fleet.run(prompt)).run_id
             if then:
                 await then(fleet, run_id)

@@ -3,7 +3,8 @@
 import pytest
 
 from commonadk.errors import InvalidRequest
-from commonadk.runs.questions import read_answer, read_question
+from commonadk.fleet.answers import read_answer
+from commonadk.runs.questions import read_question
 
 
 def asked(**arguments):

@@ -88,7 +88,8 @@ async def test_a_handoff_sends_the_conversation(root, stranger, scripted_model):
 )
 async def test_a_failure_is_an_error_result_for_the_caller(calling, stranger, prompt, settings, cause):
     result = await calling(**settings).run(prompt)
-    assert result.final_text.startswith("Error: agent far") and cause in result.final_text
+    opening = "Error: the outcome of delegate_to_far is unknown" if prompt == "flood" else "Error: agent far"
+    assert result.final_text.startswith(opening) and cause in result.final_text
     assert (result.totals["tool_calls"]["errors"], len(stranger.heard) <= 1) == (1, True)
 
 
@@ -144,7 +145,7 @@ async def test_the_token_goes_only_to_its_own_address(calling, stranger, monkeyp
 async def test_one_fleet_calls_another_and_passes_its_approval_on(calling, tmp_path, ledger, monkeypatch):
     far = write_project(tmp_path / "far", {"clerk": CLERK})
     script = write_script(tmp_path / "script.yaml", {"clerk": [call("wire little"), call("wire rent"), "${wire}"]})
-    with served(far, "--scripted", script, env=os.environ | {"COMMONADK_TOKEN": TOKEN}) as server:
+    with served(far, "--scripted", script, env=os.environ | {"COMMONADK_TOKEN": TOKEN}, is_open=False) as server:
         assert "answered 401 Unauthorized; `token_env:`" in (await calling(url=server.url).run("Go.")).final_text
         monkeypatch.setenv("FAR_PASS", TOKEN)
         waiting = await (fleet := calling(url=f"{server.url}/a2a", token_env="FAR_PASS")).run("Go.")
@@ -152,9 +153,11 @@ async def test_one_fleet_calls_another_and_passes_its_approval_on(calling, tmp_p
         again = await fleet.runs.answer(waiting.run_id, "perhaps")
         assert again.requests[0]["question"].startswith("reply `approve`") and ledger.lines == []
         json_of("runs", "deny", far, json_of("runs", "list", far)[0]["run_id"], status=3)
-        changed = await fleet.runs.answer(waiting.run_id, "approve")
+        changed = await fleet.runs.answer(waiting.run_id, "approve", request=again.requests[0]["id"])
         assert '"rent"' in changed.requests[0]["question"] and ledger.lines == []
-        assert (await fleet.runs.answer(waiting.run_id, "approve")).final_text == "wired rent"
+        assert (
+            await fleet.runs.answer(waiting.run_id, "approve", request=changed.requests[0]["id"])
+        ).final_text == "wired rent"
 
 
 async def test_the_other_commands_know_of_it(root, stranger):

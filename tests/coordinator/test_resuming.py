@@ -41,12 +41,12 @@ def test_a_run_waits_with_no_fleet_and_the_printed_command_carries_it_on(project
     assert '[r1] a wants to call wire\n  what: "rent"' in said.stderr
     assert statuses(project) == ["waiting"]
     command = next(line for line in said.stderr.splitlines() if "runs approve" in line).split()[1:]
-    assert "a wants to call wire" in commonadk("runs", "resume", project, command[-1][:6], status=3).stderr
+    assert "a wants to call wire" in commonadk("runs", "resume", project, command[3][:6], status=3).stderr
     assert commonadk(*command).stdout == "wired rent\n"
-    assert "waits for nothing; its status is finished" in commonadk(*command, status=1).stderr
-    assert commonadk("runs", "resume", project, command[-1]).stdout == "wired rent\n"
+    assert "was already approved" in commonadk(*command, status=1).stderr
+    assert commonadk("runs", "resume", project, command[3]).stdout == "wired rent\n"
     assert ledger.lines == ["wire rent"]
-    shown = commonadk("runs", "show", project, command[-1]).stdout
+    shown = commonadk("runs", "show", project, command[3]).stdout
     assert "Answer:  wired rent" in shown
     assert "tool_call agent=a tool=wire" in shown
 

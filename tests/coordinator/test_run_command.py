@@ -100,6 +100,7 @@ def test_json_and_the_trace_agree(crew, tmp_path):
         "totals": trace.rollup(),
         "error": None,
         "requests": [],
+        "scripted": True,
     }
 
 
@@ -111,7 +112,7 @@ def test_a_session_goes_on_from_command_to_command(crew):
 def test_a_failed_run_exits_1_and_still_writes_its_trace(crew, tmp_path):
     done = commonadk("run", crew, "fail", "--trace", tmp_path / "t.json", status=1)
     assert done.stdout == ""
-    assert done.stderr.splitlines()[-1].startswith("commonadk: agent a (mock): openai/gpt-4o answered 400")
+    assert done.stderr.splitlines()[-2].startswith("commonadk: agent a (mock): openai/gpt-4o answered 400")
     assert "\x1b" not in done.stderr
     assert Trace.read(tmp_path / "t.json").final_event().error_type == "ProviderError"
 
@@ -128,7 +129,7 @@ def test_the_limit_on_model_calls(crew):
 
 
 def test_a_tool_that_times_out_is_a_result(crew, tmp_path):
-    assert "error=linger timed out after 3 s" in commonadk("run", crew, f"linger {tmp_path}", "--stream").stdout
+    assert "as linger timed out after 3 s" in commonadk("run", crew, f"linger {tmp_path}", "--stream").stdout
 
 
 def test_no_secret_or_escape_code_reaches_the_log_or_a_trace(crew, tmp_path):
@@ -152,7 +153,10 @@ def test_the_run_ends_with_its_client(crew, tmp_path, number):
         client.send_signal(number)
         printed, _ = client.communicate()
     if number != signal.SIGKILL:
-        assert (client.returncode, json.loads(printed)["status"]) == (130, "cancelled")
+        assert (client.returncode, json.loads(printed)["status"]) == (
+            130,
+            "cancelled" if number == signal.SIGINT else "failed",
+        )
     else:
         wait_until(lambda: "the client disconnected" in commonadk("logs", crew).stdout)
     wait_until((tmp_path / "stopped").exists)

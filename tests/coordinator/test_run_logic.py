@@ -38,13 +38,12 @@ class Runs(RuleBasedStateMachine):
         self.crew, self.seen = crew, seen
         self.loop, self.labels = asyncio.new_event_loop(), itertools.count()
         self.leaves, self.approved, self.faults = Counter(), set(), []
-        self.outlived = set()  # the calls that were made before their turn lost its worker or coordinator
         self.take_over(("running", {("start", 0): Start(prompt="Go.")}))
 
     def take_over(self, state, decision=None):
         self.disk, self.workers = Disk(state), Workers(self.on_allowed, self.on_asked)
         self.progress = self.disk.progress
-        run = Run(self.crew, self.workers, self.progress, Recorder(self.progress, Secrets()))
+        run = Run(self.crew, self.workers, self.progress, Recorder(self.progress, Secrets()), checker=None)
         run.resume(decision) if self.progress.threads else run.begin("a")
         self.task = self.loop.create_task(run.execute())
         self.breathe()
@@ -85,8 +84,7 @@ class Runs(RuleBasedStateMachine):
     def a_model_calls(self, which, kinds, again):
         turn = pick(self.asking(), which)
         past = [call for entry in turn.history for call in getattr(entry, "calls", ()) if again]
-        done = [c for c in past if not c.failed or "outcome of" in c.result]
-        repeats = {(c.name, c.arguments): None for c in done if (turn.agent, c.arguments) in self.outlived}
+        repeats = {(c.name, c.arguments): None for c in past if c.result.startswith("Error: the outcome of")}
         calls = [(name, json.loads(arguments)) for name, arguments in repeats if arguments != "{}"]
         turn.reply(calls[-2:] + [self.new_call(kind, turn.agent) for kind in kinds])
         self.breathe()
@@ -107,9 +105,7 @@ class Runs(RuleBasedStateMachine):
     @precondition(lambda self: self.workers.turns and self.progress.uses)
     @rule(which=PICK)
     def a_worker_dies(self, which):
-        for turn in self.workers.kill(pick(list(self.workers.turns.values()), which).agent):
-            past = [call.arguments for entry in turn.history for call in getattr(entry, "calls", ())]
-            self.outlived |= {(turn.agent, arguments) for arguments in past} & self.made_by_their_agent()
+        self.workers.kill(pick(list(self.workers.turns.values()), which).agent)
         self.breathe()
         self.disk.write(synced=True)  # a death that is forgotten in a power cut is covered by that rule
 
@@ -120,11 +116,6 @@ class Runs(RuleBasedStateMachine):
         self.task.cancel()
         self.loop.run_until_complete(asyncio.wait([self.task]))
         self.take_over(state)
-        if state[0] == "running":
-            self.outlived |= self.made_by_their_agent()
-
-    def made_by_their_agent(self):
-        return {(use.agent, use.arguments) for use in self.progress.uses}
 
     @rule(is_quick=st.booleans())
     def the_disk_changes_pace(self, is_quick):

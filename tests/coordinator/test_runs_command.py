@@ -61,7 +61,7 @@ def test_one_of_several_requests_is_chosen_by_id(crew, ledger):
     assert "waits for r1, r2, not r7" in commonadk(*approve, "--request", "r7", status=1).stderr
     assert [r["id"] for r in json_of(*approve, "--request", "r2", status=3)["requests"]] == ["r1"]
     assert "was already approved" in commonadk(*approve, "--request", "r2", status=1).stderr
-    assert commonadk("runs", "deny", crew, run_id, "--reason", "no").stdout == "Both.\n"
+    assert commonadk("runs", "deny", crew, run_id, "--request", "r1", "--reason", "no").stdout == "Both.\n"
     assert ledger.lines == ["wire b"]
     assert [c["decision"] for c in json_of("runs", "show", crew, run_id)["calls"]] == ["denied", "approved"]
 

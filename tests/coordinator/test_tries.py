@@ -61,7 +61,7 @@ async def test_a_turn_whose_every_call_kills_fails_after_four(fleet, scripted_mo
 @pytest.mark.parametrize("again", ["Go.", "Try again."])
 async def test_a_caller_that_tries_again_after_an_unknown_outcome_repeats_nothing(root, scripted_model, ledger, again):
     write_project(root, {"a": CLERK | {"runtime": "openai"}, "b": CLERK}, [("a", "delegate", "b")])
-    first, second = call("pay fee", delegate("b")), call("pay fee", delegate("b", again))
+    first, second = call("pay fee", delegate("b")), call(delegate("b", again))
     scripted_model.play({"a": [first, second, "Done."], "b": [call("pay x"), call("burn y"), "Not sure."]})
     async with Fleet(root, scripted=scripted_model) as fleet:
         assert (await fleet.run("Go.")).final_text == "Done."

@@ -17,7 +17,7 @@ def project(root):
 def test_references_see_the_shell_and_earlier_lines_of_both_files(project, root):
     write(root.parent / ".env", "BASE=outer\nWHO=outer\n")
     write(root / ".env", "WHO=inner\nURL=${BASE}/${SHELLS}\nRAW='a${BASE}'\nOR=${NONE:-else}\nMINE=file\n")
-    assert Variables(project, Report()).effective({"SHELLS": "s", "MINE": "shell", "OTHER": "x"}) == {
+    assert Variables(project, Report()).effective({"SHELLS": "s", "MINE": "shell", "WHO": ""}) == {
         "BASE": "outer",
         "WHO": "inner",
         "URL": "outer/s",
@@ -38,14 +38,17 @@ def test_lines_that_cannot_be_variables_are_named(project, root):
         report.raise_errors()
 
 
-def test_a_changed_variable_is_watched_or_named_unless_it_is_the_shells_own(project, root):
+def test_a_callers_variable_counts_unless_it_is_the_shells_own(project, root):
     write(root / "lib/db.py", "import os\nNAME = 'DB_URL'\nos.getenv('lower')")
     variables = Variables(project, Report())
     new = dict.fromkeys(["DB_URL", "lower", "OWN", "GROQ_API_KEY", "PGHOST", "SAME", "OLDPWD", "TMUX_PANE"], "1")
     assert list(variables.watched(new)) == ["DB_URL", "lower", "OWN", "GROQ_API_KEY"]
-    assert variables.unwatched_changes({"SAME": "1"}, new) == ["PGHOST"]
+    assert variables.given({"SAME": "1"}, new).keys() - variables.watched(new).keys() == {"PGHOST"}
 
 
 def test_secrets(project):
-    given = {"OWN": "own", "SHOP_TOKEN": "token", "DB": "postgres://me:password@host/db", "COLOUR": "red"}
-    assert Variables(project, Report()).secrets(given) == {"own", "token", "password", "in-the-url"}
+    given = {"OWN": "own-4f9a", "SHOP_TOKEN": "t0ken-77", "DB": "postgres://me:pa55word@host/db", "COLOUR": "red-1"}
+    given |= {"MAX_TOKENS": "10000000", "CACHE_KEY": "production", "SORT_KEY": "created_at", "KEY_FILE": "/etc/a.pem"}
+    given |= {"LOCAL_DB": "postgres://postgres:postgres@host/db"}
+    masked = {"own-4f9a", "t0ken-77", "pa55word", "in-the-url", "postgres:postgres@"}
+    assert Variables(project, Report()).secrets(given) == masked

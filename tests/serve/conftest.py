@@ -20,6 +20,7 @@ TALES = {
     "move": [call({"transfer_to_c": {}})],
     "shape": [call({"transfer_to_shaper": {}})],
     "draft": [call(delegate("d")), {"say": "Begun."}, {"say": "${wait_for_tasks.t1.result}"}],
+    "ship": [call("pay goods"), call("watch ship"), {"say": "${pay}, ${watch}"}],
     "burst": [{"error": 400}],
 }
 
@@ -44,8 +45,8 @@ def crew(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def serve(crew):
-    def start(*options, **variables):
-        return served(crew, "--scripted", crew / "script.yaml", *options, env=os.environ | variables)
+    def start(*options, is_open=True, **variables):
+        return served(crew, "--scripted", crew / "script.yaml", *options, env=os.environ | variables, is_open=is_open)
 
     return start
 

@@ -109,12 +109,40 @@ async def test_an_unclear_reply_decides_nothing(client, ledger, reply):
 
 
 async def test_several_requests_are_put_one_at_a_time(client, ledger):
-    task = await send(client, "approve", await send(client, "twice"))
+    task = await send(client, "approve r1", await send(client, "twice"))
     assert (state(task), ledger.lines) == ("input_required", ["wire a"])
     assert '"b"' in get_message_text(task.status.message)
     with pytest.raises(errors.InvalidParamsError, match="already approved"):
         await send(client, {"request": "r1", "approved": True}, task)
-    assert answer(await send(client, "no", task)) == "Both."
+    for unnamed in "approve", "no", {"approved": True}:
+        with pytest.raises(errors.InvalidParamsError, match="name the one that you mean, as in `approve r2`"):
+            await send(client, unnamed, task)
+    assert (answer(await send(client, "No r2.", task)), ledger.lines) == ("Both.", ["wire a"])
+
+
+@pytest.mark.parametrize("more", [{"arguments": {"what": "less"}}, {"answer": "half"}])
+async def test_an_approval_with_a_field_that_is_not_understood_is_refused(client, ledger, more):
+    task = await send(client, "wire")
+    with pytest.raises(errors.InvalidParamsError, match=f"`{next(iter(more))}` is not understood"):
+        await send(client, {"request": "r1", "approved": True, **more}, task)
+    assert ledger.lines == []
+
+
+async def test_a_message_that_is_sent_again_gets_the_same_task(client, ledger):
+    async def sent(message, times=4):
+        tasks = [
+            each.task for each in await asyncio.gather(*(anext(client.send_message(message)) for _ in range(times)))
+        ]
+        assert len({task.id for task in tasks}) == 1
+        return tasks[0]
+
+    first = await sent(paying := request("pay"))
+    paying.message.context_id = first.context_id
+    assert (await sent(paying, 1), ledger.lines) == (first, ["pay rent"])
+    waiting = await sent(approving := request("approve r1", await send(client, "twice")))
+    assert (await sent(approving), state(waiting), ledger.lines) == (waiting, "input_required", ["pay rent", "wire a"])
+    paying.message.parts[0].text = "hello"  # as by somebody who copies a command, id and all
+    assert (await sent(paying)).id != first.id
 
 
 async def test_questions(client):
@@ -126,7 +154,7 @@ async def test_questions(client):
     with pytest.raises(errors.InvalidParamsError, match="another context"):
         await send(client, {"cm": 12}, task, context="other")
     assert answer(await send(client, {"cm": 12}, task)) == "12 cm"
-    assert answer(await send(client, "Blue", await send(client, "colour"))) == "blue"
+    assert answer(await send(client, "r1: Blue", await send(client, "colour"))) == "blue"
 
 
 async def test_a_dropped_stream_leaves_the_task_going_for_any_number_of_subscribers(streaming, ledger):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 
 import httpx
 import pytest
@@ -28,7 +29,7 @@ def rpc(message):
 
 
 def post_both(server, **headers):
-    bodies = {"/a2a": rpc(request("pay")), "/ag-ui": RUN}
+    bodies = {"/a2a": rpc(request("pay")), "/ag-ui": RUN | {"threadId": uuid.uuid4().hex}}
     return {
         httpx.post(server.url + path, json=body, headers=JSON | headers).status_code for path, body in bodies.items()
     }
@@ -36,8 +37,18 @@ def post_both(server, **headers):
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "example.invalid", "127.0.0.1.example.invalid"])
 def test_another_address_needs_a_token(crew, host):
-    said = commonadk("serve", crew, "--host", host, status=1, env=os.environ | {"COMMONADK_TOKEN": " "}).stderr
-    assert "set COMMONADK_TOKEN" in said
+    said = commonadk("serve", crew, "--host", host, "--no-token", status=1).stderr
+    assert "--no-token is for loopback only" in said
+
+
+def test_a_token_is_made_printed_and_kept_private(serve, crew, ledger):
+    with serve(is_open=False) as server:
+        token = [server.process.stdout.readline() for _ in range(2)][1].removeprefix("Token: ").strip()
+        assert (post_both(server), ledger.lines) == ({401}, [])
+    assert len(token) > 40 and (crew / "common/.commonadk/token.json").stat().st_mode & 0o077 == 0
+    with serve(is_open=False) as server:
+        assert post_both(server, Authorization=f"Bearer {token}") == {200}
+    assert token not in commonadk("logs", crew).stdout
 
 
 @pytest.mark.parametrize("origin", ["*", "localhost:3000", "https://*.example.com", "http://a:port"])
@@ -46,7 +57,7 @@ def test_an_origin_is_one_address(crew, origin):
 
 
 async def test_with_a_token_only_the_card_and_the_health_check_are_open(serve, ledger):
-    with serve(COMMONADK_TOKEN=f"{TOKEN}\n") as server:
+    with serve(is_open=False, COMMONADK_TOKEN=f"{TOKEN}\n") as server:
         card = ParseDict(httpx.get(server.url + CARD).json(), a2a.AgentCard(), ignore_unknown_fields=True)
         validate_proto_required_fields(card)
         assert (card.name, card.description, list(card.security_schemes)) == ("crew", "Keeps the books.", ["bearer"])
@@ -62,8 +73,10 @@ async def test_with_a_token_only_the_card_and_the_health_check_are_open(serve, l
 
 def test_a_token_in_the_projects_dotenv_counts(tmp_path):
     write(tmp_path / ".env", f"\ufeffCOMMONADK_TOKEN={TOKEN}\r\n")
-    with served(write_project(tmp_path / "common", {"a": {}}), env=os.environ | {"COMMONADK_TOKEN": ""}) as server:
-        assert post_both(server) == {401}
+    with served(
+        write_project(tmp_path / "common", {"a": {}}), env=os.environ | {"COMMONADK_TOKEN": ""}, is_open=False
+    ) as server:
+        assert (post_both(server), post_both(server, Authorization=f"Bearer {TOKEN}")) == ({401}, {200})
 
 
 def test_requests_that_a_page_could_make_are_refused(server, ledger):
@@ -114,4 +127,21 @@ def test_size_and_nesting_are_limited(server, path):
 
 
 def test_a_public_url_needs_a_token_too(crew):
-    assert "COMMONADK_TOKEN" in commonadk("serve", crew, "--url", "https://crew.example.com", status=1).stderr
+    assert (
+        "loopback only" in commonadk("serve", crew, "--url", "https://crew.example.com", "--no-token", status=1).stderr
+    )
+
+
+def test_a2a_as_other_clients_speak_it(server):
+    def post(path, body, **headers):
+        return httpx.post(server.url + path, content=json.dumps(body), headers=headers).json()
+
+    assert "COMPLETED" in post("/a2a/", rpc(request("hello")), **JSON)["result"]["task"]["status"]["state"]
+    assert post("/a2a", rpc(request("hello")), **{"Content-Type": "text/plain"})["error"]["code"] == -32005
+    message = {"kind": "message", "messageId": "old", "role": "user", "parts": [{"kind": "text", "text": "hello"}]}
+    old = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": message}}
+    task = post("/a2a", old, **{"Content-Type": "application/json"})["result"]
+    assert (task["status"]["state"], task["metadata"]) == ("completed", {"scripted": True})
+    card = httpx.get(server.url + CARD)
+    assert (card.json()["url"], card.headers["cache-control"]) == (f"{server.url}/a2a", "max-age=300")
+    assert httpx.get(server.url + CARD, headers={"If-None-Match": card.headers["etag"]}).status_code == 304

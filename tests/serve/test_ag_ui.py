@@ -10,7 +10,7 @@ import pytest
 from ag_ui import core as ui
 from pydantic import TypeAdapter
 
-from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.projects import write_project, write_script
 from commonadk.conformance.kit.waiting import wait_until
 from support.commands import json_of, status_of
 from support.serving import served
@@ -92,7 +92,7 @@ def test_text_calls_and_steps(server, ledger):
 
 
 def test_the_clients_messages_are_the_conversation(tmp_path, scripted_model, monkeypatch):
-    write_project(tmp_path, {"a": {}, "b": {"model": "openai/b"}}, [("a", "handoff", "b")])
+    write_project(tmp_path, {"b": {"model": "openai/b"}})
     scripted_model.play({"b": ["Again."]})
     calls = [{"id": name, "function": {"name": "look up", "arguments": "{"}} for name in ("one", "two")]
     earlier = [
@@ -125,7 +125,8 @@ def test_approvals_are_interrupts(server, ledger):
     refused = {
         "must also answer": resume(server, paused, yes),
         "true or false": resume(server, paused, yes, {"approved": "no"}),
-        "cannot be edited": resume(server, paused, yes, yes | {"editedArgs": {"what": "c"}}),
+        "cannot be changed": resume(server, paused, yes, yes | {"editedArgs": {"what": "c"}}),
+        "`arguments` is not": resume(server, paused, yes, yes | {"arguments": {"what": "c"}}),
         "has no run": resume(server, paused, yes, yes, thread="another"),
         interrupts[1].id: run(server, "hello", paused[0].thread_id),
     }
@@ -178,12 +179,56 @@ def test_failures_end_the_stream(server, prompt, cause):
     assert cause in run(server, prompt)[-1].message
 
 
-def test_leaving_cancels_the_run(server, crew, ledger):
-    events = stream(server, "hold")
-    next(event for event in events if getattr(event, "tool_call_name", None) == "hold")
+def drop(server, crew, ledger, thread):
+    events = stream(server, "ship", thread)
+    next(event for event in events if getattr(event, "tool_call_name", None) == "watch")
+    wait_until(lambda: "watch ship" in ledger.lines)
     events.close()
-    wait_until(lambda: json_of("runs", "list", crew)[0]["status"] == "cancelled")
-    ledger.let_go()
+    wait_until(lambda: json_of("runs", "list", crew)[0]["status"] == "interrupted")
+
+
+def test_a_request_that_is_sent_again_carries_its_run_on(server, crew, ledger):
+    drop(server, crew, ledger, thread := uuid.uuid4().hex)
+    for _ in range(2):
+        events = run(server, "ship", thread)
+        assert of(events, "TOOL_CALL_START", "tool_call_name") == ["pay", "watch"]
+        assert of(events, "TOOL_CALL_RESULT", "content") == ["paid goods", "watched ship"]
+        assert (texts(events), events[-1].metadata) == ([("a", "paid goods, watched ship")], {"scripted": True})
+    call = of(events, "TOOL_CALL_START", "tool_call_id")[0]
+    partial = [
+        {"role": "user", "content": "ship"},
+        {"role": "assistant", "toolCalls": [{"id": call, "function": {"name": "pay", "arguments": "{}"}}]},
+        {"role": "tool", "toolCallId": call, "content": "paid goods"},
+    ]
+    assert of(run(server, None, thread, partial), "TOOL_CALL_START", "tool_call_name") == ["watch"]
+    assert ledger.lines == ["pay goods", "watch ship", "watch ship"]
+    assert [each["session"] for each in json_of("runs", "list", crew)].count(thread) == 1
+
+
+def test_a_new_message_cancels_the_interrupted_run_and_repeats_nothing(server, crew, ledger):
+    drop(server, crew, ledger, thread := uuid.uuid4().hex)
+    assert "paid goods" in run(server, "Do ship it.", thread)[-1].result
+    assert [each["status"] for each in json_of("runs", "list", crew)[:2]] == ["finished", "cancelled"]
+    assert ledger.lines.count("pay goods") == 1
+
+
+def test_an_answer_that_had_no_effects_can_be_written_anew(server, crew):
+    thread = uuid.uuid4().hex
+    assert run(server, "hello", thread)[-1].result == run(server, "hello", thread)[-1].result
+    assert [each["session"] for each in json_of("runs", "list", crew)].count(thread) == 2
+
+
+def test_a_reader_that_has_stalled_is_cut_off_and_its_run_kept(tmp_path):
+    code = 'def dump() -> str:\n    "Dump."\n    return "x" * 1_000_000'
+    write_project(tmp_path, {"a": {}, "b": {"code": code}}, [("a", "delegate", "b")])
+    steps = {
+        "a": [{"call": {"delegate_to_b": {"message": "Go."}}, "repeat": True}],
+        "b": [{"call": ["dump"] * 5}, "Ok."],
+    }
+    with served(tmp_path, "--scripted", write_script(tmp_path / "script.yaml", steps)) as server:
+        next(events := stream(server, "Go."))
+        wait_until(lambda: [each["status"] for each in json_of("runs", "list", tmp_path)] == ["interrupted"])
+        assert "32 MiB of events were left unread" in [*events][-1].message
 
 
 def test_a_stream_goes_on_through_the_death_of_the_coordinator(server, crew, ledger):
@@ -198,6 +243,14 @@ def test_a_stream_goes_on_through_the_death_of_the_coordinator(server, crew, led
     assert ledger.lines == ["pay first", "hold on"]
 
 
-def test_a_history_cannot_name_a_mere_delegate_as_the_one_who_goes_on(server):
-    events = run(server, "hello", earlier=[{"role": "assistant", "name": "b", "content": "Me."}])
-    assert [event.step_name for event in events if event.type == "STEP_STARTED"] == ["a"]
+def test_the_speaker_comes_from_the_journal_and_not_from_the_history(server):
+    earlier, thread = [{"role": "assistant", "name": "c", "content": "Me."}], uuid.uuid4().hex
+    assert of(run(server, "move", thread, earlier), "STEP_STARTED", "step_name") == ["a", "c"]
+    assert of(run(server, "hello", thread, [earlier[0] | {"name": "a"}]), "STEP_STARTED", "step_name") == ["c"]
+
+
+def test_a_key_is_masked_in_the_stream_and_in_the_result(tmp_path):
+    script = write_script(tmp_path / "script.yaml", {"a": [f"It is {os.environ['OPENAI_API_KEY']}."]})
+    with served(write_project(tmp_path, {"a": {}}), "--scripted", script) as server:
+        events = run(server, "Go.")
+    assert (texts(events), events[-1].result) == ([("a", "It is [secret].")], "It is [secret].")

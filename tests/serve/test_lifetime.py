@@ -1,5 +1,6 @@
 """Stopping, killing and restarting a server."""
 
+import asyncio
 import os
 import signal
 
@@ -8,9 +9,11 @@ import pytest
 from a2a import types as a2a
 from a2a.helpers import get_artifact_text
 
-from commonadk.conformance.kit.waiting import is_gone, until
+from commonadk.conformance.kit.ledger import CLERK, Ledger, call
+from commonadk.conformance.kit.projects import write_project, write_script
+from commonadk.conformance.kit.waiting import is_gone, until, wait_until
 from support.commands import commonadk, fleet_up, json_of, status_of
-from support.serving import a2a_client, request, send, state
+from support.serving import a2a_client, request, send, served, state
 
 pytestmark = pytest.mark.xdist_group("server lifetime")
 
@@ -81,6 +84,41 @@ async def test_a_fleet_that_was_up_stays_up_and_keeps_an_interrupted_task(serve,
         assert json_of("runs", "show", crew, task.id)["status"] == "interrupted"
         commonadk("runs", "cancel", crew, task.id)
         ledger.let_go()
+
+
+async def test_stopping_the_server_that_started_the_fleet_spares_anothers_runs(serve, crew, ledger):
+    with serve() as first, serve() as second:
+        task, pid = await begin_holding(second, ledger), status_of(crew)["coordinator"]["pid"]
+        first.process.terminate()
+        first.process.wait()
+        ledger.let_go()
+        await until(lambda: json_of("runs", "show", crew, task.id)["status"] == "finished")
+        assert [call["state"] for call in json_of("runs", "show", crew, task.id)["calls"]] == ["done", "done"]
+        assert not is_gone(pid)
+    await until(lambda: is_gone(pid))
+
+
+async def test_a_task_that_makes_progress_outlasts_any_number_of_coordinators(tmp_path, monkeypatch):
+    monkeypatch.setenv("LEDGER", str((ledger := Ledger(tmp_path / "ledger")).path))
+    script = write_script(tmp_path / "script.yaml", {"a": [*(call(f"hold {n}") for n in range(7)), "Over."]})
+    with served(root := write_project(tmp_path / "common", {"a": CLERK}), "--scripted", script) as server:
+        async with a2a_client(server.url, streaming=False) as client:
+            sending = asyncio.create_task(send(client, "Go."))
+            for number in range(7):
+                await until(lambda number=number: len(ledger.lines) > number)
+                os.kill(status_of(root)["coordinator"]["pid"], signal.SIGKILL)
+            assert state(await sending) == "completed"
+    assert len(ledger.lines) == 7
+
+
+def test_health_is_the_coordinators(serve, crew):
+    with serve() as server:
+        os.kill(pid := status_of(crew)["coordinator"]["pid"], signal.SIGSTOP)
+        try:
+            assert httpx.get(f"{server.url}/health", timeout=None).status_code == 503
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        wait_until(lambda: httpx.get(f"{server.url}/health", timeout=None).status_code == 200)
 
 
 def test_a_port_that_is_taken(serve, crew):

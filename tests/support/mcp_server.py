@@ -13,6 +13,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 NAMES = ["echo", "refuse", "die", "die_once", "hang", "picture", "facts", "large", "unlisted", "odd.name/1"]
+NAMES += ["count", "count_twice"]
+OF_COUNT = {"type": "object", "properties": {"rows": {"type": "array"}}}
 SCHEMA = {"type": "object", "properties": {"what": {"type": "string", "description": "Anything."}}}
 PAGE = 3
 
@@ -25,7 +27,10 @@ def note(line):
 
 async def list_tools(context, params):
     first = int(params.cursor) if params and params.cursor else 0
-    tools = [types.Tool(name=name, description=f"Does {name}.", input_schema=SCHEMA) for name in NAMES[first:][:PAGE]]
+    tools = [
+        types.Tool(name=name, description=f"Does {name}.", input_schema=OF_COUNT if "count" in name else SCHEMA)
+        for name in NAMES[first:][:PAGE]
+    ]
     return types.ListToolsResult(tools=tools, next_cursor=str(first + PAGE) if NAMES[first + PAGE :] else None)
 
 
@@ -42,6 +47,9 @@ async def call_tool(context, params):
             note("cancelled")
     if name == "picture":
         return types.CallToolResult(content=[types.ImageContent(data="AAAA", mime_type="image/png")])
+    if "count" in name:
+        text = "Counted." if name == "count" else json.dumps(params.arguments, separators=(",", ":"))
+        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=params.arguments)
     if name == "facts":
         headers = dict(context.request.headers) if context.request else {}
         text = json.dumps({"pid": os.getpid(), "variables": dict(os.environ), "headers": headers})

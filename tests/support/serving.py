@@ -29,7 +29,8 @@ class Server:
 
 
 @contextlib.contextmanager
-def served(root, *options, env=None):
+def served(root, *options, env=None, is_open=True):
+    options += ("--no-token",) * is_open
     command = ["commonadk", "serve", *map(str, (root, "--port", 0, "--drain", 0.1, *options))]
     with (
         tempfile.TemporaryFile("a+") as errors,

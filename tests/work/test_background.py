@@ -75,7 +75,7 @@ async def test_waiting_for_the_first_and_cancelling_the_rest(fleet, model, ledge
     assert (await fleet.run("Go.")).final_text == "Done."
     *_, waited, cancelled, unknown = told("lead")
     assert json.loads(waited) == {"t1": {"agent": "clerk", "status": "running"}, "t2": finished("Quick.")}
-    assert json.loads(cancelled)["t1"]["result"] == "Error: the task was cancelled"
+    assert json.loads(cancelled)["t1"]["result"].startswith("Error: the task was cancelled")
     assert unknown.startswith("Error: you have no task `t7`")
     await until(lambda: is_idle(fleet))
 

@@ -1,7 +1,10 @@
 """`compaction:`. The scripted model refuses any request in which a call lacks its result."""
 
+import hashlib
+
 import pytest
 
+from commonadk import Fleet
 from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import write_project
 
@@ -68,3 +71,21 @@ async def test_without_the_setting_the_session_is_whole_again(fleet, model, proj
     finally:
         config.write_text(before)
     assert [message.text[:9] for message in model.requests[-1].messages[::2]] == [f"Message {n}" for n in range(5)]
+
+
+async def test_a_result_that_is_too_long_comes_in_parts(tmp_path, model):
+    code = 'def dump() -> str:\n    "Dump."\n    return "".join(f"row {n}; " for n in range(80_000))'
+    whole = "".join(f"row {n}; " for n in range(80_000))
+    read = {"id": hashlib.sha256(whole.encode()).hexdigest()[:10]}
+    reads = [{"read_long_result": read | more} for more in ({"start": 16_000}, {"find": "row 79999"}, {"id": "no"})]
+    model.play({"a": [{"call": "dump"}, {"call": reads}, "Done."]})
+    async with Fleet(
+        write_project(tmp_path, {"a": {"code": code}}, compaction={"after_tokens": 20_000}), scripted=model
+    ) as own:
+        run = await own.runs.show((await own.run("Go.")).raise_for_status().run_id)
+    first, second, found, missing = (seen.result for seen in model.requests[-1].calls)
+    assert first.startswith(whole[:16_000]) and f'read_long_result(id="{read["id"]}", start=16000)' in first
+    assert second.startswith(whole[16_000:32_000]) and found.endswith("row 79999; ") and "no result has" in missing
+    assert [[*request.tools] for request in model.requests[:2]] == [["dump"], ["dump", "read_long_result"]]
+    assert max(len(str(request.body)) for request in model.requests) < 80_000
+    assert run["calls"][0]["result"] == whole

@@ -100,7 +100,7 @@ async def test_a_review_rejects_with_comments_and_then_accepts(fleet, model, tol
     assert waiting.requests[0]["result"] == "draft of two"
     assert model.requests_of("draft")[1].prompt.endswith("rejected the result of draft. Reason: Too long.")
     assert not model.requests_of("press")
-    (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    (await fleet.runs.approve(waiting.run_id, request=waiting.requests[0]["id"])).raise_for_status()
     assert told("lead") == [
         "Error: the user rejected the result of draft. Reason: Too long.",
         "Error: press cannot start yet, as draft was rejected in its review",
@@ -185,6 +185,39 @@ def test_a_result_that_only_its_dependents_can_ask_for_fails_validation(tmp_path
     edges = [("a", "delegate", "b", {"after": ["c"]}), ("b", "delegate", "c")]
     with pytest.raises(ValidationError, match="`c`, to which only agents that come after it can delegate"):
         load(write_project(tmp_path, {"a": {}, "b": {}, "c": {}}, edges))
+
+
+GATED = [("a", "delegate", "first"), ("a", "delegate", "b", {"after": ["first"], "review": True})]
+FOUR = {name: {} for name in ("a", "b", "c", "first")}
+
+
+@pytest.mark.parametrize(
+    ("edge", "lacks"),
+    [
+        (("a", "handoff", "b"), r"`after: \[first\]` and `review: true`"),
+        (("c", "delegate", "b", {"background": True}), r"`after: \[first\]` and `review: true`"),
+        (("c", "delegate", "b", {"after": None, "review": True}), r"`after: \[first\]`"),
+        (("c", "delegate", "b", {"after": ["first"]}), "`review: true`"),
+    ],
+)
+def test_an_edge_past_a_gate_fails_validation(tmp_path, edge, lacks):
+    with pytest.raises(
+        ValidationError, match=rf"interactions.yaml:\d+: this edge lets . reach b without the {lacks} of"
+    ):
+        load(write_project(tmp_path, FOUR, [*GATED, edge]))
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        [("a", "handoff", "b", {"after": []})],
+        [("c", "delegate", "b", {"after": ["first"], "review": False})],
+        [("a", "delegate", "c", {"after": ["b"]}), ("c", "delegate", "b")],
+    ],
+    ids=["opted out", "no review", "a question from downstream"],
+)
+def test_an_edge_may_say_that_it_passes_a_gate(tmp_path, edges):
+    assert len(load(write_project(tmp_path, FOUR, GATED + edges)).graph.edges) == 2 + len(edges)
 
 
 def test_render_draws_it(tmp_path):

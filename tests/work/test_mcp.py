@@ -21,7 +21,8 @@ from support.machine import CHECKOUT
 pytestmark = pytest.mark.xdist_group("mcp")
 
 PROGRAM = str(CHECKOUT / "tests/support/mcp_server.py")
-TOOLS = ["odd.name/1", "echo", "refuse", "die", "die_once", "hang", "picture", "facts", "large"]
+TOOLS = ["odd.name/1", "echo", "refuse", "die", "die_once", "hang", "picture", "facts", "large", "count", "count_twice"]
+AS_IN_A_README = {"SHOP_TOKEN": "<YOUR_TOKEN>", "BOOK": "${LEDGER}.x", "PORT": 80, "DEBUG": True, "OR": "${NONE:-else}"}
 BOTH = pytest.mark.parametrize("agent", ["piped", "far"])
 
 
@@ -65,6 +66,8 @@ def project(folder, server):
     agents = {
         "piped": {"mcp": [piped(env=["LEDGER", "SHOP_TOKEN"])], "idempotent": ["die_once"]},
         "far": {"mcp": [far | {"token_env": "SHOP_TOKEN", "headers_env": {"X-Book": "LEDGER"}}]},
+        "pasted": {"mcp": {"mcpServers": {"shop": piped(type="stdio", env=AS_IN_A_README)}}},
+        "headed": {"mcp": {"shop": far | {"type": "http", "headers": {"Authorization": "Bearer ${env:SHOP_TOKEN}"}}}},
         "careful": {"mcp": [piped(prefix="shop_")], "approval": ["shop_echo"]},
         "keyless": {"mcp": [far]},
         "mistaken": {"mcp": [far | {"token_env": "SHOP_TOKEN", "tools": ["ecko"]}]},
@@ -174,7 +177,9 @@ async def test_a_server_ends_with_a_coordinator_that_is_killed(server, tmp_path,
         ([{"command": "x", "tools": ["*"]}], "must name each tool"),
         ([{"command": "x", "token_env": "A"}], "`token_env` is for a server that has a `url`"),
         ([{"command": "x", "env": ["A=sk-1"]}], "must be the name of a variable"),
-        ([{"command": "x", "env": {"A": "sk-1"}}], r"as in `env: \[TOKEN\]`"),
+        ([{"command": "x", "env": "A"}], r"as in `\[TOKEN\]`"),
+        ([{"command": "x", "env": {"VERSION": 1.10}}], "put the value of VERSION in quotes"),
+        ([{"url": "https://example.org", "headers": {"X-Key": "Bearer <KEY>"}}], "still has a placeholder"),
         ([{"url": "https://example.org", "token_env": "ghp_" + "a1B2" * 9}], "must be the name of a variable"),
         ([{"command": "python3 -m shop"}], "its arguments go under `args`"),
         ([{"url": "https://me:pw@example.org"}], "must hold no password"),
@@ -187,6 +192,23 @@ def test_a_wrong_server_fails_validation(tmp_path, servers, said):
         load(write_project(tmp_path, {"a": {"mcp": [{"name": "s", "tools": ["t"], **each} for each in servers]}}))
 
 
-def test_servers_by_name_get_the_form_that_is_wanted(tmp_path):
-    with pytest.raises(ValidationError, match="must list servers, each as"):
-        load(write_project(tmp_path, {"a": {"mcp": {"shop": {"command": "x"}}}}))
+async def test_settings_as_a_readme_gives_them(attempt, ledger):
+    variables = json.loads(*await attempt("pasted", "facts"))["variables"]
+    assert [variables[name] for name in AS_IN_A_README] == [
+        "token-of-the-shop",
+        f"{ledger.path}.x",
+        "80",
+        "true",
+        "else",
+    ]
+    assert await attempt("headed", {"echo": {"what": "hi"}}) == ["hi"]
+
+
+def test_a_secret_among_the_settings_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="seem to hold a secret"):
+        load(write_project(tmp_path, {"a": {"mcp": [piped(env={"API_KEY": "sk-4f9a81c2d7"})]}}))
+
+
+async def test_structured_content_reaches_the_model_once(attempt):
+    summed_up, repeated = await attempt("piped", {"count": {"rows": "[40, 2]"}}, {"count_twice": {"rows": [1]}})
+    assert (summed_up, repeated) == ('Counted.\n{"rows": [40, 2]}', '{"rows":[1]}')

@@ -112,7 +112,7 @@ async def test_a_command_ends_with_all_that_it_started(attempt):
     left, timed_out, stuck = await attempt(
         "shell", run("sleep 600 & echo $!"), run("sleep 600 & echo $! > pid; echo begun; wait"), get("pid")
     )
-    assert timed_out == "Error: execute timed out after 5 s\nbegun"
+    assert "is unknown, as execute timed out after 5 s" in timed_out and timed_out.endswith("\nbegun")
     wait_until(lambda: is_gone(int(left)) and is_gone(int(stuck)))
 
 

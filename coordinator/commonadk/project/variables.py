@@ -63,7 +63,7 @@ class Variables:
         return {k: v for k, v in environ.items() if v and (k in self._watched or _READ_BY_SDKS.fullmatch(k))}
 
     def given(self, inherited: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
-        """A caller's variables that a worker must have: the watched ones, and any other that the fleet has otherwise."""
+        """A caller's variables that a worker must have: the watched ones, and any that differ from the fleet's."""
         others = {k: v for k, v in environ.items() if v and v != inherited.get(k) and not _OF_A_SHELL.fullmatch(k)}
         return others | self.watched(environ)
 

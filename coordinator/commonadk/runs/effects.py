@@ -73,7 +73,7 @@ def leave_notes(progress: Progress) -> None:
 
 
 def added_to_session(progress: Progress) -> list[Prompt | Reply]:
-    """What a run that has ended adds to its conversation. One that neither answered nor called anything adds nothing."""
+    """What a run that has ended adds to its conversation: nothing, if it neither answered nor called anything."""
     if progress.status == "finished":
         return progress.entries(progress.threads[0])
     entries = progress.entries(progress.threads[0]) if progress.threads else []

@@ -27,15 +27,17 @@ def asking_for(schema: Schema | None, instructions: str) -> str:
     return f"{instructions}\n\n{demand}\n{json.dumps(schema, ensure_ascii=False)}".lstrip("\n")
 
 
-def json_in(answer: str) -> str:
-    """The answer itself or else the one JSON value in it, apart from the model's reasoning. Raises ValueError."""
+def json_in(answer: str, schema: Schema) -> str:
+    """The answer itself or else the one JSON value in it, apart from reasoning and the schema. Raises ValueError."""
     with contextlib.suppress(ValueError):
         return _sound(answer)
     text = _without_reasoning(answer).strip()
     try:
         return _sound(tagged[2] if (tagged := _TAGGED.fullmatch(text)) else text)
     except ValueError:
-        if text.count("```") > _MAX_PLACES or not (found := [*_values_in(text)]):
+        if text.count("```") > _MAX_PLACES or not (
+            found := [each for each in _values_in(text) if _parse(each) != schema]
+        ):
             raise
     if len({frozen(_parse(each)) for each in found}) > 1:
         raise ValueError("it holds several JSON values that differ")

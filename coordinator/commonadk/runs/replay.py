@@ -30,7 +30,8 @@ def interrupt(thread: Thread, progress: Progress, recorder: Recorder) -> None:
 
 def unknown(use: ToolUse, cause: str, shown: str = "", detail: str = "") -> Outcome:
     """The model is told `shown` too. Only the trace has `detail`."""
-    said = f"Error: the outcome of {use.tool} is unknown, as {cause}. It may or may not have taken effect, and it will not be run again."
+    said = f"Error: the outcome of {use.tool} is unknown, as {cause}. "
+    said += "It may or may not have taken effect, and it will not be run again."
     return Outcome(f"{said}\n{shown}".strip(), failed=True, detail=detail, unknown=True)
 
 

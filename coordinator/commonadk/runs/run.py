@@ -155,7 +155,7 @@ class Run:
             return answer
         owner = None if stage.sets_output(thread) else thread.agent
         try:
-            answer = output.json_in(answer)
+            answer = output.json_in(answer, schema)
         except ValueError as error:
             problem: str | None = str(error)
         else:

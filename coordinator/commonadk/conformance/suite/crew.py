@@ -90,4 +90,5 @@ def write_crew(root, model_url):
         edges += [("namer", kind, name) for name in AWKWARD_NAMES] + [("adjusted", kind, "far-clerk")]
     providers = {"local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"}}
     prices = {MODELS["compatible"]: {"input": 1, "cached_input": 0.5, "output": 2}}
-    return write_project(root, agents, edges, providers=providers, prices=prices, limits={"max_handoffs": 6})
+    limits = {"max_handoffs": 6, "retry_for": 0}
+    return write_project(root, agents, edges, providers=providers, prices=prices, limits=limits)

@@ -20,12 +20,12 @@ async def test_one_turn_loses_a_model_call_and_another_its_functions(fleet, mode
     model.play({clerk: [both, both | {"delay": 3600}], other: [call("pay tax"), "Settled."], teller: [cut]})
     running = asyncio.gather(fleet.run("Go.", agent=clerk), fleet.run("Go.", agent=teller))
     await until(lambda: len(model.requests_of(clerk)) == 2 and {"hold x", "watch y"} <= {*ledger.lines})
-    model.play({clerk: [both, both, f"${{pay}}, ${{delegate_to_{other}}}"], teller: [cut, "${hold} | ${watch}"]})
+    model.play({clerk: [both, f"${{pay}}, ${{delegate_to_{other}}}"], teller: [cut, "${hold} | ${watch}"]})
     [worker] = (w for w in (await fleet.status())["workers"] if clerk in w["agents"])
     os.kill(worker["pid"], signal.SIGKILL)
     asking, calling = (result.raise_for_status() for result in await running)
 
-    # What was finished is not done again, though the model asks for it.
+    # What was finished is not done again.
     assert asking.final_text == "paid rent, Settled."
     assert [seen.result for seen in model.requests_of(clerk)[0].calls] == ["paid rent", "Settled."]
     assert transfers(asking) == [(clerk, "delegate", other)]

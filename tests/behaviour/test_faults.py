@@ -1,0 +1,29 @@
+"""What the coordinator does about faults rests on what each runtime reports."""
+
+import pytest
+
+from commonadk import Fleet
+from commonadk.conformance.kit.ledger import CLERK, Ledger, call
+from commonadk.conformance.kit.projects import write_project
+from commonadk.environments.runtimes import RUNTIMES
+from commonadk.scripted.script import Step
+from support.provider import BROKEN, Provider
+
+
+@pytest.mark.parametrize("runtime", sorted(RUNTIMES))
+async def test_an_outage_a_dropped_stream_and_a_timeout_repeat_nothing(tmp_path, monkeypatch, runtime):
+    def fault(request):
+        """Each lasts until the coordinator has heard of it."""
+        return {(1, 0): Step(error=503), (2, 1): BROKEN}.get((len(request.calls), len(pauses)))
+
+    monkeypatch.setenv("LEDGER", str((ledger := Ledger(tmp_path / "ledger")).path))
+    agent = CLERK | {"runtime": runtime, "model": "anthropic/a" if runtime == "claude" else "openai/a"}
+    root, pauses = write_project(tmp_path / "common", {"a": agent}, limits={"tool_timeout": 2}), []
+    with Provider({"a": [call("pay x"), call("hold y"), call("hold y"), "${pay}; ${hold}"]}) as provider:
+        provider.fault = fault
+        async with Fleet(
+            root, scripted=provider, on_notice=lambda said: "again" in said and pauses.append(said)
+        ) as fleet:
+            result = (await fleet.run("Go.")).raise_for_status()
+    assert result.final_text.startswith("paid x; Error: the outcome of hold is unknown, as hold timed out")
+    assert (ledger.lines, len(pauses)) == (["pay x", "hold y"], 2)
