@@ -101,9 +101,10 @@ def test_the_solution_architect_survives_down_and_up_in_the_middle(monkeypatch, 
         [first] = json_of("runs", "answer", crew, run_id, "12000", status=3)["requests"]
     assert (first["kind"], first["result"]) == ("review", "Stateless servers and PostgreSQL, in 1 zone.")
     with fleet_up(crew, *scripted):
-        shown = commonadk("runs", "deny", crew, run_id, "--reason", "It must outlast a zone.", status=3).stderr
+        reason = "--reason", "It must outlast a zone."
+        shown = commonadk("runs", "deny", crew, run_id, "--request", first["id"], *reason, status=3).stderr
         assert "design has a result for you to review\n  | Stateless servers and PostgreSQL, in 2 zones." in shown
-        answer = commonadk("runs", "approve", crew, run_id).stdout
+        answer = commonadk(*next(line for line in shown.splitlines() if "runs approve" in line).split()[1:]).stdout
     assert answer == "The proposal is in report.md. 6 servers and 2 databases cost 480 dollars a month.\n"
     run = json_of("runs", "show", crew, run_id)
     report = Path(run["workspace"], "report.md").read_text()

@@ -81,6 +81,9 @@ class LLMCall(Event):
     scripted: bool = _detail(False)
     """Whether a script or the mock's echo answered. Such a call has no cost."""
 
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | ({"scripted": True} if self.scripted else {})
+
 
 @dataclass(frozen=True, kw_only=True)
 class ToolRequested(Event):

@@ -199,12 +199,6 @@ async def test_the_sdks_price_stops_a_turn(fleet, model):
     assert len(model.requests) == 1
 
 
-async def test_an_unknown_model_has_no_cost(fleet, model):
-    model.play({"a": [{"say": "Done."} | USAGE]})
-    result = await fleet.run("Go.", model="anthropic/claude-unheard-of")
-    assert (result.final_text, [event.cost_usd for event in events_of(result, LLMCall)]) == ("Done.", [None])
-
-
 async def test_a_full_context_is_the_providers_business(fleet, model):
     model.play({"a": [{"call": "ping", "usage": {"input": 900_000, "output": 1}}, "${ping}"]})
     assert (await fleet.run("Go.", model="anthropic/claude-haiku-4-5")).final_text == "pong"

@@ -31,7 +31,7 @@ def test_the_whole_crew_runs_on_each_target(arguments):
     assert (mock["final_text"], autogen["final_text"]) == ("It is \x1b[2Jwithout.", "It is \x1b[2Jwith.")
     assert (mock["sdk_version"], autogen["sdk_version"]) == (None, "0.7.5")
     assert [call["tool"] for call in mock["tool_calls"]] == ["look", "delegate_to_b"]
-    assert (mock["totals"]["llm_calls"]["cost_usd"], mock["seconds"] > 0) == (0.014, True)
+    assert (mock["totals"]["llm_calls"]["total_tokens"], mock["seconds"] > 0) == (4400, True)
     assert found["differences"] == ["final_text", "tool_calls"]
 
 
@@ -86,19 +86,23 @@ def test_validate_lists_all_that_a_target_would_lose(root):
     agents = {
         "far": {"model": "groq/llama"},
         "farther": {"model": "mistral/large"},
-        "guarded": guarded | {"requires": {"packages": ["openai-agents>=0.1", "cadk-unheard-of"]}},
+        "guarded": guarded,
+        "pinned": {
+            "requires": {"packages": ["openai-agents>=0.1", "cadk-unheard-of"]},
+            "targets": {"openai": {"model_params": {"store": False}}},
+        },
         "moved": {"runtime": "strands", "targets": guarded["targets"] | {"strands": {"options": {}}}},
         "tuned": {"model_params": {"top_k": 3}},
         "settled": {"runtime": "langgraph", "model": "groq/llama"},
     }
     write_project(root, agents, targets=["openai"], wiring="native")
     said = commonadk("validate", root, "--target", "strands", status=1).stderr
-    warnings, errors = said.split("2 problems found:")
+    warnings, errors = said.split("3 problems found:")
     assert all(f"agent {name}: strands cannot use" in errors for name in ("far", "farther"))
+    assert "agent guarded: strands would go without the `options` under `targets.openai`" in errors
     for expected in (
-        "agent guarded: strands goes without the `options` under `targets.openai`",
-        "agent moved: strands goes without the `options` under `targets.openai`",
-        "agent guarded: openai-agents>=0.1 belongs to its usual SDK",
+        "agent pinned: strands goes without the `model_params` under `targets.openai`",
+        "agent pinned: openai-agents>=0.1 belongs to its usual SDK",
         "whether cadk-unheard-of can be installed on strands is not known yet",
         "agent tuned: openai/gpt-4o on strands takes no `top_k`",
         "agent tuned: not wired natively on strands, as strands has no native objects",

@@ -52,15 +52,17 @@ async def test_on_claude_a_cap_stops_a_run_at_the_first_call_that_nobody_can_pri
 @pytest.mark.parametrize("targets", [{}, {"claude": {"options": {}}}], ids=["usual", "adjusted"])
 async def test_on_claude_each_call_has_the_sdks_price_even_before_a_handoff(root, monkeypatch, targets):
     def step(request):
-        steps = [{"call": "unheard_of"}, {"call": "transfer_to_b"}, {"say": "Done."}]
+        steps = [{"call": "ping"}, {"call": "transfer_to_b"}, {"say": "Done."}]
         return Step(**steps[len(request.calls)], **USAGE)
 
-    agents = {"a": {"targets": targets}, "b": {}}
+    agents = {"a": {"targets": targets, "code": 'def ping() -> None:\n    "Ping."'}, "b": {}}
     write_project(root, agents, [("a", "handoff", "b")], default_model="anthropic/opus", targets=["claude"])
     with Provider() as provider:  # the price table lacks that name
         provider.fault = step
         monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
         async with Fleet(root) as fleet:
             costs = [event.cost_usd for event in events_of(await fleet.run("Go."), LLMCall)]
+            unknown = await fleet.run("Go.", model="anthropic/claude-unheard-of")
+    assert (unknown.final_text, unknown.totals["llm_calls"]["priced_count"]) == ("Done.", 0)
     assert costs[0] > 0
     assert costs == [costs[0]] * 3

@@ -30,7 +30,7 @@ async def test_a_delegation_and_then_a_call_two_levels_down(fleet, scripted_mode
     assert (first.requests[0]["arguments"], transfers(first)) == ({"message": "Pay it."}, [])
     second = await fleet.runs.approve(first.run_id)
     assert ([request["agent"] for request in second.requests], ledger.lines) == (["c"], [])
-    assert (await fleet.runs.approve(first.run_id)).final_text == "wired x"
+    assert (await fleet.runs.approve(first.run_id, request="r3")).final_text == "wired x"
     assert len(scripted_model.requests) == 6
 
 

@@ -53,10 +53,14 @@ async def test_a_check_that_never_ends_fails_only_its_own_run(root, scripted_mod
         assert (await stuck).error.endswith("it took over 10 s to check")
 
 
-async def test_a_models_unsound_schema_is_an_error_result(root, scripted_model):
-    scripted_model.play({"a": [call(question("Well?", schema='{"type": "size"}')), "${ask_user}"]})
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [({"type": "size"}, "is not a valid JSON Schema at $.type"), ({"$ref": "http://127.0.0.1:9"}, "may refer only to")],
+)
+async def test_a_models_unsound_schema_is_an_error_result(root, scripted_model, schema, cause):
+    scripted_model.play({"a": [call(question("Well?", schema=json.dumps(schema))), "${ask_user}"]})
     async with Fleet(write_project(root, {"a": {"builtins": ["ask_user"]}}), scripted=scripted_model) as fleet:
-        assert "`schema` is not a valid JSON Schema at $.type" in (await fleet.run("Go.")).final_text
+        assert f"`schema` {cause}" in (await fleet.run("Go.")).final_text
 
 
 async def test_a_busy_worker_is_not_a_frozen_one(root, scripted_model, ledger):

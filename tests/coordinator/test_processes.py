@@ -15,7 +15,7 @@ from commonadk.fleet.state import State
 from support.commands import commonadk, fleet_up, started, status_of
 
 CODE = '''
-import os, pathlib, re, signal, subprocess, time
+import os, pathlib, signal, subprocess, time
 
 signal_ignored = "trap '' TERM; sleep 600 & wait"
 
@@ -27,9 +27,9 @@ def spawn() -> str:
     time.sleep(600)
 
 def freeze() -> str:
-    """Hold the interpreter's lock for ever."""
+    """Be suspended."""
     print("about to freeze")
-    re.match("(a+)+$", "a" * 100 + "b")
+    os.kill(os.getpid(), signal.SIGSTOP)
 
 def segfault() -> str:
     """Die by a signal."""

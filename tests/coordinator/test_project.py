@@ -86,7 +86,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("b/skill.md", "---\nname: c\n---\nHi", "skill.md:2: the name `c` differs from the agent's, `b`"),
         ("b/skill.md", "x" * (4 * 2**20 + 1), "over the limit of 4 MiB"),
         ("a/tools.py", TOOL + "def (", "tools.py:4: invalid Python"),
-        ("a/tools.py", "from elsewhere import look", "tools.py has no `def look`"),
+        ("a/tools.py", "from elsewhere import other", "tools.py has no `def look`"),
     ],
     ids=lambda value: value[-24:],
 )

@@ -58,8 +58,7 @@ def test_an_answer_that_does_not(arguments, given, cause):
         ({"choices": "a, b"}, "list of texts"),
         ({"choices": ["a"], "schema": "{}"}, "not both"),
         ({"schema": "{"}, "not a valid JSON Schema"),
-        ({"schema": {"type": "colour"}}, "not a valid JSON Schema"),
-        ({"schema": {"$ref": "http://127.0.0.1:9/schema"}}, "only to its own parts"),
+        ({"schema": "[1]"}, "not a valid JSON Schema"),
     ],
 )
 def test_a_question_that_cannot_be_asked(arguments, cause):

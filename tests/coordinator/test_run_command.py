@@ -206,7 +206,7 @@ def test_without_a_fleet_a_missing_key_is_reported_before_anything_is_built(root
 
 def test_without_a_fleet_an_unreachable_provider_is_named(root, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://me:pw@127.0.0.1:9")
-    said = commonadk("run", write_project(root, {"a": {}}), "hi", status=1).stderr
+    said = commonadk("run", write_project(root, {"a": {}}, limits={"retry_for": 0}), "hi", status=1).stderr
     assert said.startswith("commonadk: agent a (mock): cannot reach openai/gpt-4o at http://127.0.0.1:9")
 
 

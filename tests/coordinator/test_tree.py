@@ -9,6 +9,7 @@ from commonadk.conformance.kit.projects import write_project, write_script
 from support.terminal import on_terminal
 
 STYLE = re.compile(r"\x1b\[[\d;]*m|\x1b\[\?25[hl]")
+EDGES = [("a", "delegate", "b"), ("a", "handoff", "c")]
 ERASE = "\x1b[2K"
 
 
@@ -17,7 +18,7 @@ def _project(root, ledger, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setenv("LINES", "20")
-    write_project(root, {"a": CLERK, "b": CLERK, "c": {}}, [("a", "delegate", "b"), ("a", "handoff", "c")])
+    write_project(root, {"a": CLERK, "b": CLERK, "c": {}}, EDGES)
 
 
 def last_frame(shown):
@@ -26,15 +27,18 @@ def last_frame(shown):
 
 
 @pytest.mark.parametrize("command", [("run", "common", "Go."), ("chat", "common")], ids=lambda command: command[0])
-def test_it_shows_agents_runtimes_tools_tokens_and_cost(root, ledger, command):
+def test_it_shows_agents_runtimes_tools_tokens_and_cost(root, ledger, scripted_model, monkeypatch, command):
     usage = {"usage": {"input": 1_000, "output": 100}}
     script = {
         "a": [call(delegate("b"), **usage), call({"transfer_to_c": {}}, **usage)],
         "b": [call("hold on", **usage), {"say": "Held.", **usage}],
         "c": [{"say": "Done.", **usage}],
     }
-    write_script(root.parent / "script.yaml", script)
-    with on_terminal(*command) as terminal:
+    scripted_model.play(script)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{scripted_model.url}/v1")  # as a provider, so that calls have a cost
+    agents = {name: CLERK | {"model": f"openai/{name}"} for name in script}
+    write_project(root, agents, EDGES, prices={f"openai/{name}": {"input": 2.5, "output": 10} for name in script})
+    with on_terminal(*command, script=None) as terminal:
         terminal.type("Go.\n\x04" * (command[0] == "chat"))
         terminal.type_after('what="on"', "")  # while the call is going
         ledger.let_go()
@@ -83,4 +87,4 @@ def test_it_can_be_done_without(root, monkeypatch, flags, term):
     monkeypatch.setenv("TERM", term)
     write_script(root.parent / "script.yaml", {"a": ["Done."]})
     with on_terminal("run", "common", "Go.", *flags) as terminal:
-        assert (terminal.rest().endswith("no provider is called\r\n"), terminal.ending()) == (True, ("Done.\n", 0))
+        assert (terminal.rest().endswith("the tools are real\r\n"), terminal.ending()) == (True, ("Done.\n", 0))

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from chaos.audit import audit, harm
-from chaos.crew import write_crew
+from chaos.crew import NEVER_APPROVED, write_crew
 from commonadk import Fleet
 from commonadk.conformance.kit.waiting import is_gone, until, wait_until
 from support.commands import commonadk, json_of, started, status_of
@@ -77,8 +77,10 @@ async def test_through_partitions_and_a_restart_nothing_is_lost_or_repeated(netw
     async def carry_on(fleet, run_id):
         if not (requests := (await fleet.runs.show(run_id))["requests"]):
             return await fleet.runs.resume(run_id)
-        is_question = requests[0]["kind"] == "question"
-        return await (fleet.runs.answer(run_id, "yes") if is_question else fleet.runs.approve(run_id))
+        if (request := requests[0])["kind"] == "question":
+            return await fleet.runs.answer(run_id, "yes", request=request["id"])
+        decide = fleet.runs.deny if request["arguments"]["what"].endswith(NEVER_APPROVED) else fleet.runs.approve
+        return await decide(run_id, request=request["id"])
 
     async def work():
         while not is_over:

@@ -73,9 +73,8 @@ async def test_with_a_token_only_the_card_and_the_health_check_are_open(serve, l
 
 def test_a_token_in_the_projects_dotenv_counts(tmp_path):
     write(tmp_path / ".env", f"\ufeffCOMMONADK_TOKEN={TOKEN}\r\n")
-    with served(
-        write_project(tmp_path / "common", {"a": {}}), env=os.environ | {"COMMONADK_TOKEN": ""}, is_open=False
-    ) as server:
+    root = write_project(tmp_path / "common", {"a": {}}, limits={"retry_for": 0})
+    with served(root, env=os.environ | {"COMMONADK_TOKEN": ""}, is_open=False) as server:
         assert (post_both(server), post_both(server, Authorization=f"Bearer {TOKEN}")) == ({401}, {200})
 
 

@@ -189,6 +189,7 @@ def drop(server, crew, ledger, thread):
 
 def test_a_request_that_is_sent_again_carries_its_run_on(server, crew, ledger):
     drop(server, crew, ledger, thread := uuid.uuid4().hex)
+    count = len(json_of("runs", "list", crew))
     for _ in range(2):
         events = run(server, "ship", thread)
         assert of(events, "TOOL_CALL_START", "tool_call_name") == ["pay", "watch"]
@@ -202,7 +203,7 @@ def test_a_request_that_is_sent_again_carries_its_run_on(server, crew, ledger):
     ]
     assert of(run(server, None, thread, partial), "TOOL_CALL_START", "tool_call_name") == ["watch"]
     assert ledger.lines == ["pay goods", "watch ship", "watch ship"]
-    assert [each["session"] for each in json_of("runs", "list", crew)].count(thread) == 1
+    assert len(json_of("runs", "list", crew)) == count
 
 
 def test_a_new_message_cancels_the_interrupted_run_and_repeats_nothing(server, crew, ledger):
@@ -213,9 +214,9 @@ def test_a_new_message_cancels_the_interrupted_run_and_repeats_nothing(server, c
 
 
 def test_an_answer_that_had_no_effects_can_be_written_anew(server, crew):
-    thread = uuid.uuid4().hex
+    thread, count = uuid.uuid4().hex, len(json_of("runs", "list", crew))
     assert run(server, "hello", thread)[-1].result == run(server, "hello", thread)[-1].result
-    assert [each["session"] for each in json_of("runs", "list", crew)].count(thread) == 2
+    assert len(json_of("runs", "list", crew)) == count + 2
 
 
 def test_a_reader_that_has_stalled_is_cut_off_and_its_run_kept(tmp_path):

@@ -42,6 +42,7 @@ async def ask(server, tmp_path_factory, request):
         {"a": {"code": CODE, "model": "own/m"}},
         providers=providers,
         targets=[request.param],
+        limits={"retry_for": 0},
     )
     (root / ".env").write_text("OPENAI_ORG_ID=org-private\nOPENAI_PROJECT_ID=proj-private\n")
     async with Fleet(root) as fleet:

@@ -16,6 +16,7 @@ from pydantic import Field
 from commonadk.conformance.kit import crew_tools
 from commonadk.conformance.kit.waiting import is_gone, until
 from commonadk_workers.tools import execution
+from commonadk_workers.tools.execution import Outcome
 from commonadk_workers.tools.functions import Function
 
 
@@ -69,12 +70,12 @@ async def test_every_kind_of_parameter(call):
     def f(a: int, /, schema: str, *rest, _id: int, model_config: int = Field(5), **more):
         return [a, schema, rest, _id, model_config, more]
 
-    assert await call(f, '{"a": 1, "schema": "s", "_id": 2, "x": true}') == ('[1,"s",[],2,5,{"x":true}]', False)
+    assert await call(f, '{"a": 1, "schema": "s", "_id": 2, "x": true}') == Outcome('[1,"s",[],2,5,{"x":true}]', False)
 
 
 async def test_an_argument_that_the_function_lacks_is_refused(call):
     outcome = await call(crew_tools.latest, '{"minor": 1}')
-    assert outcome == ("Error: invalid arguments for f: minor: Extra inputs are not permitted", True)
+    assert outcome == Outcome("Error: invalid arguments for f: minor: Extra inputs are not permitted", True)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ async def test_an_argument_that_the_function_lacks_is_refused(call):
     ids=["none", "values", "models", "surrogate", "not JSON"],
 )
 async def test_results_become_text(call, value, text):
-    assert await call(lambda: value) == (text, False)
+    assert await call(lambda: value) == Outcome(text, False)
 
 
 async def test_a_result_that_cannot_be_sent_says_that_the_tool_ran(call):
@@ -103,11 +104,11 @@ async def test_an_async_function_behind_a_plain_decorator_is_awaited(call):
     async def f() -> str:
         return "awaited"
 
-    assert await call(functools.wraps(f)(lambda: f())) == ("awaited", False)
+    assert await call(functools.wraps(f)(lambda: f())) == Outcome("awaited", False)
 
 
 async def test_a_sync_function_may_run_a_loop_of_its_own(call):
-    assert await call(lambda: asyncio.run(asyncio.sleep(0, "slept"))) == ("slept", False)
+    assert await call(lambda: asyncio.run(asyncio.sleep(0, "slept"))) == Outcome("slept", False)
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
@@ -127,7 +128,9 @@ async def test_a_timeout_is_a_result_and_stops_the_function(call, kind):
         finally:
             stopped.set()
 
-    assert await call(sync if kind == "sync" else waits, timeout=0.5) == ("Error: f timed out after 0.5 s", True)
+    assert await call(sync if kind == "sync" else waits, timeout=0.5) == Outcome(
+        "Error: f timed out after 0.5 s", True, timed_out=True
+    )
     await until(stopped.is_set)
 
 
@@ -153,7 +156,7 @@ async def test_generators_are_run_to_their_end(call):
     async def later():
         yield 1
 
-    assert await call(later) == await call(lambda: (n for n in [1])) == ("[1]", False)
+    assert await call(later) == await call(lambda: (n for n in [1])) == Outcome("[1]", False)
 
 
 async def test_an_exception_that_cannot_be_printed_is_still_a_result(call):
@@ -192,5 +195,5 @@ async def test_in_an_application_tools_have_its_loop_and_its_context():
     async def same_loop():
         return asyncio.get_running_loop() is loop
 
-    assert await executor.run(Function("f", same_loop), "{}", 60) == ("true", False)
-    assert await executor.run(Function("f", lambda: user.get()), "{}", 60) == ("ada", False)
+    assert await executor.run(Function("f", same_loop), "{}", 60) == Outcome("true", False)
+    assert await executor.run(Function("f", lambda: user.get()), "{}", 60) == Outcome("ada", False)

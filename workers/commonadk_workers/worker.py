@@ -158,7 +158,7 @@ def _functions(importer: ProjectImporter, code: m.AgentCode) -> dict[str, Functi
     module = importer.load(Path(code.folder))
     functions = {name: getattr(module, name) for name in code.functions}
     for name, function in functions.items():
-        advice = "if a decorator hides the signature, remove it, or have it use functools.wraps"
+        advice = f"if a decorator hides the signature of {name}(), remove it, or have it use functools.wraps"
         if not (inspect.isfunction(inner := inspect.unwrap(function)) or inspect.ismethod(inner)):
             raise TypeError(
                 f"the tool {name} is of type {type(function).__name__}, and no function or method; {advice}"

@@ -148,7 +148,7 @@ class Planner:
             variables = snapshot.variables.effective(snapshot.inherited | given)
             # A variable that was declared in memory is not among those watched.
             variables |= {k: v for k in declared(project, project.agents) if (v := request.environ.get(k))}
-            self._secrets.add(snapshot.variables.secrets(self._environ | variables), variables.values())
+            self._secrets.add(snapshot.variables.secrets(every := self._environ | variables), every.values())
             placement = Placement(project, target, everywhere=request.everywhere, pins=request.pins, lock=snapshot.lock)
             notices = [f"warning: {warning}" for warning in (*snapshot.warnings, *placement.check(request.locked))]
             if kept := sorted(snapshot.inherited.keys() - given.keys()):

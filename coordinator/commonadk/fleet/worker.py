@@ -148,6 +148,8 @@ class Worker:
             self.kill(f"was frozen for {MISSED_HEARTBEATS} s")
         elif self.silent_for > allowed:
             self.kill(f"did not answer for {allowed:g} s" if self.ready else f"was not ready after {allowed} s")
+        elif self.ready and self.silent_for == MISSED_HEARTBEATS + 1:
+            self.write_log(f"is too busy to answer, as when a tool holds Python's lock; it has {allowed:g} s in all")
         elif self._stuck and not self.turns:
             self.kill("still ran a tool that had been told to stop,")
 

@@ -18,15 +18,16 @@ class Secrets:
     def __init__(self) -> None:
         self._seals: dict[str, str] = {}  # by value
         self._in_json: set[str] = set()
-        self._ordinary: set[str] = set()
+        self._unsealed: dict[str, str] = {}  # by seal
 
     def add(self, values: Iterable[str], ordinary: Iterable[str] = ()) -> None:
         """`ordinary` values are never masked. Journals 1 and 2 sealed some of them, and those seals must still open."""
-        self._ordinary.update(part for value in ordinary for part in (value, *_IN_LOGIN.findall(value)))
+        self._unsealed |= {_seal(part): part for value in ordinary for part in (value, *_IN_LOGIN.findall(value))}
         # Line by line too, since logs are, and as JSON writes them. Longest first, as one may hold another.
         parts = {part for value in values for part in (value, *value.splitlines()) if len(part) >= _SHORTEST}
         parts |= {json.dumps(part, ensure_ascii=plain)[1:-1] for part in parts for plain in (True, False)}
         self._seals = {value: _seal(value) for value in sorted({*self._seals, *parts}, key=len, reverse=True)}
+        self._unsealed |= {seal: value for value, seal in self._seals.items()}
         self._in_json = {
             json.dumps(value, ensure_ascii=plain)[1:-1] for value in self._seals for plain in (True, False)
         }
@@ -68,8 +69,7 @@ class Secrets:
 
     def unseal_within(self, value: Any) -> Any:
         """A seal whose secret is not known here stays as it is."""
-        known = {_seal(text): text for text in (*self._ordinary, *self._seals)}
-        return _within(value, lambda text: _SEAL.sub(lambda seal: known.get(seal[0], seal[0]), text))
+        return _within(value, lambda text: _SEAL.sub(lambda seal: self._unsealed.get(seal[0], seal[0]), text))
 
 
 def has_seal(text: str) -> bool:

@@ -36,7 +36,8 @@ async def test_a_delegates_requests_wait_together_and_hold_no_worker(fleet, mode
     waiting = await fleet.run("Go.", agent=clerk)
     assert [(r["agent"], r["kind"]) for r in waiting.requests] == [(other, "approval"), (other, "question")]
     assert await turns(fleet) == 0
-    assert len((await fleet.runs.answer(waiting.run_id, "tue")).requests) == 1
-    result = (await fleet.runs.deny(waiting.run_id, reason="too much")).raise_for_status()
+    wiring, asking = waiting.requests
+    assert len((await fleet.runs.answer(waiting.run_id, "tue", request=asking["id"])).requests) == 1
+    result = (await fleet.runs.deny(waiting.run_id, reason="too much", request=wiring["id"])).raise_for_status()
     assert result.final_text == "Tue; Error: the user denied this call of wire, so it did not run. Reason: too much"
     assert (ledger.lines, len(model.requests)) == (["pay fee"], 4)
