@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import aclosing
 
 import pytest
 from hypothesis import example, given, settings
@@ -140,3 +141,44 @@ async def test_a_delegate_that_succeeded_can_be_given_the_same_task_again(fleet,
     await fleet.run("Go.", session="s")
     await fleet.run("Again.", session="s")
     assert ledger.lines == ["pay x"] * 4
+
+
+async def test_a_background_task_that_its_failed_run_never_heard_of_is_not_done_again(root, scripted_model, ledger):
+    write_project(root, {"a": CLERK, "b": CLERK}, [("a", "delegate", "b", {"background": True})])
+    scripted_model.play({"a": [call(delegate("b")), {"delay": 3600}], "b": [call("pay refund"), "Refunded."]})
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        async with aclosing(fleet.stream("Go.", session="s")) as events:
+            await anext(event async for event in events if event.kind == "tool_call" and event.tool_name == "task")
+        scripted_model.play({"a": [call(delegate("b")), "Begun.", "Done."], "b": [call("pay refund"), "Refunded."]})
+        (await fleet.run("Try again.", session="s")).raise_for_status()
+    assert "b called pay" in scripted_model.requests_of("a")[0].messages[-2].text
+    assert ledger.lines == ["pay refund"]
+
+
+@pytest.mark.parametrize("idempotent", [[], ["balance"]])
+async def test_a_recorded_result_is_never_passed_off_as_fresh(root, scripted_model, ledger, idempotent):
+    write_project(root, {name: {"code": BANK, "idempotent": idempotent} for name in "ab"}, [("a", "delegate", "b")])
+    asking = [call(delegate("b")), {"call": "withdraw"}, call(delegate("b")), "Done."]
+    scripted_model.play({"a": asking, "b": [{"call": "balance"}, {"error": 400}]})
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        await fleet.run("Go.")
+    [told] = results(scripted_model.requests_of("b")[-1])
+    assert told == "70" if idempotent else told.startswith("This call did not run") and told.endswith("100")
+
+
+@pytest.mark.parametrize(("docstring", "times"), [("Pay.", 1), ("Pay a visit.", 2)])
+async def test_another_agents_tool_of_the_same_name_may_be_another(root, scripted_model, ledger, docstring, times):
+    other = CLERK | {"code": CLERK["code"].replace('"Pay."', f'"{docstring}"')}
+    write_project(root, {"a": {}, "b": CLERK, "c": other}, [("a", "delegate", "b"), ("a", "delegate", "c")])
+    failing = [call("pay x"), {"error": 400}]
+    scripted_model.play({"a": [call(delegate("b")), call(delegate("c")), "Done."], "b": failing, "c": failing})
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        await fleet.run("Go.")
+    assert ledger.lines == ["pay x"] * times
+
+
+async def test_a_report_that_is_cut_cuts_no_secret(fleet, scripted_model, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-4f9a81c2d7" * 4)
+    scripted_model.play({"a": [call(delegate("b")), "Sorry."], "b": [call(f"pay {'x' * 260}{key}"), {"error": 400}]})
+    assert "4f9a" not in (await fleet.run("Go.")).trace.to_json()
+    assert "4f9a" not in results(scripted_model.requests[-1])[0]

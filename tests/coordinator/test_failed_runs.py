@@ -127,3 +127,14 @@ def test_a_run_whose_journal_was_deleted_offers_no_command_that_cannot_work(root
         said = client.communicate()[1]
         wait_until(lambda: status_of(root)["coordinator"])
     assert client.returncode == 1 and "was deleted while it was going" in said and "commonadk runs" not in said
+
+
+async def test_a_summary_that_failed_with_its_run_is_tried_again(root, provider):
+    provider.play({"a": [call(f"pay {'x' * 500}"), call("pay y"), "Done."], "short": ["In short."]})
+    provider.fault = lambda request: Step(error=401) if len(provider.requests) >= 2 else None
+    async with Fleet(write_crew(root, compaction={"after_tokens": 100, "model": "openai/short"})) as fleet:
+        failed = await fleet.run("Go.")
+        provider.play({"a": ["Done.", "Done."], "short": ["In short."]})
+        provider.fault = lambda request: None
+        await fleet.runs.resume(failed.run_id)
+    assert (failed.status, provider.requests[0].agent) == ("failed", "short")

@@ -83,6 +83,9 @@ DRAFT, FINAL = '{"n": 41}', '{"n": 42}'
         f"<think>{DRAFT}, no.</think>\n```json\n{FINAL}\n```",
         f"Perhaps {DRAFT}. No.\n</think>\n\n{FINAL}",
         f"<Thinking>{DRAFT}</Thinking> So <think>{DRAFT}</think><answer>{FINAL}</answer>",
+        f"<thinking><analysis>Hm.</analysis> Or {DRAFT}.</thinking>{FINAL}",
+        f"[THINK]{DRAFT}[/THINK]{FINAL}",
+        f'He said "hm. <think>{DRAFT}</think>{FINAL}',
         f"Here it is [1], for {{name}}: {FINAL}. Anything else?",
         f"```json {FINAL}```",
         f"```json\n{FINAL}",
@@ -97,6 +100,7 @@ def test_the_answer_is_told_from_drafts_and_prose(answer):
 
 def test_a_tag_within_the_answer_is_part_of_it():
     assert json_in('So: {"a": "<think>no</think>"}', {}) == '{"a": "<think>no</think>"}'
+    assert json_in(f"So:\n{(pretty := json.dumps({'a': '</think>', 'b': {'c': 1}}, indent=2))}", {}) == pretty
 
 
 @pytest.mark.parametrize("answer", [f"```json\n{DRAFT}\n```\nNo: {FINAL}", "```\n1\n```\n```\n2\n```"])

@@ -127,8 +127,7 @@ def test_what_travels(tmp_path):
     root = tmp_path / "common"
     for name in ".env", "prod.env", "a/far.key", ".git/HEAD", "venv/pyvenv.cfg", "a/__pycache__/x.pyc", "a/é.py":
         write(root / name, "text")
-    write(tmp_path / "shared/run.sh", "text").chmod(0o755)
-    (root / "b").symlink_to(tmp_path / "shared")
+    write(root / "b/run.sh", "text").chmod(0o755)
     (root / "a/up").symlink_to(root)
     os.mkfifo(root / "pipe")
     packed = bundle.pack(root)

@@ -21,6 +21,8 @@ TALES = {
     "shape": [call({"transfer_to_shaper": {}})],
     "draft": [call(delegate("d")), {"say": "Begun."}, {"say": "${wait_for_tasks.t1.result}"}],
     "ship": [call("pay goods"), call("watch ship"), {"say": "${pay}, ${watch}"}],
+    "sublet": [call(delegate("b", "pay")), call("watch sublet"), {"say": "Over."}],
+    "mixed": [call("wire a", question("Which?")), {"say": "${ask_user}"}],
     "burst": [{"error": 400}],
 }
 

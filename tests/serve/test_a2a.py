@@ -128,6 +128,23 @@ async def test_an_approval_with_a_field_that_is_not_understood_is_refused(client
     assert ledger.lines == []
 
 
+async def test_each_part_of_a_decision_counts(client, ledger):
+    task = await send(client, "mixed")
+    conflicting, changing, named = (
+        request({"request": "r2", "approved": True}, task),
+        request("yes r1", task),
+        request({"approved": True}, task),
+    )
+    conflicting.message.parts.add(text="approve r1")
+    changing.message.metadata["arguments"] = {"what": "less"}
+    for message, cause in (conflicting, "names r1 and r2"), (changing, "`arguments` is not understood"):
+        with pytest.raises(errors.InvalidParamsError, match=cause):
+            await anext(client.send_message(message))
+    assert (state(await send(client, "r2 blue", task)), ledger.lines) == ("input_required", [])
+    named.message.metadata["request"] = "r1"
+    assert (answer((await anext(client.send_message(named))).task), ledger.lines) == ("blue", ["wire a"])
+
+
 async def test_a_message_that_is_sent_again_gets_the_same_task(client, ledger):
     async def sent(message, times=4):
         tasks = [

@@ -206,11 +206,35 @@ def test_a_request_that_is_sent_again_carries_its_run_on(server, crew, ledger):
     assert len(json_of("runs", "list", crew)) == count
 
 
-def test_a_new_message_cancels_the_interrupted_run_and_repeats_nothing(server, crew, ledger):
-    drop(server, crew, ledger, thread := uuid.uuid4().hex)
-    assert "paid goods" in run(server, "Do ship it.", thread)[-1].result
+PAID = {"id": "c", "function": {"name": "pay", "arguments": '{"what": "goods"}'}}
+EARLIER_PAYMENT = [
+    {"role": "user", "content": "Last month's."},
+    {"role": "assistant", "toolCalls": [PAID]},
+    {"role": "tool", "toolCallId": "c", "content": "paid goods"},
+    {"role": "assistant", "content": "Paid."},
+]
+
+
+@pytest.mark.parametrize("is_closed", [True, False], ids=["dropped", "half open"])
+@pytest.mark.parametrize(("word", "earlier"), [("ship", []), ("ship", EARLIER_PAYMENT), ("sublet", [])])
+def test_a_new_message_cancels_the_unfinished_run_and_repeats_nothing(server, crew, ledger, word, earlier, is_closed):
+    events = stream(server, word, thread := uuid.uuid4().hex, earlier)
+    next(events)
+    wait_until(lambda: f"watch {word}" in ledger.lines)
+    if is_closed:
+        events.close()
+    again = run(server, f"Do {word} it.", thread, [*earlier, {"role": "user", "content": word}])
+    events.close()
+    assert any(text.startswith("This call did not run") for text in of(again, "TOOL_CALL_RESULT", "content"))
     assert [each["status"] for each in json_of("runs", "list", crew)[:2]] == ["finished", "cancelled"]
-    assert ledger.lines.count("pay goods") == 1
+    assert sum(line.startswith("pay") for line in ledger.lines) == 1
+
+
+@pytest.mark.parametrize(("got", "times"), [([], 1), ([{"role": "assistant", "content": "paid rent"}], 2)])
+def test_a_call_is_new_only_if_the_client_got_the_answer_to_the_last(server, ledger, got, times):
+    run(server, "pay", thread := uuid.uuid4().hex)
+    run(server, "Do pay.", thread, [{"role": "user", "content": "pay"}, *got])
+    assert ledger.lines == ["pay rent"] * times
 
 
 def test_an_answer_that_had_no_effects_can_be_written_anew(server, crew):

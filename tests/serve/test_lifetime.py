@@ -111,6 +111,13 @@ async def test_a_task_that_makes_progress_outlasts_any_number_of_coordinators(tm
     assert len(ledger.lines) == 7
 
 
+async def test_a_servers_script_is_for_new_runs_only(serve, crew, ledger, tmp_path):
+    with serve() as server:
+        task = await begin_holding(server, ledger)
+    with served(crew, "--scripted", write_script(tmp_path / "demo.yaml", {"a": [{"say": "Demo.", "repeat": True}]})):
+        assert await until(lambda: json_of("runs", "show", crew, task.id)["final_text"]) == "Over."
+
+
 def test_health_is_the_coordinators(serve, crew):
     with serve() as server:
         os.kill(pid := status_of(crew)["coordinator"]["pid"], signal.SIGSTOP)

@@ -220,6 +220,15 @@ def test_an_edge_may_say_that_it_passes_a_gate(tmp_path, edges):
     assert len(load(write_project(tmp_path, FOUR, GATED + edges)).graph.edges) == 2 + len(edges)
 
 
+async def test_a_question_is_no_way_round_a_gate(tmp_path, model, told):
+    edges = [("a", "delegate", "c", {"after": ["b"]}), ("c", "delegate", "b"), ("a", "handoff", "c", {"after": []})]
+    model.play({"a": [{"call": "transfer_to_c"}], "c": [call(delegate("b")), "Done."]})
+    (project := load(write_project(tmp_path, FOUR, GATED + edges))).config.name = "changed in memory"
+    async with Fleet(project, scripted=model) as fleet:
+        await fleet.run("Go.")
+    assert told("c")[-1] == "Error: b takes questions only about a result, and it has not run in this session"
+
+
 def test_render_draws_it(tmp_path):
     commonadk("render", write_project(tmp_path, AGENTS, EDGES))
     drawn = (tmp_path / "interaction-layer.md").read_text()

@@ -2,11 +2,14 @@
 
 import collections
 import datetime
+import email
 import fractions
 import json
 import sqlite3
 import threading
+from xml.etree import ElementTree
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,6 +37,14 @@ class Account:
         return self._balance
 
 
+class Page:
+    def __init__(self):
+        self.total, self._rows = 9, [1, 2]
+
+    def __iter__(self):
+        return iter(self._rows)
+
+
 class Preview:
     def __repr__(self):
         return "<10 of 100 rows>"
@@ -51,6 +62,7 @@ async def outcome_of(value):
 
 ROWS = [{"id": 2**60 + number, "price": number / 4, "ok": True} for number in range(100)]
 SALES = pd.DataFrame({"shop": ["a", "a", "b"], "sum": [1, 2, 4]})
+OF_LIBRARIES = [httpx.Response(200), email.message_from_string("To: a\n\nBody"), ElementTree.fromstring("<a>42</a>")]
 WHOLE = {
     "frame": (pd.DataFrame(ROWS), ROWS),
     "nested frame": ({"rows": pd.DataFrame(ROWS)}, {"rows": ROWS}),
@@ -69,6 +81,9 @@ WHOLE = {
     "views": ([range(3), {"a": 1}.values(), collections.deque([1])], [[0, 1, 2], [1], [1]]),
     "object": (Money(), {"amount": 5, "currency": "EUR"}),
     "slots": (Account(), {"balance": 7, "owner": "Ann"}),
+    "page": (Page(), {"total": 9, "items": [1, 2]}),
+    "named": ([collections.namedtuple("Point", "x y")(1, 2)], [{"x": 1, "y": 2}]),
+    "records": (np.array([(1, 0.5)], [("n", int), ("x", float)]), [{"n": 1, "x": 0.5}]),
     "values": ([fractions.Fraction(1, 3), datetime.date(2020, 1, 2)], ["1/3", "2020-01-02"]),
 }
 
@@ -79,7 +94,9 @@ async def test_a_result_arrives_whole(kind):
     assert (await outcome_of(value)).text == json.dumps(expected, separators=(",", ":"))
 
 
-@pytest.mark.parametrize("value", [Preview(), [object()], threading.Lock(), print, row("SELECT 1 AS a, 2 AS a")])
+@pytest.mark.parametrize(
+    "value", [Preview(), [object()], threading.Lock(), print, row("SELECT 1 AS a, 2 AS a"), *OF_LIBRARIES]
+)
 async def test_what_has_only_a_repr_is_an_error(value):
     outcome = await outcome_of(value)
     assert outcome.failed and outcome.text.startswith("Error: tool ran, but its result cannot be written as JSON")

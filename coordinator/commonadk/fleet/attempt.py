@@ -114,7 +114,9 @@ class Attempt:
             if self._plan and progress.status in ENDED and any(thread.task for thread in progress.threads):
                 await cancel_leftovers(self._plan.crew, progress, _REMOTES)
         has_added = progress.start.history is not None and progress.status in ENDED
-        added = [entry.model_dump() for entry in effects.added_to_session(progress)] if has_added else None
+        added = (
+            [e.model_dump() for e in effects.added_to_session(progress, self._recorder.secrets)] if has_added else None
+        )
         last = progress.events[-1] if progress.events else None
         is_masked = isinstance(last, events.RunFinished) and self._recorder.masked(last) is not last
         answer = last.final_text if isinstance(last, events.RunFinished) and is_masked else None

@@ -212,6 +212,11 @@ class Fleet:
         kind = next((kind for whole, kind in self._waiting_types.items() if whole.startswith(run_id)), None)
         return self._open("resume_run", self._caller(kind), fields)
 
+    def _resume_as_begun(self, run_id: str, decision: dict[str, Any] | None = None, retry: bool = False) -> RunHandle:
+        """For a server, whose own --scripted or --target is for new runs."""
+        fields = {"environ": shell_variables(), "run_id": run_id, "decision": decision, "deltas": True, "retry": retry}
+        return self._open("resume_run", None, fields)
+
     def _open(self, kind: str, caller: "Caller | None", fields: dict[str, Any]) -> RunHandle:
         return RunHandle(
             self._connected().request(kind, caller, **fields | (caller.fields if caller else {})), self._folder

@@ -115,7 +115,7 @@ def saving(progress: Progress, changes: Changes, secrets: Secrets) -> Callable[[
     if secrets.may_be_in(changed := _as_json(entries)):
         changed = _as_json([(kind, number, _changed(fields, secrets.seal_within)) for kind, number, fields in entries])
     added = None
-    if progress.status in ENDED and start.kept_session is not None and (said := added_to_session(progress)):
+    if progress.status in ENDED and start.kept_session is not None and (said := added_to_session(progress, secrets)):
         added = json.dumps(secrets.seal_within([entry.model_dump() for entry in said]))
     notes = []
     if progress.status in ENDED and start.session is not None:

@@ -23,6 +23,12 @@ def delivering(graph: InteractionGraph) -> list[bool]:
     ]
 
 
+def asking(graph: InteractionGraph) -> list[bool]:
+    """For each edge, whether it has no gate only because its source comes after its destination's."""
+    needs, gated = _needs(graph), {edge.to for edge in graph.edges if edge.after or edge.review}
+    return [e.to in gated and "after" not in e.model_fields_set and _is_question(e, needs) for e in graph.edges]
+
+
 def edge_problems(graph: InteractionGraph) -> Iterator[tuple[Key, str]]:
     yield from _bypasses(graph)
     delegates = {edge.to for edge in graph.edges if edge.type == "delegate"}
@@ -76,7 +82,7 @@ def _needs(graph: InteractionGraph) -> defaultdict[str, set[str]]:
 
 
 def _is_question(edge: InteractionEdge, needs: defaultdict[str, set[str]]) -> bool:
-    """Whether it is a plain delegation by an agent that builds on its destination, which has passed its gates."""
+    """Whether it is a plain delegation by an agent that builds on its destination."""
     found, latest = set[str](), needs[edge.from_]
     while latest and edge.to not in latest:
         found |= latest

@@ -62,7 +62,9 @@ def pack(project: Project, describe: Describe) -> Parcel:
         rest = {"instructions": agent.instructions, "folder": str(agent.folder), "tools": described}
         agents[name] = {"config": config.model_dump(mode="json", exclude={"output_schema"}), **rest}
     settings = _checked("config", ProjectConfig, project.config.model_dump(warnings=False)).model_dump(mode="json")
-    data = {"config": settings, "agents": agents, "graph": project.graph.model_dump(), "root": str(project.root)}
+    edges = [e.model_dump(exclude=None if e.after else {"after"} - e.model_fields_set) for e in project.graph.edges]
+    graph = {"entry": project.graph.entry, "edges": edges}  # `after: []` says more than no `after`
+    data = {"config": settings, "agents": agents, "graph": graph, "root": str(project.root)}
     flags = {"assembled": is_assembled(project), "has_folder": has_folder(project)}
     parcel.json = json.dumps({"project": data, "output_schemas": schemas, **flags})
     return parcel

@@ -6,12 +6,15 @@ from collections.abc import Collection, Iterator, Mapping
 SERVER_TOKEN = "COMMONADK_TOKEN"
 """It decides approvals, so no tool may have it."""
 
-_MAY_BE_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|^OTEL_.*HEADERS", re.IGNORECASE)
+_MAY_BE_SECRET = re.compile("(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(?![A-Z])|^OTEL_.*HEADERS", re.IGNORECASE)
 _IS_SECRET = re.compile(r"(API_?KEY|(ACCESS|PRIVATE|SECRET)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)(_?\d+)?$", re.IGNORECASE)
-_LOGIN = re.compile(r"(?<=://)[^/@:\s]*:([^/@\s]+)@")
+_LOGIN = re.compile(r"(?<=://)[^/@:\s]*:([^/@\s]+)@|(?i:\b(?:password|pwd))=([^\s;&]+)")
 _NUMBER = re.compile(r"[+-]?\d[\d,._]{0,14}")
-_WORD = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|\d{1,4}|v\d")
-_NO_WORD = re.compile(r"[^aeiouy\d]{6}|.secret", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]{1,13}|[A-Z]{1,13}")
+_PART_OF_A_NAME = re.compile(r"[A-Z]?[a-z]{0,13}|[a-z]{3,13}([A-Z][a-z]{1,12}){1,2}|[a-z]?\d{1,2}[a-z]?")
+_YEAR = re.compile(r"\b(19|20)\d\d\b")
+_OF_A_KEY = re.compile(r"^[a-z]?[skp][kt][_-]|^(gh|xox)[a-z][_-]|secret|token|passw|\bkey\b", re.IGNORECASE)
+_NO_WORD = re.compile(r"[^aeiouy\d]{7}|.secret", re.IGNORECASE)
 _PLACE = re.compile(r"[~.]{0,2}/[\w./ -]*(/[a-z_.-]+|\.[a-z0-9]{2,5})|https?://[a-z0-9.:-]+(/[a-z_.-]*\d?)*")
 
 
@@ -22,8 +25,9 @@ def secrets_in(variables: Mapping[str, str], keys: Collection[str] = ()) -> set[
 
 
 def passwords_in(text: str) -> Iterator[str]:
-    """Of URLs. One that is a word is masked only where it stands in a login."""
-    return (login[0] if _is_ordinary(login[1]) else login[1] for login in _LOGIN.finditer(text))
+    """Of URLs and connection strings. One that is a word is masked only where it stands in a login."""
+    for login in _LOGIN.finditer(text):
+        yield login[0] if _is_ordinary(password := login[1] or login[2]) else password
 
 
 def may_be_secret(name: str) -> bool:
@@ -40,9 +44,14 @@ def _is_masked(name: str, value: str, is_key: bool) -> bool:
         return False
     if _IS_SECRET.search(name):
         return True
-    words = re.split(r"[ _:./-]", value)  # as in SORT_KEY=created_at
-    is_a_name = len(words) == 2 and all(map(_is_ordinary, words)) and not _MAY_BE_SECRET.search(value)
-    return (is_key or may_be_secret(name)) and not (_PLACE.fullmatch(value) or (is_a_name and not is_key))
+    return (is_key or may_be_secret(name)) and not (_PLACE.fullmatch(value) or (_is_a_name(value) and not is_key))
+
+
+def _is_a_name(value: str) -> bool:
+    """As in SORT_KEY=createdAt or S3_KEY=reports/2024/q1.csv."""
+    parts = re.split(r"[ _:,./@-]+", _YEAR.sub("", value))
+    is_spelt = all(_PART_OF_A_NAME.fullmatch(part) and not _NO_WORD.search(part) for part in parts)
+    return is_spelt and not _OF_A_KEY.search(value)
 
 
 def _is_ordinary(value: str) -> bool:

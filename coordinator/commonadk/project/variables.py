@@ -17,10 +17,15 @@ _READ_BY_SDKS = re.compile(
     r"(OPENAI|ANTHROPIC|GOOGLE|GEMINI|AZURE|AWS|VERTEXAI|LITELLM|LANGSMITH|LANGCHAIN|CREWAI|OTEL|SSL_CERT)_.*"
     r"|.*_(API_KEY|API_BASE|BASE_URL)|(?i:(https?|all|no)_proxy)"
 )
+_OF_A_CONNECTION = re.compile(
+    r".*_API_BASE|(OPENAI|ANTHROPIC|.*GEMINI)_BASE_URL|AZURE_.*(ENDPOINT|VERSION)|(OTEL|SSL_CERT)_.*"
+    r"|(?i:(https?|all|no)_proxy)"
+)
 _OF_A_SHELL = re.compile(
-    r"_.*|PWD|OLDPWD|SHLVL|SHELL|PATH|PS\d|COLUMNS|LINES|DISPLAY|WINDOWID|STY|COLORTERM|LS_COLORS|GPG_TTY|LANG"
-    r"|TRACEPARENT|TRACESTATE"
-    r"|(TERM|TMUX|SSH_|XDG_|DBUS_|GNOME_|ITERM|KITTY_|VSCODE_|WT_|WSL_|LC_|VIRTUAL_ENV|CONDA_|MAKE|PYTEST_|COMMONADK_).*"
+    r"_|__.*|PWD|OLDPWD|SHLVL|SHELL|PATH|PS\d|COLUMNS|LINES|DISPLAY|WINDOWID|STY|COLORTERM|LS_COLORS|GPG_TTY|LANG"
+    r"|TRACEPARENT|TRACESTATE|M(AKE)?FLAGS|MAKELEVEL|MAKE_TERM(OUT|ERR)|SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY)"
+    r"|TERM|TERMINFO|TERM_(PROGRAM|SESSION).*|TMUX|VIRTUAL_ENV.*"
+    r"|(TMUX|XDG|DBUS|GNOME|ITERM|KITTY|VSCODE|WT|WSL|LC|CONDA|PYTEST|COMMONADK)_.*"
 )
 _NAMED_IN_CODE = re.compile(rb"""(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["']|["']([A-Z][A-Z0-9_]+)["']""")
 
@@ -78,7 +83,8 @@ class Variables:
         """A digest of each that the project names and that is no secret. A provider's address is left out, since
         putting that right is how a failed run is resumed.
         """
-        named = (n for n in self._watched if not (_READ_BY_SDKS.fullmatch(n) or _OF_A_SHELL.fullmatch(n)))
+        named = (n for n in self._watched if not _OF_A_SHELL.fullmatch(n))
+        named = (n for n in named if n in self._read or not _OF_A_CONNECTION.fullmatch(n))
         names = {name for name in named if name in variables or name in self._read} | {*asked_for}
         found = {name: setting_in(name, variables.get(name, "")) for name in sorted(names - self._credentials)}
         return {name: _digest(value) for name, value in found.items() if value is not None}

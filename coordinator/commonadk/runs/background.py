@@ -60,7 +60,7 @@ class Background:
         await self.stop_within(child := self._progress.threads[task.child or 0])
         if task.is_open:
             self._recorder.abandon(child)
-            done = effects.report(effects.calls_within(self._progress, child))
+            done = effects.report(effects.calls_within(self._progress, child), self._recorder.secrets)
             self._recorder.finish(
                 task, failed(f"the task was cancelled{done}")._replace(unknown=child.sent is not None)
             )

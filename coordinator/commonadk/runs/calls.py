@@ -80,7 +80,7 @@ class Calls:
             # The same one twice is harmless, unless a person would be asked about each.
             use.lost_to = None if self.first_handoff == tool.edge.to and not tool.needs_approval else self.first_handoff
             self.first_handoff = self.first_handoff or tool.edge.to
-        elif recorded := replay.recorded(use, tool, self._progress):
+        elif recorded := replay.recorded(use, tool, self._progress, self._stage.crew):
             self._recorder.finish(use, recorded)
             if recorded.unknown:
                 self._tries.insisted(use.tool, recorded.result)
@@ -183,7 +183,8 @@ class Calls:
             case CancelTask():
                 outcome = await stage.background.cancel(thread, asked.task)
             case ReadLongResult():
-                outcome = long_results.read(self._progress.history(thread), asked, stage.member(thread).compaction)
+                history, settings = self._progress.history(thread), stage.member(thread).compaction
+                outcome = long_results.read(history, asked, settings, self._recorder.secrets)
         if outcome:
             self._recorder.finish(use, outcome)
 

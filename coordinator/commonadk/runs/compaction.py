@@ -41,7 +41,7 @@ def history_for(stage: Stage, thread: Thread, settings: Compaction | None) -> Hi
     if not settings:
         return history
     summary = _summary_of(stage.progress, thread, history)
-    history = [shortened(entry, settings) for entry in history]
+    history = [shortened(entry, settings, stage.recorder.secrets) for entry in history]
     if not summary.covers:
         return history
     latest = _latest_prompt(history)
@@ -53,12 +53,12 @@ def history_for(stage: Stage, thread: Thread, settings: Compaction | None) -> Hi
 
 
 def is_due(stage: Stage, thread: Thread, settings: Compaction | None) -> bool:
-    return bool(settings and _next_part(stage.progress, thread, settings))
+    return bool(settings and _next_part(stage, thread, settings))
 
 
 def begin(stage: Stage, thread: Thread, settings: Compaction | None) -> bool:
     """If it is due, add a call that summarises."""
-    if not (part := settings and _next_part(stage.progress, thread, settings)):
+    if not (part := settings and _next_part(stage, thread, settings)):
         return False
     use = stage.own_call(thread, _TOOL, {"entries": part.covers})
     place = stage.transfer(Place.of(thread), "summary", thread.agent, use.number)
@@ -95,13 +95,15 @@ def _summary_of(progress: Progress, thread: Thread, history: History) -> _Summar
     return _Summary(kept["text"], kept["covers"]) if kept and is_of_these else _Summary()
 
 
-def _next_part(progress: Progress, thread: Thread, settings: Compaction) -> _Summary | None:
+def _next_part(stage: Stage, thread: Thread, settings: Compaction) -> _Summary | None:
     """The text to summarise next, which is about `after_tokens` at most, and how far that gets."""
-    if any(is_summary(use) and use.failed for use in progress.uses_of(thread)):
+    progress = stage.progress
+    resumed_at = progress.stops[-1].calls if progress.stops else 0  # what made one fail may have been put right
+    if any(is_summary(use) and use.failed and use.number >= resumed_at for use in progress.uses_of(thread)):
         return None
     history = progress.history(thread)
     summary, most = _summary_of(progress, thread, history), settings.after_tokens * BYTES_A_TOKEN
-    texts = [as_text(shortened(entry, settings)) for entry in history[summary.covers :]]
+    texts = [as_text(shortened(entry, settings, stage.recorder.secrets)) for entry in history[summary.covers :]]
     sizes = [*map(size_of, texts)]
     if size_of(summary.text) + sum(sizes) <= most:
         return None

@@ -12,7 +12,7 @@ from ..errors import InvalidRequest, MissingVariables
 from ..project import models
 from ..project.agent_skills import Skill, read_skills
 from ..project.config import AgentConfig, Compaction, InteractionGraph, ProjectConfig, Target
-from ..project.edges import delivering
+from ..project.edges import asking, delivering
 from ..project.placement import Placement
 from ..project.project import AgentSpec
 from ..project.report import Report
@@ -132,6 +132,13 @@ class Crew:
         if agent not in self._members:
             self._members[agent] = self._resolve(agent)
         return self._members[agent]
+
+    def share_tool(self, label: str, one: str, other: str) -> bool:
+        """Whether two agents mean the same by that name. In doubt they do, so that no effect is repeated."""
+        if one == other or other not in self.project.agents:
+            return True
+        tools = (tool for agent in (one, other) for tool in self.member(agent).tools.values() if tool.label == label)
+        return len({tool.about for tool in tools if tool.about}) < 2
 
     def reachable(self, start: str, only: str | None = None) -> list[str]:
         found, seen = [self.project.agent(start).name], {start}
@@ -276,6 +283,6 @@ class Crew:
 
 def _edges_of(graph: InteractionGraph) -> defaultdict[str, dict[Edge, None]]:
     edges: defaultdict[str, dict[Edge, None]] = defaultdict(dict)
-    for e, delivers in zip(graph.edges, delivering(graph), strict=True):
-        edges[e.from_][Edge(e.type, e.to, tuple(dict.fromkeys(e.after)), e.review, e.background, delivers)] = None
+    for e, delivers, asks in zip(graph.edges, delivering(graph), asking(graph), strict=True):
+        edges[e.from_][Edge(e.type, e.to, tuple(dict.fromkeys(e.after)), e.review, e.background, delivers, asks)] = None
     return edges

@@ -65,7 +65,7 @@ async def follow(stage: Stage, use: ToolUse) -> None:
     if outcome.failed or any(call.state == "unknown" for call in calls):  # so its caller may well try again
         effects.give_up(progress, calls)
     if outcome.failed:
-        outcome = outcome._replace(result=outcome.result + effects.report(calls))
+        outcome = outcome._replace(result=outcome.result + effects.report(calls, recorder.secrets))
     recorder.finish(use, compaction.conclude(stage, use, outcome) if compaction.is_summary(use) else outcome)
 
 

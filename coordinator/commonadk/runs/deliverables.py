@@ -18,6 +18,8 @@ _PREFIX = "deliverable/"
 
 
 def refusal(progress: Progress, edge: Edge) -> Outcome | None:
+    if edge.asks and not _of(progress, edge.to).get("done"):
+        return failed(f"{edge.to} takes questions only about a result, and it {_lack(progress, edge.to, {})}")
     if not edge.after and not edge.delivers:
         return None
     stale = _stale(progress)

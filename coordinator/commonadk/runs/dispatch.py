@@ -150,8 +150,7 @@ class TurnDispatch(Dispatch):
     async def _start_message(self) -> m.StartTurn:
         member, history = self._member, compaction.history_for(self._stage, self._thread, self._member.compaction)
         whole = self._progress.history(self._thread) if member.compaction else ()
-        has_long_results = any(long_results.shortened(entry, member.compaction) is not entry for entry in whole)
-        tools = await offers_of(member, self._stage.toolbox, has_long_results)
+        tools = await offers_of(member, self._stage.toolbox, long_results.has_any(whole, member.compaction))
         if not tools and member.model.spec.needs_a_tool and any(isinstance(e, Reply) and e.calls for e in history):
             tools = [m.NO_TOOLS]
         return m.StartTurn(

@@ -1,18 +1,22 @@
 """What failed work has already done. Its caller and its session are told, and replay.py sees that it is done once."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
-from commonadk_protocol.conversation import RAN_BUT, Prompt, Reply
+from commonadk_protocol.conversation import RAN_BUT, Prompt, Reply, entries_from
 
-from .progress import Progress
+from .progress import Progress, likeness
 from .records import Thread, ToolUse
+from .secrets import Secrets
 
 UNFINISHED = "unfinished/"
 """With a run's id, the note of its calls that a later run of the session may ask for again."""
 SPEAKER = "speaker"
 """The note of who last had a conversation that its client keeps."""
 
+_LAST_ANSWERED = UNFINISHED + "answered"
 _MAX_LISTED = 50
 _LISTED_CHARACTERS = 300
 _KEPT_CHARACTERS = 10_000  # a result may be what made its run fail, and must not do that to the next
@@ -25,10 +29,7 @@ def took_effect(use: ToolUse) -> bool:
 
 def calls_within(progress: Progress, thread: Thread) -> Iterator[ToolUse]:
     """Its own and its delegates'. A call that got a recorded result stands for the one that ran."""
-    for use in progress.uses_of(thread):
-        yield (ran := use if use.replay_of is None else progress.uses[use.replay_of])
-        if ran.child:
-            yield from calls_within(progress, progress.threads[ran.child])
+    return (within for use in progress.uses_of(thread) for within in _with_inner(progress, use))
 
 
 def give_up(progress: Progress, calls: Iterable[ToolUse]) -> None:
@@ -38,60 +39,115 @@ def give_up(progress: Progress, calls: Iterable[ToolUse]) -> None:
             progress.change(use, redone_from=len(progress.threads))
 
 
-def report(calls: Iterable[ToolUse]) -> str:
+def untold(progress: Progress) -> Iterator[ToolUse]:
+    """The calls that were made for the user's own thread, and that its history does not tell of."""
+    for use in progress.uses_of(progress.threads[0]):
+        if use.task_of is not None and not use.told and use.child:
+            yield from calls_within(progress, progress.threads[use.child])
+        elif use.reply is None and (use.unreported or use.redone_from is not None):
+            yield use
+
+
+def report(calls: Iterable[ToolUse], secrets: Secrets) -> str:
     """For the end of the error that a caller gets."""
     made = [use for use in dict.fromkeys(calls) if not (use.unasked or use.harmless)]
     done = [use for use in made if use.state == "unknown" or (took_effect(use) and not use.child)]
     if not done:
         return ""
     lines = [
-        f"- {use.agent} called {use.tool}({_brief(use.arguments)}): {_brief(use.result)}" for use in done[-_MAX_LISTED:]
+        f"- {use.agent} called {use.tool}({_brief(use.arguments, secrets)}): {_brief(use.result, secrets)}"
+        for use in done[-_MAX_LISTED:]
     ]
     earlier = [f"- {len(done) - _MAX_LISTED} earlier calls"] * (len(done) > _MAX_LISTED)
     return "\n".join(["\n\nThis was already done, and stays done:", *earlier, *lines])
 
 
-def leave_notes(progress: Progress) -> None:
+def leave_notes(progress: Progress, secrets: Secrets) -> None:
     """As a run ends, leave its session the calls that the next run's models may not see."""
+
+    def noted(use: ToolUse, kind: str, **more: Any) -> dict[str, Any]:
+        result = _clipped(use.result, _KEPT_CHARACTERS, secrets)
+        return {
+            "agent": use.agent,
+            "tool": use.tool,
+            "arguments": use.arguments,
+            "result": result,
+            "kind": kind,
+            **more,
+        }
+
     if progress.start.session is None:
         return
-    if progress.start.history is not None and progress.threads:
+    mattering = [use for use in progress.uses if not (use.harmless or use.unasked)]
+    calls = [noted(use, "unknown") for use in mattering if use.state == "unknown" and use.replay_of is None]
+    calls += [noted(use, "delegated") for use in mattering if use.redone_from is not None and not use.child]
+    if (history := progress.start.history) is not None and progress.threads:
         progress.set_note(SPEAKER, progress.threads[0].agent)
-    # A client that keeps the conversation may have missed the end of it, or drop what has failed.
-    may_be_lost = progress.start.history is not None and progress.status != "finished"
-    calls: list[dict[str, Any]] = []
-    for use in progress.uses:
-        is_own = may_be_lost and use.thread == 0 and use.reply is not None and took_effect(use) and not use.child
-        is_unknown = use.state == "unknown" and use.replay_of is None
-        is_given_up = use.redone_from is not None and not use.child
-        if (is_own or is_unknown or is_given_up) and not (use.harmless or use.unasked):
-            kind = "unknown" if is_unknown else "own" if is_own else "delegated"
-            result = _clipped(use.result, _KEPT_CHARACTERS)
-            calls.append({"tool": use.tool, "arguments": use.arguments, "result": result, "kind": kind})
+        # A client that keeps the conversation may have missed the end of it, or drop what has failed.
+        shown = [noted(use, "shown", via=via) for use, via in _as_shown(progress, entries_from(history))]
+        if progress.status != "finished":
+            calls += shown
+        elif shown or progress.note(_LAST_ANSWERED):
+            progress.set_note(_LAST_ANSWERED, [call | {"asked": len(history)} for call in shown])
     if calls or UNFINISHED + progress.run_id in progress.notes:
         progress.set_note(UNFINISHED + progress.run_id, calls)
 
 
-def added_to_session(progress: Progress) -> list[Prompt | Reply]:
+def has_seen(history: list[Prompt | Reply], call: dict[str, Any]) -> bool:
+    """Whether a client's history tells of a call that was noted as `shown`, or of the answer that followed."""
+    if "asked" in call:
+        rest = history[call["asked"] :]
+        replies = takewhile(lambda entry: entry.role == "assistant", rest[1:])
+        if not rest or rest[0].role != "user" or any(isinstance(each, Reply) and not each.calls for each in replies):
+            return True
+    if not call["via"]:
+        return False
+    name, arguments, count = call["via"]
+    return bool(_counts(history)[likeness(name, arguments)] >= count)
+
+
+def added_to_session(progress: Progress, secrets: Secrets) -> list[Prompt | Reply]:
     """What a run that has ended adds to its conversation: nothing, if it neither answered nor called anything."""
     if progress.status == "finished":
         return progress.entries(progress.threads[0])
     entries = progress.entries(progress.threads[0]) if progress.threads else []
     replies = [entry for entry in entries if isinstance(entry, Reply) and entry.calls]
     for call in (call for reply in replies for call in reply.calls):
-        call.result = _clipped(call.result, _KEPT_CHARACTERS)
-    apart = report(
-        use for use in progress.uses if use.thread == 0 and use.reply is None and use.redone_from is not None
-    )
+        call.result = _clipped(call.result, _KEPT_CHARACTERS, secrets)
+    apart = report(untold(progress), secrets) if progress.threads else ""
     if not (replies or apart):
         return []
     ending = "was cancelled" if progress.status == "cancelled" else "failed"
     return [entries[0], *replies, Reply(text=f"(The run {ending} before it had an answer.){apart}")]
 
 
-def _brief(text: str) -> str:
-    return _clipped(" ".join(text[: 4 * _LISTED_CHARACTERS].split()), _LISTED_CHARACTERS)
+def _with_inner(progress: Progress, use: ToolUse) -> Iterator[ToolUse]:
+    yield (ran := use if use.replay_of is None else progress.uses[use.replay_of])
+    if ran.child:
+        yield from calls_within(progress, progress.threads[ran.child])
 
 
-def _clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]} [the rest is left out]"
+def _as_shown(progress: Progress, history: list[Prompt | Reply]) -> Iterator[tuple[ToolUse, list[Any] | None]]:
+    """Each call that took effect, with the call that stands for it in the history, and how many such that then has."""
+    counts = _counts(history)
+    for top in progress.uses_of(progress.threads[0]):
+        via = None
+        if top.reply is not None and not top.failed:
+            counts[key := likeness(top.name, top.arguments)] += 1
+            via = [top.name, top.arguments, counts[key]]
+        for use in _with_inner(progress, top):
+            if took_effect(use) and use.redone_from is None and not (use.child or use.harmless or use.unasked):
+                yield use, via
+
+
+def _counts(history: list[Prompt | Reply]) -> Counter[Hashable]:
+    calls = (call for entry in history if isinstance(entry, Reply) for call in entry.calls if not call.failed)
+    return Counter(likeness(call.name, call.arguments) for call in calls)
+
+
+def _brief(text: str, secrets: Secrets) -> str:
+    return " ".join(_clipped(text, _LISTED_CHARACTERS, secrets).split())
+
+
+def _clipped(text: str, most: int, secrets: Secrets) -> str:
+    return text if len(text) <= most else f"{secrets.beginning(text, most)} [the rest is left out]"

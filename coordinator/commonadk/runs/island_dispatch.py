@@ -140,7 +140,7 @@ class IslandDispatch(Dispatch):
 
     def _account_for(self, delegation: _Delegation, outcome: Outcome) -> Outcome:
         """The calls of a delegate that has answered count as reported once its caller has that answer."""
-        if outcome.failed and (done := effects.report(delegation.calls)):
+        if outcome.failed and (done := effects.report(delegation.calls, self._recorder.secrets)):
             self._has_other_result = True
             return outcome._replace(result=outcome.result + done)
         if outer := self._delegation_of(delegation.source):

@@ -8,6 +8,7 @@ from commonadk_protocol.conversation import Call, Prompt, Reply
 from ..project.config import Compaction
 from .builtins import ReadLongResult
 from .recorder import Outcome, failed
+from .secrets import Secrets
 
 BYTES_A_TOKEN = 4
 _ALWAYS_WHOLE_BYTES = 8_000
@@ -18,33 +19,40 @@ def are_too_long(results: Iterable[str], settings: Compaction | None) -> bool:
     return settings is not None and sum(map(size_of, results)) > _most(settings)
 
 
-def shortened(entry: Prompt | Reply, settings: Compaction | None) -> Prompt | Reply:
+def has_any(history: Iterable[Prompt | Reply], settings: Compaction | None) -> bool:
+    replies = (entry for entry in history if isinstance(entry, Reply))
+    return any(are_too_long((call.result for call in reply.calls), settings) for reply in replies)
+
+
+def shortened(entry: Prompt | Reply, settings: Compaction | None, secrets: Secrets) -> Prompt | Reply:
     if not (settings and isinstance(entry, Reply) and are_too_long((call.result for call in entry.calls), settings)):
         return entry
     share = _part_characters(settings) // len(entry.calls)
-    return Reply(text=entry.text, calls=[_shortened(call, share) for call in entry.calls])
+    return Reply(text=entry.text, calls=[_shortened(call, share, secrets) for call in entry.calls])
 
 
-def read(history: list[Prompt | Reply], asked: ReadLongResult, settings: Compaction | None) -> Outcome:
+def read(
+    history: list[Prompt | Reply], asked: ReadLongResult, settings: Compaction | None, secrets: Secrets
+) -> Outcome:
     results = (call.result for entry in reversed(history) if isinstance(entry, Reply) for call in entry.calls)
     if not (settings and (result := next((each for each in results if _id_of(each) == asked.id), None))):
         return failed(f"no result has the id `{asked.id}`")
     start = asked.start if not asked.find else result.find(asked.find, asked.start)
     if not 0 <= start < len(result):
         return failed(f"{asked.find!r} is not in the rest of it" if asked.find else f"it ends at {len(result)}")
-    return Outcome(_part(result, max(start - 200 * bool(asked.find), asked.start), _part_characters(settings)))
+    return Outcome(_part(result, max(start - 200 * bool(asked.find), asked.start), _part_characters(settings), secrets))
 
 
 def size_of(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _shortened(call: Call, share: int) -> Call:
-    return call.model_copy(update={"result": _part(call.result, 0, max(share, 200))})
+def _shortened(call: Call, share: int, secrets: Secrets) -> Call:
+    return call.model_copy(update={"result": _part(call.result, 0, max(share, 200), secrets)})
 
 
-def _part(result: str, start: int, length: int) -> str:
-    if (end := start + length) >= len(result):
+def _part(result: str, start: int, length: int, secrets: Secrets) -> str:
+    if (end := start + len(secrets.beginning(result[start:], length))) >= len(result):
         return result[start:]
     how = f'{ReadLongResult.name}(id="{_id_of(result)}", start={end})'
     return f"{result[start:end]}\n[This is cut at character {end} of {len(result)}. {how} gives what follows.]"

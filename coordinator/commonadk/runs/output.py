@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from pydantic_core import from_json
@@ -13,8 +14,11 @@ from commonadk_protocol.conversation import ANSWER_AGAIN
 from ..project.json_schema import Schema, Uncheckable, frozen
 from .workers import Checker
 
-_REASONING = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|reflection|scratchpad|analysis)>", re.IGNORECASE)
+_REASONING = re.compile(
+    r"[<\[](/?)(think|thinking|thought|reasoning|reflection|scratchpad|analysis(?=>))[>\]]", re.IGNORECASE
+)
 _FENCED = re.compile(r"^[ \t]*```([\w-]*)[ \t]*\r?\n(.*?)\n[ \t]*```[ \t\r]*$", re.DOTALL | re.MULTILINE)
+_WITHIN_A_STRING = re.compile(r'\s*+(?:[^"{\[]*+[{\[][^"]*+)?(?:"(?:[^"\\]|\\.)*+"[^"]*+)*+"(?:[^"\\]|\\.)*+')
 _TAGGED = re.compile(r"<(answer|json|output|result)>(.*)</\1>", re.DOTALL)
 _OPENING = re.compile(r"""\{\s*+(?:["'}]|\w++\s*+:)|\[\s*+[\]\[{"\d-]""")  # and not a {name} or a [link]
 _MAX_PLACES = 100
@@ -57,19 +61,17 @@ def correction(problem: str) -> str:
 
 def _without_reasoning(text: str) -> str:
     """Some servers leave the opening tag out. Reasoning that never ends has no answer after it."""
-    kept, start, is_thinking = [], 0, False
-    for number, tag in enumerate(_REASONING.finditer(text)):
-        line = text[max(text.rfind("\n", start, tag.start()), start) : tag.start()]
-        if not is_thinking and '"' in line and "{" in line and line.count('"') % 2:  # within a JSON string
-            pass
-        elif not (tag[1] or is_thinking):
+    kept, start, opened = [], 0, None
+    for number, tag in enumerate(islice(_REASONING.finditer(text), _MAX_PLACES)):
+        line = max(text.rfind("\n", start, tag.start()), start)
+        if opened is None and _WITHIN_A_STRING.fullmatch(text, line, tag.start()):
+            continue
+        if opened is None and not tag[1]:
             kept.append(text[start : tag.start()])
-            is_thinking = True
-        elif tag[1] and (is_thinking or not number):
-            start, is_thinking = tag.end(), False
-        if number > _MAX_PLACES:
-            return text
-    return "\n".join(kept if is_thinking else [*kept, text[start:]])
+            opened = tag[2].lower()
+        elif tag[1] and (opened == tag[2].lower() or not number):
+            start, opened = tag.end(), None
+    return "\n".join(kept if opened else [*kept, text[start:]])
 
 
 def _values_in(text: str) -> Iterator[str]:

@@ -50,7 +50,7 @@ class Recorder:
         self._held_back: dict[int, str] = {}  # by turn
         self.wants_deltas = deltas
         self._sink = sink
-        self._secrets = secrets
+        self.secrets = secrets
         self.mask = secrets.mask
         self.traceparent: Callable[[int], str | None] = lambda thread: progress.start.traceparent
         """For other processes' spans, in W3C's form."""
@@ -64,7 +64,7 @@ class Recorder:
         if not self.wants_deltas:
             return
         text = self.mask(self._held_back.pop(turn, "") + text)
-        if held := 0 if is_last else self._secrets.undecided(text):
+        if held := 0 if is_last else self.secrets.undecided(text):
             text, self._held_back[turn] = text[:-held], text[-held:]
         if text:
             self._sink(self._make(events.TextDelta, thread=thread.number, agent_name=agent, turn=turn, text=text))
@@ -81,12 +81,12 @@ class Recorder:
     def requested(self, use: ToolUse) -> None:
         if self.wants_deltas:
             which = {"thread": use.thread, "agent_name": use.agent, "tool_name": use.tool, "call": use.number}
-            arguments = self._secrets.mask_within(parse_arguments(use.arguments))
+            arguments = self.secrets.mask_within(parse_arguments(use.arguments))
             self._sink(self._make(events.ToolRequested, **which, arguments=arguments))
 
     def planned(self, thread: Thread, steps: list[dict[str, str]]) -> None:
         if self.wants_deltas:
-            masked = self._secrets.mask_within(steps)
+            masked = self.secrets.mask_within(steps)
             self._sink(self._make(events.PlanUpdated, thread=thread.number, agent_name=thread.agent, steps=masked))
 
     def notice(self, text: str) -> None:
@@ -150,16 +150,15 @@ class Recorder:
                 self.abandon(child := progress.threads[use.child])
                 cut_short = child.sent is not None
             more = ". It may or may not have taken effect" if cut_short else "" if use.child else ", and it did not run"
-            more += effects.report(effects.calls_within(progress, child)) if use.child else ""
+            more += effects.report(effects.calls_within(progress, child), self.secrets) if use.child else ""
             self.finish(use, failed(cause + more)._replace(unknown=cut_short))
         self.unanswered(thread)
-        unreported = (use for use in progress.uses_of(thread) if use.unreported)
-        effects.give_up(progress, effects.calls_within(progress, thread) if thread.number else unreported)
+        effects.give_up(progress, effects.calls_within(progress, thread) if thread.number else effects.untold(progress))
         if thread.speaking:
             self.end_turn(thread, failed=True)
 
     def waiting(self) -> events.RunWaiting:
-        return self._make(events.RunWaiting, requests=self._secrets.mask_within(pending(self._progress.uses)))
+        return self._make(events.RunWaiting, requests=self.secrets.mask_within(pending(self._progress.uses)))
 
     def failure(self, message: str, error_type: str) -> events.RunError:
         """Close all that is open. reopening.py takes that back."""
@@ -167,6 +166,7 @@ class Recorder:
         for thread in progress.live_threads():
             self.unanswered(thread)
         stop = Stop(number=len(progress.stops), first_event=self._seq + 1, last_event=0, seconds=progress.seconds)
+        stop.calls = len(progress.uses)
         stop.open_calls = [[use.number, use.state] for use in progress.uses if use.is_open]
         stop.speaking = [thread.number for thread in progress.threads if thread.speaking]
         kept = [use for use in progress.uses if use.redone_from is None]
@@ -174,7 +174,7 @@ class Recorder:
             self.abandon(thread)
         stop.given_up = [use.number for use in kept if use.redone_from is not None]
         progress.set_status("cancelled" if error_type == "Cancelled" else "failed")
-        effects.leave_notes(progress)
+        effects.leave_notes(progress, self.secrets)
         error = self._keep(events.RunError, message=message, error_type=error_type)
         stop.last_event = error.seq
         progress.add(stop)
@@ -183,7 +183,7 @@ class Recorder:
     def finished(self, text: str) -> events.RunFinished:
         totals = Trace(self._progress.events).rollup()["llm_calls"]
         self._progress.set_status("finished")
-        effects.leave_notes(self._progress)
+        effects.leave_notes(self._progress, self.secrets)
         return self._keep(
             events.RunFinished,
             final_text=text,
@@ -197,9 +197,9 @@ class Recorder:
 
     def _keep(self, kind: type[E], **fields: Any) -> E:
         for name in fields.keys() & {"result_summary", "output_summary", "error"}:
-            fields[name] = fields[name] and _summary(self._secrets.mask(fields[name]))
+            fields[name] = fields[name] and _summary(self.secrets.mask(fields[name]))
         for name in fields.keys() & {"arguments", "message"}:
-            fields[name] = self._secrets.mask_within(fields[name])
+            fields[name] = self.secrets.mask_within(fields[name])
         self._progress.add(event := self._make(kind, **fields))
         return event
 

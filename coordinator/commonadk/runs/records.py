@@ -151,6 +151,8 @@ class Stop:
     last_event: int
     seconds: float
     """The run's clock at that moment."""
+    calls: int = 0
+    """How many there were."""
     open_calls: list[list[Any]] = field(default_factory=list)
     """The number of each, and the state that it had."""
     given_up: list[int] = field(default_factory=list)

@@ -7,16 +7,16 @@ unknown, and one that is part of failed work which a model begins again without 
 from collections.abc import Iterator
 from typing import Any
 
-from commonadk_protocol.conversation import Reply
-
 from . import deliverables, effects
+from .crew import Crew
 from .progress import Progress, likeness
 from .recorder import Outcome, Recorder
 from .records import Thread, ToolUse
 from .tools import Tool
 
 _NOT_RUN_AGAIN = (
-    "This call was already made, in an earlier attempt at the work, so it did not run again. Its result was:\n"
+    "This call did not run, as an earlier attempt at the work had already made it. "
+    "Make it again only if it has to happen once more. Its result then was:\n"
 )
 
 
@@ -47,11 +47,11 @@ def timed_out(use: ToolUse, result: str) -> Outcome:
     return unknown(use, cause, printed)
 
 
-def recorded(use: ToolUse, tool: Tool, progress: Progress) -> Outcome | None:
+def recorded(use: ToolUse, tool: Tool, progress: Progress, crew: Crew) -> Outcome | None:
     """What a new call gets instead of running, if anything. A result is given out once."""
     if not tool.is_replayed:
         return None
-    alike = progress.alike(use)
+    alike = [each for each in progress.alike(use) if crew.share_tool(use.tool, use.agent, each.agent)]
     if not use.harmless and (cut := next((each for each in alike if each.state == "unknown"), None)):
         progress.change(use, replay_of=cut.number)
         return Outcome(cut.result, failed=True, unknown=True)
@@ -69,10 +69,17 @@ def recorded(use: ToolUse, tool: Tool, progress: Progress) -> Outcome | None:
         progress.change(use, replay_of=earlier.number)
         return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed)
     for key, call in () if use.harmless else _unfinished(progress, use):
+        if not crew.share_tool(use.tool, use.agent, call["agent"]):
+            continue
         if call["kind"] == "unknown":
             progress.change(use, was_unknown=True)
             return None
-        if use.thread or use.reply is None or (call["kind"] == "own" and not _is_in_sight(use, progress)):
+        is_told = (
+            effects.has_seen(progress.earlier, call)
+            if call["kind"] == "shown"
+            else not use.thread and use.reply is not None
+        )
+        if not is_told:
             _forget(progress, key, call)
             progress.change(use, replay_of=use.number)
             return Outcome(_labelled(call["result"]))
@@ -101,18 +108,19 @@ def _is_redone(earlier: ToolUse, use: ToolUse, progress: Progress) -> bool:
 
 
 def _is_in_step(earlier: ToolUse, use: ToolUse, progress: Progress) -> bool:
-    """Whether it is the same task, and nothing new has been done for it, so that the old result is the right one."""
+    """Whether it is the same task, and nothing new has been done since, so that the old result is the right one."""
     then, now = progress.threads[earlier.thread], progress.threads[use.thread]
     is_same_task = earlier.reply is None or progress.prompt_of(then) == progress.prompt_of(now)
     before = (each for each in progress.uses_of(now) if each.reply != use.reply and each.agent == use.agent)
     has_moved_on = any(each.replay_of is None and not (each.failed or each.harmless or each.unasked) for each in before)
-    return earlier.agent == use.agent and is_same_task and not has_moved_on
-
-
-def _is_in_sight(use: ToolUse, progress: Progress) -> bool:
-    calls = (call for entry in progress.earlier if isinstance(entry, Reply) for call in entry.calls if not call.failed)
-    wanted = likeness(use.name, use.arguments)
-    return any(call.name == use.name and likeness(call.name, call.arguments) == wanted for call in calls)
+    if earlier.agent != use.agent or not is_same_task or has_moved_on:
+        return False
+    redone = {each.replay_of for each in progress.uses}
+    since = (
+        each for each in progress.uses[earlier.number : use.number] if each.thread not in (then.number, now.number)
+    )
+    ran = (each for each in since if each.replay_of is None and not (each.child or each.unasked) and each.started_at)
+    return all(each.redone_from is not None or each.number in redone for each in ran)
 
 
 def _unfinished(progress: Progress, like: ToolUse | None = None) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -54,6 +54,10 @@ class Secrets:
                     longest = len(text) - at
         return longest
 
+    def beginning(self, text: str, most: int) -> str:
+        """Cut before a secret and not within it, since a part of one would not be masked."""
+        return text if len(text) <= most else text[: most - self.undecided(text[:most]) or most]
+
     def mask_within(self, value: Any) -> Any:
         return _within(value, self.mask)
 

@@ -32,6 +32,8 @@ class Edge:
     background: bool = False
     delivers: bool = False
     """Whether its answer becomes the destination's deliverable, which the session keeps."""
+    asks: bool = False
+    """Whether it is for questions about that deliverable, and so is shut until there is one."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Tool:
     server: Server | None = None
     served_as: str = ""
     """The server's name for it. The server also has the description and the parameters of its offer."""
+
+    about: str = ""
+    """Its docstring or its server, which tells it from another agent's tool of the same name."""
 
     @property
     def is_question(self) -> bool:
@@ -105,10 +110,10 @@ def _builtins(agent: AgentSpec, has_background: bool) -> Iterator[Tool]:
 def _functions(agent: AgentSpec) -> Iterator[Tool]:
     for spec in agent.tools:
         if spec.json_schema is None:
-            yield Tool(spec.name, FunctionTool(name=spec.name, function=spec.name))
+            yield Tool(spec.name, FunctionTool(name=spec.name, function=spec.name), about=spec.description)
         else:
             offer = BrokeredTool(name=spec.name, description=spec.description, parameters=spec.json_schema)
-            yield Tool(spec.name, offer, in_caller=True)
+            yield Tool(spec.name, offer, in_caller=True, about=spec.description)
 
 
 def _served(given: McpServer, agent: AgentSpec, variables: Mapping[str, str]) -> Iterator[Tool]:
@@ -117,7 +122,7 @@ def _served(given: McpServer, agent: AgentSpec, variables: Mapping[str, str]) ->
     server = Server(given.name, agent.folder, command, given.url, tuple(values.items()), tuple(headers.items()))
     for name in given.tools:
         offer = BrokeredTool(name=name, description="", parameters=_NO_PARAMETERS)
-        yield Tool(given.prefix + name, offer, server=server, served_as=name)
+        yield Tool(given.prefix + name, offer, server=server, served_as=name, about=given.url or " ".join(command))
 
 
 def _edge_tool(edge: Edge, about: str) -> Tool:

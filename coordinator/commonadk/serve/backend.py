@@ -132,7 +132,7 @@ class Backend:
         while not self._is_stopping and (pause := next(pauses, None)):
             await asyncio.sleep(pause)
             try:
-                return (await self.fleet())._resume(run_id, deltas=True)
+                return (await self.fleet())._resume_as_begun(run_id)
             except CommonADKError as error:
                 print_notice(str(error))
         return None

@@ -1,18 +1,30 @@
 """A tool's result as JSON: whole, or not at all. A printout may leave rows out, so a `repr` is never used."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Iterable, Mapping, Sequence, Set, ValuesView
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from pydantic_core import to_json
 
+_OF_LIBRARIES = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")
 # Of numpy and torch, polars, pyarrow, SQLAlchemy's rows, and many clients' objects.
 _CONVERTERS = ("tolist", "to_dicts", "to_pylist", "_asdict", "to_dict")
 
 
 def as_json(value: Any) -> bytes:
     """Raises ValueError or TypeError."""
-    return to_json(value, fallback=_plain, inf_nan_mode="strings")
+    return to_json(_with_names(value), fallback=lambda inner: _with_names(_plain(inner)), inf_nan_mode="strings")
+
+
+def _with_names(value: Any) -> Any:
+    """Pydantic would write a named tuple as a list."""
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _with_names(item) for key, item in value.items()}
+    return [*map(_with_names, value)] if isinstance(value, list | tuple) else value
 
 
 def _plain(value: Any) -> Any:
@@ -23,18 +35,22 @@ def _plain(value: Any) -> Any:
         return _of_pandas(value)
     if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):  # numpy's times would become bare numbers
         return value.astype(str).tolist()
+    if names := getattr(getattr(value, "dtype", None), "names", None):
+        return list(value) if value.ndim else {name: value[name] for name in names}
     if converter := next((name for name in _CONVERTERS if hasattr(kind, name)), None):
         return getattr(value, converter)()
-    if isinstance(value, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__")):  # as sqlite3.Row
+    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(kind, "keys")):  # as sqlite3.Row
         if len(whole := dict(value)) != len(value):
             raise ValueError(f"a {kind.__name__} has two columns of one name")
         return whole
-    if hasattr(kind, "__len__") and hasattr(kind, "__iter__"):
+    # A library's object may keep its data anywhere, and a credential among its attributes.
+    attributes = _attributes(value) if kind is SimpleNamespace or (_is_the_users(kind) and not callable(value)) else {}
+    if attributes and not isinstance(value, BaseException):
+        is_listed = any(isinstance(each, list | tuple | dict) for each in attributes.values())
+        return attributes | ({"items": list(value)} if isinstance(value, Iterable) and not is_listed else {})
+    if isinstance(value, Sequence | Set | ValuesView) or (isinstance(value, Iterable) and _is_the_users(kind)):
         return list(value)
-    has_text = any("__str__" in vars(base) for base in kind.__mro__[:-1]) and not isinstance(value, Collection)
-    if not callable(value) and (attributes := _attributes(value, with_properties=not has_text)):
-        return attributes
-    if has_text and (text := str(value)) != repr(value):  # such as an id or a fraction
+    if not hasattr(kind, "__len__") and (text := str(value)) != repr(value):  # such as an id or a fraction
         return text
     raise TypeError(f"it holds a {kind.__name__}; return text, or data such as dicts and lists")
 
@@ -52,13 +68,18 @@ def _of_pandas(table: Any) -> Any:
     return table.to_dict("records" if is_numbered and len(table) else "split")
 
 
-def _attributes(value: Any, with_properties: bool) -> dict[str, Any]:
-    """The public ones, and the properties that stand for private ones."""
-    slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+def _attributes(value: Any) -> dict[str, Any]:
+    """The public ones, and the properties that the user wrote."""
+    names = [*getattr(value, "__dict__", ())]
+    for base in filter(_is_the_users, type(value).__mro__):
+        names += [name for name, each in vars(base).items() if isinstance(each, property | MemberDescriptorType)]
     found = {}
-    for name in (*getattr(value, "__dict__", ()), *slots):
-        public = name.lstrip("_")
-        if name == public or (with_properties and isinstance(getattr(type(value), public, None), property)):
-            with contextlib.suppress(AttributeError):  # a slot that was never set
-                found[public] = getattr(value, public)
+    for name in (name for name in names if not name.startswith("_")):
+        with contextlib.suppress(AttributeError):  # a slot that was never set
+            found[name] = getattr(value, name)
     return found
+
+
+def _is_the_users(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return kind.__module__.partition(".")[0] not in sys.stdlib_module_names and not file.startswith(_OF_LIBRARIES)

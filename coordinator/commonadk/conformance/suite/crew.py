@@ -71,7 +71,7 @@ def write_crew(root, model_url):
             "files": _SKILL,
         },
         "forgetter": {"compaction": {"after_tokens": 100}},
-        "adjusted": _adjusted(options={}),
+        "adjusted": _adjusted(options={} if RUNTIME.distribution else {"any": True}),
         "optioned": _adjusted(options=SAMPLE_OPTIONS or {}),
         "misadjusted": _adjusted(configure="own:note"),
         **{name: _adjusted(configure=f"sample:{name}") for name in ADJUSTMENTS},

@@ -168,7 +168,7 @@ class Handler(RequestHandler):
             advice = "a message with its `contextId` and no `taskId` starts the next one"
             raise errors.UnsupportedOperationError(f"task {task.id} waits for no input, as it is {status}; {advice}")
         decided = await asyncio.to_thread(decision_of, message, stored.heading | summarise(stored.progress))
-        return (await self._backend.fleet())._resume(task.id, decided | {"key": key}, deltas=True)
+        return (await self._backend.fleet())._resume_as_begun(task.id, decided | {"key": key})
 
     async def _updates(self, task: a2a.Task) -> AsyncGenerator[Update]:
         """Until it ends or waits, or nobody carries it on. `task` is brought up to date."""
@@ -210,7 +210,7 @@ class Handler(RequestHandler):
         with contextlib.suppress(FleetError):  # it stays as it is
             fleet = await self._backend.fleet()
             if run_id not in self._carried:
-                self._carry(run_id, fleet._resume(run_id, deltas=True))
+                self._carry(run_id, fleet._resume_as_begun(run_id))
 
     def _carry(self, run_id: str, handle: RunHandle) -> None:
         async def follow() -> None:

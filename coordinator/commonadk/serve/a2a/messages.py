@@ -6,6 +6,7 @@ from typing import Any
 
 from a2a import types as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError
+from google.protobuf.json_format import MessageToDict
 
 from ...errors import InvalidRequest
 from ...fleet.a2a_parts import data_of
@@ -14,6 +15,7 @@ from ...fleet.runs import chosen, decision, has_been_another, refuse_unknown
 _NAME = r"(?:\s+(?P<name>r\d+)\b)?"
 _APPROVAL = re.compile(rf"(?:approved?|yes|y){_NAME}[.!]*", re.I)
 _DENIAL = re.compile(rf"(?:no?(?=(?:\s+r\d+)?[.!]*$)|den(?:y|ied)\b){_NAME}[\s,.:;!]*(?P<reason>.*)", re.I | re.S)
+_CHANGES = ("arguments", "args", "editedArgs")
 _NAMED = re.compile(r"\s*(r\d+)(?::\s*|\s+)", re.I)
 
 
@@ -27,32 +29,40 @@ def prompt_of(message: a2a.Message) -> str:
 def decision_of(message: a2a.Message, run: dict[str, Any]) -> dict[str, Any]:
     """`run` is as `runs show` has it. Raises InvalidRequest."""
     text, data = prompt_of(message), [data_of(part) for part in message.parts if part.HasField("data")]
-    first = run["requests"][0]  # the one that the task's status has in words
+    metadata = MessageToDict(message.metadata)
+    refuse_unknown({name: None for name in _CHANGES if name in metadata}, ["request"])
+    is_asked = all(request["kind"] == "question" for request in run["requests"])
     for said in (item for item in data if isinstance(item, dict) and item.keys() & {"answer", "approved"}):
-        if "request" in said or first["kind"] != "question":
+        if "request" in said or not is_asked:
             words = "".join(part.text for part in message.parts).strip()
-            if len(data) > 1 or (said.get("approved") and words and not _APPROVAL.fullmatch(words)):
+            agreement = _APPROVAL.fullmatch(words)
+            if len(data) > 1 or (words and bool(agreement) != bool(said.get("approved"))):
                 raise InvalidRequest("a decision that is given as data must be all that the message says")
-            return _of_data(said, _request(run, said.get("request")))
-    name = str(message.metadata["request"]) if "request" in message.metadata else None
-    if first["kind"] == "question":
-        if (named := _NAMED.match(text)) and any(call["request"] == named[1].lower() for call in run["calls"]):
-            name, text = named[1], text[named.end() :]
-        if (request := _request(run, name))["kind"] == "question":
-            is_data = len(data) == 1 and (request["schema"] or isinstance(data[0], str))
-            return decision("answer", request, data[0] if is_data else text)
-    if not (verdict := _APPROVAL.fullmatch(text.strip()) or _DENIAL.fullmatch(text.strip())):
+            names = said.get("request"), metadata.get("request"), agreement and agreement["name"]
+            return _of_data(said, _request(run, *names))
+    named = _NAMED.match(text)
+    if named and not any(call["request"] == named[1].lower() for call in run["calls"]):
+        named = None  # an answer may begin with R2
+    verdict = _APPROVAL.fullmatch(text.strip()) or _DENIAL.fullmatch(text.strip())
+    request = _request(run, metadata.get("request"), named and named[1], verdict and verdict["name"])
+    if request["kind"] == "question" and not (verdict and verdict["name"]):
+        is_data = len(data) == 1 and (request["schema"] or isinstance(data[0], str))
+        return decision("answer", request, data[0] if is_data else text[named.end() if named else 0 :])
+    if not verdict:
         raise InvalidRequest("reply `approve` alone, or `deny` with any reason after it")
-    verb, request = "approve" if verdict.re is _APPROVAL else "deny", _request(run, verdict["name"] or name)
+    verb = "approve" if verdict.re is _APPROVAL else "deny"
     return decision(verb, chosen(verb, run, request["id"]), verdict.groupdict().get("reason") or "")
 
 
-def _request(run: dict[str, Any], name: Any) -> dict[str, Any]:
-    if name is None and has_been_another(run):
+def _request(run: dict[str, Any], *given: Any) -> dict[str, Any]:
+    """`given` is what each part of the message names, if anything."""
+    if len(names := sorted({str(name).strip().lower() for name in given if name is not None})) > 1:
+        raise InvalidRequest(f"the message names {' and '.join(names):.200}; decide one request at a time")
+    if not names and has_been_another(run):
         first = run["requests"][0]
         example = f"{first['id']} ANSWER" if first["kind"] == "question" else f"approve {first['id']}"
         raise InvalidRequest(f"this task has had several requests, so name the one that you mean, as in `{example}`")
-    return chosen("deny", run, None if name is None else str(name))
+    return chosen("deny", run, names[0] if names else None)
 
 
 def _of_data(said: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ag_ui import core as ui
 
-from ...errors import InvalidRequest
+from ...errors import AlreadyStarted, InvalidRequest
 from ...fleet.client import Fleet
 from ...fleet.handle import RunHandle
 from ...runs.progress import Progress
@@ -49,7 +50,7 @@ class Planner:
             fields["key"] = key_of(fields["key"], run_id)
         if is_answered(given):
             raise InvalidRequest("the last message must be the user's")
-        await self._clear_thread()
+        await self._clear_thread(fields["key"])
         return Course([lambda fleet: fleet._start(**fields, traceparent=self._traceparent, deltas=True)])
 
     async def read(self, run_id: str, brief: bool = True) -> tuple[str, Progress]:
@@ -73,14 +74,18 @@ class Planner:
             return earlier.run_id == await asyncio.to_thread(self._backend.archive.latest_in, self._given.thread_id)
         return earlier.status != "cancelled"
 
-    async def _clear_thread(self) -> None:
-        """The user has moved on from an interrupted run. Cancelling it leaves the session what it did."""
+    async def _clear_thread(self, key: str) -> None:
+        """The user has moved on from a run that has not ended. Cancelling it leaves the session what it did."""
         archive = self._backend.archive
-        for run_id, status in (await asyncio.to_thread(archive.unfinished_in, self._given.thread_id)).items():
+        unfinished = await asyncio.to_thread(archive.unfinished_in, self._given.thread_id)
+        twin = await asyncio.to_thread(archive.started_with, key)
+        if twin:
+            raise AlreadyStarted
+        for run_id, status in unfinished.items():
             if status == "waiting":
                 names = (f"{run_id}:{request['id']}" for request in pending((await self.read(run_id))[1].uses))
                 raise InvalidRequest(f"this thread waits for a person; `resume` must answer {', '.join(names)}")
-            if status == "interrupted":
+            with suppress(InvalidRequest):  # it has just ended
                 await asyncio.to_thread(archive.cancel, run_id)
 
 
@@ -89,4 +94,4 @@ def _repeat(earlier: Progress) -> Course:
 
 
 def _resuming(so_far: Progress, decided: dict[str, Any] | None) -> Leg:
-    return lambda fleet: fleet._resume(so_far.run_id, decided, deltas=True, retry=decided is None)
+    return lambda fleet: fleet._resume_as_begun(so_far.run_id, decided, retry=decided is None)
