@@ -5,7 +5,9 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,6 +19,9 @@ from commonadk.conformance.kit.traces import events_of
 from commonadk.conformance.kit.waiting import until
 from commonadk.errors import InvalidRequest, JournalError
 from commonadk.events import ToolCall
+from commonadk.journal import pruning
+from commonadk.journal.archive import Archive, Search
+from commonadk.runs.requests import pending
 from support.commands import commonadk, json_of
 
 STORED = Path(__file__).with_name("stored")
@@ -180,6 +185,27 @@ async def test_pruning_spares_unfinished_runs_and_sessions_and_frees_the_space(p
         assert await fleet.runs.prune(older_than=0, sessions=True) == {"runs": 2, "sessions": 1}
         await fleet.run("Anew", session="s")
         assert heard(model.requests[-1]) == ["Anew"]
+
+
+async def test_a_search_holds_no_results_and_pruning_lets_writers_in(project, model, monkeypatch):
+    model.play({"a": [call(*(f"pay {'x' * 10_000}{n}" for n in range(20))), call("wire rent")]})
+    async with Fleet(project, scripted=model) as fleet:
+        waiting = await fleet.run("Go.")
+        [stored], _ = Archive(project / ".commonadk").search(Search(), None, 10)
+        assert pending(stored.progress.uses) == waiting.requests
+        assert "xxx" not in str([*map(vars, stored.progress.uses), stored.progress.events])
+        await fleet.runs.cancel(waiting.run_id)
+    written = []
+
+    def pause(seconds):
+        sql(project, "UPDATE runs SET cancel = 0")  # which would fail within another's transaction
+        written.append(seconds)
+
+    monkeypatch.setattr(pruning, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(pruning, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pause))
+    assert Archive(project / ".commonadk").prune(0, None, sessions=False)["runs"] == 1
+    assert len(written) > 2
+    assert sql(project, "SELECT count(*) FROM records") == sql(project, "PRAGMA freelist_count") == [(0,)]
 
 
 @pytest.mark.parametrize("secret", ["sk-hunter2-value", 'hunter2"pa\\ss-é9'])

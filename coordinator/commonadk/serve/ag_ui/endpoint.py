@@ -16,7 +16,7 @@ from commonadk_protocol import events
 from ...errors import AlreadyStarted, CommonADKError, InvalidRequest
 from ...fleet.client import print_notice
 from ..backend import Backend
-from .planning import Planner
+from .intent import Intent
 from .translator import Translator
 
 AG_UI_PATH = "/ag-ui"
@@ -72,18 +72,18 @@ class Endpoint:
 
     async def _events(self, given: ui.RunAgentInput, traceparent: str | None) -> AsyncGenerator[ui.BaseEvent]:
         yield ui.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id, protocol_version=ui.PROTOCOL_VERSION)
-        planner = Planner(self._backend, given, traceparent)
+        intent = Intent(self._backend, given, traceparent)
         while True:
             with suppress(AlreadyStarted):  # by its twin, a moment ago
-                async with aclosing(self._follow(given, planner)) as stream:
+                async with aclosing(self._follow(given, intent)) as stream:
                     async for event in stream:
                         yield event
                 return
 
-    async def _follow(self, given: ui.RunAgentInput, planner: Planner) -> AsyncGenerator[ui.BaseEvent]:
+    async def _follow(self, given: ui.RunAgentInput, intent: Intent) -> AsyncGenerator[ui.BaseEvent]:
         translator = Translator(given, None)
         try:
-            legs, so_far, is_repeat = await planner.plan()
+            legs, so_far, is_repeat = await intent.plan()
             translator = Translator(given, so_far)
             for event in translator.catch_up(so_far, given) if so_far and is_repeat else ():
                 yield event
@@ -100,7 +100,7 @@ class Endpoint:
                 ending = translator.fail(last.message, last.error_type)
             else:
                 assert isinstance(last, events.RunFinished)
-                _, done = await planner.read(last.run_id)
+                _, done = await intent.read(last.run_id)
                 ending = translator.finish(last.final_text or "", done.threads[0].agent, done.is_structured)
         except AlreadyStarted:
             raise

@@ -29,7 +29,7 @@ class Course(NamedTuple):
     """The request was sent before, and its client may have missed what came of it."""
 
 
-class Planner:
+class Intent:
     def __init__(self, backend: Backend, given: ui.RunAgentInput, traceparent: str | None) -> None:
         self._backend = backend
         self._given = given
