@@ -87,7 +87,10 @@ class Coordinator:
         elif job and isinstance(request, m.Result):
             job.callbacks.receive(request)
         elif job and isinstance(request, m.Cancel):  # else it crossed the request's ending on the wire
-            job.stop("the client gave up" if request.resumable else "the run was cancelled", request.resumable)
+            job.stop(
+                "the run was interrupted" if request.resumable else "the run was cancelled",
+                request.resumable,
+            )
 
     def _lost(self, client: bytes, reason: str) -> None:
         for job in self._unanswered.get(client, {}).values():
