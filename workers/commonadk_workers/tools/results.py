@@ -61,11 +61,12 @@ def _of_pandas(table: Any) -> Any:
     table = table.astype(object).where(table.notna(), None)
     if table.ndim == 1:
         return table.tolist() if is_numbered else {"index": table.index.tolist(), "data": table.tolist()}
-    if not all(isinstance(name, str) for name in table.columns) or not table.columns.is_unique:
-        return table.to_dict("split")
-    if all(name and name not in table.columns for name in table.index.names):
-        return table.reset_index().to_dict("records")
-    return table.to_dict("records" if is_numbered and len(table) else "split")
+    if all(isinstance(name, str) for name in table.columns) and table.columns.is_unique and len(table):
+        if is_numbered:
+            return table.to_dict("records")
+        if all(name and name not in table.columns for name in table.index.names):
+            return table.reset_index().to_dict("records")
+    return {"index": table.index.tolist(), "columns": table.columns.tolist(), "data": table.to_numpy().tolist()}
 
 
 def _attributes(value: Any) -> dict[str, Any]:
