@@ -24,8 +24,9 @@ from .audit import audit
 from .crew import NEVER_APPROVED, write_crew
 
 # Dealt in a seeded order. A pause is SIGSTOP and then SIGCONT; a freeze is SIGSTOP alone.
-_DECK = [("worker", "kill")] * 11 + [("coordinator", "kill")]
-_DECK += [("worker", "pause"), ("worker", "freeze"), ("coordinator", "pause")]
+# A helper is a worker's keeper, or the parent that it was forked from.
+_DECK = [("worker", "kill")] * 9 + [("helper", "kill")] * 2 + [("coordinator", "kill")]
+_DECK += [("worker", "pause"), ("worker", "freeze"), ("helper", "freeze"), ("coordinator", "pause")]
 _FAULTS = {"outage": (Step(error=503), 5), "drop": (BROKEN, 0), "refusal": (Step(error=401), 0)}  # and their seconds
 _STALLED_SECONDS = 300
 _FLEET_WENT = ("coordinator has", "shut down", "shutting down")
@@ -135,7 +136,14 @@ class Storm:
                 return "commonadk.fleet.daemon" in command and "shared" in command
             return Path(command[0]).parent.parent.name.startswith(f"{runtime}-") and "boot.py" in " ".join(command[2:3])
 
-        return next((process for process in self._processes() if fits(process.info["cmdline"] or [""])), None)
+        def is_wanted(process):
+            """A worker has the command line of its keeper and its parent, each of which leads a session."""
+            with contextlib.suppress(OSError):
+                return whom == "coordinator" or (os.getsid(process.pid) == process.pid) == (whom == "helper")
+            return False
+
+        found = [process for process in self._processes() if fits(process.info["cmdline"] or [""])]
+        return next(filter(is_wanted, found), None)
 
     def _processes(self):
         every = psutil.process_iter(["environ", "cmdline"])

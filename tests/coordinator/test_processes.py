@@ -168,3 +168,12 @@ def test_a_fleet_can_still_be_found_after_its_state_folder_is_deleted(project):
         shutil.move(project, "moved")
         wait_until_gone([status["coordinator"]["pid"], status["workers"][0]["pid"]])
         shutil.move("moved", project)
+
+
+@pytest.mark.parametrize("victim", ["worker", "coordinator"])
+def test_a_suspended_keeper_holds_nothing_up(project, victim):
+    with fleet_up(project, *SCRIPTED) as status:
+        (keeper := psutil.Process(status["workers"][0]["pid"]).parent()).suspend()
+        os.kill((status["workers"][0] if victim == "worker" else status["coordinator"])["pid"], signal.SIGKILL)
+        wait_until(lambda: is_gone(keeper.pid))
+        assert commonadk("run", project, "again", *SCRIPTED).stdout == "Fine.\n"

@@ -6,6 +6,7 @@ even by SIGKILL. The keeper is a process apart because the other may be too froz
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import signal
 import sys
@@ -43,6 +44,14 @@ def _fork() -> int:
     return child
 
 
+def _wake_with_lifeline() -> None:
+    """Have Linux send SIGCONT when it closes, or a keeper that was suspended would never end."""
+    if sys.platform == "linux":
+        fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGCONT)
+        fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
+
+
 def _watch_lifeline(child: int) -> None:
     with contextlib.suppress(ConnectionError):
         while os.read(0, 1024):
@@ -65,6 +74,7 @@ def fork_kept(report: Callable[[int], object]) -> None:
     """Returns only in the new process. This one reports and exits with its status, where 128 + N is signal N."""
     # On Linux orphans now become our children, even those that left the group with setsid().
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _wake_with_lifeline()
     if not (child := _fork()):
         return
     threading.Thread(target=_watch_lifeline, args=(child,), daemon=True).start()

@@ -100,7 +100,8 @@ class LocalProcess:
         import psutil
 
         with contextlib.suppress(psutil.Error):
-            return bool(psutil.Process(self._pid or self._forked.parent_pid).status() == psutil.STATUS_STOPPED)
+            status = psutil.Process(self._pid or self._forked.parent_pid).status()
+            return status in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)  # the second, if its keeper is suspended
         return False
 
     def terminate(self) -> None:

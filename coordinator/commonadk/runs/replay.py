@@ -61,29 +61,12 @@ def recorded(use: ToolUse, tool: Tool, progress: Progress, crew: Crew) -> Outcom
         is_in_step = _is_in_step(earlier, use, progress)
         if use.harmless and not is_in_step:
             return None
-        for spent in (
-            earlier,
-            *(effects.calls_within(progress, progress.threads[earlier.child]) if earlier.child else ()),
-        ):
+        inner = effects.calls_within(progress, progress.threads[earlier.child]) if earlier.child else ()
+        for spent in earlier, *inner:
             progress.change(spent, redone_from=None)
         progress.change(use, replay_of=earlier.number)
         return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed)
-    for key, call in () if use.harmless else _unfinished(progress, use):
-        if not crew.share_tool(use.tool, use.agent, call["agent"]):
-            continue
-        if call["kind"] == "unknown":
-            progress.change(use, was_unknown=True)
-            return None
-        is_told = (
-            effects.has_seen(progress.earlier, call)
-            if call["kind"] == "shown"
-            else not use.thread and use.reply is not None
-        )
-        if not is_told:
-            _forget(progress, key, call)
-            progress.change(use, replay_of=use.number)
-            return Outcome(_labelled(call["result"]))
-    return None
+    return None if use.harmless else _from_earlier_runs(use, progress, crew)
 
 
 def has_unknown(progress: Progress) -> bool:
@@ -96,6 +79,21 @@ def allow_again(use: ToolUse, progress: Progress) -> None:
     for key, call in [*_unfinished(progress, use)]:
         if call["kind"] == "unknown":
             _forget(progress, key, call)
+
+
+def _from_earlier_runs(use: ToolUse, progress: Progress, crew: Crew) -> Outcome | None:
+    is_the_caller = not use.thread and use.reply is not None  # which was told what its failed delegates had done
+    for key, call in _unfinished(progress, use):
+        if not crew.share_tool(use.tool, use.agent, call["agent"]):
+            continue
+        if call["kind"] == "unknown":
+            progress.change(use, was_unknown=True)
+            return None
+        if not (effects.has_seen(progress.earlier, call) if call["kind"] == "shown" else is_the_caller):
+            _forget(progress, key, call)
+            progress.change(use, replay_of=use.number)
+            return Outcome(_labelled(call["result"]))
+    return None
 
 
 def _is_redone(earlier: ToolUse, use: ToolUse, progress: Progress) -> bool:
