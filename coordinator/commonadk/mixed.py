@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 from commonadk_protocol.conversation import parse_arguments
-from commonadk_protocol.messages import Island
+from commonadk_protocol.messages import Graph
 
 from . import background
 from .adapters.engine import Engine
@@ -76,11 +76,11 @@ def build_mixed(project: Project, agent_name: str, default_target: str) -> Mixed
     cross_edges: dict[tuple[str, str], None] = {}
     for root in roots:
         island, runtime = island_of(crew, root), crew.member(root).runtime
-        for agent in island.agents:
-            for edge in filter(None, (crew.member(agent.name).tools[tool.name].edge for tool in agent.tools)):
-                cross_edges[agent.name, edge.to] = None
+        for agent in island, *island.others:
+            for edge in filter(None, (crew.member(agent.agent).tools[tool.name].edge for tool in agent.tools)):
+                cross_edges[agent.agent, edge.to] = None
                 roots += [edge.to] if edge.to not in roots else []
-        units[root] = RuntimeUnit(runtime.name, root, sorted(agent.name for agent in island.agents))
+        units[root] = RuntimeUnit(runtime.name, root, sorted(agent.agent for agent in (island, *island.others)))
         if runs_here(crew, root):
             units[root].native = build_island(
                 crew, _with_returning_handoffs(crew, island), partial(_cross, crew, engine)
@@ -90,18 +90,18 @@ def build_mixed(project: Project, agent_name: str, default_target: str) -> Mixed
     return MixedSystem(project, agent_name, default_target, runtimes, units, unit_of, list(cross_edges), engine)
 
 
-def _with_returning_handoffs(crew: Crew, island: Island) -> Island:
+def _with_returning_handoffs(crew: Crew, island: Graph) -> Graph:
     """An SDK's own runner cannot give its conversation away."""
     island = island.model_copy(deep=True)
-    for agent in island.agents:
+    for agent in island, *island.others:
         for tool in agent.tools:
-            edge = crew.member(agent.name).tools[tool.name].edge
+            edge = crew.member(agent.agent).tools[tool.name].edge
             if tool.kind == "brokered" and edge and edge.kind == "handoff":
                 about = crew.project.agents[edge.to].config.description
                 tool.description = f"Have {edge.to} answer, from your message alone. Repeat its answer. {about}".strip()
                 tool.parameters = MESSAGE_PARAMETERS
                 warnings.warn(
-                    f"agent {agent.name}: under the SDK's own runner, the handoff to {edge.to} takes a message and "
+                    f"agent {agent.agent}: under the SDK's own runner, the handoff to {edge.to} takes a message and "
                     "returns, like a delegation. MixedSystem.run() hands off fully",
                     stacklevel=3,
                 )

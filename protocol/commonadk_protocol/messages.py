@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, 
 from . import codec
 from .conversation import Entry
 
-Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm"]
+Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm", "azure", "bedrock", "vertex"]
+Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "gemini-chat", "bedrock"]
 
 
 class Data(BaseModel):
@@ -19,15 +20,24 @@ class Data(BaseModel):
 class Model(Data):
     provider: Provider
     name: str
+    format: Format = "openai-chat"
     base_url: str | None = None
     api_key_env: str | None = None
     """The key itself never travels: the worker reads it from its own environment."""
+    headers: dict[str, str] = {}
+    """As written, so that the worker fills in each `${VARIABLE}`."""
     params: dict[str, Any] = {}
+    retries: int = 0
+    """For the SDK's client. In a run, the coordinator does the retrying."""
+    scripted: bool = False
+    """Whether `base_url` is of a scripted model, which then gets the turn's other model calls too."""
+    route: str = ""
+    """Set in the worker. The gateway knows this model's requests by it."""
 
     @property
     def needs_a_tool(self) -> bool:
         """Anthropic and Bedrock have refused a history with tool calls when the request offers no tool."""
-        return self.provider in ("anthropic", "litellm")
+        return self.format in ("anthropic", "bedrock") or self.provider == "litellm"
 
 
 class FunctionTool(Data):
@@ -56,27 +66,31 @@ NO_TOOLS = BrokeredTool(
 Tool = Annotated[FunctionTool | BrokeredTool, Field(discriminator="kind")]
 
 
-class IslandEdge(Data):
+class InnerEdge(Data):
+    """An edge that the SDK takes itself."""
+
     kind: Literal["delegate", "handoff"]
     to: str
     tool: BrokeredTool
 
 
-class IslandAgent(Data):
-    name: str
-    description: str
+class AgentSpec(Data):
+    agent: str
+    description: str = ""
     instructions: str
     model: Model
     tools: list[Tool]
-    edges: list[IslandEdge]
+    edges: list[InnerEdge] = []
+    options: str | None = None
+    """For the SDK's agent, as JSON. It is set too if the agent has only a `configure`."""
 
 
-class Island(Data):
-    """Agents of one runtime, to be built as one native graph. The first is its root."""
+class Graph(AgentSpec):
+    """An agent and, for an island, the `others` that its edges reach."""
 
-    agents: list[IslandAgent]
+    others: list[AgentSpec] = []
     tool_timeout: float
-    max_model_calls: int
+    max_model_calls: int = 2**31
 
 
 class Usage(Data):
@@ -88,8 +102,13 @@ class Usage(Data):
 
 
 class RequestedCall(Data):
+    call: NonNegativeInt
     name: str
     arguments: str
+    own: bool = False
+    """Of a tool that the SDK has, and that the turn was not given."""
+    cut: bool = False
+    """The reply ran out of tokens within it."""
 
 
 class Failure(Data):
@@ -159,25 +178,54 @@ class Delta(TurnMessage):
     text: str
 
 
-class Replied(TurnMessage):
+class OfModelCall(TurnMessage):
+    agent: str
+    model: str | None = None
+    """The name in the request, where that is not the agent's model."""
+    url: str | None = None
+    """Where the request went, if no client of the agent's made it."""
+
+
+class Continue(OfModelCall):
+    type: Literal["continue"] = "continue"
+    call: NonNegativeInt
+    aside: bool = False
+    """It is not the next step of the conversation, but the call of a tool or a guardrail."""
+
+
+class Replied(OfModelCall):
     type: Literal["replied"] = "replied"
-    text: str
+    text: str = ""
     calls: list[RequestedCall] = Field(default_factory=list)
     usage: Usage | None = None
     finish_reason: str | None = None
     """In the provider's own word."""
-    agent: str | None = None
+    has_calls: bool = False
+    aside: bool = False
     duration_ms: float
 
 
-class Priced(TurnMessage):
-    type: Literal["priced"] = "priced"
-    total_usd: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+class Unanswered(OfModelCall):
+    type: Literal["unanswered"] = "unanswered"
+    billable: bool
 
 
 class Invoke(TurnMessage):
     type: Literal["invoke"] = "invoke"
     call: NonNegativeInt
+    agent: str | None = None
+    asked: RequestedCall | None = None
+    """Unless `replied` has told of it."""
+    harmless: bool = False
+
+
+class Passed(TurnMessage):
+    """What a model was sent, where a guardrail has changed or just released it."""
+
+    type: Literal["passed"] = "passed"
+    prompt: str | None = None
+    text: str | None = None
+    results: list[tuple[NonNegativeInt, str]] = []
 
 
 class Returned(TurnMessage):
@@ -189,21 +237,9 @@ class Returned(TurnMessage):
     duration_ms: float
 
 
-class Continue(TurnMessage):
-    type: Literal["continue"] = "continue"
-
-
 class Ended(TurnMessage):
     type: Literal["ended"] = "ended"
     failure: Failure | None = None
-
-
-class Ask(TurnMessage):
-    type: Literal["ask"] = "ask"
-    call: NonNegativeInt
-    agent: str
-    tool: str | None = None
-    arguments: str = "{}"
 
 
 class Moved(TurnMessage):
@@ -220,8 +256,6 @@ class Ran(TurnMessage):
     arguments: str
     result: str
     failed: bool = False
-    timed_out: bool = False
-    duration_ms: float | None = None
 
 
 class Warned(TurnMessage):
@@ -232,6 +266,8 @@ class Warned(TurnMessage):
 class Answered(TurnMessage):
     type: Literal["answered"] = "answered"
     text: str
+    finish_reason: str | None = None
+    """Of the reply that it was taken from."""
 
 
 # Coordinator to worker
@@ -252,25 +288,10 @@ class Opening(TurnMessage):
     traceparent: str | None = None
 
 
-class StartTurn(Opening):
+class StartTurn(Opening, Graph):
     type: Literal["start_turn"] = "start_turn"
-    agent: str
-    instructions: str
-    model: Model
-    tools: list[Tool]
     history: list[Entry]
-    tool_timeout: float
     deltas: bool = False
-    options: str | None = None
-    """For the SDK's agent, as JSON. Any makes it an adjusted turn."""
-
-
-class StartIsland(Opening):
-    type: Literal["start_island"] = "start_island"
-    agent: str
-    builder: str
-    island: Island
-    prompt: str
 
 
 class StartCall(Opening):
@@ -279,17 +300,22 @@ class StartCall(Opening):
     function: str
     arguments: str
     tool_timeout: float
+    model: Model | None = None
+    """The agent's, for the model calls that the function makes."""
 
 
 class Answer(TurnMessage):
     type: Literal["answer"] = "answer"
     call: NonNegativeInt
     result: str | None = None
-    """Without one, this is leave to go ahead."""
+    """Without one, the function may run."""
+    held: bool = False
+    """It may not run in this turn, which is to end before its next model call."""
 
 
 class Proceed(TurnMessage):
     type: Literal["proceed"] = "proceed"
+    call: NonNegativeInt
 
 
 class StopTurn(TurnMessage):
@@ -389,9 +415,10 @@ class Cancel(Request):
     resumable: bool = False
 
 
-TurnReport = Delta | Replied | Priced | Invoke | Returned | Continue | Ended | Ask | Moved | Ran | Warned | Answered
+ModelReport = Continue | Replied | Unanswered
+TurnReport = ModelReport | Delta | Invoke | Returned | Passed | Moved | Ran | Warned | Answered | Ended
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
-TurnOrder = StartTurn | StartIsland | StartCall | Answer | Proceed
+TurnOrder = StartTurn | StartCall | Answer | Proceed
 ToWorker = Assign | TurnOrder | StopTurn | Shutdown | Refused
 FromClient = Prepare | StartRun | ResumeRun | Status | Hold | Cancel | Result
 

@@ -15,7 +15,7 @@ from commonadk.environments.runtimes import RUNTIMES
 from .machine import CHECKOUT
 
 _RUNNERS = CHECKOUT / "tests/native/runners"
-BUILT = sorted(name for name, r in RUNTIMES.items() if r.builder)
+BUILT = sorted(name for name, r in RUNTIMES.items() if r.builds_graphs)
 
 _CODE = Path(crew_tools.__file__).read_text()
 _EDGES = """
@@ -90,7 +90,7 @@ class Interpreter:
 
     def __init__(self, sdk, root):
         runtime = RUNTIMES[sdk]
-        runner = _RUNNERS / f"{runtime.builder.rpartition('.')[2]}.py"
+        runner = _RUNNERS / f"{runtime.adapter.rpartition('.')[2]}.py"
         command = [Environment(Recipe(runtime)).python, "-I", Path(__file__).with_name("interpreter.py")]
         command += [sysconfig.get_path("purelib"), runner, root, sdk]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

@@ -1,36 +1,35 @@
-"""Loads a runtime's adapter and keeps its model clients.
-
-An adapter is a module of `runtimes/` with two functions:
-
-    def connect(model: Model) -> Client                  # may block and import; the result is reused
-    async def run(turn: Turn, client: Client) -> object  # drives the SDK's agent loop, and returns its answer
-
-`IMPORTED_LATE` may list modules that its SDK imports only during a first turn, which every fork would do again.
-"""
+"""Loads a runtime's adapter, and keeps what it has made. `sdks/__init__.py` says what an adapter is."""
 
 import asyncio
 import contextlib
 import importlib
+import inspect
 import os
 from collections import OrderedDict
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic_core import to_json
+from commonadk_protocol import messages as m
 
-from commonadk_protocol.messages import Assign
-
+from .agent import Agent, Code, Host, assemble
 from .boot import load_by_path
-from .turn import Turn, current_turn
+from .gateway import intercept, routes
+from .tools.functions import Function, Runnable
+from .turn import Turn
 
-_MAX_CLIENTS = 256
+T = TypeVar("T")
+
+_MAX_KEPT = 256
 _IMPORTED_LATE = ("anyio._backends._asyncio",)
+_OF_A_GRAPH = set(m.Graph.model_fields)
 
 
 def import_sdk(module: str, plugin: str | None = None) -> ModuleType:
     """Some SDKs load whichever .env they find on import, which would undo the withholding of variables."""
+    intercept.install()
     os.environ["PYTHON_DOTENV_DISABLED"] = "1"
     try:
         if plugin:
@@ -43,33 +42,77 @@ def import_sdk(module: str, plugin: str | None = None) -> ModuleType:
 class Adapter:
     _loaded: "Adapter | None" = None  # a worker may inherit it from its parent
 
-    def __init__(self, assignment: Assign) -> None:
-        self._module = import_sdk(assignment.adapter, assignment.plugin)
-        for late in *_IMPORTED_LATE, *getattr(self._module, "IMPORTED_LATE", ()):
-            with contextlib.suppress(ImportError):  # another version may lack it
-                import_sdk(late)
-        self.sdk_version = assignment.distribution and version(assignment.distribution)
+    def __init__(self, module: ModuleType) -> None:
+        self.sdk_version: str | None = None
+        self._module = module
         self._clients: OrderedDict[str, Any] = OrderedDict()
+        self._graphs: OrderedDict[str, tuple[Agent, Any]] = OrderedDict()
         self._connecting = asyncio.Lock()
 
     @classmethod
-    def of(cls, assignment: Assign) -> "Adapter":
-        adapter = cls._loaded = cls._loaded or cls(assignment)
-        for model in assignment.models[:_MAX_CLIENTS]:
-            if (key := model.model_dump_json()) not in adapter._clients:
+    def of(cls, assignment: m.Assign) -> "Adapter":
+        if not (adapter := cls._loaded):
+            adapter = cls._loaded = cls(import_sdk(assignment.adapter, assignment.plugin))
+            adapter.sdk_version = assignment.distribution and version(assignment.distribution)
+            for late in *_IMPORTED_LATE, *getattr(adapter._module, "IMPORTED_LATE", ()):
+                with contextlib.suppress(ImportError):  # another version may lack it
+                    import_sdk(late)
+        for model in map(routes.register, assignment.models[:_MAX_KEPT]):
+            if model.route not in adapter._clients:
                 with contextlib.suppress(Exception):  # the first turn that needs it will report it
-                    adapter._clients[key] = adapter._module.connect(model)
+                    adapter._clients[model.route] = adapter._module.connect(model)
         return adapter
 
-    async def run(self, turn: Turn) -> None:
-        current_turn.set(turn)
-        key = turn.model.model_dump_json()
-        if key not in self._clients:
+    def function(self, name: str, given: Any) -> Runnable:
+        """Whatever a tools.py has under that name. Raises TypeError."""
+        if found := getattr(self._module, "tool_object", lambda _: None)(given):
+            found.name = name
+            return found  # type: ignore[no-any-return]
+        advice = f"if a decorator hides the signature of {name}(), remove it, or have it use functools.wraps"
+        if not (inspect.isfunction(inner := inspect.unwrap(given)) or inspect.ismethod(inner)):
+            kind = f"{type(given).__name__}, and no function, method or tool of this SDK"
+            raise TypeError(f"the tool {name} is of type {kind}; {advice}")
+        if not inspect.getdoc(given):
+            raise TypeError(f"{name}() needs a docstring, which tells the model what the tool does; {advice}")
+        return Function(name, given)
+
+    def build(self, graph: m.Graph, code: Mapping[str, Code], owner: Host) -> tuple[Any, list[str]]:
+        """For its owner to run, with warnings."""
+        agents = assemble(graph, code, owner).reachable()
+        for agent in agents:
+            agent.client = self._module.connect(agent.model)
+        return self._module.build(agents[0]), [warning for agent in agents for warning in agent.warnings]
+
+    async def run(self, turn: Turn, code: Mapping[str, Code]) -> None:
+        key = turn.start.model_dump_json(include=_OF_A_GRAPH)
+        root, native = self._graphs.get(key) or (assemble(turn.start, code), None)
+        turn.begin(root)
+        agents = root.reachable()
+        if key not in self._graphs:
+            for agent in agents:
+                agent.client = await self._client(agent.model)
+        is_configured = any(agent.is_configured for agent in agents)
+        if native is None:
+            build = getattr(self._module, "build", lambda agent: agent.client)
+            # The user's code may block, and a large graph takes a while.
+            native = await asyncio.to_thread(build, root) if is_configured or agents[1:] else build(root)
+        is_shared = getattr(self._module, "SHARED", False) and not is_configured
+        _keep(self._graphs, key, (root, native if is_shared else None))
+        for warning in (warning for agent in agents for warning in agent.warnings):
+            turn.tell(m.Warned, text=warning)
+        await turn.conclude(self._module.run(turn, native))
+
+    async def _client(self, model: m.Model) -> Any:
+        if model.route not in self._clients:
             async with self._connecting:
-                if key not in self._clients:
-                    self._clients[key] = await asyncio.to_thread(self._module.connect, turn.model)
-                if len(self._clients) > _MAX_CLIENTS:
-                    self._clients.popitem(last=False)
-        self._clients.move_to_end(key)
-        answer = await self._module.run(turn, self._clients[key])
-        turn.conclude(answer if isinstance(answer, str | None) else to_json(answer, fallback=str).decode())
+                if model.route not in self._clients:
+                    return _keep(self._clients, model.route, await asyncio.to_thread(self._module.connect, model))
+        return _keep(self._clients, model.route, self._clients[model.route])
+
+
+def _keep(kept: OrderedDict[str, T], key: str, value: T) -> T:
+    kept[key] = value
+    kept.move_to_end(key)
+    if len(kept) > _MAX_KEPT:
+        kept.popitem(last=False)
+    return value

@@ -1,13 +1,13 @@
-"""Prepares the coordinator's history for a provider."""
+"""Prepares the coordinator's history for an SDK."""
 
 import itertools
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from commonadk_protocol.conversation import Prompt, Reply, parse_arguments
-
-UNSIGNED = "skip_thought_signature_validator"
-"""Gemini refuses a call without a thought signature; this is its stand-in for calls made elsewhere."""
+from commonadk_protocol.messages import Model
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Message:
     calls: list[PastCall] = field(default_factory=list)
 
 
-def number_calls(history: list[Prompt | Reply]) -> list[Message]:
+def number_calls(history: list[Prompt | Reply], aliases: Mapping[str, str]) -> list[Message]:
     """Give calls ids that every provider accepts, and leave out blank text, which Anthropic refuses."""
     # Nine letters and digits is the strictest rule known, Mistral's.
     ids = (f"h{number:08}" for number in itertools.count(1))
@@ -39,6 +39,23 @@ def number_calls(history: list[Prompt | Reply]) -> list[Message]:
         text = entry.text if entry.text.strip() else ""
         calls = entry.calls if isinstance(entry, Reply) else []
         if text or calls:
-            past = [PastCall(next(ids), c.name, c.arguments, c.result, c.failed) for c in calls]
+            past = [PastCall(next(ids), aliases.get(c.name, c.name), c.arguments, c.result, c.failed) for c in calls]
             messages.append(Message(entry.role, text, past))
     return messages
+
+
+def chat_messages(history: list[Message]) -> list[dict[str, Any]]:
+    """In the form of OpenAI's chat completions."""
+    rendered: list[dict[str, Any]] = []
+    for message in history:
+        rendered.append({"role": message.role, "content": message.text})
+        if message.calls:
+            functions = ((c.id, {"name": c.name, "arguments": c.arguments_json}) for c in message.calls)
+            rendered[-1]["tool_calls"] = [{"id": id, "type": "function", "function": f} for id, f in functions]
+        rendered += ({"role": "tool", "tool_call_id": c.id, "name": c.name, "content": c.result} for c in message.calls)
+    return rendered
+
+
+def as_result(model: Model, text: str) -> str:
+    """For Gemini, LangChain and LiteLLM parse a tool's result if it looks like JSON, which changes 1.10 to 1.1."""
+    return json.dumps({"result": text}, ensure_ascii=False) if model.format == "gemini" else text

@@ -2,13 +2,13 @@
 
 from commonadk_protocol.messages import Model, Usage
 
-from .history import Message, PastCall
-from .providers.anthropic_messages import client as anthropic_client
-from .providers.gemini import client as gemini_client
-from .providers.openai_chat import client as openai_client
-from .providers.openai_chat import messages as chat_messages
-from .providers.openai_responses import client as responses_client
-from .turn import ModelCall, Tool, Turn
+from .agent import Tool
+from .clients import anthropic_client, gemini_client, openai_client
+from .gateway.reply import ModelCall
+from .history import Message, PastCall, chat_messages
+from .turn import Turn
+
+responses_client = openai_client
 
 __all__ = [
     "Message",

@@ -1,189 +1,286 @@
-"""One turn of one agent: all that an adapter and a model client read, and all that they report to."""
+"""One turn: an SDK runs its agent, while the gateway reports each model call and the gate takes each tool call."""
 
 import asyncio
-import time
-import uuid
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import json
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from commonadk_protocol import messages as m
-from commonadk_protocol.conversation import parse_arguments
-from commonadk_protocol.events import ms_since
 from commonadk_protocol.outbox import HOLD_SECONDS
+from commonadk_protocol.providers import ending_of
 
-from .call import run_function
-from .history import number_calls
-from .scope import Scope
+from .agent import Agent, Arguments, Tool
+from .failures import BadOptions, ModelFailed
+from .gate import HELD, Expected, Gate
+from .gateway.exchange import Exchange
+from .gateway.formats import chat, gemini, responses, unread
+from .gateway.reply import ModelCall, Said
+from .gateway.routes import Memory
+from .history import Message, number_calls
+from .observed import Observed
 from .tools.execution import Executor
-from .tools.functions import Function
-
-T = TypeVar("T")
-
-current_turn: ContextVar["Turn"] = ContextVar("current_turn")
-"""For model clients, which turns share."""
+from .tools.passage import Passage, current_passage
 
 
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str
-    parameters: dict[str, Any]
+class Turn(Observed):
+    """To end a turn early, as a handoff does, a model call gets no permission and the SDK's task is cancelled.
 
-    @property
-    def for_openai(self) -> dict[str, Any]:
-        return {"type": "function", "function": vars(self)}
-
-
-@dataclass
-class ModelCall:
-    """A tool call as the model made it."""
-
-    id: str | None
-    name: str
-    arguments: str = ""
-
-    @property
-    def parsed(self) -> dict[str, Any]:
-        return parse_arguments(self.arguments)
-
-
-class Turn(Scope):
-    """A model client awaits `before_model()`, passes text to `stream()` and reports `replied()`. An
-    adapter has each of the SDK's tools await `call()`.
-
-    Arguments are taken from the reply and the answer from the streamed text, so nothing that an SDK
-    does to either reaches a tool or the user. To end a turn early, as a handoff does, `before_model()`
-    does not return and the SDK's task is cancelled. The coordinator sees to any call that a turn leaves.
+    Where none of the user's code stands between a model and its tools, the coordinator is told of a reply's calls
+    at once, and sees to any that the turn leaves. Otherwise it hears of each only when that comes to the gate.
     """
 
-    is_adjusted = False
-    """Whether the user has set the SDK's options, so that all it does counts. See adjusted.py."""
+    root: Agent
 
-    def __init__(
-        self,
-        start: m.StartTurn,
-        functions: Mapping[str, Function],
-        executor: Executor,
-        send: Callable[[BaseModel], None],
-    ) -> None:
-        super().__init__(start.turn, send)
-        self.agent = start.agent
-        self.instructions = start.instructions
-        self.model = start.model
-        self.history = number_calls(start.history)
-        self._functions = {t.name: functions[t.function] for t in start.tools if t.kind == "function"}
-        described = {t.name: self._functions[t.name] if t.kind == "function" else t for t in start.tools}
-        self.tools = [Tool(name, tool.description, tool.parameters) for name, tool in described.items()]
-        self.text = ""
-        self.calls: list[ModelCall] = []
-        """These two are of the latest reply."""
-        self.keepsakes: list[Any] = []
-        """For each reply, what its provider wants to see again: signatures, reasoning."""
-        self._offered = described.keys()
-        self._tool_timeout = start.tool_timeout
-        self._executor = executor
-        self._pieces: list[str] = []
-        self._half = ""
-        self._wants_deltas = start.deltas
+    def __init__(self, start: m.StartTurn, executor: Executor, send: Callable[[BaseModel], None]) -> None:
+        super().__init__(start, send)
+        self.start, self.executor = start, executor
+        self._gate, self._memory = Gate(self), Memory()
+        self._agents: dict[str, Agent] = {}  # by route
+        self._is_permitted = True  # the first model call is
+        self._latest: Exchange | None = None  # of the conversation
+        self._failed: Exchange | None = None
+        self._asides: list[Exchange] = []
+        self._reported: Exchange | None = None
+        self._ids: set[str | None] = set()
+        self._replying: asyncio.Future[None] | None = None
         self._unsent: list[str] = []
         self._sending: asyncio.TimerHandle | None = None
-        self._is_mid_reply = False
-        self._unfinished = 0  # of the latest reply's calls
-        self._has_replied = False
-        self._ids = {call.id for message in self.history for call in message.calls}
-        self._unclaimed: dict[int, ModelCall] = {}
-        self._asked_at = 0.0
-
-    # For model clients
-
-    async def before_model(self) -> None:
-        """Wait until the coordinator allows another model call."""
-        if self._has_replied:
-            if not self.calls or self._unfinished:  # the SDK asks again after an answer, or has skipped a call
-                await self.stop()
-            await self._permit.wait()
-        self._pieces.clear()
-        self._asked_at = time.perf_counter()
-
-    def stream(self, text: str | None) -> None:
-        text, self._half = self._half + (text or ""), ""
-        if text and "\ud800" <= text[-1] <= "\udbff":  # a server may split an emoji's two JSON escapes
-            text, self._half = text[:-1], text[-1]
-        if text:
-            text = text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            self._pieces.append(text)
-            self._is_mid_reply = True
-            if self._wants_deltas and not self._over.done():
-                self._unsent.append(text)
-                self._sending = self._sending or self._loop.call_later(HOLD_SECONDS, self._send_text)
-
-    async def replied(
-        self,
-        calls: list[ModelCall],
-        usage: m.Usage | None,
-        finish_reason: str | None,
-        keepsake: Any = None,
-    ) -> str:
-        """Report a finished model call, and return its text. It does not return if the SDK could not go on."""
-        for call in calls:
-            if not call.id or call.id in self._ids:  # some servers give none, or number each reply's from 0
-                call.id = uuid.uuid4().hex[:9]
-            self._ids.add(call.id)
-        self.text, self.calls, self._has_replied = "".join(self._pieces), calls, True
-        self.keepsakes.append(keepsake)
-        self._unclaimed, self._unfinished, self._is_mid_reply = dict(enumerate(calls)), len(calls), False
-        self._permit.clear()
-        self._take_unsent()  # it is the end of the reply's text
-        reply = m.Replied(
-            turn=self._number,
-            text=self.text,
-            calls=[m.RequestedCall(name=call.name, arguments=call.arguments) for call in calls],
-            usage=usage,
-            finish_reason=finish_reason,
-            duration_ms=ms_since(self._asked_at),
-        )
-        self._report(reply)
-        await self._check_calls()
-        return self.text
-
-    def keepsakes_of(self, first_calls: list[str | None]) -> list[Any]:
-        """For a request's replies that have calls, given each one's first id. Those of earlier turns get None."""
-        return [*[None] * len(first_calls), *self.keepsakes][-len(first_calls) :] if first_calls else []
-
-    def asking(self) -> AbstractAsyncContextManager[Any]:
-        """To hold during a model call."""
-        return nullcontext()
 
     # For adapters
 
+    @cached_property
+    def history(self) -> list[Message]:
+        return number_calls(self.start.history, self.root.aliases)
+
+    @property
+    def instructions(self) -> str:
+        return self.root.instructions
+
+    @property
+    def model(self) -> m.Model:
+        return self.root.model
+
+    @property
+    def tools(self) -> list[Tool]:
+        return self.root.tools
+
     async def options(self, **ours: Any) -> dict[str, Any]:
-        """The arguments for the SDK's agent: these, with any changes that the user has asked for."""
-        return ours
+        """`Agent.options`, for an adapter that has no `build`."""
+        return await asyncio.to_thread(self.root.options, **ours) if self.root.is_configured else ours
 
-    async def call(self, name: str, call_id: str | None, arguments: str | Mapping[str, Any] | None = None) -> str:
-        """Run a call of the latest reply. Whatever goes wrong in the tool is its result.
+    async def call(self, name: str, call_id: str | None, arguments: Arguments = None) -> str:
+        """`Tool.call`, by name."""
+        name = self.root.names.get(name, name)
+        tool = next((tool for tool in self.tools if tool.name == name), None)
+        if arguments is None:
+            arguments = next((e.made.arguments for e in self._gate.awaits(self.root) if e.made.id == call_id), None)
+        return await tool.call(arguments, call_id) if tool else f"Error: there is no tool `{name}`"
 
-        `arguments` are those that the SDK has, which count only in an adjusted turn.
-        """
-        index = self._claim(name, call_id)
-        if index is None:
-            return "not run"  # no model reads this: see before_model()
-        return await self._spawn(self._invoke(self._unclaimed.pop(index), index))
+    # For an SDK whose model calls do not pass the gateway
 
-    def priced(self, total_usd: float) -> None:
-        """The SDK's own figure for the turn so far. It counts if it comes before anything else after a reply."""
-        self._report(m.Priced(turn=self._number, total_usd=total_usd))
+    async def before_model(self) -> None:
+        self._reported = exchange = Exchange("", {}, {}, unread, self.model.name, None, self)
+        self._follow(exchange, self.root)
+        await exchange.permit()
 
-    def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return self.submit(coroutine).result()
+    def stream(self, text: str | None) -> None:
+        assert self._reported, "await before_model() first"
+        self._reported.reply.say(text)
 
-    def conclude(self, answer: str | None) -> None:
-        """The SDK's loop is over, and this is what it took for the answer."""
+    async def replied(self, calls: list[ModelCall], usage: m.Usage | None, finish_reason: str | None) -> str:
+        exchange, self._reported = self._reported, None
+        assert exchange, "await before_model() first"
+        reply = exchange.reply
+        reply.calls, reply.usage, reply.finish_reason = calls, usage, finish_reason
+        reply.is_whole = reply.is_over = True
+        exchange.end()
+        if self.is_over:
+            await self.stop()
+        return reply.text
+
+    # For the worker
+
+    def begin(self, root: Agent) -> None:
+        self.root = root
+        self._agents = {agent.model.route: agent for agent in root.reachable()}
+
+    async def conclude(self, running: Awaitable[Any]) -> None:
+        """Wait for the SDK's answer, and report it."""
+        try:
+            answer = await running
+        except Exception as error:
+            if not (self._gate.is_holding or self._has_ended_early()):
+                raise (ModelFailed(self._failed.failure) if self._failed and self._failed.failure else error) from error
+            answer = None
+        if not self._gate.is_holding:
+            self._answer(answer if isinstance(answer, str | None) else to_json(answer, fallback=str).decode())
+
+    async def gate(self, agent: Agent, name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage:
+        async def enter() -> Passage:
+            if self._replying and not current_passage.get():  # an SDK may start a tool while the reply goes on
+                await asyncio.wait([self._replying])
+            return await self._gate.enter(agent, name, call_id, arguments, harmless)
+
+        return await self.on_loop(enter())
+
+    # For the gateway
+
+    @property
+    def runs_user_code(self) -> bool:
+        return bool(self._gate.running) or self.start.options is not None
+
+    def admit(self, exchange: Exchange) -> bool:
+        within, owner = current_passage.get(), self._agent_of(exchange)
+        if self._reported and not within:
+            return False
+        if within:
+            exchange.agent, exchange.is_within_tool = within.agent, True
+        elif self._agents and self._is_own(exchange, owner):
+            self._follow(exchange, owner or self.root)
+        if owner:
+            exchange.agent, exchange.schemas, exchange.memory = owner.name, owner.schemas, self._memory
+        return super().admit(exchange)
+
+    def _is_own(self, exchange: Exchange, owner: Agent | None) -> bool:
+        """A guardrail may ask the agent's model, and a fallback another."""
+        agent = owner or self.root
+        if exchange.offered & agent.names.keys() or (owner and not agent.is_guarded):
+            return True
+        if not owner:
+            opening = json.dumps(agent.instructions.strip()[:200])[1:-1]
+            return bool(opening and not agent.names and opening in json.dumps(exchange.body))
+        if self._gate.awaits(agent):
+            return bool(self._gate.results_in(agent, list(exchange.wire.conversation(exchange.body))))
+        return not agent.names or bool(exchange.offered and (agent.delegates or agent.handoffs))
+
+    def _follow(self, exchange: Exchange, agent: Agent) -> None:
+        exchange.agent, exchange.is_own = agent.name, True
+        exchange.schemas, exchange.memory = agent.schemas, self._memory
+        if self.start.deltas and not (agent.is_guarded or self.start.others):
+            exchange.reply = exchange.wire.Reader(lambda text: self.soon(self._hold_text, text))
+
+    async def _permit(self, exchange: Exchange) -> None:
+        if exchange.is_own:
+            await self._before_step(exchange, self._named(exchange.agent))
+        if self._gate.is_holding and (exchange.is_own or HELD in json.dumps(exchange.body)):
+            await self._gate.until_idle()
+            await self.stop()
+        if exchange.is_own and self._is_permitted and self._which(exchange) == {"agent": self.agent, "model": None}:
+            self._is_permitted = False
+            self._open.add(exchange)
+        else:
+            await super()._permit(exchange)
+        if not exchange.is_within_tool:
+            self._failed = None
+        if exchange.is_own and not self.start.others:
+            self._replying = self._replying or self._loop.create_future()
+
+    async def _before_step(self, exchange: Exchange, agent: Agent) -> None:
+        if agent.is_configured and not agent.has_applied_options:  # or a guardrail would be left out in silence
+            await self.stop(BadOptions("this runtime takes no `options` or `configure`"))
+        failed = self._failed
+        if failed and failed.failure and failed.name == exchange.name and not (agent.is_guarded or self.start.others):
+            await self.stop(ModelFailed(failed.failure))  # the coordinator does the retrying
+        if not self._is_vetted(agent):
+            self._gate.settle(agent, [])
+            return
+        said, had_calls = list(exchange.wire.conversation(exchange.body)), bool(self._gate.awaits(agent))
+        passed: dict[str, Any] = {"results": self._gate.settle(agent, said)}
+        if agent.is_guarded and agent is self.root and said:
+            passed["text"] = _text_with_calls(said) if had_calls else None
+            passed["prompt"] = None if self._latest or failed else self._changed_prompt(said)
+        if any(passed.values()):
+            self.tell(m.Passed, **passed)
+
+    def _changed_prompt(self, said: list[Said]) -> str | None:
+        """With messages left out or added, as by a summary, nobody can tell which is the prompt."""
+        ours, sent = [e.text for e in self.history if e.role == "user"], [s.text for s in said if s.kind == "user"]
+        return sent[-1] if ours and len(ours) == len(sent) and ours[-1].strip() not in sent[-1] else None
+
+    def _ended(self, exchange: Exchange, **_: Any) -> None:
+        if exchange.is_own and self._replying:
+            self._replying.set_result(None)
+            self._replying = None
+        if exchange.failure or not exchange.is_own:
+            self._send_text()
+            if not exchange.is_within_tool:
+                self._failed = exchange if exchange.failure else self._failed
+                self._asides += [exchange] * (not exchange.failure)
+            return super()._ended(exchange)
+        self._take_unsent()  # the reply has it
+        self._latest, agent, reply = exchange, self._named(exchange.agent), exchange.reply
+        ending, is_vetted = ending_of(reply.finish_reason, bool(reply.calls)), self._is_vetted(agent)
+        expected = self._gate.expect(agent, reply.calls, exchange.offered, ending == "cut", told=not is_vetted)
+        unsound = [] if self.start.others else [each for each in expected if not each.is_sound]
+        told = [each.asked for each in (unsound if is_vetted else expected)]
+        super()._ended(exchange, text="" if agent.is_guarded else reply.text, calls=told)
+        if unsound or (expected and not is_vetted and not self._can_follow(exchange, expected)):
+            self._end(None)  # the coordinator sees to the calls, and the next turn has them in its history
+        elif not self.start.others and self._has_ended_early():
+            self._answer(None)
+            self._end(None)
+        return None
+
+    def _can_follow(self, exchange: Exchange, expected: list[Expected]) -> bool:
+        """SDKs raise, hang or skip a call at any of these."""
+        ids = [each.made.id for each in expected if each.made.id or exchange.wire is not gemini]
+        are_ids_new = all(ids) and len(set(ids) - self._ids) == len(ids)
+        self._ids.update(ids)
+        odd = ("null", "") if exchange.wire in (chat, responses) else ("null",)
+        are_plain = all(
+            (each.asked.own or each.asked.name in self.root.names) and each.made.arguments.strip() not in odd
+            for each in expected
+        )
+        return are_ids_new and are_plain and not exchange.reply.is_irregular
+
+    def _has_ended_early(self) -> bool:
+        """With an empty or a cut answer, after which SDKs would raise, or ask again."""
+        if not self._latest or self._failed or self._named(self._latest.agent).is_guarded:
+            return False
+        reply = self._latest.reply
+        ending = ending_of(reply.finish_reason, has_calls=False)
+        return not reply.calls and (ending == "cut" or (ending == "whole" and not reply.text.strip()))
+
+    def _answer(self, answer: str | None) -> None:
+        is_guarded = any(agent.is_guarded for agent in self._agents.values())
+        failed, reply = self._failed, self._latest and self._latest.reply
+        if failed and failed.failure and (not is_guarded or (answer or "").strip() in failed.reply.text):
+            raise ModelFailed(failed.failure)  # the SDK has passed an error or a part off as the answer
+        answer = chat.without_thinking(answer or "")
+        if reply and reply.calls and not answer and not any(e.is_claimed for e in self._gate.awaits(self.root)):
+            raise RuntimeError(f"the SDK gave no answer, and did not run the model's call of {reply.calls[0].name}")
+        if reply and not (is_guarded or reply.calls) and answer.strip() in reply.text:
+            answer = reply.text  # whole, whatever the SDK has trimmed
+        if not (reply or self._asides):
+            said = "answered without a model call that could be seen, so none was counted or limited"
+            self.tell(m.Warned, text=f"agent {self.agent}: {said}")
+        source = next((e.reply for e in reversed(self._asides) if answer and e.reply.text == answer), reply)
+        self.tell(m.Answered, text=answer, finish_reason=source.finish_reason if source and not source.calls else None)
+
+    def _is_vetted(self, agent: Agent) -> bool:
+        return agent.is_guarded or bool(self.start.others) or any(tool.native for tool in agent.tools)
+
+    def _agent_of(self, exchange: Exchange) -> Agent | None:
+        return self._agents.get(exchange.route.model.route) if exchange.route else None
+
+    def _named(self, name: str) -> Agent:
+        return next(agent for agent in self._agents.values() if agent.name == name)
+
+    def _which(self, exchange: Exchange) -> dict[str, Any]:
+        if not (owner := self._agent_of(exchange)) and exchange.url:
+            return super()._which(exchange)
+        is_same = (owner or self.root).model.name.endswith(exchange.name)  # LiteLLM leaves its prefix out
+        return {"agent": exchange.agent, "model": None if is_same else exchange.name}
+
+    def _hold_text(self, text: str) -> None:
+        """Pieces that come close together go as one."""
+        if not self.is_over:
+            self._unsent.append(text)
+            self._sending = self._sending or self._loop.call_later(HOLD_SECONDS, self._send_text)
 
     def _take_unsent(self) -> str:
         if self._sending:
@@ -192,45 +289,12 @@ class Turn(Scope):
         return text
 
     def _send_text(self) -> None:
-        """Pieces that come close together go as one."""
         if text := self._take_unsent():
-            self._send(m.Delta(turn=self._number, text=text))
+            self.tell(m.Delta, text=text)
 
-    def _last_words(self, error: BaseException | None) -> m.Failure | None:
-        self._send_text()
-        if failure := super()._last_words(error):
-            failure.mid_reply = self._is_mid_reply
-        return failure
 
-    async def _invoke(self, call: ModelCall, index: int) -> str:
-        result = await self._run_call(call, m.Invoke(turn=self._number, call=index))
-        self._unfinished -= 1
-        if not self._unfinished:  # now, so that it shares a frame and a write to disk with the last result
-            self._report(m.Continue(turn=self._number))
-        return result
-
-    async def _check_calls(self) -> None:
-        if not all(self._is_runnable(call) and call.arguments.strip() != "null" for call in self.calls):
-            await self.stop()  # each SDK would raise, or skip it, or explain it in other words
-
-    def _claim(self, name: str, call_id: str | None) -> int | None:
-        """The index of the call that the SDK means, if it can run. Not every SDK keeps a call's id."""
-        named = [index for index, call in self._unclaimed.items() if call.name == name]
-        index = next((i for i in named if self._unclaimed[i].id == call_id), named[0] if named else None)
-        return index if index is not None and self._is_runnable(self._unclaimed[index]) else None
-
-    def _is_runnable(self, call: ModelCall) -> bool:
-        try:
-            parse_arguments(call.arguments)
-        except ValueError:
-            return False
-        return call.name in self._offered
-
-    async def _run_call(self, call: ModelCall, request: m.Invoke | m.Ask) -> str:
-        index = request.call
-        if (result := await self._await_answer(index, request)) is not None:
-            return result
-        function = self._functions[call.name]
-        returned = await run_function(self._executor, function, call.arguments, self._tool_timeout, self._number, index)
-        self._report(returned)
-        return returned.result
+def _text_with_calls(said: list[Said]) -> str:
+    """Of the latest reply in a request."""
+    before = reversed(said[: max((i for i, part in enumerate(said) if part.kind == "call"), default=0)])
+    part = next((part for part in before if part.kind != "call"), None)
+    return chat.without_thinking(part.text) if part and part.kind == "assistant" else ""

@@ -4,7 +4,6 @@ import asyncio
 import atexit
 import contextlib
 import gc
-import inspect
 import logging
 import os
 import sys
@@ -22,14 +21,14 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.codec import ProtocolError
 from commonadk_protocol.link import HEARTBEAT_SECONDS, Dealer
 
+from . import lanes
 from .adapter import Adapter
-from .adjusted import AdjustedTurn, Configure
-from .call import LoneCall
+from .agent import Code
 from .failures import describe_user_error
-from .native.turn import IslandTurn
-from .scope import Scope
+from .gateway import exchange, threads
+from .lone_call import LoneCall
+from .observed import Observed, Strays
 from .tools.execution import Executor
-from .tools.functions import Function
 from .tools.imports import ProjectImporter
 from .tracing import within
 from .turn import Turn
@@ -53,9 +52,9 @@ class Worker:
         self._link = Dealer(address, identity.encode(), self._receive, self._finished.set)
         self._orders: deque[m.ToWorker] = deque()
         self._executor = Executor()
-        self._functions: defaultdict[str, dict[str, Function]] = defaultdict(dict)  # none, for agents in code
-        self._configurers: dict[str, Configure] = {}
-        self._turns: dict[int, tuple[Scope, asyncio.Task[None]]] = {}
+        self._code: defaultdict[str, Code] = defaultdict(Code)  # none, for agents that were made in Python
+        self._turns: dict[int, tuple[Observed, asyncio.Task[None]]] = {}
+        exchange.default_observer = Strays(lambda: [turn for turn, _ in list(self._turns.values())])
 
     async def greet(self) -> m.Assign:
         self._send(m.Hello(pid=os.getpid()))
@@ -70,11 +69,13 @@ class Worker:
         for agent, code in assignment.agents.items():
             file = Path(code.folder, "tools.py")
             try:
-                self._functions[agent] = _functions(importer, code)
+                tools = importer.load(Path(code.folder)) if code.functions else None
+                functions = {name: self._adapter.function(name, getattr(tools, name)) for name in code.functions}
+                self._code[agent] = Code(functions)
                 if code.configure:
                     module, _, name = code.configure.partition(":")
                     (file := file.with_stem(module)).stat()  # for an agent in code, nothing has looked for it yet
-                    self._configurers[agent] = getattr(importer.load(Path(code.folder), module), name)
+                    self._code[agent].configure = getattr(importer.load(Path(code.folder), module), name)
             except BaseException as error:
                 log.exception("the tools of %s did not load", agent)
                 broken[agent] = describe_user_error(error, file, root)
@@ -99,8 +100,8 @@ class Worker:
             self._loop.call_soon_threadsafe(self._send, message)
 
     def _send(self, message: BaseModel) -> None:
-        # What the SDK does with a reply follows it closely.
-        self._link.send(m.encode(message), may_wait=isinstance(message, m.Replied | m.Priced))
+        # Another message follows each of these closely.
+        self._link.send(m.encode(message), may_wait=isinstance(message, m.Replied | m.Passed | m.Answered))
 
     def _receive(self, frame: bytes) -> None:
         is_idle = not self._orders
@@ -122,13 +123,10 @@ class Worker:
             case m.Assign():
                 self._assignment.set_result(message)
             case m.StartTurn():
-                turn = self._turn(message)
-                self._open(message.turn, turn, self._adapter.run(turn), within(message.traceparent))
-            case m.StartIsland():
-                island = IslandTurn(message, self._functions, self._executor, self._send)
-                self._open(message.turn, island, island.run(), within(message.traceparent))
+                turn = Turn(message, self._executor, self._send)
+                self._open(message.turn, turn, self._adapter.run(turn, self._code), within(message.traceparent))
             case m.StartCall():
-                call, function = LoneCall(message, self._send), self._functions[message.agent][message.function]
+                call, function = LoneCall(message, self._send), self._code[message.agent].functions[message.function]
                 self._open(message.turn, call, call.run(self._executor, function), within(message.traceparent))
             case m.Answer() | m.Proceed() | m.StopTurn():
                 if message.turn in self._turns:  # else it crossed the turn's `ended` on the wire
@@ -138,34 +136,12 @@ class Worker:
             case m.Shutdown():
                 self._finished.set()
 
-    def _turn(self, start: m.StartTurn) -> Turn:
-        functions = self._functions[start.agent]
-        if start.options is None:
-            return Turn(start, functions, self._executor, self._send)
-        return AdjustedTurn(start, functions, self._configurers.get(start.agent), self._executor, self._send)
-
     def _open(
-        self, number: int, turn: Scope, sdk_loop: Coroutine[Any, Any, None], context: Context | None = None
+        self, number: int, turn: Observed, sdk_loop: Coroutine[Any, Any, None], context: Context | None = None
     ) -> None:
         task = asyncio.create_task(turn.play(sdk_loop), context=context)
         self._turns[number] = turn, task
         task.add_done_callback(lambda _: self._turns.pop(number))
-
-
-def _functions(importer: ProjectImporter, code: m.AgentCode) -> dict[str, Function]:
-    if not code.functions:
-        return {}
-    module = importer.load(Path(code.folder))
-    functions = {name: getattr(module, name) for name in code.functions}
-    for name, function in functions.items():
-        advice = f"if a decorator hides the signature of {name}(), remove it, or have it use functools.wraps"
-        if not (inspect.isfunction(inner := inspect.unwrap(function)) or inspect.ismethod(inner)):
-            raise TypeError(
-                f"the tool {name} is of type {type(function).__name__}, and no function or method; {advice}"
-            )
-        if not inspect.getdoc(function):
-            raise TypeError(f"{name}() needs a docstring, which tells the model what the tool does; {advice}")
-    return {name: Function(name, function) for name, function in functions.items()}
 
 
 def preload(frame: bytes) -> None:
@@ -181,7 +157,8 @@ def main(address: str, identity: str) -> NoReturn:
     async def connect() -> Worker:
         return Worker(address, identity)
 
-    loop = asyncio.new_event_loop()
+    threads.carry_context()
+    loop = lanes.lasting_loop = asyncio.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
     worker = loop.run_until_complete(connect())
     ready = worker.load_tools(loop.run_until_complete(worker.greet()))

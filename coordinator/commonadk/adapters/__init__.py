@@ -8,7 +8,7 @@ __all__ = ["BaseAdapter", "get_adapter", "known_targets"]
 
 def known_targets() -> list[str]:
     """Those that have native objects."""
-    return sorted(name for name, runtime in RUNTIMES.items() if runtime.builder)
+    return sorted(name for name, runtime in RUNTIMES.items() if runtime.builds_graphs)
 
 
 def get_adapter(target: str) -> BaseAdapter:

@@ -7,12 +7,15 @@ import weakref
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.link import HEARTBEAT_SECONDS
-from commonadk_workers.native.turn import IslandTurn
+from commonadk_workers.adapter import Adapter
+from commonadk_workers.turn import Turn
 
+from ..environments.runtime import Runtime
 from ..fleet.caller import executor
 from ..fleet.client import print_notice
 from ..fleet.lease import Lease
@@ -32,7 +35,7 @@ from ..runs.result import RunResult, plain_json
 from ..runs.run import Run
 from ..runs.trace import Trace
 from ..runs.workers import Deliver, Line
-from .local import functions_of, runs_here
+from .local import adapter_of, code_of, runs_here
 
 
 class Engine:
@@ -46,6 +49,7 @@ class Engine:
         self._log.secrets.add(Variables(crew.project, Report()).secrets(crew.variables))
         self._pool: Pool | None = None
         self._checker = Checker()
+        self._adapter_of = cache(adapter_of)  # its own, since each keeps clients that hold this project's keys
         self._closing = contextlib.AsyncExitStack()
 
     async def run(self, agent: str, prompt: str) -> RunResult:
@@ -53,7 +57,8 @@ class Engine:
         progress = Progress(uuid.uuid4().hex, Start(prompt=prompt))
         recorder = Recorder(progress, self._log.secrets, notice=print_notice)
         async with self._workers().lease(specs, print_notice) if specs else contextlib.nullcontext() as lease:
-            run = Run(self._crew, _Places(self._crew, lease), progress, recorder, self._checker, native=True)
+            places = _Places(self._crew, lease, self._adapter_of)
+            run = Run(self._crew, places, progress, recorder, self._checker, native=True)
             run.begin(agent)
             await run.execute()
         trace, whole = Trace([*map(recorder.masked, progress.events)]), getattr(progress.events[-1], "final_text", None)
@@ -85,6 +90,7 @@ async def _tick(pool: Pool) -> None:
 class _Places:
     crew: Crew
     lease: Lease | None
+    adapter_of: Callable[[Runtime], Adapter]
 
     def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Line]:
         if self.lease and agents[0] in self.lease.teams:
@@ -93,15 +99,16 @@ class _Places:
 
     @contextlib.asynccontextmanager
     async def _here(self, number: int, deliver: Callable[[Any], None]) -> AsyncIterator[Line]:
-        playing: dict[IslandTurn, asyncio.Task[None]] = {}
+        playing: dict[Turn, asyncio.Task[None]] = {}
 
         def send(order: m.TurnOrder) -> bool:
-            if order.type == "start_island":
+            if order.type == "start_turn":
                 export(self.crew.variables)  # another project may have been built since
-                turn = IslandTurn(order, functions_of(self.crew.project, order.island), executor(), deliver)
-                playing[turn] = asyncio.create_task(turn.play(turn.run()))
+                adapter = self.adapter_of(self.crew.member(order.agent).runtime)
+                turn, code = Turn(order, executor(), deliver), code_of(self.crew, order, adapter)
+                playing[turn] = asyncio.create_task(turn.play(adapter.run(turn, code)))
             else:
-                assert order.type == "answer"
+                assert order.type != "start_call"
                 next(iter(playing)).receive(order)
             return True
 

@@ -2,15 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from importlib.metadata import PackageNotFoundError, version
-from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from commonadk_protocol.messages import Island
+from commonadk_protocol.messages import Graph
+from commonadk_workers.adapter import Adapter as SdkAdapter
 from commonadk_workers.adapter import import_sdk
-from commonadk_workers.native.graph import assemble
-from commonadk_workers.tools.functions import Function
+from commonadk_workers.agent import Agent, Code
+from commonadk_workers.tools.imports import load_here
+from commonadk_workers.tools.passage import Passage
 
 from .. import background
 from ..environments.runtime import Runtime
@@ -27,6 +28,9 @@ from ..runs.crew import Crew
 from ..runs.islands import island_of
 from .base import BaseAdapter
 
+T = TypeVar("T")
+_RETRIES = 2  # as providers' own clients have it
+
 Cross = Callable[[str, str, str], Awaitable[str]]
 """Runs an edge that leaves an island: agent, tool and arguments to result."""
 
@@ -34,7 +38,7 @@ Cross = Callable[[str, str, str], Awaitable[str]]
 class Adapter(BaseAdapter):
     def __init__(self, runtime: Runtime) -> None:
         self.target = runtime.name
-        builder_of(runtime)
+        adapter_of(runtime)
 
     def build(self, project: Project, agent_name: str) -> Any:
         crew = local_crew(project, self.target, agent_name, everywhere=True)
@@ -52,13 +56,13 @@ def runs_here(crew: Crew, agent: str) -> bool:
         return False
 
 
-def builder_of(runtime: Runtime) -> ModuleType:
-    if not runtime.builder:
+def adapter_of(runtime: Runtime) -> SdkAdapter:
+    if not runtime.builds_graphs:
         raise InvalidRequest(f"{runtime.name} has no native objects to build; commonadk.Fleet and the runners run it")
     for name, value in runtime.default_variables.items():
         os.environ.setdefault(name, value)
     try:
-        return import_sdk(runtime.builder)
+        return SdkAdapter(import_sdk(runtime.adapter))
     except ImportError as error:
         raise _missing(runtime, error) from error
 
@@ -80,9 +84,6 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
         agent, key = found
         raise InvalidRequest(f"agent {agent}: `{key}` works only in a run; use commonadk.Fleet or `commonadk run`")
     for member in map(crew.member, crew.reachable(start)) if everywhere else ():
-        if (own := member.targets.get(target)) and (own.options or own.configure):
-            cause = f"`options` and `configure` under `targets.{target}` apply only in a run, and may hold a guardrail"
-            raise InvalidRequest(f"agent {member.name}: {cause}; remove them, and change the object that you build")
         if project.agents[member.name].config.output_schema:
             _warn(f"agent {member.name}: its `output_schema` is in its instructions, but only a run validates answers")
     for warning in (*report.warnings, *crew.check(crew.reachable(start), needs_keys=False)):
@@ -90,37 +91,49 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     return crew
 
 
-def functions_of(project: Project, island: Island) -> dict[str, dict[str, Function]]:
-    agents = (project.agents[agent.name] for agent in island.agents)
-    return {agent.name: {tool.name: Function(tool.name, tool.func) for tool in agent.tools} for agent in agents}
+def code_of(crew: Crew, island: Graph, adapter: SdkAdapter) -> dict[str, Code]:
+    found = {}
+    for agent in (crew.project.agents[spec.agent] for spec in (island, *island.others)):
+        found[agent.name] = Code({tool.name: adapter.function(tool.name, tool.func) for tool in agent.tools})
+        if reference := agent.config.target(crew.member(agent.name).runtime.name).configure:
+            module, _, name = reference.partition(":")
+            found[agent.name].configure = getattr(load_here(agent.folder / f"{module}.py"), name)
+    return found
 
 
-def build_island(crew: Crew, island: Island, cross: Cross | None = None) -> Any:
-    runtime = crew.member(island.agents[0].name).runtime
-    builder = builder_of(runtime)
-    root = assemble(island, functions_of(crew.project, island), _Unobserved(crew, cross))
+def build_island(crew: Crew, island: Graph, cross: Cross | None = None) -> Any:
+    runtime = crew.member(island.agent).runtime
+    adapter = adapter_of(runtime)
+    for agent in island, *island.others:
+        agent.model = agent.model.model_copy(update={"retries": _RETRIES})
+    code = code_of(crew, island, adapter)
     try:
-        return builder.build(root)
+        native, said = adapter.build(island, code, _Owner(crew, cross))
     except ImportError as error:  # of a provider's package
         raise _missing(runtime, error) from error
+    for warning in said:
+        _warn(warning)
+    return native
 
 
-class _Unobserved:
-    """The host of an object that its owner runs."""
+class _Owner:
+    """The host of an object that its owner runs. Nothing is journalled, and its gate is always open."""
 
     def __init__(self, crew: Crew, cross: Cross | None) -> None:
         self.executor = executor(own_loop=False)
-        self.submit = background.submit
-        self.warn = _warn
         self._crew = crew
         self._cross = cross
 
-    async def ask(self, agent: str, tool: str | None, arguments: str) -> str | None:
-        is_edge = tool and self._crew.member(agent).tools[tool].edge
-        return await self._cross(agent, tool, arguments) if tool and is_edge and self._cross else None
+    async def gate(self, agent: Agent, name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage:
+        tool = self._crew.member(agent.name).tools.get(name)
+        result = await self._cross(agent.name, name, arguments) if tool and tool.edge and self._cross else None
+        return Passage(agent.name, name, arguments, agent.tool_timeout if tool else None, result)
 
     def tell(self, message: Any, **fields: Any) -> None:
         pass
+
+    def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return background.submit(coroutine).result()
 
 
 def _missing(runtime: Runtime, error: ImportError) -> ImportError:

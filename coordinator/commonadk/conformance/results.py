@@ -15,7 +15,8 @@ Level = Literal["full", "partial", "native only", "unsupported"]
 FORMAT_VERSION = 1
 PROVIDERS = ("openai", "anthropic", "gemini", "compatible", "litellm")
 CAPABILITIES = {
-    "text": "instructions, prompts and answers, unaltered",
+    "text": "instructions, prompts and answers, whole",
+    "verbatim": "nothing added to them, and no tool added or renamed",
     "streaming": "text as the model writes it",
     "tools": "functions, with exact schemas, arguments and results",
     "caller-tools": "functions that run in the caller's process",
@@ -39,6 +40,7 @@ CAPABILITIES = {
     "provider-settings": "thinking budgets, context caching and other fields of a request",
     "sdk-options": "the SDK's own options, tools and model settings",
     "guardrails": "the SDK's own middleware, guardrails and callbacks",
+    "sdk-tools": "the SDK's own tool objects in tools.py",
     "native-objects": "`build()` and `wiring: native`",
 }
 _ONLY_UNDER_TARGETS = ("provider-settings", "sdk-options", "guardrails")

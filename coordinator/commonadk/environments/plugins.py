@@ -18,6 +18,13 @@ from .runtime import OWN_FORMATS, Plugin, Runtime
 GROUP = "commonadk.runtimes"
 NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 
+_CLIENTS = re.compile(rb"\b(openai|responses|anthropic|gemini)_client\b")
+_UPGRADE = (
+    "it was written for clients that filled in each request and joined each reply. To upgrade it, have its SDK send "
+    "the model's name, the instructions and the tools and read the provider's own stream; then add `\"interface\": 2` "
+    "to RUNTIME. `commonadk scaffold-plugin` writes an example"
+)
+
 _Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm"]
 _Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "gemini-chat"]
 
@@ -28,6 +35,7 @@ class Declaration(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     sdk: Requirement
+    interface: Literal[2] | None = None
     requires: list[Requirement] = []
     providers: Annotated[dict[_Provider, _Format], Field(min_length=1)] = Field(
         {name: OWN_FORMATS[name] for name in ("openai", "compatible")}, validate_default=True
@@ -72,13 +80,23 @@ def _modules() -> dict[str, str]:
 @cache
 def _read(name: str, module: str, location: Path, file: Path, _mtime_ns: int) -> Runtime:
     declared = Declaration.model_validate(_literal(file))
+    if not declared.interface and _CLIENTS.search(file.read_bytes()):
+        raise ValueError(_UPGRADE)
     plugin = Plugin(
         location, (declared.sdk, *declared.requires), file.parent / declared.lock if declared.lock else None
     )
     formats = {str(provider): str(wire) for provider, wire in declared.providers.items()}
     sdk = name_of(declared.sdk)
     runtime = Runtime(
-        name, sdk, module, formats, declared.oldest, forks=declared.forks, switches=declared.variables, plugin=plugin
+        name,
+        sdk,
+        module,
+        formats,
+        declared.oldest,
+        has_responses=False,  # unless `providers` says so
+        forks=declared.forks,
+        switches=declared.variables,
+        plugin=plugin,
     )
     pydantic.TypeAdapter(list[Pin]).validate_python(runtime.pins)
     return runtime

@@ -38,14 +38,15 @@ class Runtime:
     """The oldest version of the SDK that has passed the conformance suite."""
     companions: tuple[str, ...] = ()
     """The SDK's other packages, whose versions move with it."""
-    builder: str | None = None
-    """The module that builds the SDK's own objects."""
+    builds_graphs: bool = False
+    """Whether its adapter can wire edges the SDK's own way, as `build()` and islands need."""
     extra: str | None = None
     """The extra that installs the SDK beside CommonADK, where it is not the runtime's name."""
     newest_python: tuple[int, int] = (3, 14)
-    one_address_an_island: bool = False
-    has_prices: bool = False
-    """Whether the SDK reports what its calls cost."""
+    has_aliases: bool = False
+    """Whether the SDK takes a model's name that stands for another, such as `sonnet`."""
+    has_responses: bool = True
+    """Whether it can speak OpenAI's Responses API, which some models need."""
     forks: bool = True
     """Whether a process that has imported the SDK, and connected its clients, is safe to fork."""
     max_runs: int = 1_024

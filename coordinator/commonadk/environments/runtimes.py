@@ -4,7 +4,7 @@ from ..errors import InvalidRequest, suggest
 from . import plugins
 from .runtime import OWN_FORMATS, REMOTE, Runtime
 
-_ADAPTERS, _BUILDERS = "commonadk_workers.runtimes", "commonadk_workers.native"
+_ADAPTERS = "commonadk_workers.sdks"
 _WITH_LITELLM = OWN_FORMATS | {"litellm": "openai-chat"}
 
 RUNTIMES = {
@@ -26,7 +26,8 @@ RUNTIMES = {
             OWN_FORMATS | {"gemini": "gemini-chat"},
             companions=("autogen-core", "autogen-ext"),
             oldest="0.7.5",
-            builder=f"{_BUILDERS}.autogen",
+            has_responses=False,
+            builds_graphs=True,
         ),
         Runtime(
             "claude",
@@ -34,9 +35,8 @@ RUNTIMES = {
             f"{_ADAPTERS}.claude",
             {"anthropic": "anthropic"},
             oldest="0.2.179",
-            builder=f"{_BUILDERS}.claude",
-            one_address_an_island=True,
-            has_prices=True,
+            builds_graphs=True,
+            has_aliases=True,
             max_runs=16,  # each turn is a process
         ),
         Runtime(
@@ -45,7 +45,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.crewai",
             _WITH_LITELLM,
             oldest="1.15.44",
-            builder=f"{_BUILDERS}.crewai",
+            builds_graphs=True,
             newest_python=(3, 13),
             max_runs=128,  # each turn holds threads
             switches={
@@ -61,7 +61,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.google_adk",
             _WITH_LITELLM,
             oldest="2.14.0",
-            builder=f"{_BUILDERS}.google_adk",
+            builds_graphs=True,
             extra="google",
         ),
         Runtime(
@@ -71,13 +71,14 @@ RUNTIMES = {
             _WITH_LITELLM,
             companions=("langchain", "langchain-core"),
             oldest="1.1.5",
-            builder=f"{_BUILDERS}.langgraph",
+            builds_graphs=True,
         ),
         Runtime(
             "mock",
             None,
             f"{_ADAPTERS}.mock",
             OWN_FORMATS | {"anthropic": "openai-chat", "gemini": "gemini-chat"},
+            has_responses=False,
         ),
         Runtime(
             "openai",
@@ -85,7 +86,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.openai_agents",
             _WITH_LITELLM | {"openai": "openai-responses"},
             oldest="0.21.0",
-            builder=f"{_BUILDERS}.openai_agents",
+            builds_graphs=True,
             switches={"OPENAI_AGENTS_DISABLE_TRACING": "1"},
         ),
         Runtime(

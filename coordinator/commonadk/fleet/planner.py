@@ -154,7 +154,7 @@ class Planner:
             if kept := sorted(snapshot.inherited.keys() - given.keys()):
                 notices.append(f"{', '.join(kept)}: not set here, so the fleet keeps what it was started with")
             if script:
-                notices.append(f"the model is scripted ({script}); no provider is called, but the tools are real")
+                notices.append(f"the model is scripted ({script}); it gets every model call, but the tools are real")
             redirect = redirect_to(url) if url else None
             crew = Crew(placement, variables, request.model, redirect, partial(self._is_away, project))
             snapshot.plans[key] = Plan(

@@ -84,9 +84,8 @@ class Worker:
         return lost
 
     def send(self, message: BaseModel) -> None:
-        if isinstance(message, m.StartTurn | m.StartCall | m.StartIsland):
-            own = (message.island if message.type == "start_island" else message).tool_timeout
-            self._tool_timeout = max(own, self._tool_timeout if len(self.turns) > 1 else 0)
+        if isinstance(message, m.StartTurn | m.StartCall):
+            self._tool_timeout = max(message.tool_timeout, self._tool_timeout if len(self.turns) > 1 else 0)
         if self._process:
             self._process.send(m.encode(message))
 

@@ -24,7 +24,8 @@ from ..project.secret_values import secrets_in
 from ..runs.secrets import SEAL_OPENING, Secrets
 from ..scripted.server import ScriptedModel
 
-_WRITTEN = {"text", "calls", "arguments", "result", "failure", "broken"}  # by models and tools
+_WRITTEN = {"text", "prompt", "calls", "asked", "arguments", "result", "results", "failure", "broken", "url"}
+"""By models and tools."""
 
 
 class Machine:

@@ -152,7 +152,7 @@ class Target(Section):
         return f"{module}:{function.strip()}"
 
     @property
-    def is_adjusted(self) -> bool:
+    def has_options(self) -> bool:
         return self.options is not None or self.configure is not None
 
 
@@ -176,6 +176,7 @@ class AgentConfig(Section):
     runtime: str | None = None
     model: str | None = None
     model_params: dict[str, Any] = {}
+    allow_truncated: bool = False
     tools: list[str] = []
     mcp: Annotated[list[McpServer], BeforeValidator(listed_servers)] = []
     skills: list[Name] = []

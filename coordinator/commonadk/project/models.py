@@ -1,16 +1,19 @@
 """From a model as users write it to the provider, address, key and parameters that a worker needs."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import cast
+from typing import Any, cast
+from urllib.parse import urlsplit
 
-from commonadk_protocol.messages import Model, Provider
+from commonadk_protocol.messages import Format, Model, Provider
+from commonadk_protocol.providers import is_chat_model, is_reasoning, needs_responses
 
 from ..environments.runtime import Runtime
 from ..errors import InvalidRequest
 from .aliases import expand_alias, with_provider
-from .config import ModelParams
+from .config import ModelParams, ProjectConfig
 from .project import Project
 
 _BASE_URLS = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "gemini": "GOOGLE_GEMINI_BASE_URL"}
@@ -26,11 +29,20 @@ _KEYS = {
     "openrouter": ("OPENROUTER_API_KEY", "OR_API_KEY"),
     "xai": ("XAI_API_KEY",),
 }
+_HOSTS = {
+    "azure": r"\.azure\.com$",
+    "bedrock": r"^bedrock-runtime\.",
+    "vertex_ai": r"aiplatform\.googleapis\.com$",
+    "gemini": r"^generativelanguage\.googleapis\.com$",
+    "xai": r"^api\.x\.ai$",
+    **{prefix: rf"^(api\.)?{prefix}\.(com|ai)$" for prefix in _KEYS if prefix not in ("gemini", "xai")},
+}
 _PROVIDER_LACKS = {"openai": {"top_k"}, "anthropic": {"presence_penalty", "frequency_penalty", "seed"}}
 _FORMAT_LACKS = {
     "openai-responses": {"stop", "seed", "presence_penalty", "frequency_penalty"},
-    "gemini-chat": {"top_k"},
+    "gemini-chat": {"top_k", "seed"},
 }
+_REASONING_LACKS = {"temperature", "top_p", "presence_penalty", "frequency_penalty", "stop"}
 _LANGCHAIN_PREFIXES = {"openai": "openai", "anthropic": "anthropic", "google_genai": "gemini"}
 
 
@@ -106,14 +118,58 @@ def resolve(
         url, keys = own.base_url, (own.api_key_env,) if own.api_key_env else ()
     else:
         url, keys = variables.get(_BASE_URLS.get(prefix, "")) or None, _KEYS.get(prefix, ())
+    wire = _format(runtime, provider, name, target.model_params, has_tools=_has_tools(project, agent))
     params = ModelParams.model_validate(config.model_params).model_dump(exclude_none=True)
-    lacking = {*_PROVIDER_LACKS.get(provider, ()), *_FORMAT_LACKS.get(runtime.formats.get(provider, ""), ())}
+    lacking = {*_PROVIDER_LACKS.get(provider, ()), *_FORMAT_LACKS.get(wire, ())}
+    if wire.startswith("openai") and is_reasoning(name, _effort(target.model_params)):
+        lacking |= _REASONING_LACKS
     dropped = params.keys() & lacking
     spec = Model(
         provider=provider,
         name=label if provider == "litellm" else name,
+        format=wire,
         base_url=url,
         api_key_env=next((key for key in keys if variables.get(key)), None),
         params={key: value for key, value in params.items() if key not in dropped} | target.model_params,
     )
     return ResolvedModel(label, spec, keys if url or runtime.distribution else (), sorted(dropped))
+
+
+def label_of(
+    name: str, url: str | None, own: ResolvedModel, config: ProjectConfig, variables: Mapping[str, str]
+) -> str:
+    """Of a model that a request asked for. With `url`, no client of the agent's made that request."""
+    if url is None:
+        return f"{own.label.partition('/')[0]}/{name}"
+    if name == own.spec.name and url.startswith(own.spec.base_url or "\0"):
+        return own.label
+    bases = {prefix: provider.base_url for prefix, provider in config.providers.items()}
+    bases |= {prefix: variables[variable] for prefix, variable in _BASE_URLS.items() if variables.get(variable)}
+    under = {prefix: len(base) for prefix, base in bases.items() if url.startswith(base.rstrip("/") + "/")}
+    host = urlsplit(url).hostname or ""
+    known = (prefix for prefix, pattern in _HOSTS.items() if re.search(pattern, host))
+    return f"{max(under, key=under.__getitem__) if under else next(known, host)}/{name}"
+
+
+def _format(runtime: Runtime, provider: str, name: str, params: Mapping[str, Any], has_tools: bool) -> Format:
+    wire = cast(Format, runtime.formats.get(provider, "openai-chat"))
+    if provider != "openai" or wire != "openai-chat" or not needs_responses(name):
+        return wire
+    if runtime.has_responses:
+        return "openai-responses"
+    if is_chat_model(name) and (not has_tools or _effort(params) == "none"):
+        return wire
+    fix = f"or set `reasoning_effort: none` under `targets.{runtime.name}.model_params`" * is_chat_model(name)
+    cause = f"{name} needs OpenAI's Responses API, which {runtime.name} does not speak"
+    raise InvalidRequest(f"{cause}; choose another model or runtime{fix and ', '}{fix}")
+
+
+def _has_tools(project: Project, agent: str) -> bool:
+    spec = project.agents[agent]
+    has_edges = any(edge.from_ == agent for edge in project.graph.edges)
+    return bool(spec.tools or spec.config.mcp or spec.config.skills or spec.config.builtins or has_edges)
+
+
+def _effort(params: Mapping[str, Any]) -> object:
+    reasoning = params.get("reasoning")
+    return reasoning.get("effort") if isinstance(reasoning, dict) else params.get("reasoning_effort")

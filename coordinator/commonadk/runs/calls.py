@@ -13,7 +13,9 @@ from ..project.json_schema import Uncheckable
 from . import delegation, deliverables, long_results, plans, replay
 from .builtins import Builtin, CancelTask, Plan, ReadLongResult, Spawn, WaitForTasks
 from .crew import Member
+from .endings import blame
 from .helpers import brief_of
+from .meter import Meter
 from .names import legal_name
 from .questions import read_question
 from .recorder import Outcome, failed
@@ -39,12 +41,12 @@ class Calls:
 
     def tool_of(self, use: ToolUse) -> Tool | None:
         """None if it has left the project since the call was made."""
-        known = use.agent in self._stage.crew.project.agents and not use.unasked
+        known = use.agent in self._stage.crew.project.agents and not (use.unasked or use.own)
         tool = self._stage.member(self._thread, use.agent).tools.get(use.name) if known else None
         return tool if tool and tool.label == use.tool else None
 
-    def record(self, agent: str, reply: Message | None, name: str, arguments: str = "{}") -> ToolUse:
-        tool = self._stage.member(self._thread, agent).tools.get(name)
+    def record(self, agent: str, reply: Message | None, name: str, arguments: str = "{}", own: bool = False) -> ToolUse:
+        tool = _own_tool(name) if own else self._stage.member(self._thread, agent).tools.get(name)
         use = ToolUse(
             number=len(self._progress.uses),
             thread=self._thread.number,
@@ -54,25 +56,30 @@ class Calls:
             name=legal_name(name),
             arguments=arguments,
             harmless=not (tool and tool.is_replayed) or bool(tool and tool.idempotent),
+            own=own,
         )
         self._progress.add(use)
         self._recorder.requested(use)
         return use
 
-    def add(self, agent: str, reply: Message | None, name: str, arguments: str) -> ToolUse:
+    def add(self, agent: str, reply: Message | None, asked: m.RequestedCall) -> ToolUse:
         """Take a call from a model. It may be done at once, or wait for a person.
 
         Only legal names and sound JSON enter the history, whatever the model wrote.
         """
         tools = (member := self._stage.member(self._thread, agent)).tools
+        name, arguments, problem = asked.name, asked.arguments, None
         try:
             parsed = parse_arguments(arguments)
         except ValueError as error:
             problem = failed(f"the arguments of {name} are not a valid JSON object: {error}")
+        if asked.cut:  # what came may look whole, and lack the argument that matters
+            problem = failed(f"your reply reached `max_tokens` within this call of {name}, so it did not run")
+        if problem:
             self._recorder.finish(use := self.record(agent, reply, name), problem, readable=False)
             return use
-        use = self.record(agent, reply, name, arguments if parsed else "{}")
-        if (tool := tools.get(name)) is None:
+        use = self.record(agent, reply, name, arguments if parsed else "{}", asked.own)
+        if (tool := _own_tool(name) if asked.own else tools.get(name)) is None:
             self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
         elif problem_with_arguments := _misfit(member, tool, parsed):
             self._recorder.finish(use, failed(f"invalid arguments for {tool.label}: {problem_with_arguments}"))
@@ -84,10 +91,20 @@ class Calls:
             self._recorder.finish(use, recorded)
             if recorded.unknown:
                 self._tries.insisted(use.tool, recorded.result)
+        elif use.own and use.was_unknown:  # it could not run after an approval
+            self._recorder.finish(use, replay.unknown(use, "an earlier run of this session was cut short within it"))
         elif refusal := tool.edge and deliverables.refusal(self._progress, tool.edge):  # before a person is asked
             self._recorder.finish(use, refusal)
         self._hold(use)
         return use
+
+    def withheld(self, ran: m.Ran, reply: Message | None) -> None:
+        """A call that never came to the gate, since the SDK or its middleware gave the model a result instead."""
+        try:
+            arguments = ran.arguments if parse_arguments(ran.arguments) else "{}"
+        except ValueError:
+            arguments = "{}"
+        self._recorder.finish(self.record(ran.agent, reply, ran.tool, arguments), Outcome(ran.result, failed=True))
 
     def start(self, use: ToolUse, source: Place | None = None) -> asyncio.Task[ToolUse]:
         """See to a call without the SDK. It is still open afterwards if it waits for a person."""
@@ -130,7 +147,7 @@ class Calls:
         for use in uses:
             self._progress.change(use, state="ready")
 
-    def returned(self, use: ToolUse, report: m.Returned | m.Ran | m.Result, worker: str) -> None:
+    def returned(self, use: ToolUse, report: m.Returned | m.Result, worker: str) -> None:
         outcome = replay.timed_out(use, report.result) if report.timed_out else Outcome(report.result, report.failed)
         self._recorder.finish(use, outcome, report.duration_ms, worker)
 
@@ -189,7 +206,10 @@ class Calls:
             self._recorder.finish(use, outcome)
 
     async def _try_function(self, use: ToolUse, tool: Tool | None) -> None:
-        if use.state == "started" and not (tool and tool.may_run_again):
+        if use.own and (use.state != "started" or use.harmless):
+            did = "was interrupted" if use.state == "started" else "did not run"
+            self._recorder.finish(use, failed(f"this call of {use.tool} {did}; make it again if it is still needed"))
+        elif use.state == "started" and not (tool and tool.may_run_again):
             cause = str(self._tries.latest or "the run was interrupted")
             self._recorder.finish(use, replay.cut_short(use, self._recorder.mask(cause)))
         elif tool and tool.in_caller and self._stage.caller:
@@ -234,6 +254,7 @@ class Calls:
             turn=number, agent=use.agent, function=offer.function, arguments=use.arguments, tool_timeout=timeout
         )
         start.traceparent = self._recorder.traceparent(use.thread)
+        start.model = self._stage.member(self._thread, use.agent).model.spec
         inbox: Inbox[m.TurnReport | Exception] = Inbox()
         async with self._stage.workers.open([use.agent], number, inbox.put, alone) as (send, worker):
             is_repeat = use.state == "started"
@@ -241,10 +262,26 @@ class Calls:
                 await self.let_run([use])
             if not send(start) and not is_repeat:
                 self.never_ran([use])
-            if isinstance(report := await inbox.get(), Exception):
-                raise report
-        assert isinstance(report, m.Returned)
+            meter = Meter(self._stage, self._thread, worker)
+            while not isinstance(report := await inbox.get(), m.Returned):
+                match report:
+                    case m.Continue():
+                        await meter.permit(Place.of(self._thread), report)
+                        send(m.Proceed(turn=number, call=report.call))
+                    case m.Replied():
+                        meter.replied(report)
+                    case m.Unanswered():
+                        meter.unanswered(report)
+                    case Exception():
+                        raise report
+                    case m.Ended(failure=failure):
+                        raise blame(self._stage.member(self._thread), str(failure and failure.message), "WorkerFailed")
+            meter.close(were_made=True)
         self.returned(use, report, worker)
+
+
+def _own_tool(name: str) -> Tool:
+    return Tool(name, m.FunctionTool(name=name, function=name))
 
 
 def handoff_outcome(to: str, lost_to: str | None) -> Outcome:

@@ -38,7 +38,7 @@ class Member:
     """By the name that the model sees."""
     config: ProjectConfig
     options: str | None = None
-    """For the SDK's agent, as JSON, if the user adjusts that in any way."""
+    """For the SDK's agent, as JSON, if the user has set `options` or `configure`."""
     targets: Mapping[str, Target] = field(default_factory=dict)
     remote: Remote | None = None
     helpers: Mapping[tuple[str, str], models.ResolvedModel] = field(default_factory=dict)
@@ -48,6 +48,7 @@ class Member:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Those of its `requires.env`."""
     is_redirected: bool = False
+    allows_truncated: bool = False
 
     @property
     def only_echoes(self) -> bool:
@@ -61,16 +62,10 @@ class Member:
     def all_models(self) -> list[models.ResolvedModel]:
         return [self.model, *self.helpers.values()]
 
-    @property
-    def priced_by_sdk(self) -> bool:
-        return self.runtime.has_prices and self.model.label not in self.config.prices
-
-    def cost_usd(self, usage: Usage) -> float | None:
-        return cost_usd(self.config, self.model.label, usage)
-
     def check_price(self) -> None:
-        is_capped = self.config.limits.max_cost_usd and not (self.runtime.has_prices or self.remote)
-        for model in self.all_models if is_capped else ():
+        for model in self.all_models if self.config.limits.max_cost_usd and not self.remote else ():
+            if "-" not in model.spec.name and self.runtime.has_aliases:  # its calls are priced by what that stands for
+                continue
             if cost_usd(self.config, model.label, Usage(prompt_tokens=1, completion_tokens=1)) is None:
                 needs = f"`max_cost_usd` needs a price for {model.label}"
                 raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
@@ -78,7 +73,7 @@ class Member:
     def check_guardrails(self) -> None:
         """Raise if it would run without what another runtime's `options` or `configure` may enforce."""
         here = self.runtime.name
-        for name, other in () if self.targets.get(here, Target()).is_adjusted else self.targets.items():
+        for name, other in () if self.targets.get(here, Target()).has_options else self.targets.items():
             if keys := "` and `".join(key for key in ("options", "configure") if getattr(other, key)):
                 cause = f"{here} would go without the `{keys}` under `targets.{name}`, which may hold a guardrail"
                 fix = f"give `targets.{here}` its own, or `options: {{}}` to run without"
@@ -104,7 +99,7 @@ class Member:
 
 
 class Crew:
-    """`redirect(agent, model, shares_address)` sends an agent's model calls elsewhere, and no key is then needed.
+    """`redirect(agent, model)` sends an agent's model calls elsewhere, and no key is then needed.
 
     `is_away(runtime)` says that only other machines run it, so that its variables need not be set on this one.
     """
@@ -114,7 +109,7 @@ class Crew:
         placement: Placement,
         variables: Mapping[str, str],
         model: str | None = None,
-        redirect: Callable[[str, Model, bool], Model] | None = None,
+        redirect: Callable[[str, Model], Model] | None = None,
         is_away: Callable[[str], bool] = lambda runtime: False,
     ) -> None:
         self._is_away = is_away
@@ -170,7 +165,7 @@ class Crew:
         return self._obstacles[start]
 
     def _native_obstacles(self, start: str) -> Iterator[str]:
-        if not (runtime := self.member(start).runtime).builder:
+        if not (runtime := self.member(start).runtime).builds_graphs:
             yield f"{runtime.name} has no native objects"
         if waiter := self.needs_a_person(start):
             yield f"{waiter} may have to wait for a person"
@@ -234,7 +229,7 @@ class Crew:
             raise InvalidRequest(f"agent {agent}: {error}") from None
         targets = {name: config.target(name) for name in config.targets}
         own = targets.get(runtime.name, Target())
-        is_adjusted = own.is_adjusted if runtime.distribution else own.options or own.configure
+        has_options = own.has_options if runtime.distribution else own.options or own.configure
         return Member(
             agent,
             runtime,
@@ -242,20 +237,20 @@ class Crew:
             model,
             tools_of(self.project, spec, self._edges[agent], self.variables),
             self.project.config,
-            options=json.dumps(own.options or {}) if is_adjusted else None,
+            options=json.dumps(own.options or {}) if has_options else None,
             targets=targets,
             helpers=helpers,
             skills=self._skills(spec),
             compaction=compaction,
             variables={n.name: self.variables[n.name] for n in config.requires.env if n.name in self.variables},
             is_redirected=self._redirect is not None,
+            allows_truncated=config.allow_truncated,
         )
 
     def _model_of(self, agent: str, runtime: Runtime, other: str | None = None, role: str = "") -> models.ResolvedModel:
         model = models.resolve(self.project, agent, runtime, self._model or other, self.variables)
         if self._redirect:
-            shares_address = runtime.one_address_an_island and self.project.config.wiring == "native"
-            elsewhere = self._redirect(agent + role, model.spec, shares_address)
+            elsewhere = self._redirect(agent + role, model.spec)
             return models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
         if model.keys and self._is_away(runtime.name):
             return replace(model, spec=model.spec.model_copy(update={"api_key_env": model.keys[0]}))

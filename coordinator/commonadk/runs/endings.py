@@ -3,50 +3,63 @@
 import re
 
 from commonadk_protocol.codec import MessageTooLarge
-from commonadk_protocol.messages import Failure, Replied
+from commonadk_protocol.messages import Answered, Failure, Replied
+from commonadk_protocol.providers import ending_of
 
 from ..errors import FleetError, RunFailed
 from .backoff import ProviderFault
 from .crew import Member
 
-_BLOCKED = {"content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii", "language"}
-_OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
-_BAD_CALL = {"malformed_function_call", "unexpected_tool_call"}
+_CAUSES = {
+    "blocked": "blocked its reply",
+    "broken": "broke off its reply",
+    "bad call": "made a tool call that its provider could not read",
+    "unknown": "ended its reply for a reason that is not known to be good",
+}
+_MORE_TOKENS = "raise `max_tokens` under `model_params`"
 
 
-def unusable(reply: Replied, member: Member) -> RunFailed | None:
+def unusable_reply(reply: Replied, member: Member, label: str) -> RunFailed | None:
     """If the turn cannot go on from it. SDKs would pass most of these off as an empty answer."""
-    reason, kind = (reply.finish_reason or "").lower(), RunFailed
-    if reason in _BLOCKED:
-        did = f"blocked its reply ({reply.finish_reason})"
-    elif reason in ("error", "insufficient_system_resource"):
-        did, kind = f"broke off its reply ({reply.finish_reason})", ProviderFault
-    elif reason in _BAD_CALL and not reply.calls:
-        did = f"made a tool call that its provider could not read ({reply.finish_reason})"
-    elif reason in _OUT_OF_TOKENS and not (reply.text or reply.calls):
-        did = "ran out of tokens before it wrote anything; raise `max_tokens` under `model_params`"
-    else:
-        return None
-    return blame(member, f"{member.model.label} {did}", "UnusableReply", kind)
+    ending = ending_of(reply.finish_reason, reply.has_calls)
+    if cause := _CAUSES.get(ending):
+        kind = ProviderFault if ending == "broken" else RunFailed
+        return blame(member, f"{label} {cause} ({reply.finish_reason})", "UnusableReply", kind)
+    return _cut(member, label) if ending == "cut" and not (reply.has_calls or member.allows_truncated) else None
 
 
-def refusal(failure: Failure, member: Member) -> RunFailed:
-    """What a worker reported."""
-    model, error_type = member.model, failure.error_type
+def unusable_answer(answer: Answered, member: Member) -> RunFailed | None:
+    ending, label = ending_of(answer.finish_reason, has_calls=False), member.model.label
+    if ending == "paused":
+        cause = f"{label} paused its reply ({answer.finish_reason}), and the SDK did not go on"
+        return blame(member, cause, "UnusableReply")
+    if ending == "cut" and not answer.text.strip():
+        return blame(member, f"{label} ran out of tokens before it wrote anything; {_MORE_TOKENS}", "UnusableReply")
+    return _cut(member, label) if ending == "cut" and not member.allows_truncated else None
+
+
+def _cut(member: Member, label: str) -> RunFailed:
+    cause = f"{label} ran out of tokens before its reply was whole; {_MORE_TOKENS}, or set `allow_truncated: true`"
+    return blame(member, cause, "UnusableReply")
+
+
+def refusal(failure: Failure, member: Member, label: str) -> RunFailed:
+    """What a worker reported. `label` is of the model that it called last."""
+    error_type, spec = failure.error_type, member.model.spec if label == member.model.label else None
     cause = f"{error_type}: {failure.message}"
     if failure.mid_reply:
-        cause, error_type = f"the reply of {model.label} broke off: {failure.message}", "ProviderError"
+        cause, error_type = f"the reply of {label} broke off: {failure.message}", "ProviderError"
     elif failure.status:
-        cause = f"{model.label} answered {failure.status}: {failure.message}"
-        if failure.status in (401, 403) and model.spec.api_key_env:
-            cause += f"\nCheck the key in {model.spec.api_key_env}."
+        cause = f"{label} answered {failure.status}: {failure.message}"
+        if failure.status in (401, 403) and spec and spec.api_key_env:
+            cause += f"\nCheck the key in {spec.api_key_env}."
     elif error_type == "ProviderUnreachable":
-        address = re.sub("//[^/]*@", "//", model.spec.base_url or "its usual address")  # without a password
-        cause = f"cannot reach {model.label} at {address}: {failure.message}"
+        address = re.sub("//[^/]*@", "//", (spec and spec.base_url) or "its usual address")  # without a password
+        cause = f"cannot reach {label} at {address}: {failure.message}"
     elif error_type == "BadReply":
-        cause = f"{model.label} sent no usable reply: {failure.message}"
+        cause = f"{label} sent no usable reply: {failure.message}"
     elif error_type == "Unsupported":
-        cause = f"{failure.message}; without `wiring: native`, any graph runs"
+        cause = failure.message + "; without `wiring: native`, any graph runs" * (member.config.wiring == "native")
     if not _may_pass(failure):
         return blame(member, cause, error_type)
     fault = ProviderFault(blame(member, cause, error_type).message, error_type)
@@ -57,6 +70,8 @@ def refusal(failure: Failure, member: Member) -> RunFailed:
 def _may_pass(failure: Failure) -> bool:
     if failure.status == 429:
         return "insufficient_quota" not in failure.message  # OpenAI's word for an account with no credit
+    if "tool_use_failed" in failure.message:  # Groq refuses a call that its own model has garbled
+        return True
     if failure.status:
         return failure.status == 408 or (failure.status >= 500 and failure.status != 501)
     return failure.mid_reply or failure.error_type in ("ProviderUnreachable", "BadReply")

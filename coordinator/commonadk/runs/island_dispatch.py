@@ -1,23 +1,21 @@
-"""An island's stay on a worker. The SDK takes the inner edges, and this follows along."""
+"""Adds to a turn what an island needs: the SDK takes the inner edges, and this follows along."""
 
 import time
 from dataclasses import dataclass, field
 
 from commonadk_protocol import events
 from commonadk_protocol import messages as m
+from commonadk_protocol.conversation import Reply
 from commonadk_protocol.events import ms_since
 
 from . import effects, replay
 from .calls import Calls, handoff_outcome
 from .dispatch import Dispatch
-from .endings import unusable
 from .islands import island_of
-from .meter import Meter
 from .recorder import Outcome, failed
-from .records import Message, Thread, ToolUse
+from .records import Thread, ToolUse
 from .stage import Place, Stage
 from .tools import Tool
-from .transcript import as_prompt
 from .tries import Tries
 
 
@@ -38,24 +36,15 @@ class IslandDispatch(Dispatch):
         super().__init__(stage, thread, calls, tries)
         self._places = {thread.agent: Place.of(thread)}
         self._delegations: list[_Delegation] = []
-        self._latest = thread.agent
-        self._reply: Message | None = None
-        self._as_asked: dict[ToolUse, tuple[str, str, str]] = {}
 
-    async def _start_message(self) -> m.StartIsland:
-        crew, root = self._stage.crew, self._thread.agent
-        builder = crew.member(root).runtime.builder
-        assert builder
-        return m.StartIsland(
-            turn=self._number,
-            agent=root,
-            builder=builder,
-            island=island_of(crew, root),
-            prompt=as_prompt(self._progress.history(self._thread)),
-        )
-
-    async def _begin(self) -> None:
-        pass
+    async def _start_message(self) -> m.StartTurn:
+        island, history = island_of(self._stage.crew, self._thread.agent), self._progress.history(self._thread)
+        if any(isinstance(entry, Reply) and entry.calls for entry in history):
+            for agent in (island, *island.others):
+                agent.tools += [m.NO_TOOLS] * (agent.model.needs_a_tool and not (agent.tools or agent.edges))
+        # The run's own limit has to come first.
+        fields = dict(island) | {"max_model_calls": island.max_model_calls + 1}
+        return m.StartTurn(turn=self._number, **fields, history=history, deltas=self._recorder.wants_deltas)
 
     def _leave(self) -> None:
         for delegation in self._delegations[::-1]:
@@ -65,47 +54,23 @@ class IslandDispatch(Dispatch):
             self._recorder.called(delegation.source, delegation.tool.label, None, outcome, **more)
 
     async def _handle(self, report: m.TurnReport) -> bool:
-        member = self._stage.crew.member
-        match report:
-            case m.Ask(tool=None):
-                if self._calls.first_handoff:
-                    return False
-                if self._has_other_result:
-                    replay.interrupt(self._thread, self._progress, self._recorder)
-                    return False
-                self._latest = report.agent
-                await self._before_model(self._place_of(report.agent))
-                self._send(m.Answer(turn=self._number, call=report.call))
-            case m.Ask(tool=str(name)):
-                use = self._calls.add(report.agent, self._reply_of(report.agent), name, report.arguments)
-                if within := self._delegation_of(report.agent):
-                    within.calls.append(use)
-                    self._progress.change(use, unreported=True)
-                self._as_asked[use] = report.agent, name, report.arguments
-                self._invoke(use, report.call, self._place_of(report.agent))
-            case m.Replied(agent=str(agent)):
-                self._after_model(agent)
-                self._reply = None if agent == self._thread.agent else self._reply
-                self._recorder.delta(self._thread, agent, self._number, report.text)
-                meter = Meter(member(agent), self._stage.budget, self._recorder, self._thread.number)
-                meter.replied(report, self._worker)
-                meter.settle()
-                if error := unusable(report, member(agent)):
-                    raise error
-                self.has_replied = True
-            case m.Moved():
-                self._move(report.agent, member(report.agent).tools[report.tool], report.returns)
-            case m.Ran():
-                self._ran(report, member(report.agent).tools[report.tool])
-            case m.Warned():
-                self._recorder.warn(report.text)
-            case m.Answered() if not self._calls.first_handoff:
-                self._progress.say(self._thread, "assistant", report.text)
-            case m.Ended():
-                if report.failure:
-                    self._fail(report.failure, self._latest)
-                return False
-        return True
+        if isinstance(report, m.Moved):
+            self._move(report.agent, self._stage.crew.member(report.agent).tools[report.tool], report.returns)
+            return True
+        goes_on = await super()._handle(report)
+        if not (goes_on or self._calls.first_handoff or self._progress.answer_of(self._thread) is not None):
+            replay.interrupt(self._thread, self._progress, self._recorder)
+        return goes_on
+
+    def _may_step(self) -> bool:
+        return not (self._calls.first_handoff or self._has_other_result)
+
+    def _add(self, agent: str, asked: m.RequestedCall) -> ToolUse:
+        use = super()._add(agent, asked)
+        if within := self._delegation_of(agent):
+            within.calls.append(use)
+            self._progress.change(use, unreported=True)
+        return use
 
     def _move(self, source: str, tool: Tool, returns: bool) -> None:
         assert tool.edge
@@ -125,18 +90,19 @@ class IslandDispatch(Dispatch):
                 within.speaker = to
             else:
                 self._progress.change(self._thread, path=list(place.path))
+                self._text, self._reply = "", None
         self._stage.introduce(self._thread, to)
 
-    def _ran(self, ran: m.Ran, tool: Tool) -> None:
-        if use := next((u for u in self.running if self._as_asked[u] == (ran.agent, ran.tool, ran.arguments)), None):
-            self._returned(use, ran)
-            return
-        outcome, duration_ms = Outcome(ran.result, ran.failed), ran.duration_ms
+    def _ran(self, ran: m.Ran) -> None:
+        tool = self._stage.crew.member(ran.agent).tools.get(ran.tool)
+        if not (tool and tool.edge and self._stage.crew.placement.together(ran.agent, tool.edge.to)):
+            return super()._ran(ran)
+        outcome, duration_ms = Outcome(ran.result, ran.failed), None
         if delegation := next((d for d in self._delegations if (d.source, d.tool) == (ran.agent, tool)), None):
             self._end_delegation(delegation, outcome)
             duration_ms = ms_since(delegation.since)
             outcome = self._account_for(delegation, outcome)
-        self._recorder.finish(self._record(ran.agent, tool, ran.arguments), outcome, duration_ms)
+        return self._recorder.finish(self._record(ran.agent, tool, ran.arguments), outcome, duration_ms)
 
     def _account_for(self, delegation: _Delegation, outcome: Outcome) -> Outcome:
         """The calls of a delegate that has answered count as reported once its caller has that answer."""
@@ -161,13 +127,6 @@ class IslandDispatch(Dispatch):
 
     def _record(self, agent: str, tool: Tool, arguments: str) -> ToolUse:
         return self._calls.record(agent, self._reply_of(agent), tool.offer.name, arguments)
-
-    def _reply_of(self, agent: str) -> Message | None:
-        """What a delegate does is no part of the conversation."""
-        if agent != self._thread.agent:
-            return None
-        self._reply = self._reply or self._progress.say(self._thread, "assistant", "")
-        return self._reply
 
     def _place_of(self, agent: str) -> Place:
         return self._places.get(agent) or Place.of(self._thread).handed_to(agent)

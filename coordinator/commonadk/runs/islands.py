@@ -1,13 +1,13 @@
 """Which agents can be built together as one native graph."""
 
-from commonadk_protocol.messages import Island, IslandAgent, IslandEdge
+from commonadk_protocol.messages import AgentSpec, Graph, InnerEdge
 
 from .crew import Crew
 from .output import asking_for
 from .tools import Edge
 
 
-def island_of(crew: Crew, root: str) -> Island:
+def island_of(crew: Crew, root: str) -> Graph:
     """`root` and all that it reaches without leaving its worker. Edges that leave stay brokered tools."""
     names, agents = [root], []
     for name in names:
@@ -15,23 +15,26 @@ def island_of(crew: Crew, root: str) -> Island:
         tools, edges = [], []
         for tool in member.tools.values():
             if tool.edge and _stays_inside(crew, name, tool.edge):
-                edges.append(IslandEdge.model_validate({**vars(tool.edge), "tool": tool.offer}))
+                edges.append(InnerEdge.model_validate({**vars(tool.edge), "tool": tool.offer}))
                 names += [tool.edge.to] if tool.edge.to not in names else []
             else:
                 tools.append(tool.offer)
         config = crew.project.agents[name].config
         agents.append(
-            IslandAgent(
-                name=name,
+            AgentSpec(
+                agent=name,
                 description=config.description,
                 instructions=asking_for(config.output_schema, member.instructions),
                 model=member.model.spec,
                 tools=tools,
                 edges=edges,
+                options=member.options,
             )
         )
     limits = crew.project.config.limits
-    return Island(agents=agents, tool_timeout=limits.tool_timeout, max_model_calls=limits.max_model_calls)
+    return Graph(
+        **dict(agents[0]), others=agents[1:], tool_timeout=limits.tool_timeout, max_model_calls=limits.max_model_calls
+    )
 
 
 def _stays_inside(crew: Crew, source: str, edge: Edge) -> bool:

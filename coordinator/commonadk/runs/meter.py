@@ -1,54 +1,79 @@
-"""Turns one agent's model calls into events, and charges them to the run's budget."""
+"""Permits the model calls of one turn or function, turns them into events, and charges them to the run's budget."""
 
 from commonadk_protocol import events
-from commonadk_protocol.messages import Replied
+from commonadk_protocol import messages as m
 
-from .budget import Budget
-from .crew import Member
-from .recorder import Recorder
+from ..project.models import label_of
+from .prices import cost_usd
+from .records import Thread
+from .stage import Place, Stage
 
 
 class Meter:
-    def __init__(self, member: Member, budget: Budget, recorder: Recorder, thread: int) -> None:
+    def __init__(self, stage: Stage, thread: Thread, worker: str) -> None:
+        self._stage = stage
         self._thread = thread
-        self._worker: str | None = None
-        self._member = member
-        self._budget = budget
-        self._recorder = recorder
-        self._held: Replied | None = None
-        self._spent = 0.0
+        self._worker = worker
+        self._permitted: list[list[str]] = []  # its part of the thread's `asking`
 
-    def replied(self, reply: Replied, worker: str) -> None:
-        """Where the SDK has a figure of its own, the event waits for it until `settle()`."""
-        self.settle()
-        self._held, self._worker = reply, worker
-        if not self._member.priced_by_sdk:
-            self.settle()
+    async def permit(self, place: Place, asked: m.Continue | None = None) -> None:
+        """Without `asked`, the first call of a turn. A model sees no result that the journal lacks."""
+        self._stage.budget.model_call(place.path)
+        member = self._stage.member(self._thread, place.path[-1])
+        self._permitted.append(call := [member.name, self.label(asked) if asked else member.model.label])
+        self._stage.progress.change(self._thread, asking=[*self._thread.asking, call])
+        await self._stage.progress.store.saved()
 
-    def settle(self, sdk_total: float | None = None) -> None:
-        """`sdk_total` is the SDK's figure for all the calls that this meter has seen."""
-        reply, self._held = self._held, None
-        if reply is None:
-            return
-        usage, cost = reply.usage, None
-        if usage:
-            cost = self._member.cost_usd(usage) if sdk_total is None else round(max(sdk_total - self._spent, 0), 10)
-        self._spent += cost or 0
-        self._budget.charge(usage.prompt_tokens + usage.completion_tokens if usage else 0, cost or 0)
-        if usage is None and self._budget.counts_usage:
-            self._recorder.warn(f"{self._member.model.label} reported no usage, so `limits:` cannot count it")
+    def replied(self, reply: m.Replied) -> None:
+        stage, member, label = self._stage, self._stage.member(self._thread, reply.agent), self.label(reply)
+        self._close([reply.agent, label])
+        usage = reply.usage
+        cost = cost_usd(member.config, label, usage) if usage else None
+        stage.budget.charge(usage.prompt_tokens + usage.completion_tokens if usage else 0, cost or 0)
+        if usage is None and stage.budget.counts_usage:
+            stage.recorder.warn(f"{label} reported no usage, so `limits:` cannot count it")
         elif usage and cost is None:
-            self._budget.unpriced = self._member.model.label
-        self._recorder.emit(
+            stage.budget.unpriced = label
+        stage.recorder.emit(
             events.LLMCall,
-            agent_name=self._member.name,
-            model=self._member.model.label,
+            agent_name=member.name,
+            model=label,
             prompt_tokens=usage and usage.prompt_tokens,
             completion_tokens=usage and usage.completion_tokens,
             total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
-            cost_usd=None if self._member.is_scripted else cost,  # the budget has it, so that a script can try a limit
-            scripted=self._member.is_scripted,
+            cost_usd=None if member.is_scripted else cost,  # the budget has it, so that a script can try a limit
+            scripted=member.is_scripted,
             duration_ms=reply.duration_ms,
-            thread=self._thread,
+            thread=self._thread.number,
             worker=self._worker,
         )
+
+    def unanswered(self, report: m.Unanswered) -> None:
+        self._close(call := [report.agent, self.label(report)])
+        if report.billable:
+            self._abandon(call)
+
+    def close(self, were_made: bool) -> None:
+        """For the calls that were permitted and never reported: they are abandoned, or else refunded."""
+        for call in list(self._permitted):
+            self._close(call)
+            if were_made:
+                self._abandon(call)
+            else:
+                self._stage.budget.refund(1)
+
+    def label(self, call: m.OfModelCall) -> str:
+        member = self._stage.member(self._thread, call.agent)
+        if call.model is None:
+            return member.model.label
+        return label_of(call.model, call.url, member.model, member.config, self._stage.crew.variables)
+
+    def _abandon(self, call: list[str]) -> None:
+        self._stage.recorder.emit(events.LLMCall, thread=self._thread.number, agent_name=call[0], model=call[1])
+
+    def _close(self, call: list[str]) -> None:
+        if call in self._permitted:
+            self._permitted.remove(call)
+            if call in (asking := list(self._thread.asking)):  # or the loss of a worker has cleared it
+                asking.remove(call)
+                self._stage.progress.change(self._thread, asking=asking)

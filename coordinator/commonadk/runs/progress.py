@@ -129,6 +129,9 @@ class Progress:
     def prompt_of(self, thread: Thread) -> str:
         return self._messages[thread.number][0].text
 
+    def last_prompt(self, thread: Thread) -> Message:
+        return next(message for message in reversed(self._messages[thread.number]) if message.role == "user")
+
     def last_message(self, thread: Thread) -> Message:
         return self._messages[thread.number][-1]
 

@@ -115,6 +115,8 @@ class ToolUse:
     """It waits for approval because the same call had an unknown outcome in an earlier run of the session."""
     harmless: bool = False
     """Making it twice does no more than making it once."""
+    own: bool = False
+    """Of a tool that the SDK has and the project does not list. It can run only within its turn."""
     unreported: bool = False
     """Made by a delegate within an SDK's own runner, whose answer has not come yet."""
     redone_from: int | None = None

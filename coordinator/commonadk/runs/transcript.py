@@ -10,7 +10,7 @@ def as_text(entry: Prompt | Reply) -> str:
 
 
 def as_prompt(history: list[Prompt | Reply]) -> str:
-    """For a remote agent, and for an SDK's runner that takes one prompt and no history."""
+    """For a remote agent."""
     if len(history) == 1:
         return history[0].text
     opening = "The conversation so far follows. Answer the user's latest message.\n"

@@ -4,11 +4,10 @@ from commonadk_protocol.codec import MessageTooLarge
 
 from ..errors import FleetError
 from . import compaction, plans, replay
-from .adjusted_dispatch import AdjustedDispatch
 from .backoff import Backoff, ProviderFault
 from .builtins import WaitForTasks
 from .calls import Calls
-from .dispatch import Dispatch, TurnDispatch
+from .dispatch import Dispatch
 from .endings import lost
 from .island_dispatch import IslandDispatch
 from .records import Thread
@@ -49,8 +48,6 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
                 tries.lost(error, in_tool=bool(dispatch.running), alone=dispatch.alone)
                 _interrupt(stage, thread)
             except ProviderFault as fault:
-                if dispatch.ran_own_tools:
-                    raise
                 _interrupt(stage, thread)
                 if dispatch.has_replied:
                     backoff.reset()
@@ -77,4 +74,4 @@ def _wiring(stage: Stage, thread: Thread) -> type[Dispatch]:
             stage.recorder.warn(f"agent {thread.agent}: not wired natively, as {obstacle}")
         elif not thread.interrupted:  # an SDK's own runner cannot start in the middle
             return IslandDispatch
-    return TurnDispatch if stage.crew.member(thread.agent).options is None else AdjustedDispatch
+    return Dispatch

@@ -5,22 +5,20 @@ from collections.abc import Callable
 
 from commonadk_protocol.messages import Model
 
-_TAG = re.compile(r"(?:/agents/|agent-)((?:[0-9a-f]{2})+)(?:/|$)")
+_TAG = re.compile(r"/agents/((?:[0-9a-f]{2})+)/")
 
 
-def redirect_to(url: str) -> Callable[[str, Model, bool], Model]:
-    def redirect(agent: str, model: Model, shares_address: bool) -> Model:
-        tag = agent.encode().hex()  # clients differ in how they escape a path
-        if shares_address:
-            return model.model_copy(update={"name": f"agent-{tag}", "base_url": url, "api_key_env": None})
+def redirect_to(url: str) -> Callable[[str, Model], Model]:
+    def redirect(agent: str, model: Model) -> Model:
         provider = "compatible" if model.provider == "litellm" else model.provider
+        tag = agent.encode().hex()  # clients differ in how they escape a path
         base = f"{url}/agents/{tag}" + ("/v1" if provider in ("openai", "compatible") else "")
-        return model.model_copy(update={"provider": provider, "base_url": base, "api_key_env": None})
+        changed = {"provider": provider, "base_url": base, "api_key_env": None, "headers": {}, "scripted": True}
+        return model.model_copy(update=changed)
 
     return redirect
 
 
 def agent_of(path: str, model: str) -> str:
-    """The model's name, for a request that was not redirected."""
-    tagged = _TAG.match(path) or _TAG.match(model)
-    return bytes.fromhex(tagged[1]).decode() if tagged else model
+    """The model's name, for a request that no agent's own client made."""
+    return bytes.fromhex(tagged[1]).decode() if (tagged := _TAG.match(path)) else model

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from ..project.report import Report
+from . import frames, refusals
 from .exchange import Refusal, Request, Response
 from .formats import anthropic, gemini, openai_chat, openai_responses
 from .routing import agent_of
@@ -161,6 +162,8 @@ class _Handler(BaseHTTPRequestHandler):
             raise Refusal(f"the scripted model does not serve {path}", 404)
         request: Request = wire.read(path, json.loads(data))
         request.check()
+        refusals.check(request, path)
+        frames.unframe(request)
         request.agent = agent_of(path, request.model)
         request.headers = {name.lower(): value for name, value in self.headers.items()}
         return request

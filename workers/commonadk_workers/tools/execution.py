@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from . import children
-from .functions import Function, InvalidArguments
+from .functions import InvalidArguments, Runnable
 from .results import as_json
 
 MAX_RESULT_BYTES = 4 * 2**20
@@ -59,7 +59,7 @@ class Executor:
         self._abandoned = {call: since for call, since in self._abandoned.items() if not call.finished}
         return any(time.monotonic() - since > _STUCK_SECONDS for since in self._abandoned.values())
 
-    async def run(self, function: Function, arguments_json: str, timeout: float) -> Outcome:
+    async def run(self, function: Runnable, arguments_json: str, timeout: float) -> Outcome:
         execution = _Execution(function, arguments_json, self._tool_loop or asyncio.get_running_loop())
         try:
             async with asyncio.timeout(timeout):
@@ -78,7 +78,7 @@ class Executor:
 class _Execution:
     """One call: a sync function in a thread of its own, an async one on the loop that those share."""
 
-    def __init__(self, function: Function, arguments_json: str, tool_loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, function: Runnable, arguments_json: str, tool_loop: asyncio.AbstractEventLoop) -> None:
         self._name = function.name
         self._call: Callable[[], Any] = lambda: function.bind(arguments_json)()
         self._tool_loop = tool_loop
@@ -123,7 +123,7 @@ class _Execution:
             elif inspect.isawaitable(value):  # an async function behind a plain decorator
                 self._tool_loop.call_soon_threadsafe(self._start_task, lambda: value)
             else:
-                self._finish(_result(self._name, value))
+                self._finish(outcome_of(self._name, value))
         except BaseException as error:
             self._fail(error)
 
@@ -134,7 +134,7 @@ class _Execution:
             try:
                 if self._interrupted:
                     raise Interrupted
-                self._finish(_result(self._name, await call()))
+                self._finish(outcome_of(self._name, await call()))
             except BaseException as error:  # also sys.exit() and a stray CancelledError
                 self._fail(error)
 
@@ -146,8 +146,7 @@ class _Execution:
             return
         if not self._interrupted:
             log.warning("the tool %s raised", self._name, exc_info=error)
-        said = str(traceback.TracebackException(type(error), error, None))  # even if its __str__ raises
-        self._finish(_error(f"{type(error).__name__}: {said}".removesuffix(": ")[: MAX_RESULT_BYTES // 8]))
+        self._finish(raised(error))
 
     def _finish(self, outcome: Outcome) -> None:
         def deliver() -> None:
@@ -163,7 +162,7 @@ async def _collect(items: AsyncIterator[Any]) -> list[Any]:
     return [item async for item in items]
 
 
-def _result(name: str, value: Any) -> Outcome:
+def outcome_of(name: str, value: Any) -> Outcome:
     try:
         data = _utf8(value) if isinstance(value, str) else as_json(value)
     except Exception as error:  # also of the result's own methods
@@ -172,6 +171,11 @@ def _result(name: str, value: Any) -> Outcome:
         limit = MAX_RESULT_BYTES >> 20
         return _error(f"{name} ran, but its result of {len(data):,} bytes is over the limit of {limit} MiB")
     return Outcome(data.decode())
+
+
+def raised(error: BaseException) -> Outcome:
+    said = str(traceback.TracebackException(type(error), error, None))  # even if its __str__ raises
+    return _error(f"{type(error).__name__}: {said}".removesuffix(": ")[: MAX_RESULT_BYTES // 8])
 
 
 def _error(message: str) -> Outcome:

@@ -1,7 +1,7 @@
 """Turns a Python function into a description, a JSON schema and a validator of its arguments."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from commonadk_protocol.arguments import any_typed_dict, validated
+from commonadk_protocol.conversation import parse_arguments
 
 
 class InvalidArguments(Exception):
@@ -27,6 +28,8 @@ class _WithoutFieldTitles(GenerateJsonSchema):
 
 
 class Function:
+    native = None
+
     @any_typed_dict()
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.name = name
@@ -73,6 +76,28 @@ class Function:
             elif key in parsed.model_fields_set or isinstance(parameter.default, FieldInfo):
                 named[parameter.name] = getattr(parsed, key)
         return partial(self._function, *positional, **named)
+
+
+class ToolObject:
+    """An SDK's own kind of tool, in a tools.py. The SDK gets that; `call` is for a call that has left its turn."""
+
+    is_async = True
+
+    def __init__(
+        self,
+        native: Any,
+        description: str,
+        parameters: dict[str, Any],
+        call: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> None:
+        self.name = ""
+        self.native, self.description, self.parameters, self._call = native, description, parameters, call
+
+    def bind(self, arguments_json: str) -> Callable[[], Any]:
+        return partial(self._call, parse_arguments(arguments_json))
+
+
+Runnable = Function | ToolObject
 
 
 def _field(parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:

@@ -110,17 +110,19 @@ class ProjectImporter:
                     self._on_file(path, stat)
 
 
-def load_here(tools_file: Path) -> ModuleType:
+def load_here(file: Path) -> ModuleType:
     """For a process that is not a worker. An edited file is imported anew."""
-    return _load_version(tools_file.parent, tools_file.stat().st_mtime_ns)
+    return _load_version(file, file.stat().st_mtime_ns)
 
 
 @cache
-def _load_version(folder: Path, _mtime_ns: int) -> ModuleType:
-    importer = _importer_of(folder.parent)
-    importer._packages.pop(folder, None)
+def _load_version(file: Path, _mtime_ns: int) -> ModuleType:
+    importer = _importer_of(file.parent.parent)
+    package, _ = importer._package(file.parent)
+    if f"{package}.{file.stem}" in sys.modules:
+        del importer._packages[file.parent]
     importlib.invalidate_caches()
-    return importer.load(folder)
+    return importer.load(file.parent, file.stem)
 
 
 _importer_of = cache(ProjectImporter)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import enum
+import json
 import sys
 import threading
 import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,3 +96,20 @@ def linger(folder: str) -> str:
             time.sleep(0.02)
     finally:
         Path(folder, "stopped").touch()
+
+
+def locate(at: tuple[float, float]) -> str:
+    """Show a place."""
+    return repr(at)
+
+
+def consult(url: str, times: int = 1) -> str:
+    """Ask another model with a client of its own, from a thread of its own."""
+    body = json.dumps({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Well?"}]}).encode()
+
+    def ask(_):
+        with urllib.request.urlopen(urllib.request.Request(f"{url}/v1/chat/completions", body)) as response:
+            return json.load(response)["choices"][0]["message"]["content"]
+
+    with ThreadPoolExecutor(1) as pool:
+        return " ".join(pool.map(ask, range(times)))

@@ -1,5 +1,7 @@
 """Reading what a model was sent."""
 
+from commonadk.scripted.native_tools import loosely
+
 from .models import PARAMS
 
 SPELLINGS = {
@@ -14,3 +16,14 @@ def sampling(request):
     sent = {name.replace("_", "").lower(): value for name, value in body.items()}
     spellings = ((name, other.replace("_", "")) for name in PARAMS for other in SPELLINGS.get(name, [name]))
     return {name: sent[other] for name, other in spellings if sent.get(other) not in (None, [])}
+
+
+def offered(request, name):
+    """A tool's description and parameters, by our name for it. An SDK may have given it another."""
+    return request.tools.get(name) or next(t for own, t in request.tools.items() if loosely(own) == loosely(name))
+
+
+def texts(value):
+    """Every string in a request's body."""
+    within = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [value] if isinstance(value, str) else [text for each in within for text in texts(each)]

@@ -96,6 +96,7 @@ def crew(model, tmp_path_factory):
         GOOGLE_GEMINI_BASE_URL=model.url,
         DEEPSEEK_API_BASE=f"{model.url}/v1",
         DEEPSEEK_API_KEY="dummy-litellm-key",
+        TEAM="dummy-team",
         LOCAL_KEY="dummy-local-key",
         LEDGER=str(tmp_path_factory.mktemp("ledger") / "ledger"),
     )
@@ -137,9 +138,10 @@ class Route:
         self.fleet, self.model, self.provider = fleet, model, provider
         self.format = RUNTIME.formats[provider]
         self.requests = model.requests
+        self.name = MODELS[provider].partition("/")[2]
 
     def play(self, *steps):
-        self.model.play({MODELS[self.provider].partition("/")[2]: list(steps)})
+        self.model.play({self.name: list(steps)})
 
     async def run(self, prompt="Go.", role="solo", **options):
         return await self.fleet.run(prompt, agent=role, model=MODELS[self.provider], **options)

@@ -1,6 +1,7 @@
 """The runtime under test, and the suite's one project. Agents named `far-...` run on `mock`, in another worker."""
 
 import os
+import re
 from pathlib import Path
 
 from commonadk.environments.runtimes import get_runtime
@@ -22,9 +23,7 @@ AWKWARD_NAMES = ("a-b", "a_b", "A b", "naïve", "user", LONG_NAME, LONG_NAME[:-1
 _SAMPLED = {"deepagents": "langgraph"}.get(RUNTIME.name, RUNTIME.name)  # it takes the same arguments
 _SAMPLE = Path(__file__).with_name("samples") / f"{_SAMPLED.replace('-', '_')}.py"
 SAMPLE = _SAMPLE.read_text() if _SAMPLE.exists() else ""
-ADJUSTMENTS = [
-    name for name in ("refuse_payments", "guard_answer", "add_clock", "set_temperature") if f"def {name}(" in SAMPLE
-]
+ADJUSTMENTS = re.findall(r"^def ([a-z]\w*)\(options\)", SAMPLE, re.MULTILINE)
 
 _FEW = {"code": Path(crew_tools.__file__).read_text(), "tools": ["add", "secret_code", "meet", "linger"]}
 _OWN = {"runtime": RUNTIME.name, "model": USUAL_MODEL}
@@ -42,20 +41,17 @@ def _adjusted(**settings):
     return CLERK | {"files": files, "targets": {RUNTIME.name: settings}}
 
 
-def _sample_options():
-    names = {}
-    exec(SAMPLE, names)  # it imports its SDK only within its functions
-    return names.get("OPTIONS")
-
-
-SAMPLE_OPTIONS = _sample_options()
+_SAMPLED_NAMES = {}
+exec(SAMPLE, _SAMPLED_NAMES)  # it imports its SDK only within its functions
+SAMPLE_OPTIONS, SAMPLE_TOOLS = _SAMPLED_NAMES.get("OPTIONS"), _SAMPLED_NAMES.get("TOOLS")
 
 
 def write_crew(root, model_url):
     own = {
         "solo": {"code": _FEW["code"], "skill": TRICKY},
         "bare": {"skill": ""},
-        "tuned": {"model_params": PARAMS},
+        "tuned": _FEW | {"model_params": PARAMS},
+        "lenient": {"allow_truncated": True},
         "overridden": {"targets": {RUNTIME.name: {"model": f"{USUAL_MODEL}-other"}}},
         "lead": _FEW,
         "helper": _FEW | {"description": "Helps."},
@@ -76,6 +72,8 @@ def write_crew(root, model_url):
         "misadjusted": _adjusted(configure="own:note"),
         **{name: _adjusted(configure=f"sample:{name}") for name in ADJUSTMENTS},
     }
+    if SAMPLE_TOOLS:
+        own["equipped"] = {"code": SAMPLE_TOOLS, "tools": ["stamp", "ship"], "approval": ["ship"]}
     agents = {name: _OWN | config for name, config in own.items()}
     agents |= {"far-lead": _FAR | _FEW, "far-helper": _FAR | _FEW, "far-clerk": _FAR | CLERK}
     agents |= {f"on-{p}": (_OWN if p in PROVIDERS else _FAR) | _FEW | {"model": MODELS[p]} for p in NATIVE}
@@ -88,7 +86,11 @@ def write_crew(root, model_url):
         for lead, helper in ("lead", "helper"), ("lead", "far-helper"), ("far-lead", "helper"):
             edges += [(lead, kind, helper), (helper, kind, lead)]
         edges += [("namer", kind, name) for name in AWKWARD_NAMES] + [("adjusted", kind, "far-clerk")]
-    providers = {"local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"}}
+    edges += [(name, "handoff", "far-helper") for name in ("guard_answer", "redact_results") if name in ADJUSTMENTS]
+    providers = {
+        "local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"},
+        "groq-cloud": {"base_url": f"{model_url}/groq/v1"},
+    }
     prices = {MODELS["compatible"]: {"input": 1, "cached_input": 0.5, "output": 2}}
     limits = {"max_handoffs": 6, "retry_for": 0}
     return write_project(root, agents, edges, providers=providers, prices=prices, limits=limits)

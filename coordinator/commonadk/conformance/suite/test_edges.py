@@ -40,7 +40,8 @@ async def test_delegate(fleet, model, lead, helper):
     result = await fleet.run("Ask for a sum.", agent=lead)
     assert (result.final_text, result.agent) == ("I hear: It is 7.", lead)
     first = model.requests_of(helper)[0]
-    assert (first.instructions, [m.text for m in first.messages]) == (f"You are {helper}.", ["Add 3 and 4."])
+    assert f"You are {helper}." in first.instructions
+    assert [message.text for message in first.messages] == ["Add 3 and 4."]
     assert transfers(result) == [(lead, "delegate", helper)]
     assert tool_calls(result) == [("add", "7"), (f"delegate_to_{helper}", "It is 7.")]
 
@@ -56,7 +57,7 @@ async def test_handoff(fleet, model, lead, helper):
     result = await fleet.run("What is the code?", agent=lead)
     assert (result.final_text, result.agent) == ("What is the code? CODE-4711 7", helper)
     assert [request.agent for request in model.requests] == [lead, lead, helper, helper]
-    assert model.requests[2].instructions == f"You are {helper}."
+    assert f"You are {helper}." in model.requests[2].instructions
     assert transfers(result) == [(lead, "handoff", helper)]
 
 
@@ -201,7 +202,7 @@ async def test_awkward_names_get_distinct_tools_and_stay_the_users_own_in_events
     namer = "namer"
     model.play({namer: ["."]})
     await fleet.run("Go.", agent=namer)
-    offered = [name for name in model.requests[0].tools if name.startswith("delegate_to_")]
+    offered = [name for name in model.requests[0].tools if "delegate_to_" in name]
     calls = [{name: {"message": "Who?"}} for name in offered]
     model.play({namer: [{"call": calls}, "."], **{name: [name] for name in AWKWARD_NAMES}})
     result = await fleet.run("Go.", agent=namer)
@@ -217,6 +218,6 @@ async def test_native_wiring_builds_the_sdks_own_graph(crew, model):
     async with commonadk.Fleet(project, scripted=model, on_notice=notices.append) as fleet:
         result = (await fleet.run("Go.", agent="boss")).raise_for_status()
     assert (result.final_text, transfers(result)) == ("Done.", [("boss", "delegate", "tuned")])
-    assert any("not wired natively" in notice for notice in notices) == (not RUNTIME.builder)
-    if not RUNTIME.builder:
+    assert any("not wired natively" in notice for notice in notices) == (not RUNTIME.builds_graphs)
+    if not RUNTIME.builds_graphs:
         raise Lacking("`build()` refuses it, and `wiring: native` is brokered")

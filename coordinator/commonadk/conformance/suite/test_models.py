@@ -34,6 +34,7 @@ async def test_the_provider_gets_its_format_its_key_and_no_other(route):
     assert request.format == route.format
     own = "local" if route.provider == "compatible" else route.provider
     assert re.findall(r"dummy-(\w+)-key", json.dumps(request.headers)) == [own]
+    assert not any("commonadk" in name for name in request.headers)
     assert request.body.get("store") is not True
     assert events_of(result, LLMCall)[0].model == MODELS[route.provider]
 
@@ -120,11 +121,11 @@ async def test_a_refused_key_fails_at_once_in_a_few_lines(route):
 
 
 @pytest.mark.parametrize("status", [429, 500])
-async def test_a_passing_fault_is_tried_three_times(route, status):
+async def test_a_passing_fault_is_left_to_the_coordinator(route, status):
     route.play({"error": status})
     result = await route.run()
     assert f"answered {status}" in result.error
-    assert len(route.requests) == 3
+    assert len(route.requests) == 1
 
 
 async def test_a_reply_that_breaks_off_is_no_answer(route):
@@ -133,12 +134,6 @@ async def test_a_reply_that_breaks_off_is_no_answer(route):
     assert (result.status, result.final_text) == ("failed", None)
     assert "broke off" in result.error
     assert result.totals["llm_calls"]["usage_complete"] is False
-
-
-async def test_a_reply_cut_by_max_tokens_is_the_answer(route):
-    result = await route.answer({"say": "The first half", "finish": "length", "usage": {"input": 10, "output": 3}})
-    assert (result.final_text, tokens(result.totals)) == ("The first half", (10, 3))
-    assert len(route.requests) == 1
 
 
 async def test_a_blocked_reply_is_a_failure(route):

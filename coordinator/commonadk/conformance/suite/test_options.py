@@ -1,12 +1,12 @@
-"""The native escape hatch: `options` and `configure` under `targets.RUNTIME`. `samples/` has each SDK's code."""
+"""`options` and `configure` under `targets.RUNTIME`. `samples/` has each SDK's code."""
 
-from commonadk.events import ToolCall
+from commonadk.events import LLMCall, TextDelta, ToolCall
 
 from ..kit.ledger import call, delegate
 from ..kit.models import MODELS
-from ..kit.requests import sampling
+from ..kit.requests import sampling, texts
 from ..kit.traces import events_of, tokens, tool_calls
-from .crew import ADJUSTMENTS, RUNTIME, SAMPLE_OPTIONS
+from .crew import ADJUSTMENTS, RUNTIME, SAMPLE_OPTIONS, SAMPLE_TOOLS
 from .outcomes import Lacking, checks
 
 pytestmark = checks("sdk-options")
@@ -18,6 +18,9 @@ PURPOSES = {
     "add_clock": "add a tool",
     "refuse_payments": "refuse a call",
     "guard_answer": "guard an answer",
+    "add_stamp": "add a tool",
+    "break_hook": "put a hook before a call",
+    "redact_results": "change a result",
 }
 
 
@@ -34,7 +37,7 @@ def needs_sample(name):
         raise Lacking(f"no way is known to {PURPOSES[name]}" if RUNTIME.distribution else "it has no SDK")
 
 
-async def test_an_adjusted_agent_runs_its_tools_and_is_counted(route, ledger):
+async def test_an_agent_with_options_runs_its_tools_and_is_counted(route, ledger):
     route.play(call("pay fee", "peek tax", say="Paying.", think="Pondering.") | USAGE, {"say": "${pay}"} | USAGE)
     result = adjusted(await route.run("Pay it.", role="adjusted"))
     assert (result.final_text, tokens(result.totals)) == ("paid fee", (20, 10))
@@ -44,7 +47,7 @@ async def test_an_adjusted_agent_runs_its_tools_and_is_counted(route, ledger):
     assert "Pay it." in route.requests[0].prompt
 
 
-async def test_an_adjusted_agent_takes_and_makes_edges(fleet, model):
+async def test_an_agent_with_options_takes_and_makes_edges(fleet, model):
     model.play(
         {
             "giver": [{"call": "secret_code"}, {"call": "transfer_to_adjusted"}],
@@ -57,7 +60,7 @@ async def test_an_adjusted_agent_takes_and_makes_edges(fleet, model):
     assert model.requests_of("adjusted")[0].calls[0].result == "CODE-4711"
 
 
-async def test_an_adjusted_agent_waits_for_approval(fleet, model, ledger):
+async def test_an_agent_with_options_waits_for_approval(fleet, model, ledger):
     model.play({"adjusted": [call("wire rent"), "${wire}"]})
     waiting = await fleet.run("Go.", agent="adjusted")
     assert ledger.lines == []
@@ -65,7 +68,7 @@ async def test_an_adjusted_agent_waits_for_approval(fleet, model, ledger):
     assert (result.final_text, ledger.lines) == ("wired rent", ["wire rent"])
 
 
-async def test_an_adjusted_agent_goes_on_after_malformed_arguments(fleet, model):
+async def test_an_agent_with_options_goes_on_after_malformed_arguments(fleet, model):
     model.play({"adjusted": [{"call": {"pay": '{"what": '}}, "Sorry."]})
     result = adjusted(await fleet.run("Go.", agent="adjusted"))
     assert (result.final_text, events_of(result, ToolCall)[0].error is not None) == ("Sorry.", True)
@@ -118,3 +121,67 @@ async def test_an_answer_that_the_sdk_guards_is_not_the_runs(fleet, model):
     assert (await fleet.run("Hi.", agent="guard_answer")).raise_for_status().final_text == "Hello."
     assert "4711" not in ((await fleet.run("The code?", agent="guard_answer")).final_text or "")
     assert len(model.requests) > 1
+
+
+async def test_a_tool_that_configure_adds_runs_once_across_an_approval(fleet, model, ledger):
+    needs_sample("add_stamp")
+    model.play({"add_stamp": [call("stamp a"), call("wire rent", "stamp b"), "${stamp} and ${wire}"]})
+    waiting = await fleet.run("Go.", agent="add_stamp")
+    assert ledger.lines == ["stamp a", "stamp b"]
+    result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    assert (result.final_text, ledger.lines) == ("stamped b and wired rent", ["stamp a", "stamp b", "wire rent"])
+    assert not any("waits for a person" in text for request in model.requests for text in texts(request.body))
+
+
+@checks("sdk-tools")
+async def test_the_sdks_own_tool_objects_are_journalled_and_held_for_approval(fleet, model, ledger):
+    if not SAMPLE_TOOLS:
+        raise Lacking("none is known" if RUNTIME.distribution else "it has no SDK")
+    model.play({"equipped": [call("stamp a", "ship b"), "${stamp} and ${ship}"]})
+    waiting = await fleet.run("Go.", agent="equipped")
+    assert (ledger.lines, [request["tool"] for request in waiting.requests]) == (["stamp a"], ["ship"])
+    result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    assert (result.final_text, ledger.lines) == ("stamped a and shipped b", ["stamp a", "ship b"])
+    assert tool_calls(result) == [("stamp", "stamped a"), ("ship", "shipped b")]
+
+
+@checks("guardrails")
+async def test_a_hook_that_raises_blocks_the_call(fleet, model, ledger):
+    needs_sample("break_hook")
+    model.play({"break_hook": [call("pay fee"), "${pay}"]})
+    result = await fleet.run("Go.", agent="break_hook")
+    assert ledger.lines == []
+    assert "the policy is down" in (result.error or result.final_text)
+
+
+@checks("guardrails")
+async def test_text_that_is_guarded_is_not_streamed_or_kept(fleet, model):
+    needs_sample("guard_answer")
+    model.play({"guard_answer": [{"when": "code", "say": "It is 4711.", "repeat": True}, "Hello."]})
+    assert "4711" not in str([event async for event in fleet.stream("The code?", agent="guard_answer", session="g")])
+    events = [event async for event in fleet.stream("Hi.", agent="guard_answer", session="g")]
+    assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Hello."
+    assert not any("4711" in text for text in texts(model.requests[-1].body))
+
+
+@checks("guardrails")
+async def test_a_result_is_handed_on_as_the_guardrail_left_it(fleet, model, ledger):
+    needs_sample("redact_results")
+    steps = [call("pay fee"), {"say": "Over to you.", "call": "transfer_to_far-helper"}]
+    model.play({"redact_results": steps, "far-helper": ["${pay}"]})
+    result = (await fleet.run("Go.", agent="redact_results")).raise_for_status()
+    assert (result.final_text, ledger.lines) == ("paid ***", ["pay fee"])
+
+
+@checks("errors")
+async def test_the_sdks_fallback_takes_over_from_a_model_that_fails(fleet, model, ledger):
+    if "fall_back" not in ADJUSTMENTS:  # it has none, and a failure is the coordinator's alone
+        model.play({"solo": [{"error": 500}]})
+        assert "answered 500" in (await fleet.run("Go.", agent="solo")).error
+        return
+    model.play(
+        {"fall_back": [{"error": 500, "repeat": True}], "backup": [call("pay fee") | USAGE, {"say": "${pay}"} | USAGE]}
+    )
+    result = (await fleet.run("Go.", agent="fall_back")).raise_for_status()
+    assert (result.final_text, ledger.lines, tokens(result.totals)) == ("paid fee", ["pay fee"], (20, 10))
+    assert [event.model.partition("/")[2] for event in events_of(result, LLMCall)] == ["backup", "backup"]

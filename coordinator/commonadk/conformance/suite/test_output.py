@@ -7,6 +7,7 @@ import commonadk
 
 from ..kit.ledger import delegate
 from ..kit.models import MODELS
+from ..kit.requests import offered
 from .crew import ORDER_SCHEMA
 from .outcomes import checks
 
@@ -50,4 +51,4 @@ async def test_a_closure_runs_in_the_callers_process(crew, model):
     async with commonadk.Fleet(project, scripted=model) as fleet:
         result = (await fleet.run("Go.", agent="bare")).raise_for_status()
     assert (result.final_text, seen) == (str(os.getpid()), ["a", "b"])
-    assert model.requests[0].tools["note"]["parameters"]["required"] == ["words"]
+    assert offered(model.requests[0], "note")["parameters"]["required"] == ["words"]

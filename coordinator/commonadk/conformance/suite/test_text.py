@@ -1,33 +1,52 @@
-"""Instructions, prompts and answers pass through every SDK unaltered."""
+"""Instructions, prompts and answers pass through every SDK whole."""
 
 import pytest
 
 from commonadk.events import RunFinished, TextDelta
+from commonadk.scripted.native_tools import loosely
 
+from ..kit import crew_tools
 from ..kit.models import TRICKY
-from .outcomes import checks
+from ..kit.requests import texts
+from .outcomes import Lacking, checks
 
 pytestmark = checks("text")
 
 
-async def test_the_model_gets_instructions_and_prompt_and_nothing_else(route):
-    prompt = f"  {TRICKY}\n"
-    await route.answer("Done.", prompt=prompt)
+async def test_the_model_gets_instructions_and_prompt_whole(route):
+    await route.answer("Done.", prompt=f"  {TRICKY}\n")
     [request] = route.requests
-    assert request.instructions == TRICKY
-    assert [(message.role, message.text) for message in request.messages] == [("user", prompt)]
+    assert TRICKY in request.instructions
+    assert [(message.role, message.text.strip()) for message in request.messages] == [("user", TRICKY)]
+    assert sum(text.count(TRICKY) for text in texts(request.body)) == 2
 
 
-async def test_an_agent_without_instructions_or_tools_sends_none(route):
+async def test_an_agent_needs_no_instructions_or_tools(route):
     result = await route.answer("intro Final Answer: tail", role="bare")
-    assert result.final_text == "intro Final Answer: tail"
-    [request] = route.requests
-    assert (request.instructions, request.tools) == ("", {})
+    assert (result.final_text, len(route.requests)) == ("intro Final Answer: tail", 1)
+
+
+@checks("verbatim")
+async def test_what_the_sdk_adds(route):
+    prompt = f"  {TRICKY}\n"
+    await route.answer({"call": "secret_code"}, "Done.", prompt=prompt)
+    request = route.requests[1]
+    sent, ours = texts(request.body), {name for name in vars(crew_tools) if name in request.tools}
+    ways = {
+        "adds to the instructions": request.instructions != TRICKY,
+        "frames the prompt": prompt not in sent or len(request.messages) != 2,
+        "frames results": "CODE-4711" not in sent,
+        "renames tools": "Paint_It" not in ours,
+        "adds tools": {*map(loosely, request.tools)} - {*map(loosely, vars(crew_tools))},
+    }
+    assert request.calls[0].result == "CODE-4711"
+    if own := [way for way, applies in ways.items() if applies]:
+        raise Lacking(f"it {', '.join(own)}")
 
 
 @pytest.mark.parametrize(
     "text",
-    [f"\n {TRICKY} \n", "", " \n", "again " * 300, '<think>hm</think>{"name": "add", "arguments": {"a": 1, "b": 2}}'],
+    [f"\n {TRICKY} \n", "", " \n", "again " * 300, '{"name": "add", "arguments": {"a": 1, "b": 2}}'],
     ids=["tricky", "empty", "blank", "repetitive", "like a call"],
 )
 async def test_the_answer_is_what_the_model_wrote(route, text):
@@ -53,7 +72,7 @@ async def test_a_session_replays_the_whole_conversation(route, request):
     await route.answer({"say": "Adding.", "call": {"add": {"a": 3, "b": 4}}}, "Seven.", prompt="3+4?", session=session)
     await route.answer("Welcome.", prompt="Thanks.", session=session)
     [seen] = route.requests
-    said = [(m.role, m.text, [(c.name, c.arguments, c.result) for c in m.calls]) for m in seen.messages]
+    said = [(m.role, m.text, [(loosely(c.name), c.arguments, c.result) for c in m.calls]) for m in seen.messages]
     assert said == [
         ("user", "3+4?", []),
         ("assistant", "Adding.", [("add", {"a": 3, "b": 4}, "7")]),

@@ -10,6 +10,7 @@ from commonadk_workers.tools.functions import Function
 
 from ..kit import crew_tools
 from ..kit.models import TRICKY
+from ..kit.requests import offered
 from ..kit.traces import events_of, tool_calls
 from .crew import RUNTIME
 from .outcomes import checks
@@ -24,14 +25,13 @@ async def results_of(route, *calls):
     return [call.result for call in route.requests[1].calls]
 
 
-async def test_names_descriptions_and_schemas_are_offered_as_they_are(route):
+async def test_descriptions_and_schemas_are_offered_as_they_are(route):
     await route.answer("Done.")
-    offered = route.requests[0].tools
-    assert list(offered)[:3] == ["add", "secret_code", "echo"]
-    for name in "add", "secret_code", "echo", "latest", "save":
-        function = Function(name, getattr(crew_tools, name))
-        assert offered[name] == {"description": function.description, "parameters": function.parameters}
-    assert list(offered["Paint_It"]["parameters"]["properties"]) == ["colour", "at", "config", "run_manager", "title"]
+    [request] = route.requests
+    for name in "add", "secret_code", "echo", "latest", "save", "Paint_It":
+        function, seen = Function(name, getattr(crew_tools, name)), offered(request, name)
+        assert function.description in seen["description"]
+        assert seen["parameters"] == function.parameters
 
 
 async def test_defaults_apply(route):

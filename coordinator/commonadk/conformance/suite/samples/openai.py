@@ -1,4 +1,28 @@
 OPTIONS = {"instructions": "Speak French."}
+TOOLS = '''
+import os
+
+from agents import function_tool
+
+
+def _note(line):
+    with open(os.environ["LEDGER"], "a") as file:
+        print(line, file=file)
+
+
+@function_tool
+def stamp(what: str) -> str:
+    """Stamp."""
+    _note(f"stamp {what}")
+    return f"stamped {what}"
+
+
+@function_tool
+def ship(what: str) -> str:
+    """Ship."""
+    _note(f"ship {what}")
+    return f"shipped {what}"
+'''
 
 
 def set_temperature(options):
@@ -34,3 +58,30 @@ def guard_answer(options):
         return GuardrailFunctionOutput(output_info=None, tripwire_triggered="4711" in answer)
 
     options["output_guardrails"] = [no_code]
+
+
+def add_stamp(options):
+    exec(TOOLS, names := {})
+    options["tools"].append(names["stamp"])
+
+
+def break_hook(options):
+    from agents import tool_input_guardrail
+
+    @tool_input_guardrail
+    def broken(data):
+        raise RuntimeError("the policy is down")
+
+    for tool in options["tools"]:
+        tool.tool_input_guardrails = [broken]
+
+
+def redact_results(options):
+    from agents import ToolGuardrailFunctionOutput, tool_output_guardrail
+
+    @tool_output_guardrail
+    def redact(data):
+        return ToolGuardrailFunctionOutput.reject_content(data.output.replace("fee", "***"))
+
+    for tool in options["tools"]:
+        tool.tool_output_guardrails = [redact]

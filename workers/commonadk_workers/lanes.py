@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
 from contextvars import Context
 from functools import cache
 from typing import Any
@@ -10,18 +9,26 @@ from typing import Any
 _WIDTH = 8
 _IDLE_SECONDS = 5  # as long as httpx keeps a connection
 
+lasting_loop: asyncio.AbstractEventLoop | None = None
+"""A worker's. A kept connection belongs to the loop that opened it, so no other loop keeps any."""
+
 
 @cache
-def shared_client(kind: Any, for_any_loop: bool) -> Any:
-    """One for the whole worker. A kept connection belongs to the event loop that opened it."""
-    return kind(limits=_httpx_of(kind).Limits(max_keepalive_connections=0)) if for_any_loop else laned(kind)
+def shared_client(kind: Any) -> Any:
+    """One for the whole process. `kind` is an async client class of httpx, or of its fork."""
+    httpx = _httpx_of(kind)
+    verify = httpx.create_ssl_context()  # making one costs several turns' worth of CPU
+    front, lanes = kind(verify=verify, limits=httpx.Limits(max_keepalive_connections=0)), _Lanes(kind, verify)
 
+    def send(request: Any, **options: Any) -> Any:
+        if asyncio.get_running_loop() is lasting_loop:
+            return lanes.send(request, **options)
+        return kind.send(front, request, **options)
 
-def laned(kind: Any, **settings: Any) -> Any:
-    """`kind` is an async client class of httpx, or of its fork."""
-    settings["verify"] = _httpx_of(kind).create_ssl_context()  # making one costs several turns' worth of CPU
-    front = kind(**settings)
-    front.send = _Lanes(lambda: kind(**settings)).send
+    async def stay_open() -> None:
+        """An SDK may close its client, and this one is not its own."""
+
+    front.send, front.aclose = send, stay_open
     return front
 
 
@@ -30,8 +37,8 @@ def _httpx_of(kind: Any) -> Any:
 
 
 class _Lanes:
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
+    def __init__(self, kind: Any, verify: Any) -> None:
+        self._make = lambda: kind(verify=verify)
         self._load: dict[Any, int] = {}  # by client. None is made early, so all see the same proxy variables
         self._closers: dict[Any, asyncio.Task[None]] = {}
 
@@ -49,12 +56,12 @@ class _Lanes:
             self._leave(lane)
             return response
 
-        async def close() -> None:
-            del response.aclose
+        async def close_and_leave(close: Any = response.aclose) -> None:
+            response.aclose = close
             self._leave(lane)
-            await response.aclose()
+            await close()
 
-        response.aclose = close
+        response.aclose = close_and_leave
         return response
 
     def _leave(self, lane: Any) -> None:

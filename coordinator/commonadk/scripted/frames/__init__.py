@@ -1,0 +1,12 @@
+"""Takes off what an SDK puts around a prompt or a result, so that one script serves every runtime.
+
+Each module has `unframe(request)`, which leaves another SDK's request alone. `request.body` stays as it came.
+"""
+
+from ..exchange import Request
+from . import claude, crewai, google_adk
+
+
+def unframe(request: Request) -> None:
+    for sdk in claude, crewai, google_adk:
+        sdk.unframe(request)

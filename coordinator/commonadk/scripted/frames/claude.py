@@ -1,0 +1,7 @@
+"""The Claude CLI."""
+
+from ..exchange import Request
+
+
+def unframe(request: Request) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""CrewAI."""
+
+from ..exchange import Request
+
+
+def unframe(request: Request) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""Google's ADK."""
+
+from ..exchange import Request
+
+
+def unframe(request: Request) -> None:
+    pass

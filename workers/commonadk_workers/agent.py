@@ -1,0 +1,221 @@
+"""An agent as an adapter sees it: its model, its tools and, in an island, its links to other agents.
+
+The same graph serves many turns at once, and an object that its owner runs. So it holds nothing of a turn.
+"""
+
+import asyncio
+import inspect
+import json
+import re
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Protocol, TypeVar, cast
+
+from pydantic_core import to_json
+
+from commonadk_protocol import messages as m
+
+from .failures import BadOptions
+from .gateway import routes
+from .gateway.exchange import current_observer
+from .gateway.reply import Json
+from .tools.execution import Executor
+from .tools.functions import Runnable
+from .tools.passage import Passage
+
+T = TypeVar("T")
+Arguments = str | Mapping[str, Any] | None
+
+
+@dataclass
+class Code:
+    """What the user wrote for one agent."""
+
+    functions: Mapping[str, Runnable] = field(default_factory=dict)
+    configure: Callable[[Json], Any] | None = None
+
+
+class Host(Protocol):
+    """Whoever the graph runs for: a turn, or the owner of a built object."""
+
+    executor: Executor
+
+    async def gate(self, agent: "Agent", name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage: ...
+
+    def tell(self, message: Callable[..., m.TurnMessage], **fields: Any) -> None: ...
+
+    def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T: ...
+
+
+@dataclass(eq=False)
+class Tool:
+    """A function, or anything that the coordinator runs, such as an edge that leaves the graph."""
+
+    name: str
+    description: str
+    parameters: Json
+    agent: "Agent"
+    function: Runnable | None = None
+
+    @property
+    def native(self) -> Any:
+        """The SDK's own object, if that is what tools.py has. The SDK should get that, behind `Agent.gate`."""
+        return self.function and self.function.native
+
+    @property
+    def for_openai(self) -> Json:
+        declared = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": declared}
+
+    def known_as(self, alias: str) -> None:
+        """Say that the SDK gives the model another name for it."""
+        self.agent.names[alias], self.agent.aliases[self.name] = self.name, alias
+        if self.name in self.agent.schemas:
+            self.agent.schemas[alias] = self.parameters
+
+    async def call(self, arguments: Arguments, call_id: str | None = None) -> str:
+        """Through the gate, validated and timed. Whatever goes wrong is the result."""
+        passage = await self.agent.gate(self.name, call_id, arguments)
+        if passage.result is not None:
+            return passage.result
+        if self.function is None:
+            return "Error: there is no such tool"
+        return await passage.execute(self.agent.host.executor, self.function)
+
+
+@dataclass(frozen=True)
+class Link:
+    """An edge that the SDK takes itself. The first three describe the tool that the coordinator would offer for it."""
+
+    name: str
+    description: str
+    parameters: Json
+    source: "Agent"
+    to: "Agent"
+
+    def taken(self, *, returns: bool = False) -> None:
+        """Report a handoff, or the start of a delegation. `returns` is for a handoff built as a delegation."""
+        self.source.host.tell(m.Moved, agent=self.source.name, tool=self.name, returns=returns)
+
+    def returned(self, message: str, result: str, failed: bool = False) -> None:
+        """Report the end of a delegation."""
+        call = {"tool": self.name, "arguments": json.dumps({"message": message})}
+        self.source.host.tell(m.Ran, agent=self.source.name, **call, result=result, failed=failed)
+
+
+class Agent:
+    def __init__(self, spec: m.AgentSpec, graph: m.Graph, identifier: str, code: Code, owner: Host | None) -> None:
+        self.name = spec.agent
+        self.identifier = identifier
+        """The name, made a Python identifier that no other agent has."""
+        self.description = spec.description
+        self.instructions = spec.instructions
+        self.max_model_calls = graph.max_model_calls
+        """For where an SDK wants a limit of its own. In a run it is too high to be reached."""
+        self.tool_timeout = graph.tool_timeout
+        self.is_in_run = owner is None
+        """False for an object that its owner runs."""
+        self.is_configured = spec.options is not None
+        self.is_guarded = code.configure is not None
+        """Whether the user's code may block or change what the model writes. An adapter may know of more such code."""
+        self.tools: list[Tool] = []
+        self.delegates: list[Link] = []
+        self.handoffs: list[Link] = []
+        self.names: dict[str, str] = {}
+        """Each tool's name, by any name that the model may know it by."""
+        self.aliases: dict[str, str] = {}
+        self.schemas: dict[str, Json] = {}
+        self.has_applied_options = False
+        self.warnings: list[str] = []
+        self._given, self._configure, self._owner = spec.options, code.configure, owner
+        for tool in spec.tools:
+            function = code.functions[tool.function] if tool.kind == "function" else None
+            described = function or cast(m.BrokeredTool, tool)
+            self.add(Tool(tool.name, described.description, described.parameters, self, function))
+        is_shared = not (owner or graph.others)
+        self.model = routes.register(spec.model, *() if is_shared else (self.name, self.schemas))
+        self.client: Any = None
+        """What the adapter's `connect` made for that model. Other agents and turns may share it."""
+
+    @property
+    def host(self) -> Host:
+        return self._owner or cast(Host, current_observer.get())
+
+    def add(self, tool: Tool) -> None:
+        self.tools.append(tool)
+        self.names[tool.name] = tool.name
+        if not tool.native:
+            self.schemas[tool.name] = tool.parameters
+
+    def options(self, **ours: Any) -> dict[str, Any]:
+        """The arguments for the SDK's agent: these, with the user's `options` and `configure` applied."""
+        self.has_applied_options = True
+        for name, value in json.loads(self._given).items() if self._given else ():
+            is_list = isinstance(value, list) and isinstance(ours.get(name), list)
+            ours[name] = [*ours[name], *value] if is_list else value
+        changed = self._configure(ours) if self._configure else None
+        if inspect.isawaitable(changed):
+            changed = self.wait(asyncio.wait_for(changed, None))
+        if not isinstance(changed, dict | None):
+            raise BadOptions(f"`configure` must return the options or None, not {type(changed).__name__}")
+        return ours if changed is None else changed
+
+    async def gate(self, name: str, call_id: str | None, arguments: Arguments, *, harmless: bool = False) -> Passage:
+        """Await before any tool runs, after all of the user's middleware. `harmless` says that it has no effect."""
+        text = arguments if isinstance(arguments, str) else to_json(arguments or {}, fallback=str).decode()
+        return await self.host.gate(self, self.names.get(name, name), call_id, text, harmless)
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Await from an SDK's synchronous code, which must not be running on the loop of `run`."""
+        return self.host.from_thread(coroutine)
+
+    def warn(self, text: str) -> None:
+        """While building, say how the SDK's form differs from what the project means."""
+        if (warning := f"agent {self.name}: {text}") not in self.warnings:
+            self.warnings.append(warning)
+
+    def reachable(self, by: Callable[["Agent"], list[Link]] = lambda a: a.delegates + a.handoffs) -> list["Agent"]:
+        """This agent first."""
+        found = [self]
+        for agent in found:
+            found += dict.fromkeys(link.to for link in by(agent) if link.to not in found)
+        return found
+
+    def cycle(self, by: Callable[["Agent"], list[Link]]) -> str | None:
+        """A cycle of such links anywhere in the graph, as `a -> b -> a`."""
+        try:
+            TopologicalSorter({a.name: [link.to.name for link in by(a)] for a in self.reachable()}).prepare()
+        except CycleError as error:
+            return " -> ".join(reversed(error.args[1]))
+        return None
+
+    def expect_shared_calls(self) -> None:
+        """For an SDK whose handoffs pass on tool calls as they are. Call it on the root, before building."""
+        for to in (link.to for agent in self.reachable() for link in agent.handoffs):
+            if to.model.needs_a_tool and not (to.tools or to.delegates or to.handoffs):
+                to.add(Tool(m.NO_TOOLS.name, m.NO_TOOLS.description, m.NO_TOOLS.parameters, to))
+
+
+def assemble(graph: m.Graph, code: Mapping[str, Code], owner: Host | None = None) -> Agent:
+    """The graph's root."""
+    specs = [graph, *graph.others]
+    names = zip(specs, _identifiers([spec.agent for spec in specs]), strict=True)
+    agents = {spec.agent: Agent(spec, graph, identifier, code[spec.agent], owner) for spec, identifier in names}
+    for spec in specs:
+        agent = agents[spec.agent]
+        for edge in spec.edges:
+            link = Link(edge.tool.name, edge.tool.description, edge.tool.parameters, agent, agents[edge.to])
+            (agent.delegates if edge.kind == "delegate" else agent.handoffs).append(link)
+    return agents[graph.agent]
+
+
+def _identifiers(names: list[str]) -> Iterator[str]:
+    taken = {"user", *names}  # ADK and AutoGen keep `user` for themselves
+    for name in names:
+        candidate = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)[:48]
+        stem, number = candidate, 1
+        while candidate in taken and (candidate != name or name == "user"):
+            candidate = f"{stem}_{(number := number + 1)}"
+        taken.add(candidate)
+        yield candidate

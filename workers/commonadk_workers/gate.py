@@ -1,0 +1,147 @@
+"""One turn's tool calls. None runs before the coordinator has journalled it, and agreed."""
+
+import asyncio
+import json
+import secrets
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from commonadk_protocol import messages as m
+from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.events import ms_since
+
+from .agent import Agent
+from .gateway.reply import ModelCall, Said
+from .scope import Scope
+from .tools.execution import Outcome
+from .tools.passage import Passage, current_passage
+
+HELD = f"This call waits for a person. ({secrets.token_hex(8)})"
+"""For the SDK, so that it goes on to the reply's other calls. A request that has this is never sent."""
+
+
+@dataclass(eq=False)
+class Expected:
+    """A call in a reply of the agent's model."""
+
+    made: ModelCall
+    asked: m.RequestedCall
+    is_told: bool
+    """Whether the coordinator has it already."""
+    is_claimed: bool = False
+    passage: Passage | None = None
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.asked.cut and _parsed(self.made.arguments) is not None
+
+
+class Gate:
+    def __init__(self, scope: Scope) -> None:
+        self.is_holding = False
+        self.running: dict[Passage, asyncio.Future[None]] = {}
+        self._scope = scope
+        self._expected: defaultdict[str, list[Expected]] = defaultdict(list)  # by agent
+
+    def expect(self, agent: Agent, calls: list[ModelCall], offered: set[str], cut: bool, told: bool) -> list[Expected]:
+        expected = []
+        for made in calls:
+            asked = m.RequestedCall(
+                call=next(self._scope.numbers),
+                name=agent.names.get(made.name, made.name),
+                arguments=made.arguments,
+                own=made.name in offered and made.name not in agent.names,
+                cut=cut and made is calls[-1],
+            )
+            expected.append(Expected(made, asked, told))
+        self._expected[agent.name] += expected
+        return expected
+
+    def awaits(self, agent: Agent) -> list[Expected]:
+        return self._expected[agent.name]
+
+    async def enter(self, agent: Agent, name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage:
+        if (expected := self._claim(agent, name, call_id, arguments)) and (expected.is_told or not expected.is_sound):
+            asked = expected.asked  # as the model wrote it, and not as the SDK has parsed or completed it
+        else:
+            number = expected.asked.call if expected else next(self._scope.numbers)
+            asked = m.RequestedCall(call=number, name=name, arguments=arguments, own=name not in agent.names)
+        news = {} if expected and expected.is_told else {"agent": agent.name, "asked": asked}
+        answer: m.Answer = await self._scope.ask(m.Invoke, asked.call, **news, harmless=harmless)
+        self.is_holding |= answer.held
+        timeout, result = None if asked.own else agent.tool_timeout, HELD if answer.held else answer.result
+        passage = Passage(agent.name, name, asked.arguments, timeout, result, partial(self._returned, asked.call))
+        if result is None:
+            self.running[passage] = asyncio.Future()
+        if expected:
+            expected.passage = passage
+        return passage
+
+    async def until_idle(self) -> None:
+        """Wait for the tools that are running, apart from those that this is within, or that wait as this does."""
+        around = current_passage.get()
+        while around:
+            self._left(around)
+            around = around.within
+        while self.running:
+            await asyncio.wait(list(self.running.values()))
+
+    def results_in(self, agent: Agent, said: list[Said]) -> dict[Expected, str]:
+        """What a request gives as the results of the calls that are awaited. Gemini's calls may have no ids."""
+        start = max((index for index, part in enumerate(said) if part.kind == "call"), default=0)
+        results, found = [part for part in said[start:] if part.kind == "result"], {}
+        for each in self._expected[agent.name]:
+            same = (r for r in results if (r.id == each.made.id if each.made.id else r.name == each.made.name))
+            if result := next(same, None):
+                found[each] = result.text
+                results.remove(result)
+        return found
+
+    def settle(self, agent: Agent, said: list[Said]) -> list[tuple[int, str]]:
+        """The SDK has gone on to its next request. Returns the results that it has changed."""
+        changed = []
+        for each, text in self.results_in(agent, said).items() if said else ():
+            self._expected[agent.name].remove(each)
+            if each.passage and each.passage.result is not None:
+                if not _holds(text, each.passage.result) and each.passage.result != HELD:
+                    changed.append((each.asked.call, text))
+            elif not (each.is_claimed or agent.delegates or agent.handoffs):  # the SDK has refused or answered it
+                call = {"tool": each.asked.name, "arguments": each.made.arguments}
+                self._scope.tell(m.Ran, agent=agent.name, **call, result=text)
+        if not (agent.delegates or agent.handoffs):  # or parallel delegations to it may each await some
+            self._expected[agent.name].clear()
+        return changed
+
+    def _claim(self, agent: Agent, name: str, call_id: str | None, arguments: str) -> Expected | None:
+        """Not every SDK keeps a call's id, and middleware may have changed its arguments."""
+        named = [each for each in self._expected[agent.name] if each.asked.name == name and not each.is_claimed]
+        found = next((each for each in named if call_id and each.made.id == call_id), None)
+        if not (found or current_passage.get()):
+            given = _parsed(arguments)
+            found = next((each for each in named if _parsed(each.made.arguments) == given), named[0] if named else None)
+        if found:
+            found.is_claimed = True
+        return found
+
+    def _returned(self, call: int, passage: Passage, outcome: Outcome) -> None:
+        self._scope.tell(m.Returned, call=call, **outcome.fields, duration_ms=ms_since(passage.started))
+        self._scope.soon(self._left, passage)
+
+    def _left(self, passage: Passage) -> None:
+        if done := self.running.pop(passage, None):
+            done.set_result(None)
+
+
+def _parsed(arguments: str) -> dict[str, Any] | None:
+    try:
+        return parse_arguments(arguments)
+    except ValueError:
+        return None
+
+
+def _holds(sent: str, text: str) -> bool:
+    """SDKs add to a result, or wrap it in JSON."""
+    text = text.strip()
+    return text in sent or any(json.dumps(text, ensure_ascii=only)[1:-1] in sent for only in (True, False))

@@ -1,0 +1,236 @@
+"""One model call, from its request to the end of its reply. It does no I/O, and may be on any thread."""
+
+import contextlib
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextvars import ContextVar
+from email.utils import parsedate_to_datetime
+from types import ModuleType
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from commonadk_protocol.events import ms_since
+from commonadk_protocol.messages import Failure
+
+from ..failures import brief, root_cause
+from . import formats, repairs, routes, streams
+from .reply import BadReply, Json, Reader
+
+_CREDENTIALS = re.compile("(?i)auth|key|token|cookie|secret|signature")
+_NO_CONNECTION = re.compile("Connect(or.*|ion)?Error|ConnectTimeout.*|UnsupportedProtocol|ProxyError|URLError")
+# Of errors that come within a stream, whose own status is 200.
+_STATUSES = {"overloaded_error": 529, "api_error": 500, "rate_limit_error": 429, "throttlingException": 429}
+
+
+class Observer(Protocol):
+    """Whoever a model call is made for. Each method may be called from any thread."""
+
+    def has_lapsed(self) -> bool:
+        """Whether the calling code has outlived its work, as a thread that serves a queue does."""
+
+    def admit(self, exchange: "Exchange") -> bool:
+        """Look at the request, and say whether to follow it."""
+
+    async def permit(self, exchange: "Exchange") -> None: ...
+
+    def permit_blocking(self, exchange: "Exchange") -> None:
+        """These two do not return if the call may not be made."""
+
+    def ended(self, exchange: "Exchange") -> None: ...
+
+
+current_observer: ContextVar[Observer | None] = ContextVar("current_observer", default=None)
+default_observer: Observer | None = None
+"""For a call that is made in no turn."""
+
+
+def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callable[[], Any]) -> "Exchange | None":
+    """None for any other request. `headers` must ignore case, and `read` gives the body."""
+    is_signed = "AWS4-" in str(headers.get("authorization"))  # any change would void the signature
+    tag = headers.get(routes.HEADER) if is_signed else headers.pop(routes.HEADER, None)
+    route, observer = routes.find(tag or ""), current_observer.get()
+    if not observer or (not route and observer.has_lapsed()):
+        observer = default_observer
+    if not (route or observer) or method.upper() != "POST" or not formats.may_be_model_call(urlsplit(url).path):
+        return None
+    try:
+        body = json.loads(read())
+    except (ValueError, TypeError):
+        return None
+    if not (found := formats.recognise(urlsplit(url).path, body)):
+        return None
+    exchange = Exchange(url, headers, body, *found, route, observer)
+    if observer and not observer.admit(exchange):
+        return None
+    if not is_signed and (route or exchange.is_own):
+        exchange.repair()
+    return exchange
+
+
+class Exchange:
+    def __init__(
+        self,
+        url: str,
+        headers: MutableMapping[str, Any],
+        body: Json,
+        wire: ModuleType,
+        name: str,
+        route: routes.Route | None,
+        observer: Observer | None,
+    ) -> None:
+        self.url, self.headers, self.body, self.wire, self.name, self.route = url, headers, body, wire, name, route
+        self.asked_url = url
+        self.content: bytes | None = None
+        """The body to send, if it was repaired."""
+        self.offered: set[str] = {declared.get("name") for declared, _ in wire.tools(body)}
+        self.reply: Reader = wire.Reader()
+        self.failure: Failure | None = None
+        self.duration_ms = 0.0
+        self.is_over = False
+        self.hang_up: Callable[[], None] | None = None
+        """Wakes a thread that is blocked on the reply."""
+        # The observer sets these.
+        self.agent = ""
+        self.is_own = False
+        """Whether it is of an agent's conversation, and not the call of a tool or a guardrail."""
+        self.is_within_tool = False
+        self.schemas: Mapping[str, Json] = route.schemas if route else {}
+        self.memory = route.memory if route else routes.Memory()
+        self._observer = observer
+        self._status = 0
+        self._retry_after: float | None = None
+        self._events: streams.ServerSentEvents | streams.AmazonEvents | None = None
+        self._document = bytearray()
+        self._started = time.perf_counter()
+
+    def repair(self) -> None:
+        model = self.route and self.route.model
+        repairs.repair(repairs.Request(self.wire, self.url, self.name, self.body, model, self.schemas, self.memory))
+        self.content = json.dumps(self.body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+    def divert(self, to: str) -> None:
+        """Send it to that address's server instead, without its credentials."""
+        there, here = urlsplit(to), urlsplit(self.url)
+        if here.netloc != there.netloc:
+            self.url = f"{there.scheme}://{there.netloc}{here.path}"
+            for name in [name for name in self.headers if _CREDENTIALS.search(name) or name.lower() == "host"]:
+                del self.headers[name]
+
+    async def permit(self) -> None:
+        if self._observer:
+            await self._observer.permit(self)
+        self._started = time.perf_counter()
+
+    def permit_blocking(self) -> None:
+        if self._observer:
+            self._observer.permit_blocking(self)
+        self._started = time.perf_counter()
+
+    def responded(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status, kind = status, headers.get("content-type", "")
+        if status >= 300:
+            self._retry_after = _retry_after(headers)
+        elif "amazon.eventstream" in kind:
+            self._events = streams.AmazonEvents()
+        elif "event-stream" in kind or (self.body.get("stream") and not re.search("json|html", kind)):
+            self._events = streams.ServerSentEvents()
+
+    def feed(self, data: bytes) -> None:
+        if self.is_over:
+            return
+        if self._events is None:
+            self._document += data
+        elif not self._read(self._events.feed(data), self.reply.event) or self.reply.is_over:
+            self.end()
+
+    def end(self, error: BaseException | None = None) -> None:
+        """`error` is what broke the connection."""
+        if self.is_over:
+            return
+        self.is_over, self.duration_ms = True, ms_since(self._started)
+        if self._status >= 300:
+            self.failure = _refusal(self._status, self._document.decode(errors="replace"), self._retry_after)
+        elif not (self.failure or error or self.reply.is_over):
+            self._read_the_rest()
+        self.reply.finish()
+        if not (self.failure or self.reply.is_whole):
+            is_unreachable = error and not self._status and _NO_CONNECTION.fullmatch(type(error).__name__)
+            cause = brief(root_cause(error)) if error else "the stream ended before the reply did"
+            self.failure = Failure(error_type="ProviderUnreachable" if is_unreachable else "BadReply", message=cause)
+        if self.failure:
+            self.failure.mid_reply = bool(self.reply.text)
+        else:
+            self.memory.keep(self.reply)
+        if self._observer:
+            self._observer.ended(self)
+
+    @property
+    def is_billable(self) -> bool:
+        """Of one that failed: a request that was refused, or never arrived, uses no tokens."""
+        return self._status < 300 and not (self.failure and self.failure.error_type == "ProviderUnreachable")
+
+    def _read_the_rest(self) -> None:
+        def documents() -> Iterator[Any]:
+            whole = json.loads(self._document)
+            yield from whole if isinstance(whole, list) else [whole]  # Gemini's stream, without `alt=sse`
+
+        if self._events:
+            self._read(self._events.flush(), self.reply.event)
+        else:
+            self._read(documents(), self.reply.document)
+            self.reply.is_irregular |= bool(self.body.get("stream"))
+
+    def _read(self, events: Iterator[Any], take: Callable[[Json], None]) -> bool:
+        try:
+            for event in events:
+                if event is streams.DONE:
+                    self.reply.is_over = True
+                    break
+                if error := event.get("error"):
+                    raise _within_reply(error)
+                take(event)
+        except BadReply as error:
+            self.failure = Failure(error_type="BadReply", message=brief(error), status=error.status)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            got = self._document.decode(errors="replace") or f"a stream that cannot be read ({error!r})"
+            self.failure = Failure(error_type="BadReply", message=brief(f"expected {self.reply.expects}, got {got}"))
+        return not self.failure
+
+
+def _within_reply(error: Any) -> BadReply:
+    if not isinstance(error, dict):
+        return BadReply(str(error))
+    codes = (error.get("status_code"), error.get("code"), _STATUSES.get(error.get("type", "")))
+    status = next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
+    return BadReply(_message(error), status)
+
+
+def _refusal(status: int, text: str, retry_after: float | None) -> Failure:
+    if delay := re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', text):  # Gemini's
+        retry_after = float(delay[1])
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        said = json.loads(text)
+        said = said[0] if isinstance(said, list) else said
+        text = _message(said.get("error", said))
+    message = brief(text) or "(nothing more)"
+    return Failure(error_type="ProviderError", message=message, status=status, retry_after=retry_after)
+
+
+def _message(error: Json) -> str:
+    code = error.get("code")
+    return str(error.get("message") or json.dumps(error)) + (f" ({code})" if isinstance(code, str) else "")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. HTTP's header holds those or a date, and OpenAI has another for milliseconds."""
+    for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
+        written = headers.get(name, "")
+        with contextlib.suppress(ValueError):
+            if math.isfinite(seconds := float(written) * unit):
+                return max(seconds, 0)
+        with contextlib.suppress(ValueError, OverflowError):
+            return max(parsedate_to_datetime(written).timestamp() - time.time(), 0)
+    return None

@@ -1,0 +1,53 @@
+"""The wire formats. Each module has:
+
+class Reader(reply.Reader)
+def tools(body) -> Iterator[tuple[Json, str]]  # each tool's declaration, with the key of its schema
+def conversation(body) -> Iterator[Said]
+"""
+
+import re
+from types import ModuleType
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from ..reply import Json
+from . import anthropic, bedrock, chat, gemini, responses, unread
+
+
+class Kind(NamedTuple):
+    wire: ModuleType
+    path: re.Pattern[str]
+    """Has the model's name, where the body does not."""
+    key: str
+    """Of the body, so that another service's path is not taken for a model's."""
+
+
+_KINDS = [
+    Kind(wire, re.compile(path + "$"), key)
+    for wire, path, key in (
+        (chat, r"(?:/deployments/([^/]+))?/chat/completions", "messages"),
+        (responses, r"/responses", "model"),
+        (anthropic, r"/v1/messages|/models/([^/]+):(?:stream)?[rR]awPredict", "messages"),
+        (anthropic, r"/model/([^/]+)/invoke(?:-with-response-stream)?", "anthropic_version"),
+        (gemini, r"/([^/]+):(?:streamG|g)enerateContent", "contents"),
+        (bedrock, r"/model/([^/]+)/converse(?:-stream)?", "messages"),
+        (unread, r"/(?:completions|api/chat|api/generate|v[12]/chat|interactions|responses/compact)", "model"),
+    )
+]
+
+
+def may_be_model_call(path: str) -> bool:
+    return any(kind.path.search(path) for kind in _KINDS)
+
+
+def recognise(path: str, body: Any) -> tuple[ModuleType, str] | None:
+    """The format of a model call, and its model."""
+    for kind in _KINDS if isinstance(body, dict) else ():
+        if kind.key in body and (found := kind.path.search(path)) and (name := _model(found, body)):
+            return kind.wire, name
+    return None
+
+
+def _model(found: re.Match[str], body: Json) -> str | None:
+    name = unquote(found[1]) if found.lastindex else body.get("model")
+    return name if isinstance(name, str) and name != "count-tokens" else None

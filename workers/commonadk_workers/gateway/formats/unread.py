@@ -1,0 +1,19 @@
+"""A model call in a format that has no reader. It is limited and counted, and makes usage incomplete."""
+
+from collections.abc import Iterator
+
+from .. import reply
+from ..reply import Json, Said
+
+
+class Reader(reply.Reader):
+    def event(self, event: Json) -> None:
+        self.is_whole = True
+
+
+def tools(body: Json) -> Iterator[tuple[Json, str]]:
+    yield from ()
+
+
+def conversation(body: Json) -> Iterator[Said]:
+    yield from ()

@@ -1,0 +1,107 @@
+"""A reply in no provider's form, and what the readers of all formats share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.messages import Usage
+
+Json = dict[str, Any]
+
+
+class BadReply(Exception):
+    """What the provider sent is not a whole reply."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass
+class ModelCall:
+    """A tool call as the model made it."""
+
+    id: str | None
+    name: str
+    arguments: str = ""
+    kept: Json = field(default_factory=dict)
+    """What its provider wants to see again with it, such as a signature."""
+
+    @property
+    def parsed(self) -> Json:
+        return parse_arguments(self.arguments)
+
+
+class Said(NamedTuple):
+    """One part of the conversation in a request."""
+
+    kind: Literal["user", "assistant", "call", "result"]
+    text: str = ""
+    id: str | None = None
+    name: str = ""
+
+
+class Reader:
+    """Is given the events of a stream, or a whole document. Either may raise BadReply."""
+
+    expects = "a reply"
+
+    def __init__(self, on_text: Callable[[str], None] | None = None) -> None:
+        self.calls: list[ModelCall] = []
+        self.usage: Usage | None = None
+        self.finish_reason: str | None = None
+        self.kept: Json = {}
+        """What the provider wants to see again with this reply, such as its reasoning."""
+        self.is_whole = False
+        self.is_over = False
+        """Nothing follows, however the server goes on."""
+        self.is_irregular = False
+        """Its calls came in a form that not every SDK can join."""
+        self._on_text = on_text
+        self._pieces: list[str] = []
+        self._half = ""
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def event(self, event: Json) -> None:
+        raise NotImplementedError
+
+    def document(self, document: Json) -> None:
+        self.event(document)
+
+    def finish(self) -> None:
+        """There is no more to read."""
+
+    def say(self, text: str | None) -> None:
+        text, self._half = self._half + (text or ""), ""
+        if text and "\ud800" <= text[-1] <= "\udbff":  # a server may split an emoji's two JSON escapes
+            text, self._half = text[:-1], text[-1]
+        if text:
+            text = text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            self._pieces.append(text)
+            if self._on_text:
+                self._on_text(text)
+
+
+def counted(
+    tokens_in: int | None, tokens_out: int | None, cached: int | None = None, cache_writes: int | None = None
+) -> Usage | None:
+    """`tokens_in` includes the last two. None unless they were reported."""
+    if not tokens_in or tokens_out is None:  # no prompt is empty: 0 is how some spell "unknown"
+        return None
+    return Usage(
+        prompt_tokens=tokens_in,
+        completion_tokens=tokens_out,
+        cached_tokens=cached or 0,
+        cache_write_tokens=cache_writes or 0,
+    )
+
+
+def text_of(content: Any) -> str:
+    """Of a string, or a list of blocks with `text`."""
+    if isinstance(content, list):
+        return "".join(text for block in content if isinstance(text := block.get("text"), str))
+    return content if isinstance(content, str) else ""
