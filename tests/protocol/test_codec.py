@@ -17,7 +17,7 @@ values = st.recursive(
 DECODERS = m.decode_from_worker, m.decode_to_worker, m.decode_from_client
 MODEL = m.Model(provider="openai", name="m")
 SOUND = (
-    m.Replied(turn=1, text="é", calls=[m.RequestedCall(name="t", arguments="{}")], duration_ms=1),
+    m.Replied(turn=1, agent="a", text="é", calls=[m.RequestedCall(call=0, name="t", arguments="{}")], duration_ms=1),
     m.StartTurn(turn=1, agent="a", instructions="", model=MODEL, tools=[m.NO_TOOLS], history=[], tool_timeout=1),
     m.ResumeRun(id=1, run_id="r", environ={"A": "b"}, decision=m.Decision(request="r1", approved=True)),
 )

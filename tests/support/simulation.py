@@ -45,19 +45,24 @@ class Turn:
     agent: str
     history: list = field(default_factory=list)
     calls: list = field(default_factory=list)
-    """Of the latest reply, as (name, arguments)."""
+    """Of all its replies, as (name, arguments). Each one's position is its number."""
     is_asking: bool = False
     is_lone_call: bool = False
+    is_holding: bool = False
     unanswered: set = field(default_factory=set)
     allowed: set = field(default_factory=set)
 
     def reply(self, calls):
-        self.is_asking, self.calls, self.unanswered = False, calls, set(range(len(calls)))
-        requested = [m.RequestedCall(name=name, arguments=json.dumps(arguments)) for name, arguments in calls]
-        self.deliver(m.Replied(turn=self.number, text="" if calls else "Done.", calls=requested, duration_ms=1))
-        for index in sorted(self.unanswered):
-            self.deliver(m.Invoke(turn=self.number, call=index))
+        numbered = dict(enumerate(calls, len(self.calls)))
+        self.is_asking, self.unanswered = False, set(numbered)
+        self.calls += calls
+        asked = [m.RequestedCall(call=n, name=name, arguments=json.dumps(args)) for n, (name, args) in numbered.items()]
+        text = "" if calls else "Done."
+        self.deliver(m.Replied(turn=self.number, agent=self.agent, text=text, calls=asked, duration_ms=1))
+        for number in numbered:
+            self.deliver(m.Invoke(turn=self.number, call=number))
         if not calls:
+            self.deliver(m.Answered(turn=self.number, text=text))
             self.deliver(m.Ended(turn=self.number))
 
     def give_result(self, index):
@@ -69,7 +74,8 @@ class Turn:
     def settle(self, index):
         self.unanswered.remove(index)
         if not self.unanswered:
-            self.deliver(m.Continue(turn=self.number))
+            step = m.Continue(turn=self.number, agent=self.agent, call=0)
+            self.deliver(m.Ended(turn=self.number) if self.is_holding else step)
 
 
 class Workers:
@@ -105,9 +111,10 @@ class Workers:
             case m.StartCall():
                 turn.is_lone_call, turn.calls = True, [(order.function, json.loads(order.arguments))]
                 self._allow(turn, 0)
-            case m.Answer(result=None):
+            case m.Answer(result=None, held=False):
                 self._allow(turn, order.call)
             case m.Answer():
+                turn.is_holding |= order.held
                 turn.settle(order.call)
         return True
 

@@ -7,6 +7,7 @@ import importlib
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 from commonadk_protocol.messages import Model
@@ -124,11 +125,22 @@ def bedrock_client(model: Model) -> Any:
 
 
 def aws_region() -> str | None:
+    """It also keeps the search for credentials from the metadata service, unless the user has said otherwise."""
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     return _variable("AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 def google_project() -> tuple[str | None, str]:
-    """With its location."""
+    """With its location. Without a file of credentials, Google's library would ask the metadata service."""
+    folder = _variable("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud"
+    has_file = _variable("GOOGLE_APPLICATION_CREDENTIALS", "VERTEXAI_CREDENTIALS")
+    if not (
+        has_file
+        or Path(folder, "application_default_credentials.json").exists()
+        or os.environ.get("NO_GCE_CHECK") == "false"
+    ):
+        fix = "set GOOGLE_APPLICATION_CREDENTIALS, run `gcloud auth application-default login`"
+        raise PermissionError(f"Vertex has no credentials: {fix}, or set NO_GCE_CHECK=false to use the machine's own")
     location = _variable("GOOGLE_CLOUD_LOCATION", "VERTEXAI_LOCATION", "CLOUD_ML_REGION") or "global"
     return _variable("GOOGLE_CLOUD_PROJECT", "VERTEXAI_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"), location
 

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from contextvars import Context
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 _WIDTH = 8
@@ -38,7 +38,7 @@ def _httpx_of(kind: Any) -> Any:
 
 class _Lanes:
     def __init__(self, kind: Any, verify: Any) -> None:
-        self._make = lambda: kind(verify=verify)
+        self._make = partial(kind, verify=verify)
         self._load: dict[Any, int] = {}  # by client. None is made early, so all see the same proxy variables
         self._closers: dict[Any, asyncio.Task[None]] = {}
 

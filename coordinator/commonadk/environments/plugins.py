@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field
 
+from commonadk_protocol.messages import Format, Provider
+
 from ..errors import InvalidRequest
 from .requirements import Pin, Requirement, name_of
 from .runtime import OWN_FORMATS, Plugin, Runtime
@@ -25,9 +27,6 @@ _UPGRADE = (
     "to RUNTIME. `commonadk scaffold-plugin` writes an example"
 )
 
-_Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm"]
-_Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "gemini-chat"]
-
 
 class Declaration(BaseModel):
     """The `RUNTIME` of a plugin's adapter."""
@@ -37,7 +36,7 @@ class Declaration(BaseModel):
     sdk: Requirement
     interface: Literal[2] | None = None
     requires: list[Requirement] = []
-    providers: Annotated[dict[_Provider, _Format], Field(min_length=1)] = Field(
+    providers: Annotated[dict[Provider, Format], Field(min_length=1)] = Field(
         {name: OWN_FORMATS[name] for name in ("openai", "compatible")}, validate_default=True
     )
     oldest: str | None = None

@@ -9,6 +9,7 @@ _HERE = Path(__file__).parent
 SHIPPED = _HERE / "envs" if (_HERE / "envs").is_dir() else _HERE.parents[2] / "envs"  # a wheel, or a checkout
 
 OWN_FORMATS = {"openai": "openai-chat", "anthropic": "anthropic", "gemini": "gemini", "compatible": "openai-chat"}
+CLOUDS = {"azure": "openai-chat", "bedrock": "bedrock", "vertex": "gemini"}
 
 _NO_PHONING_HOME = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -56,7 +57,8 @@ class Runtime:
 
     @property
     def only_provider(self) -> str | None:
-        return next(iter(self.formats)) if len(self.formats) == 1 else None
+        direct = self.formats.keys() - CLOUDS.keys()
+        return direct.pop() if len(direct) == 1 else None
 
     @property
     def sdk_packages(self) -> tuple[str, ...]:

@@ -2,10 +2,11 @@
 
 from ..errors import InvalidRequest, suggest
 from . import plugins
-from .runtime import OWN_FORMATS, REMOTE, Runtime
+from .runtime import CLOUDS, OWN_FORMATS, REMOTE, Runtime
 
 _ADAPTERS = "commonadk_workers.sdks"
-_WITH_LITELLM = OWN_FORMATS | {"litellm": "openai-chat"}
+_ANTHROPICS_CLOUDS = {"bedrock": "anthropic", "vertex": "anthropic"}
+_WITH_LITELLM = OWN_FORMATS | CLOUDS | {"litellm": "openai-chat"}
 
 RUNTIMES = {
     runtime.name: runtime
@@ -14,7 +15,7 @@ RUNTIMES = {
             "agent-framework",
             "agent-framework-core",
             f"{_ADAPTERS}.agent_framework",
-            OWN_FORMATS,
+            OWN_FORMATS | CLOUDS | {"bedrock": "anthropic"},
             companions=("agent-framework-anthropic", "agent-framework-gemini", "agent-framework-openai"),
             oldest="1.19.0",
             switches={"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true", "ENABLE_INSTRUMENTATION": "false"},
@@ -23,7 +24,7 @@ RUNTIMES = {
             "autogen",
             "autogen-agentchat",
             f"{_ADAPTERS}.autogen",
-            OWN_FORMATS | {"gemini": "gemini-chat"},
+            OWN_FORMATS | CLOUDS | _ANTHROPICS_CLOUDS | {"gemini": "gemini-chat"},
             companions=("autogen-core", "autogen-ext"),
             oldest="0.7.5",
             has_responses=False,
@@ -33,7 +34,7 @@ RUNTIMES = {
             "claude",
             "claude-agent-sdk",
             f"{_ADAPTERS}.claude",
-            {"anthropic": "anthropic"},
+            {"anthropic": "anthropic"} | _ANTHROPICS_CLOUDS,
             oldest="0.2.179",
             builds_graphs=True,
             has_aliases=True,
@@ -77,14 +78,14 @@ RUNTIMES = {
             "mock",
             None,
             f"{_ADAPTERS}.mock",
-            OWN_FORMATS | {"anthropic": "openai-chat", "gemini": "gemini-chat"},
+            OWN_FORMATS | {"anthropic": "openai-chat", "gemini": "gemini-chat", "azure": "openai-chat"},
             has_responses=False,
         ),
         Runtime(
             "openai",
             "openai-agents",
             f"{_ADAPTERS}.openai_agents",
-            _WITH_LITELLM | {"openai": "openai-responses"},
+            _WITH_LITELLM | {"openai": "openai-responses", "azure": "openai-responses"},
             oldest="0.21.0",
             builds_graphs=True,
             switches={"OPENAI_AGENTS_DISABLE_TRACING": "1"},
@@ -93,7 +94,7 @@ RUNTIMES = {
             "pydantic-ai",
             "pydantic-ai-slim",
             f"{_ADAPTERS}.pydantic_ai",
-            OWN_FORMATS,
+            OWN_FORMATS | CLOUDS,
             companions=("pydantic-graph",),
             oldest="2.0.0",
         ),
@@ -101,7 +102,7 @@ RUNTIMES = {
             "strands",
             "strands-agents",
             f"{_ADAPTERS}.strands",
-            OWN_FORMATS,
+            OWN_FORMATS | CLOUDS,
             oldest="1.65.0",
             switches={"AWS_EC2_METADATA_DISABLED": "true"},
         ),

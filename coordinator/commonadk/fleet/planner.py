@@ -64,7 +64,7 @@ class Plan:
                 with contextlib.suppress(InvalidRequest):  # it matters only to runs that can reach it
                     for model in crew.member(name).all_models:
                         models[model.spec.model_dump_json()] = model.spec
-                        needed.update(model.keys)
+                        needed.update(model.keys, model.variables)
                     needs[name] = crew.needs(name)
             withheld = frozenset(declared(project, project.agents) - needed)
             code = {name: _code_of(project.agents[name], asked.runtime.name) for name in agents}

@@ -19,7 +19,7 @@ from ..fleet.client import print_notice
 from ..fleet.local import Local
 from ..fleet.spec import WorkerSpec
 from ..network.bundle import unpack
-from ..project.models import with_each_spelling
+from ..project.providers import with_each_spelling
 from ..project.secret_values import secrets_in
 from ..runs.secrets import SEAL_OPENING, Secrets
 from ..scripted.server import ScriptedModel

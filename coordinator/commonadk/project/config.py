@@ -18,9 +18,10 @@ from pydantic import (
 from ..environments.requirements import Python, Requirement
 from ..environments.runtime import REMOTE
 from ..errors import suggest
-from .fields import Integer, Name, Number, Rate, RemoteUrl, Section, Url, Variable, for_tools
+from .fields import Header, Integer, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
 from .mcp import McpServer, listed_servers
 from .output_schema import schema_of
+from .references import referred_to
 
 
 class Limits(Section):
@@ -56,8 +57,14 @@ class Price(Section):
 
 
 class ProviderConfig(Section):
-    base_url: Url
+    base_url: Annotated[Name, AfterValidator(lambda url: url if url.startswith("${") else http_url(url))]
     api_key_env: Variable | None = None
+    headers: dict[Header, Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[ -~]*$")]] = {}
+
+    @property
+    def variables(self) -> dict[str, bool]:
+        """All that it refers to, and whether each must be set."""
+        return referred_to([self.base_url, *self.headers.values()])
 
 
 class Compaction(Section):

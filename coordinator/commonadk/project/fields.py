@@ -32,7 +32,7 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
 
-def _http(url: str) -> str:
+def http_url(url: str) -> str:
     if not url.startswith(("http://", "https://")):
         raise ValueError("must start with http:// or https://")
     return url
@@ -60,6 +60,7 @@ def _variable(name: str) -> str:
     return name
 
 
-Url = Annotated[Name, AfterValidator(_http)]
+Url = Annotated[Name, AfterValidator(http_url)]
 RemoteUrl = Annotated[Url, AfterValidator(_remote_url)]
 Variable = Annotated[Name, AfterValidator(_variable)]
+Header = Annotated[str, Field(pattern=r"^[\w-]+$")]

@@ -14,7 +14,7 @@ from ..environments.recipe import Recipe
 from ..environments.runtime import REMOTE, Runtime
 from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, suggest
-from . import models
+from . import models, providers
 from .agent_skills import read_skills
 from .aliases import expand_alias
 from .config import (
@@ -202,7 +202,7 @@ def _check_model(document: Document, key: Key, settings: Document) -> None:
         except InvalidRequest as error:
             document.error(key, str(error))
             return
-        if hint := models.likely_typo(model, settings.keys("providers")):
+        if hint := providers.likely_typo(model, settings.keys("providers")):
             document.warn(key, hint)
 
 
@@ -216,7 +216,7 @@ def _check_fit(agent: Document, settings: Document, runtime: Runtime | None) -> 
         except InvalidRequest:
             return  # already reported, where it is written
         try:
-            models.provider_of(model, runtime, settings.keys("providers"))
+            providers.provider_of(model, runtime, settings.keys("providers"))
         except InvalidRequest as error:
             agent.error(("targets", runtime.name, "model") if override else ("runtime",), str(error))
 

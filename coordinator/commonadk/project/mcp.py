@@ -1,16 +1,15 @@
 """An MCP server's settings, in our own form or as its README gives them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from dotenv import variables
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from .fields import Name, RemoteUrl, Section, Variable, for_tools
+from .fields import Header, Name, RemoteUrl, Section, Variable, for_tools
+from .references import filled, referred_to
 
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-_Header = Annotated[str, Field(pattern=r"^[\w-]+$")]
 _PLACEHOLDER = re.compile(r"<[^<>]*>|\$\{input:[^{}]*\}|\byour[-_ ][\w -]*", re.IGNORECASE)
 
 
@@ -35,8 +34,8 @@ class McpServer(Section):
     env: dict[Annotated[Variable, AfterValidator(for_tools)], _Text] = {}
     url: RemoteUrl | None = None
     token_env: Variable | None = None
-    headers_env: dict[_Header, Variable] = {}
-    headers: dict[_Header, _Text] = {}
+    headers_env: dict[Header, Variable] = {}
+    headers: dict[Header, _Text] = {}
 
     @field_validator("command")
     @classmethod
@@ -79,12 +78,12 @@ class McpServer(Section):
     @property
     def env_names(self) -> list[str]:
         """The variables that `env` refers to."""
-        return [reference.name for reference in _references(self.env)]
+        return list(referred_to(self.env.values()))
 
     @property
     def variables(self) -> dict[str, bool]:
         """All that it refers to, and whether each must be set."""
-        return {reference.name: reference.default is None for reference in _references(self.env, self._headers)}
+        return referred_to([*self.env.values(), *self._headers.values()])
 
     @property
     def literals(self) -> dict[str, str]:
@@ -112,14 +111,5 @@ def _written(name: Any, value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-def _atoms(text: str) -> Iterator[variables.Atom]:
-    return variables.parse_variables(text.replace("${env:", "${"))
-
-
-def _references(*settings: dict[str, str]) -> Iterator[variables.Variable]:
-    atoms = (atom for each in settings for text in each.values() for atom in _atoms(text))
-    return (atom for atom in atoms if isinstance(atom, variables.Variable))
-
-
 def _filled(settings: dict[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    return {name: "".join(atom.resolve(given) for atom in _atoms(text)) for name, text in settings.items()}
+    return {name: filled(text, given) for name, text in settings.items()}

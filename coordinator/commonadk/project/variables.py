@@ -10,6 +10,7 @@ from pathlib import Path
 from .config import AgentConfig
 from .dotenv import Dotenv
 from .project import Project
+from .references import referred_to
 from .report import Report
 from .secret_values import may_be_secret, passwords_in, secrets_in, setting_in
 
@@ -18,7 +19,7 @@ _READ_BY_SDKS = re.compile(
     r"|.*_(API_KEY|API_BASE|BASE_URL)|(?i:(https?|all|no)_proxy)"
 )
 _OF_A_CONNECTION = re.compile(
-    r".*_API_BASE|(OPENAI|ANTHROPIC|.*GEMINI)_BASE_URL|AZURE_.*(ENDPOINT|VERSION)|(OTEL|SSL_CERT)_.*"
+    r".*_API_BASE|(OPENAI|ANTHROPIC|.*GEMINI|.*VERTEX)_BASE_URL|AZURE_.*(ENDPOINT|VERSION)|AWS_.*ENDPOINT.*|(OTEL|SSL_CERT)_.*"
     r"|(?i:(https?|all|no)_proxy)"
 )
 _OF_A_SHELL = re.compile(
@@ -47,15 +48,19 @@ class Variables:
     def __init__(self, project: Project, report: Report) -> None:
         self._dotenv = Dotenv(project, report)
         self._urls = [provider.base_url for provider in project.config.providers.values()]
-        self._keys = {p.api_key_env for p in project.config.providers.values() if p.api_key_env}
+        self._keys = _of_providers(project)
         configs = [agent.config for agent in project.agents.values()]
         self._credentials = self._keys | _for_servers(configs) - {
             n for c in configs for s in c.mcp for n in s.env_names
         }
         self._keys |= _for_servers(configs)
         self._written = {secret for c in configs for server in c.mcp for secret in secrets_in(server.literals)}
+        for provider in project.config.providers.values():
+            written = {name.replace("-", "_"): text for name, text in provider.headers.items() if "${" not in text}
+            self._written |= secrets_in(written | {"TOKEN": written.get("Authorization", "").rpartition(" ")[2]})
         self._read: set[str] = set()
         self._watched = self._dotenv.names | self._keys | declared(project, project.agents)
+        self._watched |= {name for provider in project.config.providers.values() for name in provider.variables}
         for path in _python_files(project.root, report) if project._as_loaded else ():
             with contextlib.suppress(OSError):
                 for read, quoted in _NAMED_IN_CODE.findall(path.read_bytes()):
@@ -91,8 +96,14 @@ class Variables:
 
 
 def secret_names(project: Project) -> set[str]:
-    keys = {provider.api_key_env for provider in project.config.providers.values() if provider.api_key_env}
-    return keys | set(filter(may_be_secret, declared(project, project.agents)))
+    return _of_providers(project) | set(filter(may_be_secret, declared(project, project.agents)))
+
+
+def _of_providers(project: Project) -> set[str]:
+    """Their keys, and the variables in their headers."""
+    providers = project.config.providers.values()
+    in_headers = referred_to(text for provider in providers for text in provider.headers.values())
+    return {provider.api_key_env for provider in providers if provider.api_key_env} | in_headers.keys()
 
 
 def _digest(value: str) -> str:

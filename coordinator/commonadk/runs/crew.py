@@ -190,6 +190,9 @@ class Crew:
                     needed_by[key].append(member.name)
                 else:
                     warnings.append(f"agent {member.name}: {key}, is not set, so its model calls will be refused")
+            for model in member.all_models if is_here else ():
+                for name in (name for name in model.variables if not self.variables.get(name)):
+                    needed_by[f"{name}, for {model.label}"].append(member.name)
             for need in self.project.agents[member.name].config.requires.env:
                 if is_here and need.required and not self.variables.get(need.name):
                     needed_by[", ".join(filter(None, (need.name, need.description)))].append(member.name)
@@ -204,13 +207,16 @@ class Crew:
             member.check_price()
             member.check_guardrails()
         if needed_by:
-            lines = "".join(f"\n  - {what} (needed by {', '.join(who)})" for what, who in needed_by.items())
+            lines = "".join(
+                f"\n  - {what} (needed by {', '.join(dict.fromkeys(who))})" for what, who in needed_by.items()
+            )
             raise MissingVariables(f"set these variables, in the shell or in {self.project.root / '.env'}:{lines}")
         return warnings
 
     def needs(self, agent: str) -> list[tuple[str, ...]]:
         """Its worker must have one variable of each."""
         required = [(need.name,) for need in self.project.agents[agent].config.requires.env if need.required]
+        required += [(name,) for model in self.member(agent).all_models for name in model.variables]
         return [*dict.fromkeys(model.keys for model in self.member(agent).all_models if model.keys), *required]
 
     def _resolve(self, agent: str) -> Member:

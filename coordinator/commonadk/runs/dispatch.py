@@ -214,7 +214,7 @@ class Dispatch:
 
     def _check_ending(self, failure: m.Failure | None) -> None:
         self._meter.close(were_made=False)
-        member = self._stage.member(self._thread, self._latest and self._latest.agent)
+        member = self._stage.member(self._thread, self._latest.agent if self._latest else None)
         if failure:
             is_of_model = self._latest and failure.error_type.startswith(("Provider", "BadReply"))
             self._stage.budget.refund(bool(is_of_model))  # it will be made again

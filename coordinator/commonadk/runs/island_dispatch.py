@@ -42,9 +42,8 @@ class IslandDispatch(Dispatch):
         if any(isinstance(entry, Reply) and entry.calls for entry in history):
             for agent in (island, *island.others):
                 agent.tools += [m.NO_TOOLS] * (agent.model.needs_a_tool and not (agent.tools or agent.edges))
-        # The run's own limit has to come first.
-        fields = dict(island) | {"max_model_calls": island.max_model_calls + 1}
-        return m.StartTurn(turn=self._number, **fields, history=history, deltas=self._recorder.wants_deltas)
+        island.max_model_calls += 1  # so that the run's own limit comes first
+        return m.StartTurn(turn=self._number, **dict(island), history=history, deltas=self._recorder.wants_deltas)
 
     def _leave(self) -> None:
         for delegation in self._delegations[::-1]:

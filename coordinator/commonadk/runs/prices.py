@@ -4,6 +4,8 @@ from commonadk_protocol.messages import Usage
 
 from ..project.config import ProjectConfig
 
+_LISTED_AS = {"bedrock": "aws", "vertex_ai": "google"}
+
 
 def cost_usd(config: ProjectConfig, model: str, usage: Usage) -> float | None:
     """`model` is `provider/name`. None if its price is unknown."""
@@ -15,7 +17,7 @@ def cost_usd(config: ProjectConfig, model: str, usage: Usage) -> float | None:
         return round(millionths / 1e6, 10)
     provider, _, name = model.partition("/")
     # A server of the user's own may lend any name to any model.
-    return None if provider in config.providers else listed_cost_usd(provider, name, usage)
+    return None if provider in config.providers else listed_cost_usd(_LISTED_AS.get(provider, provider), name, usage)
 
 
 def listed_cost_usd(provider: str | None, name: str, usage: Usage) -> float | None:

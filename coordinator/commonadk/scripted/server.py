@@ -17,7 +17,7 @@ from typing import Any, Self
 from ..project.report import Report
 from . import frames, refusals
 from .exchange import Refusal, Request, Response
-from .formats import anthropic, gemini, openai_chat, openai_responses
+from .formats import anthropic, bedrock, gemini, openai_chat, openai_responses
 from .routing import agent_of
 from .script import Script, Step, perform
 
@@ -25,6 +25,12 @@ _FORMATS = {
     "/chat/completions": openai_chat,
     "/responses": openai_responses,
     "/v1/messages": anthropic,
+    ":rawPredict": anthropic,
+    ":streamRawPredict": anthropic,
+    "/invoke": anthropic,
+    "/invoke-with-response-stream": anthropic,
+    "/converse": bedrock,
+    "/converse-stream": bedrock,
     ":generateContent": gemini,
     ":streamGenerateContent": gemini,
 }
@@ -135,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._wait(step.delay)
                 response = perform(step, request)
                 if request.stream:
-                    self._send_stream(list(wire.chunks(request, response)), response)
+                    self._send_stream(request, list(wire.chunks(request, response)), response)
                 elif response.finish == "broken":
                     raise ConnectionAbortedError
                 else:
@@ -177,15 +183,17 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def _send_stream(self, chunks: list[tuple[str | None, Any]], response: Response) -> None:
+    def _send_stream(self, request: Request, chunks: list[tuple[str | None, Any]], response: Response) -> None:
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        is_amazons = self.path.endswith("-stream")
+        self.send_header("Content-Type", "application/vnd.amazon.eventstream" if is_amazons else "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         first_word = json.dumps(response.words()[0]) if response.text else None
         for name, data in chunks:
             text = data if isinstance(data, str) else json.dumps(data)
             event = ((f"event: {name}\n" if name else "") + f"data: {text}\n\n").encode()
+            event = bedrock.framed(request, name or "", text) if is_amazons else event
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             if first_word and first_word in text:
                 first_word = None

@@ -107,7 +107,7 @@ class Exchange:
         self._started = time.perf_counter()
 
     def repair(self) -> None:
-        model = self.route and self.route.model
+        model = self.route.model if self.route else None
         repairs.repair(repairs.Request(self.wire, self.url, self.name, self.body, model, self.schemas, self.memory))
         self.content = json.dumps(self.body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 

@@ -12,7 +12,7 @@ SPELLINGS = {
 
 def sampling(request):
     """The parameters in a request, by the names of `model_params`."""
-    body = request.body.get("generationConfig", request.body)
+    body = request.body.get("generationConfig") or request.body.get("inferenceConfig") or request.body
     sent = {name.replace("_", "").lower(): value for name, value in body.items()}
     spellings = ((name, other.replace("_", "")) for name in PARAMS for other in SPELLINGS.get(name, [name]))
     return {name: sent[other] for name, other in spellings if sent.get(other) not in (None, [])}

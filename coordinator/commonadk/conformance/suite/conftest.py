@@ -12,6 +12,7 @@ import pytest
 from commonadk import Fleet, ScriptedModel
 from commonadk.fleet.launcher import Launch
 
+from ..kit.clouds import Credentials
 from ..kit.ledger import Ledger
 from ..kit.models import MODELS
 from ..runner import PINS_VARIABLE, RESULT_MARK
@@ -87,10 +88,18 @@ def model():
 
 
 @pytest.fixture(scope="session")
-def crew(model, tmp_path_factory):
+def credentials():
+    with Credentials() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def crew(model, credentials, tmp_path_factory):
     keys = {f"{name}_API_KEY": f"dummy-{name.lower()}-key" for name in ("OPENAI", "ANTHROPIC", "GEMINI")}
     os.environ.update(
-        keys,
+        keys | credentials.variables(tmp_path_factory.mktemp("credentials"), model.url),
+        LOCAL_URL=model.url,
         OPENAI_BASE_URL=f"{model.url}/v1",
         ANTHROPIC_BASE_URL=model.url,
         GOOGLE_GEMINI_BASE_URL=model.url,

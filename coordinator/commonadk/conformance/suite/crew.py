@@ -88,7 +88,7 @@ def write_crew(root, model_url):
         edges += [("namer", kind, name) for name in AWKWARD_NAMES] + [("adjusted", kind, "far-clerk")]
     edges += [(name, "handoff", "far-helper") for name in ("guard_answer", "redact_results") if name in ADJUSTMENTS]
     providers = {
-        "local": {"base_url": f"{model_url}/v1", "api_key_env": "LOCAL_KEY"},
+        "local": {"base_url": "${LOCAL_URL}/v1", "api_key_env": "LOCAL_KEY", "headers": {"X-Team": "of ${TEAM}"}},
         "groq-cloud": {"base_url": f"{model_url}/groq/v1"},
     }
     prices = {MODELS["compatible"]: {"input": 1, "cached_input": 0.5, "output": 2}}

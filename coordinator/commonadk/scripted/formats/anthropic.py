@@ -4,8 +4,10 @@ import json
 import re
 import uuid
 from typing import Any
+from urllib.parse import unquote
 
 from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
+from . import bedrock
 
 _SIGNATURE = "signed-by-script"
 _ENDINGS = {"length": "max_tokens", "blocked": "refusal"}
@@ -13,7 +15,9 @@ _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: 
 
 
 def read(path: str, body: dict[str, Any]) -> Request:
-    request = Request("anthropic", body["model"], body, bool(body.get("stream")))
+    on_vertex = unquote(path.rpartition("/models/")[2].rpartition(":")[0])
+    model = bedrock.model_in(path) if "/invoke" in path else on_vertex or body["model"]
+    request = Request("anthropic", model, body, bool(body.get("stream")) or path.endswith("-stream"))
     if "max_tokens" not in body:
         raise Refusal("max_tokens is required")
     request.instructions = text_of(body.get("system"))

@@ -59,6 +59,9 @@ def _read_reply(request: Request, parts: list[dict[str, Any]]) -> None:
 
 def _result_text(response: dict[str, Any]) -> str:
     """A response has to be an object, so SDKs put text under a key of their choosing."""
+    match response:
+        case {"output": [{"text": str(text)}]} | {"return_value": str(text)}:  # Strands, and Pydantic AI
+            return text
     value = next(iter(response.values())) if list(response) in (["result"], ["output"], ["content"]) else response
     return value if isinstance(value, str) else json.dumps(value)
 

@@ -46,7 +46,8 @@ def tools(body: Json) -> Iterator[tuple[Json, str]]:
 
 def conversation(body: Json) -> Iterator[Said]:
     given = body.get("input") or []
-    for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
+    items: list[Json] = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    for item in items:
         if item.get("type") == "function_call":
             yield Said("call", id=item["call_id"], name=item["name"])
         elif item.get("type") == "function_call_output":
