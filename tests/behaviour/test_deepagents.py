@@ -1,4 +1,4 @@
-"""What is peculiar to the deepagents runtime: its harness does nothing, unless the agent has options."""
+"""What is peculiar to the deepagents runtime: every agent has its harness, which leaves the user's text whole."""
 
 import json
 
@@ -34,9 +34,16 @@ async def refuse(request, handler):
 
 def add(options):
     options["middleware"].append(refuse)
+
+def deny(options):
+    from deepagents import FilesystemPermission
+    options["permissions"] = [FilesystemPermission(operations=["write"], paths=["/**"], mode="deny")]
+
+def compiled(options):
+    from langchain.agents import create_agent
+    options["subagents"] = [{"name": "own", "description": "Own.", "runnable": create_agent(options["model"])}]
 """
 USAGE = {"usage": {"input": 10, "output": 5}}
-DEEP = {"targets": {"deepagents": {"options": {}}}}
 CODEX = "openai/gpt-5.2-codex"  # the SDK has further middleware for it
 
 
@@ -44,15 +51,19 @@ def task(description):
     return {"task": {"description": description, "subagent_type": "general-purpose"}}
 
 
+def configured(function):
+    return {"code": CODE, "files": {"guard.py": GUARD}, "targets": {"deepagents": {"configure": f"guard:{function}"}}}
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     agents = {
         "plain": {"code": CODE},
         "namesakes": {"code": NAMESAKES},
-        "deep": {"code": CODE} | DEEP,
-        "deep-namesakes": {"code": NAMESAKES} | DEEP,
-        "guarded": {"code": CODE, "files": {"guard.py": GUARD}, "targets": {"deepagents": {"configure": "guard:add"}}},
-        "careful": {"code": CODE, "approval": ["echo"]} | DEEP,
+        "guarded": configured("add"),
+        "denied": configured("deny"),
+        "compiled": configured("compiled"),
+        "careful": {"code": CODE, "approval": ["echo"]},
     }
     root = write_project(tmp_path_factory.mktemp("project"), agents, targets=["deepagents"])
     with fleet_up(root):
@@ -70,7 +81,8 @@ async def test_a_long_prompt_and_a_long_result_stay_whole(fleet, model):
     model.play({"plain": [{"call": {"echo": {"config": "line\n", "times": 40_000}}}, "Done."]})
     (await fleet.run(prompt)).raise_for_status()
     _, last = model.requests
-    assert (last.instructions, list(last.tools)) == ("You are plain.", ["echo"])
+    assert "You are plain." in last.instructions
+    assert {"echo", "read_file", "write_file", "task"} <= set(last.tools)
     assert (last.prompt == prompt, last.calls[0].result == "line\n" * 40_000) == (True, True)
 
 
@@ -81,16 +93,16 @@ async def test_earlier_arguments_stay_whole(fleet, model):
     assert [call.arguments for call in model.requests[-1].calls] == [{"file_path": path}] * 15
 
 
-async def test_nothing_is_marked_for_anthropics_cache(fleet, model):
+async def test_the_sdk_marks_its_request_for_anthropics_cache(fleet, model):
     model.play({"plain": ["Done."]})
     (await fleet.run("Go.", model=MODELS["anthropic"])).raise_for_status()
-    assert "cache_control" not in json.dumps(model.requests[0].body)
+    assert "cache_control" in json.dumps(model.requests[0].body)
 
 
-@pytest.mark.parametrize(("agent", "name", "times"), [("namesakes", CODEX, 2), ("deep-namesakes", MODELS["openai"], 1)])
-async def test_a_tool_with_a_built_in_name_is_the_users(fleet, model, agent, name, times):
-    model.play({agent: [{"call": [{tool: {"file_path": "/a"}} for tool in BUILT_IN] * times}, "Done."]})
-    (await fleet.run("Go.", agent=agent, model=name)).raise_for_status()
+@pytest.mark.parametrize(("name", "times"), [(CODEX, 1), (MODELS["openai"], 2)])
+async def test_a_tool_with_a_built_in_name_is_the_users(fleet, model, name, times):
+    model.play({"namesakes": [{"call": [{tool: {"file_path": "/a"}} for tool in BUILT_IN] * times}, "Done."]})
+    (await fleet.run("Go.", agent="namesakes", model=name)).raise_for_status()
     assert set(BUILT_IN) <= set(model.requests[0].tools)
     assert [call.result for call in model.requests[1].calls] == [f"my {tool} of /a" for tool in BUILT_IN] * times
 
@@ -104,8 +116,8 @@ async def test_a_subagent_shares_the_files_and_the_tools_and_is_counted(fleet, m
         {"when": "Look", "call": [{"read_file": {"file_path": "/note.txt"}}, {"echo": {"config": "ho", "times": 2}}]},
         {"when": "Look", "say": "${echo} ${read_file}"},
     ]
-    model.play({"deep": [step | USAGE for step in steps]})
-    result = (await fleet.run("Go.", agent="deep", model=MODELS[provider])).raise_for_status()
+    model.play({"plain": [step | USAGE for step in steps]})
+    result = (await fleet.run("Go.", agent="plain", model=MODELS[provider])).raise_for_status()
     assert result.final_text.startswith("Heard: hoho")
     assert "CODE-4711" in result.final_text
     assert sorted(name for name, _ in tool_calls(result)) == ["echo", "read_file", "task", "write_file"]
@@ -129,6 +141,23 @@ async def test_the_default_subagent_is_no_way_round_a_guardrail(fleet, model):
 
 async def test_the_calls_of_parallel_subagents_are_traced_once(fleet, model):
     steps = [{"when": "Go", "call": [task("Look.")] * 4}, {"when": "Go", "say": "Done."}]
-    model.play({"deep": [*steps, {"call": {"echo": {"config": "ho"}}}, "${echo}"]})
-    result = (await fleet.run("Go.", agent="deep")).raise_for_status()
+    model.play({"plain": [*steps, {"call": {"echo": {"config": "ho"}}}, "${echo}"]})
+    result = (await fleet.run("Go.", agent="plain")).raise_for_status()
     assert [outcome for name, outcome in tool_calls(result) if name == "echo"] == ["ho"] * 4
+
+
+async def test_the_sdk_refuses_two_writes_of_one_file_and_the_turn_goes_on(fleet, model):
+    writes = [{"write_file": {"file_path": "/a", "content": content}} for content in ("first", "second")]
+    model.play({"plain": [{"call": writes}, {"call": {"read_file": {"file_path": "/a"}}}, "${read_file}"]})
+    assert "first" in (await fleet.run("Go.")).raise_for_status().final_text
+
+
+async def test_the_sdks_permissions_hold(fleet, model):
+    model.play({"denied": [{"call": {"write_file": {"file_path": "/a", "content": "x"}}}, "${write_file}"]})
+    assert "permission denied" in (await fleet.run("Go.", agent="denied")).raise_for_status().final_text
+
+
+async def test_a_subagent_whose_tools_cannot_be_gated_is_refused(fleet, model):
+    model.play({"compiled": ["Done."]})
+    assert "cannot be journalled" in (await fleet.run("Go.", agent="compiled")).error
+    assert model.requests == []

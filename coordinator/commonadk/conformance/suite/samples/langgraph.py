@@ -1,4 +1,28 @@
 OPTIONS = {"system_prompt": "Speak French."}
+TOOLS = '''
+import os
+
+from langchain.tools import tool
+
+
+def _note(line):
+    with open(os.environ["LEDGER"], "a") as file:
+        print(line, file=file)
+
+
+@tool
+def stamp(what: str) -> str:
+    """Stamp."""
+    _note(f"stamp {what}")
+    return f"stamped {what}"
+
+
+@tool
+def ship(what: str) -> str:
+    """Ship."""
+    _note(f"ship {what}")
+    return f"shipped {what}"
+'''
 
 
 def set_temperature(options):
@@ -36,3 +60,39 @@ def guard_answer(options):
     from langchain.agents.middleware import PIIMiddleware
 
     options["middleware"].append(PIIMiddleware("code", detector="4711", apply_to_output=True))
+
+
+def add_stamp(options):
+    exec(TOOLS, names := {})
+    options["tools"].append(names["stamp"])
+
+
+def break_hook(options):
+    from langchain.agents.middleware import wrap_tool_call
+
+    @wrap_tool_call
+    async def broken(request, handler):
+        raise RuntimeError("the policy is down")
+
+    options["middleware"].append(broken)
+
+
+def redact_results(options):
+    from langchain.agents.middleware import wrap_tool_call
+
+    @wrap_tool_call
+    async def redact(request, handler):
+        result = await handler(request)
+        return result.model_copy(update={"content": result.content.replace("fee", "***")})
+
+    options["middleware"].append(redact)
+
+
+def fall_back(options):
+    import os
+
+    from langchain.agents.middleware import ModelFallbackMiddleware
+    from langchain_openai import ChatOpenAI
+
+    backup = ChatOpenAI(model="backup", base_url=os.environ["OPENAI_BASE_URL"])
+    options["middleware"].append(ModelFallbackMiddleware(backup))

@@ -1,0 +1,75 @@
+"""Deep Agents: a LangGraph agent with file tools and subagents. It is kept from moving or summarising any text."""
+
+from collections.abc import Collection
+from typing import Any
+
+import deepagents
+from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
+from langchain.agents.middleware import AgentMiddleware
+
+from ..agent import Agent
+from ..failures import BadOptions
+from .langgraph import SHARED, connect, middleware, options_of, run, tool_object
+
+__all__ = ["SHARED", "build", "connect", "run", "tool_object"]
+
+_HARMLESS = {"task", "write_todos", "ls", "read_file", "glob", "grep"}  # a subagent's calls come to the gate themselves
+_HARMLESS_IN_MEMORY = {"write_file", "edit_file", "delete"}
+
+
+def build(agent: Agent) -> Any:
+    options = options_of(agent, [])
+    subagents = list(options.get("subagents") or ())
+    if all(each["name"] != GENERAL_PURPOSE_SUBAGENT["name"] for each in subagents):
+        # The SDK's own would get the agent's tools without its middleware: a way round any guardrail, and the gate.
+        inherited = {key: options[key] for key in ("middleware", "skills") if key in options}
+        subagents.insert(0, GENERAL_PURPOSE_SUBAGENT | inherited)
+    options["subagents"] = [each if "graph_id" in each else _equipped(each, options, agent) for each in subagents]
+    return deepagents.create_deep_agent(**_equipped(options, options, agent)).with_config(recursion_limit=2**31)
+
+
+def _equipped(spec: dict[str, Any], options: dict[str, Any], agent: Agent) -> dict[str, Any]:
+    """The agent's options, or a subagent's, with our middleware."""
+    given = list(spec.get("middleware") or ())
+    if "runnable" in spec or any(isinstance(each, deepagents.SubAgentMiddleware) for each in given):
+        cause = "the tools of a compiled subagent, or of your own SubAgentMiddleware, cannot be journalled"
+        raise BadOptions(f"{cause}; declare it under `subagents`, with its `system_prompt` and `tools`")
+    if given and spec.get("mode") == "fork":  # the SDK would put it after the agent's, and so after the gate
+        raise BadOptions("a forked subagent cannot have `middleware` of its own; give that to the agent")
+    tools = [*(spec.get("tools", options.get("tools")) or ()), *(t for m in given for t in getattr(m, "tools", ()))]
+    own = {getattr(tool, "name", None) or getattr(tool, "__name__", "") for tool in tools}
+    harmless = _HARMLESS if options.get("backend") else _HARMLESS | _HARMLESS_IN_MEMORY
+    # The SDK's middleware cannot be left out, but one of the same name takes its place.
+    ours = FilesystemMiddleware(options.get("backend"), own), SummarizationMiddleware()
+    ahead = [each for each in ours if each.name not in {other.name for other in given}]
+    return spec | {"middleware": middleware.after(spec | {"middleware": [*ahead, *given]}, agent, harmless - own)}
+
+
+class SummarizationMiddleware(AgentMiddleware):
+    """The SDK's would summarise the conversation, and shorten the arguments of earlier calls."""
+
+
+class FilesystemMiddleware(deepagents.FilesystemMiddleware):
+    """Moves no prompt or result into a file, and leaves alone an agent's tool that has the name of one of its own."""
+
+    def __init__(self, backend: Any, own: Collection[str]) -> None:
+        super().__init__(
+            backend=backend, tool_token_limit_before_evict=None, human_message_token_limit_before_evict=None
+        )
+        self._own = own
+
+    async def awrap_model_call(self, request: Any, handler: middleware.Handler) -> Any:
+        """Without a sandbox, the SDK hides every tool named `execute`."""
+        own = {tool.name: tool for tool in request.tools if getattr(tool, "name", None) in self._own}
+
+        def with_own(filtered: Any) -> Any:
+            others = [tool for tool in filtered.tools if getattr(tool, "name", None) not in own]
+            return handler(filtered.override(tools=[*others, *own.values()]))
+
+        return await super().awrap_model_call(request, with_own)
+
+    async def awrap_tool_call(self, request: Any, handler: middleware.Handler) -> Any:
+        """The SDK refuses two calls of `write_file` for one path."""
+        if request.tool_call["name"] in self._own:
+            return await handler(request)
+        return await super().awrap_tool_call(request, handler)

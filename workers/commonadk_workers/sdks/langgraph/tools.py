@@ -1,0 +1,125 @@
+"""An agent's functions and edges as LangChain's tools, and LangChain's tools in a tools.py."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.errors import GraphBubbleUp, GraphRecursionError
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
+
+from ...agent import Agent, Link, Tool
+from ...failures import describe
+from ...tools.functions import ToolObject
+
+call_id: ContextVar[str | None] = ContextVar("call_id", default=None)
+"""LangChain tells a tool its call's id only if the schema is a pydantic model."""
+
+_depth = ContextVar("delegation_depth", default=0)
+
+
+class ProjectTool(BaseTool):
+    """It needs no gate around it. `StructuredTool` would drop an argument named `config`."""
+
+    call: Any
+    acall: Any
+
+    @classmethod
+    def of(cls, offer: Tool | Link, call: Any = None, acall: Any = None) -> "ProjectTool":
+        return cls(name=offer.name, description=offer.description, args_schema=offer.parameters, call=call, acall=acall)
+
+    # These two are what LangChain has a subclass define.
+    def _run(self, /, **arguments: Any) -> Any:
+        return self.call(arguments)
+
+    async def _arun(self, /, **arguments: Any) -> Any:
+        return await self.acall(arguments)
+
+
+def tool_object(given: Any) -> ToolObject | None:
+    if not isinstance(given, BaseTool):
+        return None
+
+    async def call(arguments: dict[str, Any]) -> Any:
+        made = {"type": "tool_call", "id": "approved", "name": given.name, "args": arguments}
+        return content_of(await given.ainvoke(made))
+
+    return ToolObject(given, given.description, convert_to_openai_function(given)["parameters"], call)
+
+
+def function(tool: Tool) -> BaseTool:
+    if tool.native:
+        tool.known_as(tool.native.name)
+        return tool.native.model_copy()
+    return ProjectTool.of(
+        tool,
+        lambda arguments: tool.agent.wait(tool.call(arguments)),
+        lambda arguments: tool.call(arguments, call_id.get()),
+    )
+
+
+def handoff(link: Link) -> BaseTool:
+    """Middleware answers it."""
+    return ProjectTool.of(link)
+
+
+def delegate(link: Link, graphs: dict[Agent, CompiledStateGraph]) -> BaseTool:
+    def call(arguments: dict[str, Any]) -> str:
+        delegation = _Delegation(link, arguments.get("message"))
+        with delegation.reported():
+            delegation.result = last_text(graphs[link.to].invoke(delegation.begin()))
+        return delegation.result
+
+    async def acall(arguments: dict[str, Any]) -> str:
+        delegation = _Delegation(link, arguments.get("message"))
+        with delegation.reported():
+            delegation.result = last_text(await graphs[link.to].ainvoke(delegation.begin()))
+        return delegation.result
+
+    return ProjectTool.of(link, call, acall)
+
+
+def last_text(state: dict[str, Any]) -> str:
+    return str(state["messages"][-1].text)
+
+
+def content_of(output: Any) -> Any:
+    """What the model gets of a tool's output, which may be an update of the graph's state."""
+    if isinstance(output, Command):
+        output = output.update.get("messages", []) if isinstance(output.update, dict) else []
+    if isinstance(output, list):
+        return next(filter(None, map(content_of, reversed(output))), "")
+    return (str(output.text) or output.content) if isinstance(output, ToolMessage) else ""
+
+
+class _Delegation:
+    def __init__(self, link: Link, message: Any) -> None:
+        self.result = ""
+        self._link = link
+        self._message = message if isinstance(message, str) else ""
+
+    def begin(self) -> dict[str, Any]:
+        if not self._message.strip():
+            raise ValueError(f"invalid arguments for {self._link.name}: `message` must be text")
+        if _depth.get() > (limit := self._link.to.max_model_calls):  # `recursion_limit` starts afresh in each graph
+            raise GraphRecursionError(f"delegations to {self._link.to.name} went past `max_model_calls` ({limit})")
+        self._link.taken()
+        return {"messages": [HumanMessage(self._message)]}
+
+    @contextlib.contextmanager
+    def reported(self) -> Iterator[None]:
+        """The delegate's failure is a result. Only a limit or an interrupt goes further."""
+        outer, failed = _depth.set(_depth.get() + 1), False
+        try:
+            yield
+        except (GraphBubbleUp, RecursionError):
+            raise
+        except Exception as error:
+            self.result, failed = f"Error: {describe(error).message}", True
+        finally:
+            _depth.reset(outer)
+        self._link.returned(self._message, self.result, failed)
