@@ -1,0 +1,110 @@
+"""Puts AutoGen's tools and workbenches behind the gate."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from autogen_core import CancellationToken, FunctionCall
+from autogen_core.models import FunctionExecutionResult
+from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, Workbench
+from pydantic import BaseModel
+
+from ...agent import Agent, Link, Tool
+from ...tools.functions import ToolObject
+
+Executed = tuple[FunctionCall, FunctionExecutionResult]
+
+
+def tool_object(given: Any) -> ToolObject | None:
+    if not isinstance(given, BaseTool):
+        return None
+
+    async def call(arguments: dict[str, Any]) -> str:
+        return str(given.return_value_as_string(await given.run_json(arguments, CancellationToken())))
+
+    return ToolObject(given, given.description, dict(given.schema.get("parameters", {})), call)
+
+
+def of_project(tool: Tool) -> BaseTool:
+    if not tool.native:
+        return _Function(tool)
+    tool.known_as(tool.native.name)
+    return behind_gate(tool.native, tool.agent)
+
+
+def behind_gate(tool: Any, agent: Agent, alias: str | None = None) -> Any:
+    """`alias` is the name that a workbench gives it."""
+    if isinstance(tool, Journalled) or not agent.is_in_run:
+        return tool
+    if not isinstance(tool, BaseTool):
+        tool = FunctionTool(tool, tool.__doc__ or "")  # as `AssistantAgent` would
+    return _Foreign(tool, agent, alias or tool.name)
+
+
+def executed(call: FunctionCall, text: str, is_error: bool = False) -> Executed:
+    return call, FunctionExecutionResult(call_id=call.id, name=call.name, content=text, is_error=is_error)
+
+
+class Journalled(BaseTool):
+    """A tool that reports its own calls."""
+
+    def __init__(self, described: Tool | Link, arguments: type[BaseModel] = BaseModel) -> None:
+        super().__init__(arguments, str, described.name, described.description)
+        self._schema = {"name": self.name, "description": self.description, "parameters": described.parameters}
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return self._schema
+
+    async def run(self, args: BaseModel, cancellation_token: CancellationToken) -> Any:
+        return await self.run_json(args.model_dump(mode="json"), cancellation_token)
+
+
+class _Function(Journalled):
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(tool)
+        self._tool = tool
+
+    async def run_json(self, args: Mapping[str, Any], cancellation_token: Any, call_id: str | None = None) -> str:
+        return await self._tool.call(args, call_id)
+
+
+class _Foreign(Journalled):
+    def __init__(self, tool: BaseTool, agent: Agent, alias: str) -> None:
+        BaseTool.__init__(self, tool.args_type(), str, tool.name, tool.description)
+        self._schema, self._tool, self._agent, self._alias = tool.schema, tool, agent, alias
+
+    async def run_json(self, args: Mapping[str, Any], cancellation_token: Any, call_id: str | None = None) -> Any:
+        async def run() -> Any:
+            return self._tool.return_value_as_string(await self._tool.run_json(args, cancellation_token, call_id))
+
+        return await (await self._agent.gate(self._alias, call_id, args)).run(run)
+
+
+class Workbenches(list[Workbench]):
+    """The user's. A static one's tools are gated within it, so that it can refuse a call first."""
+
+    def __init__(self, given: Workbench | Sequence[Workbench], agent: Agent) -> None:
+        self._agent = agent
+        self._gated = {*agent.names, *(link.name for link in agent.delegates + agent.handoffs)}
+        super().__init__(map(self._with_gated_tools, given if isinstance(given, Sequence) else [given]))
+
+    def _with_gated_tools(self, given: Workbench) -> Workbench:
+        if not isinstance(given, StaticWorkbench):
+            return given
+        # It has no public way to its tools, or to the names that it gives them.
+        aliases = {name: override.name for name, override in given._tool_overrides.items() if override.name}
+        bench = copy.copy(given)
+        bench._tools = [behind_gate(tool, self._agent, aliases.get(tool.name)) for tool in given._tools]
+        self._gated.update(aliases.get(tool.name, tool.name) for tool in given._tools)
+        for tool in self._agent.tools:
+            if alias := aliases.get((tool.native or tool).name):
+                tool.known_as(alias)
+        return bench
+
+    async def execute(self, call: FunctionCall, run: Callable[[], Awaitable[Executed]]) -> Any:
+        """Any other call, such as one of an MCP server, is gated before its workbench gets it."""
+        if call.name in self._gated:
+            return await run()
+        passage = await self._agent.gate(call.name, call.id, call.arguments)
+        return await passage.run(run, lambda text: executed(call, text), content=lambda done: done[1].content)
