@@ -106,10 +106,10 @@ class Gate:
             self._expected[agent.name].remove(each)
             if each.passage and each.passage.result is not None:
                 if not _holds(text, each.passage.result) and each.passage.result != HELD:
-                    changed.append((each.asked.call, text))
+                    changed.append((each.asked.call, _unwrapped(text)))
             elif not (each.is_claimed or agent.delegates or agent.handoffs):  # the SDK has refused or answered it
                 call = {"tool": each.asked.name, "arguments": each.made.arguments}
-                self._scope.tell(m.Ran, agent=agent.name, **call, result=text)
+                self._scope.tell(m.Ran, agent=agent.name, **call, result=_unwrapped(text))
         if not (agent.delegates or agent.handoffs):  # or parallel delegations to it may each await some
             self._expected[agent.name].clear()
         return changed
@@ -139,6 +139,14 @@ def _parsed(arguments: str) -> dict[str, Any] | None:
         return parse_arguments(arguments)
     except ValueError:
         return None
+
+
+def _unwrapped(sent: str) -> str:
+    """ADK sends a result as `{"result": "..."}`, and would wrap it again in a later turn."""
+    match _parsed(sent):
+        case {"result": str(result), **others} if not others:
+            return result
+    return sent
 
 
 def _holds(sent: str, text: str) -> bool:

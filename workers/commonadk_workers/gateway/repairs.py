@@ -172,6 +172,15 @@ def _reasoning_by_provider(request: Request) -> None:
 
 
 @_row(chat)
+def _short_ids(request: Request) -> None:
+    """OpenAI refuses an id of over 40 characters, which ADK makes up for a call that it has read from a text."""
+    for message in request.body["messages"]:
+        for holder, key in (message, "tool_call_id"), *((call, "id") for call in message.get("tool_calls") or ()):
+            if holder.get(key):
+                holder[key] = holder[key].removeprefix("adk_tool_call_")
+
+
+@_row(chat)
 def _reply_after_results(request: Request) -> None:
     """Mistral refuses a user's message right after a result, which is what an empty answer leaves."""
     if _OF_MISTRAL.search(request.name) or request.is_for("mistral"):

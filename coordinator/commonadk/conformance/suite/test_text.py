@@ -8,6 +8,8 @@ from commonadk.scripted.native_tools import loosely
 from ..kit import crew_tools
 from ..kit.models import TRICKY
 from ..kit.requests import texts
+from ..kit.traces import tool_calls
+from .crew import RUNTIME
 from .outcomes import Lacking, checks
 
 pytestmark = checks("text")
@@ -50,7 +52,10 @@ async def test_what_the_sdk_adds(route):
     ids=["tricky", "empty", "blank", "repetitive", "like a call"],
 )
 async def test_the_answer_is_what_the_model_wrote(route, text):
-    result = await route.answer(text.replace("${", "$${"))
+    result = await route.answer(text.replace("${", "$${"), "It is ${add}.")
+    if RUNTIME.name == "google-adk" and '"add"' in text and result.final_text != text:
+        assert (result.final_text, tool_calls(result)) == ("It is 3.", [("add", "3")])
+        raise Lacking("through LiteLLM, it takes an answer in the form of a call for a call")
     assert result.final_text == text
     assert len(route.requests) == 1
 
