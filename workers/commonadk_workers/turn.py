@@ -251,6 +251,7 @@ class Turn(Observed):
         if failed and failed.failure and (not is_guarded or (answer or "").strip() in failed.reply.text):
             raise ModelFailed(failed.failure)  # the SDK has passed an error or a part off as the answer
         answer = chat.without_thinking(answer or "")
+        answer = answer.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # an emoji that a server split
         if reply and reply.calls and not answer and not any(e.is_claimed for e in self._gate.awaits(self.root)):
             raise RuntimeError(f"the SDK gave no answer, and did not run the model's call of {reply.calls[0].name}")
         if reply and not (is_guarded or reply.calls) and answer.strip() in reply.text:
