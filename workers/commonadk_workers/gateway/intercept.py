@@ -236,6 +236,8 @@ def _urllib3_open(urllib3: Any, send: Any, pool: Any, method: str, url: str, *ar
         exchange.end()
     else:
         _tap_file(exchange, response, "read", "read1", "stream")
+        if connection := getattr(response.connection, "sock", None):
+            exchange.hang_up = lambda: socket.socket.shutdown(connection, socket.SHUT_RDWR)
     return response
 
 
