@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
-.PHONY: demo environments programs test lint bench chaos capabilities locks schemas
+.PHONY: demo environments programs test lint bench chaos live recordings capabilities locks schemas
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
@@ -33,6 +33,14 @@ bench: environments
 
 chaos: environments
 	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS_ARGS)
+
+# Against any OpenAI-compatible server. Make passes LIVE_URL, LIVE_MODEL and LIVE_KEY on.
+live: environments
+	@test -n "$$LIVE_URL" -a -n "$$LIVE_MODEL" || { echo "set LIVE_URL and LIVE_MODEL; see docs/runtimes.md"; exit 2; }
+	$(BIN)/pytest tests/live/live_checks.py --verbose --durations=0 $(PYTEST_ARGS)
+
+recordings: environments
+	PYTHONPATH=tests $(BIN)/python -m recordings $(RECORDINGS_ARGS)
 
 capabilities: environments
 	PYTHONPATH=tests $(BIN)/python -m support.capabilities

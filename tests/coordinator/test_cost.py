@@ -43,19 +43,18 @@ async def test_a_cap_on_cost_needs_a_price(root):
 
 async def test_on_claude_a_cap_stops_a_run_at_the_first_call_that_nobody_can_price(root, scripted_model):
     scripted_model.play({"a": [ASK | USAGE]})
-    crew(root, limits={"max_cost_usd": 1}, default_model="anthropic/unheard-of", targets=["claude"])
+    crew(root, limits={"max_cost_usd": 1}, default_model="anthropic/unheard", targets=["claude"])
     async with Fleet(root, scripted=scripted_model) as fleet:
-        assert "cannot be kept without a price for anthropic/unheard-of" in (await fleet.run("Go.")).error
+        assert "cannot be kept without a price for anthropic/unheard" in (await fleet.run("Go.")).error
     assert len(scripted_model.requests) == 1
 
 
-@pytest.mark.parametrize("targets", [{}, {"claude": {"options": {}}}], ids=["usual", "adjusted"])
-async def test_on_claude_each_call_has_the_sdks_price_even_before_a_handoff(root, monkeypatch, targets):
+async def test_on_claude_an_alias_has_the_price_of_the_model_that_it_stands_for(root, monkeypatch):
     def step(request):
         steps = [{"call": "ping"}, {"call": "transfer_to_b"}, {"say": "Done."}]
         return Step(**steps[len(request.calls)], **USAGE)
 
-    agents = {"a": {"targets": targets, "code": 'def ping() -> None:\n    "Ping."'}, "b": {}}
+    agents = {"a": {"code": 'def ping() -> None:\n    "Ping."'}, "b": {}}
     write_project(root, agents, [("a", "handoff", "b")], default_model="anthropic/opus", targets=["claude"])
     with Provider() as provider:  # the price table lacks that name
         provider.fault = step

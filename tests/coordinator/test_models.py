@@ -49,13 +49,13 @@ def test_an_override_may_be_in_the_sdks_own_spelling(root, runtime, override, la
     [
         ({}, "openai/gpt-4o"),
         ({"model": "local/claude-x"}, "local/claude-x"),
-        ({"model": "bedrock/claude-x"}, "bedrock/claude-x"),
+        ({"model": "azure/claude-x"}, "azure/claude-x"),
         ({"model": "anthropic/claude-x", "targets": {"claude": {"model": "gpt-4o"}}}, "openai/gpt-4o"),
     ],
 )
 def test_claude_takes_only_anthropics_models(root, agent, label):
     providers = {"local": {"base_url": "http://127.0.0.1:1/v1"}}
-    refusal = f"claude cannot use `{label}`: it takes only anthropic/ models"
+    refusal = f"claude cannot use `{label}`: it takes anthropic/, bedrock/ and vertex_ai/ models"
     write_project(root, {"a": agent}, providers=providers, targets=["crewai"])
     command("validate", root)
     assert f"agent a: {refusal}" in command("validate", root, "--target", "claude", status=1).stderr

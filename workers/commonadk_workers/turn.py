@@ -159,6 +159,7 @@ class Turn(Observed):
 
     def _follow(self, exchange: Exchange, agent: Agent) -> None:
         exchange.agent, exchange.is_own = agent.name, True
+        exchange.needs_no_sdk = not self._is_vetted(agent)
         exchange.schemas, exchange.memory = agent.schemas, self._memory
         if self.start.deltas and not (agent.is_guarded or self.start.others):
             exchange.reply = exchange.wire.Reader(lambda text: self.soon(self._hold_text, text))
@@ -220,7 +221,7 @@ class Turn(Observed):
         super()._ended(exchange, text="" if agent.is_guarded else reply.text, calls=told)
         if unsound or (expected and not is_vetted and not self._can_follow(exchange, expected)):
             self._end(None)  # the coordinator sees to the calls, and the next turn has them in its history
-        elif not self.start.others and self._has_ended_early():
+        elif not self.start.others and (self._has_ended_early() or exchange.is_withheld):
             self._answer(None)
             self._end(None)
         return None

@@ -97,6 +97,8 @@ class Exchange:
         self.is_own = False
         """Whether it is of an agent's conversation, and not the call of a tool or a guardrail."""
         self.is_within_tool = False
+        self.needs_no_sdk = False
+        """Whether the turn can go on from the reply as it is read here, should the SDK be unable to read it."""
         self.schemas: Mapping[str, Json] = route.schemas if route else {}
         self.memory = route.memory if route else routes.Memory()
         self._observer = observer
@@ -166,6 +168,10 @@ class Exchange:
             self.memory.keep(self.reply)
         if self._observer:
             self._observer.ended(self)
+
+    @property
+    def is_withheld(self) -> bool:
+        return self.needs_no_sdk and self.reply.is_irregular
 
     @property
     def is_billable(self) -> bool:

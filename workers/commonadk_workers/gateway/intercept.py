@@ -125,7 +125,7 @@ class _Tap:
     def _passing(self, data: bytes) -> bytes:
         self.is_reading = False
         self._exchange.feed(data)
-        return data
+        return b"" if self._exchange.is_withheld else data
 
     def _check_whole(self) -> None:
         """Many SDKs would take the part that came for the whole."""

@@ -57,7 +57,7 @@ class Reader:
         self.is_over = False
         """Nothing follows, however the server goes on."""
         self.is_irregular = False
-        """Its calls came in a form that not every SDK can join."""
+        """It came in a dialect that not every SDK can read."""
         self._on_text = on_text
         self._pieces: list[str] = []
         self._half = ""

@@ -55,6 +55,7 @@ class Reader(reply.Reader):
             self.kept["thinking_blocks"] = blocks
 
     def _read(self, delta: Json) -> None:
+        self.is_irregular |= isinstance(delta.get("content"), list)
         if text := text_of(delta.get("content") or delta.get("refusal")):
             self._hear(text)
         if (thought := delta.get("reasoning_content")) is not None:

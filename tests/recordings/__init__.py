@@ -1,0 +1,1 @@
+"""Plays recordings of real providers through the product."""
