@@ -81,5 +81,11 @@ def cpu_seconds(pid):
     return sum(sum(process.cpu_times()[:4]) for process in family(pid))
 
 
+def worker_seconds(pid):
+    """Of the workers among its descendants, with what they start."""
+    workers = (each for each in family(pid) if any(part.endswith("/boot.py") for part in each.cmdline()))
+    return sum(sum(process.cpu_times()[:4]) for process in {p for each in workers for p in family(each.pid)})
+
+
 def megabytes(pid):
     return psutil.Process(pid).memory_info().rss / 1e6

@@ -170,7 +170,7 @@ class Turn(Observed):
         if self._gate.is_holding and (exchange.is_own or HELD in json.dumps(exchange.body)):
             await self._gate.until_idle()
             await self.stop()
-        if exchange.is_own and self._is_permitted and self._which(exchange) == {"agent": self.agent, "model": None}:
+        if self._is_permitted:
             self._is_permitted = False
             self._open.add(exchange)
         else:

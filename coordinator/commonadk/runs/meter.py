@@ -15,12 +15,14 @@ class Meter:
         self._thread = thread
         self._worker = worker
         self._permitted: list[list[str]] = []  # its part of the thread's `asking`
+        self._first: list[str] | None = None  # permitted in advance, and perhaps made of another model
 
     async def permit(self, place: Place, asked: m.Continue | None = None) -> None:
         """Without `asked`, the first call of a turn. A model sees no result that the journal lacks."""
         self._stage.budget.model_call(place.path)
         member = self._stage.member(self._thread, place.path[-1])
         self._permitted.append(call := [member.name, self.label(asked) if asked else member.model.label])
+        self._first = self._first if asked else call
         self._stage.progress.change(self._thread, asking=[*self._thread.asking, call])
         await self._stage.progress.store.saved()
 
@@ -72,6 +74,10 @@ class Meter:
         self._stage.recorder.emit(events.LLMCall, thread=self._thread.number, agent_name=call[0], model=call[1])
 
     def _close(self, call: list[str]) -> None:
+        if call not in self._permitted and self._first:
+            call = self._first
+        if call == self._first:
+            self._first = None
         if call in self._permitted:
             self._permitted.remove(call)
             if call in (asking := list(self._thread.asking)):  # or the loss of a worker has cleared it
