@@ -169,9 +169,9 @@ class _Handler(BaseHTTPRequestHandler):
         request: Request = wire.read(path, json.loads(data))
         request.check()
         refusals.check(request, path)
-        frames.unframe(request)
         request.agent = agent_of(path, request.model)
         request.headers = {name.lower(): value for name, value in self.headers.items()}
+        frames.unframe(request)
         return request
 
     def _send_json(self, status: int, body: Any) -> None:

@@ -1,7 +1,19 @@
-"""Google's ADK."""
+"""Google's ADK. Its classes for chat completions and LiteLLM send a result as `{"result": "..."}`."""
+
+import contextlib
+import json
 
 from ..exchange import Request
 
+_IDENTITY = 'You are an agent. Your internal name is "'
+
 
 def unframe(request: Request) -> None:
-    pass
+    wraps = request.format in ("openai-chat", "bedrock") or "litellm" in request.headers.get("user-agent", "")
+    if not wraps or _IDENTITY not in request.instructions:
+        return
+    for call in request.calls:
+        with contextlib.suppress(ValueError):
+            match json.loads(call.result or ""):
+                case {"result": str(result), **others} if not others:
+                    call.result = result
