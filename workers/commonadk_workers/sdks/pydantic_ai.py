@@ -1,131 +1,195 @@
-"""Pydantic AI."""
+"""Pydantic AI: an `Agent`, whose toolsets are each put behind the gate."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import AsyncIterable, Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pydantic_ai
-from pydantic_ai import Agent, DeferredToolRequests, RunContext
-from pydantic_ai import Tool as SdkTool
-from pydantic_ai.messages import (
-    ModelMessage,
-    ModelRequest,
-    ModelResponse,
-    TextPart,
-    ToolCallPart,
-    ToolReturnPart,
-    UserPromptPart,
-)
-from pydantic_ai.models import Model as SdkModel
-from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.usage import UsageLimits
+from pydantic_ai import RunContext, exceptions, messages
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
+from pydantic_ai.usage import RunUsage, UsageLimits
 
 from commonadk_protocol.messages import Model
 
-from ..adjusted import BadOptions
+from .. import clients, params
+from ..agent import Agent, Tool
 from ..history import Message
-from ..providers import anthropic_messages, gemini, openai_chat
-from ..turn import Tool, Turn, current_turn
+from ..tools.functions import ToolObject
+from ..turn import Turn
+
+SHARED = True
+
+_GATED_BY = "commonadk_gate"  # in a tool's metadata, so that it passes one gate only
+_SIGNALS = (exceptions.ModelRetry, exceptions.CallDeferred, exceptions.ApprovalRequired)
+_PROFILE = {
+    "thinking_tags": ("<\0>", "</\0>"),  # tags that no model writes, or <think> would be cut out of its text
+    "may_tokenize_special_tokens_in_content": False,  # or it puts invisible characters into prompts and results
+    "openai_chat_function_tools_require_reasoning_off": False,  # it cannot see `model_params` turn reasoning off
+}
 
 pydantic_ai.BANNER_ENABLED = False  # showing it also starts a check for new releases
 
 
-def connect(model: Model) -> SdkModel:
-    return _Relayed({"anthropic": _anthropic, "gemini": _gemini}.get(model.provider, _openai)(model))
+def connect(model: Model) -> Any:
+    if model.format == "anthropic":
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        kind, provider = AnthropicModel, AnthropicProvider(anthropic_client=clients.anthropic_client(model))
+    elif model.format == "gemini":
+        from pydantic_ai.models.google import GoogleModel
+        from pydantic_ai.providers.google import GoogleProvider
+        from pydantic_ai.providers.google_cloud import GoogleCloudProvider
+
+        service = GoogleCloudProvider if model.provider == "vertex" else GoogleProvider
+        kind, provider = GoogleModel, service(client=clients.gemini_client(model))
+    elif model.format == "bedrock":
+        from pydantic_ai.models.bedrock import BedrockConverseModel
+        from pydantic_ai.providers.bedrock import BedrockProvider
+
+        kind, provider = BedrockConverseModel, BedrockProvider(bedrock_client=clients.bedrock_client(model))
+    else:
+        from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        kind = OpenAIResponsesModel if model.format == "openai-responses" else OpenAIChatModel
+        provider = OpenAIProvider(openai_client=clients.openai_client(model))
+    return kind(model.name, provider=provider, profile=_PROFILE)
 
 
-def _openai(model: Model) -> SdkModel:
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    profile = {
-        "thinking_tags": ("<\0>", "</\0>"),  # tags that no model writes, or <think> would be cut out of its text
-        "openai_chat_function_tools_require_reasoning_off": False,  # it cannot see `model_params` turn reasoning off
-    }
-    client = _uncopied(openai_chat.client(model))
-    return OpenAIChatModel(model.name, provider=OpenAIProvider(openai_client=client), profile=profile)
-
-
-def _anthropic(model: Model) -> SdkModel:
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.providers.anthropic import AnthropicProvider
-
-    client = _uncopied(anthropic_messages.client(model, beta=True))
-    return AnthropicModel(model.name, provider=AnthropicProvider(anthropic_client=client))
-
-
-def _gemini(model: Model) -> SdkModel:
-    from google.genai import types
-    from pydantic_ai.models.google import GoogleModel
-    from pydantic_ai.providers.google import GoogleProvider
-
-    client = gemini.client(model)
-    relayed = client.aio.models.generate_content_stream
-
-    async def generate(*, contents: list[dict[str, Any]], **request: Any) -> Any:
-        typed = [types.Content.model_validate(content) for content in contents]
-        for result in (part.function_response for content in typed for part in content.parts or ()):
-            if result and list(result.response or ()) == ["return_value"]:  # the other runtimes say `result`
-                result.response = {"result": result.response["return_value"]}
-        return await relayed(contents=typed, **request)
-
-    client.aio.models.generate_content_stream = generate
-    return GoogleModel(model.name, provider=GoogleProvider(client=client))
-
-
-def _uncopied(client: Any) -> Any:
-    """To apply `max_retries` the SDK copies the client, and a copy's calls would be neither counted nor limited."""
-
-    def refuse(**_: Any) -> None:
-        raise BadOptions("`max_retries` cannot be set in `model_settings`, since CommonADK does the retrying")
-
-    client.with_options = refuse
-    return client
-
-
-class _Relayed(WrapperModel):
-    async def request(self, *arguments: Any, **named: Any) -> ModelResponse:
-        """Our clients only stream. Doing so here also serves any agent that a user's guardrail builds on the model."""
-        async with self.wrapped.request_stream(*arguments, **named) as stream:
-            async for _ in stream:
-                pass
-        return stream.get()
-
-    def prepare_messages(self, messages: list[ModelMessage], *arguments: Any, **named: Any) -> list[ModelMessage]:
-        """The SDK adds notes to text that looks like its own tags, and invisible characters to special tokens."""
-        if current_turn.get().is_adjusted:
-            messages = super().prepare_messages(messages, *arguments, **named)
-        return messages
-
-
-async def run(turn: Turn, model: SdkModel) -> Any:
-    options = await turn.options(
-        name=turn.agent,
-        model=model,
-        instructions=turn.instructions or None,
-        tools=[_tool(turn, tool) for tool in turn.tools],
+def build(root: Agent) -> pydantic_ai.Agent:
+    options = root.options(
+        name=root.name,
+        model=copy.copy(root.client) if root.is_configured else root.client,
+        model_settings=_settings(root.model),
+        instructions=root.instructions or None,
+        tools=[_tool(tool) for tool in root.tools],
         capabilities=[],
         output_type=str | None,  # or it would ask again after an empty answer
     )
-    history = [m for message in turn.history for m in _messages(message)]
-    limits = UsageLimits(request_limit=None)  # the run's own limit applies
-    result = await Agent(**options).run(message_history=history, usage_limits=limits)
-    if isinstance(result.output, DeferredToolRequests):
+    if root.is_configured:
+        options["capabilities"] = [_Gate(root), *(options.get("capabilities") or ())]
+    return pydantic_ai.Agent(**options)
+
+
+async def run(turn: Turn, native: pydantic_ai.Agent) -> Any:
+    result = await native.run(
+        message_history=[each for message in turn.history for each in _messages(message)],
+        usage_limits=UsageLimits(request_limit=None),
+        event_stream_handler=_drain,
+    )
+    if isinstance(result.output, pydantic_ai.DeferredToolRequests):
         raise RuntimeError("a tool call was deferred, and cannot be resumed here; `approval:` waits for a person")
-    return "" if result.output is None else result.output  # None would bring back text that a guardrail removed
+    return result.output
 
 
-def _tool(turn: Turn, tool: Tool) -> SdkTool:
+def tool_object(given: Any) -> ToolObject | None:
+    if not isinstance(given, pydantic_ai.Tool):
+        return None
+    schema = given.function_schema
+
+    async def call(arguments: dict[str, Any]) -> Any:
+        context = RunContext(deps=None, model=None, usage=RunUsage(), tool_name=given.name, tool_call_id="approved")
+        return _content(await schema.call(schema.validator.validate_python(arguments), context))
+
+    return ToolObject(given, given.description or "", schema.json_schema, call)
+
+
+async def _drain(_context: RunContext, events: AsyncIterable[Any]) -> None:
+    """With a handler, the SDK streams. The gateway reads the text."""
+    async for _ in events:
+        pass
+
+
+def _settings(model: Model) -> dict[str, Any]:
+    common = params.common(model)
+    settings = {"stop_sequences" if name == "stop" else name: value for name, value in common.items()}
+    if model.format == "bedrock":  # whose signed requests the gateway cannot add to
+        settings["bedrock_additional_model_requests_fields"] = {
+            name: value for name, value in model.params.items() if name not in common
+        }
+    return copy.deepcopy(settings)
+
+
+def _tool(tool: Tool) -> pydantic_ai.Tool:
+    """It has the gate within it, and so keeps that in any toolset or agent that `configure` moves it to."""
+
     async def invoke(context: RunContext, /, **arguments: Any) -> str:
-        return await turn.call(tool.name, context.tool_call_id, arguments)
+        return await tool.call(arguments, context.tool_call_id)
 
-    return SdkTool.from_schema(invoke, tool.name, tool.description, tool.parameters, takes_ctx=True)
+    async def invoke_native(arguments: dict[str, Any], context: RunContext) -> Any:
+        schema = tool.native.function_schema
+        written = arguments.get(schema.single_arg_name, arguments)  # a lone model's fields are the parameters
+        return await _pass(tool.agent, tool.name, written, context, lambda: schema.call(arguments, context))
+
+    if tool.native:
+        tool.known_as(tool.native.name)
+        native = copy.copy(tool.native)
+        native.function_schema = copy.copy(native.function_schema)
+        native.function_schema.call = invoke_native
+    else:
+        schema = copy.deepcopy(tool.parameters)
+        native = pydantic_ai.Tool.from_schema(invoke, tool.name, tool.description, schema, takes_ctx=True)
+    native.metadata = {**(native.metadata or {}), _GATED_BY: "tool"}
+    return native
 
 
-def _messages(message: Message) -> Iterator[ModelMessage]:
+@dataclass
+class _Gate(AbstractCapability):
+    """It is outermost so as to see the toolsets that other capabilities add. It gates each one from the inside."""
+
+    agent: Agent
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset) -> AbstractToolset:
+        inner = toolset.visit_and_replace(lambda leaf: _GatedToolset(leaf, self.agent, "leaf"))
+        return _GatedToolset(inner, self.agent, "root")  # for the tools that a wrapper adds and runs itself
+
+
+@dataclass
+class _GatedToolset(WrapperToolset):
+    """Takes the tools that have no gate further in."""
+
+    agent: Agent
+    level: str
+
+    async def get_tools(self, ctx: RunContext) -> dict[str, Any]:
+        def marked(definition: Any) -> Any:
+            return replace(definition, metadata={_GATED_BY: self.level, **(definition.metadata or {})})
+
+        tools = await self.wrapped.get_tools(ctx)
+        return {name: replace(tool, tool_def=marked(tool.tool_def)) for name, tool in tools.items()}
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext, tool: Any) -> Any:
+        def call() -> Any:
+            return self.wrapped.call_tool(name, tool_args, ctx, tool)
+
+        if (tool.tool_def.metadata or {}).get(_GATED_BY, self.level) != self.level:
+            return await call()
+        made = (part for message in ctx.messages[-1:] for part in message.parts if part.part_kind == "tool-call")
+        known_as = next((part.tool_name for part in made if part.tool_call_id == ctx.tool_call_id), name)  # prefixed
+        return await _pass(self.agent, known_as, tool_args, ctx, call)
+
+
+async def _pass(agent: Agent, name: str, arguments: Any, context: RunContext, call: Callable[[], Any]) -> Any:
+    passage = await agent.gate(name, context.tool_call_id, arguments)
+    return await passage.run(call, content=_content, passes=_SIGNALS)
+
+
+def _content(value: Any) -> Any:
+    return value.return_value if isinstance(value, messages.ToolReturn) else value
+
+
+def _messages(message: Message) -> Iterator[messages.ModelMessage]:
     if message.role == "user":
-        yield ModelRequest([UserPromptPart(message.text)])
+        yield messages.ModelRequest([messages.UserPromptPart(message.text)])
         return
-    text = [TextPart(message.text)] if message.text else []
-    yield ModelResponse([*text, *(ToolCallPart(c.name, c.arguments_json, c.id) for c in message.calls)])
+    text = [messages.TextPart(message.text)] if message.text else []
+    calls = [messages.ToolCallPart(c.name, c.arguments_json, c.id) for c in message.calls]
+    yield messages.ModelResponse([*text, *calls])
     if message.calls:  # none is marked as failed, since the SDK would wrap its text in JSON
-        yield ModelRequest([ToolReturnPart(c.name, c.result, c.id) for c in message.calls])
+        yield messages.ModelRequest([messages.ToolReturnPart(c.name, c.result, c.id) for c in message.calls])

@@ -1,145 +1,140 @@
-"""Strands Agents."""
+"""Strands Agents: an `Agent` for each turn, since it holds its conversation."""
 
+import asyncio
 import copy
-from collections.abc import Iterator
-from typing import Any, NoReturn
+import json
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import Any
 
-from strands import Agent
+import strands
 from strands.agent import AgentResult
 from strands.agent.conversation_manager import NullConversationManager
-from strands.models import BedrockModel
-from strands.models import Model as SdkModel
+from strands.interrupt import InterruptException
+from strands.middleware import ExecuteToolStage, ToolResultEvent
 from strands.tools import PythonAgentTool
-from strands.types.exceptions import MaxTokensReachedException
+from strands.types.tools import AgentTool
 
 from commonadk_protocol.messages import Model
 
-from ..adjusted import BadOptions
+from .. import clients, params
+from ..agent import Agent, Tool
+from ..gateway.reply import Json
 from ..history import Message
-from ..providers import anthropic_messages, gemini, openai_chat
-from ..turn import Tool, Turn
-
-Json = dict[str, Any]
+from ..tools.functions import ToolObject
+from ..turn import Turn
 
 # The loop recurses for each model call, and would overflow Python's stack. So it is entered anew after this many.
 _CALLS_AT_A_TIME = 200
 
 
-def _refuse_bedrock(*_: Any, **__: Any) -> NoReturn:
-    raise BadOptions(
-        "Strands would use Amazon Bedrock, as it does for any `model` or `aux_model` that is a name or is missing; "
-        'set `model:` in agent-config.yaml, and in `configure` pass on `options["model"]`'
-    )
+def connect(model: Model) -> Any:
+    settings = params.in_format(model, params.common(model))
+    if model.format == "anthropic":
+        from strands.models.anthropic import AnthropicModel
 
+        client, most = clients.anthropic_client(model), settings.pop("max_tokens")
+        return AnthropicModel(client=client, model_id=model.name, max_tokens=most, params=settings)
+    if model.format == "gemini":
+        from strands.models.gemini import GeminiModel
 
-# Merely making one looks for AWS credentials, at last in the cloud's metadata service. A check of the
-# options would miss the agents and classifiers that `configure` or a plugin makes.
-BedrockModel.__init__ = _refuse_bedrock
+        return GeminiModel(client=clients.gemini_client(model), model_id=model.name, params=settings)
+    if model.format == "bedrock":
+        return _bedrock(model)
+    settings.pop("top_k", None)  # OpenAI's client has no such argument, so the gateway adds it
+    if model.format == "openai-responses":
+        from strands.models.openai_responses import OpenAIResponsesModel
 
-
-def connect(model: Model) -> SdkModel:
-    return {"anthropic": _anthropic, "gemini": _gemini}.get(model.provider, _openai)(model)
-
-
-def _openai(model: Model) -> SdkModel:
+        return OpenAIResponsesModel(client=clients.openai_client(model), model_id=model.name, params=settings)
     from strands.models.openai import OpenAIModel
 
-    return OpenAIModel(client=openai_chat.client(model, repair=_unwrap_text), model_id=model.name)
+    return OpenAIModel(client=clients.openai_client(model), model_id=model.name, params=settings)
 
 
-def _anthropic(model: Model) -> SdkModel:
-    from anthropic.lib.streaming import AsyncMessageStreamManager
-    from strands.models.anthropic import AnthropicModel
+def _bedrock(model: Model) -> Any:
+    """It gets every parameter, since the gateway cannot add to a signed request."""
+    from strands.models import BedrockModel
 
-    client = anthropic_messages.client(model)
-
-    def stream(**request: Any) -> AsyncMessageStreamManager:
-        for message in request["messages"]:
-            for block in message["content"]:
-                if isinstance(block, dict) and block["type"] == "tool_result":
-                    _unwrap_text(block)
-        return AsyncMessageStreamManager(client.messages.create(**request))
-
-    client.messages.stream = stream  # its own goes round `create`
-    return AnthropicModel(client=client, model_id=model.name, max_tokens=anthropic_messages.DEFAULT_MAX_TOKENS)
+    others = {"stop_sequences" if name == "stop" else name: value for name, value in model.params.items()}
+    own = {name: others.pop(name) for name in others.keys() & {"temperature", "max_tokens", "top_p", "stop_sequences"}}
+    client = clients.bedrock_client(model)
+    made = BedrockModel(
+        model_id=model.name, region_name=client.meta.region_name, additional_request_fields=others, **own
+    )
+    made.client = client  # the constructor takes none
+    return made
 
 
-def _gemini(model: Model) -> SdkModel:
-    from google.genai import types
-    from strands.models.gemini import GeminiModel
-
-    client = gemini.client(model)
-    generate = client.aio.models.generate_content_stream
-
-    async def stream(contents: list[Json], **request: Any) -> Any:
-        typed = [types.Content.model_validate(content) for content in contents]
-        for part in (part for content in typed for part in content.parts or ()):
-            match part.function_response and part.function_response.response:
-                case {"output": [{"text": text}]}:  # the model would see Strands' own content blocks
-                    part.function_response.response = {"result": text}
-        return await generate(contents=typed, **request)
-
-    client.aio.models.generate_content_stream = stream
-    return GeminiModel(client=client, model_id=model.name)
-
-
-def _unwrap_text(holder: Json) -> None:
-    """Some compatible servers take no list of parts, and Anthropic takes no blank part."""
-    match holder.get("content"):
-        case [{"type": "text", "text": text, **rest}] if not rest:
-            holder["content"] = text
-
-
-async def run(turn: Turn, shared: SdkModel) -> Any:
-    model = copy.copy(shared)
-    model.config = dict(shared.config)  # `update_config` is how settings are made, and must not reach other agents
-    # Hooks see only an invocation's input as new, so a guardrail needs the latest prompt to be there.
-    start = max((index for index, message in enumerate(turn.history) if message.role == "user"), default=0)
-    options = await turn.options(
-        name=turn.agent,
+def build(root: Agent) -> strands.Agent:
+    model = copy.copy(root.client)
+    model.config = copy.deepcopy(model.config)  # `update_config` must not reach other agents
+    options = root.options(
+        name=root.name,
         model=model,
-        system_prompt=turn.instructions or None,
-        messages=list(_messages(turn.history[:start])),
-        tools=[_tool(turn, tool) for tool in turn.tools],
+        system_prompt=root.instructions or None,
+        messages=[],
+        tools=[_tool(tool) for tool in root.tools],
         hooks=[],
         plugins=[],
         callback_handler=None,  # the default prints
         conversation_manager=NullConversationManager(),
         retry_strategy=None,
     )
-    agent, limits = _agent(options), {"turns": _CALLS_AT_A_TIME}
+    native = _agent(options)
+    if root.is_configured:
+        native.add_middleware(ExecuteToolStage, partial(_gate, root))  # the last to be added is innermost
+    return native
+
+
+async def run(turn: Turn, native: strands.Agent) -> Any:
+    # Hooks see only an invocation's input as new, so a guardrail needs the latest prompt to be there.
+    start = max((index for index, message in enumerate(turn.history) if message.role == "user"), default=0)
+    native.messages += _messages(turn.history[:start])
+    limits = {"turns": _CALLS_AT_A_TIME}
     try:
-        result = await agent.invoke_async(list(_messages(turn.history[start:])), limits=limits)
+        result = await native.invoke_async(list(_messages(turn.history[start:])), limits=limits)
         while result.stop_reason == "limit_turns":
-            result = await agent.invoke_async(limits=limits)
-    except MaxTokensReachedException:
-        if turn.is_adjusted:  # a guardrail on the result has not seen this text
-            raise
-        return None
+            result = await native.invoke_async(limits=limits)
+    except asyncio.CancelledError:
+        native.cancel()  # Bedrock's stream is read by a thread
+        raise
     finally:
-        if agent.memory_manager:  # only a sync invocation does this itself
-            await agent.memory_manager.flush()
+        if native.memory_manager:  # only a sync invocation does this itself
+            await native.memory_manager.flush()
     return _answer(result)
 
 
-def _agent(options: Json) -> Agent:
+def tool_object(given: Any) -> ToolObject | None:
+    if not isinstance(given, AgentTool):
+        return None
+
+    async def call(arguments: dict[str, Any]) -> Any:
+        use = {"toolUseId": "approved", "name": given.tool_name, "input": arguments}
+        text, failed = _outcome([event async for event in given.stream(use, {"agent": None})])
+        if failed:
+            raise RuntimeError(text.removeprefix("Error: "))
+        return text
+
+    schema = given.tool_spec["inputSchema"]
+    return ToolObject(given, given.tool_spec["description"], schema.get("json", schema), call)
+
+
+def _agent(options: Json) -> strands.Agent:
     """The constructor refuses two tools whose names differ only in `-` and `_`, though its loop tells them apart."""
-    tools, twins, spellings = [], {}, dict[str, str]()
-    for tool in options.get("tools") or ():
-        name = tool.tool_name if isinstance(tool, PythonAgentTool) else ""
-        if spellings.setdefault(name.replace("-", "_"), name) == name:
-            tools.append(tool)
-        else:
-            twins[name] = tool
-    agent = Agent(**options | {"tools": tools})
-    agent.tool_registry.registry.update(twins)
-    return agent
+    tools = options.get("tools") or ()
+    ours = {tool.tool_name: tool for tool in tools if getattr(tool, "has_gate", False)}
+    firsts = {name.replace("-", "_"): tool for name, tool in reversed(ours.items())}
+    twins = [tool for tool in ours.values() if tool not in firsts.values()]
+    native = strands.Agent(**options | {"tools": [tool for tool in tools if tool not in twins]})
+    if twins:
+        native.tool_registry.registry = ours | native.tool_registry.registry
+    return native
 
 
 def _answer(result: AgentResult) -> Any:
-    if result.stop_reason in ("interrupt", "checkpoint"):
+    if result.stop_reason in ("interrupt", "checkpoint", "cancelled"):
         raise RuntimeError(
-            f"the agent paused ({result.stop_reason}), and cannot be resumed here; `approval:` waits for a person"
+            f"the agent stopped ({result.stop_reason}), and cannot be resumed here; `approval:` waits for a person"
         )
     if result.structured_output is not None:
         return result.structured_output
@@ -149,13 +144,55 @@ def _answer(result: AgentResult) -> Any:
     return "".join(part.get("text", "") for part in parts)
 
 
-def _tool(turn: Turn, tool: Tool) -> PythonAgentTool:
+def _tool(tool: Tool) -> AgentTool:
+    """It has the gate within it, and so keeps that in any other agent that `configure` gives it to."""
+    if tool.native:
+        tool.known_as(tool.native.tool_name)
+        return _behind_gate(tool.native, tool.agent)
+
     async def invoke(use: Json, /, **_: Any) -> Json:
-        return _result(use["toolUseId"], await turn.call(tool.name, use["toolUseId"], use["input"]))
+        return _result(use["toolUseId"], await tool.call(use["input"], use["toolUseId"]))
 
     # A copy, since Strands and its plugins fill in schemas, and turns share ours.
     spec = {"name": tool.name, "description": tool.description, "inputSchema": {"json": copy.deepcopy(tool.parameters)}}
-    return PythonAgentTool(tool.name, spec, invoke)
+    native = PythonAgentTool(tool.name, spec, invoke)
+    native.has_gate = True
+    return native
+
+
+async def _gate(agent: Agent, context: Any, proceed: Any) -> AsyncIterator[Any]:
+    if context.tool and not getattr(context.tool, "has_gate", False):
+        context = context.replace(tool=_behind_gate(context.tool, agent))
+    async for event in proceed(context):
+        yield event
+
+
+def _behind_gate(tool: AgentTool, agent: Agent) -> AgentTool:
+    async def stream(use: Json, state: Json, **more: Any) -> AsyncIterator[Any]:
+        async def invoke() -> list[Any]:
+            events = [event async for event in tool.stream(use, state, **more)]
+            passage.returned(*_outcome(events))
+            return events
+
+        def instead(text: str) -> list[Any]:
+            return [ToolResultEvent(_result(use["toolUseId"], text))]
+
+        passage = await agent.gate(tool.tool_name, use["toolUseId"], use["input"])
+        for event in await passage.run(invoke, instead, content=lambda _: passage.result, passes=(InterruptException,)):
+            yield event
+
+    gated = copy.copy(tool)
+    gated.stream, gated.has_gate = stream, True
+    return gated
+
+
+def _outcome(events: list[Any]) -> tuple[str, bool]:
+    """Its text, and whether it failed. A tool's last event is its result, or has it, unless it has paused the agent."""
+    result = events[-1].get("tool_result", events[-1]) if events else {}
+    blocks = result.get("content", [{"text": "Error: the tool gave no result"}])
+    values = (block.get("text", block.get("json", f"({', '.join(block)})")) for block in blocks)
+    text = "\n".join(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values)
+    return text, result.get("status") != "success"
 
 
 def _result(call_id: str, text: str, failed: bool = False) -> Json:

@@ -13,7 +13,7 @@ from ..kit.models import TRICKY
 from ..kit.requests import offered
 from ..kit.traces import events_of, tool_calls
 from .crew import RUNTIME
-from .outcomes import checks
+from .outcomes import Lacking, checks
 
 pytestmark = checks("tools")
 
@@ -106,6 +106,11 @@ async def test_malformed_arguments_are_a_result(route, arguments):
 
 @pytest.mark.parametrize("arguments", ["null", ""])
 async def test_null_or_empty_arguments_mean_none(route, arguments):
+    if (RUNTIME.name, route.format, arguments) == ("strands", "anthropic", "null"):
+        route.play({"call": {"secret_code": arguments}}, "Done.")
+        result = await route.run()
+        assert ("no usable reply" in result.error, tool_calls(result)) == (True, [])
+        raise Lacking("Anthropic's stream helper cannot read `null` as a call's arguments, so the reply is a failure")
     assert await results_of(route, {"secret_code": arguments}) == ["CODE-4711"]
 
 
