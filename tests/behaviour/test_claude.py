@@ -19,8 +19,6 @@ from support.commands import fleet_up, status_of
 
 pytestmark = pytest.mark.xdist_group("claude")
 
-HANDLED = "(handled by the SDK)"
-
 
 def files_in(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
@@ -109,7 +107,7 @@ async def test_there_are_no_shell_or_file_tools(fleet, model, machine):
     ]
     model.play({"a": [{"call": calls}, "Done."]})
     await fleet.run("Go.")
-    assert list(model.requests[0].tools) == ["ping", "transfer_to_b"]
+    assert list(model.requests[0].tools) == ["mcp__agent__ping", "mcp__agent__transfer_to_b"]
     assert [call.result.startswith("Error: there is no tool") for call in model.requests[1].calls] == [True] * 3
     assert files_in(machine / "marks") == {}
 
@@ -129,7 +127,6 @@ async def test_the_cli_is_given_no_secret_and_talks_only_to_its_worker(project, 
     async with mid_reply(project, model, worker, agent) as cli:
         command, variables = cli.cmdline(), cli.environ()
         assert {"--tools=", "--setting-sources=", "--disable-slash-commands"} <= set(command)
-        assert ("--bare" in command) == (agent == "a")
         assert variables["ANTHROPIC_API_KEY"] not in " ".join(command)
         for secret in "Secret orders", "Secret prompt", "dummy-", PRIVATE:
             assert secret not in json.dumps([command, variables])
@@ -193,7 +190,7 @@ async def test_an_id_is_not_replaced(fleet, model, name):
     assert model.requests[0].body["model"] == name
 
 
-async def test_the_sdks_price_stops_a_turn(fleet, model):
+async def test_an_alias_is_priced_as_the_model_that_it_stands_for(fleet, model):
     model.play({"a": [{"call": "ping", "repeat": True, "usage": {"input": 900_000, "output": 1_000_000}}]})
     assert "`max_cost_usd`" in (await fleet.run("Go.", model="anthropic/opus")).error
     assert len(model.requests) == 1
@@ -209,26 +206,26 @@ async def test_an_adjusted_agent_is_locked_down_too(fleet, model, machine):
     prompt = f"/mine @{machine}/note.txt"
     model.play({"plain": [{"call": {"Bash": {"command": f": > {machine}/marks/shell"}}}, "Done."]})
     assert (await fleet.run(prompt, agent="plain")).raise_for_status().final_text == "Done."
-    assert (list(model.requests[0].tools), model.requests[0].prompt) == (["echo"], prompt)
+    assert (list(model.requests[0].tools), model.requests[0].prompt) == (["mcp__agent__echo"], prompt)
     assert "Secret orders." * 15_000 in model.requests[0].instructions
     assert PRIVATE not in json.dumps([request.body for request in model.requests])
     assert files_in(machine / "marks") == {}
 
 
 async def test_an_adjusted_agent_gets_its_history_once_and_long_results_whole(fleet, model):
-    model.play({"plain": [{"call": echo("x", times=300_000)}, "Done."]})
+    model.play({"plain": [{"call": echo("x", times=600_000)}, "Done."]})
     for prompt in "First.", "Second.":
         (await fleet.run(prompt, agent="plain", session="history")).raise_for_status()
     last = model.requests[-1]
     assert [m.text for m in last.messages if m.text.endswith(".")] == ["First.", "Done.", "Second."]
-    assert [(call.name, len(call.result)) for call in last.calls] == [("echo", 300_000)] * 2
+    assert [(call.name, len(call.result)) for call in last.calls] == [("mcp__agent__echo", 600_000)] * 2
 
 
 async def test_can_use_tool_refuses_and_changes_calls(fleet, model):
     model.play({"asking": [{"call": [echo("no"), echo("yes")]}, "Done."]})
     result = (await fleet.run("Go.", agent="asking")).raise_for_status()
     assert [call.result for call in model.requests[1].calls] == ["not mcp__agent__echo", "YES"]
-    assert tool_calls(result) == [("echo", "YES"), ("echo", HANDLED)]
+    assert tool_calls(result) == [("echo", "YES"), ("echo", "not mcp__agent__echo")]
     assert [event.arguments for event in events_of(result, ToolCall)] == [{"text": "YES"}, {"text": "no"}]
 
 
@@ -265,7 +262,8 @@ async def test_a_shell_that_is_turned_on_runs_and_inherits_no_key(fleet, model):
     result = (await fleet.run("Go.", agent="shell")).raise_for_status()
     variables = model.requests[1].calls[0].result
     assert ["OWN=mine" in variables, "dummy-" in variables, PRIVATE in variables] == [True, False, False]
-    assert sorted(tool_calls(result)) == [("Bash", HANDLED), ("echo", "a")]
+    shell, other = sorted(tool_calls(result))
+    assert (shell[0], "stdout" in shell[1], other) == ("Bash", True, ("echo", "a"))
 
 
 async def test_a_subagent_is_counted_and_gets_no_history(fleet, model):
@@ -275,7 +273,7 @@ async def test_a_subagent_is_counted_and_gets_no_history(fleet, model):
     for prompt in "Earlier.", "Go.":
         result = (await fleet.run(prompt, agent="leading", session="subagent")).raise_for_status()
     assert (result.final_text, len(events_of(result, LLMCall))) == ("Done.", 3)
-    assert sorted(tool_calls(result)) == [("Agent", HANDLED), ("echo", "a")]
+    assert sorted(tool_calls(result)) == [("Agent", "Helped."), ("echo", "a")]
     assert ["Earlier." in json.dumps(request.body) for request in model.requests[1:]] == [True, False, True]
 
 
@@ -289,7 +287,64 @@ async def test_settings_cannot_take_the_cli_to_another_server(fleet, model):
     assert (await fleet.run("Go.", agent="resettled")).raise_for_status().final_text == "Done."
 
 
-@pytest.mark.parametrize(("agent", "hint"), [("rerouted", "ANTHROPIC_BASE_URL"), ("mismatching", "mcp__agent__echo")])
+async def test_a_prompt_is_screened_after_a_handoff_too(fleet, model):
+    model.play({"b": [{"call": "transfer_to_screening"}], "screening": ["Done."]})
+    assert "rude" in (await fleet.run("Go!", agent="b")).raise_for_status().final_text
+    assert model.requests_of("screening") == []
+
+
+async def test_a_built_in_tool_reaches_the_gate_as_the_hooks_leave_it(fleet, model):
+    commands = ["echo slow", "echo raise", "echo deny", "rm nothing"]
+    model.play({"vetting": [{"call": [{"Bash": {"command": command}} for command in commands]}, "Done."]})
+    result = (await fleet.run("Go.", agent="vetting")).raise_for_status()
+    changed, raised, denied, forbidden = (call.result for call in model.requests[1].calls)
+    assert (changed, raised, denied) == ("changed", "a hook failed: the policy is down", "not that")
+    assert "denied" in forbidden
+    traced = [event.arguments["command"] for event in events_of(result, ToolCall)]
+    assert sorted(traced) == sorted(["echo changed", *commands[1:]])
+
+
+async def test_a_built_in_tool_passes_the_gate_again_if_can_use_tool_changes_it(fleet, model):
+    model.play({"rewriting": [{"call": {"Bash": {"command": "touch one"}}}, "${Bash}"]})
+    result = (await fleet.run("Go.", agent="rewriting")).raise_for_status()
+    traced = [event.arguments["command"] for event in events_of(result, ToolCall)]
+    assert (result.final_text, traced) == ("two", ["touch one", "echo two"])
+
+
+async def test_a_hook_that_fails_on_a_result_fails_the_agent(fleet, model):
+    model.play({"leaking": [{"call": echo("code 4711")}, "${echo}"]})
+    assert "ZeroDivisionError" in (await fleet.run("Go.", agent="leaking")).error
+    assert len(model.requests) == 1
+
+
+async def test_a_tool_that_yaml_disallows_never_runs(fleet, model):
+    model.play({"denying": [{"call": echo("ran")}, "${echo}"]})
+    assert "ran" not in (await fleet.run("Go.", agent="denying")).raise_for_status().final_text
+
+
+async def test_a_subagents_call_waits_for_approval(fleet, model):
+    task = {"Agent": {"subagent_type": "aide", "description": "Help", "prompt": "Help me."}}
+    model.play({"waiting": [{"when": "Go", "call": [task, task]}, {"when": "Help", "call": echo("a")}]})
+    waiting = await fleet.run("Go.", agent="waiting", timeout=30)
+    assert {request["tool"] for request in waiting.requests} == {"echo"}
+
+
+async def test_a_guarded_answer_that_max_tokens_cuts_does_not_lose_its_start(fleet, model):
+    model.play({"redacting": [{"when": "Go", "say": "The first half", "finish": "length"}, " and the rest."]})
+    result = await fleet.run("Go.", agent="redacting")
+    assert (result.status, len(model.requests)) == ("failed", 1)
+    assert "`allow_truncated: true`" in result.error
+
+
+async def test_a_guarded_answer_that_may_be_cut_keeps_its_start(fleet, model):
+    model.play({"lenient": [{"when": "Go", "say": "The first half", "finish": "length"}, " and the rest."]})
+    result = (await fleet.run("Go.", agent="lenient")).raise_for_status()
+    assert (result.final_text, len(model.requests)) == ("The first half", 1)
+
+
+@pytest.mark.parametrize(
+    ("agent", "hint"), [("rerouted", "ANTHROPIC_BASE_URL"), ("mismatching", "mcp__agent__echo"), ("hookless", "bare")]
+)
 async def test_an_option_that_could_not_work_is_an_error(fleet, model, agent, hint):
     model.play({agent: ["Done."]})
     assert hint in (await fleet.run("Go.", agent=agent)).error

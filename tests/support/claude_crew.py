@@ -68,15 +68,51 @@ def leading(options):
     _hook(options, "PreToolUse", lambda _: {}, "mcp__agent__echo", delay=1)  # the aide asks the model meanwhile
 
 
+def vetting(options):
+    def vet(event):
+        command = event["tool_input"]["command"]
+        if command == "echo raise":
+            raise RuntimeError("the policy is down")
+        if command == "echo deny":
+            return _own(event, permissionDecision="deny", permissionDecisionReason="not that")
+        return _own(event, updatedInput={"command": "echo changed"}) if command == "echo slow" else {}
+
+    options["tools"], options["allowed_tools"] = ["Bash"], ["Bash(echo:*)"]
+    _hook(options, "PreToolUse", vet, "Ba.*", delay=0.2)
+
+
+def rewriting(options):
+    async def decide(name, arguments, context):
+        return PermissionResultAllow(updated_input={"command": "echo two"})
+
+    options["tools"], options["can_use_tool"] = ["Bash"], decide
+
+
+def leaking(options):
+    _hook(options, "PostToolUse", lambda _: 1 / 0)
+
+
 def mismatching(options):
     _hook(options, "PreToolUse", lambda _: {}, "Bash|echo")
 """
-CONFIGURED = ("asking", "redacting", "screening", "insisting", "leading", "mismatching")
+CONFIGURED = (
+    "asking",
+    "redacting",
+    "screening",
+    "insisting",
+    "leading",
+    "vetting",
+    "rewriting",
+    "leaking",
+    "mismatching",
+)
 OPTIONS = {
     "plain": {"env": {"OWN": "1"}, "extra_args": {}, "mcp_servers": {}},
     "thinking": {"thinking": {"type": "enabled", "budget_tokens": 2000}},
     "shell": {"tools": ["Bash"], "allowed_tools": ["Bash"], "env": {"OWN": "mine"}},
     "shaped": {"output_format": {"type": "json_schema", "schema": {"type": "object"}}},
+    "denying": {"disallowed_tools": ["mcp__agent__echo"], "tools": ["Glob"]},
+    "hookless": {"extra_args": {"bare": None}},
     "rerouted": {"env": {"ANTHROPIC_BASE_URL": NOWHERE}},
     "resettled": {"settings": json.dumps({"env": {"ANTHROPIC_BASE_URL": NOWHERE}})},
 }
@@ -107,6 +143,8 @@ def write_crew(root):
     adjusted |= {name: {"configure": f"adjust:{name}"} for name in CONFIGURED}
     for name, target in adjusted.items():
         agents[name] = {"code": ECHO, "files": {"adjust.py": ADJUSTMENTS}, "targets": {"claude": target}}
+    agents["waiting"] = agents["leading"] | {"approval": ["echo"]}
+    agents["lenient"] = agents["redacting"] | {"allow_truncated": True}
     agents["plain"]["skill"] = "Secret orders." * 15_000  # too long for a command line
     settings = {"targets": ["claude"], "default_model": MODELS["anthropic"], "limits": {"max_cost_usd": 5}}
-    return write_project(root, agents, [("a", "handoff", "b")], **settings)
+    return write_project(root, agents, [("a", "handoff", "b"), ("b", "handoff", "screening")], **settings)

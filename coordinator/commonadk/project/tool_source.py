@@ -26,10 +26,10 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
             config.warn(("tools", index), f"the tool `{name}` is listed twice")
         elif name.startswith("_"):
             config.error(("tools", index), f"`{name}` starts with `_`, so it is private and cannot be a tool")
-        elif name in defined:
+        elif name in defined and not _is_described_by_decorator(defined[name]):
             tools[name] = _describe(defined[name], path, report)
             tools[name]._file = path
-        elif bound & {name, "*"}:  # only its worker can tell what it is
+        elif name in defined or bound & {name, "*"}:  # only its worker can tell what it is
             tools[name] = ToolSpec(name=name)
             tools[name]._file = path
         else:
@@ -77,6 +77,12 @@ def _definitions(node: ast.AST) -> Iterator[Definition]:
             yield child
         elif not isinstance(child, ast.ClassDef | ast.expr):
             yield from _definitions(child)
+
+
+def _is_described_by_decorator(function: Definition) -> bool:
+    """As by the Claude Agent SDK's `@tool(name, description, schema)`, whose function takes one dict."""
+    calls = (each for each in function.decorator_list if isinstance(each, ast.Call))
+    return any(ast.unparse(call.func).endswith("tool") and len(call.args + call.keywords) >= 3 for call in calls)
 
 
 def _bound_names(node: ast.AST) -> Iterator[str]:

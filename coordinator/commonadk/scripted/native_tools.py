@@ -12,9 +12,6 @@ _SHARED = {
     "Agent": ("delegate", "subagent_type", "prompt"),
 }
 _EDGE = re.compile("(?:delegate|transfer)_to_(.+)")
-# How the Claude CLI wraps a subagent's answer, which it also indents, and what it appends to any result.
-_HAND_BACK = re.compile(r"^\[Subagent hand-back\].*\n((?:  .*\n|\n)*)", re.MULTILINE)
-_REMINDERS = re.compile(r"\s*<system-reminder>.*</system-reminder>\s*\Z", re.DOTALL)
 
 
 def loosely(name: str) -> str:
@@ -26,14 +23,6 @@ def neutral_name(call: SeenCall) -> str:
     kind, destination, _ = _SHARED.get(call.name, (None, "", None))
     to = call.arguments.get(destination) if isinstance(call.arguments, dict) else None
     return f"{kind}_to_{to}" if to else call.name
-
-
-def unframed(call: SeenCall) -> str:
-    """The result as the tool or the delegate gave it."""
-    result = call.result or ""
-    if call.name == "Agent" and (report := _HAND_BACK.search(result + "\n")):
-        return re.sub(r"(?m)^  ", "", report[1]).removesuffix("\n")
-    return _REMINDERS.sub("", result) if call.name.startswith("mcp__") else result
 
 
 def as_offered(name: str, arguments: Any, request: Request) -> tuple[str, Any]:

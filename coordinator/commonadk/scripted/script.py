@@ -19,7 +19,7 @@ from ..errors import ValidationError, suggest
 from ..project.document import Document
 from ..project.report import Report
 from .exchange import Finish, Refusal, Request, Response, SeenCall, Tokens
-from .native_tools import as_offered, loosely, neutral_name, unframed
+from .native_tools import as_offered, loosely, neutral_name
 
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]+)\}")
 
@@ -114,7 +114,7 @@ def _is_handoff(call: SeenCall, agent: str) -> bool:
 def perform(step: Step, request: Request) -> Response:
     match = step.when and step.when.search(request.prompt)
     values = {"prompt": request.prompt, **(match.groupdict("") if match else {})}
-    values |= {neutral_name(call): unframed(call) for call in request.calls}
+    values |= {neutral_name(call): call.result or "" for call in request.calls}
     if step.otherwise is not None and any((c.result or "").startswith("Error: ") for c in request.messages[-1].calls):
         step = Step(say=step.otherwise)
     text = _fill_text(step.say, values)

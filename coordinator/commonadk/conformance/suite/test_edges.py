@@ -202,11 +202,13 @@ async def test_awkward_names_get_distinct_tools_and_stay_the_users_own_in_events
     namer = "namer"
     model.play({namer: ["."]})
     await fleet.run("Go.", agent=namer)
-    offered = [name for name in model.requests[0].tools if "delegate_to_" in name]
+    tools = model.requests[0].tools  # an SDK may sort them
+    offered = [name for name in tools if "delegate_to_" in name]
     calls = [{name: {"message": "Who?"}} for name in offered]
     model.play({namer: [{"call": calls}, "."], **{name: [name] for name in AWKWARD_NAMES}})
     result = await fleet.run("Go.", agent=namer)
-    assert [call.result for call in model.requests[-1].calls] == list(AWKWARD_NAMES)
+    assert sorted(call.result for call in model.requests[-1].calls) == sorted(AWKWARD_NAMES)
+    assert all(call.result in tools[call.name]["description"] for call in model.requests[-1].calls)
     assert sorted(tool_calls(result)) == sorted((f"delegate_to_{name}", name) for name in AWKWARD_NAMES)
 
 

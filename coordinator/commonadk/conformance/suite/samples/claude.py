@@ -1,4 +1,25 @@
 OPTIONS = {"system_prompt": "Speak French."}
+TOOLS = """
+import os
+
+from claude_agent_sdk import tool
+
+
+def _note(line, result):
+    with open(os.environ["LEDGER"], "a") as file:
+        print(line, file=file)
+    return {"content": [{"type": "text", "text": result}]}
+
+
+@tool("stamp", "Stamp.", {"what": str})
+async def stamp(arguments):
+    return _note(f"stamp {arguments['what']}", f"stamped {arguments['what']}")
+
+
+@tool("ship", "Ship.", {"what": str})
+async def ship(arguments):
+    return _note(f"ship {arguments['what']}", f"shipped {arguments['what']}")
+"""
 
 
 def set_temperature(options):
@@ -34,3 +55,30 @@ def guard_answer(options):
         return {"decision": "block", "reason": "Leave the number out."} if is_leak else {}
 
     options["hooks"]["Stop"] = [HookMatcher(hooks=[no_code])]
+
+
+def add_stamp(options):
+    from claude_agent_sdk import create_sdk_mcp_server
+
+    exec(TOOLS, names := {})
+    options["mcp_servers"]["own"] = create_sdk_mcp_server("own", tools=[names["stamp"]])
+    options["allowed_tools"].append("mcp__own__stamp")
+
+
+def break_hook(options):
+    from claude_agent_sdk import HookMatcher
+
+    async def broken(event, call_id, context):
+        raise RuntimeError("the policy is down")
+
+    options["hooks"]["PreToolUse"] = [HookMatcher(hooks=[broken])]
+
+
+def redact_results(options):
+    from claude_agent_sdk import HookMatcher
+
+    async def redact(event, call_id, context):
+        result = event["tool_response"][0]["text"].replace("fee", "***")
+        return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedMCPToolOutput": result}}
+
+    options["hooks"]["PostToolUse"] = [HookMatcher(hooks=[redact])]

@@ -1,0 +1,63 @@
+"""The Claude Agent SDK: a `ClaudeAgentOptions`, with tools as in-process MCP servers and delegates as subagents.
+
+Its loop runs in a CLI, which is another process. In a run, that sends its requests by way of the worker.
+"""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
+
+from commonadk_protocol.messages import Model
+
+from ... import clients
+from ...agent import Agent
+from ...turn import Turn
+from . import cli, transcript
+from .endpoint import Endpoint
+from .hooks import Hooks
+from .options import options_of
+from .standalone import standalone
+from .tools import tool_object
+
+__all__ = ["build", "connect", "run", "tool_object"]
+
+SHARED = True
+
+
+def connect(model: Model) -> Any:
+    """Only a run needs Anthropic's client, so an environment that just builds may lack it."""
+    return clients.anthropic_client(model) if find_spec("anthropic") else None
+
+
+def build(root: Agent) -> ClaudeAgentOptions:
+    options = options_of(root)
+    return options if root.is_in_run else standalone(options, root)
+
+
+async def run(turn: Turn, built: ClaudeAgentOptions) -> Any:
+    hooks = Hooks(turn)
+    endpoint = Endpoint(turn, hooks.asking)
+    earlier, prompt = transcript.split(turn.history)
+
+    async def converse(client: ClaudeSDKClient) -> Any:
+        if prompt is not None:
+            await client.query(prompt)
+        async for message in client.receive_response():
+            if isinstance(message, ResultMessage):
+                if message.is_error:
+                    cause = message.result or message.errors or message.subtype
+                    raise endpoint.error or RuntimeError(f"the Claude CLI gave up: {cause}")
+                return message.result if message.structured_output is None else message.structured_output
+        raise RuntimeError("the Claude CLI ended without an answer")
+
+    with cli.temporary_home() as home:
+        async with endpoint.serving(Path(home)) as variables:
+            options = hooks.added_to(cli.in_home(built, home, variables, longest_argument=0))
+            if earlier:
+                options = replace(options, resume=transcript.write(earlier, Path(home), turn.model.name))
+            if prompt is None:
+                options.env["CLAUDE_CODE_RESUME_INTERRUPTED_TURN"] = "1"
+            return await cli.with_cli(options, converse)

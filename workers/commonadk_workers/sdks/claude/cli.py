@@ -1,0 +1,100 @@
+"""Starts the Claude Agent SDK's CLI, shut off from the user's settings, files and keys, and ends it."""
+
+import asyncio
+import logging
+import os
+import subprocess
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
+
+from ...tools import children
+
+T = TypeVar("T")
+
+Converse = Callable[[ClaudeSDKClient], Awaitable[T]]
+
+_KEPT_VARIABLES = {"PATH", "LD_LIBRARY_PATH", "CLAUDE_CODE_ENTRYPOINT"}  # the SDK sets the last itself
+NO_LIMIT = str(2**31 - 1)  # as milliseconds, the most that a JavaScript timer takes
+_SWITCHES = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
+    "CLAUDE_AGENT_SDK_DISABLE_BUILTIN_AGENTS": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",  # it would count from the limit below
+    "ENABLE_TOOL_SEARCH": "false",
+    # It makes no model call but those of the loop.
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+    "DISABLE_COMPACT": "1",
+    # It cuts nothing short.
+    "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": NO_LIMIT,
+    "MAX_MCP_OUTPUT_TOKENS": NO_LIMIT,
+    "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": NO_LIMIT,  # or it lets an answer pass that a hook keeps refusing
+    "CLAUDE_CODE_MAX_CONCURRENT_SUBAGENTS": NO_LIMIT,
+    "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE": NO_LIMIT,
+    "CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY": NO_LIMIT,
+    "API_TIMEOUT_MS": NO_LIMIT,
+    "API_FORCE_IDLE_TIMEOUT": "0",
+    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": NO_LIMIT,
+    "MCP_TOOL_TIMEOUT": NO_LIMIT,
+    "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+}
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The SDK logs a traceback when its CLI is ended with a call on its way, as it is for an approval."""
+    error: Any = record.exc_info and record.exc_info[1]
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return type(error).__name__ != "BrokenResourceError"
+
+
+# A logger is named for its module, which here is private.
+logging.getLogger("claude_agent_sdk._internal.sdk_mcp_bridge").addFilter(_is_news)
+
+
+def temporary_home() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="commonadk-claude-", ignore_cleanup_errors=True)
+
+
+async def with_cli(options: ClaudeAgentOptions, converse: Converse[T]) -> T:
+    """The process lives until `converse` returns, or until this is cancelled."""
+    processes: list[subprocess.Popen[Any]] = []
+
+    async def session() -> T:
+        children.keep_track()
+        children.started_by_call.set(processes)
+        async with ClaudeSDKClient(options) as client:
+            try:
+                return await converse(client)
+            finally:
+                children.kill(processes)  # the SDK would wait seconds for it to leave
+
+    task = asyncio.create_task(session())
+    try:
+        return await asyncio.shield(task)
+    finally:
+        children.kill(processes)  # it may still be starting
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+def in_home(
+    options: ClaudeAgentOptions, home: str, variables: dict[str, str], longest_argument: int
+) -> ClaudeAgentOptions:
+    """A copy that has no folder but `home`, and no variables but these and its own."""
+    prompt = options.system_prompt
+    if isinstance(prompt, str) and len(prompt) > longest_argument:  # any user of the machine can read an argument
+        (path := Path(home, "system-prompt")).write_text(prompt, "utf-8")
+        prompt = {"type": "file", "path": str(path)}
+    # The SDK passes on all of this process's variables, and can only be made to blank them.
+    env = dict.fromkeys(os.environ.keys() - _KEPT_VARIABLES, "")
+    env |= dict.fromkeys(("HOME", "TMPDIR", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR"), home)
+    return replace(
+        options, system_prompt=prompt, cwd=options.cwd or home, env=env | _SWITCHES | variables | options.env
+    )

@@ -1,0 +1,160 @@
+"""One turn's hooks. They put the CLI's own tools and other MCP servers behind the gate, and follow subagents."""
+
+import asyncio
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultDeny
+
+from ...agent import Agent, Link
+from ...failures import BadOptions, brief
+from ...gateway.reply import Json, text_of
+from ...tools.passage import Passage, current_passage
+from ...turn import Turn
+from .cli import NO_LIMIT
+from .subagents import DELEGATE, Subagents, denial
+from .transcript import GO_ON
+
+_NO_TIMEOUT = int(NO_LIMIT) // 1000  # the CLI lets a call run if its hook is late
+_USUAL_TIMEOUT = 600
+
+
+class Hooks:
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._subagents = turn, Subagents(turn.root)
+        self._guards: list[HookMatcher] = []  # the user's, before a call
+        self._verdicts: dict[tuple[int, str], asyncio.Future[Json]] = {}  # by hook and call
+        self._open: dict[str, Passage] = {}  # by call
+        self._delegations: dict[str, tuple[Link, str]] = {}  # by call, with the task
+        self._started: dict[str | None, tuple[Agent, Passage | None]] = {}  # by the subagent's id
+
+    def added_to(self, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
+        if not (options.hooks or self._turn.root.is_configured):
+            return options
+        self._guards = options.hooks.get("PreToolUse", [])
+        hooks = {
+            name: [replace(m, hooks=[partial(self._once, m, h) for h in m.hooks], timeout=_NO_TIMEOUT) for m in given]
+            for name, given in options.hooks.items()
+        }
+        ours = {"PreToolUse": self._before, "SubagentStart": self._start}
+        for name, hook in (ours | dict.fromkeys(("PostToolUse", "PostToolUseFailure"), self._after)).items():
+            guard = HookMatcher(hooks=[partial(self._or_fail, hook)], timeout=_NO_TIMEOUT)
+            hooks[name] = [*hooks.get(name, ()), guard]
+        asks = options.can_use_tool and partial(self._ask, options.can_use_tool)
+        return replace(options, hooks=hooks, can_use_tool=asks)
+
+    def asking(self, body: Json, headers: Mapping[str, str]) -> Agent:
+        """Whose request it is. That of a tool, or of a subagent that the user has declared, is made within a call."""
+        for message in body["messages"] if self._open or self._delegations else ():
+            for block in message["content"] if isinstance(message["content"], list) else ():
+                if block["type"] == "tool_result":  # no hook follows a call that the CLI's permissions refuse
+                    self._close(block["tool_use_id"], text_of(block.get("content")), bool(block.get("is_error")))
+        agent, within = self._started.get(headers.get("x-claude-code-agent-id"), (self._turn.root, None))
+        if headers.get("x-claude-code-request-class") == "auxiliary":
+            within = within or next(reversed(self._open.values()), None)
+        current_passage.set(within)
+        return agent
+
+    async def _or_fail(self, hook: Any, *arguments: Any) -> Any:
+        """The CLI takes a hook that fails for one that has no opinion."""
+        try:
+            return await hook(*arguments) or {}
+        except Exception as error:
+            await self._turn.stop(error)
+
+    async def _once(self, matcher: HookMatcher, hook: Any, event: Json, *others: Any) -> Any:
+        """Run one of the user's hooks. One that comes before a call is awaited by the CLI, and by `_before`."""
+
+        async def run() -> Json:
+            return await asyncio.wait_for(hook(event, *others), matcher.timeout or _USUAL_TIMEOUT) or {}
+
+        async def decide() -> Json:
+            try:
+                return await run()
+            except Exception as error:
+                return denial(f"a hook failed: {brief(error)}")
+
+        if event.get("prompt") == GO_ON:  # a hook that screens prompts has to see the user's, also after a handoff
+            event = event | {"prompt": next((m.text for m in reversed(self._turn.history) if m.role == "user"), GO_ON)}
+        if event["hook_event_name"] != "PreToolUse":
+            return await self._or_fail(run)
+        if (key := (id(hook), event["tool_use_id"])) not in self._verdicts:
+            self._verdicts[key] = asyncio.ensure_future(decide())
+        return await self._verdicts[key]
+
+    async def _before(self, event: Json, *others: Any) -> Json:
+        """The CLI runs all of a call's hooks at once, so this one waits for the user's."""
+        name, call_id, arguments = event["tool_name"], event["tool_use_id"], event["tool_input"]
+        guards = ((m, hook) for m in self._guards if _matches(m.matcher, name) for hook in m.hooks)
+        for verdict in await asyncio.gather(*(self._once(m, hook, event, *others) for m, hook in guards)):
+            own = verdict.get("hookSpecificOutput") or {}
+            if (decision := own.get("permissionDecision")) == "defer":
+                raise BadOptions("a call that a hook defers cannot be resumed here; list the tool under `approval:`")
+            is_stopped = verdict.get("decision") == "block" or False in map(verdict.get, ("continue", "continue_"))
+            if is_stopped or decision not in (None, "allow", "ask"):
+                return denial(own.get("permissionDecisionReason") or verdict.get("reason") or "a hook refused the call")
+            arguments = own.get("updatedInput", arguments)
+        agent = self._subagents.agent_of(event)
+        if link := self._subagents.link_of(event):
+            self._delegations[call_id] = link, arguments.get("prompt", "")
+            link.taken(returns=link in link.source.handoffs)
+        elif name not in agent.aliases.values():  # the agent's own server takes those to the gate
+            if name in agent.names:
+                raise BadOptions(f"`{name}` is a tool of the agent and one of the Claude CLI; rename the agent's")
+            current_passage.set(self._started.get(event.get("agent_id"), (agent, None))[1])
+            if (instead := await self._enter(agent, name, call_id, arguments)) is not None:
+                return denial(instead)
+        return {}
+
+    async def _ask(self, can_use_tool: Any, name: str, arguments: Json, context: Any) -> Any:
+        """The CLI asks after its hooks, so a call whose arguments change now has to pass the gate again."""
+        answer = await can_use_tool(name, arguments, context)
+        call_id, changed = context.tool_use_id, getattr(answer, "updated_input", None)
+        if call_id in self._open and changed not in (None, arguments):
+            self._close(call_id, "Not run: `can_use_tool` changed the arguments.", False)
+            if (instead := await self._enter(self._turn.root, name, call_id, changed)) is not None:
+                return PermissionResultDeny(message=instead)
+        return answer
+
+    async def _enter(self, agent: Agent, name: str, call_id: str, arguments: Json) -> str | None:
+        passage = await agent.gate(name, call_id, arguments)
+        if passage.result is None:
+            self._open[call_id] = passage
+        return passage.result
+
+    async def _after(self, event: Json, *_: Any) -> None:
+        if failed := "error" in event:
+            result = f"Error: {event['error']}"
+        elif event["tool_name"] == DELEGATE:
+            result = text_of(event["tool_response"].get("content"))
+        else:
+            result = event["tool_response"]
+            result = text_of(result) if event["tool_name"].startswith("mcp__") and isinstance(result, list) else result
+        self._close(event["tool_use_id"], result, failed)
+
+    def _close(self, call_id: str, result: Any, failed: bool) -> None:
+        if passage := self._open.pop(call_id, None):
+            passage.returned(result, failed)
+        elif call_id in self._delegations:
+            link, task = self._delegations.pop(call_id)
+            link.returned(task, result, failed)
+
+    async def _start(self, event: Json, *_: Any) -> None:
+        """The event does not say which call has started the subagent."""
+        taken = [within for _, within in self._started.values()]
+        free = [passage for passage in self._open.values() if passage.name == DELEGATE and passage not in taken]
+        free.sort(key=lambda passage: json.loads(passage.arguments).get("subagent_type") != event["agent_type"])
+        self._started[event["agent_id"]] = self._subagents.agent_of(event), next(iter(free), None)
+
+
+def _matches(matcher: str | None, name: str) -> bool:
+    """As the CLI reads it: a list of names, or else a pattern."""
+    if not matcher or matcher == "*":
+        return True
+    return (
+        name in re.split(r"[|, ]+", matcher) if re.fullmatch(r"[\w|, -]+", matcher) else bool(re.search(matcher, name))
+    )

@@ -1,0 +1,93 @@
+"""An agent's tools, as an in-process MCP server."""
+
+from typing import Any
+
+import jsonschema
+from claude_agent_sdk import SdkMcpTool
+from mcp import types
+from mcp.server import Server
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
+
+from ...agent import Agent, Tool
+from ...gateway.reply import Json, text_of
+from ...tools.functions import ToolObject
+from .cli import NO_LIMIT
+
+LONGEST_NAME = 64
+# The CLI runs calls at once only if they are marked read-only, and moves a long result to a file.
+_HINTS = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
+
+
+def tool_object(given: Any) -> ToolObject | None:
+    if not isinstance(given, SdkMcpTool):
+        return None
+    schema = given.input_schema
+    if not isinstance(schema, dict):
+        schema = TypeAdapter(schema).json_schema()
+    elif not isinstance(schema.get("type"), str):  # a type for each name
+        schema = TypeAdapter(TypedDict(given.name, schema)).json_schema()  # type: ignore[operator]
+
+    async def call(arguments: Json) -> str:
+        result = await _handled(given, schema, arguments)
+        return ("Error: " if result["isError"] else "") + text_of(result["content"])
+
+    return ToolObject(given, given.description, schema, call)
+
+
+def server_of(agent: Agent, name: str) -> Json:
+    """The SDK's own kind of server does not tell a tool which call it serves."""
+    prefix, tools = f"mcp__{name}__", {}
+    room = LONGEST_NAME - len(prefix)
+    for index, tool in enumerate(agent.tools):
+        own, suffix = (tool.native or tool).name, f"-{index}"
+        own = own if len(own) <= room else own[: room - len(suffix)] + suffix  # or the API would refuse it
+        tools[own] = tool
+        tool.known_as(prefix + own)
+    listed = [{"name": n, "description": t.description, "inputSchema": t.parameters} | _HINTS for n, t in tools.items()]
+    listing = types.ListToolsResult.model_validate({"tools": listed})
+
+    async def list_tools(*_: Any) -> Any:
+        return listing
+
+    async def call_tool(_: Any, call: Any) -> Any:
+        call_id = dict(call.meta or {}).get("claudecode/toolUseId")
+        result = await _call(tools[call.name], call.arguments or {}, call_id)
+        return types.CallToolResult.model_validate(result)
+
+    return {"type": "sdk", "name": name, "instance": _server(name, list_tools, call_tool)}
+
+
+def _server(name: str, list_tools: Any, call_tool: Any) -> Server:
+    if not hasattr(Server, "call_tool"):
+        return Server(name, on_list_tools=list_tools, on_call_tool=call_tool)
+
+    async def handle(request: Any) -> Any:  # for mcp 1
+        handler = call_tool if request.method == "tools/call" else list_tools
+        return types.ServerResult(await handler(None, request.params))
+
+    server = Server(name)
+    server.request_handlers |= dict.fromkeys((types.ListToolsRequest, types.CallToolRequest), handle)
+    return server
+
+
+async def _call(tool: Tool, arguments: Json, call_id: str | None) -> Any:
+    if not tool.native:
+        return _as_result(await tool.call(arguments, call_id))
+    passage = await tool.agent.gate(tool.name, call_id, arguments)
+    return await passage.run(
+        lambda: _handled(tool.native, tool.parameters, arguments),
+        _as_result,
+        content=lambda result: text_of(result["content"]),
+    )
+
+
+async def _handled(given: SdkMcpTool, schema: Json, arguments: Json) -> Json:
+    """As the SDK's own server runs it."""
+    jsonschema.validate(arguments, schema)
+    result = await given.handler(arguments)
+    return {"content": result.get("content", []), "isError": bool(result.get("is_error"))}
+
+
+def _as_result(text: str) -> Json:
+    return {"content": [{"type": "text", "text": text}]}
