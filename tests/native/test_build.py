@@ -70,7 +70,7 @@ def test_each_provider_with_its_parameters(interpreter, script, sdk, provider):
     script.play_on(provider, ADD, "It is ${add}.")
     outcome = interpreter(f"project.agents['tuned'].config.model = {MODELS[provider]!r}\n{answer('tuned')}")
     runtime = RUNTIMES[sdk]
-    if runtime.only_provider not in (None, provider) or (provider == "litellm" and sdk in ("autogen", "langgraph")):
+    if runtime.only_provider not in (None, provider) or (provider == "litellm" and sdk == "autogen"):
         assert "ValueError" in outcome["error"]["types"]
         return
     assert (outcome["error"], outcome["result"]) == (None, "It is 7.")

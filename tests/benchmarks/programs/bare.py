@@ -97,13 +97,13 @@ def crewai():
 
 
 def deepagents():
-    """Without its built-in tools and their middleware, as in a worker."""
-    from deepagents import create_deep_agent
+    """With its file tools and its subagent. As in a worker, it moves no text into files and summarises none."""
+    from deepagents import FilesystemMiddleware, create_deep_agent
     from langchain.agents.middleware import AgentMiddleware
 
-    names = "Filesystem", "Summarization", "SubAgent", "AnthropicPromptCaching", "TodoList"
-    inert = [type(f"{name}Middleware", (AgentMiddleware,), {})() for name in names]
-    return langgraph(partial(create_deep_agent, middleware=inert))
+    files = FilesystemMiddleware(tool_token_limit_before_evict=None, human_message_token_limit_before_evict=None)
+    inert = type("SummarizationMiddleware", (AgentMiddleware,), {})()
+    return langgraph(partial(create_deep_agent, middleware=[files, inert]))
 
 
 def google_adk():

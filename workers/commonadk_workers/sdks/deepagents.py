@@ -1,5 +1,6 @@
 """Deep Agents: a LangGraph agent with file tools and subagents. It is kept from moving or summarising any text."""
 
+import inspect
 from collections.abc import Collection
 from typing import Any
 
@@ -39,24 +40,38 @@ def _equipped(spec: dict[str, Any], options: dict[str, Any], agent: Agent) -> di
     tools = [*(spec.get("tools", options.get("tools")) or ()), *(t for m in given for t in getattr(m, "tools", ()))]
     own = {getattr(tool, "name", None) or getattr(tool, "__name__", "") for tool in tools}
     harmless = _HARMLESS if options.get("backend") else _HARMLESS | _HARMLESS_IN_MEMORY
-    # The SDK's middleware cannot be left out, but one of the same name takes its place.
-    ours = FilesystemMiddleware(options.get("backend"), own), SummarizationMiddleware()
+    files = FilesystemMiddleware(
+        agent, own, options.get("backend"), spec.get("permissions", options.get("permissions"))
+    )
+    ours: list[AgentMiddleware] = [files, _Inert("SummarizationMiddleware")]  # which also cuts earlier arguments
+    if "cache_control" in agent.model.params:  # or the SDK's would win
+        ours.append(_Inert("AnthropicPromptCachingMiddleware"))
     ahead = [each for each in ours if each.name not in {other.name for other in given}]
     return spec | {"middleware": middleware.after(spec | {"middleware": [*ahead, *given]}, agent, harmless - own)}
 
 
-class SummarizationMiddleware(AgentMiddleware):
-    """The SDK's would summarise the conversation, and shorten the arguments of earlier calls."""
+class _Inert(AgentMiddleware):
+    """The SDK's middleware cannot be left out, but one of the same name takes its place."""
+
+    name = ""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 class FilesystemMiddleware(deepagents.FilesystemMiddleware):
     """Moves no prompt or result into a file, and leaves alone an agent's tool that has the name of one of its own."""
 
-    def __init__(self, backend: Any, own: Collection[str]) -> None:
+    def __init__(self, agent: Agent, own: Collection[str], backend: Any, permissions: Any) -> None:
+        # Before 0.7.31 the argument is private, and the SDK does not hand the agent's on to this replacement.
+        is_public = "permissions" in inspect.signature(super().__init__).parameters
         super().__init__(
-            backend=backend, tool_token_limit_before_evict=None, human_message_token_limit_before_evict=None
+            backend=backend,
+            tool_token_limit_before_evict=None,
+            human_message_token_limit_before_evict=None,
+            **{"permissions" if is_public else "_permissions": permissions},
         )
-        self._own = own
+        self._agent, self._own = agent, own
 
     async def awrap_model_call(self, request: Any, handler: middleware.Handler) -> Any:
         """Without a sandbox, the SDK hides every tool named `execute`."""
@@ -69,7 +84,18 @@ class FilesystemMiddleware(deepagents.FilesystemMiddleware):
         return await super().awrap_model_call(request, with_own)
 
     async def awrap_tool_call(self, request: Any, handler: middleware.Handler) -> Any:
-        """The SDK refuses two calls of `write_file` for one path."""
-        if request.tool_call["name"] in self._own:
+        """The SDK refuses a reply's second change to a file. Unless the gate hears of that, the turn starts anew."""
+        call, was_let_through = request.tool_call, False
+        if call["name"] in self._own:
             return await handler(request)
-        return await super().awrap_tool_call(request, handler)
+
+        def let_through(request: Any) -> Any:
+            nonlocal was_let_through
+            was_let_through = True
+            return handler(request)
+
+        output = await super().awrap_tool_call(request, let_through)
+        if not was_let_through:
+            passage = await self._agent.gate(call["name"], call["id"], call["args"], harmless=True)
+            passage.returned(output.content, failed=True)
+        return output
