@@ -24,7 +24,11 @@ SHARED = True
 
 _LOOP = {"max_iterations": 2**31, "max_consecutive_errors_per_request": 2**31, "include_detailed_errors": True}
 _STREAM_HOOKS = ("stream_transform_", "stream_update_", "stream_result_")
-_SIGNALS = (sdk.MiddlewareTermination, getattr(sdk, "MiddlewareFailure", sdk.MiddlewareTermination))
+_SIGNALS = (
+    sdk.MiddlewareTermination,
+    UserInputRequiredException,
+    getattr(sdk, "MiddlewareFailure", sdk.MiddlewareTermination),
+)
 
 _invocation: ContextVar[tuple[Any, str | None]] = ContextVar("invocation", default=(None, None))
 """The tool that is being invoked, and the call's id, which the SDK does not pass on to the function."""
@@ -49,10 +53,19 @@ def connect(model: Model) -> tuple[Callable[..., sdk.BaseChatClient], dict[str, 
         return partial(GeminiChatClient, client=clients.gemini_client(model)), settings
     from agent_framework_openai import OpenAIChatClient, OpenAIChatCompletionClient
 
+    client = clients.openai_client(model)
     settings.pop("top_k", None)  # OpenAI's client has no such argument
     if model.format == "openai-responses":
-        return partial(OpenAIChatClient, async_client=clients.openai_client(model)), settings | {"store": False}
-    return partial(OpenAIChatCompletionClient, async_client=clients.openai_client(model)), settings
+        return partial(OpenAIChatClient, async_client=client), settings | {"store": False}
+    return partial(OpenAIChatCompletionClient, async_client=client, message_preparer=_joined), settings
+
+
+def _joined(message: sdk.Message, sent: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Older versions send a reply's text and its calls as two replies."""
+    match sent:
+        case [{"content": _} as text, {"tool_calls": _} as calls] if "tool_calls" not in text:
+            return [text | calls]
+    return sent
 
 
 def build(root: Agent) -> sdk.Agent:
@@ -138,8 +151,7 @@ async def _through_gate(
     agent: Agent, name: str, call_id: str | None, arguments: Any, run: Callable[[], Awaitable[Any]]
 ) -> Any:
     passage = await agent.gate(name, call_id, arguments)
-    signals = (*_SIGNALS, UserInputRequiredException)
-    return await passage.run(run, sdk.FunctionTool.parse_result, content=_text, passes=signals)
+    return await passage.run(run, sdk.FunctionTool.parse_result, content=_text, passes=_SIGNALS)
 
 
 class _GateProvider(sdk.ContextProvider):
@@ -150,7 +162,6 @@ class _GateProvider(sdk.ContextProvider):
         self._agent = agent
 
     async def before_run(self, *, context: Any, **_: Any) -> None:
-        @sdk.function_middleware
         async def gate(call: Any, call_next: Callable[[], Awaitable[None]]) -> None:
             async def run() -> Any:
                 await call_next()
@@ -162,7 +173,7 @@ class _GateProvider(sdk.ContextProvider):
             call.result = await _through_gate(self._agent, name, call_id, call.arguments, run)
             return None
 
-        context.extend_middleware(self.source_id, [gate])
+        context.extend_middleware(self.source_id, [sdk.function_middleware(gate)])
 
 
 class _NoStreamHooks:

@@ -46,17 +46,11 @@ def connect(model: Model) -> Callable[[], models.ChatCompletionClient]:
         make = partial(BaseAnthropicChatCompletionClient, clients.anthropic_client(model))
         settings = {"temperature": NOT_GIVEN} | params.in_format(model, settings | model.params)  # or it sends 1
     else:  # also for Gemini, since AutoGen has no client for its own format
-        from autogen_ext.models.openai import BaseOpenAIChatCompletionClient
+        from .chat import ChatClient
 
-        make = partial(BaseOpenAIChatCompletionClient, clients.openai_client(model), include_name_in_message=False)
+        make = partial(ChatClient, clients.openai_client(model))
         settings.pop("top_k", None)  # OpenAI's client has no such argument
-
-    def client() -> models.ChatCompletionClient:
-        made = make(create_args=dict(settings), model_info=dict(_MODEL_INFO))
-        made._resolved_model = None  # or it warns whenever a reply names another snapshot than its own table does
-        return made
-
-    return client
+    return lambda: make(create_args=dict(settings), model_info=dict(_MODEL_INFO))
 
 
 def build(root: Agent) -> Assistant | Team:

@@ -49,7 +49,7 @@ class Assistant(AssistantAgent):
             model_context=UnboundedChatCompletionContext(),
             model_client_stream=streams,
             max_tool_iterations=agent.max_model_calls,
-            reflect_on_tool_use=True,  # or at that limit a tool's result would become the answer
+            reflect_on_tool_use=None if agent.is_in_run else True,  # or at that limit a result would be the answer
         )
         options["tools"] = [behind_gate(tool, agent) for tool in options.get("tools") or ()] or None
         options["handoffs"] = options.get("handoffs") or None
