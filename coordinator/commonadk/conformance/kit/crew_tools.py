@@ -30,6 +30,7 @@ class Colour(enum.Enum):
 
 @dataclass
 class Point:
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012  # only newer pydantics would take this from the function
     x: float
     y: float
 

@@ -63,11 +63,17 @@ async def test_a_large_result_reaches_the_model_whole(route):
 async def test_text_that_comes_with_calls_stays_in_the_conversation(route):
     result = await route.answer({"say": "Let me add.", "call": {"add": {"a": 1, "b": 2}}}, "Three.")
     assert result.final_text == "Three."
-    assert [message.text for message in route.requests[1].messages] == ["Go.", "Let me add."]
+    said = [message.text for message in route.requests[1].messages]
+    if RUNTIME.name == "crewai" and said == ["Go.", ""]:
+        raise Lacking("within a turn, it does not send back the text that came with calls")
+    assert said == ["Go.", "Let me add."]
 
 
 async def test_the_calls_of_one_reply_run_at_once(route, request):
-    assert await results_of(route, *[{"meet": {"place": request.node.nodeid, "size": 12}}] * 12) == ["met"] * 12
+    size = 8 if RUNTIME.name == "crewai" else 12
+    assert await results_of(route, *[{"meet": {"place": request.node.nodeid, "size": size}}] * size) == ["met"] * size
+    if size < 12:
+        raise Lacking(f"it runs at most {size} calls at once")
 
 
 async def test_no_sdk_has_a_say_in_how_long_a_turn_is(route):
@@ -106,7 +112,7 @@ async def test_malformed_arguments_are_a_result(route, arguments):
 
 @pytest.mark.parametrize("arguments", ["null", ""])
 async def test_null_or_empty_arguments_mean_none(route, arguments):
-    if (RUNTIME.name, route.format, arguments) == ("strands", "anthropic", "null"):
+    if RUNTIME.name in ("strands", "crewai") and (route.format, arguments) == ("anthropic", "null"):
         route.play({"call": {"secret_code": arguments}}, "Done.")
         result = await route.run()
         assert ("no usable reply" in result.error, tool_calls(result)) == (True, [])

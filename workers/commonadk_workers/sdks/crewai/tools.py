@@ -1,0 +1,127 @@
+"""Our tools as CrewAI's, CrewAI's behind the gate, and the tool for an agent's edges."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from crewai.tools import BaseTool
+from crewai.tools.tool_failure import ToolFailure
+from crewai.utilities.string_utils import sanitize_tool_name
+from pydantic import BaseModel, Field, create_model
+
+from ...agent import Agent, Link
+from ...failures import describe
+from ...tools.functions import ToolObject
+
+T = TypeVar("T")
+
+_COWORKERS = "delegate_work_to_coworker"
+
+
+async def in_own_thread(work: Callable[[], T]) -> T:
+    """In the loop's own pool, agents that wait for each other could deadlock."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.wrap_future(thread.submit(copy_context().run, work))
+    finally:
+        thread.shutdown(wait=False)
+
+
+class _Ours(BaseTool):
+    args_schema: type[BaseModel] = create_model("Unchecked")  # the call validates, and the gateway sends the schema
+    function: Any = Field(exclude=True, repr=False)
+
+    def _run(self, /, **arguments: Any) -> Any:
+        return self.function(arguments)
+
+    def run(self, /, **arguments: Any) -> Any:
+        """CrewAI's takes no argument named `self`."""
+        return self.function(arguments)
+
+
+def tool_object(given: Any) -> ToolObject | None:
+    if not isinstance(given, BaseTool):
+        return None
+
+    async def call(arguments: dict[str, Any]) -> Any:
+        return _content(await in_own_thread(partial(given.run, **arguments)))
+
+    return ToolObject(given, given.description, given.args_schema.model_json_schema(), call)
+
+
+def of(agent: Agent) -> list[BaseTool]:
+    """CrewAI snake-cases names. Where two become one, the name that was so already keeps it."""
+    made, taken = [], {tool.name for tool in agent.tools}
+    for tool in agent.tools:
+        name = tool.native.name if tool.native else tool.name
+        plain = sanitize_tool_name(name)
+        aliases = itertools.chain([plain], (sanitize_tool_name(f"{plain}_{number}") for number in itertools.count(2)))
+        alias = next(alias for alias in aliases if alias == tool.name or alias not in taken)
+        taken.add(alias)
+        tool.known_as(alias)
+        name = name if alias == plain else alias
+        if tool.native:
+            made.append(tool.native.model_copy(update={"name": name}))
+        else:
+            function = partial(lambda tool, arguments: agent.wait(tool.call(arguments)), tool)
+            made.append(_Ours(name=name, description=tool.description, function=function))
+    return made
+
+
+def needs_no_gate(tool: BaseTool) -> bool:
+    return isinstance(tool, _Ours)
+
+
+def behind_gate(tool: BaseTool, agent: Agent) -> BaseTool:
+    """A copy. It is called after the hooks, with the arguments as they have left them."""
+    if needs_no_gate(tool):
+        return tool
+
+    async def call(arguments: dict[str, Any]) -> Any:
+        passage = await agent.gate(sanitize_tool_name(tool.name), None, arguments)
+        work = partial(in_own_thread, partial(tool.run, **arguments))
+        # As a failure, an error or a refusal is not the answer of a tool that has `result_as_answer`.
+        return await passage.run(work, lambda text: ToolFailure(message=text), content=_content)
+
+    def run(**arguments: Any) -> Any:
+        return agent.wait(call(arguments))
+
+    gated = tool.model_copy()
+    vars(gated).update(run=run, _run=run)  # a call that the model wrote as text goes to `_run`
+    return gated
+
+
+def _content(value: Any) -> Any:
+    return value.as_agent_message() if isinstance(value, ToolFailure) else value
+
+
+def coworkers(agent: Agent, built: Mapping[Agent, Any]) -> BaseTool:
+    """As CrewAI's own, which reaches the whole crew, but limited to where the agent's edges lead."""
+    links: dict[str, Link] = {}
+    for link in agent.delegates + agent.handoffs:
+        links.setdefault(link.to.name, link)
+    choices: Any = Literal[tuple(links)]
+    schema = create_model("Work", coworker=(choices, ...), task=(str, ...), context=(str | None, ""))
+
+    def delegate(arguments: dict[str, Any]) -> str:
+        work: Any = schema.model_validate(arguments)
+        link, message = links[work.coworker], f"{work.task}\n\n{work.context}" if work.context else work.task
+        link.taken(returns=link in agent.handoffs)
+        try:
+            result = built[link.to].answer(message)
+        except Exception as error:
+            link.returned(message, result := f"Error: {describe(error).message}", failed=True)
+        else:
+            link.returned(message, result)
+        return str(result)
+
+    text = {"type": "string"}
+    properties = {"coworker": text | {"enum": list(links)}, "task": text, "context": text}
+    agent.schemas[_COWORKERS] = {"type": "object", "properties": properties, "required": ["coworker", "task"]}
+    about = "Give a task to a coworker, and get the answer. They see only the task and the context. Coworkers:"
+    description = "\n".join([about, *(f"- {name}: {link.to.description}" for name, link in links.items())])
+    return _Ours(name="Delegate work to coworker", description=description, args_schema=schema, function=delegate)
