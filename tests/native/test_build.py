@@ -175,3 +175,17 @@ def test_each_project_sends_its_own_key(do, script, native_crew, tmp_path):
         os.environ.update(before)
     """)
     assert [re.findall(r"key-(one|two)", str(request.headers)) for request in script.requests] == [["one"], ["two"]]
+
+
+@pytest.mark.parametrize("sdk", ["crewai"], indirect=True)
+def test_a_crew_gives_the_root_a_task_that_names_no_agent(do, script):
+    script.play({"solo": [ADD, "It is ${add}."]})
+    code = """
+        from crewai import Task
+        crew = project.build("solo", target=sdk)
+        crew.agents[0].llm.temperature = 0.25
+        crew.tasks = [Task(description="Add {what}.", expected_output="A sum.")]
+        result = [crew.kickoff_for_each([{"what": "these"}])[0].raw, crew.kickoff({"what": "those"}).raw]
+    """
+    assert do(code) == ["It is 7."] * 2
+    assert {sampling(request)["temperature"] for request in script.requests} == {0.25}
