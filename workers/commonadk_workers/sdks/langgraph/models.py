@@ -62,7 +62,7 @@ def _anthropic(model: Model) -> BaseChatModel:
 def _gemini(model: Model) -> BaseChatModel:
     from langchain_google_genai import ChatGoogleGenerativeAI
 
-    settings = {"temperature": None} | params.common(model)  # its own default is 0.7
+    settings = params.common(model)
     place: dict[str, Any] = {"vertexai": False, "api_key": clients.api_key(model)}
     if model.provider == "vertex":
         project, location = clients.google_project()
@@ -74,6 +74,7 @@ def _gemini(model: Model) -> BaseChatModel:
         max_retries=model.retries + 1,  # it counts attempts
     )
     llm.client = clients.gemini_client(model)
+    llm.temperature = settings.get("temperature")  # its own default is 0.7, and older releases take no None
     return llm
 
 
