@@ -129,9 +129,11 @@ def _with_whole_results(request: bytearray, home: Path) -> Json:
     for message in body["messages"] if b"<persisted-output>" in request else ():
         for block in message["content"] if isinstance(message["content"], list) else ():
             if block["type"] == "tool_result" and (preview := _PREVIEW.match(text := text_of(block.get("content")))):
-                for path in home.glob("projects/**/tool-results/*.txt"):
+                for path in home.glob("projects/**/tool-results/*"):
                     if path.stem == block["tool_use_id"]:
-                        block["content"] = path.read_bytes().decode() + text[preview.end() :]
+                        whole = path.read_bytes().decode()
+                        whole = text_of(json.loads(whole)) if path.suffix == ".json" else whole
+                        block["content"] = whole + text[preview.end() :]
     return body
 
 
