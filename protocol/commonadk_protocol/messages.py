@@ -226,6 +226,8 @@ class Passed(TurnMessage):
     prompt: str | None = None
     text: str | None = None
     results: list[tuple[NonNegativeInt, str]] = []
+    earlier: list[tuple[NonNegativeInt, str]] = []
+    """Results that the turn's history ended with, by their position."""
 
 
 class Returned(TurnMessage):

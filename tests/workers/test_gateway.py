@@ -10,6 +10,7 @@ import aiohttp
 import httpx
 import pytest
 import requests
+import urllib3
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,6 +22,7 @@ from commonadk_workers import lanes
 from commonadk_workers.gateway import intercept, routes
 from commonadk_workers.gateway.exchange import begin, current_observer
 from commonadk_workers.gateway.streams import DONE, ServerSentEvents
+from support.machine import NOWHERE
 from support.replies import Replaying, document
 
 HI = [{"role": "user", "content": "Hi."}]
@@ -39,8 +41,10 @@ class Observer(list):
     ended = list.append
     permits = 0
 
-    def has_lapsed(self):
-        return False
+    script = None
+
+    def heir(self, is_routed):
+        return self
 
     def admit(self, exchange):
         return True
@@ -121,7 +125,7 @@ async def test_a_model_call_is_permitted_and_read_and_reaches_its_client(model, 
 @each_library
 @pytest.mark.parametrize(
     ("path", "body"),
-    [("/survey/responses", {"input": "Yes."}), ("/v1/messages", {"to": "Ada"}), ("/x", {"model": "m"})],
+    [("/survey/responses", {"input": "Yes."}), ("/v1/messages", {"to": "Ada"}), ("/interactions", {"model": "Civic"})],
 )
 async def test_other_traffic_passes_untouched(post, path, body):
     with Replaying() as server, observed() as seen:
@@ -136,6 +140,11 @@ async def test_a_call_in_another_format_is_permitted_and_has_no_usage(post):
         server.play(document({"message": {"content": "Hi."}}))
         await post(f"{server.url}/api/chat", {"model": "m", "messages": HI})
     assert [(exchange.failure, exchange.reply.usage) for exchange in seen] == [(None, None)]
+
+
+def test_urllib3_still_tries_again():
+    with observed(), pytest.raises(urllib3.exceptions.MaxRetryError):
+        urllib3.PoolManager().request("GET", NOWHERE, retries=2)
 
 
 def answered(status, body, headers=(), path="/v1/chat/completions", error=None):

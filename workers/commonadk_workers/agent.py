@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from pydantic_core import to_json
 
@@ -36,12 +36,23 @@ class Code:
     configure: Callable[[Json], Any] | None = None
 
 
+class Attempt(NamedTuple):
+    """A tool call that an SDK is about to make."""
+
+    name: str
+    id: str | None
+    arguments: str
+    own: bool
+    """Whether the tool is the SDK's own, and not the project's of that name."""
+    harmless: bool = False
+
+
 class Host(Protocol):
     """Whoever the graph runs for: a turn, or the owner of a built object."""
 
     executor: Executor
 
-    async def gate(self, agent: "Agent", name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage: ...
+    async def gate(self, agent: "Agent", attempt: Attempt) -> Passage: ...
 
     def tell(self, message: Callable[..., m.TurnMessage], **fields: Any) -> None: ...
 
@@ -76,7 +87,7 @@ class Tool:
 
     async def call(self, arguments: Arguments, call_id: str | None = None) -> str:
         """Through the gate, validated and timed. Whatever goes wrong is the result."""
-        passage = await self.agent.gate(self.name, call_id, arguments)
+        passage = await self.agent.host.gate(self.agent, Attempt(self.name, call_id, _as_text(arguments), own=False))
         if passage.result is not None:
             return passage.result
         if self.function is None:
@@ -162,9 +173,10 @@ class Agent:
         return ours if changed is None else changed
 
     async def gate(self, name: str, call_id: str | None, arguments: Arguments, *, harmless: bool = False) -> Passage:
-        """Await before any tool runs, after all of the user's middleware. `harmless` says that it has no effect."""
-        text = arguments if isinstance(arguments, str) else to_json(arguments or {}, fallback=str).decode()
-        return await self.host.gate(self, self.names.get(name, name), call_id, text, harmless)
+        """Await before an SDK's own tool runs, after the user's middleware. A `harmless` one has no effect."""
+        name = self.names.get(name, name)
+        own = not any(tool.native and tool.name == name for tool in self.tools)
+        return await self.host.gate(self, Attempt(name, call_id, _as_text(arguments), own, harmless))
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Await from an SDK's synchronous code, which must not be running on the loop of `run`."""
@@ -208,6 +220,10 @@ def assemble(graph: m.Graph, code: Mapping[str, Code], owner: Host | None = None
             link = Link(edge.tool.name, edge.tool.description, edge.tool.parameters, agent, agents[edge.to])
             (agent.delegates if edge.kind == "delegate" else agent.handoffs).append(link)
     return agents[graph.agent]
+
+
+def _as_text(arguments: Arguments) -> str:
+    return arguments if isinstance(arguments, str) else to_json(arguments or {}, fallback=str).decode()
 
 
 def _identifiers(names: list[str]) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """One turn's tool calls. None runs before the coordinator has journalled it, and agreed."""
 
 import asyncio
-import json
 import secrets
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,7 +11,8 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.events import ms_since
 
-from .agent import Agent
+from . import passed
+from .agent import Agent, Attempt
 from .gateway.reply import ModelCall, Said
 from .scope import Scope
 from .tools.execution import Outcome
@@ -62,12 +62,13 @@ class Gate:
     def awaits(self, agent: Agent) -> list[Expected]:
         return self._expected[agent.name]
 
-    async def enter(self, agent: Agent, name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage:
+    async def enter(self, agent: Agent, attempt: Attempt) -> Passage:
+        name, call_id, arguments, own, harmless = attempt
         if (expected := self._claim(agent, name, call_id, arguments)) and (expected.is_told or not expected.is_sound):
             asked = expected.asked  # as the model wrote it, and not as the SDK has parsed or completed it
         else:
             number = expected.asked.call if expected else next(self._scope.numbers)
-            asked = m.RequestedCall(call=number, name=name, arguments=arguments, own=name not in agent.names)
+            asked = m.RequestedCall(call=number, name=name, arguments=arguments, own=own)
         news = {} if expected and expected.is_told else {"agent": agent.name, "asked": asked}
         answer: m.Answer = await self._scope.ask(m.Invoke, asked.call, **news, harmless=harmless)
         self.is_holding |= answer.held
@@ -90,8 +91,7 @@ class Gate:
 
     def results_in(self, agent: Agent, said: list[Said]) -> dict[Expected, str]:
         """What a request gives as the results of the calls that are awaited. Gemini's calls may have no ids."""
-        start = max((index for index, part in enumerate(said) if part.kind == "call"), default=0)
-        results, found = [part for part in said[start:] if part.kind == "result"], {}
+        results, found = passed.results_in(said), {}
         for each in self._expected[agent.name]:
             same = (r for r in results if (r.id == each.made.id if each.made.id else r.name == each.made.name))
             if result := next(same, None):
@@ -105,11 +105,14 @@ class Gate:
         for each, text in self.results_in(agent, said).items() if said else ():
             self._expected[agent.name].remove(each)
             if each.passage and each.passage.result is not None:
-                if not _holds(text, each.passage.result) and each.passage.result != HELD:
-                    changed.append((each.asked.call, _unwrapped(text)))
+                if (
+                    each.passage.result != HELD
+                    and (new := passed.changed_result(text, each.passage.result)) is not None
+                ):
+                    changed.append((each.asked.call, new))
             elif not (each.is_claimed or agent.delegates or agent.handoffs):  # the SDK has refused or answered it
                 call = {"tool": each.asked.name, "arguments": each.made.arguments}
-                self._scope.tell(m.Ran, agent=agent.name, **call, result=_unwrapped(text))
+                self._scope.tell(m.Ran, agent=agent.name, **call, result=passed.unwrapped(text))
         if not (agent.delegates or agent.handoffs):  # or parallel delegations to it may each await some
             self._expected[agent.name].clear()
         return changed
@@ -139,17 +142,3 @@ def _parsed(arguments: str) -> dict[str, Any] | None:
         return parse_arguments(arguments)
     except ValueError:
         return None
-
-
-def _unwrapped(sent: str) -> str:
-    """ADK sends a result as `{"result": "..."}`, and would wrap it again in a later turn."""
-    match _parsed(sent):
-        case {"result": str(result), **others} if not others:
-            return result
-    return sent
-
-
-def _holds(sent: str, text: str) -> bool:
-    """SDKs add to a result, or wrap it in JSON."""
-    text = text.strip()
-    return text in sent or any(json.dumps(text, ensure_ascii=only)[1:-1] in sent for only in (True, False))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import threading
 from collections.abc import Callable, Coroutine
@@ -11,7 +12,8 @@ from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
 
-from .gateway.exchange import Exchange, current_observer
+from .gateway import exchange as gateway
+from .gateway.exchange import Exchange, Observer, current_observer
 from .scope import Scope, TurnOver
 from .tools.passage import current_passage
 
@@ -26,6 +28,7 @@ class Observed(Scope):
         super().__init__(start.turn, send)
         self.agent = start.agent
         self.script = start.model.base_url if start.model and start.model.scripted else None
+        self._pid = os.getpid()
         self._open: set[Exchange] = set()
         self._unawaited: list[int] = []
 
@@ -42,14 +45,15 @@ class Observed(Scope):
                 with contextlib.suppress(OSError):
                     exchange.hang_up and exchange.hang_up()
 
-    def has_lapsed(self) -> bool:
+    def heir(self, is_routed: bool) -> Observer | None:
+        if os.getpid() != self._pid:
+            return None
         within = current_passage.get()
-        return self.is_over and (within.result is not None if within else self._has_finished)
+        has_lapsed = self.is_over and (within.result is not None if within else self._has_finished)
+        return gateway.default_observer if has_lapsed and not is_routed else self
 
     def admit(self, exchange: Exchange) -> bool:
         exchange.agent = exchange.agent or self.agent
-        if self.script:
-            exchange.divert(self.script)
         return True
 
     async def permit(self, exchange: Exchange) -> None:
@@ -99,11 +103,13 @@ class Observed(Scope):
 class Strays:
     """Observes the calls that no turn is known to have made, such as those of a thread that serves a queue."""
 
+    script: str | None = None
+
     def __init__(self, turns: Callable[[], list[Observed]]) -> None:
         self._turns = turns
 
-    def has_lapsed(self) -> bool:
-        return False
+    def heir(self, is_routed: bool) -> Observer | None:
+        return self
 
     def admit(self, exchange: Exchange) -> bool:
         for turn in (turn for turn in self._turns() if turn.runs_user_code):  # any of these may have caused it

@@ -10,15 +10,16 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from commonadk_protocol import messages as m
-from commonadk_protocol.outbox import HOLD_SECONDS
 from commonadk_protocol.providers import ending_of
 
-from .agent import Agent, Arguments, Tool
+from . import passed
+from .agent import Agent, Arguments, Attempt, Tool
+from .deltas import Deltas
 from .failures import BadOptions, ModelFailed
 from .gate import HELD, Expected, Gate
 from .gateway.exchange import Exchange
 from .gateway.formats import chat, gemini, responses, unread
-from .gateway.reply import ModelCall, Said
+from .gateway.reply import ModelCall
 from .gateway.routes import Memory
 from .history import Message, number_calls
 from .observed import Observed
@@ -47,8 +48,7 @@ class Turn(Observed):
         self._reported: Exchange | None = None
         self._ids: set[str | None] = set()
         self._replying: asyncio.Future[None] | None = None
-        self._unsent: list[str] = []
-        self._sending: asyncio.TimerHandle | None = None
+        self._deltas = Deltas(self)
 
     # For adapters
 
@@ -119,11 +119,11 @@ class Turn(Observed):
         if not self._gate.is_holding:
             self._answer(answer if isinstance(answer, str | None) else to_json(answer, fallback=str).decode())
 
-    async def gate(self, agent: Agent, name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage:
+    async def gate(self, agent: Agent, attempt: Attempt) -> Passage:
         async def enter() -> Passage:
             if self._replying and not current_passage.get():  # an SDK may start a tool while the reply goes on
                 await asyncio.wait([self._replying])
-            return await self._gate.enter(agent, name, call_id, arguments, harmless)
+            return await self._gate.enter(agent, attempt)
 
         return await self.on_loop(enter())
 
@@ -151,8 +151,7 @@ class Turn(Observed):
         if exchange.offered & agent.names.keys() or (owner and not agent.is_guarded):
             return True
         if not owner:
-            opening = json.dumps(agent.instructions.strip()[:200])[1:-1]
-            return bool(opening and not agent.names and opening in json.dumps(exchange.body))
+            return not agent.names and _is_of(agent, exchange)
         if self._gate.awaits(agent):
             return bool(self._gate.results_in(agent, list(exchange.wire.conversation(exchange.body))))
         return not agent.names or bool(exchange.offered and (agent.delegates or agent.handoffs))
@@ -162,7 +161,7 @@ class Turn(Observed):
         exchange.needs_no_sdk = not self._is_vetted(agent)
         exchange.schemas, exchange.memory = agent.schemas, self._memory
         if self.start.deltas and not (agent.is_guarded or self.start.others):
-            exchange.reply = exchange.wire.Reader(lambda text: self.soon(self._hold_text, text))
+            exchange.reply = exchange.wire.Reader(self._deltas.add)
 
     async def _permit(self, exchange: Exchange) -> None:
         if exchange.is_own:
@@ -190,29 +189,26 @@ class Turn(Observed):
             self._gate.settle(agent, [])
             return
         said, had_calls = list(exchange.wire.conversation(exchange.body)), bool(self._gate.awaits(agent))
-        passed: dict[str, Any] = {"results": self._gate.settle(agent, said)}
-        if agent.is_guarded and agent is self.root and said:
-            passed["text"] = _text_with_calls(said) if had_calls else None
-            passed["prompt"] = None if self._latest or failed else self._changed_prompt(said)
-        if any(passed.values()):
-            self.tell(m.Passed, **passed)
-
-    def _changed_prompt(self, said: list[Said]) -> str | None:
-        """With messages left out or added, as by a summary, nobody can tell which is the prompt."""
-        ours, sent = [e.text for e in self.history if e.role == "user"], [s.text for s in said if s.kind == "user"]
-        return sent[-1] if ours and len(ours) == len(sent) and ours[-1].strip() not in sent[-1] else None
+        found: dict[str, Any] = {"results": self._gate.settle(agent, said)}
+        if agent.is_guarded and said and had_calls:
+            found["text"] = passed.text_with_calls(said)
+        elif agent.is_guarded and said and not (self._latest or failed) and _is_of(agent, exchange):
+            found["prompt"] = passed.changed_prompt(self.history, said)
+            found["earlier"] = passed.changed_history(self.history, said)
+        if any(found.values()):
+            self.tell(m.Passed, **found)
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:
         if exchange.is_own and self._replying:
             self._replying.set_result(None)
             self._replying = None
         if exchange.failure or not exchange.is_own:
-            self._send_text()
+            self._deltas.send()
             if not exchange.is_within_tool:
                 self._failed = exchange if exchange.failure else self._failed
                 self._asides += [exchange] * (not exchange.failure)
             return super()._ended(exchange)
-        self._take_unsent()  # the reply has it
+        self._deltas.take()  # the reply has it
         self._latest, agent, reply = exchange, self._named(exchange.agent), exchange.reply
         ending, is_vetted = ending_of(reply.finish_reason, bool(reply.calls)), self._is_vetted(agent)
         expected = self._gate.expect(agent, reply.calls, exchange.offered, ending == "cut", told=not is_vetted)
@@ -260,7 +256,8 @@ class Turn(Observed):
         if not (reply or self._asides):
             said = "answered without a model call that could be seen, so none was counted or limited"
             self.tell(m.Warned, text=f"agent {self.agent}: {said}")
-        source = next((e.reply for e in reversed(self._asides) if answer and e.reply.text == answer), reply)
+        asides = [each.reply for each in reversed(self._asides)]  # middleware may have made a step look like one
+        source = next((each for each in asides if each.text == answer and (answer or not reply)), reply)
         self.tell(m.Answered, text=answer, finish_reason=source.finish_reason if source and not source.calls else None)
 
     def _is_vetted(self, agent: Agent) -> bool:
@@ -278,25 +275,8 @@ class Turn(Observed):
         is_same = (owner or self.root).model.name.endswith(exchange.name)  # LiteLLM leaves its prefix out
         return {"agent": exchange.agent, "model": None if is_same else exchange.name}
 
-    def _hold_text(self, text: str) -> None:
-        """Pieces that come close together go as one."""
-        if not self.is_over:
-            self._unsent.append(text)
-            self._sending = self._sending or self._loop.call_later(HOLD_SECONDS, self._send_text)
 
-    def _take_unsent(self) -> str:
-        if self._sending:
-            self._sending.cancel()
-        text, self._sending, self._unsent = "".join(self._unsent), None, []
-        return text
-
-    def _send_text(self) -> None:
-        if text := self._take_unsent():
-            self.tell(m.Delta, text=text)
-
-
-def _text_with_calls(said: list[Said]) -> str:
-    """Of the latest reply in a request."""
-    before = reversed(said[: max((i for i, part in enumerate(said) if part.kind == "call"), default=0)])
-    part = next((part for part in before if part.kind != "call"), None)
-    return chat.without_thinking(part.text) if part and part.kind == "assistant" else ""
+def _is_of(agent: Agent, exchange: Exchange) -> bool:
+    """Whether the request has the agent's tools or instructions."""
+    opening = json.dumps(agent.instructions.strip()[:200])[1:-1]
+    return bool(exchange.offered & agent.names.keys() or (opening and opening in json.dumps(exchange.body)))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from commonadk_protocol.messages import Graph
 from commonadk_workers.adapter import Adapter as SdkAdapter
 from commonadk_workers.adapter import import_sdk
-from commonadk_workers.agent import Agent, Code
+from commonadk_workers.agent import Agent, Attempt, Code
 from commonadk_workers.tools.imports import load_here
 from commonadk_workers.tools.passage import Passage
 
@@ -124,7 +124,8 @@ class _Owner:
         self._crew = crew
         self._cross = cross
 
-    async def gate(self, agent: Agent, name: str, call_id: str | None, arguments: str, harmless: bool) -> Passage:
+    async def gate(self, agent: Agent, attempt: Attempt) -> Passage:
+        name, arguments = attempt.name, attempt.arguments
         tool = self._crew.member(agent.name).tools.get(name)
         result = await self._cross(agent.name, name, arguments) if tool and tool.edge and self._cross else None
         return Passage(agent.name, name, arguments, agent.tool_timeout if tool else None, result)

@@ -81,6 +81,8 @@ class Calls:
         use = self.record(agent, reply, name, arguments if parsed else "{}", asked.own)
         if (tool := _own_tool(name) if asked.own else tools.get(name)) is None:
             self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
+        elif use.own and name in tools and tools[name].needs_approval:  # what ran afterwards would be the original
+            self._recorder.finish(use, failed(f"{name} needs approval, so `configure` cannot put another in its place"))
         elif problem_with_arguments := _misfit(member, tool, parsed):
             self._recorder.finish(use, failed(f"invalid arguments for {tool.label}: {problem_with_arguments}"))
         elif tool.edge and tool.edge.kind == "handoff":

@@ -27,7 +27,8 @@ class Dispatch:
         self.alone = tries.model_alone
         self.running: list[ToolUse] = []
         """The functions that the worker was told to run, and has not returned."""
-        self.has_replied = False
+        self.has_progressed = False
+        """Whether the history has grown."""
         self._stage = stage
         self._thread = thread
         self._calls = calls
@@ -43,7 +44,6 @@ class Dispatch:
         self._reply: Message | None = None  # the latest, once it has a call
         self._streamed = 0  # characters of the reply to come
         self._latest: m.OfModelCall | None = None
-        self._has_progressed = False
         self._has_other_result = False  # the model is due a result that differs from the one that the SDK has
 
     async def play(self) -> None:
@@ -148,7 +148,6 @@ class Dispatch:
         self._tries.replied(self.alone)
         if error := unusable_reply(reply, self._stage.member(self._thread, reply.agent), self._meter.label(reply)):
             raise error
-        self.has_replied = True
         if reply.agent == self._thread.agent:
             self._text, self._reply = reply.text, None
         for asked in reply.calls:
@@ -161,7 +160,7 @@ class Dispatch:
             raise error
         self._show(self._thread.agent, "" if self._text else answer.text)
         self._progress.say(self._thread, "assistant", answer.text)
-        self._has_progressed = True
+        self.has_progressed = True
 
     def _amend(self, passed: m.Passed) -> None:
         """Later turns, and other agents, get no more than a guardrail has let through."""
@@ -170,17 +169,22 @@ class Dispatch:
         if passed.text and self._reply:
             self._progress.change(self._reply, text=passed.text)
             self._show(self._thread.agent, passed.text)
-        for call, result in passed.results:
-            if (use := self._uses.get(call)) and use.state == "done":
+        changes = [(self._uses.get(call), result) for call, result in passed.results]
+        if passed.earlier:
+            latest = self._progress.last_message(self._thread).number
+            uses = dict(enumerate(use for use in self._progress.uses_of(self._thread) if use.reply == latest))
+            changes += [(uses.get(position), result) for position, result in passed.earlier]
+        for use, result in changes:
+            if use and use.state == "done":
                 self._progress.change(use, result=result)
 
     def _ran(self, ran: m.Ran) -> None:
         self._calls.withheld(ran, self._reply_of(ran.agent))
-        self._has_progressed = True
+        self.has_progressed = True
 
     def _add(self, agent: str, asked: m.RequestedCall) -> ToolUse:
         use = self._uses[asked.call] = self._calls.add(agent, self._reply_of(agent), asked)
-        self._has_progressed = True
+        self.has_progressed = True
         return use
 
     def _invoke(self, report: m.Invoke) -> None:
@@ -219,7 +223,7 @@ class Dispatch:
             is_of_model = self._latest and failure.error_type.startswith(("Provider", "BadReply"))
             self._stage.budget.refund(bool(is_of_model))  # it will be made again
             raise refusal(failure, member, self._meter.label(self._latest) if self._latest else member.model.label)
-        if not self._has_progressed:
+        if not self.has_progressed:
             raise blame(member, "the SDK ended its loop without a reply from the model", "NoReply")
 
     def _show(self, agent: str, text: str, is_last: bool = True) -> None:

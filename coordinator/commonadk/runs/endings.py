@@ -30,6 +30,8 @@ def unusable_reply(reply: Replied, member: Member, label: str) -> RunFailed | No
 
 def unusable_answer(answer: Answered, member: Member) -> RunFailed | None:
     ending, label = ending_of(answer.finish_reason, has_calls=False), member.model.label
+    if cause := _CAUSES.get(ending):
+        return blame(member, f"{label} {cause} ({answer.finish_reason})", "UnusableReply")
     if ending == "paused":
         cause = f"{label} paused its reply ({answer.finish_reason}), and the SDK did not go on"
         return blame(member, cause, "UnusableReply")

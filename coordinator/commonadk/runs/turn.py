@@ -49,11 +49,11 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
                 _interrupt(stage, thread)
             except ProviderFault as fault:
                 _interrupt(stage, thread)
-                if dispatch.has_replied:
+                if dispatch.has_progressed:
                     backoff.reset()
                 await backoff.wait(fault)
                 continue
-            if dispatch.has_replied:
+            if dispatch.has_progressed:
                 backoff.reset()
     except (FleetError, MessageTooLarge) as error:
         raise lost(error, member) from None

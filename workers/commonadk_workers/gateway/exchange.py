@@ -28,8 +28,11 @@ _STATUSES = {"overloaded_error": 529, "api_error": 500, "rate_limit_error": 429,
 class Observer(Protocol):
     """Whoever a model call is made for. Each method may be called from any thread."""
 
-    def has_lapsed(self) -> bool:
-        """Whether the calling code has outlived its work, as a thread that serves a queue does."""
+    script: str | None
+    """The address of a scripted model, which is to get every call."""
+
+    def heir(self, is_routed: bool) -> "Observer | None":
+        """Itself, unless the calling code has outlived its work or is in a forked process."""
 
     def admit(self, exchange: "Exchange") -> bool:
         """Look at the request, and say whether to follow it."""
@@ -52,9 +55,13 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     is_signed = "AWS4-" in str(headers.get("authorization"))  # any change would void the signature
     tag = headers.get(routes.HEADER) if is_signed else headers.pop(routes.HEADER, None)
     route, observer = routes.find(tag or ""), current_observer.get()
-    if not observer or (not route and observer.has_lapsed()):
-        observer = default_observer
-    if not (route or observer) or method.upper() != "POST" or not formats.may_be_model_call(urlsplit(url).path):
+    script = observer.script if observer else None
+    observer = observer.heir(bool(route)) if observer else default_observer
+    if (
+        not (route or observer or script)
+        or method.upper() != "POST"
+        or not formats.may_be_model_call(urlsplit(url).path)
+    ):
         return None
     try:
         body = json.loads(read())
@@ -65,6 +72,8 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     exchange = Exchange(url, headers, body, *found, route, observer)
     if observer and not observer.admit(exchange):
         return None
+    if script:
+        exchange.divert(script)
     if not is_signed and (route or exchange.is_own):
         exchange.repair()
     return exchange

@@ -11,6 +11,7 @@ from typing import Any
 import wrapt
 
 from .exchange import Exchange, begin
+from .formats import may_be_model_call
 
 _is_sending = ContextVar("is_sending", default=False)  # one library may send through another
 
@@ -218,18 +219,20 @@ class _TappedReader(wrapt.ObjectProxy):  # type: ignore[misc, type-arg, unused-i
 # urllib3 and urllib
 
 
-def _urllib3_open(urllib3: Any, send: Any, pool: Any, method: str, url: str, *args: Any, **options: Any) -> Any:
-    options |= dict(zip(("body", "headers"), args, strict=False))
-    headers = urllib3.HTTPHeaderDict()
-    for name, value in (options.get("headers") or pool.headers).items() if method == "POST" else ():
+def _urllib3_open(urllib3: Any, send: Any, pool: Any, method: str, url: str, *args: Any, **given: Any) -> Any:
+    if method != "POST" or not may_be_model_call(url.partition("?")[0]):
+        return send(method, url, *args, **given)
+    options = dict(zip(("body", "headers", "retries", "redirect", "assert_same_host"), args, strict=False)) | given
+    headers = urllib3.response.HTTPHeaderDict()
+    for name, value in (options.get("headers") or pool.headers).items():
         headers[name] = value.decode("latin-1") if isinstance(value, bytes) else value
     whole = url if "://" in url else f"{pool.scheme}://{pool.host}:{pool.port}{url}"
     if not (exchange := begin(method, whole, headers, lambda: options.get("body"))):
-        return send(method, url, *args[2:], **options)
+        return send(method, url, *args, **given)
     if exchange.url != whole:
         send, url = urllib3.connection_from_url(exchange.url).urlopen, urllib3.util.parse_url(exchange.url).request_uri
     options |= {"headers": headers, "body": _with_length(exchange, options["body"])}
-    response = _sent(exchange, partial(send, method, url, *args[2:], **options))
+    response = _sent(exchange, partial(send, method, url, **options))
     exchange.responded(response.status, response.headers)
     if options.get("preload_content", True):
         exchange.feed(response.data)
@@ -287,6 +290,6 @@ def _tap_file(exchange: Exchange, response: Any, *methods: str) -> None:
         close()
 
     whole, response.close = response.read, close
-    for name in methods:
+    for name in filter(partial(hasattr, response), methods):
         read = whole if name == "read" else getattr(response, name)
         setattr(response, name, partial(stream if name == "stream" else step, read))

@@ -127,6 +127,15 @@ def _nothing_empty(request: Request) -> None:
 
 
 @_row(chat)
+def _plain_text(request: Request) -> None:
+    """Some compatible servers refuse a list of parts where a string would do."""
+    for message in request.body["messages"] if request.model and request.model.provider == "compatible" else ():
+        match message.get("content"):
+            case [{"type": "text", "text": text, **rest}] if not rest:
+                message["content"] = text
+
+
+@_row(chat)
 def _usage_of_streams(request: Request) -> None:
     """A stream has no usage unless it is asked for, and that cannot be asked of a reply that is not streamed."""
     if not request.body.get("stream"):

@@ -87,25 +87,22 @@ def _agent(agent: Agent) -> agents.Agent:
         tools=[_tool(tool) for tool in agent.tools],
     )
     native = agents.Agent(**options)
-    if agent.is_in_run and (agent.is_configured or any(tool.native for tool in agent.tools)):
-        return _gated(native, agent, {})
-    return native
-
-
-@dataclasses.dataclass
-class _Invoke:
-    tool: Tool
-
-    async def __call__(self, context: Any, arguments: str) -> str:
-        return as_result(self.tool.agent.model, await self.tool.call(arguments, context.tool_call_id))
+    return _gated(native, agent, {}) if agent.is_in_run and agent.is_configured else native
 
 
 def _tool(tool: Tool) -> agents.FunctionTool:
+    """It has the gate within it, and so keeps that in any wrapper or agent that `configure` puts it in."""
+
+    async def invoke(context: Any, arguments: str) -> str:
+        return as_result(tool.agent.model, await tool.call(arguments, context.tool_call_id))
+
     if tool.native:
         tool.known_as(tool.native.name)
-        return copy.copy(tool.native)
+        return _behind_gate(tool.native, tool.agent) if tool.agent.is_in_run else copy.copy(tool.native)
     # A strict schema would make optional parameters required, and refuse maps.
-    return agents.FunctionTool(tool.name, tool.description, tool.parameters, _Invoke(tool), strict_json_schema=False)
+    made = agents.FunctionTool(tool.name, tool.description, tool.parameters, invoke, strict_json_schema=False)
+    made.has_gate = True
+    return made
 
 
 def _gated(given: agents.Agent, agent: Agent, copies: dict[int, agents.Agent]) -> agents.Agent:
@@ -135,7 +132,7 @@ def _behind_gate(tool: Any, agent: Agent) -> Any:
     if type(tool).__name__ in _UNGATED:
         raise BadOptions(f"a {type(tool).__name__} cannot be journalled; give the agent a function tool instead")
     links = {link.name for link in agent.delegates}
-    if not isinstance(tool, agents.FunctionTool) or isinstance(tool.on_invoke_tool, _Invoke) or tool.name in links:
+    if not isinstance(tool, agents.FunctionTool) or hasattr(tool, "has_gate") or tool.name in links:
         return tool
 
     async def invoke(context: Any, arguments: str) -> Any:
@@ -143,7 +140,7 @@ def _behind_gate(tool: Any, agent: Agent) -> Any:
         return await passage.run(lambda: tool.on_invoke_tool(context, arguments))
 
     gated = copy.copy(tool)
-    gated.on_invoke_tool = invoke
+    gated.on_invoke_tool, gated.has_gate = invoke, True
     return gated
 
 

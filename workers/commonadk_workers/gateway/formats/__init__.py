@@ -18,20 +18,24 @@ class Kind(NamedTuple):
     wire: ModuleType
     path: re.Pattern[str]
     """Has the model's name, where the body does not."""
-    key: str
-    """Of the body, so that another service's path is not taken for a model's."""
+    keys: frozenset[str]
+    """The body has one of these, so that another service's path is not taken for a model's."""
 
 
 _KINDS = [
-    Kind(wire, re.compile(path + "$"), key)
-    for wire, path, key in (
+    Kind(wire, re.compile(path + "$"), frozenset(keys.split()))
+    for wire, path, keys in (
         (chat, r"(?:/deployments/([^/]+))?/chat/completions", "messages"),
-        (responses, r"/responses", "model"),
+        (responses, r"/responses", "input prompt previous_response_id"),
         (anthropic, r"/v1/messages|/models/([^/]+):(?:stream)?[rR]awPredict", "messages"),
         (anthropic, r"/model/([^/]+)/invoke(?:-with-response-stream)?", "anthropic_version"),
         (gemini, r"/([^/]+):(?:streamG|g)enerateContent", "contents"),
         (bedrock, r"/model/([^/]+)/converse(?:-stream)?", "messages"),
-        (unread, r"/(?:completions|api/chat|api/generate|v[12]/chat|interactions|responses/compact)", "model"),
+        (
+            unread,
+            r"/(?:completions|api/chat|api/generate|v[12]/chat|interactions|responses/compact)",
+            "input prompt messages message",
+        ),
     )
 ]
 
@@ -43,7 +47,7 @@ def may_be_model_call(path: str) -> bool:
 def recognise(path: str, body: Any) -> tuple[ModuleType, str] | None:
     """The format of a model call, and its model."""
     for kind in _KINDS if isinstance(body, dict) else ():
-        if kind.key in body and (found := kind.path.search(path)) and (name := _model(found, body)):
+        if kind.keys & body.keys() and (found := kind.path.search(path)) and (name := _model(found, body)):
             return kind.wire, name
     return None
 

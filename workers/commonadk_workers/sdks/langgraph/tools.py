@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import HumanMessage, ToolMessage
@@ -15,6 +16,7 @@ from langgraph.types import Command
 from ...agent import Agent, Link, Tool
 from ...failures import describe
 from ...tools.functions import ToolObject
+from ...tools.passage import current_passage
 
 call_id: ContextVar[str | None] = ContextVar("call_id", default=None)
 """LangChain tells a tool its call's id only if the schema is a pydantic model."""
@@ -54,12 +56,30 @@ def tool_object(given: Any) -> ToolObject | None:
 def function(tool: Tool) -> BaseTool:
     if tool.native:
         tool.known_as(tool.native.name)
-        return tool.native.model_copy()
+        return _with_gate(tool) if tool.agent.is_in_run else tool.native.model_copy()
     return ProjectTool.of(
         tool,
         lambda arguments: tool.agent.wait(tool.call(arguments)),
         lambda arguments: tool.call(arguments, call_id.get()),
     )
+
+
+def _with_gate(tool: Tool) -> BaseTool:
+    """A copy that passes the gate even if `configure` gives it to another agent, which lacks our middleware."""
+
+    async def ainvoke(input: Any, *args: Any, **kwargs: Any) -> Any:
+        run = partial(tool.native.ainvoke, input, *args, **kwargs)
+        if (within := current_passage.get()) and within.name == tool.name:
+            return await run()
+        made = input.get("id") if isinstance(input, dict) and input.get("type") == "tool_call" else None
+        passage = await tool.agent.gate(tool.name, made, input["args"] if made else input)
+        if not made:
+            return await passage.run(run)
+        return await passage.run(run, partial(ToolMessage, tool_call_id=made), content=content_of)
+
+    gated: BaseTool = tool.native.model_copy()
+    vars(gated).update(ainvoke=ainvoke, invoke=lambda *args, **kwargs: tool.agent.wait(ainvoke(*args, **kwargs)))
+    return gated
 
 
 def handoff(link: Link) -> BaseTool:
