@@ -6,13 +6,12 @@ Any graph can be built. CrewAI has no handoff, so one is built as a delegation, 
 from typing import Any
 
 import crewai
-from crewai.events.utils.console_formatter import set_suppress_console_output
 
 from ...agent import Agent
 from ...failures import BadOptions
 from ...history import chat_messages
 from ...turn import Turn
-from . import hooks, models, tools
+from . import hooks, models, older, tools
 from .agents import Crew, Member
 from .models import connect
 from .tools import tool_object
@@ -37,7 +36,7 @@ def build(root: Agent) -> Any:
 
 async def run(turn: Turn, native: Member) -> str:
     def kickoff() -> str:
-        set_suppress_console_output(True)
+        older.suppress_output(True)
         return native.answer(chat_messages(turn.history))
 
     # `kickoff_async` would run a guardrail on the worker's loop, where it cannot wait for a model.
@@ -56,6 +55,7 @@ def _member(agent: Agent) -> Member:
         max_retry_limit=0,  # either kind of retry starts over, and so runs the tools again
         guardrail_max_retries=0,
         cache=False,
+        executor_class=older.AgentExecutor,
         **{name: value for name, value in _WHOLE_CONTEXT.items() if name in known},
         hooks=hooks.empty(),  # no argument of the agent: CrewAI's own are global
     )

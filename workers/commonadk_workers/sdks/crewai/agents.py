@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import crewai
-from crewai.agents.agent_executor import AgentExecutor
 from crewai.utilities.agent_utils import parse_tools
 
 from ...agent import Agent
 from . import hooks, tools
 from .models import NOTHING
+from .older import AgentExecutor, put_history_back, set_history_aside, with_steps
+
+_STOP_WORD = "\nObservation:"  # for tools that are called in text. It would cut answers short
 
 
 class _Uncounted(dict[Any, int]):
@@ -18,12 +20,9 @@ class _Uncounted(dict[Any, int]):
         pass
 
 
+@with_steps
 class Executor(AgentExecutor):
     """No option reaches what the private methods here change."""
-
-    @classmethod
-    def flow_definition(cls) -> Any:
-        return AgentExecutor.flow_definition()  # a flow's steps are not inherited
 
     def invoke(self, inputs: dict[str, Any]) -> Any:
         with self.agent.hooked():
@@ -36,6 +35,11 @@ class Executor(AgentExecutor):
     def _format_prompt(self, prompt: str, inputs: dict[str, str]) -> str:
         """It would fill in `{input}` and `{tools}` within the instructions and the prompt too."""
         return prompt if prompt == self.prompt.get("system") else inputs["input"].join(prompt.rsplit("{input}", 1))
+
+    def _inject_files_from_inputs(self, inputs: dict[str, Any]) -> None:
+        """The one step between making the messages and sending them."""
+        super()._inject_files_from_inputs(inputs)
+        put_history_back(self.state.messages)
 
     def _check_native_tool_support(self) -> bool:
         """With no tools it would parse the answer, and cut it at "Final Answer:"."""
@@ -65,7 +69,7 @@ class Member(crewai.Agent):
 
     def answer(self, messages: Any) -> str:
         with self.hooked():
-            output = self.kickoff(messages)
+            output = self.kickoff(set_history_aside(messages))
         if output.pydantic:  # from a guardrail
             return str(output.pydantic.model_dump_json())
         return "" if output.raw == NOTHING else str(output.raw)
@@ -74,7 +78,8 @@ class Member(crewai.Agent):
         """The inputs of a crew's `kickoff` are for tasks alone."""
 
     def create_agent_executor(self, *args: Any, **kwargs: Any) -> None:
-        super().create_agent_executor(*args, **kwargs)
+        with self.hooked():  # older executors note the hooks when they are made
+            super().create_agent_executor(*args, **kwargs)
         self._adopt(self.agent_executor)
 
     def _prepare_kickoff(self, *args: Any, **kwargs: Any) -> Any:
@@ -86,6 +91,8 @@ class Member(crewai.Agent):
     def _adopt(self, executor: Any) -> None:
         if type(executor) is AgentExecutor:
             executor.__class__ = Executor
+        if isinstance(executor, Executor) and executor._check_native_tool_support():
+            executor.stop_words, self.llm.stop = [], [word for word in self.llm.stop if word != _STOP_WORD]
         if self._agent.is_in_run:
             executor._tool_call_counts = _Uncounted()  # or it forces an answer after five like calls
             if not all(map(tools.needs_no_gate, executor.original_tools)):

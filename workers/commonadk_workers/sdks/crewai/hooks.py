@@ -1,21 +1,18 @@
 """An agent's own hooks, and the rule that a hook which raises ends the agent's work. CrewAI would go on in silence."""
 
 import contextlib
-import importlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import wraps
 from inspect import iscoroutine
 from typing import Any
 
-from crewai.hooks import HookAborted, InterceptionPoint, get_hooks
-from crewai.hooks.dispatch import scoped_hooks
-
 from ...failures import BadOptions
+from .older import dispatch
 
-Hooks = dict[InterceptionPoint, list[Any]]
+Hooks = dict[Any, list[Any]]
 
-_POINTS = {point.value: point for point in InterceptionPoint}
+_POINTS = {point.value: point for point in dispatch.InterceptionPoint}
 _is_strict = ContextVar("is_strict", default=False)
 
 
@@ -31,7 +28,7 @@ def empty() -> dict[str, list[Any]]:
 
 
 def any_global() -> bool:
-    return any(map(get_hooks, InterceptionPoint))
+    return any(map(dispatch.get_hooks, _POINTS.values()))
 
 
 def checked(given: Any) -> Hooks:
@@ -50,7 +47,7 @@ def in_force(hooks: Hooks, alone: bool) -> Iterator[None]:
     """Unless `alone`, an agent with no hooks keeps those that its owner has put in scope."""
     token = _is_strict.set(True)
     try:
-        with scoped_hooks(hooks) if hooks or alone else contextlib.nullcontext():
+        with dispatch.scoped_hooks(hooks) if hooks or alone else contextlib.nullcontext():
             yield
     except _HookFailed as failed:
         raise failed.error from None
@@ -58,7 +55,7 @@ def in_force(hooks: Hooks, alone: bool) -> Iterator[None]:
         _is_strict.reset(token)
 
 
-def _run_hook(point: InterceptionPoint, hook: Any, *args: Any, **kwargs: Any) -> Any:
+def _run_hook(point: Any, hook: Any, *args: Any, **kwargs: Any) -> Any:
     @wraps(hook)
     def strict(context: Any) -> Any:
         try:
@@ -66,7 +63,7 @@ def _run_hook(point: InterceptionPoint, hook: Any, *args: Any, **kwargs: Any) ->
                 result.close()
                 raise BadOptions(f"a `{point.value}` hook is async, and CrewAI does not await hooks")
             return result
-        except HookAborted:
+        except dispatch.HookAborted:
             raise
         except Exception as error:
             raise _HookFailed(error) from error
@@ -75,5 +72,4 @@ def _run_hook(point: InterceptionPoint, hook: Any, *args: Any, **kwargs: Any) ->
 
 
 # Only this private function sees every hook, also a global one that is registered late.
-_dispatch: Any = importlib.import_module("crewai.hooks.dispatch")  # its package has a function of that name
-_invoke_hook, _dispatch._invoke_hook = _dispatch._invoke_hook, _run_hook
+_invoke_hook, dispatch._invoke_hook = dispatch._invoke_hook, _run_hook

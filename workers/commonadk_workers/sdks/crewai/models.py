@@ -20,6 +20,9 @@ from commonadk_protocol.messages import Model
 
 from ... import clients, params
 from ...agent import Agent
+from ...failures import Unsupported
+from .older import HAS_PLAIN_LLMS
+from .tools import in_own_thread
 
 NOTHING = " "
 """In a run, an empty reply. Given that, CrewAI would ask again."""
@@ -29,19 +32,25 @@ _streamed_ids: ContextVar[dict[int, str]] = ContextVar("streamed_ids")
 
 def connect(model: Model) -> Any:
     if model.provider == "litellm":
-        return _litellm()(is_litellm=True, stream=True, **clients.litellm_arguments(model))
-    kind = {"anthropic": _anthropic, "gemini": _gemini, "bedrock": _bedrock}.get(model.format, _openai)()
-    given = params.common(model)
-    if model.format == "gemini" and "max_tokens" in given:
-        given["max_output_tokens"] = given.pop("max_tokens")
-    settings = {name: value for name, value in given.items() if name in kind.model_fields}
-    return kind.on_client(model, {"model": model.name, "stream": True} | settings)
+        return _litellm()(is_litellm=True, stream=not HAS_PLAIN_LLMS, **clients.litellm_arguments(model))
+    llm = {"anthropic": _anthropic, "gemini": _gemini, "bedrock": _bedrock}.get(model.format, _openai)().of(model)
+    for name, value in params.common(model).items():
+        name = "max_output_tokens" if (model.format, name) == ("gemini", "max_tokens") else name
+        if hasattr(llm, name) and (model.format, name) != ("bedrock", "top_k"):  # it goes where boto3 refuses it
+            setattr(llm, name, value)
+    return llm
 
 
 def copy_for(agent: Agent) -> Any:
     """For the user to change, and with its own count of tokens."""
-    llm = agent.client.model_copy(update={name: copy(v) for name, v in agent.client if isinstance(v, list | dict)})
+    llm = copy(agent.client)
+    vars(llm).update({name: copy(value) for name, value in vars(llm).items() if isinstance(value, list | dict)})
     llm._agent, llm._token_usage = agent, dict(llm._token_usage)
+    return llm
+
+
+def _attach(llm: Any, name: str, client: Any) -> Any:
+    setattr(llm, name if HAS_PLAIN_LLMS else f"_{name}", client)
     return llm
 
 
@@ -58,10 +67,6 @@ class _Calls:
         reply = await unwrap(super().acall.__func__)(self, *args, **kwargs)  # type: ignore[misc]
         return reply or (NOTHING if self._agent.is_in_run else reply)
 
-    @property
-    def stop_sequences(self) -> Any:
-        return self.stop  # type: ignore[attr-defined]  # without "Observation:", which would cut answers short
-
     def supports_function_calling(self) -> bool:
         return True  # CrewAI guesses from the model's name
 
@@ -74,14 +79,16 @@ def _openai() -> Any:
         _agent: Any = None
 
         @classmethod
-        def on_client(cls, model: Model, settings: dict[str, Any]) -> Any:
+        def of(cls, model: Model) -> Any:
             arguments = clients.openai_arguments(model)
-            if model.format == "openai-responses":
-                settings |= {"api": "responses", "store": False}
             address = {"api_key": arguments["api_key"], "base_url": arguments["base_url"], "client_params": arguments}
-            llm = cls(provider="openai", custom_openai=model.provider != "openai", **address, **settings)
-            llm._async_client = clients.openai_client(model)
-            return llm
+            llm = cls(model=model.name, provider="openai", stream=not HAS_PLAIN_LLMS, **address)
+            llm.custom_openai = model.provider != "openai"
+            if model.format == "openai-responses":
+                if HAS_PLAIN_LLMS:
+                    raise Unsupported(f"{model.name} needs OpenAI's Responses API, and so a newer CrewAI")
+                llm.api, llm.store = "responses", False
+            return _attach(llm, "async_client", clients.openai_client(model))
 
         def _init_clients(self) -> Any:
             return self  # each is slow to make, and is made when first needed
@@ -102,11 +109,11 @@ def _anthropic() -> Any:
         _agent: Any = None
 
         @classmethod
-        def on_client(cls, model: Model, settings: dict[str, Any]) -> Any:
+        def of(cls, model: Model) -> Any:
             arguments = clients.anthropic_arguments(model)
-            llm = cls(provider="anthropic", api_key=arguments["api_key"], client_params=arguments, **settings)
-            llm._async_client = clients.anthropic_client(model)
-            return llm
+            llm = cls(model=model.name, provider="anthropic", api_key=arguments["api_key"], client_params=arguments)
+            llm.stream = True
+            return _attach(llm, "async_client", clients.anthropic_client(model))
 
         def _init_clients(self) -> Any:
             return self
@@ -128,14 +135,14 @@ def _gemini() -> Any:
         _agent: Any = None
 
         @classmethod
-        def on_client(cls, model: Model, settings: dict[str, Any]) -> Any:
-            llm = cls(provider="gemini", **settings)
-            llm._client, llm.thinking_config = clients.gemini_client(model), None
+        def of(cls, model: Model) -> Any:
+            llm = cls(model=model.name, provider="gemini", stream=True)
+            llm.thinking_config = None  # it would ask for thoughts, in place of the user's settings
             llm.supports_tools = True  # or a name with no version, such as gemini-flash-latest, would get no tools
-            return llm
+            return _attach(llm, "client", clients.gemini_client(model))
 
-        def _init_client(self) -> Any:
-            return self
+        def _initialize_client(self, use_vertexai: bool = False) -> None:
+            pass
 
         def _format_messages_for_gemini(self, messages: Any) -> Any:
             """It parses a result that looks like JSON, which changes 1.10 to 1.1, and leaves out its call's id."""
@@ -143,6 +150,9 @@ def _gemini() -> Any:
                 quoted = (m | {"content": json.dumps(m["content"])} if m["role"] == "tool" else m for m in messages)
                 messages = list(quoted)
             contents, system = super()._format_messages_for_gemini(messages)
+            for index in range(len(contents) - 1, 0, -1):  # older releases part the results of one reply
+                if contents[index].parts[0].function_response and contents[index - 1].parts[-1].function_response:
+                    contents[index - 1].parts += contents.pop(index).parts
             parts = [part for content in contents for part in content.parts]
             calls = (part.function_call for part in parts if part.function_call)
             for call, part in zip(calls, (part for part in parts if part.function_response), strict=False):
@@ -156,19 +166,16 @@ def _gemini() -> Any:
 def _bedrock() -> Any:
     from crewai.llms.providers.bedrock.completion import BedrockCompletion
 
-    from .tools import in_own_thread
-
     class Bedrock(_Calls, BedrockCompletion):
         _agent: Any = None
 
         @classmethod
-        def on_client(cls, model: Model, settings: dict[str, Any]) -> Any:
+        def of(cls, model: Model) -> Any:
             known = ("temperature", "max_tokens", "top_p", "stop")
             rest = {name: value for name, value in model.params.items() if name not in known}
-            # From a stream it would lose the tool calls, and it would put `top_k` where boto3 refuses it.
-            llm = cls(**settings | {"stream": False, "top_k": None}, additional_model_request_fields=rest or None)
-            llm._client = clients.bedrock_client(model)
-            return llm
+            # From a stream it would lose the tool calls.
+            llm = cls(model=model.name, stream=False, additional_model_request_fields=rest or None)
+            return _attach(llm, "client", clients.bedrock_client(model))
 
         def _init_clients(self) -> Any:
             return self
@@ -195,14 +202,15 @@ def _bedrock() -> Any:
 def _litellm() -> Any:
     class LiteLLM(_Calls, crewai.LLM):
         _agent: Any = None
-        __copy__ = BaseModel.__copy__  # CrewAI's would make a plain LLM
+        __copy__ = None if HAS_PLAIN_LLMS else BaseModel.__copy__  # CrewAI's would make a plain LLM
 
         def __new__(cls, **settings: Any) -> Any:
             return super().__new__(cls, **settings) if settings else object.__new__(cls)  # a copy has none
 
         async def _ahandle_streaming_response(self, params: dict[str, Any], **rest: Any) -> Any:
             """It loses the ids of streamed calls."""
-            _streamed_ids.set(ids := {})
+            ids: dict[int, str] = {}
+            _streamed_ids.set(ids)
             if params.get("tools"):
                 params["tools"] = _exact(params["tools"], self._agent)
             reply = await super()._ahandle_streaming_response(params, **rest)

@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 from crewai.tools import BaseTool
-from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import BaseModel, Field, create_model
 
 from ...agent import Agent, Link
 from ...failures import describe
 from ...tools.functions import ToolObject
+from .older import ToolFailure
 
 T = TypeVar("T")
 
@@ -85,7 +85,9 @@ def behind_gate(tool: BaseTool, agent: Agent) -> BaseTool:
         passage = await agent.gate(sanitize_tool_name(tool.name), None, arguments)
         work = partial(in_own_thread, partial(tool.run, **arguments))
         # As a failure, an error or a refusal is not the answer of a tool that has `result_as_answer`.
-        return await passage.run(work, lambda text: ToolFailure(message=text), content=_content)
+        return await passage.run(
+            work, lambda text: ToolFailure(message=text) if ToolFailure else text, content=_content
+        )
 
     def run(**arguments: Any) -> Any:
         return agent.wait(call(arguments))
@@ -96,7 +98,7 @@ def behind_gate(tool: BaseTool, agent: Agent) -> BaseTool:
 
 
 def _content(value: Any) -> Any:
-    return value.as_agent_message() if isinstance(value, ToolFailure) else value
+    return value.as_agent_message() if ToolFailure and isinstance(value, ToolFailure) else value
 
 
 def coworkers(agent: Agent, built: Mapping[Agent, Any]) -> BaseTool:

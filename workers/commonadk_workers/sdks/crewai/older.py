@@ -1,0 +1,92 @@
+"""What the adapter needs of CrewAI, from wherever this release has it, or made here if it has none."""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from enum import Enum
+from typing import Any
+
+import crewai
+from crewai.hooks import llm_hooks, tool_hooks
+from pydantic import BaseModel
+
+
+def _found(name: str, *modules: str) -> Any:
+    for module in modules:
+        with contextlib.suppress(ImportError, AttributeError):
+            return getattr(importlib.import_module(f"crewai.{module}"), name)
+    return None
+
+
+AgentExecutor = _found("AgentExecutor", "agents.agent_executor", "experimental.agent_executor")
+ToolFailure = _found("ToolFailure", "tools.tool_failure")
+suppress_output = _found("set_suppress_console_output", "events.utils.console_formatter") or bool
+HAS_HISTORY = hasattr(AgentExecutor, "_append_history")
+HAS_PLAIN_LLMS = not issubclass(crewai.BaseLLM, BaseModel)
+"""Those keep their clients under public names, and some lose the tool calls of a stream."""
+
+_history: ContextVar[tuple[list[Any], list[Any]] | None] = ContextVar("history")
+
+
+class _FourHooks:
+    """Stands in for `crewai.hooks.dispatch`. CrewAI runs a `copy()` of one of four private lists."""
+
+    InterceptionPoint: Any = Enum(  # type: ignore[misc]
+        "InterceptionPoint", {n: n for n in ("pre_model_call", "post_model_call", "pre_tool_call", "post_tool_call")}
+    )
+    HookAborted = ()
+
+    def __init__(self) -> None:
+        self._scoped: ContextVar[dict[Any, list[Any]]] = ContextVar("scoped")
+        self._invoke_hook: Callable[..., Any] = lambda point, hook, context: hook(context)
+        self._global: dict[Any, list[Any]] = {}
+        modules = llm_hooks, llm_hooks, tool_hooks, tool_hooks
+        names = "before_llm", "after_llm", "before_tool", "after_tool"
+        for point, module, name in zip(self.InterceptionPoint, modules, names, strict=True):
+            kind = type("Hooks", (list,), {"copy": lambda _, point=point: self._to_run(point)})
+            self._global[point] = vars(module)[f"_{name}_call_hooks"] = kind(vars(module)[f"_{name}_call_hooks"])
+
+    def get_hooks(self, point: Any) -> list[Any]:
+        return list(self._global[point])
+
+    @contextlib.contextmanager
+    def scoped_hooks(self, hooks: dict[Any, list[Any]]) -> Iterator[None]:
+        token = self._scoped.set(hooks)
+        try:
+            yield
+        finally:
+            self._scoped.reset(token)
+
+    def _to_run(self, point: Any) -> list[Any]:
+        hooks = *self._global[point], *self._scoped.get({}).get(point, ())
+        return [lambda context, hook=hook: self._invoke_hook(point, hook, context) for hook in hooks]
+
+
+has_dispatch = _found("scoped_hooks", "hooks.dispatch")
+dispatch: Any = importlib.import_module("crewai.hooks.dispatch") if has_dispatch else _FourHooks()
+
+
+def with_steps(executor: Any) -> Any:
+    """A subclass of a flow does not inherit its steps."""
+    if hasattr(AgentExecutor, "flow_definition"):
+        executor.flow_definition = AgentExecutor.flow_definition
+    else:
+        for name in "_start_methods", "_listeners", "_routers", "_router_paths":
+            setattr(executor, name, getattr(AgentExecutor, name))
+    return executor
+
+
+def set_history_aside(messages: Any) -> Any:
+    """Returns what to give `kickoff`, which would join the messages' texts into one prompt, and refuse their calls."""
+    _history.set(None)
+    if HAS_HISTORY or isinstance(messages, str):
+        return messages
+    last = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
+    _history.set((messages[:last], messages[last + 1 :]))
+    return messages[last]["content"]
+
+
+def put_history_back(messages: list[Any]) -> None:
+    if around := _history.get(None):
+        messages[-1:] = *around[0], messages[-1], *around[1]
