@@ -116,12 +116,15 @@ async def test_an_agent_with_edges_may_simply_answer(fleet, model, text):
 @checks("delegate")
 async def test_delegations_in_one_reply_run_at_once(fleet, model):
     lead, helper = "lead", "far-helper"
-    meeting = {"call": {"meet": {"place": "delegations", "size": 10}}}
+    size = 8 if RUNTIME.name == "crewai" else 10
+    meeting = {"call": {"meet": {"place": "delegations", "size": size}}}
     model.play(
-        {lead: [{"call": [delegate(helper, f"No. {n}") for n in range(10)]}, "."], helper: [meeting, "${prompt}"]}
+        {lead: [{"call": [delegate(helper, f"No. {n}") for n in range(size)]}, "."], helper: [meeting, "${prompt}"]}
     )
     await fleet.run("Go.", agent=lead)
-    assert [call.result for call in model.requests[-1].calls] == [f"No. {n}" for n in range(10)]
+    assert [call.result for call in model.requests[-1].calls] == [f"No. {n}" for n in range(size)]
+    if size < 10:
+        raise Lacking(f"it runs at most {size} calls at once")
 
 
 @checks("delegate")
