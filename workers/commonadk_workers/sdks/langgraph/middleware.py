@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
@@ -30,6 +31,7 @@ class _Calls(AgentMiddleware):
 
     def __init__(self, agent: Agent, author: str | None, harmless: Collection[str]) -> None:
         self._agent, self._author, self._harmless = agent, author, harmless
+        self._converted: dict[tuple[str, str], Any] = {}
 
     def wrap_model_call(self, request: Any, handler: Handler) -> Any:
         return _answer_unreadable(handler(self._prepared(request)))
@@ -67,6 +69,11 @@ class _Calls(AgentMiddleware):
 
     def _declared(self, tool: Any, is_gemini: bool) -> Any:
         """LangChain would rewrite a tool's schema. For Gemini it refuses some, so the gateway puts those in."""
+        is_plain = self._agent.model.format == "openai-chat" and not self._agent.is_configured
+        if is_plain and getattr(tool, "name", None) in self._harmless:  # or each request would convert it anew
+            if (key := (tool.name, tool.description)) not in self._converted:
+                self._converted[key] = convert_to_openai_tool(tool)
+            return self._converted[key]
         if not isinstance(tool, ProjectTool):
             return tool
         schema = {"type": "object", "properties": {}} if is_gemini and tool.name in self._agent.schemas else None
