@@ -17,7 +17,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.agent_framework",
             OWN_FORMATS | CLOUDS | {"bedrock": "anthropic"},
             companions=("agent-framework-anthropic", "agent-framework-gemini", "agent-framework-openai"),
-            oldest="1.19.0",
+            oldest="1.13.0",
             switches={"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true", "ENABLE_INSTRUMENTATION": "false"},
         ),
         Runtime(
@@ -35,7 +35,7 @@ RUNTIMES = {
             "claude-agent-sdk",
             f"{_ADAPTERS}.claude",
             {"anthropic": "anthropic"} | _ANTHROPICS_CLOUDS,
-            oldest="0.2.179",
+            oldest="0.2.160",
             builds_graphs=True,
             has_aliases=True,
             max_runs=16,  # each turn is a process
@@ -61,7 +61,7 @@ RUNTIMES = {
             "google-adk",
             f"{_ADAPTERS}.google_adk",
             _WITH_LITELLM,
-            oldest="2.14.0",
+            oldest="1.40.0",
             builds_graphs=True,
             extra="google",
         ),

@@ -64,7 +64,7 @@ def claude():
         include_partial_messages=True,
         setting_sources=[],
         cwd=os.environ["HOME"],
-        extra_args=dict.fromkeys(("bare", "no-session-persistence")),
+        extra_args={"no-session-persistence": None},
         env={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
     )
 

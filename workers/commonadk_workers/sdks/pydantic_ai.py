@@ -37,7 +37,9 @@ def connect(model: Model) -> Any:
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        kind, provider = AnthropicModel, AnthropicProvider(anthropic_client=clients.anthropic_client(model))
+        client = clients.anthropic_client(model)
+        client.beta.messages.create = _taking_sampling(client.beta.messages.create)
+        kind, provider = AnthropicModel, AnthropicProvider(anthropic_client=client)
     elif model.format == "gemini":
         from pydantic_ai.models.google import GoogleModel
         from pydantic_ai.providers.google import GoogleProvider
@@ -57,6 +59,17 @@ def connect(model: Model) -> Any:
         kind = OpenAIResponsesModel if model.format == "openai-responses" else OpenAIChatModel
         provider = OpenAIProvider(openai_client=clients.openai_client(model))
     return kind(model.name, provider=provider, profile=_PROFILE)
+
+
+def _taking_sampling(create: Callable[..., Any]) -> Callable[..., Any]:
+    """Releases before 2.33 pass arguments that Anthropic's client has since dropped."""
+
+    def call(*, extra_body: Any = None, **request: Any) -> Any:
+        given = {name: request.pop(name, None) for name in ("temperature", "top_p", "top_k")}
+        sampling = {name: value for name, value in given.items() if isinstance(value, int | float)}
+        return create(**request, extra_body=sampling | (extra_body or {}))
+
+    return call
 
 
 def build(root: Agent) -> pydantic_ai.Agent:

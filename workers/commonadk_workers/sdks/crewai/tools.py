@@ -65,7 +65,8 @@ def of(agent: Agent) -> list[BaseTool]:
         tool.known_as(alias)
         name = name if alias == plain else alias
         if tool.native:
-            made.append(tool.native.model_copy(update={"name": name}))
+            own = tool.native.model_copy(update={"name": name})
+            made.append(behind_gate(own, agent) if agent.is_in_run else own)  # also within any other agent
         else:
             function = partial(lambda tool, arguments: agent.wait(tool.call(arguments)), tool)
             made.append(_Ours(name=name, description=tool.description, function=function))
@@ -73,7 +74,7 @@ def of(agent: Agent) -> list[BaseTool]:
 
 
 def needs_no_gate(tool: BaseTool) -> bool:
-    return isinstance(tool, _Ours)
+    return isinstance(tool, _Ours) or "_run" in vars(tool)
 
 
 def behind_gate(tool: BaseTool, agent: Agent) -> BaseTool:
