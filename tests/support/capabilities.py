@@ -26,7 +26,7 @@ def table():
         f"- `{runtime}`, `{name}`: {'; '.join(notes)}.\n"
         for runtime, summary in summaries.items()
         for name, notes in summary["gaps"].items()
-        if summary["capabilities"][name] != "unsupported"
+        if summary["capabilities"][name] != "unsupported" or name == "verbatim"
     ]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\nThe gaps:\n\n" + "".join(gaps)
 
