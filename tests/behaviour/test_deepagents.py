@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.models import MODELS
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tokens, tool_calls
@@ -68,12 +67,6 @@ def project(tmp_path_factory):
     root = write_project(tmp_path_factory.mktemp("project"), agents, targets=["deepagents"])
     with fleet_up(root):
         yield root
-
-
-@pytest.fixture
-async def fleet(project, model):
-    async with Fleet(project, scripted=model) as fleet:
-        yield fleet
 
 
 async def test_a_long_prompt_and_a_long_result_stay_whole(fleet, model):

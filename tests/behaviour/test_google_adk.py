@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 from support.commands import fleet_up
@@ -96,12 +95,6 @@ def project(tmp_path_factory):
     root = write_project(tmp_path_factory.mktemp("project"), agents, targets=["google-adk"])
     with fleet_up(root):
         yield root
-
-
-@pytest.fixture
-async def fleet(project, model):
-    async with Fleet(project, scripted=model) as fleet:
-        yield fleet
 
 
 async def test_a_tool_object_keeps_its_name_and_its_error_is_a_result(fleet, model):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 from support.commands import fleet_up
@@ -54,12 +53,6 @@ def project(tmp_path_factory):
     root = write_project(tmp_path_factory.mktemp("project"), agents, targets=["langgraph"])
     with fleet_up(root):
         yield root
-
-
-@pytest.fixture
-async def fleet(project, model):
-    async with Fleet(project, scripted=model) as fleet:
-        yield fleet
 
 
 async def test_an_address_that_the_docs_example_redacts_is_neither_streamed_nor_stored(fleet, model, project):

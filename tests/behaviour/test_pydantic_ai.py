@@ -2,7 +2,6 @@
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import events_of, tool_calls
 from commonadk.events import ToolCall
@@ -58,12 +57,6 @@ def project(tmp_path_factory):
     root = write_project(tmp_path_factory.mktemp("project"), agents, targets=["pydantic-ai"])
     with fleet_up(root):
         yield root
-
-
-@pytest.fixture
-async def fleet(project, model):
-    async with Fleet(project, scripted=model) as fleet:
-        yield fleet
 
 
 async def test_each_toolset_passes_the_gate_once_and_after_its_wrappers(fleet, model):

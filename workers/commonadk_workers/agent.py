@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from pydantic_core import to_json
@@ -193,14 +192,6 @@ class Agent:
         for agent in found:
             found += dict.fromkeys(link.to for link in by(agent) if link.to not in found)
         return found
-
-    def cycle(self, by: Callable[["Agent"], list[Link]]) -> str | None:
-        """A cycle of such links anywhere in the graph, as `a -> b -> a`."""
-        try:
-            TopologicalSorter({a.name: [link.to.name for link in by(a)] for a in self.reachable()}).prepare()
-        except CycleError as error:
-            return " -> ".join(reversed(error.args[1]))
-        return None
 
     def expect_shared_calls(self) -> None:
         """For an SDK whose handoffs pass on tool calls as they are. Call it on the root, before building."""

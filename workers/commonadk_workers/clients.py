@@ -72,6 +72,7 @@ def anthropic_arguments(model: Model) -> dict[str, Any]:
 
 
 def anthropic_client(model: Model, beta: bool = False) -> Any:
+    """It has `beta.messages` whether or not `beta` is given."""
     import anthropic
 
     arguments = _connection(model) | {

@@ -59,7 +59,7 @@ class Price(Section):
 class ProviderConfig(Section):
     base_url: Annotated[Name, AfterValidator(lambda url: url if url.startswith("${") else http_url(url))]
     api_key_env: Variable | None = None
-    headers: dict[Header, Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[ -~]*$")]] = {}
+    headers: dict[Header, Annotated[str, Field(pattern=r"^[ -~]*$")]] = {}
 
     @property
     def variables(self) -> dict[str, bool]:

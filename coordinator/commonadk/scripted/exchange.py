@@ -46,6 +46,8 @@ class Request:
     stream: bool
     agent: str = ""
     headers: dict[str, str] = field(default_factory=dict)
+    path: str = ""
+    data: bytes = field(default=b"", repr=False)
     instructions: str = ""
     messages: list[SeenMessage] = field(default_factory=list)
     tools: dict[str, dict[str, Any]] = field(default_factory=dict)

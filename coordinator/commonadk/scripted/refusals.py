@@ -11,12 +11,12 @@ _NO_TOOLS_IN_CHAT = re.compile(r"gpt-(5\.[6-9]|6)")
 _ONLY_RESPONSES = re.compile(r"(gpt|o\d).*-(codex|pro)\b")
 
 
-def check(request: Request, path: str) -> None:
-    if cause := next(_causes(request, path), None):
+def check(request: Request) -> None:
+    if cause := next(_causes(request), None):
         raise Refusal(cause)
 
 
-def _causes(request: Request, path: str) -> Iterator[str]:
+def _causes(request: Request) -> Iterator[str]:
     body, model, is_chat = request.body, request.model, request.format == "openai-chat"
     effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
     if request.format.startswith("openai"):
@@ -39,7 +39,7 @@ def _causes(request: Request, path: str) -> Iterator[str]:
         if request.format != "anthropic" and _has_array_without_items(schema):
             yield f"the schema of {name} has an array without `items`"
     if is_chat:
-        yield from _of_messages(body["messages"], f"{path} {model}".lower())
+        yield from _of_messages(body["messages"], f"{request.path} {model}".lower())
 
 
 def _of_messages(messages: list[dict[str, Any]], address: str) -> Iterator[str]:

@@ -168,7 +168,8 @@ class _Handler(BaseHTTPRequestHandler):
             raise Refusal(f"the scripted model does not serve {path}", 404)
         request: Request = wire.read(path, json.loads(data))
         request.check()
-        refusals.check(request, path)
+        request.path, request.data = path, data
+        refusals.check(request)
         request.agent = agent_of(path, request.model)
         request.headers = {name.lower(): value for name, value in self.headers.items()}
         frames.unframe(request)

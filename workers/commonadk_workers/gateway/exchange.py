@@ -16,7 +16,8 @@ from commonadk_protocol.events import ms_since
 from commonadk_protocol.messages import Failure
 
 from ..failures import brief, root_cause
-from . import formats, repairs, routes, streams
+from . import formats, repairs, routes, signing, streams
+from .formats import anthropic
 from .reply import BadReply, Json, Reader
 
 _CREDENTIALS = re.compile("(?i)auth|key|token|cookie|secret|signature")
@@ -52,7 +53,7 @@ default_observer: Observer | None = None
 
 def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callable[[], Any]) -> "Exchange | None":
     """None for any other request. `headers` must ignore case, and `read` gives the body."""
-    is_signed = "AWS4-" in str(headers.get("authorization"))  # any change would void the signature
+    is_signed = signing.is_signed(headers)  # any change voids the signature
     tag = headers.get(routes.HEADER) if is_signed else headers.pop(routes.HEADER, None)
     route, observer = routes.find(tag or ""), current_observer.get()
     script = observer.script if observer else None
@@ -76,6 +77,9 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
         exchange.divert(script)
     if not is_signed and (route or exchange.is_own):
         exchange.repair()
+    elif route and exchange.wire is anthropic and signing.is_signed(headers):  # Converse has no repairs
+        del headers[routes.HEADER]
+        signing.sign(url, headers, exchange.repair())
     return exchange
 
 
@@ -117,10 +121,11 @@ class Exchange:
         self._document = bytearray()
         self._started = time.perf_counter()
 
-    def repair(self) -> None:
+    def repair(self) -> bytes:
         model = self.route.model if self.route else None
         repairs.repair(repairs.Request(self.wire, self.url, self.name, self.body, model, self.schemas, self.memory))
         self.content = json.dumps(self.body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return self.content
 
     def divert(self, to: str) -> None:
         """Send it to that address's server instead, without its credentials."""

@@ -40,11 +40,8 @@ def connect(model: Model) -> tuple[Callable[..., sdk.BaseChatClient], dict[str, 
     if model.format == "anthropic":
         from agent_framework_anthropic import AnthropicBedrockClient, AnthropicClient
 
-        # It drops the sampling options, with a warning. The gateway adds them, except to a signed request.
+        # It drops the sampling options, with a warning. The gateway adds them.
         settings = {name: settings[name] for name in settings.keys() & {"max_tokens", "stop"}}
-        if model.provider == "bedrock":
-            rest = {name: value for name, value in model.params.items() if name not in settings}
-            settings["extra_body"] = params.in_format(model, rest)
         kind = AnthropicBedrockClient if model.provider == "bedrock" else AnthropicClient
         return partial(kind, anthropic_client=clients.anthropic_client(model)), settings
     if model.format == "gemini":

@@ -1,10 +1,32 @@
 """What a cloud's client needs beside its model: credentials, and stand-ins for the services that give them."""
 
+import hashlib
+import hmac
 import http.server
 import json
+import re
 import threading
+from urllib.parse import quote
 
 TOKEN = "dummy-vertex-token"
+_SECRET = "dummy-secret"
+
+
+def is_rightly_signed(request):
+    """By AWS's Signature Version 4."""
+    headers = request.headers
+    scope, names, given = re.search(
+        r"=.*?/(.*?), *SignedHeaders=(.*?), *Signature=(.*)", headers["authorization"]
+    ).groups()
+    lines = "".join(f"{name}:{' '.join(headers[name].split())}\n" for name in names.split(";"))
+    canonical = "\n".join(
+        ["POST", quote(request.path, "/~"), "", lines, names, hashlib.sha256(request.data).hexdigest()]
+    )
+    signed = ["AWS4-HMAC-SHA256", headers["x-amz-date"], scope, hashlib.sha256(canonical.encode()).hexdigest()]
+    key = f"AWS4{_SECRET}".encode()
+    for text in *scope.split("/"), "\n".join(signed):
+        key = hmac.digest(key, text.encode(), "sha256")
+    return key.hex() == given
 
 
 class Credentials(http.server.ThreadingHTTPServer):
@@ -32,7 +54,7 @@ class Credentials(http.server.ThreadingHTTPServer):
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": model_url,
             "AWS_REGION": "eu-west-1",
             "AWS_ACCESS_KEY_ID": "dummy-bedrock-key",
-            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+            "AWS_SECRET_ACCESS_KEY": _SECRET,
             "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{here}",
             "GOOGLE_VERTEX_BASE_URL": model_url,
             "GOOGLE_CLOUD_PROJECT": "dummy-project",

@@ -1,5 +1,6 @@
 """Azure OpenAI, Bedrock and Vertex, and a server that wants headers."""
 
+import json
 import re
 
 import pytest
@@ -7,8 +8,8 @@ import pytest
 from commonadk import Fleet
 from commonadk.events import LLMCall, TextDelta
 
-from ..kit.clouds import TOKEN
-from ..kit.requests import sampling
+from ..kit.clouds import TOKEN, is_rightly_signed
+from ..kit.requests import offered, sampling
 from ..kit.traces import tokens
 from .crew import PROVIDERS, RUNTIME
 from .outcomes import checks
@@ -46,7 +47,18 @@ async def test_a_cloud_runs_a_tool_and_is_streamed_counted_and_priced(crew, mode
         assert request.format == RUNTIME.formats[cloud]
         assert re.fullmatch(expected, request.headers[header])
         assert sampling(request)["max_tokens"] == 321
+        assert cloud != "bedrock" or is_rightly_signed(request)
     assert credentials.metadata_requests == []
+
+
+@each_cloud
+async def test_a_cloud_gets_a_schema_with_all_its_parts(crew, model, cloud):
+    label = CLOUDS[cloud][0]
+    model.play({label.partition("/")[2]: ["Done."]})
+    async with Fleet(crew) as fleet:
+        (await fleet.run("Go.", agent="solo", model=label)).raise_for_status()
+    schema = json.dumps(offered(model.requests[0], "save")["parameters"])
+    assert '"age"' in schema and '"additionalProperties": {"type": "string"}' in schema
 
 
 @each_cloud

@@ -92,8 +92,6 @@ class Endpoint:
         from anthropic import APIStatusError, AsyncStream
 
         agent, is_stream, self.error = self._asking(body, headers), bool(body.get("stream")), None
-        if body.get("temperature") == 1:  # the CLI's default, which the gateway cannot take out of a signed request
-            del body["temperature"]
         if self._is_island and not agent.is_configured:  # the CLI has one set for all its agents
             body |= parameters_of(agent)
         options = {"headers": {name: headers[name] for name in headers.keys() & {"anthropic-beta"}}}

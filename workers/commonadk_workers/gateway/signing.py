@@ -1,0 +1,27 @@
+"""Signs a request to Bedrock anew, once it has been repaired."""
+
+from collections.abc import MutableMapping
+from functools import cache
+from typing import Any
+
+
+def is_signed(headers: MutableMapping[str, Any]) -> bool:
+    return "AWS4-" in str(headers.get("authorization"))
+
+
+def sign(url: str, headers: MutableMapping[str, Any], content: bytes) -> None:
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+
+    _, _, region, service, *_ = headers["authorization"].split("/")
+    request = AWSRequest("POST", url, {"content-type": headers["content-type"]}, content)
+    SigV4Auth(_credentials().get_frozen_credentials(), service, region).add_auth(request)
+    headers.update(dict(request.headers))
+
+
+@cache
+def _credentials() -> Any:
+    """The same that Anthropic's client finds. They renew themselves."""
+    import boto3
+
+    return boto3.Session().get_credentials()
