@@ -60,7 +60,7 @@ async def test_on_claude_an_alias_has_the_price_of_the_model_that_it_stands_for(
         provider.fault = step
         monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
         async with Fleet(root) as fleet:
-            costs = [event.cost_usd for event in events_of(await fleet.run("Go."), LLMCall)]
+            costs = [event.cost_usd for event in events_of((await fleet.run("Go.")).raise_for_status(), LLMCall)]
             unknown = await fleet.run("Go.", model="anthropic/claude-unheard-of")
     assert (unknown.final_text, unknown.totals["llm_calls"]["priced_count"]) == ("Done.", 0)
     assert costs[0] > 0

@@ -52,7 +52,9 @@ async def test_imported_tools_bound_methods_typed_dicts_and_json_within_strings(
     assert [*scripted_model.requests[0].tools["greet"]["parameters"]["properties"]] == ["who"]
 
 
-@pytest.mark.parametrize(("tool", "said"), [("undocumented", "needs a docstring"), ("Shop", "no function or method")])
+@pytest.mark.parametrize(
+    ("tool", "said"), [("undocumented", "needs a docstring"), ("Shop", "no function, method or tool")]
+)
 async def test_an_import_that_is_no_tool_is_named(root, tool, said):
     async with commonadk.Fleet(crew(root, "from library import *", tool)) as fleet:
         with pytest.raises(commonadk.CommonADKError, match=f"{tool}.*{said}"):

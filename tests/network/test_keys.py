@@ -156,7 +156,7 @@ def test_a_key_answers_only_for_what_it_was_given(cluster, peer):
     with started("run", cluster.root, "Go.") as run:
         turn = msgpack.unpackb(owner.next("relay")["frame"])["turn"]
         for sender, text in (other, "Forged."), (owner, "True."):
-            relay(sender, pack("replied", turn=turn, text=text, duration_ms=1), pack("ended", turn=turn))
+            relay(sender, pack("answered", turn=turn, text=text), pack("ended", turn=turn))
         assert run.communicate()[0] == "True.\n"
     owner.socket.close(0)
     wait_until(lambda: "owner disconnected" in cluster.log)

@@ -41,7 +41,8 @@ class Recording:
 def read(path):
     """None unless it has a run in a format that is read here."""
     recording = None
-    for each in (yaml.load(path.read_bytes(), _Loader) or {}).get("interactions", ()):
+    recorded = (yaml.load(path.read_bytes(), _Loader) or {}).get("interactions", ())
+    for each in (each for each in recorded if "uri" in each.get("request", ())):  # not those of gRPC or WebSocket
         uri, response = each["request"]["uri"].partition("?")[0], each["response"]
         kind = next((kind for ending, kind in _FORMATS.items() if uri.endswith(ending)), None)
         if not kind or response["status"]["code"] != 200 or (recording and recording.provider != kind[0]):
@@ -74,7 +75,11 @@ def _as_stream(provider, whole):
         return replies.chat(message | {"tool_calls": calls or None}, finish=finish, usage=whole.get("usage"))
     if provider == "anthropic":
         return replies.anthropic(*whole["content"], finish=whole["stop_reason"], usage=whole["usage"])
-    return replies.responses(whole) if provider == "openai" else replies.events(whole)
+    return (
+        replies.responses(whole | {"status": whole.get("status") or "completed"})
+        if provider == "openai"
+        else replies.events(whole)
+    )
 
 
 def _content(provider, events):
@@ -104,6 +109,10 @@ def _tokens_in(events, provider, flavour):
     for event in reversed(events):
         with contextlib.suppress(ValueError, LookupError):
             data = {"model": "m", "modelVersion": "m"} | (event.get("response") or event.get("message") or event)
+            if provider == "anthropic":  # a later event has only the counts that have changed
+                data["usage"] = events[0]["message"]["usage"] | {
+                    k: v for k, v in data["usage"].items() if v is not None
+                }
             if tokens := genai_prices.extract_usage(data, provider_id=provider, api_flavor=flavour).usage.input_tokens:
                 return tokens
     return None

@@ -109,6 +109,10 @@ def responses(response):
             place = {"item_id": item["id"], "output_index": index, "content_index": number}
             made.append(("content_part.added", place | {"part": part | {"text": ""}}))
             made.append(("output_text.delta", place | {"delta": part.get("text", ""), "logprobs": []}))
+        if item["type"] == "function_call":
+            made[-1][1]["item"] = item | {"arguments": ""}
+            piece = {"item_id": item.get("id"), "output_index": index, "delta": item["arguments"]}
+            made.append(("function_call_arguments.delta", piece))
         made.append(("output_item.done", {"output_index": index, "item": item}))
     made.append((response["status"], {"response": response}))
     return events(*({"type": f"response.{kind}", "sequence_number": n, **e} for n, (kind, e) in enumerate(made)))

@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 PROVIDERS = ("openai", "anthropic", "gemini", "compatible", "litellm")
 CAPABILITIES = {
     "text": "instructions, prompts and answers, whole",
-    "verbatim": "nothing added to them, and no tool added or renamed",
+    "verbatim": "no ways of its own: it adds, renames and leaves out nothing",
     "streaming": "text as the model writes it",
     "tools": "functions, with exact schemas, arguments and results",
     "caller-tools": "functions that run in the caller's process",
@@ -33,6 +33,7 @@ CAPABILITIES = {
     "thinking": "a model's reasoning, given back within its turn",
     "parameters": "all the `model_params` that the provider has",
     "openai": "`openai/` models",
+    "reasoning-models": "OpenAI's reasoning models, by the API that each needs",
     "anthropic": "`anthropic/` models",
     "gemini": "`gemini/` models",
     "azure": "Azure OpenAI",

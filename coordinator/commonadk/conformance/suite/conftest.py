@@ -17,7 +17,7 @@ from ..kit.ledger import Ledger
 from ..kit.models import MODELS
 from ..runner import PINS_VARIABLE, RESULT_MARK
 from .crew import PROVIDERS, RUNTIME, write_crew
-from .outcomes import Lacking
+from .outcomes import Lacking, OwnWay, checks
 
 _SECONDS_A_CHECK = 100
 _MAX_HANGS = 3
@@ -58,6 +58,8 @@ def pytest_pyfunc_call(pyfuncitem):
         _loop.run(asyncio.wait_for(check, _SECONDS_A_CHECK))
     except Lacking as lacking:
         pyfuncitem.lacks = str(lacking)
+        if isinstance(lacking, OwnWay):
+            pyfuncitem.add_marker(checks("verbatim"), append=False)
     except TimeoutError:
         _hangs.append(pyfuncitem)
         pytest.fail(f"it hung, and was stopped after {_SECONDS_A_CHECK} s", pytrace=False)

@@ -11,7 +11,7 @@ from commonadk.events import AgentFinished, AgentStarted, TextDelta, ToolCall
 from ..kit.models import MODELS
 from ..kit.traces import events_of, tokens, tool_calls, transfers
 from .crew import AWKWARD_NAMES, NATIVE, PROVIDERS, RUNTIME
-from .outcomes import Lacking, checks
+from .outcomes import Lacking, OwnWay, checks
 
 pytestmark = checks("handoff")
 
@@ -124,7 +124,7 @@ async def test_delegations_in_one_reply_run_at_once(fleet, model):
     await fleet.run("Go.", agent=lead)
     assert [call.result for call in model.requests[-1].calls] == [f"No. {n}" for n in range(size)]
     if size < 10:
-        raise Lacking(f"it runs at most {size} calls at once")
+        raise OwnWay(f"it runs at most {size} calls at once")
 
 
 @checks("delegate")

@@ -67,8 +67,8 @@ async def test_a_tuple_is_a_parameter_that_providers_take(route):
     assert (await route.answer({"call": {"locate": {"at": [1.5, 2]}}}, "${locate}")).final_text == "(1.5, 2.0)"
 
 
-@checks("openai")
-@pytest.mark.parametrize("name", ["gpt-5.6", "gpt-5-codex", "o3"] if "openai" in PROVIDERS else [])
+@checks("reasoning-models")
+@pytest.mark.parametrize("name", ["gpt-5.6", "gpt-5-codex", "o3"] * ("openai" in PROVIDERS))
 async def test_a_reasoning_model_gets_the_api_and_the_parameters_that_it_takes(crew, model, name, capsys):
     model.play({name: [{"think": "Hm.", "call": "secret_code"}, "${secret_code}"]})
     async with Fleet(crew) as fleet:

@@ -10,7 +10,7 @@ from ..kit.models import TRICKY
 from ..kit.requests import texts
 from ..kit.traces import tool_calls
 from .crew import RUNTIME
-from .outcomes import Lacking, checks
+from .outcomes import OwnWay, checks
 
 pytestmark = checks("text")
 
@@ -43,7 +43,7 @@ async def test_what_the_sdk_adds(route):
     }
     assert request.calls[0].result == "CODE-4711"
     if own := [way for way, applies in ways.items() if applies]:
-        raise Lacking(f"it {', '.join(own)}")
+        raise OwnWay(f"it {', '.join(own)}")
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ async def test_the_answer_is_what_the_model_wrote(route, text):
     result = await route.answer(text.replace("${", "$${"), "It is ${add}.")
     if RUNTIME.name == "google-adk" and '"add"' in text and result.final_text != text:
         assert (result.final_text, tool_calls(result)) == ("It is 3.", [("add", "3")])
-        raise Lacking("through LiteLLM, it takes an answer in the form of a call for a call")
+        raise OwnWay("through LiteLLM, it takes an answer in the form of a call for a call")
     assert result.final_text == text
     assert len(route.requests) == 1
 

@@ -13,7 +13,7 @@ from ..kit.models import TRICKY
 from ..kit.requests import offered
 from ..kit.traces import events_of, tool_calls
 from .crew import RUNTIME
-from .outcomes import Lacking, checks
+from .outcomes import OwnWay, checks
 
 pytestmark = checks("tools")
 
@@ -65,7 +65,7 @@ async def test_text_that_comes_with_calls_stays_in_the_conversation(route):
     assert result.final_text == "Three."
     said = [message.text for message in route.requests[1].messages]
     if RUNTIME.name == "crewai" and said == ["Go.", ""]:
-        raise Lacking("within a turn, it does not send back the text that came with calls")
+        raise OwnWay("within a turn, it does not send back the text that came with calls")
     assert said == ["Go.", "Let me add."]
 
 
@@ -73,7 +73,7 @@ async def test_the_calls_of_one_reply_run_at_once(route, request):
     size = 8 if RUNTIME.name == "crewai" else 12
     assert await results_of(route, *[{"meet": {"place": request.node.nodeid, "size": size}}] * size) == ["met"] * size
     if size < 12:
-        raise Lacking(f"it runs at most {size} calls at once")
+        raise OwnWay(f"it runs at most {size} calls at once")
 
 
 async def test_no_sdk_has_a_say_in_how_long_a_turn_is(route):
@@ -116,7 +116,7 @@ async def test_null_or_empty_arguments_mean_none(route, arguments):
         route.play({"call": {"secret_code": arguments}}, "Done.")
         result = await route.run()
         assert ("no usable reply" in result.error, tool_calls(result)) == (True, [])
-        raise Lacking("Anthropic's stream helper cannot read `null` as a call's arguments, so the reply is a failure")
+        raise OwnWay("Anthropic's stream helper cannot read `null` as a call's arguments, so the reply is a failure")
     assert await results_of(route, {"secret_code": arguments}) == ["CODE-4711"]
 
 

@@ -27,7 +27,7 @@ def read(path: str, body: dict[str, Any]) -> Request:
         content = message["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         texts = [block["text"] for block in blocks if block["type"] == "text"]
-        if not blocks or not all(text.strip() for text in texts):
+        if not (blocks or message.get("output_config")) or not all(text.strip() for text in texts):
             raise Refusal("messages and text blocks must not be blank")
         for block in blocks:
             if block["type"] == "thinking" and block.get("signature") != _SIGNATURE:

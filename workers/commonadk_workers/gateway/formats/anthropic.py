@@ -47,6 +47,8 @@ class Reader(reply.Reader):
             arguments = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
             self._calls[index] = ModelCall(block["id"], block["name"], arguments)
             self.calls.append(self._calls[index])
+        elif block["type"] == "compaction":
+            self.is_irregular = True
         elif block["type"] in THINKING:
             self._thinking[index] = dict(block)
             self.kept.setdefault("thinking", []).append(self._thinking[index])
