@@ -110,6 +110,7 @@ def _tokens_in(events, provider, flavour):
         with contextlib.suppress(ValueError, LookupError):
             data = {"model": "m", "modelVersion": "m"} | (event.get("response") or event.get("message") or event)
             if provider == "anthropic":  # a later event has only the counts that have changed
+                data["model"] = events[0]["message"]["model"]
                 data["usage"] = events[0]["message"]["usage"] | {
                     k: v for k, v in data["usage"].items() if v is not None
                 }
