@@ -22,6 +22,9 @@ ON_EVERY_PROVIDER = (
     "replays_the_whole",
     "gets_instructions",
     "runs_its_tools",
+    "what_the_sdk_adds",
+    "the_answer_is_what",
+    "null_or_empty",
 )
 ON_THE_FIRST = ("deepagents", "mock")  # their model clients are those of other runtimes
 
