@@ -69,15 +69,24 @@ async def test_a_tool_call(crew, tmp_path, runtime):
     assert result.totals["llm_calls"]["usage_complete"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "first", "second"), [("delegate", "google-adk", "crewai"), ("handoff", "openai", "langgraph")]
-)
-async def test_an_edge_between_runtimes(crew, tmp_path, kind, first, second):
-    desk = {"runtime": first, "skill": "You know nothing about the weather. Always use your tool."}
-    async with Fleet(crew({"desk": desk, "weather": forecaster(second)}, [("desk", kind, "weather")])) as fleet:
+async def ask_the_desk(crew, kind, runtime, weather):
+    desk = {"runtime": runtime, "skill": "You know nothing about the weather. Always use your tool."}
+    async with Fleet(crew({"desk": desk, "weather": weather}, [("desk", kind, "weather")])) as fleet:
         result = await fleet.run(QUESTION, agent="desk")
     assert transfers(result) == [("desk", kind, "weather")]
-    assert_answered(result, tmp_path)
+    return result
+
+
+async def test_a_delegation(crew, tmp_path):
+    assert_answered(await ask_the_desk(crew, "delegate", "google-adk", forecaster("crewai")), tmp_path)
+
+
+async def test_a_handoff(crew, tmp_path):
+    """A very small model answers after any result, also a handoff's. So here the destination needs no tool."""
+    weather = {"runtime": "langgraph", "description": "Tells the weather.", "skill": "In Paris it is 31 degrees."}
+    result = await ask_the_desk(crew, "handoff", "openai", weather)
+    assert result.agent == "weather"
+    assert_answered(result, tmp_path, calls=0)
 
 
 async def test_an_approval_across_a_restart(crew, tmp_path):
