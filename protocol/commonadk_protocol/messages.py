@@ -111,6 +111,13 @@ class RequestedCall(Data):
     """The reply ran out of tokens within it."""
 
 
+class Played(Data):
+    """A reply that the SDK gets in place of a provider's."""
+
+    content_type: str
+    body: bytes
+
+
 class Failure(Data):
     error_type: str
     message: str
@@ -217,6 +224,21 @@ class Invoke(TurnMessage):
     asked: RequestedCall | None = None
     """Unless `replied` has told of it."""
     harmless: bool = False
+    guarded: bool = False
+    """Its result counts only once `passed` has it."""
+
+
+class Replay(TurnMessage):
+    """Asks for the reply that makes the turn's `unchecked` calls, in the form that the SDK's request expects."""
+
+    type: Literal["replay"] = "replay"
+    call: NonNegativeInt
+    path: str
+    model: str
+    is_streamed: bool
+    offered: list[str]
+    aliases: dict[str, str] = {}
+    """The tools of that request, and the names that it has for ours."""
 
 
 class Passed(TurnMessage):
@@ -225,9 +247,8 @@ class Passed(TurnMessage):
     type: Literal["passed"] = "passed"
     prompt: str | None = None
     text: str | None = None
-    results: list[tuple[NonNegativeInt, str]] = []
-    earlier: list[tuple[NonNegativeInt, str]] = []
-    """Results that the turn's history ended with, by their position."""
+    results: list[tuple[NonNegativeInt, str | None]] = []
+    """By call. None where it is unchanged."""
 
 
 class Returned(TurnMessage):
@@ -294,6 +315,8 @@ class StartTurn(Opening, Graph):
     type: Literal["start_turn"] = "start_turn"
     history: list[Entry]
     deltas: bool = False
+    unchecked: NonNegativeInt = 0
+    """How many calls follow the history, with results that its guardrails have yet to see. They are numbered from 0."""
 
 
 class StartCall(Opening):
@@ -318,6 +341,7 @@ class Answer(TurnMessage):
 class Proceed(TurnMessage):
     type: Literal["proceed"] = "proceed"
     call: NonNegativeInt
+    played: Played | None = None
 
 
 class StopTurn(TurnMessage):
@@ -418,7 +442,7 @@ class Cancel(Request):
 
 
 ModelReport = Continue | Replied | Unanswered
-TurnReport = ModelReport | Delta | Invoke | Returned | Passed | Moved | Ran | Warned | Answered | Ended
+TurnReport = ModelReport | Delta | Replay | Invoke | Returned | Passed | Moved | Ran | Warned | Answered | Ended
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
 TurnOrder = StartTurn | StartCall | Answer | Proceed
 ToWorker = Assign | TurnOrder | StopTurn | Shutdown | Refused

@@ -6,6 +6,7 @@ import commonadk
 from commonadk.conformance.kit.projects import write_project
 from commonadk.errors import InvalidRequest, MissingVariables
 from commonadk.project.placement import Placement
+from commonadk.project.providers import with_each_spelling
 from commonadk.runs.crew import Crew
 from support.commands import commonadk as command
 
@@ -88,3 +89,8 @@ def test_all_missing_variables_are_listed_at_once(root):
         "  - GOOGLE_API_KEY or GEMINI_API_KEY, for gemini/x (needed by a)",
         "  - DB_URL, the database (needed by a)",
     ]
+
+
+def test_a_hosts_azure_token_is_never_taken_for_a_key():
+    assert with_each_spelling({"AZURE_AD_TOKEN": "t"}) == {"AZURE_OPENAI_AD_TOKEN": "t", "AZURE_AD_TOKEN": "t"}
+    assert with_each_spelling({"AZURE_API_KEY": "k"}) == {"AZURE_OPENAI_API_KEY": "k", "AZURE_API_KEY": "k"}

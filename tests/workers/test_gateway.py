@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from commonadk import ScriptedModel
 from commonadk.conformance.kit.waiting import until
 from commonadk.runs.endings import _may_pass
-from commonadk_protocol.messages import Model
+from commonadk_protocol.messages import Model, Played
 from commonadk_workers import lanes
 from commonadk_workers.gateway import intercept, routes
 from commonadk_workers.gateway.exchange import begin, current_observer
@@ -140,6 +140,16 @@ async def test_a_call_in_another_format_is_permitted_and_has_no_usage(post):
         server.play(document({"message": {"content": "Hi."}}))
         await post(f"{server.url}/api/chat", {"model": "m", "messages": HI})
     assert [(exchange.failure, exchange.reply.usage) for exchange in seen] == [(None, None)]
+
+
+@each_library
+async def test_a_played_reply_reaches_each_library_and_no_request_is_sent(post):
+    body = json.dumps({"choices": [{"message": {"content": "é" * 300_000}, "finish_reason": "stop"}]})
+    played = Played(content_type="application/json", body=body.encode())
+    with observed() as seen:
+        seen.permit_blocking = lambda exchange: setattr(exchange, "played", played)
+        assert await post(f"{NOWHERE}/v1/chat/completions", {"model": "m", "messages": HI}) == body
+    assert [exchange.reply.text for exchange in seen] == ["é" * 300_000]
 
 
 def test_urllib3_still_tries_again():

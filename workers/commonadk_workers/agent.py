@@ -129,6 +129,8 @@ class Agent:
         self.is_configured = spec.options is not None
         self.is_guarded = code.configure is not None
         """Whether the user's code may block or change what the model writes. An adapter may know of more such code."""
+        self.rounds_integers = False
+        """For an adapter to set, if its SDK passes arguments through JavaScript's numbers."""
         self.tools: list[Tool] = []
         self.delegates: list[Link] = []
         self.handoffs: list[Link] = []

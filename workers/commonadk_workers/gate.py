@@ -1,6 +1,8 @@
 """One turn's tool calls. None runs before the coordinator has journalled it, and agreed."""
 
 import asyncio
+import itertools
+import json
 import secrets
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from commonadk_protocol.events import ms_since
 
 from . import passed
 from .agent import Agent, Attempt
+from .gateway.exchange import Exchange
 from .gateway.reply import ModelCall, Said
 from .scope import Scope
 from .tools.execution import Outcome
@@ -45,14 +48,14 @@ class Gate:
         self._scope = scope
         self._expected: defaultdict[str, list[Expected]] = defaultdict(list)  # by agent
 
-    def expect(self, agent: Agent, calls: list[ModelCall], offered: set[str], cut: bool, told: bool) -> list[Expected]:
-        expected = []
-        for made in calls:
+    def expect(self, agent: Agent, exchange: Exchange, cut: bool, told: bool) -> list[Expected]:
+        expected, calls = [], exchange.reply.calls
+        for made, number in zip(calls, itertools.count() if exchange.played else self._scope.numbers, strict=False):
             asked = m.RequestedCall(
-                call=next(self._scope.numbers),
+                call=number,
                 name=agent.names.get(made.name, made.name),
                 arguments=made.arguments,
-                own=made.name in offered and made.name not in agent.names,
+                own=made.name in exchange.offered and made.name not in agent.names,
                 cut=cut and made is calls[-1],
             )
             expected.append(Expected(made, asked, told))
@@ -62,15 +65,18 @@ class Gate:
     def awaits(self, agent: Agent) -> list[Expected]:
         return self._expected[agent.name]
 
-    async def enter(self, agent: Agent, attempt: Attempt) -> Passage:
+    async def enter(self, agent: Agent, attempt: Attempt, is_guarded: bool) -> Passage:
+        """`is_guarded` if the next request will show what guardrails have made of the result."""
         name, call_id, arguments, own, harmless = attempt
         if (expected := self._claim(agent, name, call_id, arguments)) and (expected.is_told or not expected.is_sound):
             asked = expected.asked  # as the model wrote it, and not as the SDK has parsed or completed it
         else:
             number = expected.asked.call if expected else next(self._scope.numbers)
+            if expected and agent.rounds_integers and not own:
+                arguments = json.dumps(_exact(json.loads(arguments), expected.made.parsed), ensure_ascii=False)
             asked = m.RequestedCall(call=number, name=name, arguments=arguments, own=own)
         news = {} if expected and expected.is_told else {"agent": agent.name, "asked": asked}
-        answer: m.Answer = await self._scope.ask(m.Invoke, asked.call, **news, harmless=harmless)
+        answer: m.Answer = await self._scope.ask(m.Invoke, asked.call, **news, harmless=harmless, guarded=is_guarded)
         self.is_holding |= answer.held
         timeout, result = None if asked.own else agent.tool_timeout, HELD if answer.held else answer.result
         passage = Passage(agent.name, name, asked.arguments, timeout, result, partial(self._returned, asked.call))
@@ -99,23 +105,20 @@ class Gate:
                 results.remove(result)
         return found
 
-    def settle(self, agent: Agent, said: list[Said]) -> list[tuple[int, str]]:
-        """The SDK has gone on to its next request. Returns the results that it has changed."""
-        changed = []
+    def settle(self, agent: Agent, said: list[Said]) -> list[tuple[int, str | None]]:
+        """The SDK has gone on to its next request. Returns the results in it, with the text of those it has changed."""
+        results = []
         for each, text in self.results_in(agent, said).items() if said else ():
             self._expected[agent.name].remove(each)
             if each.passage and each.passage.result is not None:
-                if (
-                    each.passage.result != HELD
-                    and (new := passed.changed_result(text, each.passage.result)) is not None
-                ):
-                    changed.append((each.asked.call, new))
-            elif not (each.is_claimed or agent.delegates or agent.handoffs):  # the SDK has refused or answered it
+                if each.passage.result != HELD:
+                    results.append((each.asked.call, passed.changed_result(text, each.passage.result)))
+            elif not (each.is_claimed or each.is_told or agent.delegates or agent.handoffs):  # the SDK has answered it
                 call = {"tool": each.asked.name, "arguments": each.made.arguments}
                 self._scope.tell(m.Ran, agent=agent.name, **call, result=passed.unwrapped(text))
         if not (agent.delegates or agent.handoffs):  # or parallel delegations to it may each await some
             self._expected[agent.name].clear()
-        return changed
+        return results
 
     def _claim(self, agent: Agent, name: str, call_id: str | None, arguments: str) -> Expected | None:
         """Not every SDK keeps a call's id, and middleware may have changed its arguments."""
@@ -135,6 +138,18 @@ class Gate:
     def _left(self, passage: Passage) -> None:
         if done := self.running.pop(passage, None):
             done.set_result(None)
+
+
+def _exact(given: Any, made: Any) -> Any:
+    """The arguments that an SDK gave, with the model's integers where it has only rounded them."""
+    match given, made:
+        case dict(), dict():
+            return {name: _exact(value, made.get(name)) for name, value in given.items()}
+        case list(), list() if len(given) == len(made):
+            return [*map(_exact, given, made)]
+        case int() | float(), int() if 2**53 < abs(made) < 1e308 and abs(given) < 1e308 and float(given) == float(made):
+            return made
+    return given
 
 
 def _parsed(arguments: str) -> dict[str, Any] | None:

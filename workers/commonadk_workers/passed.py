@@ -32,14 +32,6 @@ def changed_prompt(history: list[Message], said: list[Said]) -> str | None:
     return sent[-1] if ours and len(ours) == len(sent) and ours[-1].strip() not in sent[-1] else None
 
 
-def changed_history(history: list[Message], said: list[Said]) -> list[tuple[int, str]]:
-    """The results that the history ends with, as after an approval, by their position in that reply."""
-    calls, sent = history[-1].calls, results_in(said)
-    pairs = zip(calls, sent, strict=True) if len(calls) == len(sent) else ()
-    changes = enumerate(changed_result(seen.text, call.result) for call, seen in pairs)
-    return [(position, text) for position, text in changes if text is not None]
-
-
 def results_in(said: list[Said]) -> list[Said]:
     """Of the latest reply."""
     return [part for part in said[_last_call(said) :] if part.kind == "result"]

@@ -1,10 +1,12 @@
 """One turn: an SDK runs its agent, while the gateway reports each model call and the gate takes each tool call."""
 
 import asyncio
+import itertools
 import json
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -41,7 +43,9 @@ class Turn(Observed):
         self.start, self.executor = start, executor
         self._gate, self._memory = Gate(self), Memory()
         self._agents: dict[str, Agent] = {}  # by route
-        self._is_permitted = True  # the first model call is
+        self.numbers = itertools.count(start.unchecked)
+        self._is_permitted = not start.unchecked  # the first model call is
+        self._is_replay_due = bool(start.unchecked)
         self._latest: Exchange | None = None  # of the conversation
         self._failed: Exchange | None = None
         self._asides: list[Exchange] = []
@@ -123,7 +127,8 @@ class Turn(Observed):
         async def enter() -> Passage:
             if self._replying and not current_passage.get():  # an SDK may start a tool while the reply goes on
                 await asyncio.wait([self._replying])
-            return await self._gate.enter(agent, attempt)
+            is_readable = not self._latest or self._latest.wire is not unread
+            return await self._gate.enter(agent, attempt, agent.is_guarded and is_readable)
 
         return await self.on_loop(enter())
 
@@ -154,7 +159,9 @@ class Turn(Observed):
             return not agent.names and _is_of(agent, exchange)
         if self._gate.awaits(agent):
             return bool(self._gate.results_in(agent, list(exchange.wire.conversation(exchange.body))))
-        return not agent.names or bool(exchange.offered and (agent.delegates or agent.handoffs))
+        return not agent.names or bool(
+            exchange.offered and (agent.delegates or agent.handoffs or _is_of(agent, exchange))
+        )
 
     def _follow(self, exchange: Exchange, agent: Agent) -> None:
         exchange.agent, exchange.is_own = agent.name, True
@@ -169,7 +176,9 @@ class Turn(Observed):
         if self._gate.is_holding and (exchange.is_own or HELD in json.dumps(exchange.body)):
             await self._gate.until_idle()
             await self.stop()
-        if self._is_permitted:
+        if self._is_replay_due and exchange.is_own and exchange.wire is not unread:
+            await self._replay(exchange)
+        elif self._is_permitted:
             self._is_permitted = False
             self._open.add(exchange)
         else:
@@ -178,6 +187,12 @@ class Turn(Observed):
             self._failed = None
         if exchange.is_own and not self.start.others:
             self._replying = self._replying or self._loop.create_future()
+
+    async def _replay(self, exchange: Exchange) -> None:
+        self._is_replay_due, path = False, urlsplit(exchange.url).path
+        form = {"path": path, "model": exchange.name, "is_streamed": exchange.is_streamed}
+        tools = {"offered": sorted(exchange.offered), "aliases": self.root.aliases}
+        exchange.played = (await self.ask(m.Replay, next(self.numbers), **form, **tools)).played
 
     async def _before_step(self, exchange: Exchange, agent: Agent) -> None:
         if agent.is_configured and not agent.has_applied_options:  # or a guardrail would be left out in silence
@@ -194,7 +209,6 @@ class Turn(Observed):
             found["text"] = passed.text_with_calls(said)
         elif agent.is_guarded and said and not (self._latest or failed) and _is_of(agent, exchange):
             found["prompt"] = passed.changed_prompt(self.history, said)
-            found["earlier"] = passed.changed_history(self.history, said)
         if any(found.values()):
             self.tell(m.Passed, **found)
 
@@ -211,7 +225,9 @@ class Turn(Observed):
         self._deltas.take()  # the reply has it
         self._latest, agent, reply = exchange, self._named(exchange.agent), exchange.reply
         ending, is_vetted = ending_of(reply.finish_reason, bool(reply.calls)), self._is_vetted(agent)
-        expected = self._gate.expect(agent, reply.calls, exchange.offered, ending == "cut", told=not is_vetted)
+        expected = self._gate.expect(agent, exchange, ending == "cut", told=bool(exchange.played) or not is_vetted)
+        if exchange.played:
+            return None
         unsound = [] if self.start.others else [each for each in expected if not each.is_sound]
         told = [each.asked for each in (unsound if is_vetted else expected)]
         super()._ended(exchange, text="" if agent.is_guarded else reply.text, calls=told)
@@ -261,7 +277,8 @@ class Turn(Observed):
         self.tell(m.Answered, text=answer, finish_reason=source.finish_reason if source and not source.calls else None)
 
     def _is_vetted(self, agent: Agent) -> bool:
-        return agent.is_guarded or bool(self.start.others) or any(tool.native for tool in agent.tools)
+        is_special = agent.is_guarded or self.start.others or self.start.unchecked
+        return bool(is_special) or any(tool.native for tool in agent.tools)
 
     def _agent_of(self, exchange: Exchange) -> Agent | None:
         return self._agents.get(exchange.route.model.route) if exchange.route else None

@@ -24,11 +24,12 @@ ADDRESSES = {
     "bedrock": ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_BEDROCK_RUNTIME_ENDPOINT"),
     "vertex_ai": ("GOOGLE_VERTEX_BASE_URL", "VERTEXAI_API_BASE"),
 }
+_AZURE_KEY, _AZURE_TOKEN = ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"), ("AZURE_OPENAI_AD_TOKEN", "AZURE_AD_TOKEN")
 KEYS = {
     "openai": ("OPENAI_API_KEY",),
     "anthropic": ("ANTHROPIC_API_KEY",),
     "gemini": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-    "azure": ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY", "AZURE_OPENAI_AD_TOKEN", "AZURE_AD_TOKEN"),
+    "azure": _AZURE_KEY + _AZURE_TOKEN,
     # LiteLLM's providers that need just one key
     "cerebras": ("CEREBRAS_API_KEY",),
     "deepseek": ("DEEPSEEK_API_KEY",),
@@ -55,7 +56,8 @@ _FAMILIES = {
 
 def with_each_spelling(variables: Mapping[str, str]) -> dict[str, str]:
     """A key that has two names, under both: a coordinator cannot know which one another machine uses."""
-    found = ((names, next(filter(None, map(variables.get, names)), None)) for names in KEYS.values())
+    spellings = [*(KEYS | {"azure": _AZURE_KEY}).values(), _AZURE_TOKEN]
+    found = ((names, next(filter(None, map(variables.get, names)), None)) for names in spellings)
     return {name: variables.get(name) or key for names, key in found if key for name in names}
 
 

@@ -45,6 +45,9 @@ class Calls:
         tool = self._stage.member(self._thread, use.agent).tools.get(use.name) if known else None
         return tool if tool and tool.label == use.tool else None
 
+    def is_handoff(self, use: ToolUse) -> bool:
+        return bool((tool := self.tool_of(use)) and tool.edge and tool.edge.kind == "handoff")
+
     def record(self, agent: str, reply: Message | None, name: str, arguments: str = "{}", own: bool = False) -> ToolUse:
         tool = _own_tool(name) if own else self._stage.member(self._thread, agent).tools.get(name)
         use = ToolUse(
@@ -267,13 +270,8 @@ class Calls:
             meter = Meter(self._stage, self._thread, worker)
             while not isinstance(report := await inbox.get(), m.Returned):
                 match report:
-                    case m.Continue():
-                        await meter.permit(Place.of(self._thread), report)
-                        send(m.Proceed(turn=number, call=report.call))
-                    case m.Replied():
-                        meter.replied(report)
-                    case m.Unanswered():
-                        meter.unanswered(report)
+                    case m.Continue() | m.Replied() | m.Unanswered():
+                        await meter.take(report, Place.of(self._thread), send)
                     case Exception():
                         raise report
                     case m.Ended(failure=failure):

@@ -4,10 +4,11 @@ import asyncio
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.codec import MessageTooLarge
-from commonadk_protocol.conversation import Reply
+from commonadk_protocol.conversation import Call, Reply
 from commonadk_protocol.inbox import Inbox
 
-from . import compaction, long_results
+from ..scripted.encoding import replayed
+from . import compaction, guarded, long_results
 from .calls import Calls
 from .endings import blame, refusal, unusable_answer, unusable_reply
 from .meter import Meter
@@ -37,7 +38,8 @@ class Dispatch:
         self._recorder = stage.recorder
         self._number = next(turn_numbers)
         self._inbox: Inbox[Report] = Inbox()
-        self._uses: dict[int, ToolUse] = {}  # since the latest step, by the worker's number
+        self._uses = dict(enumerate(guarded.unchecked(self._progress, thread)))  # since the latest step, by number
+        self._replayed: list[Call] = []
         self._invoked: dict[ToolUse, int] = {}  # until it is answered
         self._functions: list[ToolUse] = []  # invoked, and not yet let run
         self._text = ""
@@ -48,6 +50,9 @@ class Dispatch:
 
     async def play(self) -> None:
         start = await self._start_message()
+        if self._uses:
+            start.history, self._replayed = guarded.split(start.history, self._progress, self._thread)
+            start.unchecked = len(self._replayed)
         start.traceparent = self._recorder.traceparent(self._thread.number)
         self._calls.first_handoff = None
         agents = [start.agent, *(other.agent for other in start.others)]
@@ -55,7 +60,8 @@ class Dispatch:
             self._send, self._worker = line
             self._meter = Meter(self._stage, self._thread, self._worker)
             try:
-                await self._meter.permit(Place.of(self._thread))
+                if not start.unchecked:
+                    await self._meter.permit(Place.of(self._thread))
                 self._send(start)
                 while await self._take(await self._inbox.get()):
                     if self._functions and not self._inbox:  # so that parallel calls share a write to disk
@@ -94,7 +100,7 @@ class Dispatch:
         if not isinstance(report, asyncio.Task):
             return await self._handle(report)
         use = report.result()
-        self._answer(use, None if use.is_open else use.result, held=use.is_open)
+        self._answer(use, None if use.is_open else use.real_result, held=use.is_open)
         return True
 
     async def _handle(self, report: m.TurnReport) -> bool:
@@ -102,24 +108,26 @@ class Dispatch:
             case m.Delta():
                 self._streamed += len(report.text)
                 self._show(self._thread.agent, report.text, is_last=False)
-            case m.Continue():
-                if not (report.aside or self._may_step()):
-                    return False
-                await self._meter.permit(self._place_of(report.agent), report)
-                self._send(m.Proceed(turn=self._number, call=report.call))
-            case m.Replied():
-                self._meter.replied(report)
-                if not report.aside:
+            case m.Continue(aside=False) if not self._may_step():
+                return False
+            case m.Continue() | m.Replied() | m.Unanswered():
+                await self._meter.take(report, self._place_of(report.agent), self._send)
+                if isinstance(report, m.Unanswered):
+                    self._latest, self._streamed = report, 0
+                elif isinstance(report, m.Replied) and not report.aside:
                     self._take_reply(report)
-            case m.Unanswered():
-                self._latest, self._streamed = report, 0
-                self._meter.unanswered(report)
+            case m.Replay():
+                return self._replay(report)
+            case m.Invoke() if (
+                report.asked and self._replayed
+            ):  # it may be a repeat, by a model that has not seen those
+                return self._release()
             case m.Invoke():
                 self._invoke(report)
             case m.Returned():
                 self.running.remove(use := self._uses[report.call])
                 self._calls.returned(use, report, self._worker)
-                self._has_other_result |= use.result != report.result
+                self._has_other_result |= use.real_result != report.result
             case m.Passed():
                 self._amend(report)
             case m.Ran():
@@ -136,11 +144,30 @@ class Dispatch:
     def _may_step(self) -> bool:
         """Not after a handoff, nor if the model is due a history that the SDK does not have."""
         stage, thread, settings = self._stage, self._thread, self._stage.member(self._thread).compaction
-        uses, self._uses = self._uses.values(), {}
-        if self._calls.first_handoff or self._has_other_result or any(use.is_open for use in uses):
+        may_go_on, uses, self._uses = self._release(), self._uses.values(), {}
+        if not may_go_on or self._has_other_result:
             return False
         is_cut = long_results.are_too_long((use.result for use in uses), settings)
         return not (uses and (is_cut or stage.background.news(thread) or compaction.is_due(stage, thread, settings)))
+
+    def _replay(self, asked: m.Replay) -> bool:
+        """The SDK would refuse a call of a tool that it lacks, such as a sub-agent's. Its result stays withheld."""
+        lacking = [use for use in self._uses.values() if asked.aliases.get(use.name, use.name) not in asked.offered]
+        for use in lacking:
+            self._recorder.release(use, use.result)
+        if not lacking:
+            self._send(m.Proceed(turn=self._number, call=asked.call, played=replayed(asked, self._replayed)))
+        return not lacking
+
+    def _release(self, answer: str | None = None) -> bool:
+        """The SDK is done with the latest calls. A result that it has not passed on stays withheld.
+
+        Returns whether the conversation is still the agent's, and as the SDK knows it.
+        """
+        for use in (use for use in self._uses.values() if use.unchecked):
+            self._recorder.release(use, answer if answer and answer.strip() == use.real_result.strip() else use.result)
+            self.has_progressed = True
+        return not (self._calls.first_handoff or self._replayed or any(use.is_open for use in self._uses.values()))
 
     def _take_reply(self, reply: m.Replied) -> None:
         self._show(reply.agent, reply.text[self._streamed :])
@@ -154,7 +181,7 @@ class Dispatch:
             self._add(reply.agent, asked)
 
     def _take_answer(self, answer: m.Answered) -> None:
-        if self._calls.first_handoff or any(use.is_open for use in self._uses.values()):
+        if not self._release(answer.text):
             return
         if error := unusable_answer(answer, self._stage.member(self._thread)):
             raise error
@@ -169,13 +196,11 @@ class Dispatch:
         if passed.text and self._reply:
             self._progress.change(self._reply, text=passed.text)
             self._show(self._thread.agent, passed.text)
-        changes = [(self._uses.get(call), result) for call, result in passed.results]
-        if passed.earlier:
-            latest = self._progress.last_message(self._thread).number
-            uses = dict(enumerate(use for use in self._progress.uses_of(self._thread) if use.reply == latest))
-            changes += [(uses.get(position), result) for position, result in passed.earlier]
-        for use, result in changes:
-            if use and use.state == "done":
+        for call, result in passed.results:
+            if (use := self._uses.get(call)) and use.unchecked:
+                self._recorder.release(use, use.real_result if result is None else result)
+                self.has_progressed = True
+            elif use and use.state == "done" and result is not None:
                 self._progress.change(use, result=result)
 
     def _ran(self, ran: m.Ran) -> None:
@@ -192,8 +217,10 @@ class Dispatch:
         self._invoked[use] = report.call
         if use.own and report.harmless:
             self._progress.change(use, harmless=True)
+        if report.guarded and use.is_open and not self._calls.is_handoff(use):
+            self._progress.change(use, guarded=True)
         if not use.is_open:
-            self._answer(use, use.result)
+            self._answer(use, use.real_result)
         elif use.own:
             self._functions.append(use)
         elif use.state == "waiting" or self.alone or self._tries.tools_alone:

@@ -24,7 +24,7 @@ _KEPT_CHARACTERS = 10_000  # a result may be what made its run fail, and must no
 
 def took_effect(use: ToolUse) -> bool:
     """A call that failed may be tried again."""
-    return use.state == "done" and (not use.failed or use.result.startswith(RAN_BUT.format(use.tool)))
+    return use.state == "done" and (not use.failed or use.real_result.startswith(RAN_BUT.format(use.tool)))
 
 
 def calls_within(progress: Progress, thread: Thread) -> Iterator[ToolUse]:

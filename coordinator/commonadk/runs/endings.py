@@ -16,6 +16,7 @@ _CAUSES = {
     "bad call": "made a tool call that its provider could not read",
     "unknown": "ended its reply for a reason that is not known to be good",
 }
+_CAUSES_OF_ANSWERS = _CAUSES | {"paused": "paused its reply, and the SDK did not go on"}
 _MORE_TOKENS = "raise `max_tokens` under `model_params`"
 
 
@@ -30,11 +31,8 @@ def unusable_reply(reply: Replied, member: Member, label: str) -> RunFailed | No
 
 def unusable_answer(answer: Answered, member: Member) -> RunFailed | None:
     ending, label = ending_of(answer.finish_reason, has_calls=False), member.model.label
-    if cause := _CAUSES.get(ending):
+    if cause := _CAUSES_OF_ANSWERS.get(ending):
         return blame(member, f"{label} {cause} ({answer.finish_reason})", "UnusableReply")
-    if ending == "paused":
-        cause = f"{label} paused its reply ({answer.finish_reason}), and the SDK did not go on"
-        return blame(member, cause, "UnusableReply")
     if ending == "cut" and not answer.text.strip():
         return blame(member, f"{label} ran out of tokens before it wrote anything; {_MORE_TOKENS}", "UnusableReply")
     return _cut(member, label) if ending == "cut" and not member.allows_truncated else None

@@ -1,5 +1,7 @@
 """Permits the model calls of one turn or function, turns them into events, and charges them to the run's budget."""
 
+from collections.abc import Callable
+
 from commonadk_protocol import events
 from commonadk_protocol import messages as m
 
@@ -26,7 +28,19 @@ class Meter:
         self._stage.progress.change(self._thread, asking=[*self._thread.asking, call])
         await self._stage.progress.store.saved()
 
-    def replied(self, reply: m.Replied) -> None:
+    async def take(self, report: m.ModelReport, place: Place, send: Callable[[m.Proceed], object]) -> None:
+        match report:
+            case m.Continue():
+                await self.permit(place, report)
+                send(m.Proceed(turn=report.turn, call=report.call))
+            case m.Replied():
+                self._replied(report)
+            case m.Unanswered():
+                self._close(call := [report.agent, self.label(report)])
+                if report.billable:
+                    self._stage.recorder.of_unknown_cost(self._thread, *call)
+
+    def _replied(self, reply: m.Replied) -> None:
         stage, member, label = self._stage, self._stage.member(self._thread, reply.agent), self.label(reply)
         self._close([reply.agent, label])
         usage = reply.usage
@@ -50,17 +64,12 @@ class Meter:
             worker=self._worker,
         )
 
-    def unanswered(self, report: m.Unanswered) -> None:
-        self._close(call := [report.agent, self.label(report)])
-        if report.billable:
-            self._abandon(call)
-
     def close(self, were_made: bool) -> None:
         """For the calls that were permitted and never reported: they are abandoned, or else refunded."""
         for call in list(self._permitted):
             self._close(call)
             if were_made:
-                self._abandon(call)
+                self._stage.recorder.of_unknown_cost(self._thread, *call)
             else:
                 self._stage.budget.refund(1)
 
@@ -69,9 +78,6 @@ class Meter:
         if call.model is None:
             return member.model.label
         return label_of(call.model, call.url, member.model, member.config, self._stage.crew.variables)
-
-    def _abandon(self, call: list[str]) -> None:
-        self._stage.recorder.emit(events.LLMCall, thread=self._thread.number, agent_name=call[0], model=call[1])
 
     def _close(self, call: list[str]) -> None:
         if call not in self._permitted and self._first:

@@ -19,6 +19,8 @@ E = TypeVar("E", bound=events.Event)
 
 _SUMMARY_CHARACTERS = 500
 _STREAMED_CHARACTERS = 1_000_000
+_WITHHELD = "{} ran. Its result is withheld, as it has not passed the agent's guardrails."
+_WITHHELD_ERROR = "Error: {} failed. The cause is withheld, as it has not passed the agent's guardrails."
 
 
 class Outcome(NamedTuple):
@@ -105,13 +107,19 @@ class Recorder:
         worker: str | None = None,
         readable: bool = True,
     ) -> None:
-        state = "unknown" if outcome.unknown else "done"
-        self._progress.change(use, state=state, result=outcome.result, failed=outcome.failed)
-        if duration_ms is None:
-            duration_ms = round(max(time.time() - use.started_at, 0) * 1000, 3) if use.started_at else 0.0
-        arguments = parse_arguments(use.arguments) if readable else None
-        where = {"thread": use.thread, "call": use.number, "worker": worker}
-        self.called(use.agent, use.tool, arguments, outcome, duration_ms=duration_ms, **where)
+        if not use.guarded or outcome.unknown or use.decision == "denied":
+            return self._close(use, outcome, duration_ms, worker, readable)
+        duration_ms = _ms_of(use) if duration_ms is None else duration_ms
+        kept = {"result": outcome.result, "detail": outcome.detail, "duration_ms": duration_ms, "worker": worker}
+        withheld = (_WITHHELD_ERROR if outcome.failed else _WITHHELD).format(use.tool)
+        return self._progress.change(use, state="done", result=withheld, failed=outcome.failed, unchecked=kept)
+
+    def release(self, use: ToolUse, result: str) -> None:
+        """Finish an unchecked call, with what its guardrails have left of its result."""
+        kept = use.unchecked
+        assert kept
+        self._progress.change(use, unchecked=None)
+        self._close(use, Outcome(result, use.failed, kept["detail"]), kept["duration_ms"], kept["worker"])
 
     def called(self, agent: str, tool: str, arguments: Any, outcome: Outcome, **more: Any) -> None:
         error = outcome.failed and "\n".join(filter(None, (outcome.result.removeprefix("Error: "), outcome.detail)))
@@ -133,7 +141,10 @@ class Recorder:
         if asking := thread.asking:
             self._progress.change(thread, asking=[])
         for agent, model in asking:
-            self.emit(events.LLMCall, thread=thread.number, agent_name=agent, model=model)
+            self.of_unknown_cost(thread, agent, model)
+
+    def of_unknown_cost(self, thread: Thread, agent: str, model: str) -> None:
+        self.emit(events.LLMCall, thread=thread.number, agent_name=agent, model=model)
 
     def end_turn(self, thread: Thread, answer: str | None = None, failed: bool = False) -> None:
         self._progress.change(thread, speaking=False, interrupted=False)
@@ -144,6 +155,9 @@ class Recorder:
     def abandon(self, thread: Thread) -> None:
         """Close a thread that will not go on, and its delegates' threads."""
         progress = self._progress
+        for use in progress.uses_of(thread):
+            if kept := use.unchecked:  # it stays so, for a run that is resumed
+                self._close(use, Outcome(use.result, use.failed), kept["duration_ms"], kept["worker"])
         for use in [use for use in progress.uses_of(thread) if use.is_open]:
             cause, cut_short = "the turn ended before this call did", use.state == "started"
             if use.child:
@@ -151,7 +165,7 @@ class Recorder:
                 cut_short = child.sent is not None
             more = ". It may or may not have taken effect" if cut_short else "" if use.child else ", and it did not run"
             more += effects.report(effects.calls_within(progress, child), self.secrets) if use.child else ""
-            self.finish(use, failed(cause + more)._replace(unknown=cut_short))
+            self._close(use, failed(cause + more)._replace(unknown=cut_short))
         self.unanswered(thread)
         effects.give_up(progress, effects.calls_within(progress, thread) if thread.number else effects.untold(progress))
         if thread.speaking:
@@ -195,6 +209,21 @@ class Recorder:
             usage_complete=totals["usage_complete"],
         )
 
+    def _close(
+        self,
+        use: ToolUse,
+        outcome: Outcome,
+        duration_ms: float | None = None,
+        worker: str | None = None,
+        readable: bool = True,
+    ) -> None:
+        state = "unknown" if outcome.unknown else "done"
+        self._progress.change(use, state=state, result=outcome.result, failed=outcome.failed)
+        arguments = parse_arguments(use.arguments) if readable else None
+        where = {"thread": use.thread, "call": use.number, "worker": worker}
+        duration_ms = _ms_of(use) if duration_ms is None else duration_ms
+        self.called(use.agent, use.tool, arguments, outcome, duration_ms=duration_ms, **where)
+
     def _keep(self, kind: type[E], **fields: Any) -> E:
         for name in fields.keys() & {"result_summary", "output_summary", "error"}:
             fields[name] = fields[name] and _summary(self.secrets.mask(fields[name]))
@@ -206,6 +235,10 @@ class Recorder:
     def _make(self, kind: type[E], **fields: Any) -> E:
         self._seq += 1
         return kind(seq=self._seq, run_id=self._progress.run_id, **fields)
+
+
+def _ms_of(use: ToolUse) -> float:
+    return round(max(time.time() - use.started_at, 0) * 1000, 3) if use.started_at else 0.0
 
 
 def _summary(text: str, characters: int = _SUMMARY_CHARACTERS) -> str:

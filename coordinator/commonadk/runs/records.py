@@ -129,6 +129,14 @@ class ToolUse:
     """For a background task, the call that started it."""
     told: bool = False
     """Whether its caller has heard how that task ended."""
+    guarded: bool = False
+    """Its agent has guardrails, which may block or change its result."""
+    unchecked: dict[str, Any] | None = None
+    """Until they have seen it: the real `result`, and the rest of what its event will say."""
+
+    @property
+    def real_result(self) -> str:
+        return self.unchecked["result"] if self.unchecked else self.result
 
     @property
     def is_open(self) -> bool:

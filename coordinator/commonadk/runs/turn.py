@@ -3,7 +3,7 @@
 from commonadk_protocol.codec import MessageTooLarge
 
 from ..errors import FleetError
-from . import compaction, plans, replay
+from . import compaction, guarded, plans, replay
 from .backoff import Backoff, ProviderFault
 from .builtins import WaitForTasks
 from .calls import Calls
@@ -29,14 +29,13 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
             await calls.settle()
             is_over = thread.handoff or stage.progress.answer_of(thread) is not None
             if tasks := [*stage.background.untold(thread)] if is_over else stage.background.news(thread):
-                # As one more call of the latest reply, which is then no answer.
-                name, reply = WaitForTasks.name, stage.progress.last_message(thread).number
-                stage.own_call(thread, name, {"tasks": tasks}, name=name, reply=reply)
+                _report_tasks(stage, thread, tasks)
                 continue
-            if is_over:
-                return
-            if compaction.begin(stage, thread, member.compaction):
-                continue
+            if not guarded.unchecked(stage.progress, thread):
+                if is_over:
+                    return
+                if compaction.begin(stage, thread, member.compaction):
+                    continue
             if member.remote:
                 await ask_remote(stage, thread, calls)
                 continue
@@ -61,6 +60,13 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
         await calls.close()
 
 
+def _report_tasks(stage: Stage, thread: Thread, tasks: list[str]) -> None:
+    """As one more call of the latest reply, which is then no answer."""
+    name, reply = WaitForTasks.name, stage.progress.last_message(thread).number
+    is_guarded = any(use.guarded and use.agent == thread.agent for use in stage.progress.uses_of(thread))
+    stage.own_call(thread, name, {"tasks": tasks}, name=name, reply=reply, guarded=is_guarded)
+
+
 def _interrupt(stage: Stage, thread: Thread) -> None:
     stage.budget.refund(len(thread.asking))
     replay.interrupt(thread, stage.progress, stage.recorder)
@@ -72,6 +78,6 @@ def _wiring(stage: Stage, thread: Thread) -> type[Dispatch]:
         may_wait = "a call of unknown outcome may need approval" if replay.has_unknown(stage.progress) else None
         if obstacle := stage.crew.native_obstacle(thread.agent) or typed or may_wait:
             stage.recorder.warn(f"agent {thread.agent}: not wired natively, as {obstacle}")
-        elif not thread.interrupted:  # an SDK's own runner cannot start in the middle
+        elif not (thread.interrupted or guarded.unchecked(stage.progress, thread)):  # it cannot start in the middle
             return IslandDispatch
     return Dispatch

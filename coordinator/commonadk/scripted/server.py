@@ -15,25 +15,12 @@ from types import ModuleType
 from typing import Any, Self
 
 from ..project.report import Report
-from . import frames, refusals
+from . import encoding, frames, refusals
 from .exchange import Refusal, Request, Response
-from .formats import anthropic, bedrock, gemini, openai_chat, openai_responses
+from .formats import openai_chat
 from .routing import agent_of
 from .script import Script, Step, perform
 
-_FORMATS = {
-    "/chat/completions": openai_chat,
-    "/responses": openai_responses,
-    "/v1/messages": anthropic,
-    ":rawPredict": anthropic,
-    ":streamRawPredict": anthropic,
-    "/invoke": anthropic,
-    "/invoke-with-response-stream": anthropic,
-    "/converse": bedrock,
-    "/converse-stream": bedrock,
-    ":generateContent": gemini,
-    ":streamGenerateContent": gemini,
-}
 _MAX_BODY_BYTES = 256 * 2**20
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
@@ -133,7 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         path = self.path.partition("?")[0]
-        wire = next((module for ending, module in _FORMATS.items() if path.endswith(ending)), None)
+        wire = encoding.format_at(path)
         try:
             request = self._read(path, wire)
             assert wire
@@ -141,7 +128,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._wait(step.delay)
                 response = perform(step, request)
                 if request.stream:
-                    self._send_stream(request, list(wire.chunks(request, response)), response)
+                    self._send_stream(request, list(encoding.events(wire, request, response)), response)
                 elif response.finish == "broken":
                     raise ConnectionAbortedError
                 else:
@@ -184,17 +171,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def _send_stream(self, request: Request, chunks: list[tuple[str | None, Any]], response: Response) -> None:
+    def _send_stream(self, request: Request, events: list[tuple[str, bytes]], response: Response) -> None:
         self.send_response(200)
-        is_amazons = self.path.endswith("-stream")
-        self.send_header("Content-Type", "application/vnd.amazon.eventstream" if is_amazons else "text/event-stream")
+        self.send_header("Content-Type", encoding.stream_type(request))
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         first_word = json.dumps(response.words()[0]) if response.text else None
-        for name, data in chunks:
-            text = data if isinstance(data, str) else json.dumps(data)
-            event = ((f"event: {name}\n" if name else "") + f"data: {text}\n\n").encode()
-            event = bedrock.framed(request, name or "", text) if is_amazons else event
+        for text, event in events:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             if first_word and first_word in text:
                 first_word = None

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from commonadk_protocol.events import ms_since
-from commonadk_protocol.messages import Failure
+from commonadk_protocol.messages import Failure, Played
 
 from ..failures import brief, root_cause
 from . import formats, repairs, routes, signing, streams
@@ -110,6 +110,8 @@ class Exchange:
         self.is_own = False
         """Whether it is of an agent's conversation, and not the call of a tool or a guardrail."""
         self.is_within_tool = False
+        self.played: Played | None = None
+        """The reply, if the request is not to be sent."""
         self.needs_no_sdk = False
         """Whether the turn can go on from the reply as it is read here, should the SDK be unable to read it."""
         self.schemas: Mapping[str, Json] = route.schemas if route else {}
@@ -182,6 +184,10 @@ class Exchange:
             self.memory.keep(self.reply)
         if self._observer:
             self._observer.ended(self)
+
+    @property
+    def is_streamed(self) -> bool:
+        return bool(self.body.get("stream")) or urlsplit(self.url).path.endswith(("-stream", ":streamGenerateContent"))
 
     @property
     def is_withheld(self) -> bool:

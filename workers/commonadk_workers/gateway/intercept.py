@@ -10,6 +10,9 @@ from typing import Any
 
 import wrapt
 
+from commonadk_protocol.messages import Played
+
+from . import played
 from .exchange import Exchange, begin
 from .formats import may_be_model_call
 
@@ -45,22 +48,22 @@ def _reading(exchange: Exchange) -> Iterator[None]:
         raise
 
 
-def _sent(exchange: Exchange, send: Callable[[], Any]) -> Any:
+def _sent(exchange: Exchange, send: Callable[[], Any], play: Callable[[Played], Any]) -> Any:
     exchange.permit_blocking()
     token = _is_sending.set(True)
     try:
         with _reading(exchange):
-            return send()
+            return play(exchange.played) if exchange.played else send()
     finally:
         _is_sending.reset(token)
 
 
-async def _sent_async(exchange: Exchange, send: Callable[[], Any]) -> Any:
+async def _sent_async(exchange: Exchange, send: Callable[[], Any], play: Callable[[Played], Any]) -> Any:
     await exchange.permit()
     token = _is_sending.set(True)
     try:
         with _reading(exchange):
-            return await send()
+            return await (play(exchange.played) if exchange.played else send())
     finally:
         _is_sending.reset(token)
 
@@ -139,7 +142,9 @@ def _httpx_send(httpx: Any, send: Any, _: Any, request: Any, *, stream: bool = F
     exchange, request = _httpx_begin(httpx, request)
     if not exchange:
         return send(request, stream=stream, **options)
-    response = _sent(exchange, partial(send, request, stream=True, **options))
+    response = _sent(
+        exchange, partial(send, request, stream=True, **options), partial(played.for_httpx, httpx, request)
+    )
     tap = _Tap(httpx, exchange, response)
     response.iter_bytes, response.close = partial(tap.pieces, response.iter_bytes), partial(tap.close, response.close)
     if connection := response.extensions.get("network_stream"):
@@ -154,7 +159,11 @@ async def _httpx_send_async(httpx: Any, send: Any, _: Any, request: Any, *, stre
     exchange, request = _httpx_begin(httpx, request)
     if not exchange:
         return await send(request, stream=stream, **more)
-    response = await _sent_async(exchange, partial(send, request, stream=True, **more))
+
+    async def play(reply: Played) -> Any:
+        return played.for_httpx(httpx, request, reply)
+
+    response = await _sent_async(exchange, partial(send, request, stream=True, **more), play)
     tap = _Tap(httpx, exchange, response)
     response.aiter_bytes = partial(tap.pieces_async, response.aiter_bytes)
     response.aclose = partial(tap.close, response.aclose)
@@ -180,7 +189,8 @@ async def _aiohttp_request(aiohttp: Any, send: Any, session: Any, method: str, s
         options |= {"data": _with_length(exchange, None), "json": None}
     if exchange.url != exchange.asked_url:  # the session's own may hold a key
         headers.update(dict.fromkeys(session.headers.keys() - headers.keys(), ""))
-    response = await _sent_async(exchange, partial(send, method, exchange.url, **options))
+    play = partial(played.for_aiohttp, aiohttp)
+    response = await _sent_async(exchange, partial(send, method, exchange.url, **options), play)
     exchange.responded(response.status, response.headers)
     response.content = _TappedReader(aiohttp, exchange, response.content)
     return response
@@ -232,9 +242,10 @@ def _urllib3_open(urllib3: Any, send: Any, pool: Any, method: str, url: str, *ar
     if exchange.url != whole:
         send, url = urllib3.connection_from_url(exchange.url).urlopen, urllib3.util.parse_url(exchange.url).request_uri
     options |= {"headers": headers, "body": _with_length(exchange, options["body"])}
-    response = _sent(exchange, partial(send, method, url, **options))
+    preload = options.get("preload_content", True)
+    response = _sent(exchange, partial(send, method, url, **options), partial(played.for_urllib3, urllib3, preload))
     exchange.responded(response.status, response.headers)
-    if options.get("preload_content", True):
+    if preload:
         exchange.feed(response.data)
         exchange.end()
     else:
@@ -258,7 +269,7 @@ def _urllib_open(urllib: Any, send: Any, _: Any, fullurl: Any, data: Any = None,
             exchange.responded(refusal.code, refusal.headers)
             raise
 
-    response = _sent(exchange, open_or_refuse)
+    response = _sent(exchange, open_or_refuse, played.for_urllib)
     exchange.responded(response.status, response.headers)
     _tap_file(exchange, response, "read", "read1", "readline")
     return response

@@ -33,6 +33,10 @@ _SKILL = {"verse/SKILL.md": "---\nname: verse\ndescription: Writes poems.\n---\n
 _OWN_FUNCTIONS = """
 def note(options: dict) -> None:
     options["no_such_option"] = True
+
+
+def nothing(options: dict) -> None:
+    pass
 """
 
 
@@ -69,6 +73,7 @@ def write_crew(root, model_url):
         "forgetter": {"compaction": {"after_tokens": 100}},
         "adjusted": _adjusted(options={} if RUNTIME.distribution else {"any": True}),
         "optioned": _adjusted(options=SAMPLE_OPTIONS or {}),
+        "guarded": _adjusted(configure="own:nothing") | _FEW | {"approval": [], "idempotent": []},
         "misadjusted": _adjusted(configure="own:note"),
         **{name: _adjusted(configure=f"sample:{name}") for name in ADJUSTMENTS},
     }

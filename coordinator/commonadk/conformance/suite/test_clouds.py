@@ -9,9 +9,10 @@ from commonadk import Fleet
 from commonadk.events import LLMCall, TextDelta
 
 from ..kit.clouds import TOKEN, is_rightly_signed
+from ..kit.ledger import call
 from ..kit.requests import offered, sampling
 from ..kit.traces import tokens
-from .crew import PROVIDERS, RUNTIME
+from .crew import ADJUSTMENTS, PROVIDERS, RUNTIME
 from .outcomes import checks
 
 _ON_VERTEX = "claude-sonnet-4-5@20250929" if RUNTIME.formats.get("vertex") == "anthropic" else "gemini-2.5-pro"
@@ -69,6 +70,16 @@ async def test_a_clouds_refusal_is_heard_once(crew, model, cloud):
         result = await fleet.run("Go.", agent="solo", model=label)
     assert f"{label} answered 429: Slow down." in result.error
     assert len(model.requests) == 1
+
+
+@each_cloud
+@pytest.mark.parametrize("agent", ["redact_results"] * ("redact_results" in ADJUSTMENTS))
+async def test_a_clouds_agent_guards_a_result_after_an_approval(crew, model, cloud, agent):
+    label = CLOUDS[cloud][0]
+    model.play({label.partition("/")[2]: [call("wire fee"), "${wire}"]})
+    async with Fleet(crew) as fleet:
+        waiting = await fleet.run("Go.", agent=agent, model=label)
+        assert (await fleet.runs.approve(waiting.run_id)).raise_for_status().final_text == "wired ***"
 
 
 @each_cloud

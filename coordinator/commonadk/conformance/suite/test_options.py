@@ -1,5 +1,7 @@
 """`options` and `configure` under `targets.RUNTIME`. `samples/` has each SDK's code."""
 
+import re
+
 from commonadk.events import LLMCall, TextDelta, ToolCall
 
 from ..kit.ledger import call, delegate
@@ -72,6 +74,11 @@ async def test_an_agent_with_options_goes_on_after_malformed_arguments(fleet, mo
     model.play({"adjusted": [{"call": {"pay": '{"what": '}}, "Sorry."]})
     result = adjusted(await fleet.run("Go.", agent="adjusted"))
     assert (result.final_text, events_of(result, ToolCall)[0].error is not None) == ("Sorry.", True)
+
+
+async def test_a_guarded_agents_large_integers_arrive_whole(fleet, model):
+    model.play({"guarded": [{"call": {"add": {"a": 2**70 + 1, "b": 2**53 + 1}}}, "${add}"]})
+    assert adjusted(await fleet.run("Go.", agent="guarded")).final_text == str(2**70 + 2**53 + 2)
 
 
 async def test_an_option_that_the_sdk_lacks_is_an_error(fleet, model):
@@ -158,7 +165,8 @@ async def test_a_hook_that_raises_blocks_the_call(fleet, model, ledger):
 async def test_text_that_is_guarded_is_not_streamed_or_kept(fleet, model):
     needs_sample("guard_answer")
     model.play({"guard_answer": [{"when": "code", "say": "It is 4711.", "repeat": True}, "Hello."]})
-    assert "4711" not in str([event async for event in fleet.stream("The code?", agent="guard_answer", session="g")])
+    events = [event async for event in fleet.stream("The code?", agent="guard_answer", session="g")]
+    assert not re.search(r"(?<![\w.])4711\b", str(events))  # an id or a time may have those digits
     events = [event async for event in fleet.stream("Hi.", agent="guard_answer", session="g")]
     assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Hello."
     assert not any("4711" in text for text in texts(model.requests[-1].body))
@@ -171,6 +179,27 @@ async def test_a_result_is_handed_on_as_the_guardrail_left_it(fleet, model, ledg
     model.play({"redact_results": steps, "far-helper": ["${pay}"]})
     result = (await fleet.run("Go.", agent="redact_results")).raise_for_status()
     assert (result.final_text, ledger.lines) == ("paid ***", ["pay fee"])
+
+
+@checks("guardrails")
+async def test_a_result_is_guarded_also_when_its_call_has_waited_for_approval(route, ledger):
+    needs_sample("redact_results")
+    route.play(call("pay fee", "wire fee", say="Paying.") | USAGE, {"say": "${pay} and ${wire}"} | USAGE)
+    waiting = await route.run("Go.", role="redact_results")
+    result = (await route.fleet.runs.approve(waiting.run_id)).raise_for_status()
+    assert (result.final_text, ledger.lines) == ("paid *** and wired ***", ["pay fee", "wire fee"])
+    assert tool_calls(result) == [("pay", "paid ***"), ("wire", "wired ***")]
+    assert (len(route.requests), tokens(result.totals)) == (2, (20, 10))
+
+
+@checks("guardrails")
+async def test_a_result_is_guarded_before_a_handoff_that_has_waited_with_it(fleet, model, ledger):
+    needs_sample("redact_results")
+    step = {"say": "Over to you.", "call": [{"wire": {"what": "fee"}}, "transfer_to_far-helper"]}
+    model.play({"redact_results": [step], "far-helper": ["${wire}"]})
+    waiting = await fleet.run("Go.", agent="redact_results")
+    result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    assert (result.agent, result.final_text, ledger.lines) == ("far-helper", "wired ***", ["wire fee"])
 
 
 @checks("errors")

@@ -86,7 +86,6 @@ class Workbenches(list[Workbench]):
 
     def __init__(self, given: Workbench | Sequence[Workbench], agent: Agent) -> None:
         self._agent = agent
-        self._gated = {*agent.names, *(link.name for link in agent.delegates + agent.handoffs)}
         super().__init__(map(self._with_gated_tools, given if isinstance(given, Sequence) else [given]))
 
     def _with_gated_tools(self, given: Workbench) -> Workbench:
@@ -96,7 +95,6 @@ class Workbenches(list[Workbench]):
         aliases = {name: override.name for name, override in given._tool_overrides.items() if override.name}
         bench = copy.copy(given)
         bench._tools = [behind_gate(tool, self._agent, aliases.get(tool.name)) for tool in given._tools]
-        self._gated.update(aliases.get(tool.name, tool.name) for tool in given._tools)
         for tool in self._agent.tools:
             if alias := aliases.get((tool.native or tool).name):
                 tool.known_as(alias)
@@ -104,7 +102,15 @@ class Workbenches(list[Workbench]):
 
     async def execute(self, call: FunctionCall, run: Callable[[], Awaitable[Executed]]) -> Any:
         """Any other call, such as one of an MCP server, is gated before its workbench gets it."""
-        if call.name in self._gated:
+        if await self._is_gated_within(call.name):
             return await run()
         passage = await self._agent.gate(call.name, call.id, call.arguments)
         return await passage.run(run, lambda text: executed(call, text), content=lambda done: done[1].content)
+
+    async def _is_gated_within(self, name: str) -> bool:
+        """The first workbench that lists a name gets its calls. Any kind may wrap a tool of the project."""
+        ours = [of_project(tool).schema for tool in self._agent.tools if tool.name == self._agent.names.get(name)]
+        for bench in self:
+            for listed in (each for each in await bench.list_tools() if each["name"] == name):
+                return isinstance(bench, StaticWorkbench) or listed in ours
+        return True  # nothing will run

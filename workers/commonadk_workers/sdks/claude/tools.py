@@ -9,6 +9,8 @@ from mcp.server import Server
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
+from commonadk_protocol.conversation import parse_arguments
+
 from ...agent import Agent, Tool
 from ...gateway.reply import Json, text_of
 from ...tools.functions import ToolObject
@@ -37,7 +39,7 @@ def tool_object(given: Any) -> ToolObject | None:
 
 def server_of(agent: Agent, name: str) -> Json:
     """The SDK's own kind of server does not tell a tool which call it serves."""
-    prefix, tools = f"mcp__{name}__", {}
+    prefix, tools, agent.rounds_integers = f"mcp__{name}__", {}, True
     room = LONGEST_NAME - len(prefix)
     for index, tool in enumerate(agent.tools):
         own, suffix = (tool.native or tool).name, f"-{index}"
@@ -76,7 +78,7 @@ async def _call(tool: Tool, arguments: Json, call_id: str | None) -> Any:
         return _as_result(await tool.call(arguments, call_id))
     passage = await tool.agent.gate(tool.name, call_id, arguments)
     return await passage.run(
-        lambda: _handled(tool.native, tool.parameters, arguments),
+        lambda: _handled(tool.native, tool.parameters, parse_arguments(passage.arguments)),
         _as_result,
         content=lambda result: text_of(result["content"]),
     )

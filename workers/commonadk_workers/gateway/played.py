@@ -1,0 +1,46 @@
+"""Makes each HTTP library's own response of a reply that is played to an SDK, in place of a provider's."""
+
+import asyncio
+import io
+import secrets
+from http.client import HTTPResponse
+from types import SimpleNamespace
+from typing import Any
+
+from commonadk_protocol.messages import Played
+
+
+def for_httpx(httpx: Any, request: Any, played: Played) -> Any:
+    headers = {"content-type": played.content_type}
+    return httpx.Response(200, headers=headers, stream=httpx.ByteStream(played.body), request=request)
+
+
+def for_urllib3(urllib3: Any, preload: bool, played: Played) -> Any:
+    headers = {"content-type": played.content_type}
+    return urllib3.HTTPResponse(io.BytesIO(played.body), headers, 200, preload_content=preload)
+
+
+def for_urllib(played: Played) -> HTTPResponse:
+    connection: Any = SimpleNamespace(makefile=lambda _: io.BytesIO(_on_the_wire(played)))
+    (response := HTTPResponse(connection)).begin()
+    return response
+
+
+async def for_aiohttp(aiohttp: Any, played: Played) -> Any:
+    """It has no public way to make a response but to receive one."""
+    token = secrets.token_hex()  # every user of this machine can reach the port
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if token.encode() in await reader.readuntil(b"\r\n\r\n"):
+            writer.write(_on_the_wire(played))
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server, aiohttp.ClientSession() as session:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/{token}"
+        response = await session.get(url, read_bufsize=len(played.body))
+        await response.content.wait_eof()
+        return response
+
+
+def _on_the_wire(played: Played) -> bytes:
+    return f"HTTP/1.0 200 OK\r\ncontent-type: {played.content_type}\r\n\r\n".encode() + played.body
