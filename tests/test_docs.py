@@ -15,7 +15,7 @@ from commonadk.cli.arguments import build_parser
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.project import config, mcp
 from commonadk.scripted.script import Step
-from commonadk_protocol import hosts, messages
+from commonadk_protocol import clients, hosts, messages
 from support.machine import CHECKOUT, EXAMPLE
 
 
@@ -92,7 +92,10 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_message_and_field_is_described():
-    names = {field.default if name == "type" else name for name, field in fields_of(messages) + fields_of(hosts)}
+    names = {
+        field.default if name == "type" else name
+        for name, field in fields_of(messages) + fields_of(clients) + fields_of(hosts)
+    }
     assert names - words_in_code("docs/protocol.md") == set()
 
 

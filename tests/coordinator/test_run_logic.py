@@ -20,7 +20,7 @@ from commonadk.runs.records import ENDED, Start, ToolUse
 from commonadk.runs.requests import pending
 from commonadk.runs.run import Run
 from commonadk.runs.secrets import Secrets
-from commonadk_protocol.messages import Decision
+from commonadk_protocol.clients import Decision
 from support.simulation import Disk, Workers
 
 OTHER = {"a": "b", "b": "a"}

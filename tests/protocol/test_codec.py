@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commonadk_protocol import codec, events
+from commonadk_protocol import clients, codec, events
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
 
@@ -14,12 +14,12 @@ values = st.recursive(
 )
 
 
-DECODERS = m.decode_from_worker, m.decode_to_worker, m.decode_from_client
+DECODERS = m.decode_from_worker, m.decode_to_worker, clients.decode_from_client
 MODEL = m.Model(provider="openai", name="m")
 SOUND = (
     m.Replied(turn=1, agent="a", text="é", calls=[m.RequestedCall(call=0, name="t", arguments="{}")], duration_ms=1),
     m.StartTurn(turn=1, agent="a", instructions="", model=MODEL, tools=[m.NO_TOOLS], history=[], tool_timeout=1),
-    m.ResumeRun(id=1, run_id="r", environ={"A": "b"}, decision=m.Decision(request="r1", approved=True)),
+    clients.ResumeRun(id=1, run_id="r", environ={"A": "b"}, decision=clients.Decision(request="r1", approved=True)),
 )
 
 

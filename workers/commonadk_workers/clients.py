@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from commonadk_protocol.messages import Model
+from commonadk_protocol.references import filled, referred_to
 
 from . import params
 from .gateway import routes
 from .lanes import shared_client
 
 _GEMINI_URL = "https://generativelanguage.googleapis.com"
-_VARIABLE = re.compile(r"\$\{([^}:]*)(?::-([^}]*))?\}")
 TIMEOUT = 3600
 """For a read. With its own default, Anthropic's client refuses a large `max_tokens` unless it streams."""
 
@@ -29,12 +29,9 @@ def api_key(model: Model) -> str:
 
 def headers(model: Model) -> dict[str, str]:
     """Every request of an agent's model must have these."""
-
-    def value(found: re.Match[str]) -> str:
-        return os.environ.get(found[1], "").strip() or found[2] or ""
-
     own = {"api-key": api_key(model)} if model.provider == "azure" and "TOKEN" not in (model.api_key_env or "") else {}
-    own |= {name: _VARIABLE.sub(value, text) for name, text in model.headers.items()}
+    variables = {name: os.environ.get(name, "").strip() for name in referred_to(model.headers.values())}
+    own |= {name: filled(text, variables) for name, text in model.headers.items()}
     return own | {routes.HEADER: model.route}
 
 

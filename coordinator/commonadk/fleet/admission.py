@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from commonadk_protocol import messages as m
+from commonadk_protocol import clients
 
 from ..errors import CommonADKError, InvalidRequest
 from ..journal.claim import Claim
@@ -56,7 +56,7 @@ class Admission:
             await journal.close()
         await asyncio.to_thread(self._facilities.telemetry.close)
 
-    async def serve(self, request: m.StartRun | m.ResumeRun, job: Job) -> Any:
+    async def serve(self, request: clients.StartRun | clients.ResumeRun, job: Job) -> Any:
         self.runs += 1
         try:
             if request.type == "start_run":
@@ -73,7 +73,7 @@ class Admission:
         finally:
             self.runs -= 1
 
-    def _check(self, request: m.StartRun) -> Plan:
+    def _check(self, request: clients.StartRun) -> Plan:
         if not request.prompt.strip():
             raise InvalidRequest("the prompt is empty")
         if request.history is None and request.session is not None and not request.session.strip():
@@ -82,7 +82,7 @@ class Admission:
             raise InvalidRequest("the timeout must be a positive number of seconds")
         return self._facilities.planner.plan(request)  # which also tells the journal what is secret
 
-    async def _take_over(self, journal: Journal, request: m.ResumeRun, job: Job) -> Claim:
+    async def _take_over(self, journal: Journal, request: clients.ResumeRun, job: Job) -> Claim:
         def learn_secrets(start: Start) -> None:
             with contextlib.suppress(CommonADKError):  # a run that has ended can be reported without its project
                 self._facilities.planner.plan(crew_of(request, start))

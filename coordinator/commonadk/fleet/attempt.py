@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from commonadk_protocol import events
-from commonadk_protocol import messages as m
+from commonadk_protocol import clients, events
 from commonadk_protocol.conversation import entries_from
 
 from ..errors import CommonADKError, InvalidRequest, JournalError
@@ -54,7 +53,7 @@ class Facilities:
     state: Path
 
 
-def crew_of(request: m.CrewRequest, start: Start) -> m.CrewRequest:
+def crew_of(request: clients.CrewRequest, start: Start) -> clients.CrewRequest:
     """A run goes on as it began, apart from what the request itself names."""
     return request.model_copy(update={name: getattr(request, name) or getattr(start, name) for name in CREW})
 
@@ -65,7 +64,7 @@ class Attempt:
         facilities: Facilities,
         journal: Journal,
         claim: Claim,
-        request: m.StartRun | m.ResumeRun,
+        request: clients.StartRun | clients.ResumeRun,
         job: Job,
         plan: Plan | None,
     ) -> None:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
-from commonadk_protocol.messages import Result
+from commonadk_protocol.clients import Result
 
 
 class Callbacks:

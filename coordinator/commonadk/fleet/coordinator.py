@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from commonadk_protocol import codec
+from commonadk_protocol import clients, codec
 from commonadk_protocol import messages as m
 from commonadk_protocol.link import HEARTBEAT_SECONDS, Router
 
@@ -20,7 +20,7 @@ from .planner import Planner
 from .pool import Pool
 from .state import State
 
-Request = m.Prepare | m.StartRun | m.ResumeRun | m.Status | m.Hold
+Request = clients.Prepare | clients.StartRun | clients.ResumeRun | clients.Status | clients.Hold
 
 
 class Coordinator:
@@ -73,20 +73,20 @@ class Coordinator:
 
     def _receive(self, client: bytes, frames: list[bytes]) -> None:
         try:
-            for request in m.decode_from_client(codec.only_frame(frames)):
+            for request in clients.decode_from_client(codec.only_frame(frames)):
                 self._take(client, request)
         except codec.ProtocolError as error:
             self._router.send(client, m.encode(m.Refused(reason=str(error))))
 
-    def _take(self, client: bytes, request: m.FromClient) -> None:
+    def _take(self, client: bytes, request: clients.FromClient) -> None:
         job = self._unanswered.get(client, {}).get(request.id)
-        if not isinstance(request, m.Cancel | m.Result):
+        if not isinstance(request, clients.Cancel | clients.Result):
             if job:
                 raise codec.ProtocolError(f"request {request.id} is already open")
             self._open(client, request)
-        elif job and isinstance(request, m.Result):
+        elif job and isinstance(request, clients.Result):
             job.callbacks.receive(request)
-        elif job and isinstance(request, m.Cancel):  # else it crossed the request's ending on the wire
+        elif job and isinstance(request, clients.Cancel):  # else it crossed the request's ending on the wire
             job.stop(
                 "the run was interrupted" if request.resumable else "the run was cancelled",
                 request.resumable,
@@ -107,7 +107,7 @@ class Coordinator:
         def send(message: dict[str, Any]) -> None:
             self._router.send(client, codec.pack({"id": number, **message}), may_wait=message["type"] == "event")
 
-        job = Job(send, forget, request.types if isinstance(request, m.RunRequest) else ())
+        job = Job(send, forget, request.types if isinstance(request, clients.RunRequest) else ())
         self._unanswered[client][number] = job
         self._jobs[job] = asyncio.create_task(self._answer(request, job))
 
@@ -134,28 +134,28 @@ class Coordinator:
         return {"kind": "FleetError", "message": mask(f"the coordinator failed with {error!r}; see `commonadk logs`")}
 
     async def _serve(self, request: Request, job: Job) -> Any:
-        if isinstance(request, m.Status):
+        if isinstance(request, clients.Status):
             own = {"pid": os.getpid(), "runs": self._admission.runs, "queued": self._admission.queued, **self._defaults}
             hosts, ray = self._pool.hosts, self._pool.ray
             own |= {"servers": self._servers, "listen": hosts and hosts.address, "ray": ray and ray.address}
             return {"coordinator": own, "workers": self._pool.status(), "hosts": hosts.status() if hosts else []}
         if self._closing:
             raise FleetError("the fleet is shutting down")
-        if isinstance(request, m.Hold):
+        if isinstance(request, clients.Hold):
             self._servers += 1
             try:
                 return await job.unless_stopped(asyncio.Event().wait())
             finally:
                 self._servers -= 1
-        if not isinstance(request, m.ResumeRun):
+        if not isinstance(request, clients.ResumeRun):
             unset = {name: value for name, value in self._defaults.items() if not getattr(request, name)}
             # A comparison says which version each of its runs has.
             request = request.model_copy(update=unset | ({"pins": request.pins} if request.everywhere else {}))
-        if isinstance(request, m.Prepare):
+        if isinstance(request, clients.Prepare):
             return await job.unless_stopped(self._prepare(request, job))
         return await self._admission.serve(request, job)
 
-    async def _prepare(self, request: m.Prepare, job: Job) -> None:
+    async def _prepare(self, request: clients.Prepare, job: Job) -> None:
         plan = self._planner.plan(request)
         specs, warnings = plan.workers(None)
         job.standing_notices(plan.notices, warnings)

@@ -7,7 +7,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from commonadk_protocol.messages import AgentCode, CrewRequest
+from commonadk_protocol.clients import CrewRequest
+from commonadk_protocol.messages import AgentCode
 
 from ..environments.recipe import Recipe
 from ..errors import InvalidRequest, require_extra

@@ -15,13 +15,14 @@ from pydantic import (
     model_validator,
 )
 
+from commonadk_protocol.references import referred_to
+
 from ..environments.requirements import Python, Requirement
 from ..environments.runtime import REMOTE
 from ..errors import suggest
 from .fields import Header, Integer, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
 from .mcp import McpServer, listed_servers
 from .output_schema import schema_of
-from .references import referred_to
 
 
 class Limits(Section):

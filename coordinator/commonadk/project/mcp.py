@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from commonadk_protocol.references import filled, referred_to
+
 from .fields import Header, Name, RemoteUrl, Section, Variable, for_tools
-from .references import filled, referred_to
 
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 _PLACEHOLDER = re.compile(r"<[^<>]*>|\$\{input:[^{}]*\}|\byour[-_ ][\w -]*", re.IGNORECASE)

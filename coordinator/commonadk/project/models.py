@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from commonadk_protocol.messages import Model
 from commonadk_protocol.providers import is_reasoning
+from commonadk_protocol.references import filled
 
 from ..environments.runtime import Runtime
 from ..errors import InvalidRequest
@@ -12,7 +13,6 @@ from .aliases import expand_alias, with_provider
 from .config import ModelParams, ProjectConfig
 from .project import Project
 from .providers import ADDRESSES, KEYS, effort_in, format_of, prefix_at, provider_of
-from .references import filled
 
 _CHAT_ONLY = {"presence_penalty", "frequency_penalty", "seed"}
 _PROVIDER_LACKS = {"openai": {"top_k"}, "azure": {"top_k"}, "anthropic": _CHAT_ONLY}
@@ -68,7 +68,7 @@ def resolve(
     url = next(filter(None, map(variables.get, ADDRESSES.get(prefix, ()))), None)
     if own := settings.providers.get(prefix):
         url, keys = filled(own.base_url, variables), (own.api_key_env,) if own.api_key_env else ()
-        headers = {header: text.replace("${env:", "${") for header, text in own.headers.items()}
+        headers = own.headers
         needs = [variable for variable, is_needed in own.variables.items() if is_needed]
         if all(map(variables.get, needs)) and not url.startswith(("http://", "https://")):
             raise InvalidRequest(f"the `base_url` of `{prefix}`, {own.base_url}, must start with http:// or https://")

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from commonadk_protocol.messages import Format, Provider
 from commonadk_protocol.providers import is_chat_model, needs_responses
+from commonadk_protocol.references import filled
 
 from ..environments.runtime import Runtime
 from ..errors import InvalidRequest
 from .config import ProjectConfig
-from .references import filled
 
 _KINDS = {name: name for name in ("openai", "anthropic", "gemini", "azure", "bedrock")} | {"vertex_ai": "vertex"}
 # In each of these two, the first that is set wins.

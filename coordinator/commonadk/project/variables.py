@@ -7,10 +7,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from commonadk_protocol.references import referred_to
+
 from .config import AgentConfig
 from .dotenv import Dotenv
 from .project import Project
-from .references import referred_to
 from .report import Report
 from .secret_values import may_be_secret, passwords_in, secrets_in, setting_in
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Any
 
+from commonadk_protocol import clients
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH, parse_arguments
 from commonadk_protocol.inbox import Inbox
@@ -152,7 +153,7 @@ class Calls:
         for use in uses:
             self._progress.change(use, state="ready")
 
-    def returned(self, use: ToolUse, report: m.Returned | m.Result, worker: str) -> None:
+    def returned(self, use: ToolUse, report: m.Returned | clients.Result, worker: str) -> None:
         outcome = replay.timed_out(use, report.result) if report.timed_out else Outcome(report.result, report.failed)
         self._recorder.finish(use, outcome, report.duration_ms, worker)
 

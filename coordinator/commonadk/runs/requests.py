@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from commonadk_protocol.clients import Decision
 from commonadk_protocol.conversation import parse_arguments
-from commonadk_protocol.messages import Decision
 
 from ..errors import InvalidRequest
 from .progress import Progress

@@ -7,7 +7,7 @@ import weakref
 from functools import partial
 
 from commonadk_protocol import events
-from commonadk_protocol.messages import Decision
+from commonadk_protocol.clients import Decision
 
 from ..errors import RunFailed
 from . import delegation, output, replay, requests

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol, Self
 
+from commonadk_protocol import clients
 from commonadk_protocol import messages as m
 
 from ..errors import FleetError
@@ -41,7 +42,7 @@ class Workers(Protocol):
 class Caller(Protocol):
     """The program that asked for the run, which may hold tools and output types."""
 
-    async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> m.Result: ...
+    async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> clients.Result: ...
 
     def has_type(self, agent: str | None) -> bool:
         """For this agent's output or, with None, for the run's."""
