@@ -4,11 +4,10 @@ Each is imported only when needed, since its provider's package is slow to load.
 """
 
 import json
-import uuid
 from collections.abc import Iterator
-from contextvars import ContextVar
 from copy import copy, deepcopy
 from functools import cache
+from importlib.metadata import version
 from inspect import unwrap
 from typing import Any
 
@@ -20,19 +19,17 @@ from commonadk_protocol.messages import Model
 
 from ... import clients, params
 from ...agent import Agent
-from ...failures import Unsupported
-from .older import HAS_PLAIN_LLMS
+from . import streams
+from .older import HAS_PLAIN_LLMS, responses_input
 from .tools import in_own_thread
 
 NOTHING = " "
 """In a run, an empty reply. Given that, CrewAI would ask again."""
 
-_streamed_ids: ContextVar[dict[int, str]] = ContextVar("streamed_ids")
-
 
 def connect(model: Model) -> Any:
     if model.provider == "litellm":
-        return _litellm()(is_litellm=True, stream=not HAS_PLAIN_LLMS, **clients.litellm_arguments(model))
+        return _litellm()(is_litellm=True, stream=True, **clients.litellm_arguments(model))
     llm = {"anthropic": _anthropic, "gemini": _gemini, "bedrock": _bedrock}.get(model.format, _openai)().of(model)
     for name, value in params.common(model).items():
         name = "max_output_tokens" if (model.format, name) == ("gemini", "max_tokens") else name
@@ -82,13 +79,14 @@ def _openai() -> Any:
         def of(cls, model: Model) -> Any:
             arguments = clients.openai_arguments(model)
             address = {"api_key": arguments["api_key"], "base_url": arguments["base_url"], "client_params": arguments}
-            llm = cls(model=model.name, provider="openai", stream=not HAS_PLAIN_LLMS, **address)
+            llm = cls(model=model.name, provider="openai", stream=True, **address)
             llm.custom_openai = model.provider != "openai"
             if model.format == "openai-responses":
-                if HAS_PLAIN_LLMS:
-                    raise Unsupported(f"{model.name} needs OpenAI's Responses API, and so a newer CrewAI")
                 llm.api, llm.store = "responses", False
-            return _attach(llm, "async_client", clients.openai_client(model))
+            client = clients.openai_client(model)
+            for api in client.chat.completions, client.responses:
+                api.create = streams.watched(api.create)
+            return _attach(llm, "async_client", client)
 
         def _init_clients(self) -> Any:
             return self  # each is slow to make, and is made when first needed
@@ -96,7 +94,15 @@ def _openai() -> Any:
         async def _ahandle_streaming_completion(self, params: dict[str, Any], **rest: Any) -> Any:
             if shape := rest.get("response_model"):  # it would parse the reply, but not ask for that shape
                 params = params | {"response_format": generate_model_description(shape)}
-            return await super()._ahandle_streaming_completion(params, **rest)
+            return await streams.with_calls(super()._ahandle_streaming_completion, params, **rest)
+
+        async def _ahandle_streaming_responses(self, params: dict[str, Any], **rest: Any) -> Any:
+            return await streams.with_calls(super()._ahandle_streaming_responses, params, **rest)
+
+        def _prepare_responses_params(self, messages: Any, *args: Any, **kwargs: Any) -> Any:
+            if not hasattr(self, "_to_responses_input"):
+                messages = list(responses_input(messages))
+            return super()._prepare_responses_params(messages, *args, **kwargs)
 
     return OpenAI
 
@@ -185,7 +191,10 @@ def _bedrock() -> Any:
             return await in_own_thread(lambda: self.call(*args, **kwargs))
 
         def call(self, messages: Any, tools: Any = None, *args: Any, **kwargs: Any) -> Any:
-            return unwrap(BedrockCompletion.call)(self, messages, _exact(tools, self._agent), *args, **kwargs)
+            reply = unwrap(BedrockCompletion.call)(self, messages, _exact(tools, self._agent), *args, **kwargs)
+            for use in reply if isinstance(reply, list) else ():  # 1.9.2 finds arguments only under `function`
+                use["function"] = {"name": use["name"], "arguments": json.dumps(use["input"])}
+            return reply
 
         call._crewai_rate_limit_wrapped = True  # type: ignore[attr-defined]  # so that it gets no retries
 
@@ -200,6 +209,12 @@ def _bedrock() -> Any:
 
 @cache
 def _litellm() -> Any:
+    import litellm
+
+    litellm.acompletion = streams.watched(litellm.acompletion)
+    if tuple(map(int, version("litellm").split(".")[:2])) < (1, 105):
+        litellm.disable_aiohttp_transport = True  # with it, a cancelled stream may stay open
+
     class LiteLLM(_Calls, crewai.LLM):
         _agent: Any = None
         __copy__ = None if HAS_PLAIN_LLMS else BaseModel.__copy__  # CrewAI's would make a plain LLM
@@ -208,22 +223,9 @@ def _litellm() -> Any:
             return super().__new__(cls, **settings) if settings else object.__new__(cls)  # a copy has none
 
         async def _ahandle_streaming_response(self, params: dict[str, Any], **rest: Any) -> Any:
-            """It loses the ids of streamed calls."""
-            ids: dict[int, str] = {}
-            _streamed_ids.set(ids)
             if params.get("tools"):
                 params["tools"] = _exact(params["tools"], self._agent)
-            reply = await super()._ahandle_streaming_response(params, **rest)
-            for call in reply if isinstance(reply, list) else ():
-                call.id = ids.get(call.index) or uuid.uuid4().hex[:9]  # the length that Mistral requires
-            return reply
-
-        def _extract_finish_reason_and_response_id(self, chunk: Any) -> Any:
-            """The one method that is shown each piece of a stream."""
-            for choice in getattr(chunk, "choices", ()):
-                calls = getattr(getattr(choice, "delta", None), "tool_calls", None) or ()
-                _streamed_ids.get({}).update((call.index, call.id) for call in calls if call.id)
-            return super()._extract_finish_reason_and_response_id(chunk)
+            return await streams.with_calls(super()._ahandle_streaming_response, params, **rest)
 
     return LiteLLM
 

@@ -19,12 +19,16 @@ def _found(name: str, *modules: str) -> Any:
     return None
 
 
+def _silence(is_silent: bool) -> None:
+    _found("event_listener", "events.event_listener").formatter.verbose = not is_silent
+
+
 AgentExecutor = _found("AgentExecutor", "agents.agent_executor", "experimental.agent_executor")
 ToolFailure = _found("ToolFailure", "tools.tool_failure")
-suppress_output = _found("set_suppress_console_output", "events.utils.console_formatter") or bool
+suppress_output = _found("set_suppress_console_output", "events.utils.console_formatter") or _silence
 HAS_HISTORY = hasattr(AgentExecutor, "_append_history")
 HAS_PLAIN_LLMS = not issubclass(crewai.BaseLLM, BaseModel)
-"""Those keep their clients under public names, and some lose the tool calls of a stream."""
+"""Those keep their clients under public names."""
 
 _history: ContextVar[tuple[list[Any], list[Any]] | None] = ContextVar("history")
 
@@ -90,3 +94,14 @@ def set_history_aside(messages: Any) -> Any:
 def put_history_back(messages: list[Any]) -> None:
     if around := _history.get(None):
         messages[-1:] = *around[0], messages[-1], *around[1]
+
+
+def responses_input(messages: list[Any]) -> Iterator[Any]:
+    """CrewAI would send calls and results to the Responses API in the form of Chat Completions."""
+    for message in messages:
+        if message["role"] == "tool":
+            yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
+        elif message.get("content") or not message.get("tool_calls"):
+            yield {"role": message["role"], "content": message["content"]}
+        for call in message.get("tool_calls") or ():
+            yield {"type": "function_call", "call_id": call["id"], **call["function"]}
