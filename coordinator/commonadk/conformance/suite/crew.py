@@ -50,6 +50,14 @@ exec(SAMPLE, _SAMPLED_NAMES)  # it imports its SDK only within its functions
 SAMPLE_OPTIONS, SAMPLE_TOOLS = _SAMPLED_NAMES.get("OPTIONS"), _SAMPLED_NAMES.get("TOOLS")
 
 
+async def runs_calls_serially(fleet):
+    """Whether the SDK runs a reply's calls one at a time, as CrewAI did before 1.10."""
+    if RUNTIME.name != "crewai":
+        return False
+    workers = (await fleet.status())["workers"]
+    return any(w["runtime"] == "crewai" and (w["sdk_version"] or "").startswith("1.9.") for w in workers)
+
+
 def write_crew(root, model_url):
     own = {
         "solo": {"code": _FEW["code"], "skill": TRICKY},

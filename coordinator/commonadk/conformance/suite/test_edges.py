@@ -10,7 +10,7 @@ from commonadk.events import AgentFinished, AgentStarted, TextDelta, ToolCall
 
 from ..kit.models import MODELS
 from ..kit.traces import events_of, tokens, tool_calls, transfers
-from .crew import AWKWARD_NAMES, NATIVE, PROVIDERS, RUNTIME
+from .crew import AWKWARD_NAMES, NATIVE, PROVIDERS, RUNTIME, runs_calls_serially
 from .outcomes import Lacking, OwnWay, checks
 
 pytestmark = checks("handoff")
@@ -117,12 +117,15 @@ async def test_an_agent_with_edges_may_simply_answer(fleet, model, text):
 async def test_delegations_in_one_reply_run_at_once(fleet, model):
     lead, helper = "lead", "far-helper"
     size = 8 if RUNTIME.name == "crewai" else 10
-    meeting = {"call": {"meet": {"place": "delegations", "size": size}}}
+    is_serial = await runs_calls_serially(fleet)
+    meeting = {"call": {"meet": {"place": "delegations", "size": 1 if is_serial else size}}}
     model.play(
         {lead: [{"call": [delegate(helper, f"No. {n}") for n in range(size)]}, "."], helper: [meeting, "${prompt}"]}
     )
     await fleet.run("Go.", agent=lead)
     assert [call.result for call in model.requests[-1].calls] == [f"No. {n}" for n in range(size)]
+    if is_serial:
+        raise Lacking("it runs a reply's calls one at a time")
     if size < 10:
         raise OwnWay(f"it runs at most {size} calls at once")
 

@@ -9,20 +9,29 @@ from commonadk.events import AgentStarted
 from ..kit.ledger import call, delegate
 from ..kit.traces import events_of, transfers
 from ..kit.waiting import until
+from .crew import runs_calls_serially
 from .outcomes import checks
 
 pytestmark = checks("recovery")
+
+
+async def kill_worker(fleet, agent):
+    [worker] = (w for w in (await fleet.status())["workers"] if agent in w["agents"])
+    os.kill(worker["pid"], signal.SIGKILL)
 
 
 async def test_one_turn_loses_a_model_call_and_another_its_functions(fleet, model, ledger):
     clerk, teller, other = "clerk", "teller", "far-clerk"
     both, cut = call("pay rent", delegate(other)), call("hold x", "watch y")
     model.play({clerk: [both, both | {"delay": 3600}], other: [call("pay tax"), "Settled."], teller: [cut]})
+    in_flight = ["hold x"] if await runs_calls_serially(fleet) else ["hold x", "watch y"]
     running = asyncio.gather(fleet.run("Go.", agent=clerk), fleet.run("Go.", agent=teller))
-    await until(lambda: len(model.requests_of(clerk)) == 2 and {"hold x", "watch y"} <= {*ledger.lines})
+    await until(lambda: len(model.requests_of(clerk)) == 2 and {*in_flight} <= {*ledger.lines})
     model.play({clerk: [both, f"${{pay}}, ${{delegate_to_{other}}}"], teller: [cut, "${hold} | ${watch}"]})
-    [worker] = (w for w in (await fleet.status())["workers"] if clerk in w["agents"])
-    os.kill(worker["pid"], signal.SIGKILL)
+    await kill_worker(fleet, clerk)
+    if "watch y" not in in_flight:  # it starts only on the next worker
+        await until(lambda: "watch y" in ledger.lines)
+        await kill_worker(fleet, clerk)
     asking, calling = (result.raise_for_status() for result in await running)
 
     # What was finished is not done again.

@@ -12,8 +12,8 @@ from ..kit import crew_tools
 from ..kit.models import TRICKY
 from ..kit.requests import offered
 from ..kit.traces import events_of, tool_calls
-from .crew import RUNTIME
-from .outcomes import OwnWay, checks
+from .crew import RUNTIME, runs_calls_serially
+from .outcomes import Lacking, OwnWay, checks
 
 pytestmark = checks("tools")
 
@@ -70,6 +70,9 @@ async def test_text_that_comes_with_calls_stays_in_the_conversation(route):
 
 
 async def test_the_calls_of_one_reply_run_at_once(route, request):
+    if await runs_calls_serially(route.fleet):
+        assert await results_of(route, *({"add": {"a": n, "b": 0}} for n in range(12))) == list(map(str, range(12)))
+        raise Lacking("it runs a reply's calls one at a time")
     size = 8 if RUNTIME.name == "crewai" else 12
     assert await results_of(route, *[{"meet": {"place": request.node.nodeid, "size": size}}] * size) == ["met"] * size
     if size < 12:
