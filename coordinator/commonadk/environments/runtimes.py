@@ -45,7 +45,7 @@ RUNTIMES = {
             "crewai",
             f"{_ADAPTERS}.crewai",
             _WITH_LITELLM,
-            oldest="1.15.44",
+            oldest="1.9.2",
             builds_graphs=True,
             newest_python=(3, 13),
             max_runs=128,  # each turn holds threads
