@@ -9,6 +9,7 @@ from typing import Any
 
 import crewai
 from crewai.hooks import llm_hooks, tool_hooks
+from crewai.utilities import agent_utils
 from pydantic import BaseModel
 
 
@@ -69,6 +70,15 @@ class _FourHooks:
 
 has_dispatch = _found("scoped_hooks", "hooks.dispatch")
 dispatch: Any = importlib.import_module("crewai.hooks.dispatch") if has_dispatch else _FourHooks()
+
+
+def _after_model(context: Any, answer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Older releases give hooks a reply's calls as text, and then take that text for the answer."""
+    return answer if isinstance(answer, list) else _run_after_model(context, answer, *args, **kwargs)
+
+
+_run_after_model = _found("_setup_after_llm_call_hooks", "utilities.agent_utils")
+agent_utils._setup_after_llm_call_hooks = _after_model
 
 
 def with_steps(executor: Any) -> Any:
