@@ -6,7 +6,7 @@ from commonadk.environments.runtimes import get_runtime
 
 from . import crews
 from .figures import Row, interleaved
-from .processes import Program, scripted, worker_seconds
+from .processes import Program, cpu_seconds, scripted, worker_seconds
 
 
 def measure(folder, runtimes, rounds):
@@ -17,19 +17,23 @@ def measure(folder, runtimes, rounds):
 
 
 def _compare(folder, runtime, variables, rounds):
-    turns = 4 if runtime.name == "claude" else 80
-    order = {"prompt": crews.PROMPT, "expect": crews.ANSWER, "count": turns}
+    bursts, count = (4, 1) if runtime.name == "claude" else (16, 5)
+    order = {"prompt": crews.PROMPT, "expect": crews.ANSWER, "count": count}
     python, model = Environment(Recipe(runtime)).python, crews.model_of(runtime.name).partition("/")[2]
     with (
         Program("fleet", crews.write_adder(folder, runtime.name), variables=variables) as ours,
         Program("bare", runtime.name, model, python=python, variables=variables | runtime.default_variables) as bare,
     ):
 
-        def ours_in_ms():
-            before = worker_seconds(ours.pid)
-            whole = ours.cpu_for(**order, stream=True)
-            return (worker_seconds(ours.pid) - before) / turns * 1e3, whole / turns * 1e3
+        def used():
+            return worker_seconds(ours.pid), cpu_seconds(ours.pid), cpu_seconds(bare.pid)
 
-        taken, beside = interleaved(rounds, ours_in_ms, lambda: bare.cpu_for(**order) / turns * 1e3)
-    yield Row(f"{runtime.name}: the worker", "ms", [worker for worker, _ in taken], beside, 1.15)
-    yield Row(f"{runtime.name}: with coordinator and client", "ms", [whole for _, whole in taken], beside)
+        def one_round():
+            """Short bursts in turn, since a shared machine's speed changes from one second to the next."""
+            before = used()
+            interleaved(bursts - 1, lambda: ours.ask(**order, stream=True), lambda: bare.ask(**order))
+            return [(now - then) / (bursts * count) * 1e3 for then, now in zip(before, used(), strict=True)]
+
+        worker, whole, beside = map(list, zip(*interleaved(rounds, one_round)[0], strict=True))
+    yield Row(f"{runtime.name}: the worker", "ms", worker, beside, 1.15)
+    yield Row(f"{runtime.name}: with coordinator and client", "ms", whole, beside)

@@ -58,6 +58,9 @@ def write_crew(folder, runtimes):
         agents |= {
             name: {"runtime": runtime, "model": f"{provider}/{name}", **config} for name in (lead, helper, closer)
         }
+        if runtime != "mock":  # guarded, so that its results are played to its SDK again after a wait or a kill
+            guard = {"files": {"guard.py": "def nothing(options): pass"}}
+            agents[closer] |= guard | {"targets": {runtime: {"configure": "guard:nothing"}}}
         second, third = (runtimes[(index + step) % len(runtimes)] for step in (1, 2))
         edges += [(lead, "delegate", f"{second}-helper"), (lead, "handoff", f"{third}-closer")]
         script[lead] = [

@@ -57,10 +57,16 @@ class Price(Section):
     cache_write: Rate | None = None
 
 
+def _fit_for_a_header(text: str) -> str:
+    if odd := next((character for character in text if not " " <= character <= "~"), None):
+        raise ValueError(f"a header can hold only ASCII on one line, and this has U+{ord(odd):04X}")
+    return text
+
+
 class ProviderConfig(Section):
     base_url: Annotated[Name, AfterValidator(lambda url: url if url.startswith("${") else http_url(url))]
     api_key_env: Variable | None = None
-    headers: dict[Header, Annotated[str, Field(pattern=r"^[ -~]*$")]] = {}
+    headers: dict[Header, Annotated[str, AfterValidator(_fit_for_a_header)]] = {}
 
     @property
     def variables(self) -> dict[str, bool]:
