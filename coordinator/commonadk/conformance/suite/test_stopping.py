@@ -50,4 +50,5 @@ async def test_a_timeout_ends_a_model_call(fleet, model):
     result = await fleet.run("Go.", agent="solo", timeout=0.5)
     assert result.status == "failed"
     assert "timed out after 0.5 s at solo" in result.error
+    await until(lambda: is_idle(fleet))  # or a request that was only just sent might arrive within the next check
     await until(lambda: not model.in_flight)
