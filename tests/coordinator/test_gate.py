@@ -171,6 +171,16 @@ async def test_a_result_that_a_guardrail_blocks_reaches_nobody(root, scripted_mo
     assert scripted_model.requests[-1].calls[0].result.startswith("pay ran. Its result is withheld")
 
 
+async def test_a_secret_in_a_withheld_result_is_sealed_in_the_journal(root, scripted_model, ledger, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", secret := "a-secret-0123456789")
+    write_project(root, {"a": configured("langgraph", "block", **CLERK)})
+    scripted_model.play({"a": [call(f"pay {secret}")]})
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        assert (await fleet.run("Go.")).status == "failed"
+    stored = b"".join(path.read_bytes() for path in root.glob(".commonadk/journal*") if path.is_file())
+    assert b"paid " in stored and secret.encode() not in stored
+
+
 async def test_a_result_is_guarded_after_a_crash_and_its_tool_runs_once(root, scripted_model, ledger):
     write_project(root, {"a": configured("langgraph", "die_once", **CLERK)})
     scripted_model.play({"a": [call("pay fee"), "${pay}"]})

@@ -24,7 +24,7 @@ from ..project.secret_values import secrets_in
 from ..runs.secrets import SEAL_OPENING, Secrets
 from ..scripted.server import ScriptedModel
 
-_WRITTEN = {"text", "prompt", "calls", "asked", "arguments", "result", "results", "earlier", "failure", "broken", "url"}
+_WRITTEN = {"text", "prompt", "calls", "asked", "arguments", "result", "results", "failure", "broken", "url"}
 """By models and tools."""
 
 

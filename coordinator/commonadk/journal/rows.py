@@ -36,7 +36,7 @@ _KINDS: dict[str, type[Record]] = {
     "stop": Stop,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_TEXTS = {"prompt", "history", "text", "arguments", "result", "final_text", "brief", "value", "project"}
+_TEXTS = {"prompt", "history", "text", "arguments", "result", "unchecked", "final_text", "brief", "value", "project"}
 _LARGE = {"start": "history", "message": "text", "note": "value"}
 _SHORTEST_PREFIX = 4
 _APPEND = """
