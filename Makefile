@@ -10,7 +10,7 @@ demo: .venv/installed
 		--scripted $(EXAMPLE)/script.yaml --stream
 
 environments: .venv/dev-installed
-	echo $(filter-out mcp,$(RUNTIMES)) | UV_COMPILE_BYTECODE=0 xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
+	echo $(filter-out mcp python,$(RUNTIMES)) | UV_COMPILE_BYTECODE=0 xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
 	UV_COMPILE_BYTECODE=0 $(BIN)/commonadk env sync tests/work/with-mcp
 
 # Only root can install them. Without them, the tests that need them fail and say so.

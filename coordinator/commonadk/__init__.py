@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .adapters import BaseAdapter as BaseAdapter
     from .adapters import get_adapter as get_adapter
+    from .delegating import delegate as delegate
+    from .delegating import delegate_async as delegate_async
     from .errors import CommonADKError as CommonADKError
     from .errors import RunFailed as RunFailed
     from .errors import ValidationError as ValidationError
@@ -58,6 +60,8 @@ _HOMES = {
     "Trace": ".runs.trace",
     "ValidationError": ".errors",
     "build_mixed": ".mixed",
+    "delegate": ".delegating",
+    "delegate_async": ".delegating",
     "get_adapter": ".adapters",
     "get_runner": ".runners",
     "load": ".project.loader",

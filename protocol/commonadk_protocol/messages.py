@@ -67,7 +67,7 @@ Tool = Annotated[FunctionTool | BrokeredTool, Field(discriminator="kind")]
 
 
 class InnerEdge(Data):
-    """An edge that the SDK takes itself."""
+    """An edge that the SDK takes itself, or that an existing agent is given."""
 
     kind: Literal["delegate", "handoff"]
     to: str
@@ -128,6 +128,41 @@ class Failure(Data):
     """The seconds that the provider asked to be left alone for."""
 
 
+class Position(Data):
+    """Where in an existing agent something happens."""
+
+    part: str | None = None
+    """The name of an inner agent, such as a graph's node."""
+    scope: str = ""
+    """The SDK's name for a unit of work, which a saved state may put behind it."""
+    within: NonNegativeInt | None = None
+    """The call of the tool that is running."""
+
+
+class Fingerprint(Data):
+    """Digests of a model call's request."""
+
+    exact: str
+    timeless: str
+    """Without the present date and time."""
+    outline: str
+    """Of its tools, its prompts and the ids of its calls."""
+
+
+class Entrypoint(Data):
+    model_config = ConfigDict(frozen=True)
+
+    reference: str
+    """`module:name`, as `context` is."""
+    context: str | None = None
+    home: str
+    paths: tuple[str, ...]
+    """Its working folder, and those that it imports from."""
+    named: tuple[str, ...] = ()
+    """The tools that the gate must be able to hold."""
+    is_repeatable: bool = False
+
+
 class AgentCode(Data):
     model_config = ConfigDict(frozen=True)
 
@@ -135,6 +170,13 @@ class AgentCode(Data):
     functions: tuple[str, ...]
     configure: str | None = None
     """`module:function`."""
+    entrypoint: Entrypoint | None = None
+
+    def moved(self, to: Callable[[str], str]) -> "AgentCode":
+        """With each of its folders elsewhere."""
+        own = self.entrypoint
+        own = own and own.model_copy(update={"home": to(own.home), "paths": tuple(map(to, own.paths))})
+        return self.model_copy(update={"folder": to(self.folder), "entrypoint": own})
 
 
 # Either direction
@@ -183,6 +225,7 @@ class TurnMessage(Data):
 class Delta(TurnMessage):
     type: Literal["delta"] = "delta"
     text: str
+    step: NonNegativeInt | None = None
 
 
 class OfModelCall(TurnMessage):
@@ -191,6 +234,9 @@ class OfModelCall(TurnMessage):
     """The name in the request, where that is not the agent's model."""
     url: str | None = None
     """Where the request went, if no client of the agent's made it."""
+    part: str | None = None
+    step: int | None = None
+    """Of an existing agent: the inner agent, and the `call` of the `continue` that began this model call."""
 
 
 class Continue(OfModelCall):
@@ -198,6 +244,8 @@ class Continue(OfModelCall):
     call: NonNegativeInt
     aside: bool = False
     """It is not the next step of the conversation, but the call of a tool or a guardrail."""
+    at: Position | None = None
+    request: Fingerprint | None = None
 
 
 class Replied(OfModelCall):
@@ -210,6 +258,7 @@ class Replied(OfModelCall):
     has_calls: bool = False
     aside: bool = False
     duration_ms: float
+    recorded: Played | None = None
 
 
 class Unanswered(OfModelCall):
@@ -226,6 +275,28 @@ class Invoke(TurnMessage):
     harmless: bool = False
     guarded: bool = False
     """Its result counts only once `passed` has it."""
+    at: Position | None = None
+    id: str | None = None
+    pause: Literal["approval", "question"] | None = None
+    """These three are of an existing agent. With `pause`, its SDK asks for a person, and no tool is to run yet."""
+
+
+class Acting(TurnMessage):
+    """An existing agent's code is about to do what must not be done twice."""
+
+    type: Literal["acting"] = "acting"
+    call: NonNegativeInt
+    at: Position
+    what: str
+
+
+class Saved(TurnMessage):
+    type: Literal["saved"] = "saved"
+    call: NonNegativeInt
+    parts: dict[str, str]
+    """Those of its state that are new."""
+    done: list[str] = []
+    paused: list[str] = []
 
 
 class Replay(TurnMessage):
@@ -258,6 +329,9 @@ class Returned(TurnMessage):
     failed: bool = False
     timed_out: bool = False
     duration_ms: float
+    value: str | None = None
+    """An existing agent's result in its SDK's own form, as JSON."""
+    paused: bool = False
 
 
 class Ended(TurnMessage):
@@ -291,6 +365,7 @@ class Answered(TurnMessage):
     text: str
     finish_reason: str | None = None
     """Of the reply that it was taken from."""
+    state: dict[str, str] | None = None
 
 
 # Coordinator to worker
@@ -319,6 +394,24 @@ class StartTurn(Opening, Graph):
     """How many calls follow the history, with results that its guardrails have yet to see. They are numbered from 0."""
 
 
+class StartExisting(Opening):
+    type: Literal["start_existing"] = "start_existing"
+    agent: str
+    run_id: str
+    session: str | None = None
+    prompt: str
+    input: str | None = None
+    """As JSON."""
+    output: str | None = None
+    state: dict[str, str] = {}
+    is_resumed: bool = False
+    edges: list[InnerEdge] = []
+    model: Model | None = None
+    """In place of those that it asks for. A scripted one may have no name."""
+    tool_timeout: float
+    deltas: bool = False
+
+
 class StartCall(Opening):
     type: Literal["start_call"] = "start_call"
     agent: str
@@ -334,6 +427,8 @@ class Answer(TurnMessage):
     call: NonNegativeInt
     result: str | None = None
     """Without one, the function may run."""
+    failed: bool = False
+    value: str | None = None
     held: bool = False
     """It may not run in this turn, which is to end before its next model call."""
 
@@ -353,9 +448,11 @@ class Shutdown(Data):
 
 
 ModelReport = Continue | Replied | Unanswered
-TurnReport = ModelReport | Delta | Replay | Invoke | Returned | Passed | Moved | Ran | Warned | Answered | Ended
+TurnReport = (
+    ModelReport | Delta | Replay | Invoke | Acting | Saved | Returned | Passed | Moved | Ran | Warned | Answered | Ended
+)
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
-TurnOrder = StartTurn | StartCall | Answer | Proceed
+TurnOrder = StartTurn | StartExisting | StartCall | Answer | Proceed
 ToWorker = Assign | TurnOrder | StopTurn | Shutdown | Refused
 
 

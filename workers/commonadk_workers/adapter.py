@@ -44,7 +44,7 @@ class Adapter:
 
     def __init__(self, module: ModuleType) -> None:
         self.sdk_version: str | None = None
-        self._module = module
+        self.module = module
         self._clients: OrderedDict[str, Any] = OrderedDict()
         self._graphs: OrderedDict[str, tuple[Agent, Any]] = OrderedDict()
         self._connecting = asyncio.Lock()
@@ -54,18 +54,18 @@ class Adapter:
         if not (adapter := cls._loaded):
             adapter = cls._loaded = cls(import_sdk(assignment.adapter, assignment.plugin))
             adapter.sdk_version = assignment.distribution and version(assignment.distribution)
-            for late in *_IMPORTED_LATE, *getattr(adapter._module, "IMPORTED_LATE", ()):
+            for late in *_IMPORTED_LATE, *getattr(adapter.module, "IMPORTED_LATE", ()):
                 with contextlib.suppress(ImportError):  # another version may lack it
                     import_sdk(late)
         for model in map(routes.register, assignment.models[:_MAX_KEPT]):
             if model.route not in adapter._clients:
                 with contextlib.suppress(Exception):  # the first turn that needs it will report it
-                    adapter._clients[model.route] = adapter._module.connect(model)
+                    adapter._clients[model.route] = adapter.module.connect(model)
         return adapter
 
     def function(self, name: str, given: Any) -> Runnable:
         """Whatever a tools.py has under that name. Raises TypeError."""
-        if found := getattr(self._module, "tool_object", lambda _: None)(given):
+        if found := getattr(self.module, "tool_object", lambda _: None)(given):
             found.name = name
             return found  # type: ignore[no-any-return]
         advice = f"if a decorator hides the signature of {name}(), remove it, or have it use functools.wraps"
@@ -80,8 +80,8 @@ class Adapter:
         """For its owner to run, with warnings."""
         agents = assemble(graph, code, owner).reachable()
         for agent in agents:
-            agent.client = self._module.connect(agent.model)
-        return self._module.build(agents[0]), [warning for agent in agents for warning in agent.warnings]
+            agent.client = self.module.connect(agent.model)
+        return self.module.build(agents[0]), [warning for agent in agents for warning in agent.warnings]
 
     async def run(self, turn: Turn, code: Mapping[str, Code]) -> None:
         key = turn.start.model_dump_json(include=_OF_A_GRAPH)
@@ -93,20 +93,20 @@ class Adapter:
                 agent.client = await self._client(agent.model)
         is_configured = any(agent.is_configured for agent in agents)
         if native is None:
-            build = getattr(self._module, "build", lambda agent: agent.client)
+            build = getattr(self.module, "build", lambda agent: agent.client)
             # The user's code may block, and a large graph takes a while.
             native = await asyncio.to_thread(build, root) if is_configured or agents[1:] else build(root)
-        is_shared = getattr(self._module, "SHARED", False) and not is_configured
+        is_shared = getattr(self.module, "SHARED", False) and not is_configured
         _keep(self._graphs, key, (root, native if is_shared else None))
         for warning in (warning for agent in agents for warning in agent.warnings):
             turn.tell(m.Warned, text=warning)
-        await turn.conclude(self._module.run(turn, native))
+        await turn.conclude(self.module.run(turn, native))
 
     async def _client(self, model: m.Model) -> Any:
         if model.route not in self._clients:
             async with self._connecting:
                 if model.route not in self._clients:
-                    return _keep(self._clients, model.route, await asyncio.to_thread(self._module.connect, model))
+                    return _keep(self._clients, model.route, await asyncio.to_thread(self.module.connect, model))
         return _keep(self._clients, model.route, self._clients[model.route])
 
 

@@ -29,10 +29,13 @@ def api_key(model: Model) -> str:
 
 def headers(model: Model) -> dict[str, str]:
     """Every request of an agent's model must have these."""
+    return own_headers(model) | {routes.HEADER: model.route}
+
+
+def own_headers(model: Model) -> dict[str, str]:
     own = {"api-key": api_key(model)} if model.provider == "azure" and "TOKEN" not in (model.api_key_env or "") else {}
     variables = {name: os.environ.get(name, "").strip() for name in referred_to(model.headers.values())}
-    own |= {name: filled(text, variables) for name, text in model.headers.items()}
-    return own | {routes.HEADER: model.route}
+    return own | {name: filled(text, variables) for name, text in model.headers.items()}
 
 
 def openai_arguments(model: Model) -> dict[str, Any]:

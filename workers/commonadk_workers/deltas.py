@@ -9,8 +9,8 @@ from .scope import Scope
 
 
 class Deltas:
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, step: int | None = None) -> None:
+        self._scope, self._step = scope, step
         self._unsent: list[str] = []
         self._timer: asyncio.TimerHandle | None = None
 
@@ -20,7 +20,7 @@ class Deltas:
 
     def send(self) -> None:
         if text := self.take():
-            self._scope.tell(m.Delta, text=text)
+            self._scope.tell(m.Delta, text=text, step=self._step)
 
     def take(self) -> str:
         if self._timer:

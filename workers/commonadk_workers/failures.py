@@ -34,13 +34,16 @@ def describe(error: BaseException) -> Failure:
 
 def describe_user_error(error: BaseException, file: Path, root: Path) -> str:
     """`file:line: Type: message`, at the last line of the project's own code that was running."""
-    where = str(file)
-    for frame in traceback.extract_tb(error.__traceback__):
-        if Path(frame.filename).is_relative_to(root):
-            where = f"{frame.filename}:{frame.lineno}"
+    where = last_place(error, [root]) or file
     is_missing = isinstance(error, ModuleNotFoundError)
     hint = "; list its package under `requires.packages` in agent-config.yaml" if is_missing else ""
     return f"{where}: {type(error).__name__}: {brief(error)}{hint}"
+
+
+def last_place(error: BaseException, folders: list[Path]) -> str | None:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    ours = (frame for frame in frames if any(map(Path(frame.filename).is_relative_to, folders)))
+    return next((f"{frame.filename}:{frame.lineno}" for frame in ours), None)
 
 
 def root_cause(error: BaseException) -> BaseException:

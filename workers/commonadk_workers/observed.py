@@ -24,7 +24,7 @@ _PRIVATE = re.compile(r"(?<=//)[^/]*@|\?.*")  # of a URL
 class Observed(Scope):
     """The gateway's observer. To it, every call is an aside."""
 
-    def __init__(self, start: m.StartTurn | m.StartCall, send: Callable[[BaseModel], None]) -> None:
+    def __init__(self, start: m.StartTurn | m.StartExisting | m.StartCall, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start.turn, send)
         self.agent = start.agent
         self.script = start.model.base_url if start.model and start.model.scripted else None

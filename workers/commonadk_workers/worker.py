@@ -24,10 +24,14 @@ from commonadk_protocol.link import HEARTBEAT_SECONDS, Dealer
 from . import lanes
 from .adapter import Adapter
 from .agent import Code
+from .existing import api
+from .existing import turn as existing
+from .existing.app import App
 from .failures import describe_user_error
 from .gateway import exchange, threads
 from .lone_call import LoneCall
 from .observed import Observed, Strays
+from .scope import TurnOver
 from .tools.execution import Executor
 from .tools.imports import ProjectImporter
 from .tracing import within
@@ -44,6 +48,7 @@ log = logging.getLogger(__name__)
 
 class Worker:
     _adapter: Adapter
+    _app: App
 
     def __init__(self, address: str, identity: str) -> None:
         self._loop = asyncio.get_running_loop()
@@ -67,6 +72,11 @@ class Worker:
         root, broken = Path(assignment.root), {}
         importer = ProjectImporter(root, self._report_file, lambda path: self._tell(m.Wrote(path=str(path))))
         for agent, code in assignment.agents.items():
+            if code.entrypoint:
+                self._app = app = App(code.entrypoint, self._adapter.module, importer)
+                if problem := self._load_app(app):
+                    broken[agent] = f"agent {agent}: {problem}"
+                continue
             file = Path(code.folder, "tools.py")
             try:
                 tools = importer.load(Path(code.folder)) if code.functions else None
@@ -80,6 +90,23 @@ class Worker:
                 log.exception("the tools of %s did not load", agent)
                 broken[agent] = describe_user_error(error, file, root)
         return m.Ready(sdk_version=self._adapter.sdk_version, broken=broken)
+
+    def _load_app(self, app: App) -> str | None:
+        def act(what: str) -> None:
+            """A thread that serves a queue may act for any turn."""
+            turns = [turn for turn, _ in list(self._turns.values()) if isinstance(turn, existing.Turn)]
+            for turn in [own] if (own := existing.running_turn()) else turns:
+                with contextlib.suppress(*() if own else (TurnOver,)):
+                    turn.act(what)
+
+        api.install()
+        app.watch.on_act = act
+        try:
+            app.load()
+        except BaseException as error:
+            log.exception("%s did not load", app.entry.reference)
+            return app.explain(error)
+        return None
 
     async def serve(self, ready: m.Ready) -> None:
         self._send(ready)
@@ -125,6 +152,9 @@ class Worker:
             case m.StartTurn():
                 turn = Turn(message, self._executor, self._send)
                 self._open(message.turn, turn, self._adapter.run(turn, self._code), within(message.traceparent))
+            case m.StartExisting():
+                theirs = existing.Turn(message, self._app, self._send)
+                self._open(message.turn, theirs, theirs.run(), within(message.traceparent))
             case m.StartCall():
                 call, function = LoneCall(message, self._send), self._code[message.agent].functions[message.function]
                 self._open(message.turn, call, call.run(self._executor, function), within(message.traceparent))

@@ -108,7 +108,7 @@ class _Places:
                 turn, code = Turn(order, executor(), deliver), code_of(self.crew, order, adapter)
                 playing[turn] = asyncio.create_task(turn.play(adapter.run(turn, code)))
             else:
-                assert order.type != "start_call"
+                assert isinstance(order, m.Answer | m.Proceed)
                 next(iter(playing)).receive(order)
             return True
 

@@ -77,7 +77,9 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     lock = read_lock(project.root, report) if has_folder(project) and not everywhere else None
     crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere, lock=lock), variables)
     if waiter := crew.needs_a_person(start):
-        what = "a remote agent" if crew.placement.is_remote(waiter) else "its `approval:` or `ask_user`"
+        config = project.agents[waiter].config
+        what = "a remote agent" if config.is_remote else "its `approval:` or `ask_user`"
+        what = "an existing agent" if config.entrypoint else what
         cause = f"{what} needs a run that can wait, and an SDK's own object cannot"
         raise InvalidRequest(f"agent {waiter}: {cause}; use commonadk.Fleet or `commonadk run`")
     if found := next(crew.needs_a_run(start), None):

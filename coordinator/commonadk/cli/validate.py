@@ -3,16 +3,18 @@
 import os
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..conformance.fit import fit_of
+from ..environments.requirements import version_in
+from ..environments.resolver import known_pins
 from ..environments.runtimes import runtime_names
 from ..errors import InvalidRequest, ValidationError
 from ..project.config import InteractionEdge
 from ..project.loader import load_with_warnings
 from ..project.lockfile import read_lock
 from ..project.placement import Placement
-from ..project.report import Report
+from ..project.report import Report, shown
 from ..project.variables import Variables
 from ..runs.crew import Crew
 from .output import out, warn
@@ -50,8 +52,7 @@ def validate(options: Namespace) -> int:
 
 
 def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[str]:
-    project, agent = crew.project, crew.project.agents[name]
-    config = agent.config
+    config = crew.project.agents[name].config
 
     def state(*names: str) -> str:
         return "set" if any(crew.variables.get(name) for name in names) else "not set"
@@ -60,17 +61,10 @@ def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[s
         yield from (f"  {name}", f"runtime: {config.runtime}", f"url: {config.url}")
         yield f"token: {f'{config.token_env} ({state(config.token_env)})' if config.token_env else '(none)'}"
         return
-    written = config.model or project.config.default_model
-    try:
-        model, keys = crew.member(name).model.label, crew.member(name).model.keys
-    except InvalidRequest:
-        model, keys = project.config.model_aliases.get(written, written), ()
-    yield f"  {name}"
-    yield f"runtime: {crew.placement.runtime_of(name) or 'chosen with --target'}"
-    yield f"model: {written}{'' if config.model else ' (project default)'} -> {model}"
-    if keys:
-        yield f"key: {' or '.join(keys)} ({state(*keys)})"
-    yield f"tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}"
+    if config.entrypoint:
+        yield from _describe_existing(crew, name)
+    else:
+        yield from _describe_declared(crew, name, state)
     lists = {key: getattr(config, key) for key in ("skills", "builtins")}
     lists |= {f"mcp {server.name}": server.tools for server in config.mcp}
     lists |= {"approval": config.needs_approval, "idempotent": config.idempotent}
@@ -86,3 +80,32 @@ def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[s
     for need in config.requires.env:
         about = f" -- {need.description}" if need.description else ""
         yield f"  {need.name}: {state(need.name)} ({'required' if need.required else 'optional'}){about}"
+
+
+def _describe_declared(crew: Crew, name: str, state: Callable[..., str]) -> Iterator[str]:
+    project, agent = crew.project, crew.project.agents[name]
+    config = agent.config
+    written = config.model or project.config.default_model or ""
+    try:
+        model, keys = crew.member(name).model.label, crew.member(name).model.keys
+    except InvalidRequest:
+        model, keys = project.config.model_aliases.get(written, written), ()
+    yield f"  {name}"
+    yield f"runtime: {crew.placement.runtime_of(name) or 'chosen with --target'}"
+    yield f"model: {written}{'' if config.model else ' (project default)'} -> {model}"
+    if keys:
+        yield f"key: {' or '.join(keys)} ({state(*keys)})"
+    yield f"tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}"
+
+
+def _describe_existing(crew: Crew, name: str) -> Iterator[str]:
+    config, recipe = crew.project.agents[name].config, crew.placement.recipe(name)
+    sdk, existing = recipe.runtime.distribution, recipe.runtime.existing
+    version = sdk and version_in(known_pins(recipe) or (), sdk)
+    yield from (f"  {name}", f"runtime: {config.runtime}" + f" ({sdk} {version})" * bool(version))
+    yield f"entrypoint: {config.entrypoint}"
+    if repository := crew.project.repository(name):
+        yield f"project: {shown(repository.folders[0])} ({len(repository.packages)} requirements)"
+    yield f"model: {config.model or 'its own'}"
+    assert existing
+    yield f"after a wait or a crash: {existing.guarantee(version, config.repeatable)}"

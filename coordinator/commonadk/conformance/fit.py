@@ -24,7 +24,7 @@ def fit_of(crew: Crew, agent: str) -> Fit:
         member.check_guardrails()
     except InvalidRequest as error:
         return Fit(errors=[str(error)])
-    if member.remote:
+    if member.remote or member.is_existing:
         return Fit(warnings=member.warnings)
     name = member.runtime.name
     if member.options is not None and not member.runtime.distribution:
@@ -46,7 +46,7 @@ def _of_packages(crew: Crew, member: Member) -> Iterator[str]:
     if left := crew.placement.left_behind(member.name):
         yield f"{', '.join(left)} belongs to its usual SDK, and is not installed on {here}"
     if pins := known_pins(recipe):
-        yield from filter(None, [too_old(member.runtime, pins)])
+        yield from filter(None, [too_old(recipe, pins)])
     elif recipe.packages and crew.placement.target:
         check = f"`commonadk env lock --target {here}`"
         yield f"whether {', '.join(recipe.packages)} can be installed on {here} is not known yet; {check} finds out"

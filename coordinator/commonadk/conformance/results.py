@@ -45,6 +45,7 @@ CAPABILITIES = {
     "sdk-options": "the SDK's own options, tools and model settings",
     "guardrails": "the SDK's own middleware, guardrails and callbacks",
     "sdk-tools": "the SDK's own tool objects in tools.py",
+    "existing": "agents that were written on the SDK, through `entrypoint:`",
     "native-objects": "`build()` and `wiring: native`",
 }
 _ONLY_UNDER_TARGETS = ("provider-settings", "sdk-options", "guardrails")

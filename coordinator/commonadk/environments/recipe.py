@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..errors import InvalidRequest
 from .requirements import allowed_pythons, is_met, is_our_python, name_of, parse, python_versions, version_in
-from .runtime import Runtime
+from .runtime import Runtime, worker_requirements
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,15 @@ class Recipe:
     """The packages that the basis was resolved for."""
     is_outdated: bool = False
     """Whether the basis may hold packages that are no longer asked for."""
+    project: str | None = None
+    """For a team's own project, a digest of its lock. Of the runtime it holds the SDK alone, in any version."""
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """Those that are not the user's."""
+        if self.project is None:
+            return self.runtime.requirements
+        return *worker_requirements(), *self.runtime.sdk_packages[:1]
 
     @property
     def pins(self) -> tuple[str, ...]:
@@ -38,9 +47,9 @@ class Recipe:
     def wanted(self) -> list[str]:
         """All its requirements. Left free, a resolver would meet a conflict by taking an SDK from long ago."""
         names = self.runtime.sdk_packages
-        is_moved = any(name_of(package) in names for package in self.packages)
+        is_moved = self.project is not None or any(name_of(package) in names for package in self.packages)
         held = [] if is_moved else [f"{name}=={version}" for name in names if (version := version_in(self.pins, name))]
-        return [*self.runtime.requirements, *held, *self.packages]
+        return [*self.requirements, *held, *self.packages]
 
     @cached_property
     def pythons(self) -> list[tuple[int, int]]:
@@ -67,7 +76,12 @@ class Recipe:
     @cached_property
     def names(self) -> set[str]:
         """Of all the packages that it is known to hold."""
-        return set(map(name_of, (*self.packages, *self.runtime.requirements, *self.pins)))
+        return set(map(name_of, (*self.packages, *self.requirements, *self.pins)))
+
+    @property
+    def summary(self) -> str:
+        more = f" and {len(self.packages) - 6} more" if len(self.packages) > 8 else ""
+        return ", ".join(self.packages[: 6 if more else None]) + more or "its requirements"
 
     def holds(self, name: str) -> bool:
         return name in self.names

@@ -13,7 +13,7 @@ from ..errors import FleetError
 from .cache import cache_folder, writing
 from .recipe import Recipe
 from .requirements import is_met, version_in
-from .runtime import Runtime, requirement_lines
+from .runtime import requirement_lines
 from .uv import UvFailed, run_uv
 
 Pins = tuple[str, ...]
@@ -36,7 +36,7 @@ def known_pins(recipe: Recipe) -> Pins | None:
 async def resolve(recipe: Recipe, progress: Callable[[str], None], afresh: bool = False) -> Pins:
     if pins := None if afresh and not recipe.is_settled else known_pins(recipe):
         return pins
-    progress(f"{recipe.runtime.name}: resolving {', '.join(recipe.packages) or 'its requirements'}")
+    progress(f"{recipe.runtime.name}: resolving {recipe.summary}")
     return await _compile(recipe, recipe.wanted, recipe.pins, _kept(recipe))
 
 
@@ -49,8 +49,10 @@ async def newest_version(recipe: Recipe) -> str | None:
     return version_in(await _compile(free, free.wanted, (), None), sdk)
 
 
-def too_old(runtime: Runtime, pins: Pins) -> str | None:
-    sdk, oldest = runtime.distribution, runtime.oldest
+def too_old(recipe: Recipe, pins: Pins) -> str | None:
+    """A team's own project runs on whichever version it has."""
+    runtime = recipe.runtime
+    sdk, oldest = runtime.distribution, recipe.project is None and runtime.oldest
     if sdk and oldest and (version := version_in(pins, sdk)) and not is_met(f"{sdk}>={oldest}", [f"{sdk}=={version}"]):
         check = f"commonadk conformance {runtime.name} --pin {sdk}=={version}"
         return f"{sdk} {version} is older than {oldest}, the oldest that is known to work; `{check}` tries it"
@@ -81,7 +83,7 @@ async def _compile(recipe: Recipe, wanted: list[str], preferred: Pins, keep_as: 
 
 
 def _explain(recipe: Recipe, said: str) -> str:
-    name, asked = recipe.runtime.name, ", ".join(recipe.packages) or "its requirements"
+    name, asked = recipe.runtime.name, recipe.summary
     if "No solution found" not in said:
         return f"uv could not resolve {asked} for the {name} runtime:\n{said}"
     advice = ""

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+
+from packaging.version import Version
 
 _HERE = Path(__file__).parent
 SHIPPED = _HERE / "envs" if (_HERE / "envs").is_dir() else _HERE.parents[2] / "envs"  # a wheel, or a checkout
@@ -25,6 +27,37 @@ class Plugin:
     """The top-level module or package that holds its adapter."""
     requirements: tuple[str, ...]
     lock: Path | None
+
+
+@dataclass(frozen=True)
+class Existing:
+    """How a runtime takes agents that were written on its SDK."""
+
+    module: str
+    """Of commonadk_workers.existing.sdks."""
+    resumes_from: str = "the start of its turn"
+    takes_tools: bool = True
+    """Whether edges can be added to an agent as tools."""
+    has_context: bool = False
+    oldest: str | None = None
+    """The oldest version of the SDK on which the gate has passed its checks."""
+
+    def guarantee(self, version: str | None = None, is_repeatable: bool = False) -> str:
+        rest = (
+            "its other code runs again"
+            if is_repeatable
+            else "if its other code has acted since, the outcome is unknown"
+        )
+        said = f"it goes on from {self.resumes_from}, and repeats no tool or model call; {rest}"
+        if version and self.oldest and Version(version) < Version(self.oldest):
+            return (
+                f"{said}. The gate is untested before {self.oldest}: where it does not fit, tools count as other code"
+            )
+        return said
+
+    @property
+    def adapter(self) -> str:
+        return f"commonadk_workers.existing.sdks.{self.module}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +87,7 @@ class Runtime:
     """How many runs that can reach it go at once, unless the project says otherwise."""
     switches: Mapping[str, str] = field(default_factory=dict)
     plugin: Plugin | None = None
+    existing: Existing | None = None
 
     @property
     def only_provider(self) -> str | None:
@@ -68,7 +102,7 @@ class Runtime:
     def requirements(self) -> tuple[str, ...]:
         """Loose ones: the worker's and the adapter's."""
         own = self.plugin.requirements if self.plugin else _lines(SHIPPED / self.name / "requirements.in")
-        return *_lines(SHIPPED / "worker.in"), *own
+        return *worker_requirements(), *own
 
     @cached_property
     def pins(self) -> tuple[str, ...]:
@@ -86,6 +120,13 @@ REMOTE = Runtime("a2a", None, "", {})
 """Of an agent that somebody else runs. It has no worker and no environment."""
 MCP = Runtime("mcp", "mcp", "", {})
 """Of the MCP client. It has an environment, and runs no agent."""
+PYTHON = Runtime("python", None, "", OWN_FORMATS, existing=Existing("python", takes_tools=False))
+"""Of a plain function, which only an existing agent can be."""
+
+
+@cache
+def worker_requirements() -> tuple[str, ...]:
+    return _lines(SHIPPED / "worker.in")
 
 
 def requirement_lines(text: str) -> tuple[str, ...]:

@@ -2,11 +2,12 @@
 
 from ..errors import InvalidRequest, suggest
 from . import plugins
-from .runtime import CLOUDS, OWN_FORMATS, REMOTE, Runtime
+from .runtime import CLOUDS, OWN_FORMATS, PYTHON, REMOTE, Existing, Runtime
 
 _ADAPTERS = "commonadk_workers.sdks"
 _ANTHROPICS_CLOUDS = {"bedrock": "anthropic", "vertex": "anthropic"}
 _WITH_LITELLM = OWN_FORMATS | CLOUDS | {"litellm": "openai-chat"}
+_GRAPH = Existing("langgraph", "the start of each node that has not finished", takes_tools=False, has_context=True)
 
 RUNTIMES = {
     runtime.name: runtime
@@ -18,6 +19,7 @@ RUNTIMES = {
             OWN_FORMATS | CLOUDS | {"bedrock": "anthropic"},
             companions=("agent-framework-anthropic", "agent-framework-gemini", "agent-framework-openai"),
             oldest="1.13.0",
+            existing=Existing("agent_framework"),
             switches={"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true", "ENABLE_INSTRUMENTATION": "false"},
         ),
         Runtime(
@@ -27,6 +29,7 @@ RUNTIMES = {
             OWN_FORMATS | CLOUDS | _ANTHROPICS_CLOUDS | {"gemini": "gemini-chat"},
             companions=("autogen-core", "autogen-ext"),
             oldest="0.7.5",
+            existing=Existing("autogen"),
             has_responses=False,
             builds_graphs=True,
         ),
@@ -36,6 +39,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.claude",
             {"anthropic": "anthropic"} | _ANTHROPICS_CLOUDS,
             oldest="0.2.160",
+            existing=Existing("claude"),
             builds_graphs=True,
             has_aliases=True,
             max_runs=16,  # each turn is a process
@@ -46,6 +50,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.crewai",
             _WITH_LITELLM,
             oldest="1.9.2",
+            existing=Existing("crewai"),
             builds_graphs=True,
             newest_python=(3, 13),
             max_runs=128,  # each turn holds threads
@@ -55,13 +60,14 @@ RUNTIMES = {
                 "CREWAI_TRACING_ENABLED": "false",
             },
         ),
-        Runtime("deepagents", "deepagents", f"{_ADAPTERS}.deepagents", _WITH_LITELLM, oldest="0.7.0"),
+        Runtime("deepagents", "deepagents", f"{_ADAPTERS}.deepagents", _WITH_LITELLM, oldest="0.7.0", existing=_GRAPH),
         Runtime(
             "google-adk",
             "google-adk",
             f"{_ADAPTERS}.google_adk",
             _WITH_LITELLM,
             oldest="1.40.0",
+            existing=Existing("google_adk", has_context=True),
             builds_graphs=True,
             extra="google",
         ),
@@ -72,6 +78,7 @@ RUNTIMES = {
             _WITH_LITELLM,
             companions=("langchain", "langchain-core"),
             oldest="1.1.5",
+            existing=_GRAPH,
             builds_graphs=True,
         ),
         Runtime(
@@ -87,6 +94,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.openai_agents",
             _WITH_LITELLM | {"openai": "openai-responses", "azure": "openai-responses"},
             oldest="0.21.0",
+            existing=Existing("openai_agents", has_context=True),
             builds_graphs=True,
             switches={"OPENAI_AGENTS_DISABLE_TRACING": "1"},
         ),
@@ -97,6 +105,7 @@ RUNTIMES = {
             OWN_FORMATS | CLOUDS,
             companions=("pydantic-graph",),
             oldest="2.0.0",
+            existing=Existing("pydantic_ai", has_context=True),
         ),
         Runtime(
             "strands",
@@ -104,6 +113,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.strands",
             OWN_FORMATS | CLOUDS,
             oldest="1.65.0",
+            existing=Existing("strands", has_context=True),
             switches={"AWS_EC2_METADATA_DISABLED": "true"},
         ),
     )
@@ -118,6 +128,6 @@ def runtime_names() -> list[str]:
 def get_runtime(name: str) -> Runtime:
     if name == REMOTE.name:
         raise InvalidRequest(f"`{name}` is no SDK; it is only for a remote agent's own `runtime:`, beside its `url:`")
-    if runtime := RUNTIMES.get(name) or plugins.load(name):
+    if runtime := (RUNTIMES | {PYTHON.name: PYTHON}).get(name) or plugins.load(name):
         return runtime
-    raise InvalidRequest(f"unknown runtime `{name}`{suggest(name, runtime_names())}")
+    raise InvalidRequest(f"unknown runtime `{name}`{suggest(name, [*runtime_names(), PYTHON.name])}")

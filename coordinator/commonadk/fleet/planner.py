@@ -12,12 +12,13 @@ from commonadk_protocol.messages import AgentCode
 
 from ..environments.recipe import Recipe
 from ..errors import InvalidRequest, require_extra
+from ..project import existing
 from ..project.config import WorkerSettings
 from ..project.in_memory import has_folder, unpack
 from ..project.loader import load_with_warnings
 from ..project.lockfile import read_lock
 from ..project.placement import Placement
-from ..project.project import AgentSpec, Project
+from ..project.project import Project
 from ..project.report import Report
 from ..project.variables import Variables, declared, secret_names
 from ..runs.crew import Crew
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
     from ..scripted.server import ScriptedModel
 
 _MAX_PLANS = 64
+_UNDER_A_SCRIPT = {f"{name}_API_KEY": "not-needed" for name in ("OPENAI", "ANTHROPIC", "GEMINI")} | {
+    "NO_GCE_CHECK": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 _unpack = lru_cache(_MAX_PLANS)(unpack)
 
 
@@ -41,7 +46,9 @@ class Plan:
     """Whether the project has no files. Its agents then need no worker of their own, unless they bring code."""
     settings: dict[str, str] = field(default_factory=dict)
     """A digest of each of the project's variables that is no secret."""
-    _specs: dict[Recipe, WorkerSpec] = field(default_factory=dict)  # by what their agents declare
+    own_variables: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By existing agent, what the `.env` of its own project gives."""
+    _specs: dict[tuple[Recipe, str | None], WorkerSpec] = field(default_factory=dict)  # by what their agents declare
     _checked: dict[str | None, tuple[dict[str, WorkerSpec], list[str]]] = field(default_factory=dict)
 
     def workers(self, start: str | None) -> tuple[dict[str, WorkerSpec], list[str]]:
@@ -58,8 +65,9 @@ class Plan:
     def _spec(self, agent: str) -> WorkerSpec:
         crew, project, placement = self.crew, self.crew.project, self.crew.placement
         asked = placement.declared(agent)
-        if asked not in self._specs:
-            agents = placement.groups[asked]
+        key = asked, agent if project.agents[agent].config.entrypoint else None
+        if key not in self._specs:
+            agents = _sharing(placement, asked, agent)
             models, needs, needed = {}, {}, declared(project, agents)
             for name in agents:
                 with contextlib.suppress(InvalidRequest):  # it matters only to runs that can reach it
@@ -68,35 +76,56 @@ class Plan:
                         needed.update(model.keys, model.variables)
                     needs[name] = crew.needs(name)
             withheld = frozenset(declared(project, project.agents) - needed)
-            code = {name: _code_of(project.agents[name], asked.runtime.name) for name in agents}
+            code = {name: _code_of(project, name, asked.runtime.name) for name in agents}
             suits = partial(_suits, placement.target, placement.everywhere, asked, agents)
-            self._specs[asked] = WorkerSpec(
+            variables = self._variables_of(agent) if key[1] else crew.variables
+            self._specs[key] = WorkerSpec(
                 recipe=placement.recipe(agent),
                 root=project.root,
-                code=tuple((name, own) for name, own in code.items() if own.configure or not self.assembled),
-                variables=frozenset(item for item in crew.variables.items() if item[0] not in withheld),
+                code=tuple(
+                    (name, own) for name, own in code.items() if own.configure or own.entrypoint or not self.assembled
+                ),
+                variables=frozenset(item for item in variables.items() if item[0] not in withheld),
                 withheld=withheld,
                 models=tuple(models.values()),
                 suits=None if self.assembled else suits,
                 settings=_settings(project, asked.runtime.name),
                 needs=needs,
+                repository=tuple(own.folders) if (own := project.repository(agent)) else (),
                 secrets=frozenset(secret_names(project)),
             )
-        return self._specs[asked]
+        return self._specs[key]
+
+    def _variables_of(self, agent: str) -> dict[str, str]:
+        """An existing agent makes its own clients, which want a key even where a script will answer."""
+        stand_ins = _UNDER_A_SCRIPT if self.crew.member(agent).is_redirected else {}
+        return {**stand_ins, **self.crew.variables, **self.own_variables.get(agent, {})}
+
+
+def _sharing(placement: Placement, asked: Recipe, agent: str) -> tuple[str, ...]:
+    """The agents of its worker. An existing one is alone, so that its modules and its SDK's hooks meet no others."""
+    agents, group = placement.project.agents, placement.groups.get(asked, ())
+    if agent in group and agents[agent].config.entrypoint:
+        return (agent,)
+    return tuple(name for name in group if not agents[name].config.entrypoint)
 
 
 def _settings(project: Project, runtime: str) -> WorkerSettings:
     return project.config.workers.get(runtime) or WorkerSettings()
 
 
-def _code_of(agent: AgentSpec, runtime: str) -> AgentCode:
+def _code_of(project: Project, name: str, runtime: str) -> AgentCode:
+    if (agent := project.agents[name]).config.entrypoint:
+        edges = existing.edge_labels(project.graph.edges, name)
+        entrypoint = existing.entrypoint_of(agent.config, agent.folder, project.repository(name), edges)
+        return AgentCode(folder=str(agent.folder), functions=(), entrypoint=entrypoint)
     functions = tuple(tool.name for tool in agent.tools if tool.json_schema is None)
     return AgentCode(folder=str(agent.folder), functions=functions, configure=agent.config.target(runtime).configure)
 
 
 def _suits(target: str | None, everywhere: bool, asked: Recipe, agents: tuple[str, ...], project: Project) -> bool:
     with contextlib.suppress(InvalidRequest):
-        return Placement(project, target, everywhere=everywhere).groups.get(asked) == agents
+        return _sharing(Placement(project, target, everywhere=everywhere), asked, agents[0]) == agents
     return False
 
 
@@ -158,9 +187,11 @@ class Planner:
                 notices.append(f"the model is scripted ({script}); it gets every model call, but the tools are real")
             redirect = redirect_to(url) if url else None
             crew = Crew(placement, variables, request.model, redirect, partial(self._is_away, project))
-            snapshot.plans[key] = Plan(
-                crew, notices, assembled, snapshot.variables.settings(variables, declared(project, project.agents))
-            )
+            settings = snapshot.variables.settings(variables, declared(project, project.agents))
+            own = snapshot.variables.of_repositories(snapshot.inherited | given)
+            for values in own.values():
+                self._secrets.add(snapshot.variables.secrets(values))
+            snapshot.plans[key] = Plan(crew, notices, assembled, settings, own)
         return snapshot.plans[key]
 
     def _is_away(self, project: Project, runtime: str) -> bool:

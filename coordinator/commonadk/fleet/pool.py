@@ -235,4 +235,4 @@ def _difference(team: Team, wanted: WorkerSpec) -> str | None:
     if running.recipe != wanted.recipe:
         return "its lock" if running.runtime is wanted.runtime else "its plugin"
     names = {name for name, _ in running.variables ^ wanted.variables} | (running.withheld ^ wanted.withheld)
-    return ", ".join(sorted(names)) or "a list of tools, or `configure`,"
+    return ", ".join(sorted(names)) or "a list of tools, `configure` or `entrypoint`,"

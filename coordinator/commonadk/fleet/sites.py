@@ -62,6 +62,6 @@ class Site(Protocol):
 
 async def pins_of(spec: WorkerSpec, tell: Tell) -> Pins:
     pins = await resolve(spec.recipe, tell)
-    if warning := too_old(spec.runtime, pins):
+    if warning := too_old(spec.recipe, pins):
         tell(f"warning: {warning}")
     return pins

@@ -34,6 +34,13 @@ class WorkerSpec:
     needs: Mapping[str, list[tuple[str, ...]]] = field(default_factory=dict, compare=False)
     """Each agent's variables, and the names of those that are secret. Other machines have their own values."""
     secrets: frozenset[str] = field(default=frozenset(), compare=False)
+    repository: tuple[Path, ...] = ()
+    """The folders of an existing agent's own project."""
+
+    @property
+    def adapter(self) -> str:
+        existing = self.runtime.existing if any(code.entrypoint for _, code in self.code) else None
+        return existing.adapter if existing else self.runtime.adapter
 
     @property
     def runtime(self) -> Runtime:
@@ -56,16 +63,16 @@ class WorkerSpec:
     @property
     def lineage(self) -> Hashable:
         """Workers that have this in common can be forked from one parent."""
-        return self.recipe, self.variables, self.withheld
+        return self.recipe, self.adapter, self.variables, self.withheld
 
     def assignment(self) -> m.Assign:
         return m.Assign(
-            adapter=self.runtime.adapter,
+            adapter=self.adapter,
             distribution=self.runtime.distribution,
             root=str(self.root),
             plugin=str(self.runtime.plugin.location) if self.runtime.plugin else None,
             agents=dict(self.code),
-            models=list(self.models),
+            models=list(self.models) if self.adapter == self.runtime.adapter else [],
         )
 
     def environ(self, environment: Environment) -> dict[str, str]:

@@ -25,6 +25,7 @@ from ..runs.secrets import SEAL_OPENING, Secrets
 from ..scripted.server import ScriptedModel
 
 _WRITTEN = {"text", "prompt", "calls", "asked", "arguments", "result", "results", "failure", "broken", "url"}
+_WRITTEN |= {"value", "parts", "state", "what"}
 """By models and tools."""
 
 
@@ -62,7 +63,7 @@ class Machine:
             yield WorkerSpec(
                 recipe=Recipe(get_runtime(order.runtime), python=order.python, basis=tuple(order.pins)),
                 root=root,
-                code=tuple((n, c.model_copy(update={"folder": str(root / c.folder)})) for n, c in order.agents.items()),
+                code=tuple((n, c.moved(lambda path: str(root / path))) for n, c in order.agents.items()),
                 variables=frozenset(self._keys.items()),
                 withheld=frozenset(order.withheld),
                 models=tuple(type(each)(**self._moved(each.model_dump())) for each in order.models),
@@ -91,7 +92,9 @@ class Machine:
         if not self._secrets.is_in(frame):
             return frame
         sealed = (
-            message | self._secrets.seal_within({name: message[name] for name in _WRITTEN & message.keys()})
+            message
+            | self._secrets.seal_within({name: message[name] for name in _WRITTEN & message.keys()})
+            | dict.fromkeys({"recorded"} & message.keys())  # bytes, which take no seal
             for message in codec.unpack(frame)
         )
         return b"".join(map(codec.pack, sealed))

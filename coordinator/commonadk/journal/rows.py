@@ -18,7 +18,7 @@ from commonadk_protocol.events import Event, RunError, RunFinished, event_from_d
 from ..errors import InvalidRequest
 from ..runs.effects import added_to_session
 from ..runs.progress import Progress
-from ..runs.records import ENDED, Message, Note, Record, Start, Stop, Thread, ToolUse
+from ..runs.records import ENDED, Message, Note, Record, Start, Step, Stop, Thread, ToolUse
 from ..runs.secrets import Secrets
 from .database import Damaged
 
@@ -32,12 +32,13 @@ _KINDS: dict[str, type[Record]] = {
     "thread": Thread,
     "message": Message,
     "call": ToolUse,
+    "step": Step,
     "note": Note,
     "stop": Stop,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _TEXTS = {"prompt", "history", "text", "arguments", "result", "unchecked", "final_text", "brief", "value", "project"}
-_LARGE = {"start": "history", "message": "text", "note": "value"}
+_LARGE = {"start": "history", "message": "text", "note": "value", "step": "value"}
 _SHORTEST_PREFIX = 4
 _APPEND = """
     INSERT INTO records SELECT number, 'changes', (

@@ -19,7 +19,8 @@ MAX_FILES = 20_000
 
 @dataclass
 class Bundle:
-    root: Path
+    roots: tuple[Path, ...]
+    """The project's folder, and then those of an existing agent's own project."""
     data: bytes
     digest: str
     stamps: dict[str, Stamp]
@@ -28,27 +29,41 @@ class Bundle:
     """Links that lead to nothing that is sent."""
     _seen: Sources | None = None
 
+    def name_of(self, path: str) -> str:
+        """Within the bundle."""
+        places = zip(self.roots, _places(self.roots), strict=True)
+        return next(
+            str(place / Path(path).relative_to(root)) for root, place in places if Path(path).is_relative_to(root)
+        )
+
+    def source_of(self, name: str) -> Path:
+        return _source_of(self.roots, name)
+
     def is_current(self) -> bool:
         """This runs before every run. A folder also changes for a file that does not travel."""
         if self._seen is None or self._seen.changed():
             self._seen = None
             with contextlib.suppress(OSError, FleetError):
-                if _stamps(_files(self.root, seen := Sources())[0]) == self.stamps:
+                if _stamps(_all_files(self.roots, seen := Sources())[0]) == self.stamps:
                     self._seen = seen
         return self._seen is not None
 
 
-def pack(root: Path) -> Bundle:
+def pack(*roots: Path) -> Bundle:
     try:
-        found, left_out = _files(root, Sources())
+        found, left_out = _all_files(roots, Sources())
         if sum(stat.st_size for stat in found.values()) > MAX_BYTES:
             largest = max(found, key=lambda name: found[name].st_size)
             limit = f"{MAX_BYTES >> 20} MiB"
-            raise FleetError(f"{root} is over the {limit} that a worker is sent; its largest is {largest}")
-        files = [(os.fsencode(n), bool(stat.st_mode & 0o100), (root / n).read_bytes()) for n, stat in found.items()]
+            raise FleetError(
+                f"{' with '.join(map(str, roots))} is over the {limit} that a worker is sent; its largest is {largest}"
+            )
+        files = [
+            (os.fsencode(n), bool(stat.st_mode & 0o100), _source_of(roots, n).read_bytes()) for n, stat in found.items()
+        ]
     except OSError as error:
         raise FleetError(f"cannot send {error.filename} to a worker: {error.strerror}") from None
-    return Bundle(root, data := msgpack.packb(files), hashlib.sha256(data).hexdigest(), _stamps(found), left_out)
+    return Bundle(roots, data := msgpack.packb(files), hashlib.sha256(data).hexdigest(), _stamps(found), left_out)
 
 
 def unpack(data: bytes, digest: str, folder: Path) -> None:
@@ -65,6 +80,26 @@ def unpack(data: bytes, digest: str, folder: Path) -> None:
 
 def _stamps(found: dict[str, os.stat_result]) -> dict[str, Stamp]:
     return {name: (stat.st_mtime_ns, stat.st_size) for name, stat in found.items()}
+
+
+def _places(roots: tuple[Path, ...]) -> list[Path]:
+    """No project sends a hidden folder. Each keeps its name, since it may be a package."""
+    return [Path(), *(Path(".projects", str(number), root.name) for number, root in enumerate(roots[1:]))]
+
+
+def _source_of(roots: tuple[Path, ...], name: str) -> Path:
+    places = reversed([*zip(roots, _places(roots), strict=True)])
+    return next(root / Path(name).relative_to(place) for root, place in places if Path(name).is_relative_to(place))
+
+
+def _all_files(roots: tuple[Path, ...], seen: Sources) -> tuple[dict[str, os.stat_result], list[str]]:
+    found: dict[str, os.stat_result] = {}
+    left_out = []
+    for root, place in zip(roots, _places(roots), strict=True):
+        files, links = _files(root, seen)
+        found |= {str(place / name): stat for name, stat in files.items()}
+        left_out += links
+    return found, left_out
 
 
 def _files(root: Path, seen: Sources) -> tuple[dict[str, os.stat_result], list[str]]:

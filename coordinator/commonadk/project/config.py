@@ -1,5 +1,6 @@
 """The three YAML files, key by key."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
@@ -18,7 +19,7 @@ from pydantic import (
 from commonadk_protocol.references import referred_to
 
 from ..environments.requirements import Python, Requirement
-from ..environments.runtime import REMOTE
+from ..environments.runtime import PYTHON, REMOTE
 from ..errors import suggest
 from .fields import Header, Integer, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
 from .mcp import McpServer, listed_servers
@@ -88,7 +89,7 @@ class Compaction(Section):
 
 class ProjectConfig(Section):
     name: Name
-    default_model: Name
+    default_model: Name | None = None
     entry: str | None = None
     targets: list[str] = []
     model_aliases: dict[str, str] = {}
@@ -129,6 +130,7 @@ class Requires(Section):
     env: list[EnvRequirement] = []
     packages: Annotated[list[Requirement], Field(max_length=1_000)] = []
     python: Python | None = None
+    project: Name | None = None
 
 
 class ModelParams(Section):
@@ -182,12 +184,30 @@ class Spawn(Section):
 
 _OF_REMOTES = ("url", "token_env", "timeout")
 _OF_ALL = ("name", "description", "runtime", "output_schema")
+_OF_EXISTING = ("entrypoint", "input", "output", "context", "repeatable")
+_OF_DECLARED = ("model_params", "tools", "mcp", "skills", "builtins", "spawn", "compaction", "unattended", "targets")
+
+
+def _names_an_object(written: str) -> str:
+    place, _, name = (part.strip() for part in written.strip().removesuffix("()").rpartition(":"))
+    place = place.replace("\\", "/")
+    if not (re.fullmatch(r"[\w./-]+", place) and all(part.isidentifier() for part in name.split("."))):
+        raise ValueError("must be `MODULE:NAME` or `FILE:NAME`, as in `app.agent:root_agent`")
+    return f"{place}:{name}"
+
+
+Reference = Annotated[str, AfterValidator(_names_an_object)]
 
 
 class AgentConfig(Section):
     name: Name
     description: str = ""
     runtime: str | None = None
+    entrypoint: Reference | None = None
+    input: JsonValue = None
+    output: Name | None = None
+    context: Reference | None = None
+    repeatable: bool = False
     model: str | None = None
     model_params: dict[str, Any] = {}
     allow_truncated: bool = False
@@ -235,6 +255,11 @@ class AgentConfig(Section):
         """Keys that would do nothing for an agent of this kind, each with what to say of it."""
         if self.is_remote and not self.url:
             yield "runtime", "a remote agent needs a `url:`"
+        if self.entrypoint and not self.runtime:
+            yield "entrypoint", "an existing agent needs `runtime:`, which is its SDK, or `python` for a function"
+        if not self.entrypoint and (self.runtime == PYTHON.name or self.requires.project):
+            key, what = ("requires", "requires.project") if self.requires.project else ("runtime", "runtime: python")
+            yield key, f"`{what}` is for an existing agent, which has `entrypoint:`"
         if self.spawn and "spawn" not in self.builtins:
             yield "spawn", "`spawn:` does nothing unless `builtins:` lists `spawn`"
         for name, count in Counter(server.name for server in self.mcp).items():
@@ -247,6 +272,10 @@ class AgentConfig(Section):
                 yield key, f"`{key}` is for a remote agent, which has `runtime: {REMOTE.name}`"
             elif self.is_remote and key not in _OF_REMOTES + _OF_ALL and getattr(self, key) != Requires():
                 yield key, f"a remote agent takes no `{key}`; its own server decides that"
+            elif not self.entrypoint and key in _OF_EXISTING:
+                yield key, f"`{key}` is for an existing agent, which has `entrypoint:`"
+            elif self.entrypoint and key in _OF_DECLARED:
+                yield key, f"an existing agent takes no `{key}`; its own code decides that"
 
     def target(self, runtime: str) -> Target:
         return Target.model_validate(self.targets.get(runtime, {}))

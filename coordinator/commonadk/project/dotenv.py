@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 from dotenv.parser import parse_stream
 from dotenv.variables import Atom, Literal, Variable, parse_variables
@@ -20,15 +21,15 @@ _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 
 
 class Dotenv:
-    """The one beside the project folder, then the one inside it, which wins."""
+    """Of two that set a variable, the later wins."""
 
-    def __init__(self, project: Project, report: Report) -> None:
+    def __init__(self, folders: list[Path], report: Report) -> None:
         self._lines: list[tuple[str, list[Atom]]] = []
-        for path in project.root.parent / ".env", project.root / ".env":
+        for path in (folder / ".env" for folder in folders):
             report.sources.add(path)
             if not path.is_file():
                 continue
-            if exposure := _exposure(path, project.root):
+            if exposure := _exposure(path, folders[-1]):
                 report.error(path, 0, f"could redirect prompts and keys, as {exposure}")
                 continue
             text = report.read_text(path)
@@ -38,6 +39,11 @@ class Dotenv:
                 elif name and value:
                     is_literal = _SINGLE_QUOTED.match(original.string)
                     self._lines.append((name, [Literal(value)] if is_literal else list(parse_variables(value))))
+
+    @classmethod
+    def of(cls, project: Project, report: Report) -> Self:
+        """The one beside the project folder, and the one inside it."""
+        return cls([project.root.parent, project.root], report)
 
     @property
     def names(self) -> set[str]:

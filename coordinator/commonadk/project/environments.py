@@ -31,7 +31,7 @@ async def build(placement: Placement, progress: Progress) -> dict[Recipe, Enviro
     async def one(declared: Recipe) -> Environment:
         recipe = declared if declared.runtime is MCP else placement.locked(declared).pinned(placement.pins)
         pins = await resolve(recipe, progress)
-        if warning := too_old(recipe.runtime, pins):
+        if warning := too_old(recipe, pins):
             progress(f"warning: {warning}")
         await (environment := Environment(recipe, pins)).ensure(progress)
         return environment

@@ -10,6 +10,7 @@ import pydantic
 
 from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, ValidationError, suggest
+from . import existing
 from .config import AgentConfig, ModelParams, ProjectConfig, Target, edge_label, ignored_in_target
 from .edges import edge_problems
 from .output_schema import schema_of
@@ -143,6 +144,11 @@ def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[st
                 yield f"agent {name}: `{unlisted}` has left `config.tools`, but it is `tools` that the model is offered"
         for twice in {tool for tool in names if names.count(tool) > 1}:
             yield f"agent {name}: two tools are named `{twice}`"
+        if agent.config.entrypoint and agent.config.runtime:
+            found = existing.problems(agent.config, get_runtime(agent.config.runtime), edges)
+            yield from (f"agent {name}: {problem}" for _, problem in found)
+            yield from [f"agent {name}: an existing agent takes no `tools`"] * bool(tools[name])
+            continue
         names = [*(t.name for t in tools[name]), *open_to_rules(provided), *(edge_label(e.type, e.to) for e in edges)]
         for key in "approval", "idempotent":
             for unknown in set(getattr(agent.config, key)).difference(names):

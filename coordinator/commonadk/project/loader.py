@@ -14,7 +14,7 @@ from ..environments.recipe import Recipe
 from ..environments.runtime import REMOTE, Runtime
 from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, suggest
-from . import models, providers
+from . import existing, models, providers
 from .agent_skills import read_skills
 from .aliases import expand_alias
 from .config import (
@@ -34,6 +34,7 @@ from .output_schema import read_output_schema
 from .project import AgentSpec, Project
 from .provided import clashes, open_to_rules, provided_tools
 from .report import Report
+from .repository import read_repository
 from .secret_values import secrets_in
 from .skill import read_skill
 from .tool_source import check_function, read_tools
@@ -124,8 +125,9 @@ def _load_agent(
     document = Document.read(files.find("agent-config.yaml"), report)
     described = (document and document.text("description")) or ""
     is_remote = document is not None and document.text("runtime") == REMOTE.name
+    is_existing = document is not None and document.get("entrypoint") is not None
     instructions, description = "", described
-    if files.has("skill.md") or not is_remote:
+    if files.has("skill.md") or not (is_remote or is_existing):
         instructions, description = read_skill(files.find("skill.md"), report, name, described)
     if document is None:
         return None
@@ -141,8 +143,13 @@ def _load_agent(
         if secrets_in(server.literals):
             advice = "write `${NAME}` for it, and set that variable in the shell or in a .env"
             document.warn(("mcp",), f"the settings of the server `{server.name}` seem to hold a secret; {advice}")
-    if is_remote and instructions:
-        report.warn(files.find("skill.md"), 0, "a remote agent is not sent these instructions")
+    if (is_remote or is_existing) and instructions:
+        kind = "a remote" if is_remote else "an existing"
+        report.warn(files.find("skill.md"), 0, f"{kind} agent is not sent these instructions")
+    if is_existing and config:
+        _check_existing(document, config, runtime, edges or [], report)
+    elif settings and not (is_remote or is_existing or document.get("model") or settings.get("default_model")):
+        settings.error((), f"`default_model` is missing, and the agent `{name}` has no `model:`")
     if is_remote and edges:
         document.error(("runtime",), f"a remote agent takes no edges, and one leads to `{edges[0].to}`")
     if runtime and config:
@@ -151,17 +158,30 @@ def _load_agent(
     read_skills(skills, files.path, files.path.parent, report, lambda at, text: document.error(("skills", at), text))
     _check_params(document)
     _check_targets(document, report)
-    if edges is not None:
+    if edges is not None and not is_existing:  # whose worker checks them
         _check_tool_lists(document, edges)
     if settings:
         spawned = (("spawn", "models", index) for index in document.keys("spawn", "models"))
         for place in ("model",), ("compaction", "model"), *spawned:
             _check_model(document, place, settings)
-        _check_fit(document, settings, runtime)
+        _check_fit(document, settings, None if is_existing else runtime)
     if config is None:
         return None
     config = config.model_copy(update={"name": name, "description": description})
     return AgentSpec(config=config, instructions=instructions, tools=tools, folder=files.path)
+
+
+def _check_existing(
+    agent: Document, config: AgentConfig, runtime: Runtime | None, edges: list[InteractionEdge], report: Report
+) -> None:
+    for key, problem in existing.problems(config, runtime, edges) if runtime else ():
+        agent.error((key,), problem)
+    if config.requires.project:
+        if (folder := (agent.path.parent / Path(config.requires.project).expanduser()).resolve()).is_dir():
+            read_repository(folder, report)
+        else:
+            report.sources.add(folder)
+            agent.error(("requires", "project"), f"{folder} is no folder; the path is taken from this file's")
 
 
 def _check_settings(settings: Document) -> None:

@@ -14,7 +14,8 @@ from .document import Document
 from .report import Report
 
 NAME = "commonadk.lock"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 had no `project`. A lock that needs none is still written as 1."""
 _HEADING = "# Written by `commonadk env lock`. Commit it, and run that command again instead of editing it.\n"
 
 
@@ -23,24 +24,22 @@ class Entry(BaseModel):
 
     runtime: str
     python: Python | None = None
+    project: str | None = None
     packages: list[Requirement] = []
     pins: list[Pin]
 
     @classmethod
     def of(cls, recipe: Recipe, pins: Iterable[str]) -> Self:
         asked = {"runtime": recipe.runtime.name, "python": recipe.python, "packages": list(recipe.packages)}
-        return cls.model_construct(None, **asked, pins=list(pins))
+        return cls.model_construct(None, **asked, project=recipe.project, pins=list(pins))
 
     def is_for(self, recipe: Recipe) -> bool:
-        return (self.runtime, self.python, tuple(self.packages)) == (
-            recipe.runtime.name,
-            recipe.python,
-            recipe.packages,
-        )
+        asked = recipe.runtime.name, recipe.python, recipe.project, recipe.packages
+        return (self.runtime, self.python, self.project, tuple(self.packages)) == asked
 
     def unmet(self, recipe: Recipe) -> str | None:
         """A requirement that its pins no longer meet, as after an upgrade of CommonADK."""
-        wanted = (text for text in (*recipe.runtime.requirements, *recipe.packages) if not parse(text).marker)
+        wanted = (text for text in (*recipe.requirements, *recipe.packages) if not parse(text).marker)
         return next((text for text in wanted if not is_met(text, self.pins)), None)
 
 
@@ -71,8 +70,11 @@ def read_lock(root: Path, report: Report) -> list[Entry] | None:
 
 
 def write_lock(root: Path, entries: Iterable[Entry]) -> None:
-    ordered = sorted(entries, key=lambda entry: (entry.runtime, entry.python or "", entry.packages))
-    data = {"version": FORMAT_VERSION, "environments": [entry.model_dump(exclude_defaults=True) for entry in ordered]}
+    ordered = sorted(
+        entries, key=lambda entry: (entry.runtime, entry.python or "", entry.packages, entry.project or "")
+    )
+    version = FORMAT_VERSION if any(entry.project for entry in ordered) else 1
+    data = {"version": version, "environments": [entry.model_dump(exclude_defaults=True) for entry in ordered]}
     scratch = root / f".{NAME}.new"
     scratch.write_text(_HEADING + yaml.safe_dump(data, sort_keys=False, width=2**20), encoding="utf-8")
     scratch.replace(root / NAME)

@@ -54,13 +54,17 @@ def choose(runtime: Runtime, written: str, override: str | None, aliases: Mappin
     return with_provider(override, "gemini" if runtime.name == "google-adk" else "openai")
 
 
+ITS_OWN = ResolvedModel("its model", Model(provider="anthropic", name="", format="anthropic"), (), [])
+"""Of an existing agent, which chooses for itself. Of this kind, so that a script's address gets no `/v1`."""
+
+
 def resolve(
     project: Project, agent: str, runtime: Runtime, replacement: str | None, variables: Mapping[str, str]
 ) -> ResolvedModel:
     config, settings = project.agents[agent].config, project.config
     target = config.target(runtime.name)
     override = None if replacement else target.model
-    label = choose(runtime, replacement or config.model or settings.default_model, override, settings.model_aliases)
+    label = choose(runtime, replacement or project.model_of(agent), override, settings.model_aliases)
     provider = provider_of(label, runtime, settings.providers)
     prefix, _, name = label.partition("/")
 

@@ -1,6 +1,7 @@
 """Which runtime and which environment each agent gets, and so which agents share a worker."""
 
 import contextlib
+import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -8,10 +9,12 @@ from functools import cached_property
 
 from ..environments.recipe import Recipe
 from ..environments.requirements import name_of, parse, tidy
+from ..environments.runtime import PYTHON
 from ..environments.runtimes import get_runtime
 from ..errors import InvalidRequest, suggest
 from .lockfile import NAME, Entry
 from .project import Project
+from .repository import Repository
 
 
 class Placement:
@@ -42,8 +45,11 @@ class Placement:
     def is_remote(self, agent: str) -> bool:
         return self.project.agent(agent).config.is_remote
 
+    def _is_foreign(self, agent: str) -> bool:
+        return self.is_remote(agent) or bool(self.project.agent(agent).config.entrypoint)
+
     def runtime_of(self, agent: str) -> str | None:
-        is_moved = self.everywhere and not self.is_remote(agent)
+        is_moved = self.everywhere and not self._is_foreign(agent)
         return self.target if is_moved else self.project.effective_runtime(agent, self.target)
 
     def declared(self, agent: str) -> Recipe:
@@ -53,13 +59,17 @@ class Placement:
                 raise InvalidRequest("no runtime; give it `runtime:`, pass --target, or list `targets:` in config.yaml")
             requires, left = self.project.agents[agent].config.requires, self.left_behind(agent)
             recipe = Recipe(get_runtime(name), tuple(sorted({*requires.packages} - {*left})), requires.python)
+            if recipe.runtime is PYTHON and not self._is_foreign(agent):
+                raise InvalidRequest("`python` is no SDK; it is only the `runtime:` of an agent with `entrypoint:`")
+            if (repository := self.project.repository(agent)) and repository.packages:
+                recipe = _of_repository(recipe, repository)
             if not self._here:
                 recipe.check()
             self._declared[agent] = recipe
         return self._declared[agent]
 
     def together(self, agent: str, other: str) -> bool:
-        if self.is_remote(agent) or self.is_remote(other):
+        if self._is_foreign(agent) or self._is_foreign(other):
             return False
         return self._here or self.declared(agent) == self.declared(other)
 
@@ -82,12 +92,14 @@ class Placement:
         """With the lock's pins. If it is out of date, those of its nearest entry are kept where possible."""
         entries = [entry for entry in self.lock or () if entry.runtime == declared.runtime.name]
         if exact := self._entry(declared):
-            return replace(declared, basis=tuple(exact.pins), covered=declared.packages)
+            return replace(declared, basis=tuple(exact.pins), covered=declared.packages, is_outdated=False)
+        if declared.project:  # whose own lock has the versions to keep
+            return declared
         names = set(map(name_of, declared.packages))
         sdk = {*declared.runtime.sdk_packages}
 
         def is_near(entry: Entry) -> bool:  # not one with a version of the SDK that some other agent chose
-            return (
+            return not entry.project and (
                 not sdk & (set(map(name_of, entry.packages)) - names) and entry.unmet(Recipe(declared.runtime)) is None
             )
 
@@ -146,6 +158,19 @@ class Placement:
         return next((entry for entry in self.lock or () if entry.is_for(declared) and not entry.unmet(declared)), None)
 
 
+def _of_repository(recipe: Recipe, repository: Repository) -> Recipe:
+    """`requires.packages` wins over the project's own requirements, and its lock over the runtime's."""
+    named, locked = set(map(name_of, recipe.packages)), set(map(name_of, repository.pins))
+    return replace(
+        recipe,
+        packages=tuple(sorted({*recipe.packages, *(p for p in repository.packages if name_of(p) not in named)})),
+        python=recipe.python or repository.python,
+        basis=(*repository.pins, *(pin for pin in recipe.runtime.pins if name_of(pin) not in locked)),
+        is_outdated=True,
+        project=hashlib.sha256(repr(sorted(repository.pins)).encode()).hexdigest()[:16],
+    )
+
+
 def read_pins(pins: Collection[str]) -> tuple[str, ...]:
     """Of two for one package, the later counts. An empty one, as a CI matrix has for `mock`, is none."""
     try:
@@ -165,7 +190,7 @@ def unheld(name: str, recipes: Iterable[Recipe]) -> InvalidRequest:
 
 
 def describe(recipe: Recipe) -> str:
-    extras = [*recipe.packages, *([f"Python {recipe.python}"] if recipe.python else [])]
+    extras = [*[recipe.summary] * bool(recipe.packages), *([f"Python {recipe.python}"] if recipe.python else [])]
     return recipe.runtime.name + (f" with {', '.join(extras)}" if extras else "")
 
 

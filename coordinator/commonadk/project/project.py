@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
-from ..errors import UnknownAgent, suggest
+from ..errors import InvalidRequest, UnknownAgent, suggest
 from .aliases import expand_alias
 from .config import AgentConfig, InteractionGraph, ProjectConfig
 from .report import Report
+from .repository import Repository, read_repository
 from .shell import shell_variables
 from .sources import Sources
 from .tool_spec import ToolSpec
@@ -49,6 +50,7 @@ class Project(BaseModel):
     root: Path = Field(default_factory=Path.cwd)
     _sources: Sources = PrivateAttr(default_factory=Sources)
     _as_loaded: str = PrivateAttr("")
+    _repositories: dict[Path, Repository] = PrivateAttr(default_factory=dict)
 
     @property
     def entry(self) -> str:
@@ -67,7 +69,24 @@ class Project(BaseModel):
 
     def resolve_model(self, agent_name: str) -> str:
         """The agent's model as `provider/name`, before any `targets.RUNTIME.model`."""
-        return self.resolve_model_string(self.agent(agent_name).config.model or self.config.default_model)
+        return self.resolve_model_string(self.model_of(agent_name))
+
+    def model_of(self, agent_name: str) -> str:
+        """As it is written."""
+        if not (written := self.agent(agent_name).config.model or self.config.default_model):
+            raise InvalidRequest("no model; give it `model:`, or set `default_model` in config.yaml")
+        return written
+
+    def repository(self, agent_name: str) -> Repository | None:
+        """What its `requires.project` names."""
+        agent = self.agent(agent_name)
+        if not (place := agent.config.requires.project):
+            return None
+        if (folder := (agent.folder / Path(place).expanduser()).resolve()) not in self._repositories:
+            found = read_repository(folder, report := Report())
+            report.raise_errors()
+            self._repositories[folder] = found
+        return self._repositories[folder]
 
     def resolve_model_string(self, raw: str) -> str:
         return expand_alias(raw, self.config.model_aliases)

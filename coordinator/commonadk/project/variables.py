@@ -47,7 +47,9 @@ class Variables:
     """The variables of one project, as its `.env` files and its code give and name them."""
 
     def __init__(self, project: Project, report: Report) -> None:
-        self._dotenv = Dotenv(project, report)
+        self._dotenv = Dotenv.of(project, report)
+        repositories = {name: own.folders for name in project.agents if (own := project.repository(name))}
+        self._of_repositories = {name: Dotenv(folders[:1], report) for name, folders in repositories.items()}
         self._urls = [provider.base_url for provider in project.config.providers.values()]
         self._keys = _of_providers(project)
         configs = [agent.config for agent in project.agents.values()]
@@ -61,6 +63,7 @@ class Variables:
             self._written |= secrets_in(written | {"TOKEN": written.get("Authorization", "").rpartition(" ")[2]})
         self._read: set[str] = set()
         self._watched = self._dotenv.names | self._keys | declared(project, project.agents)
+        self._watched |= {name for dotenv in self._of_repositories.values() for name in dotenv.names}
         self._watched |= {name for provider in project.config.providers.values() for name in provider.variables}
         for path in _python_files(project.root, report) if project._as_loaded else ():
             with contextlib.suppress(OSError):
@@ -80,6 +83,11 @@ class Variables:
 
     def effective(self, shell: Mapping[str, str]) -> dict[str, str]:
         return self._dotenv.under({name: value for name, value in shell.items() if value})
+
+    def of_repositories(self, shell: Mapping[str, str]) -> dict[str, dict[str, str]]:
+        """By existing agent. Each team's `.env` is its own, and gives way only to the shell."""
+        given = {name: value for name, value in shell.items() if value}
+        return {agent: dotenv.under(given) for agent, dotenv in self._of_repositories.items()}
 
     def secrets(self, variables: Mapping[str, str]) -> set[str]:
         in_urls = {word for url in self._urls for word in passwords_in(url)}

@@ -49,7 +49,15 @@ class Calls:
     def is_handoff(self, use: ToolUse) -> bool:
         return bool((tool := self.tool_of(use)) and tool.edge and tool.edge.kind == "handoff")
 
-    def record(self, agent: str, reply: Message | None, name: str, arguments: str = "{}", own: bool = False) -> ToolUse:
+    def record(
+        self,
+        agent: str,
+        reply: Message | None,
+        name: str,
+        arguments: str = "{}",
+        own: bool = False,
+        part: str | None = None,
+    ) -> ToolUse:
         tool = _own_tool(name) if own else self._stage.member(self._thread, agent).tools.get(name)
         use = ToolUse(
             number=len(self._progress.uses),
@@ -61,6 +69,7 @@ class Calls:
             arguments=arguments,
             harmless=not (tool and tool.is_replayed) or bool(tool and tool.idempotent),
             own=own,
+            part=part,
         )
         self._progress.add(use)
         self._recorder.requested(use)
@@ -116,6 +125,11 @@ class Calls:
         """See to a call without the SDK. It is still open afterwards if it waits for a person."""
         task = self._tasks[use] = asyncio.create_task(self._perform(use, source or Place.of(self._thread)))
         return task
+
+    def start_once(self, use: ToolUse) -> asyncio.Task[ToolUse]:
+        """A delegate may have gone on while its caller's worker was replaced."""
+        task = self._tasks.get(use)
+        return task if task and not task.done() else self.start(use)
 
     async def settle(self) -> None:
         """Bring every open call to its result, or raise Waiting once only people can help."""

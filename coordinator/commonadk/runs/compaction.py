@@ -81,7 +81,7 @@ def conclude(stage: Stage, use: ToolUse, outcome: Outcome) -> Outcome:
         stage.recorder.warn(f"the conversation of {use.agent} could not be summarised, and goes on as it is: {cause}")
     elif use.thread == 0:
         covered = progress.history(progress.threads[0])[:covers]
-        progress.set_note(_NOTE, {"text": outcome.result, "covers": covers, "digest": _digest(covered)})
+        progress.set_note(_NOTE, {"text": outcome.result, "covers": covers, "digest": digest(covered)})
     return outcome
 
 
@@ -91,7 +91,7 @@ def _summary_of(progress: Progress, thread: Thread, history: History) -> _Summar
             return _Summary(use.result, parse_arguments(use.arguments)["entries"])
     # The run that wrote it may have failed, and a client that keeps the conversation may have edited that.
     kept = progress.earlier_notes.get(_NOTE) if thread.number == 0 else None
-    is_of_these = kept and kept["covers"] < len(history) and kept["digest"] == _digest(history[: kept["covers"]])
+    is_of_these = kept and kept["covers"] < len(history) and kept["digest"] == digest(history[: kept["covers"]])
     return _Summary(kept["text"], kept["covers"]) if kept and is_of_these else _Summary()
 
 
@@ -125,5 +125,5 @@ def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"
 
 
-def _digest(entries: History) -> str:
+def digest(entries: History) -> str:
     return hashlib.sha256(ascii([*map(as_text, entries)]).encode()).hexdigest()

@@ -49,10 +49,12 @@ class Member:
     """Those of its `requires.env`."""
     is_redirected: bool = False
     allows_truncated: bool = False
+    is_existing: bool = False
+    """Its `model` then has a name only if the user has chosen one in place of its own."""
 
     @property
     def only_echoes(self) -> bool:
-        return not (self.runtime.distribution or self.model.spec.base_url)
+        return not (self.runtime.distribution or self.model.spec.base_url or self.is_existing)
 
     @property
     def is_scripted(self) -> bool:
@@ -64,7 +66,9 @@ class Member:
 
     def check_price(self) -> None:
         for model in self.all_models if self.config.limits.max_cost_usd and not self.remote else ():
-            if "-" not in model.spec.name and self.runtime.has_aliases:  # its calls are priced by what that stands for
+            if not model.spec.name or (
+                "-" not in model.spec.name and self.runtime.has_aliases
+            ):  # its calls are priced by what that stands for
                 continue
             if cost_usd(self.config, model.label, Usage(prompt_tokens=1, completion_tokens=1)) is None:
                 needs = f"`max_cost_usd` needs a price for {model.label}"
@@ -144,9 +148,10 @@ class Crew:
         return found
 
     def needs_a_person(self, start: str) -> str | None:
-        """An agent that `start` can reach, and that may wait for an approval or an answer. A remote one may."""
+        """An agent that `start` can reach, and that may wait for an approval or an answer, as any foreign one may."""
         configs = (self.project.agents[name].config for name in self.reachable(start))
-        return next((c.name for c in configs if c.needs_approval or c.is_remote or "ask_user" in c.builtins), None)
+        may_wait = (c for c in configs if c.needs_approval or c.is_remote or c.entrypoint or "ask_user" in c.builtins)
+        return next((config.name for config in may_wait), None)
 
     def needs_a_run(self, start: str) -> Iterator[tuple[str, str]]:
         """The agents that `start` can reach, and their keys, that no SDK's own object can serve."""
@@ -223,7 +228,8 @@ class Crew:
         spec = self.project.agent(agent)
         if spec.config.is_remote:
             return self._remote(spec.config)
-        config, compaction = spec.config, spec.config.compaction or self.project.config.compaction
+        config = spec.config
+        compaction = None if config.entrypoint else config.compaction or self.project.config.compaction
         try:
             runtime = self.placement.declared(agent).runtime
             model, helpers = self._model_of(agent, runtime), {}
@@ -251,10 +257,15 @@ class Crew:
             variables={n.name: self.variables[n.name] for n in config.requires.env if n.name in self.variables},
             is_redirected=self._redirect is not None,
             allows_truncated=config.allow_truncated,
+            is_existing=bool(config.entrypoint),
         )
 
     def _model_of(self, agent: str, runtime: Runtime, other: str | None = None, role: str = "") -> models.ResolvedModel:
-        model = models.resolve(self.project, agent, runtime, self._model or other, self.variables)
+        config = self.project.agents[agent].config
+        if config.entrypoint and not (self._model or config.model):
+            model = models.ITS_OWN
+        else:
+            model = models.resolve(self.project, agent, runtime, self._model or other, self.variables)
         if self._redirect:
             elsewhere = self._redirect(agent + role, model.spec)
             return models.ResolvedModel(model.label, elsewhere, (), model.dropped_params)

@@ -59,7 +59,7 @@ async def follow(stage: Stage, use: ToolUse) -> None:
         # A worker's last output may be of other people's runs.
         cause, _, detail = recorder.mask(error.message).partition("\n")
         outcome = failed(cause + deliverables.stale_warning(progress, child))._replace(detail=detail)
-        if child.sent is not None and not use.harmless:  # a remote agent may have acted
+        if effects.may_have_acted(progress, child) and not use.harmless:
             outcome = replay.unknown(use, cause)
     calls = [*effects.calls_within(progress, child)]
     if outcome.failed or any(call.state == "unknown" for call in calls):  # so its caller may well try again

@@ -27,6 +27,12 @@ def took_effect(use: ToolUse) -> bool:
     return use.state == "done" and (not use.failed or use.real_result.startswith(RAN_BUT.format(use.tool)))
 
 
+def may_have_acted(progress: Progress, thread: Thread) -> bool:
+    """In a way that no call tells of: as a remote agent may, or the code of an existing one outside its tools."""
+    acts = (step for step in progress.steps if step.kind == "act" and step.within is None)
+    return thread.sent is not None or any(step.thread == thread.number for step in acts)
+
+
 def calls_within(progress: Progress, thread: Thread) -> Iterator[ToolUse]:
     """Its own and its delegates'. A call that got a recorded result stands for the one that ran."""
     return (within for use in progress.uses_of(thread) for within in _with_inner(progress, use))

@@ -7,6 +7,7 @@ from commonadk_protocol import messages as m
 
 from ..project.models import label_of
 from .prices import cost_usd
+from .recorder import speaker
 from .records import Thread
 from .stage import Place, Stage
 
@@ -52,7 +53,7 @@ class Meter:
             stage.budget.unpriced = label
         stage.recorder.emit(
             events.LLMCall,
-            agent_name=member.name,
+            agent_name=speaker(member.name, reply.part),
             model=label,
             prompt_tokens=usage and usage.prompt_tokens,
             completion_tokens=usage and usage.completion_tokens,

@@ -76,6 +76,9 @@ class Outline:
                 self.run.name, self.run.started = event.agent_name, event.ts
             case events.Transfer():
                 self._transfer(event)
+            case events.AgentStarted() if "/" in event.agent_name:  # an existing agent's inner one
+                owner = self.agent_of(event.thread, event.agent_name.partition("/")[0])
+                self._agents[event.thread, event.agent_name] = _begin("agent", event.agent_name, event, owner)
             case events.AgentStarted():
                 agent = _begin("agent", event.agent_name, event, self._next_under)
                 agent.runtime, agent.is_handed_to = event.runtime, self._next_is_handed_to

@@ -13,7 +13,7 @@ from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
 
 from ..project.json_schema import frozen
-from .records import Message, Note, Record, Start, Status, Stop, Thread, ToolUse
+from .records import Message, Note, Record, Start, Status, Step, Stop, Thread, ToolUse
 
 
 class Store(Protocol):
@@ -52,6 +52,7 @@ class Progress:
         """Those of the background, by id."""
         self.threads: list[Thread] = []
         self.uses: list[ToolUse] = []
+        self.steps: list[Step] = []
         self.events: list[Event] = []
         self.stops: list[Stop] = []
         self._message_count = 0
@@ -179,6 +180,8 @@ class Progress:
                 self._uses[item.thread].append(item)
                 if item.task_of is not None:
                     self.tasks[f"t{len(self.tasks) + 1}"] = item
+            case Step():
+                self.steps.append(item)
             case Note():
                 self.notes[item.key] = item
             case Stop():

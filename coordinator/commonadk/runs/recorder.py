@@ -1,7 +1,7 @@
 """Makes a run's events, with secrets masked, in step with the changes that they tell of."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,6 +33,11 @@ class Outcome(NamedTuple):
 
 def failed(cause: str) -> Outcome:
     return Outcome(f"Error: {cause}", failed=True)
+
+
+def speaker(agent: str, part: str | None) -> str:
+    """As events name it."""
+    return f"{agent}/{part}" if part else agent
 
 
 class Recorder:
@@ -82,7 +87,12 @@ class Recorder:
 
     def requested(self, use: ToolUse) -> None:
         if self.wants_deltas:
-            which = {"thread": use.thread, "agent_name": use.agent, "tool_name": use.tool, "call": use.number}
+            which = {
+                "thread": use.thread,
+                "agent_name": speaker(use.agent, use.part),
+                "tool_name": use.tool,
+                "call": use.number,
+            }
             arguments = self.secrets.mask_within(parse_arguments(use.arguments))
             self._sink(self._make(events.ToolRequested, **which, arguments=arguments))
 
@@ -146,7 +156,21 @@ class Recorder:
     def of_unknown_cost(self, thread: Thread, agent: str, model: str) -> None:
         self.emit(events.LLMCall, thread=thread.number, agent_name=agent, model=model)
 
+    def enter_part(self, thread: Thread, part: str | None, busy: Collection[str | None]) -> None:
+        """An inner agent is known only by its calls, and so has finished once it is idle and another is at work."""
+        if part and part not in thread.parts:
+            self.leave_parts(thread, but=busy)
+            self._progress.change(thread, parts=[*thread.parts, part])
+            self.emit(events.AgentStarted, thread=thread.number, agent_name=speaker(thread.agent, part))
+
+    def leave_parts(self, thread: Thread, but: Collection[str | None] = (), failed: bool = False) -> None:
+        for part in (part for part in thread.parts if part not in but):
+            self.emit(events.AgentFinished, thread=thread.number, agent_name=speaker(thread.agent, part), failed=failed)
+        if thread.parts:
+            self._progress.change(thread, parts=[part for part in thread.parts if part in but])
+
     def end_turn(self, thread: Thread, answer: str | None = None, failed: bool = False) -> None:
+        self.leave_parts(thread, failed=failed)
         self._progress.change(thread, speaking=False, interrupted=False)
         self.emit(
             events.AgentFinished, thread=thread.number, agent_name=thread.agent, output_summary=answer, failed=failed
@@ -159,17 +183,20 @@ class Recorder:
             if kept := use.unchecked:  # it stays so, for a run that is resumed
                 self._close(use, Outcome(use.result, use.failed), kept["duration_ms"], kept["worker"])
         for use in [use for use in progress.uses_of(thread) if use.is_open]:
-            cause, cut_short = "the turn ended before this call did", use.state == "started"
-            if use.child:
-                self.abandon(child := progress.threads[use.child])
-                cut_short = child.sent is not None
-            more = ". It may or may not have taken effect" if cut_short else "" if use.child else ", and it did not run"
-            more += effects.report(effects.calls_within(progress, child), self.secrets) if use.child else ""
-            self._close(use, failed(cause + more)._replace(unknown=cut_short))
+            self.abandon_call(use)
         self.unanswered(thread)
         effects.give_up(progress, effects.calls_within(progress, thread) if thread.number else effects.untold(progress))
         if thread.speaking:
             self.end_turn(thread, failed=True)
+
+    def abandon_call(self, use: ToolUse) -> None:
+        progress, cause, cut_short = self._progress, "the turn ended before this call did", use.state == "started"
+        if use.child:
+            self.abandon(child := progress.threads[use.child])
+            cut_short = effects.may_have_acted(progress, child)
+        more = ". It may or may not have taken effect" if cut_short else "" if use.child else ", and it did not run"
+        more += effects.report(effects.calls_within(progress, child), self.secrets) if use.child else ""
+        self._close(use, failed(cause + more)._replace(unknown=cut_short))
 
     def waiting(self) -> events.RunWaiting:
         return self._make(events.RunWaiting, requests=self.secrets.mask_within(pending(self._progress.uses)))
@@ -222,7 +249,7 @@ class Recorder:
         arguments = parse_arguments(use.arguments) if readable else None
         where = {"thread": use.thread, "call": use.number, "worker": worker}
         duration_ms = _ms_of(use) if duration_ms is None else duration_ms
-        self.called(use.agent, use.tool, arguments, outcome, duration_ms=duration_ms, **where)
+        self.called(speaker(use.agent, use.part), use.tool, arguments, outcome, duration_ms=duration_ms, **where)
 
     def _keep(self, kind: type[E], **fields: Any) -> E:
         for name in fields.keys() & {"result_summary", "output_summary", "error"}:

@@ -69,6 +69,10 @@ class Thread:
     delivers: str | None = None
     """The agent whose deliverable its answer becomes."""
     needs_review: bool = False
+    first_step: int = 0
+    """For an existing agent: the number of the first step that can be of the present turn."""
+    parts: list[str] = field(default_factory=list)
+    """Its inner agents that have begun and not finished."""
 
     @property
     def agent(self) -> str:
@@ -129,6 +133,8 @@ class ToolUse:
     """For a background task, the call that started it."""
     told: bool = False
     """Whether its caller has heard how that task ended."""
+    part: str | None = None
+    """The inner agent of an existing one that made it."""
     guarded: bool = False
     """Its agent has guardrails, which may block or change its result."""
     unchecked: dict[str, Any] | None = None
@@ -141,6 +147,28 @@ class ToolUse:
     @property
     def is_open(self) -> bool:
         return self.state not in ("done", "unknown")
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """Something that an existing agent has done, which it is given back if its turn is run again."""
+
+    number: int
+    thread: int
+    kind: Literal["model", "call", "act", "state"]
+    scope: str = ""
+    """The SDK's name for the unit of work."""
+    within: int | None = None
+    """The call of the tool that was running."""
+    key: list[str] = field(default_factory=list)
+    """How it is recognised: a request's digests, or a call's name and id."""
+    use: int | None = None
+    value: Any = None
+    """The reply, compressed; the result, in its SDK's form; what the act was; or the new parts of the state."""
+    is_concurrent: bool = False
+    """Another model call was in flight beside it, so their order says nothing."""
+    is_spent: bool = False
+    """It will not be asked for again."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -172,4 +200,4 @@ class Stop:
     withdrawn: bool = False
 
 
-Record = Start | Thread | Message | ToolUse | Note | Stop
+Record = Start | Thread | Message | ToolUse | Step | Note | Stop

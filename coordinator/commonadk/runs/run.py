@@ -166,11 +166,11 @@ class Run:
         if problem is None:
             self._progress.change(thread, structured=True)
             return answer
-        # A remote agent would do its work again.
-        if thread.retries >= self._budget.limits.max_output_retries or stage.crew.member(thread.agent).remote:
+        member = stage.crew.member(thread.agent)  # a remote or an existing agent would do its work again
+        if thread.retries >= self._budget.limits.max_output_retries or member.remote or member.is_existing:
             tries = f"{thread.retries + 1} tries" if thread.retries else "1 try"
             cause = f"its answer does not fit `output_schema` after {tries}: {problem}"
-            raise blame(stage.crew.member(thread.agent), cause, "InvalidOutput")
+            raise blame(member, cause, "InvalidOutput")
         self._progress.change(thread, retries=thread.retries + 1)
         self._progress.say(thread, "user", output.correction(problem))
         return None

@@ -88,7 +88,7 @@ def tools_of(
 ) -> dict[str, Tool]:
     """By the name that the model sees. A builtin keeps its own."""
     config, ours = agent.config, list(_builtins(agent, any(edge.background for edge in edges)))
-    if config.compaction or project.config.compaction:
+    if (config.compaction or project.config.compaction) and not config.entrypoint:
         ours.append(Tool(ReadLongResult.name, ReadLongResult.offer(), builtin=ReadLongResult))
     theirs = [*_functions(agent), *(tool for server in config.mcp for tool in _served(server, agent, variables))]
     theirs += [_edge_tool(edge, project.agents[edge.to].config.description) for edge in edges]

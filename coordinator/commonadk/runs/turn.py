@@ -9,6 +9,7 @@ from .builtins import WaitForTasks
 from .calls import Calls
 from .dispatch import Dispatch
 from .endings import lost
+from .existing.turn import take_existing_turn
 from .island_dispatch import IslandDispatch
 from .records import Thread
 from .remote_turn import ask_remote
@@ -25,6 +26,8 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
     calls = Calls(stage, thread, tries)
     backoff = Backoff(stage.budget.limits.retry_for, stage.recorder.notice)
     try:
+        if member.is_existing:
+            return await take_existing_turn(stage, thread, calls, tries, backoff)
         while True:
             await calls.settle()
             is_over = thread.handoff or stage.progress.answer_of(thread) is not None
@@ -33,7 +36,7 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
                 continue
             if not guarded.unchecked(stage.progress, thread):
                 if is_over:
-                    return
+                    return None
                 if compaction.begin(stage, thread, member.compaction):
                     continue
             if member.remote:

@@ -75,10 +75,13 @@ class Script(_Strict):
             raise ValidationError([f"{'.'.join(map(str, e['loc'][1:]))}: {e['msg']}" for e in error.errors()]) from None
 
     def step_for(self, request: Request) -> Step:
-        if request.agent not in self.agents:
+        # An existing agent's replies serve each inner one that has none of its own.
+        if (
+            agent := request.agent if request.agent in self.agents else request.agent.partition("/")[0]
+        ) not in self.agents:
             raise Refusal(f"the script has no agent `{request.agent}`{suggest(request.agent, self.agents)}")
         done = _replies_so_far(request)
-        steps = [s for s in self.agents[request.agent] if not s.when or s.when.search(request.prompt)]
+        steps = [s for s in self.agents[agent] if not s.when or s.when.search(request.prompt)]
         # Steps with `after` are for when control comes back, and then replace the others.
         earlier = {call.name for message in request.messages[: -done or None] for call in message.calls}
         steps = [s for s in steps if s.after in earlier] or [s for s in steps if s.after is None]

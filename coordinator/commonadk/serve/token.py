@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 def find_token(project: Project, wants_none: bool) -> tuple[str | None, bool]:
     """And whether it is a made one, which the user has yet to see."""
-    dotenv = Dotenv(project, report := Report())
+    dotenv = Dotenv.of(project, report := Report())
     report.raise_errors()
     given = dotenv.under({name: value for name, value in os.environ.items() if value}).get(SERVER_TOKEN, "").strip()
     if not (given.isascii() and given.isprintable()):

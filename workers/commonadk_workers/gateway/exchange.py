@@ -20,7 +20,7 @@ from . import formats, repairs, routes, signing, streams
 from .formats import anthropic
 from .reply import BadReply, Json, Reader
 
-_CREDENTIALS = re.compile("(?i)auth|key|token|cookie|secret|signature")
+_CREDENTIALS = re.compile("(?i)auth|key|token|cookie|secret|signature|organization|project")
 _NO_CONNECTION = re.compile("Connect(or.*|ion)?Error|ConnectTimeout.*|UnsupportedProtocol|ProxyError|URLError")
 # Of errors that come within a stream, whose own status is 200.
 _STATUSES = {"overloaded_error": 529, "api_error": 500, "rate_limit_error": 429, "throttlingException": 429}
@@ -58,6 +58,11 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     route, observer = routes.find(tag or ""), current_observer.get()
     script = observer.script if observer else None
     observer = observer.heir(bool(route)) if observer else default_observer
+    if script and method.upper() == "POST" and formats.BESIDE_MODEL_CALLS.search(urlsplit(url).path):
+        (exchange := Exchange(url, headers, {}, formats.unread, "", None, None)).divert(
+            script
+        )  # it holds the prompt too
+        return exchange
     if (
         not (route or observer or script)
         or method.upper() != "POST"
@@ -110,6 +115,7 @@ class Exchange:
         self.is_own = False
         """Whether it is of an agent's conversation, and not the call of a tool or a guardrail."""
         self.is_within_tool = False
+        self.is_recorded = False
         self.played: Played | None = None
         """The reply, if the request is not to be sent."""
         self.needs_no_sdk = False
@@ -121,11 +127,17 @@ class Exchange:
         self._retry_after: float | None = None
         self._events: streams.ServerSentEvents | streams.AmazonEvents | None = None
         self._document = bytearray()
+        self._content_type = ""
+        self._recording = bytearray()
         self._started = time.perf_counter()
 
     def repair(self) -> bytes:
         model = self.route.model if self.route else None
         repairs.repair(repairs.Request(self.wire, self.url, self.name, self.body, model, self.schemas, self.memory))
+        return self.encode()
+
+    def encode(self) -> bytes:
+        """After a change of the body."""
         self.content = json.dumps(self.body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
         return self.content
 
@@ -133,9 +145,12 @@ class Exchange:
         """Send it to that address's server instead, without its credentials."""
         there, here = urlsplit(to), urlsplit(self.url)
         if here.netloc != there.netloc:
-            self.url = f"{there.scheme}://{there.netloc}{here.path}"
-            for name in [name for name in self.headers if _CREDENTIALS.search(name) or name.lower() == "host"]:
-                del self.headers[name]
+            self.move(f"{there.scheme}://{there.netloc}{here.path}")
+
+    def move(self, url: str) -> None:
+        self.url = url
+        for name in [name for name in self.headers if _CREDENTIALS.search(name) or name.lower() == "host"]:
+            del self.headers[name]
 
     async def permit(self) -> None:
         if self._observer:
@@ -149,6 +164,7 @@ class Exchange:
 
     def responded(self, status: int, headers: Mapping[str, str]) -> None:
         self._status, kind = status, headers.get("content-type", "")
+        self._content_type = kind
         if status >= 300:
             self._retry_after = _retry_after(headers)
         elif "amazon.eventstream" in kind:
@@ -159,6 +175,8 @@ class Exchange:
     def feed(self, data: bytes) -> None:
         if self.is_over:
             return
+        if self.is_recorded:
+            self._recording += data
         if self._events is None:
             self._document += data
         elif not self._read(self._events.feed(data), self.reply.event) or self.reply.is_over:
@@ -184,6 +202,10 @@ class Exchange:
             self.memory.keep(self.reply)
         if self._observer:
             self._observer.ended(self)
+
+    @property
+    def recorded(self) -> Played:
+        return Played(content_type=self._content_type, body=bytes(self._recording))
 
     @property
     def is_streamed(self) -> bool:

@@ -14,7 +14,7 @@ from commonadk_protocol.messages import Played
 
 from . import played
 from .exchange import Exchange, begin
-from .formats import may_be_model_call
+from .formats import BESIDE_MODEL_CALLS, may_be_model_call
 
 _is_sending = ContextVar("is_sending", default=False)  # one library may send through another
 
@@ -22,14 +22,19 @@ _is_sending = ContextVar("is_sending", default=False)  # one library may send th
 @cache
 def install() -> None:
     for httpx in "httpx", "httpx2":
-        _patch(httpx, "Client.send", _httpx_send)
-        _patch(httpx, "AsyncClient.send", _httpx_send_async)
-    _patch("aiohttp", "ClientSession._request", _aiohttp_request)  # no public method has every request
-    _patch("urllib3", "HTTPConnectionPool.urlopen", _urllib3_open)  # also of requests and boto3
-    _patch("urllib.request", "OpenerDirector.open", _urllib_open)
+        patch_library(httpx, "Client.send", _httpx_send)
+        patch_library(httpx, "AsyncClient.send", _httpx_send_async)
+    patch_library("aiohttp", "ClientSession._request", _aiohttp_request)  # no public method has every request
+    patch_library("urllib3", "HTTPConnectionPool.urlopen", _urllib3_open)  # also of requests and boto3
+    patch_library("urllib.request", "OpenerDirector.open", _urllib_open)
 
 
-def _patch(module: str, name: str, wrapper: Callable[..., Any]) -> None:
+def is_sending() -> bool:
+    """Whether the calling code is sending a model call."""
+    return _is_sending.get()
+
+
+def patch_library(module: str, name: str, wrapper: Callable[..., Any]) -> None:
     def patch(imported: Any) -> None:
         def unless_sending(send: Any, sender: Any, args: Any, kwargs: Any) -> Any:
             return send(*args, **kwargs) if _is_sending.get() else wrapper(imported, send, sender, *args, **kwargs)
@@ -230,7 +235,7 @@ class _TappedReader(wrapt.ObjectProxy):  # type: ignore[misc, type-arg, unused-i
 
 
 def _urllib3_open(urllib3: Any, send: Any, pool: Any, method: str, url: str, *args: Any, **given: Any) -> Any:
-    if method != "POST" or not may_be_model_call(url.partition("?")[0]):
+    if method != "POST" or not (may_be_model_call(path := url.partition("?")[0]) or BESIDE_MODEL_CALLS.search(path)):
         return send(method, url, *args, **given)
     options = dict(zip(("body", "headers", "retries", "redirect", "assert_same_host"), args, strict=False)) | given
     headers = urllib3.response.HTTPHeaderDict()

@@ -53,8 +53,20 @@ def repair(request: Request) -> None:
             function(request)
 
 
-def _row(*formats: ModuleType) -> Callable[[Repair], None]:
-    return lambda function: _REPAIRS.append((function, formats))
+def ask_for_usage(wire: ModuleType, url: str, body: Json) -> bool:
+    """The one change to an existing agent's request. Returns whether it was needed."""
+    if is_needed := wire is chat and bool(body.get("stream")) and not body.get("stream_options"):
+        body.pop("stream_options", None)
+        _usage_of_streams(Request(wire, url, "", body, None, {}, Memory()))
+    return is_needed
+
+
+def _row(*formats: ModuleType) -> Callable[[Repair], Repair]:
+    def listed(function: Repair) -> Repair:
+        _REPAIRS.append((function, formats))
+        return function
+
+    return listed
 
 
 @_row(chat, responses, anthropic, gemini)

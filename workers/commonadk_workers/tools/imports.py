@@ -43,6 +43,7 @@ class ProjectImporter:
         on_write: Callable[[Path], None] = lambda path: None,
     ) -> None:
         self._root = root
+        self._others: list[Path] = []
         self._on_file = on_file
         self._on_write = on_write
         self._noted: set[Path] = set()
@@ -54,10 +55,27 @@ class ProjectImporter:
             sys.addaudithook(self._audit)
 
     def load(self, folder: Path, module: str = "tools") -> ModuleType:
-        package, _ = self._package(folder)
+        return self._import(f"{self._package(folder)[0]}.{module}")
+
+    def put_first(self, paths: list[Path]) -> None:
+        """An existing agent's folders."""
+        self._others += paths
+        sys.path[:0] = map(str, paths)
+
+    def load_module(self, name: str, home: Path) -> ModuleType:
+        """Of an existing agent. Its folder may be a package itself, as ADK's are."""
+        top = home / name.partition(".")[0]
+        if (home / "__init__.py").exists() and (top.is_dir() or top.with_suffix(".py").exists()):
+            self._others.append(home.parent)
+            sys.path.append(str(home.parent))
+            sys.path_importer_cache.pop(str(home.parent), None)
+            name = f"{home.name}.{name}"
+        return self._import(name)
+
+    def _import(self, name: str) -> ModuleType:
         self._loading_in = threading.get_ident()
         try:
-            return importlib.import_module(f"{package}.{module}")
+            return importlib.import_module(name)
         finally:
             self._loading_in = None
 
@@ -71,7 +89,7 @@ class ProjectImporter:
         return self._packages[folder]
 
     def _finder(self, path: str) -> FileFinder:
-        if not Path(path).is_relative_to(self._root) or path.startswith(_NOT_THE_USERS):
+        if not any(map(Path(path).is_relative_to, (self._root, *self._others))) or path.startswith(_NOT_THE_USERS):
             raise ImportError("not a folder of the project")
         importer = self
 
@@ -82,9 +100,10 @@ class ProjectImporter:
                 return self.source_to_code(self.get_data(self.path), self.path)
 
             def exec_module(self, module: ModuleType) -> None:
-                folder = importer._root / Path(self.path).relative_to(importer._root).parts[0]
-                if folder in importer._packages or (folder / "tools.py").exists():  # also when another agent imports it
-                    vars(module)["__builtins__"] = importer._package(folder)[1]
+                if not importer._others:
+                    folder = importer._root / Path(self.path).relative_to(importer._root).parts[0]
+                    if folder in importer._packages or (folder / "tools.py").exists():  # another agent may import it
+                        vars(module)["__builtins__"] = importer._package(folder)[1]
                 super().exec_module(module)
 
         return FileFinder(path, (ExtensionFileLoader, EXTENSION_SUFFIXES), (Loader, [".py"]))

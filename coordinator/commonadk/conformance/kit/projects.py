@@ -18,8 +18,9 @@ def write_project(root, agents, edges=(), **config):
     for name, given in agents.items():
         settings = dict(given)
         code = textwrap.dedent(settings.pop("code", ""))
-        write(root / name / "skill.md", settings.pop("skill", f"You are {name}."))
-        write(root / name / "tools.py", code)
+        if "entrypoint" not in settings:
+            write(root / name / "skill.md", settings.pop("skill", f"You are {name}."))
+            write(root / name / "tools.py", code)
         for path, text in settings.pop("files", {}).items():
             write(root / name / path, textwrap.dedent(text))
         if "tools" not in settings:

@@ -34,7 +34,7 @@ class Host:
         address: str,
         join: h.Join,
         send: Callable[[BaseModel], None],
-        pack: Callable[[Path], Awaitable[Bundle]],
+        pack: Callable[[tuple[Path, ...]], Awaitable[Bundle]],
         on_change: Callable[[], None],
     ) -> None:
         self.key, self.name, self.runtimes = key, name, frozenset(join.runtimes)
@@ -84,7 +84,7 @@ class Host:
                 raise ProtocolError("it has already joined")
 
     async def _launch(self, spec: WorkerSpec, pins: Pins, tell: Tell, ear: Ear) -> "RemoteProcess":
-        bundle = await self._pack(spec.root)
+        bundle = await self._pack((spec.root, *spec.repository))
         if self._cut_off:
             raise self._cut_off
         if bundle.left_out:
@@ -94,9 +94,9 @@ class Host:
         for file in (Path(c.folder, "tools.py").relative_to(spec.root) for _, c in spec.code if c.functions):
             if str(file) not in bundle.stamps:
                 raise FleetError(f"{file} is not sent to {self.name}, as an ignore file names it or a link leads to it")
-        process = RemoteProcess(self.name, spec.root, bundle, ear, tell, self._send)
+        process = RemoteProcess(self.name, bundle, ear, tell, self._send)
         self.processes[process.id] = process
-        code = {n: c.model_copy(update={"folder": str(Path(c.folder).relative_to(spec.root))}) for n, c in spec.code}
+        code = {n: c.moved(bundle.name_of) for n, c in spec.code}
         what = {"runtime": spec.runtime.name, "python": spec.recipe.python, "pins": pins, "files": bundle.digest}
         whose = {"agents": code, "models": spec.models, "withheld": spec.withheld, "secrets": spec.secrets}
         self._send(h.Spawn.model_validate({"worker": process.id, **what, **whose}))
@@ -109,13 +109,11 @@ class Host:
 
 
 class RemoteProcess:
-    def __init__(
-        self, host: str, root: Path, bundle: Bundle, ear: Ear, tell: Tell, send: Callable[[BaseModel], None]
-    ) -> None:
+    def __init__(self, host: str, bundle: Bundle, ear: Ear, tell: Tell, send: Callable[[BaseModel], None]) -> None:
         self.id = uuid.uuid4().hex
         self.bundle = bundle
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
-        self._host, self._root, self._ear, self._tell, self._send = host, root, ear, tell, send
+        self._host, self._ear, self._tell, self._send = host, ear, tell, send
         self._started, self._ended = asyncio.Event(), asyncio.Event()
         self._outcome: int | FleetError = 0
         self._early: list[bytes] | None = []  # frames that come before its supervisor has taken it over
@@ -156,7 +154,7 @@ class RemoteProcess:
 
     def source(self, path: str, stamp: Stamp) -> tuple[str, Stamp] | None:
         name = path.partition(f"/{self.bundle.digest}/")[2]
-        return (str(self._root / name), self.bundle.stamps[name]) if name in self.bundle.stamps else None
+        return (str(self.bundle.source_of(name)), self.bundle.stamps[name]) if name in self.bundle.stamps else None
 
     def has_old_files(self) -> bool:
         return not self.bundle.is_current()

@@ -36,7 +36,7 @@ class Listener:
         self._hosts: dict[bytes, Host] = {}
         self._scripts: dict[str, bytes] = {}
         self._said_at: dict[str, float] = {}
-        self._bundle: Bundle | None = None
+        self._bundles: dict[tuple[Path, ...], Bundle] = {}
         self._packing = asyncio.Lock()
         self._allowed: dict[str, Allowed] | None = None
         self._sources = Sources()
@@ -155,11 +155,12 @@ class Listener:
     def _send(self, peer: bytes, message: BaseModel) -> None:
         self._router.send(peer, m.encode(message))
 
-    async def _pack(self, root: Path) -> Bundle:
+    async def _pack(self, roots: tuple[Path, ...]) -> Bundle:
         async with self._packing:
-            if not (self._bundle and self._bundle.root == root and self._bundle.is_current()):
-                self._bundle = await asyncio.to_thread(pack, root)
-            return self._bundle
+            self._bundles = {key: bundle for key, bundle in self._bundles.items() if bundle.is_current()}
+            if roots not in self._bundles:
+                self._bundles[roots] = await asyncio.to_thread(pack, *roots)
+            return self._bundles[roots]
 
     def _say_once(self, text: str) -> None:
         now = time.monotonic()

@@ -40,6 +40,10 @@ _KINDS = [
 ]
 
 
+BESIDE_MODEL_CALLS = re.compile(r"(/count_tokens|/input_tokens|:countTokens|/embeddings|:(batchE|e)mbedContents?)$")
+"""Paths of a provider that change nothing, and are not counted."""
+
+
 def may_be_model_call(path: str) -> bool:
     return any(kind.path.search(path) for kind in _KINDS)
 

@@ -1,0 +1,139 @@
+"""What an existing agent has done in its present turn, and which step a request repeats."""
+
+import base64
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from commonadk_protocol import messages as m
+
+from .. import effects
+from ..progress import Progress, likeness
+from ..records import Step, Thread, ToolUse
+
+
+class Steps:
+    """For one go at the turn. Each earlier step is given out once."""
+
+    def __init__(self, progress: Progress, thread: Thread) -> None:
+        self._progress, self._thread = progress, thread
+        self.all = [step for step in progress.steps[thread.first_step :] if step.thread == thread.number]
+        self._live = [step for step in self.all if not step.is_spent and step.kind != "state"]
+        self._unclaimed = [step for step in self._live if step.kind != "act"]
+        self._asking: dict[Step, str | None] = {}  # with its inner agent
+
+    @property
+    def state(self) -> dict[str, str]:
+        return {name: text for step in self.all if step.kind == "state" for name, text in step.value.items()}
+
+    def use_of(self, step: Step) -> ToolUse:
+        assert step.use is not None
+        return self._progress.uses[step.use]
+
+    def uses(self) -> list[ToolUse]:
+        return [self.use_of(step) for step in self.all if step.kind == "call"]
+
+    def busy_parts(self) -> set[str | None]:
+        uses = (self.use_of(step) for step in self._live if step.kind == "call")
+        return {*self._asking.values(), *(use.part for use in uses if use.is_open)}
+
+    def act(self, within: Iterable[int | None]) -> Step | None:
+        """One that would be repeated, of those within these calls. None stands for the agent's other code."""
+        return next((step for step in self._live if step.kind == "act" and step.within in within), None)
+
+    def has_any_within(self, use: ToolUse) -> bool:
+        return any(step.within == use.number for step in self._live)
+
+    def add(self, kind: Any, scope: str = "", within: int | None = None, **fields: Any) -> Step:
+        number, thread = len(self._progress.steps), self._thread.number
+        self._progress.add(step := Step(number=number, thread=thread, kind=kind, scope=scope, within=within, **fields))
+        self.all.append(step)
+        self._live += [step] * (kind != "state")
+        return step
+
+    def model_call(self, scope: str, within: int | None, request: m.Fingerprint, part: str | None) -> Step:
+        """The step that it repeats, or a new one. In doubt it is new, which costs no more than a model call."""
+        key = [request.exact, request.timeless, request.outline]
+        earlier = [*self._waiting("model", scope, within)]
+        step = next((step for step in earlier if step.key[0] == key[0]), None)
+        timeless = [step for step in earlier if step.key[1] == key[1]]
+        if not step and timeless and not (timeless[1:] and timeless[0].is_concurrent):
+            step = timeless[0]
+        if not step and earlier and earlier[0].key[2] == key[2] and not earlier[0].is_concurrent:
+            step = earlier[0]
+        if step:
+            self._unclaimed.remove(step)
+        step = step or self.add("model", scope, within, key=key)
+        if step.value is None:
+            if beside := [other for other in self._asking if (other.scope, other.within) == (scope, within)]:
+                for each in (each for each in (step, *beside) if not each.is_concurrent):
+                    self._progress.change(each, is_concurrent=True)
+            self._asking[step] = part
+        return step
+
+    def replied(self, step: Step, reply: m.Played | None) -> None:
+        del self._asking[step]
+        if reply:
+            self._progress.change(
+                step, value=[reply.content_type, base64.b64encode(zlib.compress(reply.body)).decode()]
+            )
+        else:
+            self._spend([step])
+
+    def tool_call(self, scope: str, within: int | None, asked: m.RequestedCall, call_id: str | None) -> Step | None:
+        """The step that it repeats. A call that has not run must have the arguments that a person has seen."""
+        steps = [*self._waiting("call", scope, within), *filter(self._is_approved, self._unclaimed)]
+        named = [step for step in steps if step.key[0] == asked.name]
+        wanted = likeness(asked.name, asked.arguments)
+        alike = [step for step in named if likeness(asked.name, self.use_of(step).arguments) == wanted]
+        has_id = [step for step in named if call_id and step.key[1] == call_id]
+        has_run = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
+        return next(iter([step for step in has_id if step in alike] or has_run or alike), None)
+
+    def claim(self, step: Step, scope: str, within: int | None) -> None:
+        if (step.scope, step.within) != (scope, within):
+            self._progress.change(step, scope=scope, within=within)
+        if step in self._unclaimed:
+            self._unclaimed.remove(step)
+
+    def give_back(self, step: Step) -> None:
+        """The SDK will come with this call once more."""
+        self._unclaimed += [step] * (step not in self._unclaimed)
+
+    def unrepeated(self, scope: str | None = None, within: int | None = None) -> ToolUse | None:
+        """A call that had an effect, and that the agent has yet to make again. Without a scope, any such call."""
+        steps = self._unclaimed if scope is None else self._waiting("call", scope, within)
+        uses = (self.use_of(step) for step in steps if step.kind == "call")
+        ran = (use for use in uses if use.state in ("started", "unknown") or effects.took_effect(use))
+        return next((use for use in ran if not (use.harmless or use.request == "question")), None)
+
+    def saved(self, saved: m.Saved) -> None:
+        self.add("state", value=saved.parts)
+        self._spend([step for step in self._live if any(scope in step.scope for scope in saved.done)])
+        self._spend([s for s in self._live if s.kind == "act" and any(scope in s.scope for scope in saved.paused)])
+
+    def returned(self, use: ToolUse, is_paused: bool = False) -> None:
+        """What was done within it is not asked for again, unless its SDK runs it anew after a pause."""
+        numbers, inner = {use.number}, []
+        for step in self._live:
+            if step.within in numbers:
+                numbers.add(step.use if step.use is not None else use.number)
+                inner.append(step)
+        self._spend([step for step in inner if step.kind == "act" or not is_paused])
+
+    def _is_approved(self, step: Step) -> bool:
+        """An SDK may ask for a person in one place, and make the call in another."""
+        return step.kind == "call" and (self.use_of(step).decision, self.use_of(step).state) == ("approved", "ready")
+
+    def _waiting(self, kind: str, scope: str, within: int | None) -> Iterator[Step]:
+        return (step for step in self._unclaimed if (step.kind, step.scope, step.within) == (kind, scope, within))
+
+    def _spend(self, steps: list[Step]) -> None:
+        for step in (step for step in steps if not self._is_approved(step)):
+            self._progress.change(step, is_spent=True)
+        self._live = [step for step in self._live if not step.is_spent]
+        self._unclaimed = [step for step in self._unclaimed if not step.is_spent]
+
+
+def reply_of(step: Step) -> m.Played | None:
+    return step.value and m.Played(content_type=step.value[0], body=zlib.decompress(base64.b64decode(step.value[1])))

@@ -1,0 +1,105 @@
+"""One call of an existing agent's own tool: running it, or giving its SDK the result that the journal has."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from commonadk_protocol import messages as m
+from commonadk_protocol.events import ms_since
+
+from ..scope import Scope
+from ..tools.execution import MAX_RESULT_BYTES, Outcome, outcome_of, raised
+from . import data
+
+current_call: ContextVar["Call | None"] = ContextVar("current_call", default=None)
+"""The one whose code is running."""
+
+
+class ToolCall(NamedTuple):
+    name: str
+    id: str | None
+    arguments: Any
+    """A mapping, or JSON text."""
+    runs_agent: bool = False
+    """The SDK made this tool of an agent, whose own calls pass the gate. So it may always run again."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """How an SDK's tools give their results."""
+
+    instead: Callable[[str], Any] = str
+    """Makes one that says this, as when a person has denied the call."""
+    content: Callable[[Any], Any] = lambda result: result
+    """What a model would see of one."""
+    has_failed: Callable[[Any], bool] = lambda result: False
+    dump: Callable[[Any], Any] = data.dump
+    load: Callable[[Any], Any] = data.load
+    """These two also keep whatever else of the SDK's a tool has changed."""
+    pauses: tuple[type[BaseException], ...] = ()
+    is_pause: Callable[[Any], bool] = lambda result: False
+    """Either says that the tool has asked for a person, and that its SDK will call it again."""
+
+
+class Call:
+    def __init__(self, scope: Scope, number: int, asked: ToolCall, answer: m.Answer, results: Results) -> None:
+        self.number, self.asked, self.within = number, asked, current_call.get()
+        self.may_run = answer.result is None
+        self.is_running = self.may_run
+        self.text = answer.result
+        """Its result, as the coordinator has it."""
+        self._scope, self._answer, self._results = scope, answer, results
+        self._started = time.perf_counter()
+
+    def recorded(self) -> Any:
+        """Or raises what the tool raised."""
+        assert self._answer.result is not None
+        kept = json.loads(self._answer.value or "{}")
+        if "error" in kept:
+            raise data.load_error(kept["error"])
+        with contextlib.suppress(data.NotData):
+            if "result" in kept:
+                return self._results.load(kept["result"])
+        return self._results.instead(kept.get("text", self._answer.result))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The tool's exception goes on to its SDK."""
+        token = current_call.set(self)
+        try:
+            yield
+        except self._results.pauses:
+            self._tell(Outcome(""), None, paused=True)
+            raise
+        except asyncio.CancelledError:  # by its SDK's own timeout, say
+            self._tell(Outcome(f"Error: {self.asked.name} was cancelled", failed=True, timed_out=True), None)
+            raise
+        except Exception as error:
+            self._tell(raised(error), {"error": data.dump_error(error)})
+            raise
+        finally:
+            current_call.reset(token)
+
+    def returned(self, result: Any) -> Any:
+        if self._results.is_pause(result):
+            self._tell(Outcome(""), None, paused=True)
+            return result
+        content = self._results.content(result)
+        if (outcome := outcome_of(self.asked.name, content)).failed:  # its SDK has its own way with such a value
+            outcome = outcome_of(self.asked.name, str(content)[: MAX_RESULT_BYTES // 8])
+        try:
+            kept = {"result": self._results.dump(result)}
+        except (data.NotData, RecursionError):
+            kept = {"text": str(content)}
+        self._tell(outcome._replace(failed=self._results.has_failed(result)), kept)
+        return result
+
+    def _tell(self, outcome: Outcome, kept: Any, paused: bool = False) -> None:
+        said = {"value": kept and json.dumps(kept), "paused": paused, "duration_ms": ms_since(self._started)}
+        self._scope.tell(m.Returned, call=self.number, **outcome.fields, **said)
+        self.is_running, self.text = False, outcome.text

@@ -1,0 +1,120 @@
+"""Python values as JSON, and back. Only classes that are already imported are made, and no code is stored."""
+
+import base64
+import contextlib
+import dataclasses
+import sys
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from functools import reduce
+from pathlib import PurePath
+from typing import Any, cast
+from uuid import UUID
+
+from pydantic import BaseModel
+
+_KIND = "$kind"
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+class NotData(TypeError):
+    pass
+
+
+def dump(value: Any) -> Any:
+    """Raises NotData."""
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if kind is list:
+        return [*map(dump, value)]
+    if kind is dict and all(type(key) is str for key in value) and _KIND not in value:
+        return {key: dump(item) for key, item in value.items()}
+    if kind is dict:
+        return {_KIND: "dict", "value": [[dump(key), dump(item)] for key, item in value.items()]}
+    if kind in _COLLECTIONS.values():
+        return {_KIND: kind.__name__, "value": [*map(dump, value)]}
+    if kind is bytes:
+        return {_KIND: "bytes", "value": base64.b64encode(value).decode()}
+    if _class_named(name := f"{kind.__module__}:{kind.__qualname__}") is kind:
+        if isinstance(value, Enum):
+            return {_KIND: name, "value": dump(value.value)}
+        if isinstance(value, date | datetime | time | Decimal | UUID | PurePath):
+            return {_KIND: name, "value": str(value)}
+        if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+            return {_KIND: name, "value": dump(_fields(value))}
+    raise NotData(f"a {kind.__qualname__} is no data")
+
+
+def load(data: Any) -> Any:
+    """Raises NotData."""
+    if isinstance(data, list):
+        return [*map(load, data)]
+    if not isinstance(data, dict):
+        return data
+    if _KIND not in data:
+        return {key: load(item) for key, item in data.items()}
+    name, value = data[_KIND], load(data["value"])
+    if make := {"dict": dict, "bytes": base64.b64decode, **_COLLECTIONS}.get(name):
+        return make(value)  # type: ignore[operator]
+    kind = _class_named(name)
+    if kind and issubclass(kind, BaseModel):
+        return kind.model_construct(**value)
+    if kind and hasattr(kind, "__dataclass_fields__"):
+        return _with(object.__new__(kind), value)
+    if kind and issubclass(kind, date | time):
+        return kind.fromisoformat(value)
+    if kind and issubclass(kind, Enum | Decimal | UUID | PurePath):
+        return kind(value)
+    raise NotData(f"the class {name} is gone")
+
+
+def dump_fields(holder: Any) -> dict[str, Any]:
+    """Of a context object. What is no data, such as a connection, is left to whatever makes the object."""
+    kept = {}
+    for name, value in _fields(holder).items():
+        with contextlib.suppress(NotData, RecursionError):
+            kept[name] = dump(value)
+    return kept
+
+
+def load_fields(holder: Any, kept: dict[str, Any]) -> None:
+    """In place, since the SDK holds the object."""
+    for name in dump_fields(holder).keys() - kept.keys() if isinstance(holder, dict) else ():
+        del holder[name]
+    _with(holder, {name: load(value) for name, value in kept.items()})
+
+
+def dump_error(error: BaseException) -> list[str]:
+    return [f"{type(error).__module__}:{type(error).__qualname__}", str(error)]
+
+
+def load_error(data: list[str]) -> Exception:
+    """Of the same class and with the same words, so that the code that caught it then catches it now."""
+    name, words = data
+    with contextlib.suppress(TypeError):
+        if (kind := _class_named(name)) and issubclass(kind, Exception):
+            again = type(kind.__name__, (kind,), {"__str__": lambda _: words, "__module__": kind.__module__})
+            return cast(Exception, kind.__new__(again, words))
+    return ValueError(words)  # pydantic's ValidationError is one, and cannot be made
+
+
+def _fields(holder: Any) -> dict[str, Any]:
+    if isinstance(holder, dict | BaseModel):
+        return {name: value for name, value in dict(holder).items() if isinstance(name, str)}
+    if dataclasses.is_dataclass(holder):
+        return {field.name: getattr(holder, field.name) for field in dataclasses.fields(holder)}
+    return dict(getattr(holder, "__dict__", {}))
+
+
+def _with(holder: Any, fields: dict[str, Any]) -> Any:
+    for name, value in fields.items():
+        (dict.__setitem__ if isinstance(holder, dict) else object.__setattr__)(holder, name, value)
+    return holder
+
+
+def _class_named(name: str) -> Any:
+    module, _, path = name.partition(":")
+    found = reduce(lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module))
+    return found if isinstance(found, type) else None

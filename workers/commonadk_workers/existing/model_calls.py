@@ -1,0 +1,130 @@
+"""An existing agent's model calls. Each is recorded, or is answered with the reply that it got before."""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from commonadk_protocol import messages as m
+
+from ..deltas import Deltas
+from ..failures import ModelFailed, Unsupported
+from ..gateway import redirect, repairs
+from ..gateway.exchange import Exchange
+from ..observed import Observed
+from .app import App
+from .calls import current_call
+from .fingerprint import fingerprint
+
+current_part: ContextVar[str | None] = ContextVar("current_part", default=None)
+
+
+@dataclass
+class _Step:
+    at: m.Position
+    request: m.Fingerprint
+    is_shown: bool
+    refusal: Unsupported | None = None
+    number: int = -1
+    deltas: Deltas | None = None
+
+
+class ModelCalls(Observed):
+    def __init__(self, start: m.StartExisting, app: App, send: Callable[[BaseModel], None]) -> None:
+        super().__init__(start, send)
+        self.start, self.app = start, app
+        self.is_guarded = False
+        """For an SDK's module to set, if the agent has code that may block or change what its tools return."""
+        self.shows: Callable[[str | None], bool] = lambda part: False
+        """Whether this inner agent's text may be streamed, as none of the agent's code can still change it."""
+        self._part: str | None = None
+        self._steps: dict[Exchange, _Step] = {}
+        self._replies: list[Exchange] = []
+        self._failed: Exchange | None = None
+
+    def enter_part(self, name: str | None) -> None:
+        """Name the inner agent whose calls follow. An SDK's hook may have a task of its own, so any task hears this."""
+        self._part = name
+        current_part.set(name)
+
+    def position(self) -> m.Position:
+        part, scope = getattr(self.app.sdk, "position", lambda: (current_part.get() or self._part, ""))()
+        call = current_call.get()
+        return m.Position(part=part, scope=scope, within=call.number if call and call.is_running else None)
+
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._steps)
+
+    @property
+    def failure(self) -> m.Failure | None:
+        """Of its latest model call."""
+        return self._failed.failure if self._failed else None
+
+    def ending_of(self, answer: str) -> str | None:
+        """Of the reply that the answer was taken from. Some SDKs pass a provider's error off as one."""
+        if self.failure and self.failure.message.partition(" (")[0] in answer:
+            raise ModelFailed(self.failure)
+        replies = (each.reply for each in reversed(self._replies) if not each.reply.calls)
+        return next((reply.finish_reason for reply in replies if reply.text.strip() == answer.strip()), None)
+
+    async def before_model_call(self, exchange: Exchange) -> None:
+        raise NotImplementedError
+
+    def admit(self, exchange: Exchange) -> bool:
+        """In the context of the code that makes the call."""
+        at, call, model = self.position(), current_call.get(), self.start.model
+        while call and call.asked.runs_agent:
+            call = call.within
+        is_shown = self.start.deltas and not call and self.shows(at.part)
+        step = self._steps[exchange] = _Step(at, fingerprint(exchange, at.part), is_shown)
+        exchange.is_recorded = True
+        is_sdks, _ = self.app.watch.frame_of(getattr(self.app.sdk, "MODEL_CLIENTS", ()), sys._getframe())
+        if is_sdks and repairs.ask_for_usage(exchange.wire, exchange.url, exchange.body):
+            exchange.encode()
+        try:
+            if model:
+                redirect.to_model(exchange, model, at.part)
+        except Unsupported as refusal:
+            step.refusal = refusal
+        return super().admit(exchange)
+
+    async def _permit(self, exchange: Exchange) -> None:
+        step = self._steps[exchange]
+        try:
+            if step.refusal:
+                await self.stop(step.refusal)
+            await self.before_model_call(exchange)
+            step.number = next(self.numbers)
+            asked = {"at": step.at, "request": step.request, **self._which(exchange)}
+            exchange.played = (await self.ask(m.Continue, step.number, **asked)).played
+        except BaseException:
+            del self._steps[exchange]
+            raise
+        if not exchange.played:
+            self._open.add(exchange)
+            if step.is_shown:
+                step.deltas = Deltas(self, step.number)
+                exchange.reply = exchange.wire.Reader(step.deltas.add)
+
+    def _ended(self, exchange: Exchange, **_: Any) -> None:
+        step = self._steps[exchange]
+        if step.deltas:
+            step.deltas.send()
+        if step.at.within is None or not exchange.failure:
+            self._failed = exchange if exchange.failure else None
+        if not exchange.failure:
+            self._replies = [*self._replies[-7:], exchange]
+        if not exchange.played:
+            reply = exchange.reply
+            calls = [m.RequestedCall(call=0, name=call.name, arguments=call.arguments) for call in reply.calls]
+            super()._ended(exchange, text=reply.text, calls=calls, recorded=exchange.recorded)
+        del self._steps[exchange]
+
+    def _which(self, exchange: Exchange) -> dict[str, Any]:
+        step, model = self._steps[exchange], self.start.model
+        which = {"agent": self.agent} if model and model.name else super()._which(exchange)
+        return which | {"part": step.at.part, "step": step.number}

@@ -1,0 +1,16 @@
+"""One module for each SDK. It imports no more than the SDK itself, since the environment is the user's. It has:
+
+def accepts(given) -> bool        # whether this is an agent of the SDK, and not a factory for one
+async def run(turn, agent) -> Any # runs it on `turn.prompt` or `turn.input`, and returns the answer
+def install_gate() -> None        # routes tool calls through `turn.call`. It raises ImportError or AttributeError on
+                                  # a version that is too old, and the agent then runs without the gate
+async def tools(agent) -> dict[str, bool]   # its tools' names, and whether the gate can hold each
+
+and may have:
+
+def is_shareable(agent) -> bool   # False if one object cannot serve two turns at once. They then take turns
+def position() -> tuple[str | None, str]   # the inner agent whose code is running, and the scope (see `Turn.save`)
+def build(factory) -> Any         # calls a factory that takes arguments
+HOUSEKEEPING: tuple[str, ...]     # modules of the SDK whose own input and output may be repeated
+MODEL_CLIENTS: tuple[str, ...]    # modules of the SDK that can read a stream's last event, of usage
+"""

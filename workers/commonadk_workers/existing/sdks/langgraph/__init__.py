@@ -1,0 +1,199 @@
+"""LangGraph: a graph with any state, compiled or not. It goes on from its own checkpoints."""
+
+import asyncio
+import contextlib
+import copy
+import gc
+import inspect
+import json
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool
+from langgraph.config import get_config
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+
+from ....failures import BadOptions
+from ... import data
+from ...calls import ToolCall
+from ...turn import Refused, Turn
+from .gate import install_gate
+from .saver import CONFIG, Saver
+
+__all__ = ["MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run", "tools"]
+
+MODEL_CLIENTS = ("langchain_",)
+
+_NO_LIMIT = 1_000  # steps, for old versions whose default is 25. The run's own limits apply
+
+
+def accepts(given: Any) -> bool:
+    return isinstance(given, Pregel | StateGraph)
+
+
+def build(factory: Any) -> Any:
+    """LangGraph's server gives a factory the config."""
+    needs = [
+        p for p in inspect.signature(factory).parameters.values() if p.default is p.empty and "VAR" not in p.kind.name
+    ]
+    return factory(*[{"configurable": {}}] * len(needs[:1]))
+
+
+def position() -> tuple[str | None, str]:
+    """A scope is the path of a task: `node:id|node:id`."""
+    try:
+        config = get_config()
+    except RuntimeError:
+        return None, ""
+    scope = config.get("metadata", {}).get("langgraph_checkpoint_ns", "")
+    return "/".join(step.partition(":")[0] for step in scope.split("|") if ":" in step) or None, scope
+
+
+async def tools(graph: Any) -> dict[str, bool]:
+    """A node may hold its tools in any way. This worker has no others."""
+    return {each.name: True for each in gc.get_objects() if BaseTool in type(each).__mro__}
+
+
+async def run(turn: Turn, given: Any) -> Any:
+    graph = given.compile() if isinstance(given, StateGraph) else given
+    state = turn.state or {}
+    saver, context = Saver(turn, state), _context(turn, graph, state.get("context", {}))
+    saver.context = context
+    graph = graph.copy({"checkpointer": saver})
+    config = {"recursion_limit": (graph.config or {}).get("recursion_limit") or _NO_LIMIT, **copy.deepcopy(CONFIG)}
+    extras = {"durability": "sync", "context": context}
+    extras = {name: value for name, value in extras.items() if name in inspect.signature(graph.astream).parameters}
+    _say_what_is_shown(turn, graph)
+    step = await _next_input(turn, graph, saver) if turn.is_resumed else _input(turn, graph)
+    while True:
+        output = None
+        modes = ["values", *["messages"] * turn.start.deltas]  # with the second, its models stream
+        async for mode, value in graph.astream(step, config, stream_mode=modes, **extras):
+            output = value if mode == "values" else output
+        if not (snapshot := await graph.aget_state(CONFIG)).next and not saver.pauses:
+            turn.keep(saver.export(whole=False))
+            return _answer(turn, graph, snapshot.values if output is None else output, snapshot.values)
+        if not saver.pauses:
+            await _pass_breakpoint(turn, snapshot)
+        step = await _next_input(turn, graph, saver)
+
+
+def _context(turn: Turn, graph: Pregel, kept: dict[str, Any]) -> Any:
+    context = turn.context
+    if context is None and isinstance(kind := getattr(graph, "context_schema", None), type):
+        with contextlib.suppress(TypeError, ValueError):  # as the server does, for one that has defaults
+            context = kind()
+    elif context is not None:
+        data.load_fields(context, kept)
+    return context
+
+
+def _say_what_is_shown(turn: Turn, graph: Pregel) -> None:
+    """Any node but those of tools may be a guardrail, so only text that no other can follow is streamed."""
+    try:
+        edges = [(edge.source, edge.target) for edge in graph.get_graph().edges]
+    except Exception:  # not every graph can be drawn
+        return
+    nodes = {name: type(getattr(node, "bound", None)).__name__ for name, node in graph.nodes.items()}
+
+    def shows(part: str | None) -> bool:
+        later = [node := (part or "")]
+        for each in later:
+            later += {target for source, target in edges if source == each and target not in later}
+        return node in nodes and all(nodes.get(each, "ToolNode").endswith("ToolNode") for each in later[1:])
+
+    wrappers = _middleware_of(graph)
+    turn.is_guarded = "wrap_tool_call" in wrappers or any(name.endswith(".before_model") for name in nodes)
+    turn.shows = shows if "wrap_model_call" not in wrappers else turn.shows
+
+
+def _middleware_of(graph: Pregel) -> str:
+    """The names of the hooks that `create_agent` has put around its model and its tools, which are no nodes."""
+    found = []
+    for node in graph.nodes.values():
+        bound = getattr(node, "bound", None)
+        found += [name for name, value in getattr(bound, "__dict__", {}).items() if "wrap_" in name and value]
+        if inspect.isfunction(function := getattr(bound, "afunc", None)) and function.__closure__:
+            names = inspect.getclosurevars(function).nonlocals
+            found += [name for name, value in names.items() if "wrap_" in name and value]
+    return " ".join(found)
+
+
+def _input(turn: Turn, graph: Pregel) -> Any:
+    if turn.input is not None:
+        return turn.input
+    schema = graph.get_input_jsonschema() if "messages" not in graph.channels else {"properties": {"messages": {}}}
+    if "messages" in (fields := schema.get("properties", {})):
+        return {"messages": [{"role": "user", "content": turn.prompt}]}
+    if not fields:
+        return turn.prompt
+    if len(needed := list(fields) if len(fields) == 1 else schema.get("required", ())) == 1:
+        return {needed[0]: turn.prompt}
+    example = f'input: {{{next(iter(fields))}: "${{prompt}}"}}'
+    raise BadOptions(f"its state has {', '.join(fields)}; say which gets the prompt, as in `{example}`")
+
+
+def _answer(turn: Turn, graph: Pregel, output: Any, values: Any) -> Any:
+    if turn.start.output:
+        output = turn.pick(values)
+    elif isinstance(values, dict) and isinstance(graph.output_channels, list | tuple):
+        output = {name: values[name] for name in graph.output_channels if name in values}
+        if len(output) == 1 or "messages" in output:
+            output = output.get("structured_response") or output.get("messages") or next(iter(output.values()))
+    if isinstance(output, list) and output and (isinstance(last := output[-1], BaseMessage) or "role" in _keys(last)):
+        output = last["content"] if isinstance(last, dict) else last
+    if isinstance(output, BaseMessage):
+        parts = [output.content] if isinstance(output.content, str) else output.content
+        return "".join(part if isinstance(part, str) else part.get("text", "") for part in parts)
+    return output
+
+
+def _keys(value: Any) -> Any:
+    return value.keys() if isinstance(value, dict) and "content" in value else ()
+
+
+async def _next_input(turn: Turn, graph: Pregel, saver: Saver) -> Any:
+    pauses = saver.pauses
+    answers = await asyncio.gather(*(_answer_to(turn, key, pause.value) for key, pause in pauses.items()))
+    return Command(resume=dict(zip((pause.id for pause in pauses.values()), answers, strict=True))) if pauses else None
+
+
+async def _answer_to(turn: Turn, key: str, value: Any) -> Any:
+    """LangChain's `HumanInTheLoopMiddleware` asks for approvals. Any other `interrupt()` is a question."""
+
+    async def decision(action: dict[str, Any], key: str) -> dict[str, str]:
+        verdict = await turn.approval(ToolCall(action["name"], key, action["args"]))
+        return {"type": "approve"} if verdict.is_approved else {"type": "reject", "message": verdict.reason}
+
+    match value:
+        case {"action_requests": [*actions], "review_configs": _}:
+            return {"decisions": await asyncio.gather(*(decision(a, f"{key}/{n}") for n, a in enumerate(actions)))}
+        case {"type": "tool_approval", "name": _, "args": _}:
+            return await decision(value, key)
+    answer = await turn.question(
+        value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False), key
+    )
+    with contextlib.suppress(ValueError):
+        if isinstance(parsed := json.loads(answer), dict | list | bool):
+            return parsed
+    return answer
+
+
+async def _pass_breakpoint(turn: Turn, snapshot: Any) -> None:
+    """Of `interrupt_before` or `interrupt_after`."""
+    key = snapshot.config["configurable"]["checkpoint_id"]
+    calls = (
+        getattr((snapshot.values.get("messages") or [None])[-1], "tool_calls", None) if _has_fields(snapshot) else None
+    )
+    asked = [ToolCall(c["name"], c["id"], c["args"]) for c in calls or ()] or [
+        ToolCall(n, key, {}) for n in snapshot.next
+    ]
+    for verdict in await asyncio.gather(*map(turn.approval, asked)):
+        if not verdict.is_approved:
+            raise Refused(verdict.reason.removeprefix("Error: "))
+
+
+def _has_fields(snapshot: Any) -> bool:
+    return isinstance(snapshot.values, dict)

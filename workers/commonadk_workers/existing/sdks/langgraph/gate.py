@@ -1,0 +1,90 @@
+"""Puts every LangChain tool behind the gate, whether a `ToolNode` runs it or a node's own code."""
+
+from functools import partial
+from typing import Any
+
+import wrapt
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.types import Command
+
+from ...calls import Results, ToolCall
+from ...data import NotData
+from ...turn import running_turn
+from .saver import from_data, to_data
+
+_RUN_AGENTS = {("deepagents", "task")}
+
+
+def install_gate() -> None:
+    wrapt.wrap_function_wrapper(BaseTool, "run", _run)
+    wrapt.wrap_function_wrapper(BaseTool, "arun", _arun)
+
+
+def _run(run: Any, tool: BaseTool, args: Any, kwargs: Any) -> Any:
+    if not (turn := running_turn()):
+        return run(*args, **kwargs)
+    return turn.call_blocking(*_call(tool, partial(run, *args, **kwargs), *args, **kwargs))
+
+
+async def _arun(run: Any, tool: BaseTool, args: Any, kwargs: Any) -> Any:
+    if not (turn := running_turn()):
+        return await run(*args, **kwargs)
+    return await turn.call(*_call(tool, partial(run, *args, **kwargs), *args, **kwargs))
+
+
+def _call(tool: BaseTool, run: Any, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
+    def instead(text: str) -> ToolMessage:
+        if tool_call_id is None:  # a node would take the text for the tool's own
+            raise ToolException(text.removeprefix("Error: "))
+        return ToolMessage(
+            text, tool_call_id=tool_call_id, name=tool.name, status="error" if text.startswith("Error: ") else "success"
+        )
+
+    def load(kept: Any) -> Any:
+        result = from_data(kept)
+        for message in _messages(result) if tool_call_id else ():  # a model that was asked again has given another id
+            message.tool_call_id = tool_call_id
+        return result
+
+    if isinstance(tool_input, dict) and (
+        injected := set(tool.get_input_schema().model_fields) - set(tool.args) if _is_typed(tool) else set()
+    ):
+        tool_input = {name: value for name, value in tool_input.items() if name not in injected}
+    arguments = (
+        {name: value for name, value in tool_input.items() if type(value).__name__ != "ToolRuntime"}
+        if isinstance(tool_input, dict)
+        else {"input": tool_input}
+    )
+    runs_agent = (getattr(getattr(tool, "func", None), "__module__", "").partition(".")[0], tool.name) in _RUN_AGENTS
+    results = Results(instead, _content, _has_failed, _dump, load, pauses=(GraphInterrupt, ParentCommand))
+    return ToolCall(tool.name, tool_call_id, arguments, runs_agent), run, results
+
+
+def _is_typed(tool: BaseTool) -> bool:
+    return hasattr(tool.args_schema, "model_fields")
+
+
+def _messages(result: Any) -> list[ToolMessage]:
+    """The one that answers the call."""
+    update = (
+        result.update if isinstance(result, Command) and isinstance(result.update, dict) else {"messages": [result]}
+    )
+    listed = update.get("messages")
+    return [each for each in (listed if isinstance(listed, list) else [])[-1:] if isinstance(each, ToolMessage)]
+
+
+def _content(result: Any) -> Any:
+    return next((message.content for message in _messages(result)), "" if isinstance(result, Command) else result)
+
+
+def _has_failed(result: Any) -> bool:
+    return any(message.status == "error" for message in _messages(result))
+
+
+def _dump(result: Any) -> Any:
+    try:
+        return to_data(result)
+    except TypeError as error:
+        raise NotData(str(error)) from None

@@ -1,0 +1,180 @@
+"""The OpenAI Agents SDK: an `Agent`, with all that it hands off to. Its context is saved as it changes."""
+
+import asyncio
+import copy
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import agents
+import wrapt
+
+from .. import data
+from ..calls import Results, ToolCall, current_call
+from ..turn import Turn, running_turn
+
+MODEL_CLIENTS = ("agents.models", "agents.extensions.models")
+HOUSEKEEPING = ("agents.tracing",)
+
+_contexts: dict[Turn, "_Context"] = {}
+
+
+def accepts(given: Any) -> bool:
+    return isinstance(given, agents.Agent)
+
+
+def install_gate() -> None:
+    wrapt.wrap_function_wrapper(agents.Agent, "get_all_tools", _all_tools)
+
+
+async def tools(agent: agents.Agent) -> dict[str, bool]:
+    found = []
+    for each in _reachable(agent, with_tools=True):
+        found += [*each.tools, *await each.get_mcp_tools(agents.RunContextWrapper(None))]
+    return {tool.name: isinstance(tool, agents.FunctionTool) for tool in found}
+
+
+async def run(turn: Turn, root: agents.Agent) -> Any:
+    state = turn.state or {}
+    context = _contexts[turn] = _Context(turn, state)
+    crew = _reachable(root, with_tools=True)
+    turn.is_guarded = any(getattr(tool, "tool_output_guardrails", None) for each in crew for tool in each.tools)
+    shown = {each.name for each in _reachable(root) if not (each.output_guardrails or root.input_guardrails)}
+    turn.shows = lambda part: part in shown and not current_call.get()
+    turn.at_handoff = lambda: {"items": state.get("items", []), "agent": state.get("agent"), "context": context.fields}
+    first = next((each for each in _reachable(root) if each.name == state.get("agent")), root)
+    prompt = turn.prompt if turn.input is None else turn.input
+    given = [*state.get("items", ()), *([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)]
+    try:
+        if paused := state.get("paused"):
+            given = await _decided(turn, await agents.RunState.from_json(first, paused, context_override=turn.context))
+        while (result := await _streamed(turn, first, given, context)).interruptions:
+            given = result.to_state()
+            await context.save_pause(given.to_json(context_serializer=lambda _: {}))
+            await _decided(turn, given)
+    finally:
+        del _contexts[turn]
+    turn.keep({"items": result.to_input_list(), "agent": result.last_agent.name, "context": context.fields})
+    return turn.pick(result.final_output) if turn.start.output else result.final_output
+
+
+async def _streamed(turn: Turn, agent: agents.Agent, given: Any, hooks: "_Context") -> Any:
+    is_new = isinstance(given, list)  # a state has its context
+    result = agents.Runner.run_streamed(
+        agent, given, context=turn.context if is_new else None, max_turns=2**31, hooks=hooks
+    )
+    try:
+        async for _ in result.stream_events():
+            pass
+    finally:
+        result.cancel()  # the loop runs in a task of its own
+    return result
+
+
+async def _decided(turn: Turn, state: Any) -> Any:
+    async def decide(item: Any) -> None:
+        call_id = getattr(item, "call_id", None)
+        verdict = await turn.approval(ToolCall(item.name, call_id, item.arguments or "{}"))
+        if verdict.is_approved:
+            state.approve(item)
+        else:
+            state.reject(item, rejection_message=verdict.reason)
+
+    await asyncio.gather(*map(decide, state.get_interruptions()))
+    return state
+
+
+class _Context(agents.RunHooks):
+    """A tool that is answered from the journal changes nothing, and a hook that runs again may change something else.
+
+    So the context is put back as it was after each tool, and before each model call.
+    """
+
+    def __init__(self, turn: Turn, state: dict[str, Any]) -> None:
+        self._turn, self._state = turn, {**state, "steps": dict(state.get("steps", {}))}
+        self._step = self._version = 0
+        self._load(state.get("context"))
+        self._latest = self.fields
+        self._state["context"] = self.fields
+
+    @property
+    def fields(self) -> dict[str, Any] | None:
+        return None if self._turn.context is None else data.dump_fields(self._turn.context)
+
+    async def on_llm_start(self, _context: Any, agent: agents.Agent, *_: Any) -> None:
+        self._turn.enter_part(agent.name)
+        self._step += 1
+        if kept := self._state["steps"].get(str(self._step)):
+            self._load(kept)
+        elif (now := self.fields) != self._latest:
+            self._state["steps"][str(self._step)] = now
+            await self._turn.save(self._state, done=[])
+        self._latest = self.fields
+
+    async def save_pause(self, paused: dict[str, Any]) -> None:
+        self._state |= {"paused": paused, "context": self.fields, "steps": {}}
+        self._step = 0
+        await self._turn.save(self._state)
+
+    def dump(self, result: Any) -> Any:
+        self._version += 1
+        try:
+            return [data.dump(result), self._version, self.fields]
+        except data.NotData:
+            return [str(result), self._version, self.fields]  # as the model gets it
+
+    def load(self, kept: Any) -> Any:
+        result, version, fields = kept
+        if version > self._version:  # parallel calls are answered in any order
+            self._version = version
+            self._load(fields)
+        return data.load(result)
+
+    def _load(self, fields: dict[str, Any] | None) -> None:
+        if fields is not None and self._turn.context is not None:
+            data.load_fields(self._turn.context, fields)
+
+
+async def _all_tools(all_tools: Any, agent: agents.Agent, args: Any, kwargs: Any) -> list[Any]:
+    """It has those of MCP servers too, and is asked before each model call, also of an agent that is a tool."""
+    found = await all_tools(*args, **kwargs)
+    if not (turn := running_turn()) or turn not in _contexts:
+        return list(found)
+    turn.enter_part(agent.name)
+    edges = [] if current_call.get() else [_edge(turn, edge.tool) for edge in turn.edges]
+    return [*(_gated(turn, agent, tool) if isinstance(tool, agents.FunctionTool) else tool for tool in found), *edges]
+
+
+def _gated(turn: Turn, agent: agents.Agent, tool: agents.FunctionTool) -> agents.FunctionTool:
+    async def invoke(context: Any, arguments: str) -> Any:
+        turn.enter_part(agent.name)
+        asked = ToolCall(tool.name, context.tool_call_id, arguments, runs_agent=bool(_agent_of(tool)))
+        results = Results(dump=_contexts[turn].dump, load=_contexts[turn].load)
+        return await turn.call(asked, partial(tool.on_invoke_tool, context, arguments), results)
+
+    gated = copy.copy(tool)
+    gated.on_invoke_tool = invoke
+    return gated
+
+
+def _edge(turn: Turn, tool: Any) -> agents.FunctionTool:
+    async def invoke(context: Any, arguments: str) -> str:
+        return await turn.take_edge(tool.name, context.tool_call_id, arguments)
+
+    return agents.FunctionTool(tool.name, tool.description, tool.parameters, invoke, strict_json_schema=False)
+
+
+def _agent_of(tool: Any) -> agents.Agent | None:
+    return getattr(tool, "_agent_instance", None)  # nothing public says that `as_tool` has made it
+
+
+def _reachable(root: agents.Agent, with_tools: bool = False) -> list[agents.Agent]:
+    def next_to(agent: agents.Agent) -> Iterator[Any]:
+        for handoff in agent.handoffs:  # a `Handoff` has only a private way to its agent
+            yield handoff if accepts(handoff) else (getattr(handoff, "_agent_ref", None) or bool)()
+        yield from map(_agent_of, agent.tools if with_tools else ())
+
+    found = [root]
+    for agent in found:
+        found += (each for each in next_to(agent) if each and all(each is not known for known in found))
+    return found

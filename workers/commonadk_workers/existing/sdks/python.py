@@ -1,0 +1,31 @@
+"""A plain function from text to text, which may use any framework. Its model calls are seen, and it has no tools."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from ..turn import Turn
+
+accepts = callable
+
+
+def install_gate() -> None:
+    pass
+
+
+async def tools(function: Any) -> dict[str, bool]:
+    return {}
+
+
+async def run(turn: Turn, function: Any) -> Any:
+    given = turn.prompt if turn.input is None else turn.input
+    answer = await (
+        asyncio.to_thread(function, **given) if isinstance(given, dict) else asyncio.to_thread(function, given)
+    )
+    answer = await answer if inspect.isawaitable(answer) else answer
+    if isinstance(answer, AsyncIterator):
+        answer = "".join([piece async for piece in answer])
+    elif isinstance(answer, Iterator):
+        answer = await asyncio.to_thread("".join, answer)
+    return turn.pick(answer) if turn.start.output else answer

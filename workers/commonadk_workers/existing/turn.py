@@ -1,0 +1,283 @@
+"""One turn of an existing agent, as its SDK's module sees it. Its methods may be used from any thread or loop."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from commonadk_protocol import messages as m
+from commonadk_protocol.conversation import parse_arguments
+
+from .. import passed
+from ..failures import BadOptions, ModelFailed, describe, last_place
+from ..gateway.exchange import Exchange, current_observer
+from ..scope import TurnOver
+from . import state
+from .app import App
+from .calls import Call, Results, ToolCall, current_call
+from .model_calls import ModelCalls
+
+T = TypeVar("T")
+
+_QUIET_SECONDS = 0.02
+
+
+class Refused(Exception):
+    """A delegate has failed, or a person has declined to answer."""
+
+
+class Verdict(NamedTuple):
+    is_approved: bool
+    reason: str
+    """For the model, if it is not."""
+
+
+def current_turn() -> "Turn":
+    if not isinstance(turn := current_observer.get(), Turn):
+        raise RuntimeError("this works only within a run of the agent, and not while its code is imported")
+    return turn
+
+
+def running_turn() -> "Turn | None":
+    return turn if isinstance(turn := current_observer.get(), Turn) else None
+
+
+class Turn(ModelCalls):
+    def __init__(self, start: m.StartExisting, app: App, send: Callable[[BaseModel], None]) -> None:
+        super().__init__(start, app, send)
+        self.prompt = start.prompt
+        """What it has not yet seen of the conversation."""
+        self.input: Any = json.loads(start.input) if start.input else None
+        """The agent's `input:`, filled in."""
+        self.state: Any = state.joined(start.state)
+        """As it was last saved or kept."""
+        self.is_resumed = start.is_resumed
+        """Whether that was within this turn, and so after the prompt was given."""
+        self.edges = start.edges
+        """Tools to add to the agent, where its SDK allows that. `take_edge` runs them."""
+        self.context: Any = None
+        """What the agent's `context:` has made."""
+        self.at_handoff: Callable[[], Any] | None = None
+        """Gives the state to keep if the agent hands off, with no trace of the prompt in it."""
+        self._kept: dict[str, str] | None = None
+        self._saved = set(start.state)
+        self._calls: list[Call] = []
+        self._held: list[m.Position] = []
+        self._acts: dict[tuple[str, int | None], None] = {}
+        self._pending = 0  # requests to the coordinator, apart from those that it holds
+        self._has_handed_off = False
+
+    # Tools
+
+    async def call(self, asked: ToolCall, run: Callable[[], Awaitable[Any]], results: Results) -> Any:
+        """Run a tool, or return what it gave before. If the call has to wait for a person, the turn ends here."""
+        if not (call := await self.enter(asked, results)).may_run:
+            return call.recorded()
+        with call.running():
+            result = await run()
+        return call.returned(result)
+
+    def call_blocking(self, asked: ToolCall, run: Callable[[], Any], results: Results) -> Any:
+        if not (call := self.wait(self.enter(asked, results))).may_run:
+            return call.recorded()
+        with call.running():
+            result = run()
+        return call.returned(result)
+
+    def enter(self, asked: ToolCall, results: Results) -> Coroutine[Any, Any, Call]:
+        """For an SDK that runs a tool between two hooks."""
+        asking = self._invoke(asked, harmless=asked.runs_agent, guarded=self.is_guarded)
+
+        async def entered() -> Call:
+            self._calls.append(call := Call(self, (answer := await asking).call, asked, answer, results))
+            return call
+
+        return self.on_loop(entered())
+
+    # Edges
+
+    def take_edge(self, tool: str, call_id: str | None, arguments: Any) -> Coroutine[Any, Any, str]:
+        """Whatever goes wrong is the result."""
+        asking = self._invoke(ToolCall(tool, call_id, arguments), own=False)
+        is_handoff = any(edge.tool.name == tool and edge.kind == "handoff" for edge in self.edges)
+
+        async def taken() -> str:
+            answer = await asking
+            self._has_handed_off |= is_handoff and not answer.failed
+            return answer.result or ""
+
+        return self.on_loop(taken())
+
+    def delegate(self, agent: str, message: str) -> Coroutine[Any, Any, str]:
+        tools = {edge.to: edge.tool.name for edge in self.edges if edge.kind == "delegate"}
+        if agent not in tools:
+            raise LookupError(f"{self.agent} has no delegate edge to `{agent}`; add one to interactions.yaml")
+        return self._answer_to(ToolCall(tools[agent], None, {"message": message}), own=False)
+
+    # People
+
+    def question(self, text: str, key: str | None = None) -> Coroutine[Any, Any, str]:
+        """A person's answer. `key` is the SDK's own id for the pause."""
+        asked = ToolCall("ask_user", key, {"question": text.strip() or f"{self.agent} needs more input."})
+        return self._answer_to(asked, pause="question")
+
+    def approval(self, asked: ToolCall) -> Coroutine[Any, Any, Verdict]:
+        """For a call that the SDK itself wants approved. It must still pass the gate, where nobody is asked again."""
+        asking = self._invoke(asked, pause="approval")
+
+        async def decided() -> Verdict:
+            answer = await asking
+            return Verdict(not answer.failed, answer.result or "")
+
+        return self.on_loop(decided())
+
+    # State
+
+    def save(self, now: Any, done: Iterable[str] = ("",), paused: Iterable[str] = ()) -> Coroutine[Any, Any, None]:
+        """Journal a state from which the SDK can go on. Nothing is run again in a scope that contains one of `done`.
+
+        A scope is the SDK's name for a unit of work, and by default all work is done. In those that are `paused`, the
+        SDK itself runs code again, as its users know.
+        """
+        parts, done, paused = state.split(now), [*done], [*paused]
+
+        async def saved() -> None:
+            new = {name: text for name, text in parts.items() if not name or name not in self._saved}
+            self._saved.update(new)
+            self._acts = {act: None for act in self._acts if not any(each in act[0] for each in done + paused)}
+            await self._request(m.Saved, parts=new, done=done, paused=paused)
+
+        return self.on_loop(saved())
+
+    def keep(self, now: Any) -> None:
+        """The state for the session's next turn, if this one ends well. It must be JSON."""
+        self._kept = state.split(now)
+
+    def pick(self, values: Any) -> Any:
+        """The part of its state that the agent's `output:` names."""
+        for key in (self.start.output or "").split("."):
+            fields = values if isinstance(values, dict) else getattr(values, "__dict__", {})
+            if key not in fields:
+                raise BadOptions(f"`output:` names `{key}`, and its state has only {', '.join(map(str, fields))}")
+            values = fields[key]
+        return values
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Await one of these methods from sync code."""
+        return self.from_thread(coroutine)
+
+    # For the worker
+
+    async def run(self) -> None:
+        if self.app.no_gate:
+            self.tell(m.Warned, text=f"agent {self.agent}: its tools are not journalled, as {self.app.no_gate}")
+        answer = await self.app.run(self._run())
+        text = answer if isinstance(answer, str) else to_json(answer, fallback=str).decode() * (answer is not None)
+        self.tell(m.Answered, text=text, finish_reason=self.ending_of(text), state=self._kept)
+
+    def act(self, what: str) -> None:
+        """Returns once the journal has it."""
+        call = current_call.get()
+        while call and (call.asked.runs_agent or not call.is_running):
+            call = call.within
+        at = m.Position(scope=self.position().scope, within=call.number if call else None)
+        if self.is_over and not self._has_finished:
+            raise TurnOver  # or what a `finally` does on the way out would be done again
+        if (at.scope, at.within) not in self._acts and not self.is_over:
+            self.wait(self._request(m.Acting, at=at, what=what))
+            self._acts[at.scope, at.within] = None
+
+    async def _run(self) -> Any:
+        try:
+            ours = SimpleNamespace(user=None, session=self.start.session, run_id=self.start.run_id, values={})
+            self.context = await self.app.context(ours)
+            async with self.app.agent() as agent:
+                return await self.app.sdk.run(self, agent)
+        except (Exception, SystemExit) as error:
+            raise ModelFailed(self.failure or _described(error, self.app)) from error
+
+    async def before_model_call(self, exchange: Exchange) -> None:
+        if self.is_guarded:
+            self._report_passed(exchange)
+        if self._has_handed_off:
+            while any(call.is_running for call in self._calls if not call.asked.runs_agent):
+                await asyncio.sleep(_QUIET_SECONDS)
+            self.tell(m.Answered, text="", state=state.split(self.at_handoff()) if self.at_handoff else None)
+            await self.stop()
+
+    def _report_passed(self, exchange: Exchange) -> None:
+        """A request shows what guardrails have left of the results in it. Gemini's calls have no ids."""
+        calls, results = [call for call in self._calls if call.text is not None], []
+        for said in reversed(passed.results_in(list(exchange.wire.conversation(exchange.body)))):
+            same = (c for c in reversed(calls) if (c.asked.id == said.id if said.id else c.asked.name == said.name))
+            if call := next(same, None):
+                calls.remove(call)
+                results.append((call.number, passed.changed_result(said.text, call.text or "")))
+        self.tell(m.Passed, results=results[::-1])
+
+    def _answer_to(self, asked: ToolCall, **more: Any) -> Coroutine[Any, Any, str]:
+        asking = self._invoke(asked, **more)
+
+        async def answered() -> str:
+            if (answer := await asking).failed:
+                raise Refused((answer.result or "").removeprefix("Error: "))
+            return answer.result or ""
+
+        return self.on_loop(answered())
+
+    def _invoke(self, asked: ToolCall, own: bool = True, **more: Any) -> Coroutine[Any, Any, m.Answer]:
+        """No coroutine itself, since the position is known only in the caller's context."""
+        at, arguments = self.position(), _as_json(asked.arguments)
+
+        async def invoked() -> m.Answer:
+            call = m.RequestedCall(call=0, name=asked.name, arguments=arguments, own=own)
+            answer: m.Answer = await self._request(m.Invoke, asked=call, at=at, id=asked.id, **more)
+            if answer.held:
+                self._held.append(at)
+                await self._until_quiet()
+                await self.stop()
+            return answer
+
+        return invoked()
+
+    async def _request(self, message: Callable[..., m.TurnMessage], **fields: Any) -> Any:
+        assert threading.get_ident() == self._thread
+        self._pending += 1
+        try:
+            return await self.ask(message, next(self.numbers), **fields)
+        finally:
+            self._pending -= 1
+
+    async def _until_quiet(self) -> None:
+        """Work that is beside a held call goes on until it is done or held too, so that none is cut short."""
+        quiet = 0
+        while quiet < 3:
+            await asyncio.sleep(_QUIET_SECONDS)
+            around = {at.within for at in self._held}
+            for call in reversed(self._calls):
+                around |= {call.within.number} if call.within and call.number in around else set()
+            is_running = any(call.is_running and call.number not in around for call in self._calls)
+            acting = (scope for scope, within in self._acts if within is None and scope)
+            will_save = any(not any(at.scope.startswith(scope) for at in self._held) for scope in acting)
+            quiet = 0 if self._pending or self.is_asking or is_running or will_save else quiet + 1
+
+
+def _described(error: BaseException, app: App) -> m.Failure:
+    """With the last line of the agent's own code that was running."""
+    failure, place = describe(error), last_place(error, app.paths)
+    return failure.model_copy(update={"message": failure.message + f" ({place})" * bool(place)})
+
+
+def _as_json(arguments: Any) -> str:
+    if isinstance(arguments, str):
+        try:
+            parse_arguments(arguments)
+            return arguments.strip() or "{}"
+        except ValueError:
+            arguments = {"input": arguments}
+    return to_json(arguments or {}, fallback=str, inf_nan_mode="strings").decode()
