@@ -9,8 +9,8 @@ from typing import Any
 import agents
 import wrapt
 
-from .. import data
 from ..calls import Results, ToolCall, current_call
+from ..context import Context
 from ..turn import Turn, running_turn
 
 MODEL_CLIENTS = ("agents.models", "agents.extensions.models")
@@ -37,7 +37,7 @@ async def tools(agent: agents.Agent) -> dict[str, bool]:
 async def run(turn: Turn, root: agents.Agent) -> Any:
     state = turn.state or {}
     context = _contexts[turn] = _Context(turn, state)
-    crew = _reachable(root, with_tools=True)
+    crew, turn.speakers = _reachable(root, with_tools=True), {each.name for each in _reachable(root)}
     turn.is_guarded = any(getattr(tool, "tool_output_guardrails", None) for each in crew for tool in each.tools)
     shown = {each.name for each in _reachable(root) if not (each.output_guardrails or root.input_guardrails)}
     turn.shows = lambda part: part in shown and not current_call.get()
@@ -84,55 +84,10 @@ async def _decided(turn: Turn, state: Any) -> Any:
     return state
 
 
-class _Context(agents.RunHooks):
-    """A tool that is answered from the journal changes nothing, and a hook that runs again may change something else.
-
-    So the context is put back as it was after each tool, and before each model call.
-    """
-
-    def __init__(self, turn: Turn, state: dict[str, Any]) -> None:
-        self._turn, self._state = turn, {**state, "steps": dict(state.get("steps", {}))}
-        self._step = self._version = 0
-        self._load(state.get("context"))
-        self._latest = self.fields
-        self._state["context"] = self.fields
-
-    @property
-    def fields(self) -> dict[str, Any] | None:
-        return None if self._turn.context is None else data.dump_fields(self._turn.context)
-
+class _Context(Context, agents.RunHooks):
     async def on_llm_start(self, _context: Any, agent: agents.Agent, *_: Any) -> None:
         self._turn.enter_part(agent.name)
-        self._step += 1
-        if kept := self._state["steps"].get(str(self._step)):
-            self._load(kept)
-        elif (now := self.fields) != self._latest:
-            self._state["steps"][str(self._step)] = now
-            await self._turn.save(self._state, done=[])
-        self._latest = self.fields
-
-    async def save_pause(self, paused: dict[str, Any]) -> None:
-        self._state |= {"paused": paused, "context": self.fields, "steps": {}}
-        self._step = 0
-        await self._turn.save(self._state)
-
-    def dump(self, result: Any) -> Any:
-        self._version += 1
-        try:
-            return [data.dump(result), self._version, self.fields]
-        except data.NotData:
-            return [str(result), self._version, self.fields]  # as the model gets it
-
-    def load(self, kept: Any) -> Any:
-        result, version, fields = kept
-        if version > self._version:  # parallel calls are answered in any order
-            self._version = version
-            self._load(fields)
-        return data.load(result)
-
-    def _load(self, fields: dict[str, Any] | None) -> None:
-        if fields is not None and self._turn.context is not None:
-            data.load_fields(self._turn.context, fields)
+        await self.before_model_call()
 
 
 async def _all_tools(all_tools: Any, agent: agents.Agent, args: Any, kwargs: Any) -> list[Any]:
@@ -141,7 +96,8 @@ async def _all_tools(all_tools: Any, agent: agents.Agent, args: Any, kwargs: Any
     if not (turn := running_turn()) or turn not in _contexts:
         return list(found)
     turn.enter_part(agent.name)
-    edges = [] if current_call.get() else [_edge(turn, edge.tool) for edge in turn.edges]
+    is_speaker = agent.name in turn.speakers and not current_call.get()  # and no guardrail's agent
+    edges = [_edge(turn, edge.tool) for edge in turn.edges if is_speaker]
     return [*(_gated(turn, agent, tool) if isinstance(tool, agents.FunctionTool) else tool for tool in found), *edges]
 
 

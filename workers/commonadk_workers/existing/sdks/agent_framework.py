@@ -1,0 +1,251 @@
+"""Microsoft's Agent Framework: an `Agent`, or a workflow that a factory makes. Its state is its session."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+from collections.abc import Awaitable
+from contextvars import ContextVar
+from functools import partial
+from itertools import takewhile
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import agent_framework as sdk
+import wrapt
+from agent_framework.exceptions import UserInputRequiredException
+
+from ...failures import BadOptions
+from .. import data
+from ..calls import Results, ToolCall, current_call
+from ..context import Context
+from ..turn import Turn, running_turn
+
+MODEL_CLIENTS = ("agent_framework_openai",)
+
+_PAUSES = (UserInputRequiredException,)
+_NEEDS_FACTORY = "a workflow keeps what its last run has left in it; name a function that builds a new one"
+
+_sessions: dict[Turn, "_Session"] = {}
+_agents: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # by the function that `as_tool` has made
+_used: WeakSet[sdk.Workflow] = WeakSet()
+_part: ContextVar[str | None] = ContextVar("part", default=None)
+
+
+def accepts(given: Any) -> bool:
+    return isinstance(given, sdk.BaseAgent | sdk.Workflow)
+
+
+def is_shareable(agent: Any) -> bool:
+    if isinstance(agent, sdk.Workflow | sdk.WorkflowAgent):
+        raise BadOptions(_NEEDS_FACTORY)
+    return True
+
+
+def install_gate() -> None:
+    wrapt.wrap_function_wrapper(sdk.FunctionTool, "invoke", _invoke)  # within all middleware, and for MCP's tools too
+    wrapt.wrap_function_wrapper(sdk.BaseAgent, "as_tool", _as_tool)
+    wrapt.wrap_function_wrapper(sdk.RawAgent, "run", _run)
+
+
+def position() -> tuple[str | None, str]:
+    return _part.get(), ""
+
+
+async def tools(root: Any) -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    agents = [root]
+    for agent in agents:
+        own = [*(getattr(agent, "default_options", {}).get("tools") or ())]
+        for server in getattr(agent, "mcp_tools", ()):
+            async with contextlib.nullcontext() if server.is_connected else server:
+                own += server.functions
+        found |= {_name_of(tool): _can_hold(tool) for tool in own}
+        inner = [*map(_agent_of, own), getattr(agent, "workflow", None), getattr(agent, "agent", None)]
+        inner += agent.get_executors_list() if isinstance(agent, sdk.Workflow) else []
+        agents += (each for each in inner if each and all(each is not known for known in agents))
+    return found
+
+
+async def run(turn: Turn, given: Any) -> Any:
+    agent = given.as_agent() if isinstance(given, sdk.Workflow) else given
+    if is_workflow := isinstance(agent, sdk.WorkflowAgent):
+        if agent.workflow in _used:
+            raise BadOptions(_NEEDS_FACTORY)
+        _used.add(agent.workflow)
+    state = turn.state or {}
+    paused = state.get("paused")
+    session = _sessions[turn] = _Session(turn, state, agent)
+    streams = type(agent).run is sdk.Agent.run and not _has_hooks(agent)
+    turn.is_guarded = _has_hooks(agent)
+    turn.shows = lambda part: streams and part == agent.name and not current_call.get()
+    turn.at_handoff = lambda: {"session": state.get("session"), "context": session.fields}
+    edges = [_Edge(turn, edge.tool) for edge in turn.edges if isinstance(agent, sdk.RawAgent)]
+    ask = partial(agent.run, session=session.native, **({"tools": edges} if edges else {}))
+    prompt = turn.prompt if turn.input is None else turn.input
+    said = prompt if isinstance(prompt, str) else json.dumps(prompt)
+    try:
+        while True:
+            if paused:
+                said = sdk.Message("user", await asyncio.gather(*(_decided(turn, each) for each in paused["requests"])))
+            response = await (ask(said, stream=True).get_final_response() if streams else ask(said))
+            if not (requests := response and response.user_input_requests):
+                break
+            paused = {"session": session.saved, "requests": [request.to_dict() for request in requests]}
+            if not is_workflow:  # whose own checkpoints hold pickles, so it is run again from its start
+                await session.save_pause(paused)
+    finally:
+        del _sessions[turn]
+    if is_workflow and agent.workflow.status == sdk.WorkflowRunState.IDLE_WITH_PENDING_REQUESTS:
+        raise RuntimeError("its workflow waits in `request_info`, and only a request to approve a tool can be answered")
+    turn.keep({"session": session.saved, "context": session.fields})
+    if turn.start.output:
+        return turn.pick((response and response.value) or session.native.state)
+    # `response.text` would include what was said before each call. Middleware may have withheld the response.
+    last = takewhile(lambda message: message.role != "tool", reversed(response.messages if response else []))
+    return "\n".join(reversed([message.text for message in last if message.text]))
+
+
+async def _decided(turn: Turn, saved: dict[str, Any]) -> sdk.Content:
+    if (request := sdk.Content.from_dict(saved)).type != "function_approval_request":
+        raise RuntimeError(f"it has paused with a `{request.type}`, and only a request for approval can be answered")
+    call = request.function_call
+    verdict = await turn.approval(ToolCall(call.name, call.call_id, call.parse_arguments()))
+    _sessions[turn].approved[call.name, call.call_id] = call.parse_arguments()
+    return request.to_function_approval_response(verdict.is_approved)
+
+
+class _Session(Context):
+    """The context is what tools and context providers have in `session.state`. The SDK's own entries are left to it."""
+
+    def __init__(self, turn: Turn, state: dict[str, Any], agent: Any) -> None:
+        saved = (state.get("paused") or state).get("session")
+        self.native = sdk.AgentSession.from_dict(data.load(saved)) if saved else agent.create_session()
+        self.approved: dict[tuple[str, str | None], Any] = {}
+        """The arguments that a person has seen. By the time of the call, the SDK may have filled in defaults."""
+        histories = (each.source_id for each in agent.context_providers if isinstance(each, sdk.HistoryProvider))
+        self._sdks = {"tool_approval", sdk.InMemoryHistoryProvider.DEFAULT_SOURCE_ID, *histories}
+        super().__init__(turn, state)
+
+    @property
+    def saved(self) -> dict[str, Any]:
+        whole = self.native.to_dict()
+        return {**whole, "state": data.dump_fields(whole["state"])}
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        entries = self.native.state.items()
+        return data.dump_fields({key: value for key, value in entries if key[:1] != "_" and key not in self._sdks})
+
+    def restore(self, fields: dict[str, Any] | None) -> None:
+        if fields is not None:
+            now = self.fields
+            for key in now.keys() - fields.keys():
+                del self.native.state[key]
+            _merge(
+                self.native.state, {key: data.load(item) for key, item in fields.items() if item != now.get(key, ())}
+            )
+
+    def dump(self, result: Any) -> Any:
+        is_parsed = _is_parsed(result)
+        return [is_parsed, super().dump([part.to_dict() for part in result] if is_parsed else result)]
+
+    def load(self, kept: Any) -> Any:
+        result = super().load(kept[1])
+        return [*map(sdk.Content.from_dict, result)] if kept[0] and isinstance(result, list) else result
+
+
+def _merge(holder: dict[str, Any], new: dict[str, Any]) -> None:
+    """In place, since a context provider's tools may hold on to its part of the state."""
+    for key, value in new.items():
+        if isinstance(old := holder.get(key), dict) and isinstance(value, dict):
+            for gone in old.keys() - value.keys():
+                del old[gone]
+            _merge(old, value)
+        else:
+            holder[key] = value
+
+
+class _Edge(sdk.FunctionTool):
+    def __init__(self, turn: Turn, tool: Any) -> None:
+        # Without a `func` the SDK would take it for a mere declaration.
+        super().__init__(name=tool.name, description=tool.description, func=lambda: None, input_model=tool.parameters)
+        self._take = partial(turn.take_edge, tool.name)
+
+    async def invoke(self, *, arguments: Any = None, tool_call_id: str | None = None, **_: Any) -> Any:
+        return self.parse_result(await self._take(tool_call_id, arguments))
+
+
+async def _invoke(invoke: Any, tool: sdk.FunctionTool, args: Any, kwargs: Any) -> Any:
+    if not (turn := running_turn()) or not (session := _sessions.get(turn)):
+        return await invoke(*args, **kwargs)
+    call_id, part = kwargs.get("tool_call_id"), _part.get()
+    direct = {name: value for name, value in kwargs.items() if name not in ("context", "tool_call_id", "skip_parsing")}
+    arguments = session.approved.pop((tool.name, call_id), kwargs.get("arguments", direct))
+    results = Results(tool.parse_result, _text, dump=session.dump, load=session.load, pauses=_PAUSES)
+    try:
+        asked = ToolCall(tool.name, call_id, arguments, runs_agent=_agent_of(tool) is not None)
+        return await turn.call(asked, partial(invoke, *args, **kwargs), results)
+    finally:
+        _part.set(part)
+
+
+def _as_tool(as_tool: Any, agent: Any, args: Any, kwargs: Any) -> Any:
+    _agents[(tool := as_tool(*args, **kwargs)).func] = agent
+    return tool
+
+
+def _run(run: Any, agent: Any, args: Any, kwargs: Any) -> Any:
+    """It returns at once. A stream does its work in the context of its reader, who is the caller."""
+
+    async def as_part(running: Awaitable[Any]) -> Any:
+        token = _part.set(agent.name)
+        try:
+            return await running
+        finally:
+            _part.reset(token)
+
+    if turn := running_turn():
+        turn.is_guarded |= _has_hooks(agent) or "middleware" in (kwargs.get("client_kwargs") or ())
+        if turn.start.model and turn.start.model.scripted and getattr(agent.client, "STORES_BY_DEFAULT", False):
+            kwargs["options"] = {**(kwargs.get("options") or {}), "store": False}  # a script keeps no conversation
+    if inspect.iscoroutine(running := run(*args, **kwargs)):
+        return as_part(running)
+    _part.set(agent.name)
+    return running
+
+
+def _has_hooks(agent: Any) -> bool:
+    """A context provider may add middleware."""
+    client = getattr(agent, "client", None)
+    on_client = (getattr(client, name, None) for name in ("chat_middleware", "function_middleware"))
+    providers = (not isinstance(each, sdk.HistoryProvider) for each in agent.context_providers)
+    return any((agent.middleware, *on_client, *providers))
+
+
+def _agent_of(tool: Any) -> Any:
+    return _agents.get(tool.func) if inspect.isfunction(getattr(tool, "func", None)) else None
+
+
+def _name_of(tool: Any) -> str:
+    """One that its provider runs is in that provider's own form."""
+    fields = tool if isinstance(tool, dict) else getattr(tool, "__dict__", {})
+    return str(fields.get("name") or fields.get("server_label") or fields.get("type"))
+
+
+def _can_hold(tool: Any) -> bool:
+    return isinstance(tool, sdk.FunctionTool) and not tool.declaration_only and not _overrides_invoke(type(tool))
+
+
+def _overrides_invoke(kind: type) -> bool:
+    return next(each for each in kind.__mro__ if "invoke" in vars(each)) is not sdk.FunctionTool
+
+
+def _is_parsed(result: Any) -> bool:
+    return isinstance(result, list) and all(isinstance(part, sdk.Content) for part in result)
+
+
+def _text(result: Any) -> Any:
+    if _is_parsed(result):
+        return "\n".join(part.text or "" if part.type == "text" else f"[{part.type}]" for part in result)
+    return result
