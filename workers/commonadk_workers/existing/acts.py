@@ -52,12 +52,17 @@ _is_unwatched = ContextVar("is_unwatched", default=False)
 
 
 @contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    token = _is_unwatched.set(True)
+def unwatched(is_so: bool = True) -> Iterator[None]:
+    token = _is_unwatched.set(is_so)
     try:
         yield
     finally:
         _is_unwatched.reset(token)
+
+
+def watched() -> contextlib.AbstractContextManager[None]:
+    """For the agent's own code, where unwatched code calls it."""
+    return unwatched(False)
 
 
 class Watch:

@@ -13,10 +13,11 @@ from ..gateway.exchange import Exchange
 _TIME_OF_DAY = r"\d?\d:\d\d(:\d\d([.,]\d+)?)?"
 
 
-def fingerprint(exchange: Exchange, part: str | None) -> Fingerprint:
+def fingerprint(exchange: Exchange, part: str | None, volatile: re.Pattern[str] | None = None) -> Fingerprint:
     whole = json.dumps([exchange.name, exchange.is_streamed, exchange.body], sort_keys=True)
     said = [
-        (each.kind, each.id, each.text * (each.kind == "user")) for each in exchange.wire.conversation(exchange.body)
+        (each.kind, each.id, re.sub(volatile or "^", "", each.text).strip() * (each.kind == "user"))
+        for each in exchange.wire.conversation(exchange.body)
     ]
     outline = [part, exchange.name, exchange.wire.__name__, exchange.is_streamed, sorted(exchange.offered), said]
     return Fingerprint(

@@ -80,7 +80,8 @@ class ModelCalls(Observed):
         while call and call.asked.runs_agent:
             call = call.within
         is_shown = self.start.deltas and not call and self.shows(at.part)
-        step = self._steps[exchange] = _Step(at, fingerprint(exchange, at.part), is_shown)
+        request = fingerprint(exchange, at.part, getattr(self.app.sdk, "VOLATILE", None))
+        step = self._steps[exchange] = _Step(at, request, is_shown)
         exchange.is_recorded = True
         is_sdks, _ = self.app.watch.frame_of(getattr(self.app.sdk, "MODEL_CLIENTS", ()), sys._getframe())
         if is_sdks and repairs.ask_for_usage(exchange.wire, exchange.url, exchange.body):

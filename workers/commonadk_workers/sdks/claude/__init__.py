@@ -16,7 +16,7 @@ from ... import clients
 from ...agent import Agent
 from ...turn import Turn
 from . import cli, transcript
-from .endpoint import Endpoint
+from .forwarding import ClientEndpoint
 from .hooks import Hooks
 from .options import options_of
 from .standalone import standalone
@@ -39,7 +39,6 @@ def build(root: Agent) -> ClaudeAgentOptions:
 
 async def run(turn: Turn, built: ClaudeAgentOptions) -> Any:
     hooks = Hooks(turn)
-    endpoint = Endpoint(turn, hooks.asking)
     earlier, prompt = transcript.split(turn.history)
 
     async def converse(client: ClaudeSDKClient) -> Any:
@@ -47,14 +46,12 @@ async def run(turn: Turn, built: ClaudeAgentOptions) -> Any:
             await client.query(prompt)
         async for message in client.receive_response():
             if isinstance(message, ResultMessage):
-                if message.is_error:
-                    cause = message.result or message.errors or message.subtype
-                    raise endpoint.error or RuntimeError(f"the Claude CLI gave up: {cause}")
-                return message.result if message.structured_output is None else message.structured_output
+                return cli.answer_in(message, endpoint.error)
         raise RuntimeError("the Claude CLI ended without an answer")
 
     with cli.temporary_home() as home:
-        async with endpoint.serving(Path(home)) as variables:
+        endpoint = ClientEndpoint(turn, hooks.asking, Path(home))
+        async with endpoint.serving() as variables:
             options = hooks.added_to(cli.in_home(built, home, variables, longest_argument=0))
             if earlier:
                 options = replace(options, resume=transcript.write(earlier, Path(home), turn.model.name))

@@ -1,4 +1,4 @@
-"""Starts the Claude Agent SDK's CLI, shut off from the user's settings, files and keys, and ends it."""
+"""Starts the Claude Agent SDK's CLI and ends it. A declared agent's is shut off from the user's files and keys."""
 
 import asyncio
 import logging
@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
+from ...failures import BadOptions
 from ...tools import children
 
 T = TypeVar("T")
@@ -20,8 +21,13 @@ Converse = Callable[[ClaudeSDKClient], Awaitable[T]]
 
 _KEPT_VARIABLES = {"PATH", "LD_LIBRARY_PATH", "CLAUDE_CODE_ENTRYPOINT"}  # the SDK sets the last itself
 NO_LIMIT = str(2**31 - 1)  # as milliseconds, the most that a JavaScript timer takes
-_SWITCHES = {
+FOR_ANY_AGENT = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # a call's work is over once it has a result
+}
+PATIENT_WITH_TOOLS = {"MCP_TOOL_TIMEOUT": NO_LIMIT, "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0"}
+_SWITCHES = {
+    **FOR_ANY_AGENT,
     "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
     "CLAUDE_AGENT_SDK_DISABLE_BUILTIN_AGENTS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
@@ -40,9 +46,7 @@ _SWITCHES = {
     "API_TIMEOUT_MS": NO_LIMIT,
     "API_FORCE_IDLE_TIMEOUT": "0",
     "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": NO_LIMIT,
-    "MCP_TOOL_TIMEOUT": NO_LIMIT,
-    "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
-    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    **PATIENT_WITH_TOOLS,
 }
 
 
@@ -82,6 +86,17 @@ async def with_cli(options: ClaudeAgentOptions, converse: Converse[T]) -> T:
         children.kill(processes)  # it may still be starting
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
+
+
+def answer_in(result: ResultMessage, cause: Exception | None) -> Any:
+    if result.is_error:
+        raise cause or RuntimeError(f"the Claude CLI gave up: {result.result or result.errors or result.subtype}")
+    return result.result if result.structured_output is None else result.structured_output
+
+
+def check_has_hooks(options: ClaudeAgentOptions) -> None:
+    if "bare" in options.extra_args or "CLAUDE_CODE_SIMPLE" in options.env:
+        raise BadOptions("the CLI's bare mode has no hooks, so its tool calls could not be journalled")
 
 
 def in_home(

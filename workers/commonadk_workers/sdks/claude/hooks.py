@@ -16,11 +16,12 @@ from ...gateway.reply import Json, text_of
 from ...tools.passage import Passage, current_passage
 from ...turn import Turn
 from .cli import NO_LIMIT
+from .endpoint import AGENT_HEADER, CLASS_HEADER, tool_results
 from .subagents import DELEGATE, Subagents, denial
 from .transcript import GO_ON
 
-_NO_TIMEOUT = int(NO_LIMIT) // 1000  # the CLI lets a call run if its hook is late
-_USUAL_TIMEOUT = 600
+NO_TIMEOUT = int(NO_LIMIT) // 1000  # the CLI lets a call run if its hook is late
+USUAL_TIMEOUT = 600
 
 
 class Hooks:
@@ -37,24 +38,23 @@ class Hooks:
             return options
         self._guards = options.hooks.get("PreToolUse", [])
         hooks = {
-            name: [replace(m, hooks=[partial(self._once, m, h) for h in m.hooks], timeout=_NO_TIMEOUT) for m in given]
+            name: [replace(m, hooks=[partial(self._once, m, h) for h in m.hooks], timeout=NO_TIMEOUT) for m in given]
             for name, given in options.hooks.items()
         }
         ours = {"PreToolUse": self._before, "SubagentStart": self._start}
         for name, hook in (ours | dict.fromkeys(("PostToolUse", "PostToolUseFailure"), self._after)).items():
-            guard = HookMatcher(hooks=[partial(self._or_fail, hook)], timeout=_NO_TIMEOUT)
+            guard = HookMatcher(hooks=[partial(self._or_fail, hook)], timeout=NO_TIMEOUT)
             hooks[name] = [*hooks.get(name, ()), guard]
         asks = options.can_use_tool and partial(self._ask, options.can_use_tool)
         return replace(options, hooks=hooks, can_use_tool=asks)
 
     def asking(self, body: Json, headers: Mapping[str, str]) -> Agent:
         """Whose request it is. That of a tool, or of a subagent that the user has declared, is made within a call."""
-        for message in body["messages"] if self._open or self._delegations else ():
-            for block in message["content"] if isinstance(message["content"], list) else ():
-                if block["type"] == "tool_result":  # no hook follows a call that the CLI's permissions refuse
-                    self._close(block["tool_use_id"], text_of(block.get("content")), bool(block.get("is_error")))
-        agent, within = self._started.get(headers.get("x-claude-code-agent-id"), (self._turn.root, None))
-        if headers.get("x-claude-code-request-class") == "auxiliary":
+        # No hook follows a call that the CLI's permissions refuse.
+        for block in tool_results(body["messages"]) if self._open or self._delegations else ():
+            self._close(block["tool_use_id"], text_of(block.get("content")), bool(block.get("is_error")))
+        agent, within = self._started.get(headers.get(AGENT_HEADER), (self._turn.root, None))
+        if headers.get(CLASS_HEADER) == "auxiliary":
             within = within or next(reversed(self._open.values()), None)
         current_passage.set(within)
         return agent
@@ -70,7 +70,7 @@ class Hooks:
         """Run one of the user's hooks. One that comes before a call is awaited by the CLI, and by `_before`."""
 
         async def run() -> Json:
-            return await asyncio.wait_for(hook(event, *others), matcher.timeout or _USUAL_TIMEOUT) or {}
+            return await asyncio.wait_for(hook(event, *others), matcher.timeout or USUAL_TIMEOUT) or {}
 
         async def decide() -> Json:
             try:
@@ -89,13 +89,12 @@ class Hooks:
     async def _before(self, event: Json, *others: Any) -> Json:
         """The CLI runs all of a call's hooks at once, so this one waits for the user's."""
         name, call_id, arguments = event["tool_name"], event["tool_use_id"], event["tool_input"]
-        guards = ((m, hook) for m in self._guards if _matches(m.matcher, name) for hook in m.hooks)
+        guards = ((m, hook) for m in self._guards if matches(m.matcher, name) for hook in m.hooks)
         for verdict in await asyncio.gather(*(self._once(m, hook, event, *others) for m, hook in guards)):
             own = verdict.get("hookSpecificOutput") or {}
-            if (decision := own.get("permissionDecision")) == "defer":
+            if own.get("permissionDecision") == "defer":
                 raise BadOptions("a call that a hook defers cannot be resumed here; list the tool under `approval:`")
-            is_stopped = verdict.get("decision") == "block" or False in map(verdict.get, ("continue", "continue_"))
-            if is_stopped or decision not in (None, "allow", "ask"):
+            if refuses(verdict):
                 return denial(own.get("permissionDecisionReason") or verdict.get("reason") or "a hook refused the call")
             arguments = own.get("updatedInput", arguments)
         agent = self._subagents.agent_of(event)
@@ -151,7 +150,14 @@ class Hooks:
         self._started[event["agent_id"]] = self._subagents.agent_of(event), next(iter(free), None)
 
 
-def _matches(matcher: str | None, name: str) -> bool:
+def refuses(verdict: Json) -> bool:
+    """Of a hook that comes before a call."""
+    decision = (verdict.get("hookSpecificOutput") or {}).get("permissionDecision")
+    is_stopped = verdict.get("decision") == "block" or False in map(verdict.get, ("continue", "continue_"))
+    return is_stopped or decision not in (None, "allow", "ask")
+
+
+def matches(matcher: str | None, name: str) -> bool:
     """As the CLI reads it: a list of names, or else a pattern."""
     if not matcher or matcher == "*":
         return True

@@ -8,7 +8,7 @@ from ... import params
 from ...agent import Agent
 from ...failures import BadOptions
 from ...gateway.reply import Json
-from .cli import NO_LIMIT
+from .cli import NO_LIMIT, check_has_hooks
 from .subagents import DELEGATE, Subagents
 from .tools import LONGEST_NAME, server_of
 
@@ -98,8 +98,7 @@ def _check(root: Agent, options: ClaudeAgentOptions) -> None:
         return
     if routing := sorted(_ROUTING.intersection(options.env)):
         raise BadOptions(f"`env` cannot set {routing[0]}: the worker calls the provider, and the Claude CLI does not")
-    if "bare" in options.extra_args or "CLAUDE_CODE_SIMPLE" in options.env:
-        raise BadOptions("the CLI's bare mode has no hooks, so its tool calls could not be journalled")
+    check_has_hooks(options)
     if options.resume or options.continue_conversation or options.session_store:
         raise BadOptions(
             "`resume`, `continue_conversation` and `session_store` cannot be set: a run has its own history"

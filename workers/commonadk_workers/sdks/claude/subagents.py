@@ -68,12 +68,12 @@ class Subagents:
             return denial(f"{agent.name} may delegate only to: {', '.join(self.links(agent))}")
         # Without the arguments by which a model picks another model, a worktree or a remote machine.
         task = {name: value for name, value in event["tool_input"].items() if name in _TASK}
-        return _verdict(permissionDecision="allow", updatedInput=task)
+        return verdict_of(permissionDecision="allow", updatedInput=task)
 
 
 def denial(reason: str) -> Json:
-    return _verdict(permissionDecision="deny", permissionDecisionReason=reason)
+    return verdict_of(permissionDecision="deny", permissionDecisionReason=reason)
 
 
-def _verdict(**fields: Any) -> Json:
+def verdict_of(**fields: Any) -> Json:
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **fields}}

@@ -1,5 +1,6 @@
 """An agent's tools, as an in-process MCP server."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import jsonschema
@@ -18,7 +19,7 @@ from .cli import NO_LIMIT
 
 LONGEST_NAME = 64
 # The CLI runs calls at once only if they are marked read-only, and moves a long result to a file.
-_HINTS = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
+HINTS = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
 
 
 def tool_object(given: Any) -> ToolObject | None:
@@ -46,18 +47,29 @@ def server_of(agent: Agent, name: str) -> Json:
         own = own if len(own) <= room else own[: room - len(suffix)] + suffix  # or the API would refuse it
         tools[own] = tool
         tool.known_as(prefix + own)
-    listed = [{"name": n, "description": t.description, "inputSchema": t.parameters} | _HINTS for n, t in tools.items()]
+    listed = [{"name": n, "description": t.description, "inputSchema": t.parameters} | HINTS for n, t in tools.items()]
+
+    async def call(tool: str, arguments: Json, call_id: str | None) -> Any:
+        return await _call(tools[tool], arguments, call_id)
+
+    return serving(name, listed, call)
+
+
+def serving(name: str, listed: list[Json], run: Callable[[str, Json, str | None], Awaitable[Any]]) -> Json:
+    """An entry for `mcp_servers`. `run` takes a tool's name, its arguments and the call's id."""
     listing = types.ListToolsResult.model_validate({"tools": listed})
 
     async def list_tools(*_: Any) -> Any:
         return listing
 
     async def call_tool(_: Any, call: Any) -> Any:
-        call_id = dict(call.meta or {}).get("claudecode/toolUseId")
-        result = await _call(tools[call.name], call.arguments or {}, call_id)
-        return types.CallToolResult.model_validate(result)
+        return types.CallToolResult.model_validate(await run(call.name, call.arguments or {}, id_of(call)))
 
     return {"type": "sdk", "name": name, "instance": _server(name, list_tools, call_tool)}
+
+
+def id_of(call: types.CallToolRequestParams) -> str | None:
+    return dict(call.meta or {}).get("claudecode/toolUseId")
 
 
 def _server(name: str, list_tools: Any, call_tool: Any) -> Server:
@@ -75,11 +87,11 @@ def _server(name: str, list_tools: Any, call_tool: Any) -> Server:
 
 async def _call(tool: Tool, arguments: Json, call_id: str | None) -> Any:
     if not tool.native:
-        return _as_result(await tool.call(arguments, call_id))
+        return as_result(await tool.call(arguments, call_id))
     passage = await tool.agent.gate(tool.name, call_id, arguments)
     return await passage.run(
         lambda: _handled(tool.native, tool.parameters, parse_arguments(passage.arguments)),
-        _as_result,
+        as_result,
         content=lambda result: text_of(result["content"]),
     )
 
@@ -91,5 +103,5 @@ async def _handled(given: SdkMcpTool, schema: Json, arguments: Json) -> Json:
     return {"content": result.get("content", []), "isError": bool(result.get("is_error"))}
 
 
-def _as_result(text: str) -> Json:
+def as_result(text: str) -> Json:
     return {"content": [{"type": "text", "text": text}]}

@@ -1,0 +1,125 @@
+"""One turn's hooks. They take each call that the CLI would run itself to the gate, after the user's own hooks."""
+
+import asyncio
+import shlex
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultAllow, PermissionResultDeny
+
+from ....failures import Unsupported
+from ....gateway.reply import Json
+from ....sdks.claude.hooks import NO_TIMEOUT, USUAL_TIMEOUT, matches, refuses
+from ....sdks.claude.subagents import denial, verdict_of
+from ...acts import watched
+from ...calls import current_call
+from ...turn import Turn
+from .gate import Gate
+from .servers import is_in_process
+
+_AFTER = ("PostToolUse", "PostToolUseFailure")
+# These change nothing but the CLI's own state, such as which files it may edit. That is rebuilt by running them again.
+_INNER = {"Read", "Skill", "ToolSearch", "StructuredOutput", "TodoWrite", "TaskCreate", "TaskUpdate"}
+_INNER |= {"EnterPlanMode", "ExitPlanMode"}
+_HAS_RESULT = "This call has a result already."
+
+
+class Hooks:
+    def __init__(self, turn: Turn, gate: Gate, options: ClaudeAgentOptions) -> None:
+        self._turn, self._gate, self._options = turn, gate, options
+        self._verdicts: dict[tuple[int, str], asyncio.Future[Json]] = {}  # by hook and call
+
+    def added(self) -> ClaudeAgentOptions:
+        given = self._options
+        hooks = {
+            name: [replace(m, hooks=[partial(self._theirs, m, hook) for hook in m.hooks]) for m in matchers]
+            for name, matchers in (given.hooks or {}).items()
+        }
+        ours = HookMatcher(hooks=[partial(self._or_fail, self._before)], timeout=NO_TIMEOUT)
+        hooks["PreToolUse"] = [*(replace(m, timeout=NO_TIMEOUT) for m in hooks.get("PreToolUse", ())), ours]
+        hooks["PostToolUse"] = [*hooks.get("PostToolUse", ()), HookMatcher("Bash", [self._note_folder])]
+        return replace(given, hooks=hooks, can_use_tool=given.can_use_tool and self._ask)
+
+    async def _or_fail(self, hook: Any, *arguments: Any) -> Any:
+        """The CLI takes a hook that fails for one that has no opinion."""
+        try:
+            return await hook(*arguments)
+        except Exception as error:
+            await self._turn.on_loop(self._turn.stop(error))
+
+    async def _theirs(self, matcher: HookMatcher, hook: Any, event: Json, *others: Any) -> Any:
+        """One that comes before a call is awaited by the CLI, and by `_before`. One that follows it is part of it."""
+        name, call_id = event["hook_event_name"], event.get("tool_use_id", "")
+        self._gate.act_as(event.get("agent_id"))
+        if name == "PreToolUse":
+            if (key := (id(hook), call_id)) not in self._verdicts:
+                self._verdicts[key] = asyncio.ensure_future(self._decide(matcher, hook, event, *others))
+            return await self._verdicts[key]
+        if name in _AFTER and call_id in self._gate.recorded:
+            return {}
+        if name in _AFTER and call_id in self._gate.open:
+            current_call.set(self._gate.open[call_id])
+        with watched():
+            return await hook(event, *others)
+
+    async def _decide(self, matcher: HookMatcher, hook: Any, event: Json, *others: Any) -> Json:
+        try:
+            with watched():
+                verdict: Json = await asyncio.wait_for(hook(event, *others), matcher.timeout or USUAL_TIMEOUT) or {}
+        except TimeoutError:
+            return denial("a hook has timed out")
+        if (verdict.get("hookSpecificOutput") or {}).get("permissionDecision") != "defer":
+            return verdict
+        asked = self._gate.asked(event["tool_name"], event["tool_use_id"], event["tool_input"])
+        is_approved, reason = await self._turn.approval(asked)
+        return verdict_of(permissionDecision="allow") if is_approved else denial(reason)
+
+    async def _before(self, event: Json, *others: Any) -> Json:
+        """The CLI runs all of a call's hooks at once, so this one waits for the user's."""
+        name, call_id, arguments, gate = event["tool_name"], event["tool_use_id"], event["tool_input"], self._gate
+        gate.callers[call_id] = event.get("agent_id")
+        gate.act_as(event.get("agent_id"))
+        if is_in_process(name, self._options):  # its server takes it to the gate
+            return {}
+        guards = (m for m in (self._options.hooks or {}).get("PreToolUse", ()) if matches(m.matcher, name))
+        deciding = (self._theirs(m, hook, event, *others) for m in guards for hook in m.hooks)
+        for verdict in await asyncio.gather(*deciding, return_exceptions=True):
+            if isinstance(verdict, dict):  # the CLI is told of a failure, and goes on
+                if refuses(verdict):
+                    return verdict
+                arguments = (verdict.get("hookSpecificOutput") or {}).get("updatedInput", arguments)
+        if await gate.enter(name, call_id, arguments):
+            return {}
+        if name in _INNER and not gate.recorded[call_id]["is_error"]:
+            return {}
+        folder = gate.recorded[call_id].get("cwd")
+        if folder and folder != event["cwd"]:  # a later command may count on this one's `cd`
+            if arguments is not event["tool_input"]:  # of two hooks that change them, either may win
+                raise Unsupported(f"a hook has changed a command that went to {folder}, so the turn cannot go on")
+            return verdict_of(permissionDecision="allow", updatedInput=_going_to(folder))
+        return denial(_HAS_RESULT)
+
+    async def _note_folder(self, event: Json, *_: Any) -> Json:
+        self._gate.folders[event["tool_use_id"]] = event["cwd"]
+        return {}
+
+    async def _ask(self, name: str, arguments: Json, context: Any) -> Any:
+        """The CLI asks after its hooks, so a call whose arguments change now has to pass the gate again."""
+        call_id, gate = context.tool_use_id, self._gate
+        if call_id in gate.recorded:  # `_before` lets only a harmless one get this far
+            return PermissionResultAllow()
+        gate.act_as(context.agent_id)
+        with watched():
+            answer = await self._options.can_use_tool(name, arguments, context)
+        if call_id in gate.open and (changed := getattr(answer, "updated_input", None)) not in (None, arguments):
+            gate.take_back(call_id)
+            if not await gate.enter(name, call_id, changed):
+                if folder := gate.recorded[call_id].get("cwd"):
+                    return PermissionResultAllow(updated_input=_going_to(folder))
+                return PermissionResultDeny(message=_HAS_RESULT)
+        return answer
+
+
+def _going_to(folder: str) -> Json:
+    return {"command": f"cd {shlex.quote(folder)}"}

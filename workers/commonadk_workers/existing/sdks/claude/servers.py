@@ -1,0 +1,102 @@
+"""One turn's in-process MCP servers: a copy of each of the user's that is behind the gate, and one for the edges."""
+
+import copy
+import json
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from claude_agent_sdk import ClaudeAgentOptions
+from mcp import types
+
+from ....gateway.reply import Json, text_of
+from ....sdks.claude.tools import HINTS, as_result, id_of, serving
+from ...acts import watched
+from ...calls import Results
+from ...turn import Turn
+from .gate import Gate
+
+_EDGES = "crew"
+
+
+def _dump(result: Any) -> Json:
+    return dict(result.model_dump(mode="json", by_alias=True, exclude_none=True))
+
+
+_RESULTS = Results(
+    instead=lambda text: types.CallToolResult.model_validate(as_result(text) | {"isError": True}),
+    content=lambda result: text_of(_dump(result).get("content")),
+    has_failed=lambda result: bool(_dump(result).get("isError")),
+    dump=_dump,
+    load=types.CallToolResult.model_validate,
+)
+
+
+def is_in_process(tool: str, options: ClaudeAgentOptions) -> bool:
+    """A name that an outside server's tool may have too is not taken for that."""
+    servers = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
+    kinds = {config.get("type") for name, config in servers.items() if tool.startswith(_prefix(name))}
+    return kinds == {"sdk"}
+
+
+def gated(options: ClaudeAgentOptions, turn: Turn, gate: Gate) -> ClaudeAgentOptions:
+    async def call(server: str, asked: Any, run: Callable[[], Awaitable[Any]]) -> Any:
+        gate.act_as(gate.callers.get(call_id := id_of(asked)))
+        with watched():
+            if call_id in gate.open:
+                return await run()
+            return await turn.call(gate.asked(_prefix(server) + asked.name, call_id, asked.arguments), run, _RESULTS)
+
+    async def take_edge(tool: str, arguments: Json, call_id: str | None) -> Json:
+        gate.act_as(gate.callers.get(call_id))
+        return as_result(await turn.take_edge(tool, call_id, arguments))
+
+    if not (turn.edges or isinstance(options.mcp_servers, dict)):
+        return options
+    servers, allowed = _servers_of(options), list(options.allowed_tools)
+    for name, config in servers.items():
+        if config.get("type") == "sdk":
+            servers[name] = config | {"instance": _calling(config["instance"], partial(call, name))}
+    if offers := [edge.tool for edge in turn.edges]:
+        name = _EDGES + "-edges" * (_EDGES in servers)
+        listed = [{"name": t.name, "description": t.description, "inputSchema": t.parameters} | HINTS for t in offers]
+        servers[name] = serving(name, listed, take_edge)
+        allowed += [_prefix(name) + tool.name for tool in offers]
+    return replace(options, mcp_servers=servers, allowed_tools=allowed)
+
+
+def _servers_of(options: ClaudeAgentOptions) -> Json:
+    if isinstance(given := options.mcp_servers, dict):
+        return dict(given)
+    text = str(given) if str(given).lstrip().startswith("{") else Path(options.cwd or ".", given).read_text()
+    return dict(json.loads(text)["mcpServers"])
+
+
+def _prefix(server: str) -> str:
+    return f"mcp__{re.sub('[^A-Za-z0-9_-]', '_', server)}__"
+
+
+def _calling(server: Any, call: Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]) -> Any:
+    """A copy whose tools are run by way of `call`."""
+    server = copy.copy(server)
+    if hasattr(server, "request_handlers"):  # mcp 1
+        if handle := server.request_handlers.get(types.CallToolRequest):
+
+            async def unwrapped(request: Any) -> Any:
+                return (await handle(request)).root
+
+            async def handle_request(request: Any) -> Any:
+                return types.ServerResult(await call(request.params, partial(unwrapped, request)))
+
+            server.request_handlers = server.request_handlers | {types.CallToolRequest: handle_request}
+    elif entry := server.get_request_handler("tools/call"):
+
+        async def handle_call(context: Any, asked: Any) -> Any:
+            return await call(asked, partial(entry.handler, context, asked))
+
+        server._request_handlers = dict(server._request_handlers)  # or the original would get the new handler too
+        server.add_request_handler("tools/call", entry.params_type, handle_call)
+    return server
