@@ -9,6 +9,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
+from commonadk.conformance.kit.ledger import Ledger
 from commonadk.conformance.kit.waiting import wait_until
 from support import machine
 
@@ -40,3 +41,16 @@ def _same_variables():
     """`build()` puts those of a project's .env into its caller's process."""
     with mock.patch.dict(os.environ):
         yield
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """Where a test writes its project. Messages show it as `common/`."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "common"
+
+
+@pytest.fixture
+def ledger(tmp_path, monkeypatch):
+    monkeypatch.setenv("LEDGER", str(tmp_path / "ledger"))
+    return Ledger(tmp_path / "ledger")

@@ -142,3 +142,14 @@ def test_what_travels(tmp_path):
     os.truncate(root / "a/é.py", bundle.MAX_BYTES)
     with pytest.raises(FleetError, match=r"over the 64 MiB.*a/é\.py"):
         bundle.pack(root)
+
+
+def test_an_existing_agents_own_project_is_sent_with_it(cluster):
+    code = write(cluster.folder / "theirs/src/app.py", "import os\nmain = lambda text: os.environ['PLACE'] + text")
+    agent = {"runtime": "python", "entrypoint": "app:main", "requires": {"project": "../../theirs"}}
+    write_project(cluster.root, {"b": agent}, workers={"python": {"replicas": 0}})
+    cluster.up(scripted=False)
+    cluster.start("far", runtime="python")
+    assert cluster.run("!") == "far!"
+    write(code, "main = lambda text: __file__")
+    assert cluster.run("!").endswith("/.projects/0/theirs/src/app.py")

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import inspect
 import os
+import sys
 from collections import OrderedDict
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 _MAX_KEPT = 256
 _IMPORTED_LATE = ("anyio._backends._asyncio",)
+_OF_OPENAI = ("openai.resources.chat", "openai.resources.responses")
 _OF_A_GRAPH = set(m.Graph.model_fields)
 
 
@@ -54,13 +56,18 @@ class Adapter:
         if not (adapter := cls._loaded):
             adapter = cls._loaded = cls(import_sdk(assignment.adapter, assignment.plugin))
             adapter.sdk_version = assignment.distribution and version(assignment.distribution)
-            for late in *_IMPORTED_LATE, *getattr(adapter.module, "IMPORTED_LATE", ()):
-                with contextlib.suppress(ImportError):  # another version may lack it
-                    import_sdk(late)
         for model in map(routes.register, assignment.models[:_MAX_KEPT]):
             if model.route not in adapter._clients:
                 with contextlib.suppress(Exception):  # the first turn that needs it will report it
                     adapter._clients[model.route] = adapter.module.connect(model)
+        of_openai = _OF_OPENAI if any(model.format.startswith("openai") for model in assignment.models) else ()
+        for late in (
+            *_IMPORTED_LATE,
+            *of_openai * ("openai" in sys.modules),
+            *getattr(adapter.module, "IMPORTED_LATE", ()),
+        ):
+            with contextlib.suppress(ImportError):  # another version may lack it
+                import_sdk(late)
         return adapter
 
     def function(self, name: str, given: Any) -> Runnable:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
 
+from .failures import Unsupported
 from .gateway import exchange as gateway
 from .gateway.exchange import Exchange, Observer, current_observer
 from .scope import Scope, TurnOver
@@ -126,3 +127,10 @@ class Strays:
 
     def ended(self, exchange: Exchange) -> None:
         pass
+
+
+class WhileImporting(Strays):
+    """A script that runs its agent as it is imported would do so in every worker, with no journal, limit or script."""
+
+    def admit(self, exchange: Exchange) -> bool:
+        raise Unsupported('it calls a model while it is imported; put that under `if __name__ == "__main__":`')

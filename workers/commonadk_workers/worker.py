@@ -30,7 +30,7 @@ from .existing.app import App
 from .failures import describe_user_error
 from .gateway import exchange, threads
 from .lone_call import LoneCall
-from .observed import Observed, Strays
+from .observed import Observed, Strays, WhileImporting
 from .scope import TurnOver
 from .tools.execution import Executor
 from .tools.imports import ProjectImporter
@@ -100,12 +100,15 @@ class Worker:
                     turn.act(what)
 
         api.install()
+        strays, exchange.default_observer = exchange.default_observer, WhileImporting(list)
         app.watch.on_act = act
         try:
             app.load()
         except BaseException as error:
             log.exception("%s did not load", app.entry.reference)
             return app.explain(error)
+        finally:
+            exchange.default_observer = strays
         return None
 
     async def serve(self, ready: m.Ready) -> None:

@@ -1,6 +1,5 @@
 """`import`: makes an agent of each skill in a library."""
 
-import re
 from pathlib import Path
 
 from ..errors import InvalidRequest, suggest
@@ -10,10 +9,10 @@ from ..project.report import Report
 from ..project.skill import frontmatter_span
 from .changes import Changes, changing, is_in_use
 from .library import Library, Skill
+from .names import free_name
 from .yaml_edits import set_value
 
 DEFAULT_MODEL = "anthropic/claude-sonnet-5"
-_MAX_NAME_LENGTH = 200  # a folder's name has 255 bytes at most
 
 
 def import_skills(
@@ -32,7 +31,8 @@ def import_skills(
     report.raise_errors()
     if not skills:
         raise InvalidRequest(f"no skills in {library}: it has no SKILL.md, and no other Markdown file at the top")
-    agents = _named(skills, {path.name.lower() for path in root.iterdir()} if exists else set())
+    taken = {path.name.lower() for path in root.iterdir()} if exists else set()
+    agents = {free_name(skill.name, taken): skill for skill in skills}
     if entry and entry not in (known := [*old, *agents]):
         raise InvalidRequest(f"--entry: there is no agent `{entry}`{suggest(entry, known)}")
 
@@ -47,19 +47,6 @@ def import_skills(
         changes.render(root)
     unused = ["--name and --model apply only to a new project"] if exists and (name or model) else []
     return agents, report.warnings + unused
-
-
-def _named(skills: list[Skill], taken: set[str]) -> dict[str, Skill]:
-    named = {}
-    for skill in skills:
-        dashed = re.sub("-+", "-", re.sub("[^a-z0-9_-]+", "-", skill.name.lower()))
-        name = stem = dashed.strip("-_")[:_MAX_NAME_LENGTH].rstrip("-_") or "agent"
-        number = 1
-        while name in taken:
-            name = f"{stem}-{(number := number + 1)}"
-        taken.add(name)
-        named[name] = skill
-    return named
 
 
 def _write_agent(changes: Changes, home: Path, skill: Skill, report: Report) -> None:

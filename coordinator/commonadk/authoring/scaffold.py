@@ -62,7 +62,7 @@ def write_plugin(name: str, folder: Path) -> list[Path]:
     if not (plugins.NAME.fullmatch(name) and len(name) <= 40):
         raise InvalidRequest(f"{name!r} cannot name a runtime; use up to 40 lower-case letters, digits and hyphens")
     module = f"commonadk_{name.replace('-', '_')}"
-    if name in (*RUNTIMES, "a2a", "protocol", "workers"):
+    if name in (*RUNTIMES, "a2a", "python", "protocol", "workers"):
         raise InvalidRequest(f"the name `{name}` is taken by CommonADK itself")
     if is_in_use(folder) or folder.is_file():
         raise InvalidRequest(f"{folder} is in use already")

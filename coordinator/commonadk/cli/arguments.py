@@ -102,6 +102,10 @@ def _add_authoring(commands: Any) -> None:
     skills.add_argument("--name", metavar="NAME", help="a new project's name")
     skills.add_argument("--model", metavar="MODEL", help="a new project's default model")
 
+    adopt = _command(commands, "adopt", "author:adopt", "add the agents that a repository has, as they are", "no dir")
+    adopt.add_argument("dir", metavar="DIR", help="the project to create or extend")
+    adopt.add_argument("path", metavar="PATH", help="a folder of code. It is only read")
+
     _command(commands, "render", "author:render", "draw the edges in interaction-layer.md")
     schema = _command(commands, "schema", "author:schema", "print a YAML file's JSON Schema, for editors", "no dir")
     schema.add_argument("file", choices=("config", "interactions", "agent-config"))

@@ -1,4 +1,4 @@
-"""`commonadk init`, `new`, `import`, `render`, `schema` and `scaffold-plugin`."""
+"""`commonadk init`, `new`, `import`, `adopt`, `render`, `schema` and `scaffold-plugin`."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
+from ..authoring import adopter
 from ..authoring.changes import changing
 from ..authoring.importer import import_skills
 from ..authoring.scaffold import add_agent, init_project, write_plugin
@@ -35,6 +36,19 @@ def import_(options: Namespace) -> int:
     out(f"Imported {len(agents)} skill{'s' * (len(agents) != 1)} into {folder}:")
     for name, skill in agents.items():
         out(f"  {name}, from {shown(skill.path)}")
+    warn(warnings)
+    return 0
+
+
+def adopt(options: Namespace) -> int:
+    root, agents, warnings = adopter.adopt(Path(options.dir).expanduser(), Path(options.path).expanduser())
+    for name, agent in agents.items():
+        out(f"Wrote {shown(root / name / 'agent-config.yaml')}: {agent.entrypoint}, on {agent.runtime}")
+    if agents:
+        command = ["commonadk", "run", options.dir, "Hello", "--agent", next(iter(agents))]
+        out(f"\nThis runs one:\n\n  {shlex.join(command)}")
+    else:
+        out("Each of its agents is in the project already.")
     warn(warnings)
     return 0
 

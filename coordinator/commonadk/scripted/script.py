@@ -76,11 +76,10 @@ class Script(_Strict):
 
     def step_for(self, request: Request) -> Step:
         # An existing agent's replies serve each inner one that has none of its own.
-        if (
-            agent := request.agent if request.agent in self.agents else request.agent.partition("/")[0]
-        ) not in self.agents:
+        has_own = request.agent in self.agents or request.agent.endswith(("/spawn", "/summary"))
+        if (agent := request.agent if has_own else request.agent.partition("/")[0]) not in self.agents:
             raise Refusal(f"the script has no agent `{request.agent}`{suggest(request.agent, self.agents)}")
-        done = _replies_so_far(request)
+        done = _replies_so_far(request, agent.rpartition("/")[2])
         steps = [s for s in self.agents[agent] if not s.when or s.when.search(request.prompt)]
         # Steps with `after` are for when control comes back, and then replace the others.
         earlier = {call.name for message in request.messages[: -done or None] for call in message.calls}
@@ -91,11 +90,11 @@ class Script(_Strict):
         raise Refusal(f"the script has no reply {done + 1} for `{request.agent}` to {request.prompt!r:.200}")
 
 
-def _replies_so_far(request: Request) -> int:
+def _replies_so_far(request: Request, agent: str) -> int:
     """In this turn, which began with a user's message or with a handoff."""
     count, is_retry = 0, False
     for message in reversed(request.messages):
-        if any(_is_handoff(call, request.agent) for call in message.calls):
+        if any(_is_handoff(call, agent) for call in message.calls):
             break
         if message.role == "assistant":
             count += bool(message.calls) or not is_retry

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from commonadk_protocol.messages import Entrypoint
 
-from ..failures import BadOptions, brief, last_place
+from ..failures import BadOptions, Unsupported, brief, last_place, root_cause
 from ..tools.imports import ProjectImporter
 from .acts import Watch, unwatched
 
@@ -57,6 +57,10 @@ class App:
             asyncio.run_coroutine_threadsafe(self._check_names(), self._loop).result()
         self.watch.loaded()
 
+    @property
+    def has_factory(self) -> bool:
+        return not self.sdk.accepts(self._given)
+
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """From the worker's loop."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
@@ -88,7 +92,9 @@ class App:
     def explain(self, error: BaseException) -> str:
         """Of an error in loading."""
         place = last_place(error, self.paths) or self.entry.reference
-        said = f"{place}: {'' if isinstance(error, BadOptions) else f'{type(error).__name__}: '}{brief(error)}"
+        error = cause if isinstance(cause := root_cause(error), Unsupported) else error  # a client may have wrapped it
+        kind = "" if isinstance(error, BadOptions | Unsupported) else f"{type(error).__name__}: "
+        said = f"{place}: {kind}{brief(error)}"
         if not isinstance(error, ModuleNotFoundError):
             return said
         if f"{self.entry.reference.partition(':')[0]}.".startswith(f"{error.name}."):

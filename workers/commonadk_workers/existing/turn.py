@@ -60,6 +60,8 @@ class Turn(ModelCalls):
         """Whether that was within this turn, and so after the prompt was given."""
         self.edges = start.edges
         """Tools to add to the agent, where its SDK allows that. `take_edge` runs them."""
+        self.speakers: set[str] = set()
+        """For an SDK's module to note the inner agents that get them."""
         self.context: Any = None
         """What the agent's `context:` has made."""
         self.at_handoff: Callable[[], Any] | None = None
@@ -154,6 +156,14 @@ class Turn(ModelCalls):
 
         return self.on_loop(saved())
 
+    def leave_scope(self, scope: str) -> None:
+        """Its work has ended, saved or not. So a call that is held does not wait for it."""
+
+        def left() -> None:
+            self._acts = {act: None for act in self._acts if act[0] != scope}
+
+        self.soon(left)
+
     def keep(self, now: Any) -> None:
         """The state for the session's next turn, if this one ends well. It must be JSON."""
         self._kept = state.split(now)
@@ -213,10 +223,14 @@ class Turn(ModelCalls):
     def _report_passed(self, exchange: Exchange) -> None:
         """A request shows what guardrails have left of the results in it. Gemini's calls have no ids."""
         calls, results = [call for call in self._calls if call.text is not None], []
-        for said in reversed(passed.results_in(list(exchange.wire.conversation(exchange.body)))):
-            same = (c for c in reversed(calls) if (c.asked.id == said.id if said.id else c.asked.name == said.name))
-            if call := next(same, None):
-                calls.remove(call)
+        conversation = list(exchange.wire.conversation(exchange.body))
+        names = {said.id: said.name for said in conversation if said.kind == "call"}  # CrewAI gives its tools no ids
+        for said in reversed(passed.results_in(conversation)):
+            name = said.name or names.get(said.id)
+            same = [c for c in calls if (c.asked.id == said.id if said.id and c.asked.id else c.asked.name == name)]
+            same.sort(key=lambda c: c.text == said.text)  # parallel calls begin in any order
+            if same:
+                calls.remove(call := same[-1])
                 results.append((call.number, passed.changed_result(said.text, call.text or "")))
         self.tell(m.Passed, results=results[::-1])
 

@@ -14,6 +14,8 @@ from .langgraph import SHARED, connect, middleware, options_of, run, tool_object
 
 __all__ = ["SHARED", "build", "connect", "run", "tool_object"]
 
+IMPORTED_LATE = ["langchain_aws.middleware"]
+
 _HARMLESS = {"task", "write_todos", "ls", "read_file", "glob", "grep"}  # a subagent's calls come to the gate themselves
 _HARMLESS_IN_MEMORY = {"write_file", "edit_file", "delete"}
 

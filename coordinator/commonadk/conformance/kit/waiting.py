@@ -1,6 +1,8 @@
 """Waiting for a state. The deadline only keeps a failing test from hanging."""
 
 import asyncio
+import os
+import signal
 import time
 
 import psutil
@@ -23,6 +25,11 @@ async def until(condition):
             if value := await value if asyncio.iscoroutine(value) else value:
                 return value
             await asyncio.sleep(0.02)
+
+
+async def kill_worker(fleet, agent):
+    [worker] = (w for w in (await fleet.status())["workers"] if agent in w["agents"])
+    os.kill(worker["pid"], signal.SIGKILL)
 
 
 def is_gone(pid):

@@ -17,12 +17,11 @@ from ..kit.ledger import CLERK, call, delegate
 from ..kit.projects import write, write_project
 from ..kit.requests import texts
 from ..kit.traces import events_of, tokens, tool_calls, transfers
-from ..kit.waiting import until
+from ..kit.waiting import kill_worker, until
 from ..runner import PINS_VARIABLE
 from .conftest import _loop, _opened
 from .crew import ORDER_SCHEMA, RUNTIME
 from .outcomes import Lacking, checks
-from .test_recovery import kill_worker
 
 pytestmark = checks("existing")
 
@@ -280,7 +279,7 @@ async def test_the_sdks_own_question_is_a_request(fleet, model):
     await kill_worker(fleet, "asker")
     result = await fleet.runs.answer(result.run_id, "Teal")
     if result.requests:  # it asks until the person has nothing to add
-        result = await fleet.runs.deny(result.run_id)
+        result = await fleet.runs.deny(result.run_id, request=result.requests[0]["id"])
     assert (result.raise_for_status().final_text, len(model.requests)) == ("Teal it is.", 2)
 
 

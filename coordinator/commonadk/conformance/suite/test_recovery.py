@@ -1,23 +1,16 @@
 """A worker dies in the middle of its turns."""
 
 import asyncio
-import os
-import signal
 
 from commonadk.events import AgentStarted
 
 from ..kit.ledger import call, delegate
 from ..kit.traces import events_of, transfers
-from ..kit.waiting import until
+from ..kit.waiting import kill_worker, until
 from .crew import runs_calls_serially
 from .outcomes import checks
 
 pytestmark = checks("recovery")
-
-
-async def kill_worker(fleet, agent):
-    [worker] = (w for w in (await fleet.status())["workers"] if agent in w["agents"])
-    os.kill(worker["pid"], signal.SIGKILL)
 
 
 async def test_one_turn_loses_a_model_call_and_another_its_functions(fleet, model, ledger):

@@ -61,7 +61,7 @@ async def run(turn: Turn, given: Any) -> Any:
     state = turn.state or {}
     saver, context = Saver(turn, state), _context(turn, graph, state.get("context", {}))
     saver.context = context
-    graph = graph.copy({"checkpointer": saver})
+    graph = graph.copy({"checkpointer": saver, "store": graph.store or saver.store})
     config = {"recursion_limit": (graph.config or {}).get("recursion_limit") or _NO_LIMIT, **copy.deepcopy(CONFIG)}
     extras = {"durability": "sync", "context": context}
     extras = {name: value for name, value in extras.items() if name in inspect.signature(graph.astream).parameters}
@@ -124,15 +124,26 @@ def _middleware_of(graph: Pregel) -> str:
 def _input(turn: Turn, graph: Pregel) -> Any:
     if turn.input is not None:
         return turn.input
-    schema = graph.get_input_jsonschema() if "messages" not in graph.channels else {"properties": {"messages": {}}}
-    if "messages" in (fields := schema.get("properties", {})):
+    builder = getattr(graph, "builder", None)  # a function under `@entrypoint` has none
+    schema = builder and (getattr(builder, "input_schema", None) or builder.input)
+    if "messages" in (fields := [name for name in builder.schemas[schema] if name != "__root__"] if builder else []):
         return {"messages": [{"role": "user", "content": turn.prompt}]}
     if not fields:
         return turn.prompt
-    if len(needed := list(fields) if len(fields) == 1 else schema.get("required", ())) == 1:
+    if len(needed := fields if len(fields) == 1 else _required(schema)) == 1:
         return {needed[0]: turn.prompt}
-    example = f'input: {{{next(iter(fields))}: "${{prompt}}"}}'
+    example = f'input: {{{fields[0]}: "${{prompt}}"}}'
     raise BadOptions(f"its state has {', '.join(fields)}; say which gets the prompt, as in `{example}`")
+
+
+def _required(schema: Any) -> list[str]:
+    if hasattr(schema, "__required_keys__"):
+        return list(schema.__required_keys__)
+    return [
+        name
+        for name, each in inspect.signature(schema).parameters.items()
+        if each.default is each.empty and "VAR" not in each.kind.name
+    ]
 
 
 def _answer(turn: Turn, graph: Pregel, output: Any, values: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import msgpack
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.store.memory import InMemoryStore
 
 from ... import data
 from ...turn import Turn
@@ -52,6 +53,10 @@ class Saver(InMemorySaver):
     def __init__(self, turn: Turn, state: dict[str, Any]) -> None:
         super().__init__()
         self.context: Any = None
+        self.store = InMemoryStore()
+        """For a graph that has none, and expects a server's."""
+        for namespace, key, value in map(from_data, state.get("store", ())):
+            self.store.put(tuple(namespace), key, value)
         self._turn = turn
         self._lock = threading.Lock()  # a sync node runs its subgraph in a thread
         self._log: list[dict[str, Any]] = state.get("log", [])
@@ -76,6 +81,7 @@ class Saver(InMemorySaver):
 
     def export(self, whole: bool = True) -> dict[str, Any]:
         kept = {"log": self._log, "context": {} if self._turn.context is None else data.dump_fields(self.context)}
+        kept["store"] = [to_data([each.namespace, each.key, each.value]) for each in self.store.search((), limit=2**31)]
         return kept | {"pauses": self._pauses, "counts": self._counts} if whole else kept
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:

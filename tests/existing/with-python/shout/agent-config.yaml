@@ -1,0 +1,3 @@
+name: shout
+runtime: python
+entrypoint: string:capwords
