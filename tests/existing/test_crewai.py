@@ -1,0 +1,140 @@
+"""What only CrewAI has: flows, `@CrewBase` classes, placeholders, feedback and hooks that fail open."""
+
+import asyncio
+import json
+import os
+
+import pytest
+
+from commonadk import Fleet
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.kit.traces import tool_calls
+from commonadk.conformance.runner import PINS_VARIABLE
+
+pytestmark = pytest.mark.xdist_group("existing-crewai")
+
+APP = """
+import os
+
+from crewai import Agent, Crew, Flow, Task
+from crewai.flow import and_, human_feedback, listen, router, start
+from crewai.hooks import after_tool_call, before_tool_call
+from crewai.project import CrewBase, crew
+from crewai.tools import BaseTool
+from pydantic import BaseModel
+
+def effect(line):
+    with open(os.environ["LEDGER"], "a") as ledger:
+        print(line, file=ledger)
+
+class Wire(BaseTool):
+    name: str = "Wire Money"
+    description: str = "Wires."
+
+    def run(self, **arguments):
+        effect("checked")
+        return super().run(**arguments)
+
+    def _run(self, what: str) -> str:
+        effect(f"wire {what}")
+        return f"wired {what} from 4711"
+
+def crew_for(description):
+    clerk = Agent(role="Clerk of {topic}", goal="Help.", backstory="Kind.", llm="openai/gpt-4o", tools=[Wire()])
+    return Crew(agents=[clerk], tasks=[Task(description=description, expected_output='{"a": 1}', agent=clerk)])
+
+@CrewBase
+class Office:
+    @before_tool_call
+    def audit(self, context):
+        effect("audit")
+
+    @after_tool_call
+    def redact(self, context):
+        return context.tool_result.replace("4711", "an account")
+
+    @crew
+    def crew(self):
+        return crew_for("Do {topic}.")
+
+two = crew_for("Do {topic} by {year}.")
+
+class Draft(BaseModel):
+    topic: str = ""
+    log: list[str] = []
+
+class Review(Flow[Draft]):
+    @start()
+    def draft(self):
+        effect("draft")
+        self.state.log.append("draft")
+        self.author = "Ada"
+
+    @start()
+    async def research(self):
+        effect("research")
+
+    @router(and_(draft, research))
+    def route(self):
+        return "ready"
+
+    @listen("ready")
+    @human_feedback(message="Good?")
+    def show(self):
+        return f"A draft on {self.state.topic}"
+
+    @listen(show)
+    def pay(self, review):
+        self.state.log += [self.author, review.feedback, self.last_human_feedback.feedback]
+        self.state.log.append(crew_for("Pay.").kickoff({"topic": "bills"}).raw)
+
+class Opaque(Flow[Draft]):
+    @start()
+    def connect(self):
+        effect("connect")
+        return object()
+
+    @listen(connect)
+    def pay(self, connection):
+        return Wire().run(what="rent")
+"""
+WIRE = {"call": {"wire_money": {"what": "rent"}}}
+
+
+def fleet_of(root, model, name, **config):
+    agent = {"runtime": "crewai", "entrypoint": f"app:{name}", "files": {"app.py": APP}, **config}
+    write_project(root, {"a": agent})
+    return Fleet(root, scripted=model, pins=json.loads(os.environ.get(PINS_VARIABLE, "[]")))
+
+
+async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(root, scripted_model, ledger):
+    scripted_model.play({"a": [WIRE, "Paid."]})
+    async with fleet_of(root, scripted_model, "Review", approval=["wire_money"], output="log") as fleet:
+        asking = await fleet.run("rents")
+        assert [each["question"] for each in asking.requests] == ["A draft on rents\n\nGood?"], asking.error
+        waiting = await fleet.runs.answer(asking.run_id, "Fine")
+        assert [each["tool"] for each in waiting.requests] == ["wire_money"], waiting.error
+        result = await fleet.runs.approve(waiting.run_id, request=waiting.requests[0]["id"])
+    assert json.loads(result.raise_for_status().final_text) == ["draft", "Ada", "Fine", "Fine", "Paid."]
+    assert sorted(ledger.lines) == ["checked", "draft", "research", "wire rent"]
+
+
+async def test_a_flow_cannot_wait_after_a_method_that_acted_and_gave_no_data(root, scripted_model, ledger):
+    async with fleet_of(root, scripted_model, "Opaque", approval=["wire_money"]) as fleet:
+        assert "cannot stop here" in (await fleet.run("Go.")).error
+    assert ledger.lines == ["connect"]
+
+
+async def test_the_hooks_of_a_crew_class_serve_only_their_own_turn(root, scripted_model, ledger):
+    scripted_model.play({"a": [WIRE | {"delay": 0.2}, "${wire_money}"]})
+    async with fleet_of(root, scripted_model, "Office", idempotent=["wire_money"]) as fleet:
+        results = [*await asyncio.gather(fleet.run("One"), fleet.run("Two")), await fleet.run("Three")]
+    assert [tool_calls(each.raise_for_status()) for each in results] == [
+        [("wire_money", "wired rent from an account")]
+    ] * 3
+    assert ledger.lines.count("audit") == 3
+
+
+async def test_a_crew_with_two_placeholders_says_what_to_write(root, scripted_model):
+    async with fleet_of(root, scripted_model, "two") as fleet:
+        assert '`input: {topic: "${prompt}", year: ...}`' in (await fleet.run("Go.")).error

@@ -1,0 +1,119 @@
+"""CrewAI: a Crew, a `@CrewBase` class, a Flow or a lone Agent. A Flow goes on after its last finished method."""
+
+import asyncio
+import contextlib
+import gc
+import importlib
+import re
+from typing import Any
+
+import crewai
+
+from ....failures import BadOptions
+from ...turn import Turn
+from . import agents, feedback, flows, gate, hooks
+from .agents import position
+from .objects import accepts, build, for_one_turn, is_flow
+
+__all__ = ["HOUSEKEEPING", "MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run", "tools"]
+
+MODEL_CLIENTS = ("crewai.llm", "litellm")
+HOUSEKEEPING = (
+    *("crewai.events.listeners.tracing", "crewai.events.utils.console_formatter", "crewai.telemetry"),
+    *("crewai.flow.persistence.sqlite", "crewai.memory.storage.kickoff_task_outputs_storage"),
+    *("crewai.memory.storage.lancedb_storage", "crewai.utilities.lock_store", "crewai_core.lock_store"),
+    *("crewai.cli.shared.token_manager", "crewai_core.token_manager", "crewai_core.user_data"),
+)
+
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}")  # `Crew.fetch_inputs` takes an example of JSON for one too
+
+
+def install_gate() -> None:
+    gate.install()
+    agents.install()
+    flows.install()
+    feedback.install()
+    hooks.install()
+    with contextlib.suppress(ImportError):  # before the watch begins, since it loads the native code of every tool
+        importlib.import_module("crewai_tools")
+
+
+async def tools(given: Any) -> dict[str, bool]:
+    if is_flow(given):
+        return dict.fromkeys(gate.names_of_all(gc.get_objects()), True)
+    members = [*getattr(given, "agents", [given]), *getattr(given, "tasks", ())]
+    found = [tool for member in members for tool in member.tools or ()]
+    for member in members:
+        if getattr(member, "mcps", None):
+            found += await asyncio.to_thread(member.get_mcp_tools, member.mcps)
+    delegates = getattr(given, "process", None) == "hierarchical" or any(
+        getattr(member, "allow_delegation", False) for member in members
+    )
+    return dict.fromkeys([*(gate.name_of(tool.name) for tool in found), *gate.DELEGATION * delegates], True)
+
+
+async def run(turn: Turn, given: Any) -> Any:
+    """In a thread, since CrewAI's async methods block their loop too."""
+    return await asyncio.to_thread(_run, turn, given)
+
+
+def _run(turn: Turn, given: Any) -> Any:
+    try:
+        return _kickoff(turn, given)
+    finally:  # in the thread, which may outlast its turn
+        hooks.end(turn)
+
+
+def _kickoff(turn: Turn, given: Any) -> Any:
+    feedback.begin()
+    agents.begin(turn, root := for_one_turn(given))
+    if is_flow(root):
+        progress = flows.begin(turn, root)
+        output = _finished(root, inputs=_inputs(turn, "its state has", progress.fields))
+        if isinstance(output, Exception):  # its own provider of feedback has paused it, and only that can resume it
+            raise output
+        progress.keep()
+        return turn.pick(flows.state_of(root)) if turn.start.output else _answer(output)
+    if isinstance(root, crewai.Crew):
+        output = _finished(root, inputs=_inputs(turn, "its placeholders are", _placeholders(root)))
+    else:
+        root.tools = agents.with_edges(turn, root.tools or [])
+        output = root.kickoff(turn.prompt if turn.input is None else turn.input)
+    return _answer(turn.pick(_fields(output)) if turn.start.output else output)
+
+
+def _finished(root: Any, inputs: dict[str, Any]) -> Any:
+    is_streamed = getattr(root, "stream", False) is True
+    output = root.kickoff(inputs=inputs) if inputs else root.kickoff()
+    for _ in output if is_streamed else ():
+        pass
+    return output.result if is_streamed else output
+
+
+def _placeholders(crew: Any) -> list[str]:
+    texts = [text for task in crew.tasks for text in (task.description, task.expected_output, task.output_file)]
+    texts += [text for agent in crew.agents for text in (agent.role, agent.goal, agent.backstory)]
+    return [*dict.fromkeys(_PLACEHOLDER.findall("\n".join(filter(None, texts))))]
+
+
+def _inputs(turn: Turn, it_has: str, names: list[str]) -> dict[str, Any]:
+    if isinstance(turn.input, dict):
+        return turn.input
+    if len(names) == 1:
+        return {names[0]: turn.prompt if turn.input is None else turn.input}
+    if not names:
+        fix = 'write `input: {}` to run it without, or `input: {NAME: "${prompt}"}`'
+        raise BadOptions(f"it names no input that could take the prompt; in agent-config.yaml, {fix}")
+    example = ", ".join([f'{names[0]}: "${{prompt}}"', *(f"{name}: ..." for name in names[1:])])
+    raise BadOptions(f"{it_has} {', '.join(names)}; say which gets the prompt, as in `input: {{{example}}}`")
+
+
+def _fields(output: Any) -> dict[str, Any]:
+    """Those of its structured answer, and its own."""
+    return {**vars(output), **(getattr(output, "json_dict", None) or {}), **dict(output.pydantic or {})}
+
+
+def _answer(output: Any) -> Any:
+    if type(output).__module__.startswith("crewai.") and hasattr(output, "raw"):
+        return output.pydantic or getattr(output, "json_dict", None) or output.raw
+    return _answer(output.output) if type(output).__name__ == "HumanFeedbackResult" else output

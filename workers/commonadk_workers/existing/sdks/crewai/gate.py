@@ -1,0 +1,136 @@
+"""Routes tools through the turn, from their own methods. CrewAI's hooks would let a tool run if the gate raised."""
+
+import importlib
+import inspect
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
+
+import wrapt
+
+from ...calls import Call, Results, ToolCall, current_call
+from ...turn import Turn, running_turn
+from . import flows
+
+DELEGATION = ("delegate_work_to_coworker", "ask_question_to_coworker")
+
+_entered: ContextVar[tuple[Any, Call | None] | None] = ContextVar("entered", default=None)
+
+
+@cache
+def found(module: str, name: str) -> Any:
+    """None if this version does not have it."""
+    try:
+        return getattr(importlib.import_module(f"crewai.{module}"), name, None)
+    except ImportError:
+        return None
+
+
+def install() -> None:
+    from crewai.tools import BaseTool
+    from crewai.tools.structured_tool import CrewStructuredTool
+
+    def gate_each(kind: type) -> None:
+        _gate(kind, "run", "arun")
+        for subclass in kind.__subclasses__():
+            gate_each(subclass)
+
+    _gate(CrewStructuredTool, "invoke", "ainvoke")  # for a call that the model wrote as text
+    gate_each(BaseTool)
+    BaseTool.__pydantic_init_subclass__ = classmethod(lambda kind, **_: _gate(kind, "run", "arun"))
+
+
+def name_of(name: str) -> str:
+    """As the model sees it."""
+    return str((found("utilities.string_utils", "sanitize_tool_name") or str)(name))
+
+
+def names_of_all(objects: Iterable[Any]) -> Iterator[str]:
+    """A flow's methods may make their tools as they run. So any tool in this worker counts, and any class of one."""
+    base = found("tools", "BaseTool")
+    for each in objects:
+        if base in type(each).__mro__:
+            yield name_of(each.name)
+        elif type(each) is type(base) and base in each.__mro__ and not each.model_fields["name"].is_required():
+            yield name_of(str(each.model_fields["name"].default))
+
+
+def _gate(kind: type, *names: str) -> None:
+    for name in names:
+        method = inspect.getattr_static(kind, name, None)  # a mixin may have brought it
+        if method and not isinstance(method, wrapt.FunctionWrapper):
+            setattr(kind, name, wrapt.FunctionWrapper(method, _arun if inspect.iscoroutinefunction(method) else _run))
+
+
+def _run(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    def entering() -> Any:
+        token = _entered.set((_original(tool), current_call.get()))
+        try:
+            return run(*args, **kwargs)
+        finally:
+            _entered.reset(token)
+
+    if not (turn := _turn_for(tool)):
+        return run(*args, **kwargs)
+    return turn.call_blocking(_asked(tool, args, kwargs), entering, _results(tool))
+
+
+async def _arun(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    async def entering() -> Any:
+        token = _entered.set((_original(tool), current_call.get()))
+        try:
+            return await run(*args, **kwargs)
+        finally:
+            _entered.reset(token)
+
+    if not (turn := _turn_for(tool)):
+        return await run(*args, **kwargs)
+    return await turn.call(_asked(tool, args, kwargs), entering, _results(tool))
+
+
+def _turn_for(tool: Any) -> Turn | None:
+    """None for an edge, which the coordinator runs, and for a tool that only calls its own `super().run`."""
+    entered, original = _entered.get(), _original(tool)
+    is_within = entered and entered[0] is original and entered[1] is current_call.get()
+    return None if is_within or getattr(original, "is_edge", False) else running_turn()
+
+
+def _original(tool: Any) -> Any:
+    """The tool that a `CrewStructuredTool` was made of."""
+    return getattr(getattr(tool, "func", None), "__self__", tool) if hasattr(tool, "invoke") else tool
+
+
+def _asked(tool: Any, args: Any, kwargs: Any) -> ToolCall:
+    if isinstance(tool, found("tools.structured_tool", "CrewStructuredTool")):
+        arguments = args[0] if args else kwargs.get("input")
+        if isinstance(arguments, dict):  # old versions add ids that are new in each process
+            arguments = {name: value for name, value in arguments.items() if name != "security_context"}
+    else:
+        arguments = dict(zip(tool.args_schema.model_fields, args, strict=False)) | kwargs
+    runs_agent = isinstance(_original(tool), found("tools.agent_tools.base_agent_tools", "BaseAgentTool") or ())
+    return ToolCall(name_of(tool.name), None, arguments, runs_agent)
+
+
+def _results(tool: Any) -> Results:
+    failure, changes = found("tools.tool_failure", "ToolFailure"), flows.Changes()
+
+    def has_failed(result: Any) -> bool:
+        return isinstance(result, failure or ())
+
+    def load(kept: Any) -> Any:
+        if hasattr(tool, "current_usage_count"):
+            tool.current_usage_count += 1
+        return changes.load(kept)
+
+    def instead(kind: Any, text: str) -> Any:
+        """As a failure, a refusal is not taken for the answer."""
+        return kind(message=text) if kind and tool.result_as_answer else text
+
+    return Results(
+        instead=partial(instead, failure),
+        content=lambda result: result.as_agent_message() if has_failed(result) else result,
+        has_failed=has_failed,
+        dump=changes.dump,
+        load=load,
+    )
