@@ -1,0 +1,174 @@
+"""For SDKs whose objects hold their conversation: gives each object its session's, and lets no two turns share one.
+
+An object that was made on import outlives the turn, and a tool may run it though the entrypoint has no link to it.
+So a turn that meets any such object takes them all, and has them to itself until it ends.
+"""
+
+import asyncio
+import contextlib
+import copy
+import threading
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+import wrapt
+
+from .acts import unwatched
+from .calls import Call, current_call
+from .turn import Turn, running_turn
+
+State = dict[str, Any]
+
+_POLL_SECONDS = 0.02
+
+_imported: dict[int, Any] = {}
+_first: dict[int, State] = {}  # of those
+_in_use = threading.Lock()  # a sync tool runs an agent on a loop of its own
+_wrapped: set[tuple[type, str]] = set()
+_closing: set[asyncio.Task[None]] = set()
+
+
+def note(made: Any) -> None:
+    """For the SDK's constructors to call. Only an import runs in the main thread."""
+    if threading.current_thread() is threading.main_thread():
+        _imported[id(made)] = made
+
+
+def imported() -> list[Any]:
+    return list(_imported.values())
+
+
+def wrap_once(kind: type, method: str, wrapper: Callable[..., Any]) -> None:
+    if (kind, method) not in _wrapped:
+        _wrapped.add((kind, method))
+        wrapt.wrap_function_wrapper(kind, method, wrapper)
+
+
+def calling_mcp(call: Any, _client: Any, args: Any, kwargs: Any) -> Any:
+    """An MCP client sends from a task of its own, where a tool's call looks the same as a harmless listing."""
+    if turn := running_turn():
+        turn.act("called a tool of an MCP server")
+    return call(*args, **kwargs)
+
+
+class Conversations:
+    """Those of one turn. A subclass says how its SDK's objects are read and written."""
+
+    def __init__(self, saved: dict[str, State]) -> None:
+        self._saved = dict(saved)
+        self._objects: dict[str, Any] = {}
+        self._first: dict[str, State] = {}
+        self._ran: dict[Call, set[int]] = defaultdict(set)
+        self._running = 0
+        self._has_imported = self._is_over = False
+        self._taking = threading.Lock()
+
+    async def read(self, holder: Any) -> State:
+        raise NotImplementedError
+
+    async def write(self, holder: Any, state: State) -> None:
+        raise NotImplementedError
+
+    def in_order(self, holders: list[Any]) -> list[Any]:
+        """In which to write them."""
+        return holders
+
+    @contextlib.asynccontextmanager
+    async def open(self, holders: list[Any]) -> AsyncIterator[contextlib.AsyncExitStack]:
+        """What is put on the stack is done before any other turn gets the objects, however this one ends."""
+        stack = contextlib.AsyncExitStack()
+        try:
+            if any(id(each) in _imported for each in holders):
+                await self._take_imported(holders)
+            else:
+                await self._take(holders)
+            yield stack
+        finally:
+            _closing.add(closing := asyncio.create_task(self._close(stack)))
+            closing.add_done_callback(_closing.discard)
+            await asyncio.shield(closing)
+
+    @contextlib.asynccontextmanager
+    async def running(self, holder: Any) -> AsyncIterator[None]:
+        if self._is_over:
+            raise asyncio.CancelledError
+        self._running += 1
+        try:
+            if id(holder) in _imported:
+                await self._take_imported([])
+            call = current_call.get()
+            while call:
+                self._ran[call].add(id(holder))
+                call = call.within
+            yield
+        finally:
+            self._running -= 1
+
+    async def changes(self, within: Call | None = None) -> dict[str, State]:
+        """How each object differs from what its code made, or only those that a call has run."""
+        changes = {} if within else dict(self._saved)
+        for key, holder in list(self._objects.items()):
+            if not within or id(holder) in self._ran[within]:
+                with unwatched():
+                    now = await self.read(holder)
+                changes[key] = {name: value for name, value in now.items() if value != self._first[key].get(name)}
+        return {key: change for key, change in changes.items() if change or within}
+
+    async def restore(self, changes: dict[str, State]) -> None:
+        """What a call had done, which is now answered from the journal."""
+        if changes.keys() - self._objects.keys():
+            await self._take_imported([])
+        await self._write({key: changes[key] for key in self._objects if key in changes})
+
+    async def _take_imported(self, holders: list[Any]) -> None:
+        await _acquire(self._taking)
+        try:
+            if not self._has_imported:
+                await _acquire(_in_use)
+                self._has_imported = True
+                await self._take([*holders, *_imported.values()])
+        finally:
+            self._taking.release()
+
+    async def _take(self, holders: Iterable[Any]) -> None:
+        seen = Counter(key.rpartition("/")[0] for key in self._objects)
+        new = {}
+        for holder in self.in_order([*{id(each): each for each in holders}.values()]):
+            name = getattr(holder, "name", type(holder).__name__)
+            seen[name] += 1
+            with unwatched():
+                first = _first.get(id(holder)) or await self.read(holder)
+            if id(holder) in _imported:
+                _first[id(holder)] = first
+            self._objects[key := f"{name}/{seen[name]}"], self._first[key] = holder, first
+            if key in self._saved or id(holder) in _imported:
+                new[key] = self._saved.get(key, {})
+        await self._write(new)
+
+    async def _write(self, changes: dict[str, State]) -> None:
+        with unwatched():
+            for key, change in changes.items():
+                await self.write(self._objects[key], copy.deepcopy(self._first[key] | change))
+
+    async def _close(self, stack: contextlib.AsyncExitStack) -> None:
+        self._is_over = True
+        try:
+            await stack.aclose()
+            while self._running:  # in a tool's thread, which cannot be cancelled
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            if self._has_imported:
+                _in_use.release()
+
+
+def has_handed_off(turn: Turn, tool: str, result: str) -> bool:
+    """Whether that was the result of a handoff. The state that follows has the prompt in it, and is not to be kept."""
+    return any(edge.tool.name == tool and edge.kind == "handoff" for edge in turn.edges) and not result.startswith(
+        "Error"
+    )
+
+
+async def _acquire(lock: threading.Lock) -> None:
+    while not lock.acquire(blocking=False):
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,337 @@
+"""AutoGen: an agent or a team. Its state is what `save_state` gives, also of the agents that are its tools."""
+
+import asyncio
+import contextlib
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextvars import ContextVar
+from operator import itemgetter
+from types import SimpleNamespace
+from typing import Any
+
+import wrapt
+from autogen_agentchat import messages as said
+from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, UserProxyAgent
+from autogen_agentchat.base import TaskResult
+from autogen_agentchat.teams import BaseGroupChat
+from autogen_core import CancellationToken, SingleThreadedAgentRuntime
+from autogen_core import tools as core_tools
+from autogen_core.models import FunctionExecutionResult
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from .. import conversations
+from ..calls import Results, ToolCall, current_call
+from ..conversations import Conversations, State
+from ..turn import Refused, Turn
+
+# Its OpenAI client sends from a task of its own, which has only the loop below it.
+MODEL_CLIENTS = ("autogen_ext.models", "asyncio.events")
+HOUSEKEEPING = ("mcp.client", "mcp.os")
+
+_RESULTS = Results(
+    instead=lambda text: {"content": text, "is_error": True},
+    content=itemgetter("content"),
+    has_failed=itemgetter("is_error"),
+)
+
+_chat: ContextVar["_Chat | None"] = ContextVar("chat", default=None)
+_speaker: ContextVar[Any] = ContextVar("speaker", default=None)
+
+
+def accepts(given: Any) -> bool:
+    return isinstance(given, BaseChatAgent | BaseGroupChat)
+
+
+def is_shareable(agent: Any) -> bool:
+    return False
+
+
+def position() -> tuple[str | None, str]:
+    return getattr(_speaker.get(), "name", None), ""
+
+
+def install_gate() -> None:
+    for kind in BaseChatAgent, BaseGroupChat:
+        wrapt.wrap_function_wrapper(kind, "__init__", _made)
+    wrapt.wrap_function_wrapper(BaseGroupChat, "run_stream", _speak)
+    wrapt.wrap_function_wrapper(UserProxyAgent, "_get_input", _get_input)  # `input_func` is not shown the last message
+    wrapt.register_post_import_hook(_watch_mcp, "autogen_ext.tools.mcp")
+    # There is no hook, and each kind of workbench has its own methods. Their calls all pass here.
+    wrapt.wrap_function_wrapper(AssistantAgent, "_execute_tool_call", _execute)
+
+
+async def tools(root: Any) -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    for agent in _reachable(root, _parts):
+        if isinstance(agent, AssistantAgent):  # nothing public lists its tools
+            found |= {tool["name"]: True for bench in _workbenches(agent) for tool in await bench.list_tools()}
+            found |= {tool.name: True for tool in agent._tools} | {tool.name: False for tool in agent._handoff_tools}
+    return found
+
+
+async def run(turn: Turn, root: Any) -> Any:
+    _chat.set(chat := _Chat(turn, root))  # a team starts its runtime in each run, whose tasks inherit this
+    turn.is_guarded = not all(map(_is_plain, chat.everyone))
+    shown = [each for each in chat.members if _is_plain(each) and getattr(each, "_model_client_stream", False)]
+    turn.shows = lambda _: _speaker.get() in shown
+    async with chat.open(chat.everyone) as stack:
+        for agent in chat.members:
+            if turn.edges and isinstance(agent, AssistantAgent):  # nothing public adds a tool
+                stack.callback(setattr, agent, "_workbench", agent._workbench)
+                agent._workbench = [*_workbenches(agent), chat.edges]
+        stack.push_async_callback(chat.stop)
+        await chat.talk()
+        if not chat.has_handed_off:
+            turn.keep({"objects": await chat.changes(), "handoff": chat.handoff})
+    return turn.pick(chat.answers) if turn.start.output else chat.answer
+
+
+class _Chat(Conversations):
+    def __init__(self, turn: Turn, root: Any) -> None:
+        state = turn.state or {}
+        super().__init__(state.get("objects", {}))
+        self.turn, self.root = turn, root
+        self.members, self.everyone = _reachable(root, _participants), _reachable(root, _parts)
+        self.edges = core_tools.StaticWorkbench([_Edge(edge.tool) for edge in turn.edges]) if turn.edges else None
+        self.handoff: dict[str, str] | None = state.get("handoff")
+        """To a person, who has yet to answer."""
+        self.answers: dict[str, Any] = state.get("answers", {})
+        """The last real message of each agent, and the latest last."""
+        self.heard = ""
+        """The message that a `UserProxyAgent` is to answer."""
+        self.has_handed_off = self.has_declined = False
+        self.tasks: list[asyncio.Task[Any]] = []
+        self._token = CancellationToken()
+        self._run: asyncio.Task[Any] | None = None
+        # A condition has no public way to its team's, to its parts or to its word.
+        words = {"TERMINATE"}  # which the default system message asks for
+        for team in self.members:
+            conditions = _reachable(
+                getattr(team, "_termination_condition", None), lambda c: getattr(c, "_conditions", ())
+            )
+            words |= {each._termination_text for each in conditions if hasattr(each, "_termination_text")}
+        word = rf"\**({'|'.join(map(re.escape, words))})[*.!]*"
+        self._ending = re.compile(rf"^\s*{word}(?!\w)|(?<!\w){word}\s*$")
+
+    @property
+    def answer(self) -> Any:
+        return next(reversed(self.answers.values()), "")
+
+    async def talk(self) -> None:
+        turn = self.turn
+        given = turn.prompt if turn.input is None else turn.input
+        text = None if turn.is_resumed else given if isinstance(given, str) else json.dumps(given)
+        while True:
+            if text is None:
+                assert self.handoff
+                try:
+                    text = await turn.question(self.handoff["question"])
+                except Refused:
+                    return
+            task = text
+            if handoff := self.handoff:
+                task = said.HandoffMessage(source=handoff["to"], target=handoff["from"], content=text)
+            # Cancelled, a team waits for its agents. So it has a task of its own, and `stop` ends them.
+            self._run, self.handoff, text = asyncio.create_task(self._listen(task)), None, None
+            await asyncio.shield(self._run)
+            if not self.handoff or self.has_handed_off or self.has_declined:
+                return
+            await turn.save({"objects": await self.changes(), "handoff": self.handoff, "answers": self.answers})
+
+    async def stop(self) -> None:
+        self._token.cancel()
+        for task in self.tasks:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        if self._run:
+            await asyncio.gather(self._run, return_exceptions=True)
+
+    async def _listen(self, task: Any) -> None:
+        names = {each.name for each in self.members}
+        agents = names - {each.name for each in self.members if isinstance(each, UserProxyAgent)}
+        latest = ""
+        try:
+            async for message in self.root.run_stream(task=task, cancellation_token=self._token):
+                if isinstance(message, TaskResult | said.StopMessage) or message.source not in agents:
+                    continue
+                if isinstance(message, said.HandoffMessage):
+                    thought = "".join(each.content for each in message.context if isinstance(each.content, str))
+                    asked = {
+                        "from": message.source,
+                        "to": message.target,
+                        "question": thought or latest or message.content,
+                    }
+                    self.handoff = None if message.target in names else asked
+                    if self.handoff and (thought or not self.answers):
+                        self._take_answer(message.source, asked["question"])
+                elif isinstance(message, said.BaseChatMessage):
+                    self.handoff, latest = None, message.to_text()
+                    if isinstance(content := getattr(message, "content", None), BaseModel):
+                        self._take_answer(message.source, content.model_dump(mode="json"))
+                    elif not self._ending.search(latest):
+                        self._take_answer(message.source, latest)
+                    elif (rest := self._ending.sub("", latest).strip()) or not self.answers:
+                        self._take_answer(message.source, rest or latest)
+        except Exception:
+            if not self.has_declined:
+                raise
+
+    def _take_answer(self, source: str, answer: Any) -> None:
+        self.answers.pop(source, None)
+        self.answers[source] = answer
+
+    def in_order(self, holders: list[Any]) -> list[Any]:
+        """A team's state has its agents' too, and theirs must win."""
+        return sorted(holders, key=lambda each: isinstance(each, BaseChatAgent))
+
+    async def read(self, holder: Any) -> State:
+        return dict(to_jsonable_python(await holder.save_state()))
+
+    async def write(self, holder: Any, state: State) -> None:
+        # A run that was cut short leaves its error and its active speakers behind, which `reset` does not clear.
+        if isinstance(holder, BaseGroupChat) and holder._embedded_runtime:
+            holder._runtime = SingleThreadedAgentRuntime(ignore_unhandled_exceptions=False)
+            holder._initialized = holder._is_running = False
+            holder._output_message_queue = asyncio.Queue()
+            if holder._termination_condition:
+                await holder._termination_condition.reset()
+        await holder.load_state(state)
+
+    @contextlib.contextmanager
+    def cancelling(self) -> Iterator[None]:
+        """AutoGen starts tasks that its token does not reach."""
+        task = asyncio.current_task()
+        assert task
+        self.tasks.append(task)
+        try:
+            yield
+        finally:
+            self.tasks.remove(task)
+
+
+class _Edge:
+    """Only a declaration, since `_execute` takes the call."""
+
+    def __init__(self, tool: Any) -> None:
+        self.name = tool.name
+        self.schema = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def _made(init: Any, made: Any, args: Any, kwargs: Any) -> None:
+    init(*args, **kwargs)
+    conversations.note(made)
+    if isinstance(made, BaseChatAgent):
+        conversations.wrap_once(type(made), "on_messages_stream", _speak)
+
+
+def _watch_mcp(mcp: Any) -> None:
+    if hasattr(mcp, "McpWorkbench"):
+        wrapt.wrap_function_wrapper(mcp.McpWorkbench, "call_tool", conversations.calling_mcp)
+
+
+def _speak(stream: Any, holder: Any, args: Any, kwargs: Any) -> Any:
+    async def events(chat: _Chat) -> AsyncIterator[Any]:
+        is_team = isinstance(holder, BaseGroupChat)
+        if isinstance(holder, UserProxyAgent) and (heard := args[0] if args else kwargs["messages"]):
+            chat.heard = heard[-1].to_text()
+        async with chat.running(holder), contextlib.aclosing(stream(*args, **kwargs)) as source:
+            while True:
+                token = _speaker.set(None if is_team else holder)  # between events the context is the caller's
+                try:
+                    with contextlib.nullcontext() if is_team else chat.cancelling():
+                        event = await anext(source, None)
+                finally:
+                    _speaker.reset(token)
+                if event is None:
+                    return
+                yield event
+
+    return events(chat) if (chat := _chat.get()) else stream(*args, **kwargs)
+
+
+async def _get_input(get_input: Any, proxy: Any, args: Any, kwargs: Any) -> Any:
+    is_terminal = proxy.input_func is input or getattr(proxy.input_func, "__name__", "") == "cancellable_input"
+    if not (is_terminal and (chat := _chat.get())):
+        return await get_input(*args, **kwargs)
+    try:
+        return await chat.turn.question(chat.heard)
+    except Refused:
+        chat.has_declined = not current_call.get()  # the error is the only way to stop a team here
+        raise
+
+
+async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    asked = kwargs["tool_call"]
+    if not (chat := _chat.get()) or any(tool.name == asked.name for tool in kwargs["handoff_tools"]):
+        return await execute(*args, **kwargs)
+    stream, events, has_run = kwargs.get("stream"), [], False
+
+    async def put(event: Any) -> None:
+        if not isinstance(event, said.ModelClientStreamingChunkEvent):
+            events.append(event.dump())
+        await stream.put(event)
+
+    async def invoke() -> dict[str, Any]:
+        nonlocal has_run
+        has_run = True
+        _, result = await execute(*args, **kwargs | ({"stream": SimpleNamespace(put=put)} if stream else {}))
+        objects = await chat.changes(within=current_call.get())
+        return {"content": result.content, "is_error": bool(result.is_error), "events": events, "objects": objects}
+
+    kept: dict[str, Any]
+    with chat.cancelling():
+        agent = _speaker.get()
+        if agent in chat.members and any(edge.tool.name == asked.name for edge in chat.turn.edges):
+            kept = {"content": await chat.turn.take_edge(asked.name, asked.id, asked.arguments), "is_error": False}
+            chat.has_handed_off |= conversations.has_handed_off(chat.turn, asked.name, kept["content"])
+        else:
+            runs_agent = any(tool.name == asked.name and _runs_agent(tool) for tool in _own_tools(agent))
+            kept = await chat.turn.call(ToolCall(asked.name, asked.id, asked.arguments, runs_agent), invoke, _RESULTS)
+    if not has_run:
+        await chat.restore(kept.get("objects", {}))
+        for event in kept.get("events", ()):  # a team's termination condition sees these
+            with contextlib.suppress(ValueError):  # of a type that only its team knows
+                await stream.put(said.MessageFactory().create(event))
+    return asked, FunctionExecutionResult(
+        content=kept["content"], call_id=asked.id, is_error=kept["is_error"], name=asked.name
+    )
+
+
+# What an agent or a team is made of is all private.
+
+
+def _participants(holder: Any) -> list[Any]:
+    wrapped = getattr(holder, "_wrapped_agent", None) if _is_plain(holder) else None  # of a MessageFilterAgent
+    return [wrapped] if wrapped else list(getattr(holder, "_participants", ()))
+
+
+def _parts(holder: Any) -> list[Any]:
+    runners = (getattr(tool, "_task_runner", None) for tool in _own_tools(holder))
+    return [*filter(accepts, (*_participants(holder), *vars(holder).values(), *runners))]
+
+
+def _workbenches(agent: Any) -> list[Any]:
+    benches = getattr(agent, "_workbench", [])
+    return list(benches) if isinstance(benches, list | tuple) else [benches]
+
+
+def _own_tools(agent: Any) -> list[Any]:
+    return [tool for bench in _workbenches(agent) for tool in getattr(bench, "_tools", ())]
+
+
+def _runs_agent(tool: Any) -> bool:
+    return hasattr(tool, "_task_runner") and type(tool).__module__.startswith("autogen_agentchat.")
+
+
+def _is_plain(holder: Any) -> bool:
+    """AutoGen has no guardrails. A user's own class of agent or of client may be one."""
+    classes = type(holder), type(getattr(holder, "_model_client", holder))
+    return all(kind.__module__.startswith(("autogen_agentchat.", "autogen_ext.")) for kind in classes)
+
+
+def _reachable(root: Any, next_to: Callable[[Any], Iterable[Any]]) -> list[Any]:
+    found = [root]
+    for holder in found:
+        found += (each for each in next_to(holder) if all(each is not known for known in found))
+    return found
