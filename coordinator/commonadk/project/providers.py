@@ -104,6 +104,8 @@ def prefix_at(url: str, config: ProjectConfig, variables: Mapping[str, str]) -> 
     bases = [(prefix, filled(provider.base_url, variables)) for prefix, provider in config.providers.items()]
     bases += [(prefix, variables.get(name, "")) for prefix, names in ADDRESSES.items() for name in names]
     under = [(len(base), prefix) for prefix, base in bases if base and url.startswith(base.rstrip("/") + "/")]
+    # A proxy may serve several at one address.
+    under = [each for each in under if each[1] == "gemini" and re.search(r"/v1\w*/models/", url)] or under
     host = urlsplit(url).hostname or ""
     return max(under)[1] if under else next((p for p, pattern in _HOSTS.items() if re.search(pattern, host)), host)
 
