@@ -109,7 +109,8 @@ class Steps:
 
     def saved(self, saved: m.Saved) -> None:
         self.add("state", value=saved.parts)
-        self._spend([step for step in self._live if any(scope in step.scope for scope in saved.done)])
+        done = (step for step in self._live if any(scope in step.scope for scope in saved.done))
+        self._spend([s for s in done if s.kind != "call" or self.use_of(s).state != "ready"])  # as is one that paused
         self._spend([s for s in self._live if s.kind == "act" and any(scope in s.scope for scope in saved.paused)])
 
     def returned(self, use: ToolUse, is_paused: bool = False) -> None:

@@ -99,6 +99,8 @@ class ToolCalls:
         use = self._steps.use_of(step)
         if report.pause == "approval":
             self._steps.give_back(step)
+            if use.state == "ready" and not use.decision:  # the tool has begun, and has itself asked for this
+                self._progress.change(use, state="waiting", request="approval")
             if use.state == "waiting" or use.decision == "denied":
                 return self._answer(report, use)
             return self._send(report)
