@@ -1,0 +1,65 @@
+"""An ADK session as JSON: its state, its events and its artifacts."""
+
+import copy
+import json
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+from google.adk.events import Event
+from google.genai import types
+
+from ... import data
+from ...turn import Turn
+
+
+class Session:
+    def __init__(self, turn: Turn, runner: Any) -> None:
+        self.runner = runner
+        self.ids = {"user_id": "user", "session_id": quote(turn.start.session or turn.start.run_id, safe="")}
+        self._turn, self._kept = turn, turn.state or {}
+        self._where = {"app_name": runner.app_name, **self.ids}
+        self._input = turn.input if isinstance(turn.input, dict) else {}
+        self._earlier = self._kept.get("earlier", len(self._kept.get("events", ())))  # events, before this turn
+        self.paused = [from_json(types.FunctionCall, call) for call in self._kept.get("paused", ())]
+
+    async def restore(self) -> None:
+        """A value of `input:` that is as it was in the last turn does not undo what the agent has made of it."""
+        kept, sessions = self._kept, self.runner.session_service
+        given = {key: value for key, value in self._input.items() if (key, value) not in kept.get("input", {}).items()}
+        state = (self._turn.context or {}) | data.load(kept.get("state", {})) | copy.deepcopy(given)
+        session = await sessions.create_session(**self._where, state=state)
+        for event in kept.get("events", ()):
+            await sessions.append_event(session, from_json(Event, event))
+        for name, part in kept.get("artifacts", ()):
+            artifact = from_json(types.Part, part)
+            await self.runner.artifact_service.save_artifact(**self._where, filename=name, artifact=artifact)
+
+    async def read(self) -> Any:
+        return await self.runner.session_service.get_session(**self._where)
+
+    async def dump(self, paused: Iterable[types.FunctionCall] = ()) -> dict[str, Any]:
+        session, service = await self.read(), self.runner.artifact_service
+        artifacts = [
+            [name, to_json(await service.load_artifact(**self._where, filename=name, version=version))]
+            for name in await service.list_artifact_keys(**self._where)
+            for version in await service.list_versions(**self._where, filename=name)
+        ]
+        # The state is kept whole and with its types, so the events need not rebuild it.
+        events = [to_json(event, exclude={"actions": {"state_delta"}}) for event in session.events]
+        now = {"state": data.dump_fields(session.state), "events": events, "artifacts": artifacts}
+        pause = {"paused": [*map(to_json, paused)], "earlier": self._earlier} if paused else {}
+        return now | pause | {"input": self._input}
+
+    async def without_this_turn(self) -> dict[str, Any]:
+        now = await self.dump()
+        return now | {"events": now["events"][: self._earlier]}
+
+
+def to_json(model: Any, **options: Any) -> Any:
+    """A part is empty if ADK takes the artifact for missing."""
+    return model.model_dump(mode="json", exclude_none=True, fallback=str, **options) if model else {}
+
+
+def from_json(kind: Any, kept: Any) -> Any:
+    return kind.model_validate_json(json.dumps(kept))  # only from text are bytes decoded
