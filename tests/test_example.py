@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from commonadk import load
+from commonadk.conformance.kit.projects import snapshot
+from commonadk.project.placement import Placement
 from support.commands import commonadk, fleet_up, json_of
 from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES
 
@@ -110,3 +113,22 @@ def test_the_solution_architect_survives_down_and_up_in_the_middle(monkeypatch, 
     report = Path(run["workspace"], "report.md").read_text()
     assert all(part in report for part in ("12000 orders", "a standby database", "480 dollars"))
     assert [call["tool"] for call in run["calls"]].count("ask_user") == 1
+
+
+def test_three_teams_settle_a_claim_though_their_pins_conflict(tmp_path):
+    example = shutil.copytree(
+        CHECKOUT / "examples/three-teams", tmp_path / "teams", ignore=shutil.ignore_patterns(".*")
+    )
+    before = [snapshot(example / team) for team in ("desk", "policy", "payments")]
+    waiting = json_of("run", example, "Settle C7.", "--scripted", example / "script.yaml", "--locked", status=3)
+    assert [request["arguments"] for request in waiting["requests"]] == [{"customer": "Corner Cafe", "amount": 750}]
+    answer = commonadk("runs", "approve", example, waiting["run_id"]).stdout
+    assert answer == "We pay 750 dollars, which is 900 less the excess. $750 is on its way to Corner Cafe.\n"
+    assert [snapshot(example / team) for team in ("desk", "policy", "payments")] == before
+    assert "policy/assessor" in commonadk("runs", "show", example, waiting["run_id"], "--html").stdout
+
+    recipes = Placement(load(example)).groups
+    together = "\n".join(package for recipe in recipes for package in recipe.packages)
+    command = [find_uv_bin(), "pip", "compile", "--quiet", "--python", sys.executable, "-"]
+    resolving = subprocess.run(command, input=together, env=INSTALLER_VARIABLES, capture_output=True, text=True)
+    assert "No solution found" in resolving.stderr

@@ -34,7 +34,7 @@ def harm(figures):
 
 
 def _is_whole(run):
-    kinds = Counter(event["type"] for event in run["events"])
+    kinds = Counter(event["type"] for event in run["events"] if not _is_of_an_inner_agent(event))
     expected = {
         "run_started": 1,
         "agent_started": 3,
@@ -43,6 +43,10 @@ def _is_whole(run):
     }
     expected["tool_call"] = calls_of(run["prompt"])
     return run["status"] == "finished" and all(kinds[kind] == count for kind, count in expected.items())
+
+
+def _is_of_an_inner_agent(event):
+    return event["type"].startswith("agent_") and "/" in event["agent_name"]
 
 
 def _agrees(call, times):

@@ -1,9 +1,13 @@
-"""The crew under test. A job passes through three runtimes, by a delegation and a handoff."""
+"""The crew under test. A job passes through three runtimes, by a delegation and a handoff.
+
+The delegate is an existing agent, where there is an app for its SDK.
+"""
 
 import re
 
 from commonadk.conformance.kit.ledger import delegate, question
 from commonadk.conformance.kit.projects import write_project, write_script
+from support.apps import APPS, existing
 
 _CODE = '''
 import os, time
@@ -58,6 +62,9 @@ def write_crew(folder, runtimes):
         agents |= {
             name: {"runtime": runtime, "model": f"{provider}/{name}", **config} for name in (lead, helper, closer)
         }
+        if runtime in APPS:
+            rules = {key: config[key] for key in ("approval", "idempotent")}
+            agents[helper] = existing(runtime, _CODE, ["pay", "wire", "peek"], "Help.", model=helper) | rules
         if runtime != "mock":  # guarded, so that its results are played to its SDK again after a wait or a kill
             guard = {"files": {"guard.py": "def nothing(options): pass"}}
             agents[closer] |= guard | {"targets": {runtime: {"configure": "guard:nothing"}}}

@@ -143,7 +143,7 @@ class Storm:
             return False
 
         found = [process for process in self._processes() if fits(process.info["cmdline"] or [""])]
-        return next(filter(is_wanted, found), None)
+        return self._random.choice([*filter(is_wanted, found)] or [None])
 
     def _processes(self):
         every = psutil.process_iter(["environ", "cmdline"])

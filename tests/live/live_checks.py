@@ -13,6 +13,7 @@ from commonadk import Fleet
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls, transfers
 from commonadk.environments.runtimes import RUNTIMES
+from support.apps import APPS, existing
 
 URL, MODEL, KEY = os.environ["LIVE_URL"], os.environ["LIVE_MODEL"], os.environ.get("LIVE_KEY", "not-needed")
 REACHING = [name for name, runtime in RUNTIMES.items() if "compatible" in runtime.formats]
@@ -44,7 +45,8 @@ def crew(tmp_path, monkeypatch):
     def write(agents, edges=()):
         tuned = {"model": f"live/{MODEL}", "model_params": {"temperature": 0, "max_tokens": 200}}
         providers = {"live": {"base_url": URL, "api_key_env": "LIVE_KEY"}}
-        agents = {name: tuned | agent for name, agent in agents.items()}
+        own = {"model": tuned["model"]}  # an existing agent has its own parameters
+        agents = {name: (own if "entrypoint" in agent else tuned) | agent for name, agent in agents.items()}
         return write_project(tmp_path / "crew", agents, edges, providers=providers, limits={"max_model_calls": 8})
 
     return write
@@ -96,6 +98,18 @@ async def test_an_approval_across_a_restart(crew, tmp_path):
     assert (waiting.status, (tmp_path / "ledger").read_text()) == ("waiting", "")
     async with Fleet(root) as fleet:
         assert_answered(await fleet.runs.approve(waiting.run_id), tmp_path)
+
+
+@pytest.mark.parametrize("runtime", [name for name in APPS if name != "google-adk"])  # whose app speaks Gemini's format
+async def test_an_existing_agent_waits_for_approval_across_a_restart(crew, tmp_path, runtime):
+    app = existing(runtime, CODE, ["get_weather"], "Use your tool to tell the weather.")
+    root = crew({"weather": app | {"approval": ["get_weather"]}})
+    async with Fleet(root) as fleet:
+        waiting = await fleet.run(QUESTION)
+    assert (waiting.status, (tmp_path / "ledger").read_text()) == ("waiting", ""), waiting.error
+    async with Fleet(root) as fleet:
+        assert_answered(result := await fleet.runs.approve(waiting.run_id), tmp_path)
+    assert result.totals["llm_calls"]["usage_complete"]
 
 
 async def test_a_worker_that_is_killed_within_a_tool(crew, tmp_path):

@@ -17,7 +17,8 @@ class Provider(ScriptedModel):
 
     @property
     def variables(self):
-        return {"OPENAI_BASE_URL": f"{self.url}/v1", "ANTHROPIC_BASE_URL": self.url}
+        others = dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), self.url)
+        return {"OPENAI_BASE_URL": f"{self.url}/v1", **others}
 
     @contextlib.contextmanager
     def _answering(self, request):

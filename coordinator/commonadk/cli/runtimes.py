@@ -32,6 +32,7 @@ def _facts(runtime: Runtime) -> dict[str, Any]:
         "sdk_version": (sdk and version_in(runtime.pins, sdk)) or summary.get("sdk_version"),
         "oldest": runtime.oldest,
         "plugin": runtime.adapter if runtime.plugin else None,
+        "existing": runtime.existing and {"oldest": runtime.existing.oldest, "guarantee": runtime.existing.guarantee()},
         "capabilities": summary.get("capabilities"),
         "gaps": summary.get("gaps"),
     }
@@ -47,6 +48,9 @@ def _describe(found: list[dict[str, Any]]) -> str:
         own = {name: level for name, level in (facts["capabilities"] or {}).items() if name not in common}
         untested = f"  not known until `commonadk conformance {facts['runtime']}` has run"
         parts.append(f"{facts['runtime']}\n{_by_level(own) if facts['capabilities'] else untested}")
+        if existing := facts["existing"]:
+            said = f"after a wait or a crash {existing['guarantee']}. The gate is tested from {existing['oldest']} on"
+            parts[-1] += "\n" + _labelled("entrypoint", said)
     return "\n\n".join(parts) + "\n\n`native only` is through `targets.RUNTIME` in an agent's config."
 
 
@@ -54,6 +58,10 @@ def _by_level(levels: dict[str, str]) -> str:
     lines = []
     for level in "full", "partial", "native only", "unsupported":
         if names := [name for name in levels if levels[name] == level]:
-            wrapped = textwrap.wrap(", ".join(names), 85, break_on_hyphens=False)
-            lines += [f"  {'' if index else level:<13}{line}" for index, line in enumerate(wrapped)]
+            lines.append(_labelled(level, ", ".join(names)))
     return "\n".join(lines)
+
+
+def _labelled(label: str, text: str) -> str:
+    wrapped = textwrap.wrap(text, 85, break_on_hyphens=False)
+    return "\n".join(f"  {'' if index else label:<13}{line}" for index, line in enumerate(wrapped))

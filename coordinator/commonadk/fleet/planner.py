@@ -31,10 +31,8 @@ if TYPE_CHECKING:
     from ..scripted.server import ScriptedModel
 
 _MAX_PLANS = 64
-_UNDER_A_SCRIPT = {f"{name}_API_KEY": "not-needed" for name in ("OPENAI", "ANTHROPIC", "GEMINI")} | {
-    "NO_GCE_CHECK": "true",
-    "AWS_EC2_METADATA_DISABLED": "true",
-}
+_ANY_KEYS = {f"{name}_API_KEY": "not-needed" for name in ("OPENAI", "ANTHROPIC", "GEMINI")}
+_NO_METADATA = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 _unpack = lru_cache(_MAX_PLANS)(unpack)
 
 
@@ -97,8 +95,10 @@ class Plan:
         return self._specs[key]
 
     def _variables_of(self, agent: str) -> dict[str, str]:
-        """An existing agent makes its own clients, which want a key even where a script will answer."""
-        stand_ins = _UNDER_A_SCRIPT if self.crew.member(agent).is_redirected else {}
+        """An existing agent makes its own clients, which want a key even where a script or another model answers."""
+        member = self.crew.member(agent)
+        stand_ins = _ANY_KEYS if member.is_redirected or member.model.spec.name else {}
+        stand_ins = stand_ins | (_NO_METADATA if member.is_redirected else {})
         return {**stand_ins, **self.crew.variables, **self.own_variables.get(agent, {})}
 
 

@@ -139,7 +139,7 @@ class _Tap:
     def _check_whole(self) -> None:
         """Many SDKs would take the part that came for the whole."""
         (exchange := self._exchange).end()
-        if exchange.is_own and exchange.failure and exchange.failure.error_type == "BadReply":
+        if (exchange.is_own or exchange.is_recorded) and exchange.failure and exchange.failure.error_type == "BadReply":
             raise self._httpx.RemoteProtocolError(exchange.failure.message)
 
 

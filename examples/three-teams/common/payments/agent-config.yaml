@@ -1,0 +1,6 @@
+name: payments
+description: Pays a customer.
+runtime: langgraph
+entrypoint: graph:graph
+requires: {project: ../../payments}
+approval: [send_payment]

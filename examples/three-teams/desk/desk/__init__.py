@@ -1,0 +1,1 @@
+"""The front desk, an ADK app."""

@@ -1,0 +1,1 @@
+"""The policy team's CrewAI crew."""
