@@ -19,7 +19,7 @@ from .cli import NO_LIMIT
 
 LONGEST_NAME = 64
 # The CLI runs calls at once only if they are marked read-only, and moves a long result to a file.
-HINTS = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
+HINTS: Json = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
 
 
 def tool_object(given: Any) -> ToolObject | None:

@@ -68,9 +68,8 @@ async def run(turn: Turn, given: ClaudeAgentOptions) -> Any:
         await client.query(prompt if isinstance(prompt, str) else json.dumps(prompt))
         async for message in client.receive_response():
             if isinstance(message, UserMessage):
-                gate.act_within(message.parent_tool_use_id)
                 for block in (block for block in message.content if isinstance(block, ToolResultBlock)):
-                    await gate.close(block.tool_use_id, block.content, bool(block.is_error))
+                    gate.close(block.tool_use_id, block.content, bool(block.is_error))
             elif isinstance(message, ResultMessage):
                 result = message
                 break
@@ -82,10 +81,12 @@ async def run(turn: Turn, given: ClaudeAgentOptions) -> Any:
     with unwatched(), cli.temporary_home() as home:
         async with endpoint.serving() as variables:
             options = launch.prepared(given, Path(home), variables, needs_key=not turn.start.model)
+            if turn.script:  # a script can call only a tool that its request offers
+                options.env["ENABLE_TOOL_SEARCH"] = "false"
             options = Hooks(turn, gate, servers.gated(options, turn, gate)).added()
             result = await cli.with_cli(launch.resuming(options, rows, Path(home)), converse)
         answer = cli.answer_in(result, endpoint.error)
         rows = launch.transcript(options, result.session_id, Path(home))
-    gate.put_back([row["message"] for row in rows if row["type"] == "user"])
+    gate.put_back([row["message"] for row in rows if row["type"] in ("user", "assistant")])
     turn.keep({"transcript": rows})
     return turn.pick(answer) if turn.start.output else answer

@@ -9,6 +9,7 @@ from typing import Any
 from claude_agent_sdk import ClaudeAgentOptions
 
 from ....sdks.claude.endpoint import Endpoint, Request
+from .edits import with_reads
 from .gate import Gate
 from .launch import variable
 
@@ -46,13 +47,16 @@ class ProviderEndpoint(SilentEndpoint):
 
     async def _forward(self, request: Request) -> None:
         body, self.error = json.loads(request.body), None
-        await self._gate.before_request(body["messages"], request.headers)
+        self._gate.before_request(body["messages"], request.headers)
         content = json.dumps(body).encode() if self._gate.put_back(body["messages"]) else request.body
         asked = httpx.Request("POST", self._address + request.target, headers=_passed(request.headers), content=content)
         async with contextlib.aclosing(await _client().send(asked, stream=True)) as reply:
             request.begin(reply.status_code, reply.headers.get("content-type", ""), _passed(reply.headers))
+            if self._gate.earlier_edits and reply.is_success and body.get("stream"):
+                return request.send(await with_reads(await reply.aread(), self._gate.is_made))
             async for piece in reply.aiter_bytes():
                 request.send(piece)
+        return None
 
 
 @cache

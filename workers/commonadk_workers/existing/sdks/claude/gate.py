@@ -4,7 +4,6 @@ No hook can give such a call a result. So one that has a result already is refus
 the refusal in each request and in the transcript.
 """
 
-import asyncio
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -15,8 +14,8 @@ from ....sdks.claude.endpoint import AGENT_HEADER, CLASS_HEADER, tool_results
 from ....sdks.claude.subagents import DELEGATE
 from ...calls import Call, Results, ToolCall, current_call
 from ...turn import Turn
+from .edits import EDITS
 
-_EDITS = {"Write", "Edit", "NotebookEdit"}
 _ASK_A_MODEL = {"WebFetch", "WebSearch"}
 _RESULTS = Results(
     instead=lambda text: {"content": text, "is_error": True},
@@ -50,16 +49,17 @@ class Gate:
         """The id of the subagent that has made each call."""
         self.folders: dict[str, str] = {}
         """Where each call of Bash has left the shell."""
-        self._closing = asyncio.Lock()
         self._turn, self._main_agent = turn, main_agent
         self._subagents: dict[str | None, _Subagent] = {}
         self._state = dict(turn.state or {})
-        self._earlier_edits = {call_id: asked for call_id, *asked in self._state.get("edits", ())}
+        self.earlier_edits: dict[str, Json] = dict(self._state.get("edits", ()))
+        """The arguments with which they came to the gate, of those that have yet to come again."""
+        self._reads: dict[str, Json] = {}  # the edits for which the CLI was given a call of Read
 
     @property
     def is_answering(self) -> bool:
         """Whether the present request is of the main conversation."""
-        return not (current_call.get() or position()[1])
+        return position() == (self._main_agent, "") and not current_call.get()
 
     def act_as(self, agent_id: str | None) -> None:
         """For the rest of this task."""
@@ -76,8 +76,8 @@ class Gate:
 
     async def enter(self, name: str, call_id: str, arguments: Json) -> bool:
         """Whether the CLI may run it."""
-        if name in _EDITS and not self._earlier_edits.pop(call_id, None):
-            self._state["edits"] = [*self._state.get("edits", ()), [call_id, name, arguments]]
+        if name in EDITS and (edit := [call_id, arguments]) not in self._state.get("edits", ()):
+            self._state["edits"] = [*self._state.get("edits", ()), edit]
             await self._turn.save(self._state, done=[])
         call = await self._turn.enter(self.asked(name, call_id, arguments), _RESULTS)
         if call.may_run:
@@ -90,28 +90,27 @@ class Gate:
         """It has not run."""
         self.open.pop(call_id).returned(None)
 
-    async def close(self, call_id: str, content: Any, failed: bool) -> None:
+    async def is_made(self, edit: Json) -> bool:
+        """Whether this call in a reply has a result already."""
+        if (arguments := self.earlier_edits.pop(edit["id"], None)) is None:
+            return False
+        if await self.enter(edit["name"], edit["id"], arguments):
+            self.take_back(edit["id"])
+            return False
+        self._reads[edit["id"]] = {"name": edit["name"], "input": edit["input"]}
+        return True
+
+    def close(self, call_id: str, content: Any, failed: bool) -> None:
         """With its result, as the model gets it."""
-        async with self._closing:
-            if call_id in self._earlier_edits:  # the CLI refuses an edit that has been made before it asks any hook
-                name, arguments = self._earlier_edits[call_id]
-                await self.enter(name, call_id, arguments)
-            if call := self.open.pop(call_id, None):
-                call.returned({"content": content or "", "is_error": failed, "cwd": self.folders.get(call_id)})
+        if call := self.open.pop(call_id, None):
+            call.returned({"content": content or "", "is_error": failed, "cwd": self.folders.get(call_id)})
 
-    def act_within(self, call_id: str | None) -> None:
-        """As the subagent that this call has started, if any."""
-        started = (
-            key for key, each in self._subagents.items() if each.started_by and each.started_by.asked.id == call_id
-        )
-        self.act_as(next(started, None))
-
-    async def before_request(self, messages: list[Json], headers: Mapping[str, str]) -> None:
+    def before_request(self, messages: list[Json], headers: Mapping[str, str]) -> None:
         if (agent_id := headers.get(AGENT_HEADER)) and agent_id not in self._subagents:
             self._subagents[agent_id] = self._subagent_of(messages)
         self.act_as(agent_id)
         for block in tool_results(messages):  # a request may overtake the CLI's own report of them
-            await self.close(block["tool_use_id"], block.get("content"), bool(block.get("is_error")))
+            self.close(block["tool_use_id"], block.get("content"), bool(block.get("is_error")))
         if headers.get(CLASS_HEADER) not in (None, "main", "subagent"):
             _position.set((position()[0], "aside"))
             asking = (call for call in reversed(self.open.values()) if call.asked.name in _ASK_A_MODEL)
@@ -122,6 +121,9 @@ class Gate:
         blocks = [block for block in tool_results(messages) if block["tool_use_id"] in self.recorded]
         for block in blocks:
             block.update({key: self.recorded[block["tool_use_id"]][key] for key in ("content", "is_error")})
+        for content in (message["content"] for message in messages if isinstance(message["content"], list)):
+            for block in content:
+                block.update(self._reads.get(block.get("id"), {}))
         return bool(blocks)
 
     def _subagent_of(self, messages: list[Json]) -> _Subagent:

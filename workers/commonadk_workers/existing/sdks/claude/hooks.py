@@ -52,12 +52,12 @@ class Hooks:
         """One that comes before a call is awaited by the CLI, and by `_before`. One that follows it is part of it."""
         name, call_id = event["hook_event_name"], event.get("tool_use_id", "")
         self._gate.act_as(event.get("agent_id"))
+        if call_id in self._gate.recorded:
+            return {}
         if name == "PreToolUse":
             if (key := (id(hook), call_id)) not in self._verdicts:
                 self._verdicts[key] = asyncio.ensure_future(self._decide(matcher, hook, event, *others))
             return await self._verdicts[key]
-        if name in _AFTER and call_id in self._gate.recorded:
-            return {}
         if name in _AFTER and call_id in self._gate.open:
             current_call.set(self._gate.open[call_id])
         with watched():
@@ -80,6 +80,8 @@ class Hooks:
         name, call_id, arguments, gate = event["tool_name"], event["tool_use_id"], event["tool_input"], self._gate
         gate.callers[call_id] = event.get("agent_id")
         gate.act_as(event.get("agent_id"))
+        if call_id in gate.recorded:  # a call of Read, for an edit
+            return verdict_of(permissionDecision="allow")
         if is_in_process(name, self._options):  # its server takes it to the gate
             return {}
         guards = (m for m in (self._options.hooks or {}).get("PreToolUse", ()) if matches(m.matcher, name))

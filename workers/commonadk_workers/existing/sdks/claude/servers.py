@@ -20,6 +20,7 @@ from ...turn import Turn
 from .gate import Gate
 
 _EDGES = "crew"
+_HINTS = HINTS | {"_meta": HINTS["_meta"] | {"anthropic/alwaysLoad": True}}  # or a model must search for them
 
 
 def _dump(result: Any) -> Json:
@@ -62,7 +63,7 @@ def gated(options: ClaudeAgentOptions, turn: Turn, gate: Gate) -> ClaudeAgentOpt
             servers[name] = config | {"instance": _calling(config["instance"], partial(call, name))}
     if offers := [edge.tool for edge in turn.edges]:
         name = _EDGES + "-edges" * (_EDGES in servers)
-        listed = [{"name": t.name, "description": t.description, "inputSchema": t.parameters} | HINTS for t in offers]
+        listed = [{"name": t.name, "description": t.description, "inputSchema": t.parameters} | _HINTS for t in offers]
         servers[name] = serving(name, listed, take_edge)
         allowed += [_prefix(name) + tool.name for tool in offers]
     return replace(options, mcp_servers=servers, allowed_tools=allowed)
