@@ -22,6 +22,7 @@ from ..context import Context
 from ..turn import Turn, running_turn
 
 MODEL_CLIENTS = ("agent_framework_openai",)
+HOUSEKEEPING = ("mcp.client", "mcp.os")
 
 _PAUSES = (UserInputRequiredException,)
 _NEEDS_FACTORY = "a workflow keeps what its last run has left in it; name a function that builds a new one"
@@ -87,26 +88,42 @@ async def run(turn: Turn, given: Any) -> Any:
     try:
         while True:
             if paused:
-                said = sdk.Message("user", await asyncio.gather(*(_decided(turn, each) for each in paused["requests"])))
+                said = sdk.Message(
+                    "user", await asyncio.gather(*(_decided(turn, *each) for each in paused["requests"]))
+                )
             response = await (ask(said, stream=True).get_final_response() if streams else ask(said))
-            if not (requests := response and response.user_input_requests):
+            if not (response and response.user_input_requests):
                 break
-            paused = {"session": session.saved, "requests": [request.to_dict() for request in requests]}
-            if not is_workflow:  # whose own checkpoints hold pickles, so it is run again from its start
+            paused = {"session": session.saved, "requests": _requests(agent, response)}
+            if is_workflow:  # whose own checkpoints hold pickles, so it is run again from its start
+                ask = agent.run  # it would take its session's messages for answers to its requests
+            else:
                 await session.save_pause(paused)
     finally:
         del _sessions[turn]
     if is_workflow and agent.workflow.status == sdk.WorkflowRunState.IDLE_WITH_PENDING_REQUESTS:
         raise RuntimeError("its workflow waits in `request_info`, and only a request to approve a tool can be answered")
-    turn.keep({"session": session.saved, "context": session.fields})
-    if turn.start.output:
-        return turn.pick((response and response.value) or session.native.state)
     # `response.text` would include what was said before each call. Middleware may have withheld the response.
     last = takewhile(lambda message: message.role != "tool", reversed(response.messages if response else []))
-    return "\n".join(reversed([message.text for message in last if message.text]))
+    answer = "\n".join(reversed([message.text for message in last if message.text]))
+    if is_workflow and paused:
+        session.end_with(answer)
+    turn.keep({"session": session.saved, "context": session.fields})
+    return turn.pick((response and response.value) or session.native.state) if turn.start.output else answer
 
 
-async def _decided(turn: Turn, saved: dict[str, Any]) -> sdk.Content:
+def _requests(agent: Any, response: Any) -> list[Any]:
+    """Each with the agent that has made it."""
+    return [
+        [message.author_name if isinstance(agent, sdk.WorkflowAgent) else agent.name, content.to_dict()]
+        for message in response.messages
+        for content in message.contents
+        if content.user_input_request
+    ]
+
+
+async def _decided(turn: Turn, part: str | None, saved: dict[str, Any]) -> sdk.Content:
+    _part.set(part)
     if (request := sdk.Content.from_dict(saved)).type != "function_approval_request":
         raise RuntimeError(f"it has paused with a `{request.type}`, and only a request for approval can be answered")
     call = request.function_call
@@ -136,6 +153,13 @@ class _Session(Context):
     def fields(self) -> dict[str, Any]:
         entries = self.native.state.items()
         return data.dump_fields({key: value for key, value in entries if key[:1] != "_" and key not in self._sdks})
+
+    def end_with(self, answer: str) -> None:
+        """In place of the requests at which a workflow has paused."""
+        messages = self.native.state.get(sdk.InMemoryHistoryProvider.DEFAULT_SOURCE_ID, {}).get("messages", [])
+        while messages and messages[-1].role != "user":
+            messages.pop()
+        messages.append(sdk.Message("assistant", [answer]))
 
     def restore(self, fields: dict[str, Any] | None) -> None:
         if fields is not None:

@@ -26,6 +26,7 @@ from ..context import Context
 from ..turn import Refused, Turn, running_turn
 
 MODEL_CLIENTS = ("pydantic_ai.models",)
+HOUSEKEEPING = ("mcp.client", "mcp.os")
 
 _ToolFailed = getattr(exceptions, "ToolFailed", exceptions.ModelRetry)  # since version 2
 _PAUSES = (exceptions.ApprovalRequired, exceptions.CallDeferred)
@@ -80,6 +81,7 @@ async def run(turn: Turn, agent: AbstractAgent) -> Any:
         "infer_name": False,  # it would take the name of our variable
     }
     paused = state.get("paused")
+    _part.set(agent.name)
     try:
         while True:
             history = ModelMessagesTypeAdapter.validate_json(json.dumps((paused or state).get("messages", [])))
@@ -177,7 +179,8 @@ async def _call_tool(call_tool: Any, _toolset: Any, args: Any, kwargs: Any) -> A
     results = Results(
         content=_content, has_failed=lambda _: bool(raised), dump=context.dump, load=context.load, pauses=_PAUSES
     )
-    asked = ToolCall(name, ctx.tool_call_id, _as_written(ctx, name, arguments))
+    may_differ = turn.is_guarded and not ctx.tool_call_approved  # a hook may have changed the arguments
+    asked = ToolCall(name, ctx.tool_call_id, arguments if may_differ else _as_written(ctx, name, arguments))
     if not isinstance(result := await turn.call(asked, attempt, results), _Complaint):
         return result
     raise raised[0] if raised else (exceptions.ModelRetry if result.is_retry else _ToolFailed)(result.message)
@@ -188,10 +191,10 @@ def _bound(name: str, tool_args: dict[str, Any], ctx: RunContext, tool: Any) -> 
 
 
 def _as_written(ctx: RunContext, name: str, validated: Any) -> Any:
-    """An approved call must look as it did to the person, and the SDK has since filled in its defaults."""
+    """A call must look as it does in the SDK's request for approval, and validation has filled in defaults."""
     parts = (part for message in reversed(ctx.messages) for part in message.parts if part.part_kind == "tool-call")
     same = (part for part in parts if (part.tool_name, part.tool_call_id) == (name, ctx.tool_call_id))
-    return next((part.args_as_dict() for part in same), validated) if ctx.tool_call_approved else validated
+    return next((part.args_as_dict() for part in same), validated)
 
 
 def _content(result: Any) -> Any:
@@ -242,8 +245,10 @@ async def _tools_in(toolset: Any) -> dict[str, bool]:
     """A function's tool counts even if its `prepare` would hide it now."""
     if isinstance(toolset, FunctionToolset):
         return dict.fromkeys(toolset.tools, True)
-    async with toolset:
-        found = await toolset.get_tools(RunContext(deps=None, model=TestModel(), usage=RunUsage()))
+    found = {}
+    with contextlib.suppress(AttributeError, TypeError):  # it depends on `deps`, so its tools cannot be named
+        async with toolset:
+            found = await toolset.get_tools(RunContext(deps=None, model=TestModel(), usage=RunUsage()))
     return {name: tool.tool_def.kind != "external" for name, tool in found.items()}
 
 
@@ -251,7 +256,10 @@ def _reachable(root: AbstractAgent) -> list[AbstractAgent]:
     """With the agents that its tools' code names, alone or in a collection. Nothing else says which ones they run."""
     found = [root]
     for agent in found:
-        functions = (tool.function for each in agent.toolsets for tool in getattr(each, "tools", {}).values())
+        leaves: list[Any] = []
+        CombinedToolset(agent.toolsets).apply(leaves.append)
+        plain = (leaf for leaf in leaves if isinstance(leaf, FunctionToolset))
+        functions = (tool.function for leaf in plain for tool in leaf.tools.values())
         for value in (value for function in functions for value in _named_by(function)):
             within = (
                 value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
