@@ -2,21 +2,20 @@
 
 import asyncio
 import json
-import os
 
 import pytest
 
 from commonadk import Fleet
+from commonadk.conformance.kit.ledger import call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
-from commonadk.conformance.runner import PINS_VARIABLE
 
 pytestmark = pytest.mark.xdist_group("existing-crewai")
 
 APP = """
 import os
 
-from crewai import Agent, Crew, Flow, Task
+from crewai import LLM, Agent, Crew, Flow, Task
 from crewai.flow import and_, human_feedback, listen, router, start
 from crewai.hooks import after_tool_call, before_tool_call
 from crewai.project import CrewBase, crew
@@ -56,6 +55,37 @@ class Office:
     @crew
     def crew(self):
         return crew_for("Do {topic}.")
+
+class Careful(BaseTool):
+    name: str = "careful"
+    description: str = "Its hook asks first."
+
+    def _run(self, what: str) -> str:
+        effect("careful")
+
+@before_tool_call(tools=["careful"])
+def ask_first(context):
+    return context.request_human_input("Sure?") == "yes"
+
+careful = Agent(role="Clerk", goal="Help.", backstory="Kind.", llm="openai/gpt-4o", tools=[Careful()])
+
+def member(role):
+    llm = LLM(model="openai/gpt-4o", is_litellm=True)
+    return Agent(role=role, goal="Help.", backstory="Kind.", llm=llm, tools=[Wire()], verbose=True)
+
+members = [member("first"), member("second"), member("last")]
+busy = Crew(
+    agents=members,
+    tasks=[
+        Task(description="{topic}", expected_output="Text.", agent=members[0], output_file="first.md"),
+        Task(description="Wire.", expected_output="Text.", agent=members[1], async_execution=True),
+        Task(description="End.", expected_output="Text.", agent=members[2], callback=lambda output: None),
+    ],
+    before_kickoff_callbacks=[lambda inputs: inputs],
+    step_callback=lambda step: None,
+    output_log_file="log.txt",
+    verbose=True,
+)
 
 two = crew_for("Do {topic} by {year}.")
 
@@ -101,10 +131,10 @@ class Opaque(Flow[Draft]):
 WIRE = {"call": {"wire_money": {"what": "rent"}}}
 
 
-def fleet_of(root, model, name, **config):
+def fleet_of(root, model, name, edges=(), **config):
     agent = {"runtime": "crewai", "entrypoint": f"app:{name}", "files": {"app.py": APP}, **config}
-    write_project(root, {"a": agent})
-    return Fleet(root, scripted=model, pins=json.loads(os.environ.get(PINS_VARIABLE, "[]")))
+    write_project(root, {"a": agent, "far": {}}, edges)
+    return Fleet(root, scripted=model)
 
 
 async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(root, scripted_model, ledger):
@@ -138,3 +168,22 @@ async def test_the_hooks_of_a_crew_class_serve_only_their_own_turn(root, scripte
 async def test_a_crew_with_two_placeholders_says_what_to_write(root, scripted_model):
     async with fleet_of(root, scripted_model, "two") as fleet:
         assert '`input: {topic: "${prompt}", year: ...}`' in (await fleet.run("Go.")).error
+
+
+async def test_a_crew_with_files_litellm_and_an_async_task_can_wait_and_delegate(root, scripted_model, ledger):
+    last = [call(delegate("far", "Check.")), "${delegate_to_far}"]
+    scripted_model.play({"a/first": ["One."], "a/second": [WIRE, "Two."], "a/last": last, "far": ["Checked."]})
+    async with fleet_of(root, scripted_model, "busy", [("a", "delegate", "far")], approval=["wire_money"]) as fleet:
+        waiting = await fleet.run("Go.")
+        assert (waiting.status, ledger.lines) == ("waiting", []), waiting.error
+        result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    assert (result.final_text, ledger.lines, len(scripted_model.requests)) == ("Checked.", ["checked", "wire rent"], 6)
+
+
+async def test_a_hook_whose_question_is_declined_does_not_let_its_tool_run(root, scripted_model, ledger):
+    scripted_model.play({"a": [call("careful now"), "${careful}"]})
+    async with fleet_of(root, scripted_model, "careful") as fleet:
+        asking = await fleet.run("Go.")
+        assert asking.requests[0]["question"].startswith("Sure?")
+        assert "blocked" in (await fleet.runs.deny(asking.run_id)).raise_for_status().final_text
+    assert ledger.lines == []

@@ -22,18 +22,20 @@ HOUSEKEEPING = (
     *("crewai.events.listeners.tracing", "crewai.events.utils.console_formatter", "crewai.telemetry"),
     *("crewai.flow.persistence.sqlite", "crewai.memory.storage.kickoff_task_outputs_storage"),
     *("crewai.memory.storage.lancedb_storage", "crewai.utilities.lock_store", "crewai_core.lock_store"),
+    "crewai.utilities.file_handler",  # of `output_log_file`
     *("crewai.cli.shared.token_manager", "crewai_core.token_manager", "crewai_core.user_data"),
 )
 
+_TEXTS_OF_A_TASK = ("description", "expected_output", "output_file")
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}")  # `Crew.fetch_inputs` takes an example of JSON for one too
 
 
 def install_gate() -> None:
-    gate.install()
-    agents.install()
-    flows.install()
     feedback.install()
     hooks.install()
+    agents.install()
+    flows.install()
+    gate.install()  # last, since the others also serve a version that is too old for it
     with contextlib.suppress(ImportError):  # before the watch begins, since it loads the native code of every tool
         importlib.import_module("crewai_tools")
 
@@ -91,7 +93,7 @@ def _finished(root: Any, inputs: dict[str, Any]) -> Any:
 
 
 def _placeholders(crew: Any) -> list[str]:
-    texts = [text for task in crew.tasks for text in (task.description, task.expected_output, task.output_file)]
+    texts = [getattr(task, name, None) for task in crew.tasks for name in _TEXTS_OF_A_TASK]
     texts += [text for agent in crew.agents for text in (agent.role, agent.goal, agent.backstory)]
     return [*dict.fromkeys(_PLACEHOLDER.findall("\n".join(filter(None, texts))))]
 

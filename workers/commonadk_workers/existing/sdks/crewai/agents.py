@@ -11,6 +11,7 @@ import crewai
 import wrapt
 from pydantic import Field, create_model
 
+from ...acts import unwatched
 from ...calls import current_call
 from ...turn import Turn, current_turn, running_turn
 from . import flows, hooks
@@ -32,6 +33,8 @@ def install() -> None:
             wrapt.wrap_function_wrapper(crewai.Agent, name, _awork if inspect.iscoroutinefunction(method) else _work)
     # Only this private method has the future, which the crew would wait on for ever once the turn has ended.
     wrapt.wrap_function_wrapper(crewai.Task, "_execute_task_async", _in_own_thread)
+    # Its module also runs callbacks, and so cannot be housekeeping.
+    wrapt.wrap_function_wrapper(crewai.Task, "_save_file", _save_output)
 
 
 def begin(turn: Turn, root: Any) -> None:
@@ -99,6 +102,12 @@ def _in_own_thread(work: Any, _task: Any, args: Any, kwargs: Any) -> None:
         if (future := inspect.signature(work).bind(*args, **kwargs).arguments["future"]).done():
             raise
         future.set_exception(error)
+
+
+def _save_output(save: Any, _task: Any, args: Any, kwargs: Any) -> Any:
+    """To write a task's `output_file` again, with the same answer, is harmless."""
+    with unwatched():
+        return save(*args, **kwargs)
 
 
 def _edge(offer: Any) -> Any:

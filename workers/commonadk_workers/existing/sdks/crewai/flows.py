@@ -22,7 +22,7 @@ _progress: ContextVar["Progress | None"] = ContextVar("progress", default=None)
 
 
 def install() -> None:
-    # Nothing public can stand in for a method: CrewAI's own checkpoints lose the results that listeners are given.
+    # Nothing public can stand in for a method, and `@persist` keeps only the state.
     wrapt.wrap_function_wrapper(crewai.Flow, "_execute_method", _execute)
 
 

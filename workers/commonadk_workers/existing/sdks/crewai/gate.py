@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache, partial
@@ -15,6 +16,7 @@ from . import flows
 
 DELEGATION = ("delegate_work_to_coworker", "ask_question_to_coworker")
 
+_CAMEL = re.compile("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _entered: ContextVar[tuple[Any, Call | None] | None] = ContextVar("entered", default=None)
 
 
@@ -31,7 +33,7 @@ def install() -> None:
     from crewai.tools import BaseTool
     from crewai.tools.structured_tool import CrewStructuredTool
 
-    def gate_each(kind: type) -> None:
+    def gate_each(kind: Any) -> None:
         _gate(kind, "run", "arun")
         for subclass in kind.__subclasses__():
             gate_each(subclass)
@@ -42,8 +44,9 @@ def install() -> None:
 
 
 def name_of(name: str) -> str:
-    """As the model sees it."""
-    return str((found("utilities.string_utils", "sanitize_tool_name") or str)(name))
+    """In snake case, as the model sees it. Older versions leave it as it is, but `approval:` should not differ."""
+    sanitize = found("utilities.string_utils", "sanitize_tool_name")
+    return str(sanitize(name)) if sanitize else "_".join(re.findall("[a-z0-9]+", _CAMEL.sub("_", name).lower()))
 
 
 def names_of_all(objects: Iterable[Any]) -> Iterator[str]:
