@@ -92,7 +92,8 @@ class Request:
         self._check_answered()
         if not self.messages or self.messages[0].role != "user":
             raise Refusal("the conversation must start with a user message")
-        if self.messages[-1].role == "assistant" and not self.messages[-1].calls:
+        last = self.messages[-1]  # CrewAI puts the result of a call that was written as text after that text
+        if last.role == "assistant" and not last.calls and "\nObservation:" not in last.text:
             raise Refusal("the conversation must end with a user message or a tool result")
 
     def _check_answered(self) -> None:
