@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from operator import itemgetter
@@ -22,9 +23,10 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from .. import conversations
+from ..acts import unwatched
 from ..calls import Results, ToolCall, current_call
 from ..conversations import Conversations, State
-from ..turn import Refused, Turn
+from ..turn import Refused, Turn, running_turn
 
 # Its OpenAI client sends from a task of its own, which has only the loop below it.
 MODEL_CLIENTS = ("autogen_ext.models", "asyncio.events")
@@ -36,6 +38,7 @@ _RESULTS = Results(
     has_failed=itemgetter("is_error"),
 )
 
+_mcp_benches: weakref.WeakKeyDictionary[Turn, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()  # by their maker
 _chat: ContextVar["_Chat | None"] = ContextVar("chat", default=None)
 _speaker: ContextVar[Any] = ContextVar("speaker", default=None)
 
@@ -81,6 +84,9 @@ async def run(turn: Turn, root: Any) -> Any:
             if turn.edges and isinstance(agent, AssistantAgent):  # nothing public adds a tool
                 stack.callback(setattr, agent, "_workbench", agent._workbench)
                 agent._workbench = [*_workbenches(agent), chat.edges]
+        for bench in _mcp_benches.pop(turn, ()):
+            if not bench._actor:  # nothing public says whether its maker has started it
+                stack.push_async_callback(_stop_mcp, bench)
         stack.push_async_callback(chat.stop)
         await chat.talk()
         if not chat.has_handed_off:
@@ -103,7 +109,7 @@ class _Chat(Conversations):
         """The message that a `UserProxyAgent` is to answer."""
         self.has_handed_off = self.has_declined = False
         self.tasks: list[asyncio.Task[Any]] = []
-        self._token = CancellationToken()
+        self._token = _Token()
         self._run: asyncio.Task[Any] | None = None
         # A condition has no public way to its team's, to its parts or to its word.
         words = {"TERMINATE"}  # which the default system message asks for
@@ -210,6 +216,12 @@ class _Chat(Conversations):
             self.tasks.remove(task)
 
 
+class _Token(CancellationToken):
+    def link_future(self, future: Any) -> Any:
+        """The MCP workbench links a coroutine, on which `cancel` would fail halfway."""
+        return super().link_future(future) if asyncio.isfuture(future) else future
+
+
 class _Edge:
     """Only a declaration, since `_execute` takes the call."""
 
@@ -226,8 +238,21 @@ def _made(init: Any, made: Any, args: Any, kwargs: Any) -> None:
 
 
 def _watch_mcp(mcp: Any) -> None:
+    def made(init: Any, bench: Any, args: Any, kwargs: Any) -> None:
+        init(*args, **kwargs)
+        if turn := running_turn():
+            _mcp_benches.setdefault(turn, weakref.WeakSet()).add(bench)
+
     if hasattr(mcp, "McpWorkbench"):
+        wrapt.wrap_function_wrapper(mcp.McpWorkbench, "__init__", made)
         wrapt.wrap_function_wrapper(mcp.McpWorkbench, "call_tool", conversations.calling_mcp)
+
+
+async def _stop_mcp(bench: Any) -> None:
+    """It starts its server when it is first used, and nothing stops that. A factory would leave one for each turn."""
+    if bench._actor:
+        with unwatched():
+            await bench.stop()
 
 
 def _speak(stream: Any, holder: Any, args: Any, kwargs: Any) -> Any:
