@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _MAX_PLANS = 64
 _ANY_KEYS = {f"{name}_API_KEY": "not-needed" for name in ("OPENAI", "ANTHROPIC", "GEMINI")}
 _NO_METADATA = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+_BEDROCK_KEY = {"AWS_BEARER_TOKEN_BEDROCK": "not-needed"}  # unlike an access key, it leaves tools their own login
 _unpack = lru_cache(_MAX_PLANS)(unpack)
 
 
@@ -98,7 +99,7 @@ class Plan:
         """An existing agent makes its own clients, which want a key even where a script or another model answers."""
         member = self.crew.member(agent)
         stand_ins = _ANY_KEYS if member.is_redirected or member.model.spec.name else {}
-        stand_ins = stand_ins | (_NO_METADATA if member.is_redirected else {})
+        stand_ins = stand_ins | (_NO_METADATA | _BEDROCK_KEY if member.is_redirected else {})
         return {**stand_ins, **self.crew.variables, **self.own_variables.get(agent, {})}
 
 
