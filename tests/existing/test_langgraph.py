@@ -153,4 +153,6 @@ async def test_its_text_its_store_and_its_input(fleet, scripted_model):
     assert [event.text for event in events if isinstance(event, TextDelta)] == ["It is ***."]
     said = [await fleet.run(text, agent="storing", session=session) for text, session in ("as", "bs", "ct")]
     assert [result.final_text for result in said] == ["a", "a,b", "c"]
+    assert (await fleet.run("x", agent="storing", session="s", output_schema={"type": "object"})).status == "failed"
+    assert (await fleet.run("d", agent="storing", session="s")).final_text == "a,b,d"
     assert 'say which gets the prompt, as in `input: {a: "${prompt}"}`' in (await fleet.run("Go.", agent="vague")).error

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from commonadk.conformance.kit.projects import write_project, write_script
 from commonadk.conformance.kit.waiting import wait_until
+from support.apps import existing
 from support.commands import json_of, status_of
 from support.serving import served
 
@@ -279,3 +280,16 @@ def test_a_key_is_masked_in_the_stream_and_in_the_result(tmp_path):
     with served(write_project(tmp_path, {"a": {}}), "--scripted", script) as server:
         events = run(server, "Go.")
     assert (texts(events), events[-1].result) == ([("a", "It is [secret].")], "It is [secret].")
+
+
+def test_an_existing_agent_streams_and_keeps_its_state_in_a_clients_thread(tmp_path, scripted_model):
+    code = 'def code() -> str:\n    "Tell."\n    return "CODE-4711"'
+    write_project(tmp_path, {"a": existing("langgraph", code, ["code"], "Help.")})
+    scripted_model.play({"gpt-4o": [{"when": "More", "say": "Again."}, {"call": "code"}, "It is here."]})
+    with served(tmp_path, env=os.environ | {"OPENAI_BASE_URL": f"{scripted_model.url}/v1"}) as server:
+        events = run(server, "Go.", "t")
+        earlier = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "It is here."}]
+        assert texts(run(server, "More?", "t", earlier)) == [("a", "Again.")]
+    assert texts(events) == [("a", "It is here.")]
+    assert of(events, "STEP_STARTED", "step_name") == ["a", "a/model", "a/tools", "a/model"]
+    assert [call.result for call in scripted_model.requests[-1].calls] == ["CODE-4711"]

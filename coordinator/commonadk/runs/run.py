@@ -15,6 +15,7 @@ from .background import Background
 from .budget import Budget
 from .crew import Crew
 from .endings import blame
+from .existing import memory
 from .progress import Progress
 from .recorder import Outcome, Recorder, failed
 from .records import Thread
@@ -170,6 +171,7 @@ class Run:
         if thread.retries >= self._budget.limits.max_output_retries or member.remote or member.is_existing:
             tries = f"{thread.retries + 1} tries" if thread.retries else "1 try"
             cause = f"its answer does not fit `output_schema` after {tries}: {problem}"
+            memory.take_back(self._progress, thread)
             raise blame(member, cause, "InvalidOutput")
         self._progress.change(thread, retries=thread.retries + 1)
         self._progress.say(thread, "user", output.correction(problem))

@@ -40,12 +40,12 @@ _HOUSEKEEPING = (
     *("tempfile", "uuid", "azure.identity", "botocore.credentials", "google.auth", "google.oauth2", "tiktoken"),
     *("langfuse", "langsmith", "logfire", "loguru", "opentelemetry", "sentry_sdk", "structlog"),
 )
-# Packages whose native code only computes, or does its input and output through Python.
+# Packages whose native code only computes, or does its input and output through Python or a gRPC channel.
 _COMPUTING = (
     *("_brotli", "_cffi_backend", "aiohttp", "charset_normalizer", "cryptography", "fastuuid", "frozenlist"),
     *("jiter", "markupsafe", "msgpack", "multidict", "numpy", "orjson", "ormsgpack", "propcache", "pydantic_core"),
     *("regex", "rpds", "tiktoken", "tokenizers", "uuid_utils", "websockets", "wrapt", "xxhash", "yaml", "yarl"),
-    *("backports", "greenlet", "zstandard"),
+    *("PIL", "backports", "google", "google_crc32c", "greenlet", "grpc", "pandas", "scipy", "sqlalchemy", "zstandard"),
 )
 
 _is_unwatched = ContextVar("is_unwatched", default=False)

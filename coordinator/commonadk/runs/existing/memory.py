@@ -1,4 +1,7 @@
-"""What a session keeps of an existing agent: its SDK's state, and how much of the conversation that covers."""
+"""What a session keeps of an existing agent: its SDK's state, and how many of the user's messages that has answered.
+
+Replies are not compared, since a client that keeps the conversation has them in a form of its own.
+"""
 
 from typing import Any
 
@@ -13,22 +16,33 @@ _VERSION = 1
 
 def recall(progress: Progress, thread: Thread, entrypoint: str) -> tuple[dict[str, str], str]:
     """Its state, and as a prompt the rest of the conversation."""
-    kept = _kept(progress, thread, entrypoint)
-    return kept["parts"], as_prompt(progress.history(thread)[kept["covers"] :])
+    kept, history = _kept(progress, thread, entrypoint), progress.history(thread)
+    starts = [index for index, entry in enumerate(history) if entry.role == "user"]
+    return kept["parts"], as_prompt(history[starts[kept["covers"]] if kept["covers"] else 0 :])
 
 
 def keep(progress: Progress, thread: Thread, entrypoint: str, parts: dict[str, str], has_answered: bool) -> None:
-    history = progress.history(thread)
-    covers = len(history) if has_answered else _kept(progress, thread, entrypoint)["covers"]
-    note = {"version": _VERSION, "of": entrypoint, "covers": covers, "digest": digest(history[:covers]), "parts": parts}
     if thread.number == 0 and progress.start.session is not None:
-        progress.set_note(_NOTE + thread.agent, note)
+        prompts = _prompts(progress, thread)
+        covers = len(prompts) if has_answered else _kept(progress, thread, entrypoint)["covers"]
+        about = {"version": _VERSION, "of": entrypoint, "covers": covers, "digest": digest(prompts[:covers])}
+        progress.set_note(_NOTE + thread.agent, about | {"parts": parts})
+
+
+def take_back(progress: Progress, thread: Thread) -> None:
+    """Its answer is refused, and so will be no part of the session."""
+    if thread.number == 0 and (key := _NOTE + thread.agent) in progress.notes:
+        progress.set_note(key, progress.earlier_notes.get(key))
 
 
 def _kept(progress: Progress, thread: Thread, entrypoint: str) -> dict[str, Any]:
     """A delegate starts afresh. So does an agent whose code is now another's, or whose client has edited the past."""
-    kept, history = progress.note(_NOTE + thread.agent) if thread.number == 0 else None, progress.history(thread)
-    is_its = kept and kept["of"] == entrypoint and kept["covers"] < len(history)
-    if kept and is_its and kept["digest"] == digest(history[: kept["covers"]]):
+    kept, prompts = progress.note(_NOTE + thread.agent) if thread.number == 0 else None, _prompts(progress, thread)
+    is_its = kept and kept["of"] == entrypoint and kept["covers"] < len(prompts)
+    if kept and is_its and kept["digest"] == digest(prompts[: kept["covers"]]):
         return dict(kept)
     return {"parts": {}, "covers": 0}
+
+
+def _prompts(progress: Progress, thread: Thread) -> list[Any]:
+    return [entry for entry in progress.history(thread) if entry.role == "user"]
