@@ -10,10 +10,12 @@ _TASK = re.compile(
     r"(\n\nProvide your complete response:)?",
     re.DOTALL,
 )
+_AFTER_A_TOOL = "Analyze the tool result. If requirements are met"  # older versions say this as the user
 
 
 def unframe(request: Request) -> None:
     if "\nYour personal goal is: " in request.instructions:
+        request.messages = [each for each in request.messages if not each.text.startswith(_AFTER_A_TOOL)]
         for message in request.messages:
             if message.role == "user" and (task := _TASK.fullmatch(message.text)):
                 message.text = task[1]
