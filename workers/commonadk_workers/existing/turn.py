@@ -209,6 +209,7 @@ class Turn(ModelCalls):
             async with self.app.agent() as agent:
                 return await self.app.sdk.run(self, agent)
         except (Exception, SystemExit) as error:
+            await self.on_loop(asyncio.sleep(0))  # the worker's loop may have yet to note a failed model call
             raise ModelFailed(self.failure or _described(error, self.app)) from error
 
     async def before_model_call(self, exchange: Exchange) -> None:
