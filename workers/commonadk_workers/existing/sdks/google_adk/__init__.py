@@ -1,6 +1,5 @@
 """Google's ADK: an agent, a workflow or an `App`. Its session is saved where ADK itself pauses, and kept."""
 
-from collections.abc import Coroutine
 from contextlib import aclosing
 from typing import Any
 
@@ -40,7 +39,7 @@ async def run(turn: Turn, given: Any) -> Any:
     try:
         return await _converse(turn, Session(turn, runner), config)
     finally:
-        if turn.app.has_factory:  # or other turns use its toolsets and plugins too
+        if turn.app.has_factory and hasattr(runner, "close"):  # other turns use a shared agent's toolsets and plugins
             await runner.close()
 
 
@@ -49,8 +48,8 @@ async def _converse(turn: Turn, session: Session, config: RunConfig) -> Any:
         raise BadOptions(f"`context:` must give a mapping for ADK's session state, not a {type(turn.context).__name__}")
     if not isinstance(turn.input, dict | str | None):
         raise BadOptions("`input:` must be the message, or a mapping for ADK's session state")
-    await session.restore()
-    turn.at_handoff = lambda: _at_once(session.without_this_turn())
+    session.restore()
+    turn.at_handoff = session.without_this_turn
     waiting = session.paused
     while True:
         prompt = turn.input if isinstance(turn.input, str) else turn.prompt
@@ -62,19 +61,10 @@ async def _converse(turn: Turn, session: Session, config: RunConfig) -> Any:
             events = [event async for event in stream if not event.partial]
         if not (waiting := pauses.unanswered(events)):
             break
-        await turn.save(await session.dump(waiting))
+        await turn.save(session.dump(waiting))
     answer = _answer(events)
-    turn.keep(await session.dump())
-    return turn.pick((await session.read()).state) if turn.start.output else answer
-
-
-def _at_once(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """For sync code on a running loop. ADK's in-memory services never wait."""
-    try:
-        coroutine.send(None)
-    except StopIteration as done:
-        return done.value
-    raise RuntimeError("ADK's in-memory session could not be read at once")
+    turn.keep(session.dump())
+    return turn.pick(session.read().state) if turn.start.output else answer
 
 
 def _answer(events: list[Event]) -> Any:

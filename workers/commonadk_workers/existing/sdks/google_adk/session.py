@@ -1,6 +1,7 @@
 """An ADK session as JSON: its state, its events and its artifacts."""
 
 import copy
+import inspect
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -23,27 +24,27 @@ class Session:
         self._earlier = self._kept.get("earlier", len(self._kept.get("events", ())))  # events, before this turn
         self.paused = [from_json(types.FunctionCall, call) for call in self._kept.get("paused", ())]
 
-    async def restore(self) -> None:
+    def restore(self) -> None:
         """A value of `input:` that is as it was in the last turn does not undo what the agent has made of it."""
         kept, sessions = self._kept, self.runner.session_service
         given = {key: value for key, value in self._input.items() if (key, value) not in kept.get("input", {}).items()}
         state = (self._turn.context or {}) | data.load(kept.get("state", {})) | copy.deepcopy(given)
-        session = await sessions.create_session(**self._where, state=state)
+        session = _at_once(sessions.create_session(**self._where, state=state))
         for event in kept.get("events", ()):
-            await sessions.append_event(session, from_json(Event, event))
+            _at_once(sessions.append_event(session, from_json(Event, event)))
         for name, part in kept.get("artifacts", ()):
             artifact = from_json(types.Part, part)
-            await self.runner.artifact_service.save_artifact(**self._where, filename=name, artifact=artifact)
+            _at_once(self.runner.artifact_service.save_artifact(**self._where, filename=name, artifact=artifact))
 
-    async def read(self) -> Any:
-        return await self.runner.session_service.get_session(**self._where)
+    def read(self) -> Any:
+        return _at_once(self.runner.session_service.get_session(**self._where))
 
-    async def dump(self, paused: Iterable[types.FunctionCall] = ()) -> dict[str, Any]:
-        session, service = await self.read(), self.runner.artifact_service
+    def dump(self, paused: Iterable[types.FunctionCall] = ()) -> dict[str, Any]:
+        session, service = self.read(), self.runner.artifact_service
         artifacts = [
-            [name, to_json(await service.load_artifact(**self._where, filename=name, version=version))]
-            for name in await service.list_artifact_keys(**self._where)
-            for version in await service.list_versions(**self._where, filename=name)
+            [name, to_json(_at_once(service.load_artifact(**self._where, filename=name, version=version)))]
+            for name in _at_once(service.list_artifact_keys(**self._where))
+            for version in _at_once(service.list_versions(**self._where, filename=name))
         ]
         # The state is kept whole and with its types, so the events need not rebuild it.
         events = [to_json(event, exclude={"actions": {"state_delta"}}) for event in session.events]
@@ -51,8 +52,8 @@ class Session:
         pause = {"paused": [*map(to_json, paused)], "earlier": self._earlier} if paused else {}
         return now | pause | {"input": self._input}
 
-    async def without_this_turn(self) -> dict[str, Any]:
-        now = await self.dump()
+    def without_this_turn(self) -> dict[str, Any]:
+        now = self.dump()
         return now | {"events": now["events"][: self._earlier]}
 
 
@@ -63,3 +64,14 @@ def to_json(model: Any, **options: Any) -> Any:
 
 def from_json(kind: Any, kept: Any) -> Any:
     return kind.model_validate_json(json.dumps(kept))  # only from text are bytes decoded
+
+
+def _at_once(called: Any) -> Any:
+    """The in-memory services never wait, and before ADK 1 they were not async."""
+    if not inspect.iscoroutine(called):
+        return called
+    try:
+        called.send(None)
+    except StopIteration as done:
+        return done.value
+    raise RuntimeError("ADK's in-memory session could not be used at once")
