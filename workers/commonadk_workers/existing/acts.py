@@ -8,6 +8,7 @@ Native code can act unseen. Once a worker holds any that might, all of the agent
 
 import asyncio
 import contextlib
+import gc
 import os
 import socket
 import ssl
@@ -86,6 +87,7 @@ class Watch:
         wrapt.register_post_import_hook(self._watch_grpc, "grpc")
 
     def loaded(self) -> None:
+        gc.collect()  # an SQLite connection that was dropped, and not closed, has its file open until then
         for name in _files_open_to_write() - self._files_before - _files_of_logs():
             self._go_blind(f"{name}, which is kept open")
 

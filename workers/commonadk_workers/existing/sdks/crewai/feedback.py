@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from ...turn import Refused, current_turn
 from .gate import found
 
+_FIRST_TRACE = "events.listeners.tracing.first_time_trace_handler"
 _REVIEW = "What should be changed? Decline to accept it as it is."
 
 
@@ -21,6 +22,8 @@ def install() -> None:
     for name in "ToolCallHookContext", "LLMCallHookContext":
         if kind := found("hooks", name):  # a hook that `input()` had raised in would let its tool run
             kind.request_human_input = lambda _, prompt, default_message="": _ask(prompt, default_message) or ""
+    if found(_FIRST_TRACE, "prompt_user_for_trace_viewing"):  # it offers an upload, even with tracing turned off
+        wrapt.wrap_function_wrapper(f"crewai.{_FIRST_TRACE}", "prompt_user_for_trace_viewing", lambda *_: False)
     mixin = found("agents.agent_builder.base_agent_executor_mixin", "CrewAgentExecutorMixin")
     if hasattr(mixin, "_ask_human_input"):  # older versions have no provider for `human_input=True`
         wrapt.wrap_function_wrapper(mixin, "_ask_human_input", lambda _, __, args, ___: _ask(args[0], _REVIEW) or "")
