@@ -110,7 +110,8 @@ def _asked(tool: Any, args: Any, kwargs: Any) -> ToolCall:
         if isinstance(arguments, dict):  # old versions add ids that are new in each process
             arguments = {name: value for name, value in arguments.items() if name != "security_context"}
     else:
-        arguments = dict(zip(tool.args_schema.model_fields, args, strict=False)) | kwargs
+        names = [*getattr(tool.args_schema, "model_fields", ()), *map(str, range(len(args)))]
+        arguments = dict(zip(names, args, strict=False)) | kwargs
     runs_agent = isinstance(_original(tool), found("tools.agent_tools.base_agent_tools", "BaseAgentTool") or ())
     return ToolCall(name_of(tool.name), None, arguments, runs_agent)
 
