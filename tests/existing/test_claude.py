@@ -44,6 +44,8 @@ async def halve(name, arguments, context):
 hooks = {"PreToolUse": [HookMatcher("Bash", [screen])], "PostToolUse": [HookMatcher("Bash", [audit])]}
 screened = replace(coder, hooks=hooks)
 halved = replace(coder, allowed_tools=[], can_use_tool=halve, permission_mode="default")
+schema = {"type": "object", "properties": {"code": {"type": "string"}}}
+typed = replace(coder, output_format={"type": "json_schema", "schema": schema}, session_store=InMemorySessionStore())
 """
 BANK = """
 import os
@@ -163,3 +165,15 @@ async def test_a_person_sees_the_arguments_that_can_use_tool_has_changed(fleet_o
         assert ("50" in waiting.requests[0]["arguments"]["command"], ledger.lines) == (True, [])
         await approved(fleet, waiting)
     assert ledger.lines == ["50", "7"]
+
+
+async def test_its_requests_go_where_its_variables_say(fleet_of, root, scripted_model, monkeypatch):
+    fleet_of("typed", {"claude-sonnet-4-5": [using("StructuredOutput", code="A1"), "Done."]})
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted_model.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-theirs")
+    async with Fleet(root) as fleet:
+        for prompt in "One.", "Two.", "Three.":
+            assert (await fleet.run(prompt, session="s")).raise_for_status().final_text == '{"code":"A1"}'
+    last = scripted_model.requests[-1]
+    assert (last.headers["x-api-key"], "x-commonadk-endpoint" in last.headers) == ("sk-ant-theirs", False)
+    assert [last.data.count(said) for said in (b'"One.', b'"Two.')] == [1, 1]
