@@ -160,7 +160,6 @@ class Entrypoint(Data):
     """Its working folder, and those that it imports from."""
     named: tuple[str, ...] = ()
     """The tools that the gate must be able to hold."""
-    is_repeatable: bool = False
 
 
 class AgentCode(Data):
@@ -277,8 +276,9 @@ class Invoke(TurnMessage):
     """Its result counts only once `passed` has it."""
     at: Position | None = None
     id: str | None = None
+    is_direct: bool = False
     pause: Literal["approval", "question"] | None = None
-    """These three are of an existing agent. With `pause`, its SDK asks for a person, and no tool is to run yet."""
+    """These four are of an existing agent. With `pause`, its SDK asks for a person, and no tool is to run yet."""
 
 
 class Acting(TurnMessage):
@@ -399,6 +399,8 @@ class StartExisting(Opening):
     agent: str
     run_id: str
     session: str | None = None
+    conversation: str
+    """Its id for the SDK: the session's, or else one that no other thread of any run has."""
     prompt: str
     input: str | None = None
     """As JSON."""

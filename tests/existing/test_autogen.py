@@ -36,10 +36,8 @@ swarm = Swarm(
     [agent("desk", handoffs=["payer"]), agent("payer", handoffs=["user"], tools=[wire])],
     termination_condition=HandoffTermination("user") | TextMentionTermination("TERMINATE"),
 )
-# For OpenAI's own models a selector sends only a system message, which the scripted model refuses.
-selector = OpenAIChatCompletionClient(model="other", model_info=client.model_info | {"family": "unknown"})
 reviewed = SelectorGroupChat(
-    [agent("writer"), agent("critic")], selector, termination_condition=TextMentionTermination("APPROVE")
+    [agent("writer"), agent("critic")], client, termination_condition=TextMentionTermination("APPROVE")
 )
 counted = RoundRobinGroupChat([agent("one"), agent("two")], termination_condition=MaxMessageTermination(3))
 

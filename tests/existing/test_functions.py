@@ -10,7 +10,9 @@ from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.traces import tokens
 from commonadk.conformance.kit.waiting import kill_worker, until
+from commonadk.scripted.script import Step
 from support.commands import commonadk
+from support.provider import Provider
 
 pytestmark = pytest.mark.xdist_group("existing functions")
 
@@ -89,6 +91,28 @@ def main(text):
         result = await killed_at(fleet, scripted_model, "last")
     assert result.final_text == " ".join(f"item{n}" for n in range(8)) + " Second."
     assert len(scripted_model.requests) == 1
+
+
+async def test_a_call_that_failed_does_not_get_the_next_ones_reply_or_hide_a_later_error(root, scripted_model):
+    code = """
+def asked(instructions):
+    body = {"model": "m", "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": "Go."}]}
+    try:
+        reply = urllib.request.urlopen("http://127.0.0.1:9/v1/chat/completions", json.dumps(body).encode())
+    except OSError:
+        return "none"
+    return json.load(reply)["choices"][0]["message"]["content"]
+
+def main(text):
+    return {"Go.": f"{asked('Title.')} {asked('Body.')}"}[text] + input("Sure?")
+"""
+    write_project(root, {"a": function(code)})
+    with Provider({"a": ["Text."]}) as model:
+        model.fault = lambda request: Step(error=400) if "Title" in request.instructions else None
+        async with Fleet(root, scripted=model) as fleet:
+            assert (await fleet.runs.answer((await fleet.run("Go.")).run_id, "!")).final_text == "none Text.!"
+            model.fault = lambda request: Step(error=503)
+            assert "KeyError: 'Stop.'" in (await fleet.run("Stop.")).error
 
 
 ACTS = {

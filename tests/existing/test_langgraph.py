@@ -156,3 +156,108 @@ async def test_its_text_its_store_and_its_input(fleet, scripted_model):
     assert (await fleet.run("x", agent="storing", session="s", output_schema={"type": "object"})).status == "failed"
     assert (await fleet.run("d", agent="storing", session="s")).final_text == "a,b,d"
     assert 'say which gets the prompt, as in `input: {a: "${prompt}"}`' in (await fleet.run("Go.", agent="vague")).error
+
+
+ROUTED = """
+import asyncio, operator, os
+from datetime import datetime
+from typing import Annotated, Any, TypedDict
+from langchain_core.tools import tool
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import interrupt
+
+def note(line):
+    with open(os.environ["LEDGER"], "a") as ledger:
+        print(line, file=ledger)
+
+@tool
+def wire(what: str) -> str:
+    "Wire."
+    note("wire")
+@tool
+def book(what: str) -> dict:
+    "Book."
+    note("book")
+    return {"seat": 4}
+@tool
+def fetch(what: str) -> str:
+    "Raise until there is such a file."
+    return open(os.environ["LEDGER"] + what).read()
+@tool
+def confirm(what: str) -> str:
+    "Ask."
+    return input("Sure?")
+@tool
+async def slow(what: str) -> str:
+    "Need the loop."
+    while True:
+        await asyncio.sleep(0.02)
+
+class Doc:
+    def __init__(self, title):
+        self.title = title
+
+class State(TypedDict, total=False):
+    nodes: str
+    out: Annotated[list, operator.add]
+    thing: Any
+
+def send(state): return {"out": [note("send")]}
+def items(state): return {"out": [interrupt("Next?") for _ in range(3)]}
+def stamp(state): return {"out": [wire.invoke({"what": str(datetime.now())})]}
+def thread(state, config): return {"out": [config["configurable"]["thread_id"]]}
+def trip(state): return {"out": [book.invoke({"what": "x"})["seat"], fetch.invoke({"what": ".up"})]}
+def sure(state): return {"out": [confirm.invoke({"what": "x"})]}
+def make(state): return {"thing": Doc("tides")}
+def read(state): return {"out": [interrupt("Go on?"), state["thing"].title]}
+async def busy(state): await slow.ainvoke({"what": "x"})
+async def block(state):
+    await asyncio.sleep(0.3)
+    input("Sure?")
+
+builder = StateGraph(State)
+for node in send, items, stamp, thread, trip, sure, make, read, busy, block:
+    builder.add_node(node)
+builder.add_conditional_edges(START, lambda state: state["nodes"].split()).add_edge("make", "read")
+builder.add_conditional_edges("send", lambda state: "send" if len(state["out"]) < 2 else END)
+graph = builder.compile(interrupt_before=["send"])
+"""
+
+
+@pytest.fixture
+async def routed(root, ledger):
+    """Its prompt names the nodes to run."""
+    agent = {"runtime": "langgraph", "entrypoint": "app:graph", "files": {"app.py": ROUTED}, "approval": ["wire"]}
+    agent |= {"input": {"nodes": "${prompt}"}, "output": "out"}
+    write_project(root, {"a": agent, "again": agent | {"repeatable": True}})
+    async with Fleet(root) as fleet:
+        yield fleet
+
+
+async def answered(fleet, result, *answers):
+    for answer in answers:
+        result = await fleet.runs.answer(result.run_id, answer, request=result.requests[0]["id"])
+    return result.raise_for_status().final_text
+
+
+async def test_a_decision_is_for_one_pause_and_one_set_of_arguments(routed, ledger):
+    result = await routed.runs.approve((await routed.run("send")).run_id)
+    assert (result.status, ledger.lines) == ("waiting", ["send"])
+    assert await answered(routed, await routed.run("items"), "a", "b", "c") == '["a","b","c"]'
+    result = await routed.runs.approve((await routed.run("stamp")).run_id)
+    assert "with other arguments than were approved" in result.error
+    assert ledger.lines == ["send"]
+    assert await answered(routed, await routed.run("sure", agent="again"), "yes") == '["yes"]'
+    assert "blocks its event loop" in (await routed.run("busy block")).error
+
+
+async def test_its_state_is_its_sessions_and_failed_work_goes_on_from_its_results(routed, ledger):
+    threads = [(await routed.run("thread", session=session)).final_text for session in ("ada", None, None)]
+    assert threads[0] == '["ada"]' and threads[1] != threads[2]
+    assert await answered(routed, await routed.run("make"), "yes") == '["yes","tides"]'
+    resumed, asked_again = await routed.run("trip"), await routed.run("trip", session="s")
+    assert "FileNotFoundError" in resumed.error and "FileNotFoundError" in asked_again.error
+    ledger.path.with_suffix(".up").write_text("up")
+    assert (await routed.runs.resume(resumed.run_id)).final_text == '[4,"up"]'
+    assert (await routed.run("trip", session="s")).final_text == '[4,"up"]'
+    assert ledger.lines == ["book", "book"]

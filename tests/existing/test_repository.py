@@ -50,9 +50,10 @@ LAYOUTS = {
         {
             "pyproject.toml": '[project]\ndependencies = ["lib[fast]", "far"]\n[tool.uv.sources]\n'
             'lib = {path = "libs/lib"}\nfar = {git = "https://git.invalid/far", tag = "v1"}',
+            "uv.lock": '[[package]]\nname = "far"\nversion = "1"\nsource = {git = "https://git.invalid/far?tag=v1#abc"}',
             "libs/lib/pyproject.toml": '[project.optional-dependencies]\nfast = ["idna"]\nslow = ["six"]',
         },
-        ({"idna", "far @ git+https://git.invalid/far@v1"}, [], None),
+        ({"idna", "far @ git+https://git.invalid/far@abc"}, [], None),
     ),
 }
 
@@ -77,6 +78,12 @@ def test_its_requirements_are_read_as_its_own_tool_would(tmp_path, layout):
         ("pyproject.toml", "[project", "pyproject.toml: invalid TOML"),
         ("pyproject.toml", "[project]\ndependencies = 3", "pyproject.toml: its dependencies cannot be read"),
         ("requirements.txt", "six\nsix = 1", "requirements.txt:2: `six = 1` is not a requirement"),
+        ("requirements.txt", "-i https://me:pw@corp.invalid/simple", "the index at corp.invalid; set UV_INDEX"),
+        (
+            "pyproject.toml",
+            '[[tool.uv.index]]\nurl = "https://corp.invalid"',
+            "the index at corp.invalid; set UV_INDEX",
+        ),
         ("requirements.txt", "-r gone.txt", "gone.txt: this file is missing"),
         ("requirements.txt", "./gone", "which is neither a folder nor a wheel"),
     ],

@@ -37,6 +37,7 @@ def check(event: BeforeToolCallEvent):
     if event.interrupt("check", reason=event.tool_use["input"]) != "GO":
         event.cancel_tool = "stopped"
 
+bare = agent()
 painter = agent(None, paint)
 checked = agent("boss", agent("worker", wire, hooks=[check]).as_tool())
 swarm = Swarm([agent("desk"), agent("payer", wire)])
@@ -115,3 +116,8 @@ async def test_an_agent_within_a_tool_has_its_sessions_conversation(fleet_of, sc
 async def test_structured_output_is_the_answer(fleet_of):
     async with fleet_of("typed", {"a": [{"call": {"Order": {"code": "A1"}}}]}) as fleet:
         assert (await fleet.run("Go.")).raise_for_status().final_text == '{"code":"A1"}'
+
+
+async def test_an_agent_without_tools_is_answered(fleet_of):
+    async with fleet_of("bare", {"a": ["Hello."]}) as fleet:
+        assert (await fleet.run("Go.")).raise_for_status().final_text == "Hello."

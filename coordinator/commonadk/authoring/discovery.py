@@ -114,6 +114,7 @@ class _Module:
     def agents(self) -> list[Found]:
         found: dict[str, Found] = {}
         within_tools: set[str] = set()
+        name: str | None
         for node in self._body:
             if isinstance(node, ast.ClassDef):
                 name, runtime = node.name, next(filter(None, map(self._sdk_of, node.decorator_list + node.bases)), None)

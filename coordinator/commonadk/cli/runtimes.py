@@ -32,7 +32,7 @@ def _facts(runtime: Runtime) -> dict[str, Any]:
         "sdk_version": (sdk and version_in(runtime.pins, sdk)) or summary.get("sdk_version"),
         "oldest": runtime.oldest,
         "plugin": runtime.adapter if runtime.plugin else None,
-        "existing": runtime.existing and {"oldest": runtime.existing.oldest, "guarantee": runtime.existing.guarantee()},
+        "existing": runtime.existing and runtime.guarantee(),
         "capabilities": summary.get("capabilities"),
         "gaps": summary.get("gaps"),
     }
@@ -48,8 +48,8 @@ def _describe(found: list[dict[str, Any]]) -> str:
         own = {name: level for name, level in (facts["capabilities"] or {}).items() if name not in common}
         untested = f"  not known until `commonadk conformance {facts['runtime']}` has run"
         parts.append(f"{facts['runtime']}\n{_by_level(own) if facts['capabilities'] else untested}")
-        if existing := facts["existing"]:
-            said = f"after a wait or a crash {existing['guarantee']}. The gate is tested from {existing['oldest']} on"
+        if guarantee := facts["existing"]:
+            said = f"after a wait or a crash {guarantee}. The gate is tested from {facts['oldest']} on"
             parts[-1] += "\n" + _labelled("entrypoint", said)
     return "\n\n".join(parts) + "\n\n`native only` is through `targets.RUNTIME` in an agent's config."
 

@@ -100,12 +100,11 @@ def _describe_declared(crew: Crew, name: str, state: Callable[..., str]) -> Iter
 
 def _describe_existing(crew: Crew, name: str) -> Iterator[str]:
     config, recipe = crew.project.agents[name].config, crew.placement.recipe(name)
-    sdk, existing = recipe.runtime.distribution, recipe.runtime.existing
+    sdk = recipe.runtime.distribution
     version = sdk and version_in(known_pins(recipe) or (), sdk)
     yield from (f"  {name}", f"runtime: {config.runtime}" + f" ({sdk} {version})" * bool(version))
     yield f"entrypoint: {config.entrypoint}"
     if repository := crew.project.repository(name):
         yield f"project: {shown(repository.folders[0])} ({len(repository.packages)} requirements)"
     yield f"model: {config.model or 'its own'}"
-    assert existing
-    yield f"after a wait or a crash: {existing.guarantee(version, config.repeatable)}"
+    yield f"after a wait or a crash: {recipe.runtime.guarantee(version, config.repeatable)}"

@@ -39,21 +39,6 @@ class Existing:
     takes_tools: bool = True
     """Whether edges can be added to an agent as tools."""
     has_context: bool = False
-    oldest: str | None = None
-    """The oldest version of the SDK on which the gate has passed its checks."""
-
-    def guarantee(self, version: str | None = None, is_repeatable: bool = False) -> str:
-        rest = (
-            "its other code runs again"
-            if is_repeatable
-            else "if its other code has acted since, the outcome is unknown"
-        )
-        said = f"it goes on from {self.resumes_from}, and repeats no tool or model call; {rest}"
-        if version and self.oldest and Version(version) < Version(self.oldest):
-            return (
-                f"{said}. The gate is untested before {self.oldest}: where it does not fit, tools count as other code"
-            )
-        return said
 
     @property
     def adapter(self) -> str:
@@ -93,6 +78,18 @@ class Runtime:
     def only_provider(self) -> str | None:
         direct = self.formats.keys() - CLOUDS.keys()
         return direct.pop() if len(direct) == 1 else None
+
+    def guarantee(self, version: str | None = None, is_repeatable: bool = False) -> str:
+        """For an existing agent on this version of the SDK, after a wait or a crash."""
+        assert self.existing
+        said = f"it goes on from {self.existing.resumes_from}, and repeats no tool or model call; "
+        if is_repeatable:
+            said += "its other code runs again"
+        else:
+            said += "if its other code has acted since, the outcome is unknown"
+        if version and self.oldest and Version(version) < Version(self.oldest):
+            said += f". The gate is untested before {self.oldest}: where it does not fit, tools count as other code"
+        return said
 
     @property
     def sdk_packages(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ _ADAPTERS = "commonadk_workers.sdks"
 _ANTHROPICS_CLOUDS = {"bedrock": "anthropic", "vertex": "anthropic"}
 _WITH_LITELLM = OWN_FORMATS | CLOUDS | {"litellm": "openai-chat"}
 _GRAPH = Existing("langgraph", "the start of each node that has not finished", takes_tools=False, has_context=True)
+_LAST_PAUSE = "the start of its turn, or its SDK's last pause"
 
 RUNTIMES = {
     runtime.name: runtime
@@ -19,7 +20,7 @@ RUNTIMES = {
             OWN_FORMATS | CLOUDS | {"bedrock": "anthropic"},
             companions=("agent-framework-anthropic", "agent-framework-gemini", "agent-framework-openai"),
             oldest="1.13.0",
-            existing=Existing("agent_framework"),
+            existing=Existing("agent_framework", _LAST_PAUSE),
             switches={"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true", "ENABLE_INSTRUMENTATION": "false"},
         ),
         Runtime(
@@ -29,7 +30,7 @@ RUNTIMES = {
             OWN_FORMATS | CLOUDS | _ANTHROPICS_CLOUDS | {"gemini": "gemini-chat"},
             companions=("autogen-core", "autogen-ext"),
             oldest="0.7.5",
-            existing=Existing("autogen"),
+            existing=Existing("autogen", _LAST_PAUSE),
             has_responses=False,
             builds_graphs=True,
         ),
@@ -67,7 +68,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.google_adk",
             _WITH_LITELLM,
             oldest="1.40.0",
-            existing=Existing("google_adk", has_context=True),
+            existing=Existing("google_adk", _LAST_PAUSE, has_context=True),
             builds_graphs=True,
             extra="google",
         ),
@@ -105,7 +106,7 @@ RUNTIMES = {
             OWN_FORMATS | CLOUDS,
             companions=("pydantic-graph",),
             oldest="2.0.0",
-            existing=Existing("pydantic_ai", has_context=True),
+            existing=Existing("pydantic_ai", _LAST_PAUSE, has_context=True),
         ),
         Runtime(
             "strands",
@@ -113,7 +114,7 @@ RUNTIMES = {
             f"{_ADAPTERS}.strands",
             OWN_FORMATS | CLOUDS,
             oldest="1.65.0",
-            existing=Existing("strands", has_context=True),
+            existing=Existing("strands", _LAST_PAUSE, has_context=True),
             switches={"AWS_EC2_METADATA_DISABLED": "true"},
         ),
     )

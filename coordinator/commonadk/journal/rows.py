@@ -162,7 +162,7 @@ def _thin_out(merged: _Merged, kind: str, number: int) -> None:
         if fields.get("scripted"):
             merged[kind, 0] = fields
     elif kind == "call" and fields["state"] in ("done", "unknown") and not fields["request"]:
-        fields.update(arguments="{}", result="")
+        fields.update(arguments="{}", result="", value=None)
     elif kind in _LARGE:
         fields[_LARGE[kind]] = None
 

@@ -24,7 +24,6 @@ def entrypoint_of(config: AgentConfig, folder: Path, repository: Repository | No
         home=str(repository.folders[0] if repository else folder),
         paths=tuple(map(str, paths)),
         named=tuple(sorted({*config.approval, *config.idempotent} - {*edges})),
-        is_repeatable=config.repeatable,
     )
 
 

@@ -1,11 +1,13 @@
 """What `requires.project` names: a team's own folder, with its code and its pins. It is only ever read."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..environments.requirements import allowed_pythons, name_of, parse, tidy
 from .report import Report
@@ -39,6 +41,7 @@ class _Reader:
         self._report = report
         self._files: set[Path] = set()
         self._members: dict[str, Path] = {}  # of a uv workspace
+        self._commits: dict[str, str] = {}  # that the lock has for packages from git
 
     def add_folder(self, folder: Path, extras: frozenset[str] = frozenset()) -> None:
         found, path = self.found, folder / "pyproject.toml"
@@ -55,8 +58,8 @@ class _Reader:
         self._report.sources.add(listed := folder / "requirements.txt")
         if listed.exists():  # beside a pyproject.toml, it is that one's lock
             return self._add_requirements(listed, is_lock=has_packages)
-        if not has_packages and (folder / "setup.py").exists():
-            self._report.warn(folder / "setup.py", 0, "is never run; list its packages under `requires.packages`")
+        if not has_packages and ((folder / "setup.py").exists() or "dependencies" in _dynamic(self._toml(path))):
+            self._report.warn(folder, 0, "only a build would tell its packages; list them under `requires.packages`")
         return None
 
     def _add_pyproject(self, path: Path, data: dict[str, Any], extras: frozenset[str]) -> bool:
@@ -64,7 +67,10 @@ class _Reader:
         poetry, sources = tool.get("poetry", {}), tool.get("uv", {}).get("sources", {})
         listed = [*project.get("dependencies", ())]
         listed += (text for extra in extras for text in project.get("optional-dependencies", {}).get(extra, ()))
-        python = project.get("requires-python")
+        python, uv = project.get("requires-python"), tool.get("uv", {})
+        indexes = [each.get("url") for each in (*uv.get("index", ()), *poetry.get("source", ()))]
+        for url in filter(None, (*indexes, uv.get("index-url"), *uv.get("extra-index-url", ()))):
+            self._check_index(url, path, 0)
         if not listed and (wanted := poetry.get("dependencies")):
             listed, python = [*_of_poetry(wanted, path.parent)], python or _python_of_poetry(wanted)
         self.found.paths += (path.parent / each["from"] for each in poetry.get("packages", ()) if "from" in each)
@@ -86,8 +92,10 @@ class _Reader:
             option, value = match.groups() if (match := _PIP_OPTION.fullmatch(line)) else ("", line)
             if option in ("-r", "--requirement", "-c", "--constraint"):
                 self._add_requirements((path.parent / value).resolve(), is_lock or "c" in option)
+            elif option in ("-i", "--index-url", "--extra-index-url"):
+                self._check_index(value, path, number)
             elif option and option not in ("-e", "--editable"):
-                self._report.warn(path, number, f"`{option}` is ignored; uv's own variables choose a package index")
+                self._report.warn(path, number, f"`{option}` is ignored")
             elif value.startswith((".", "/")):
                 place, _, extras = value.removesuffix("]").partition("[")
                 self._add_local(path.parent / place, frozenset(re.findall(r"[\w.-]+", extras)), path, number)
@@ -105,11 +113,20 @@ class _Reader:
                 return self._add_local(path.parent / place, extras, path, line)
             if (wanted.url or "").startswith("file://") and Path(str(wanted.url)[7:]).is_dir():
                 return self._add_local(Path(str(wanted.url)[7:]), extras, path, line)
-            if url := _url_of(source):
-                text = f"{wanted.name}[{','.join(extras)}] @ {url}"
+            if url := _url_of(source) or wanted.url:
+                url = _at_commit(url, self._commits[wanted.name]) if wanted.name in self._commits else url
+                text = f"{wanted.name}[{','.join(extras)}] @ {url}" + f" ; {wanted.marker}" * bool(wanted.marker)
             return self.found.packages.add(tidy(text))
         except ValueError as error:
             return self._report.error(path, line, str(error))
+
+    def _check_index(self, url: str, path: Path, line: int) -> None:
+        """On another, a stranger may own the name of a private package."""
+        host = urlsplit(url).hostname or ""
+        given = " ".join(value for name, value in os.environ.items() if re.fullmatch(r"UV_\w*INDEX(_URL)?", name))
+        if host and host not in given:
+            fix = "set UV_INDEX to its address, so that its packages are not looked for elsewhere"
+            self._report.error(path, line, f"it takes packages from the index at {host}; {fix}")
 
     def _add_local(self, place: Path, extras: frozenset[str], path: Path, line: int) -> None:
         if place.is_dir():
@@ -130,8 +147,10 @@ class _Reader:
                 source = package.get("source", {})
                 if place := source.get("editable") or source.get("virtual"):
                     self._members[name_of(package["name"])] = path.parent / place
+                elif commit := source.get("resolved_reference") or source.get("git", "").partition("#")[2]:
+                    self._commits[name_of(package["name"])] = commit
                 elif "version" in package and ("registry" in source or source.get("type") in (None, "legacy")):
-                    self.found.pins += [f"{name_of(package['name'])}=={package['version']}"] * ("git" not in source)
+                    self.found.pins.append(f"{name_of(package['name'])}=={package['version']}")
 
     def _is_member(self, folder: Path, root: Path) -> bool:
         workspace = self._toml(root / "pyproject.toml").get("tool", {}).get("uv", {}).get("workspace", {})
@@ -146,12 +165,21 @@ class _Reader:
             return {}
 
 
+def _dynamic(pyproject: Mapping[str, Any]) -> list[str]:
+    return list(pyproject.get("project", {}).get("dynamic", ()))
+
+
 def _url_of(source: Mapping[str, Any]) -> str | None:
     if "git" not in source:
         return source.get("url")
     revision = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
     within = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
     return f"git+{source['git'].removeprefix('git+')}{revision}{within}"
+
+
+def _at_commit(url: str, commit: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(path=f"{parts.path.partition('@')[0]}@{commit}").geturl()
 
 
 def _of_poetry(wanted: Mapping[str, Any], folder: Path) -> Iterator[str]:

@@ -79,6 +79,7 @@ def leave_notes(progress: Progress, secrets: Secrets) -> None:
             "arguments": use.arguments,
             "result": result,
             "kind": kind,
+            **({"value": use.value} if use.value and len(use.value) <= 10 * _KEPT_CHARACTERS else {}),
             **more,
         }
 

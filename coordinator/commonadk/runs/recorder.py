@@ -29,6 +29,8 @@ class Outcome(NamedTuple):
     detail: str = ""
     """For the trace and not for the model."""
     unknown: bool = False
+    value: str | None = None
+    """Of a recorded result, its SDK's own form."""
 
 
 def failed(cause: str) -> Outcome:

@@ -135,6 +135,8 @@ class ToolUse:
     """Whether its caller has heard how that task ended."""
     part: str | None = None
     """The inner agent of an existing one that made it."""
+    value: str | None = None
+    """Its result in that SDK's own form, as JSON."""
     guarded: bool = False
     """Its agent has guardrails, which may block or change its result."""
     unchecked: dict[str, Any] | None = None
@@ -164,7 +166,9 @@ class Step:
     """How it is recognised: a request's digests, or a call's name and id."""
     use: int | None = None
     value: Any = None
-    """The reply, compressed; the result, in its SDK's form; what the act was; or the new parts of the state."""
+    """The reply, compressed; what the act was; or the new parts of the state."""
+    is_pause: bool = False
+    """The SDK itself has asked for a person."""
     is_concurrent: bool = False
     """Another model call was in flight beside it, so their order says nothing."""
     is_spent: bool = False

@@ -14,7 +14,7 @@ from .recorder import Outcome, Recorder
 from .records import Thread, ToolUse
 from .tools import Tool
 
-_NOT_RUN_AGAIN = (
+NOT_RUN_AGAIN = (
     "This call did not run, as an earlier attempt at the work had already made it. "
     "Make it again only if it has to happen once more. Its result then was:\n"
 )
@@ -44,7 +44,7 @@ def timed_out(use: ToolUse, result: str) -> Outcome:
     if use.harmless:
         return Outcome(result, failed=True)
     cause, _, printed = result.removeprefix("Error: ").partition("\n")
-    return unknown(use, cause, printed)
+    return unknown(use, cause, "" if use.guarded else printed)  # no guardrail sees this result
 
 
 def recorded(use: ToolUse, tool: Tool, progress: Progress, crew: Crew) -> Outcome | None:
@@ -65,7 +65,7 @@ def recorded(use: ToolUse, tool: Tool, progress: Progress, crew: Crew) -> Outcom
         for spent in earlier, *inner:
             progress.change(spent, redone_from=None)
         progress.change(use, replay_of=earlier.number)
-        return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed)
+        return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed, value=earlier.value)
     return None if use.harmless else _from_earlier_runs(use, progress, crew)
 
 
@@ -92,7 +92,7 @@ def _from_earlier_runs(use: ToolUse, progress: Progress, crew: Crew) -> Outcome 
         if not (effects.has_seen(progress.earlier, call) if call["kind"] == "shown" else is_the_caller):
             _forget(progress, key, call)
             progress.change(use, replay_of=use.number)
-            return Outcome(_labelled(call["result"]))
+            return Outcome(_labelled(call["result"]), value=call.get("value"))
     return None
 
 
@@ -138,4 +138,4 @@ def _forget(progress: Progress, key: str, call: dict[str, Any]) -> None:
 
 
 def _labelled(result: str) -> str:
-    return _NOT_RUN_AGAIN + result.removeprefix(_NOT_RUN_AGAIN)
+    return NOT_RUN_AGAIN + result.removeprefix(NOT_RUN_AGAIN)

@@ -55,9 +55,11 @@ class Request:
 
     @property
     def prompt(self) -> str:
-        """The latest user message, apart from those that ask for structured output again."""
+        """The latest user message, apart from those that ask for structured output again, or else all that was said."""
         said = (message.text for message in reversed(self.messages) if message.role == "user")
-        return next(filter(None, (text.partition(ANSWER_AGAIN)[0] for text in said)), "")
+        return next(
+            filter(None, (text.partition(ANSWER_AGAIN)[0] for text in said)), "" if self.messages else self.instructions
+        )
 
     @property
     def calls(self) -> list[SeenCall]:
@@ -90,6 +92,8 @@ class Request:
 
     def check(self) -> None:
         self._check_answered()
+        if self.format.startswith("openai") and (self.messages or self.instructions):  # in any order
+            return
         if not self.messages or self.messages[0].role != "user":
             raise Refusal("the conversation must start with a user message")
         last = self.messages[-1]  # CrewAI puts the result of a call that was written as text after that text

@@ -51,6 +51,8 @@ def _of_messages(messages: list[dict[str, Any]], address: str) -> Iterator[str]:
         yield "`reasoning_content` must be passed back with every assistant message"
     if "mistral" in address and "tool user" in " ".join(message["role"] for message in messages):
         yield "unexpected role `user` after role `tool`"
+    if "mistral" in address and messages[-1]["role"] not in ("user", "tool"):
+        yield "expected the last role to be `user` or `tool`"
 
 
 def _has_array_without_items(schema: Any) -> bool:

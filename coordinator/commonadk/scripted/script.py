@@ -117,7 +117,8 @@ def perform(step: Step, request: Request) -> Response:
     match = step.when and step.when.search(request.prompt)
     values = {"prompt": request.prompt, **(match.groupdict("") if match else {})}
     values |= {neutral_name(call): call.result or "" for call in request.calls}
-    if step.otherwise is not None and any((c.result or "").startswith("Error: ") for c in request.messages[-1].calls):
+    latest = (call.result or "" for message in request.messages[-1:] for call in message.calls)
+    if step.otherwise is not None and any(result.startswith("Error: ") for result in latest):
         step = Step(say=step.otherwise)
     text = _fill_text(step.say, values)
     if step.error:

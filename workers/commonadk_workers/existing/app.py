@@ -36,6 +36,7 @@ class App:
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
         self._alone = asyncio.Lock()
         self._importer = importer
+        self._thread = threading.Thread(target=self._serve, name="existing agent", daemon=True)
         self.watch = Watch(self.paths, getattr(sdk, "HOUSEKEEPING", ()), self._loop)
 
     def load(self) -> None:
@@ -46,16 +47,19 @@ class App:
             self.no_gate = f"this version of its SDK is too old for the gate ({brief(error)})"
         os.chdir(self.entry.home)
         self._importer.put_first(self.paths)
-        if not self.entry.is_repeatable:
-            self.watch.begin()
+        self.watch.begin()
         self._given = self._imported(self.entry.reference)
         self._make_context = self.entry.context and self._imported(self.entry.context)
         if not (self.sdk.accepts(self._given) or callable(self._given)):
             raise self._not_an_agent(self._given)
-        threading.Thread(target=self._serve, name="existing agent", daemon=True).start()
+        self._thread.start()
         if self.entry.named:
             asyncio.run_coroutine_threadsafe(self._check_names(), self._loop).result()
         self.watch.loaded()
+
+    @property
+    def is_on_its_loop(self) -> bool:
+        return threading.current_thread() is self._thread
 
     @property
     def has_factory(self) -> bool:

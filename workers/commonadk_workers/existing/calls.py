@@ -27,6 +27,8 @@ class ToolCall(NamedTuple):
     """A mapping, or JSON text."""
     runs_agent: bool = False
     """The SDK made this tool of an agent, whose own calls pass the gate. So it may always run again."""
+    is_direct: bool = False
+    """The agent's code has made the call, and would take any words of ours for the tool's own."""
 
 
 @dataclass(frozen=True)

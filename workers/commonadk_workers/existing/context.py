@@ -17,13 +17,19 @@ class Context:
         self._turn, self._state = turn, {**state, "steps": dict(state.get("steps", {}))}
         self._as_model_gets = as_model_gets  # of a result that is no data
         self._step = self._version = 0
-        self.restore(state.get("context"))
+        self._made = self.fields or {}
+        self.restore(self._made | (state.get("context") or {}))
         self._latest = self.fields
         self._state["context"] = self.fields
 
     @property
     def fields(self) -> dict[str, Any] | None:
         return None if self._turn.context is None else data.dump_fields(self._turn.context)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """For its session to keep. The other fields, such as a token, are made anew for each turn."""
+        return {name: value for name, value in (self.fields or {}).items() if self._made.get(name, ...) != value}
 
     def restore(self, fields: dict[str, Any] | None) -> None:
         if fields is not None and self._turn.context is not None:

@@ -4,15 +4,19 @@ import base64
 import contextlib
 import dataclasses
 import sys
+from collections import Counter, OrderedDict, defaultdict, deque
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from functools import reduce
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any, cast
 from uuid import UUID
 
 from pydantic import BaseModel
+
+from ..tools.results import is_the_users
 
 _KIND = "$kind"
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -37,12 +41,21 @@ def dump(value: Any) -> Any:
         return {_KIND: kind.__name__, "value": [*map(dump, value)]}
     if kind is bytes:
         return {_KIND: "bytes", "value": base64.b64encode(value).decode()}
-    if _class_named(name := f"{kind.__module__}:{kind.__qualname__}") is kind:
+    if _class_named(name := _name_of(kind)) is kind:
         if isinstance(value, Enum):
             return {_KIND: name, "value": dump(value.value)}
         if isinstance(value, date | datetime | time | Decimal | UUID | PurePath):
             return {_KIND: name, "value": str(value)}
-        if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        if isinstance(value, defaultdict):
+            return {
+                _KIND: name,
+                "value": dump([dict(value), value.default_factory and _name_of(value.default_factory)]),
+            }
+        if isinstance(value, deque):
+            return {_KIND: name, "value": dump([list(value), value.maxlen])}
+        if kind in (Counter, OrderedDict) or hasattr(kind, "_make"):
+            return {_KIND: name, "value": dump(list(value) if isinstance(value, tuple) else dict(value))}
+        if isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or _is_plain(kind):
             return {_KIND: name, "value": dump(_fields(value))}
     raise NotData(f"a {kind.__qualname__} is no data")
 
@@ -61,8 +74,14 @@ def load(data: Any) -> Any:
     kind = _class_named(name)
     if kind and issubclass(kind, BaseModel):
         return kind.model_construct(**value)
-    if kind and hasattr(kind, "__dataclass_fields__"):
-        return _with(object.__new__(kind), value)
+    if kind is defaultdict:
+        return defaultdict(_class_named(value[1] or ""), value[0])
+    if kind is deque:
+        return deque(*value)
+    if kind in (Counter, OrderedDict) or hasattr(kind, "_make"):
+        return getattr(kind, "_make", kind)(value)
+    if kind and (hasattr(kind, "__dataclass_fields__") or _is_plain(kind)):
+        return _with(kind.__new__(kind), value)
     if kind and issubclass(kind, date | time):
         return kind.fromisoformat(value)
     if kind and issubclass(kind, Enum | Decimal | UUID | PurePath):
@@ -81,13 +100,17 @@ def dump_fields(holder: Any) -> dict[str, Any]:
 
 def load_fields(holder: Any, kept: dict[str, Any]) -> None:
     """In place, since the SDK holds the object."""
-    for name in dump_fields(holder).keys() - kept.keys() if isinstance(holder, dict) else ():
+    now, old = dump_fields(holder), _fields(holder)
+    for name in now.keys() - kept.keys() if isinstance(holder, dict) else ():
         del holder[name]
-    _with(holder, {name: load(value) for name, value in kept.items()})
+    new = {name: load(value) for name, value in kept.items() if now.get(name, ...) != value}
+    for name in (name for name in new if isinstance(new[name], defaultdict) and isinstance(old.get(name), defaultdict)):
+        new[name].default_factory = old[name].default_factory  # a function cannot be kept
+    _with(holder, new)
 
 
 def dump_error(error: BaseException) -> list[str]:
-    return [f"{type(error).__module__}:{type(error).__qualname__}", str(error)]
+    return [_name_of(type(error)), str(error)]
 
 
 def load_error(data: list[str]) -> Exception:
@@ -112,6 +135,16 @@ def _with(holder: Any, fields: dict[str, Any]) -> Any:
     for name, value in fields.items():
         (dict.__setitem__ if isinstance(holder, dict) else object.__setattr__)(holder, name, value)
     return holder
+
+
+def _is_plain(kind: type) -> bool:
+    """A class of the user's own, all of whose state is in its attributes."""
+    is_theirs = all(is_the_users(base) and "__slots__" not in vars(base) for base in kind.__mro__[:-1])
+    return kind is SimpleNamespace or (is_theirs and kind is not object)
+
+
+def _name_of(kind: Any) -> str:
+    return f"{getattr(kind, '__module__', '')}:{getattr(kind, '__qualname__', '')}"
 
 
 def _class_named(name: str) -> Any:

@@ -65,9 +65,10 @@ class ModelCalls(Observed):
         return self._failed.failure if self._failed else None
 
     def ending_of(self, answer: str) -> str | None:
-        """Of the reply that the answer was taken from. Some SDKs pass a provider's error off as one."""
-        if self.failure and self.failure.message.partition(" (")[0] in answer:
-            raise ModelFailed(self.failure)
+        """Of the reply that the answer was taken from. Some SDKs pass an error or a part off as one."""
+        failure, part = self.failure, self._failed.reply.text if self._failed else ""
+        if failure and (failure.message.partition(" (")[0] in answer or answer.strip() in part):
+            raise ModelFailed(failure)
         replies = (each.reply for each in reversed(self._replies) if not each.reply.calls)
         return next((reply.finish_reason for reply in replies if reply.text.strip() == answer.strip()), None)
 

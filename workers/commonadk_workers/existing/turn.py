@@ -3,7 +3,9 @@
 import asyncio
 import json
 import threading
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +16,7 @@ from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
 
 from .. import passed
-from ..failures import BadOptions, ModelFailed, describe, last_place
+from ..failures import BadOptions, ModelFailed, Unsupported, describe, last_place, root_cause
 from ..gateway.exchange import Exchange, current_observer
 from ..scope import TurnOver
 from . import state
@@ -25,6 +27,7 @@ from .model_calls import ModelCalls
 T = TypeVar("T")
 
 _QUIET_SECONDS = 0.02
+_STUCK_SECONDS = 3
 
 
 class Refused(Exception):
@@ -72,7 +75,7 @@ class Turn(ModelCalls):
         self._held: list[m.Position] = []
         self._acts: dict[tuple[str, int | None], None] = {}
         self._pending = 0  # requests to the coordinator, apart from those that it holds
-        self._has_handed_off = False
+        self._has_handed_off = self._blocks_its_loop = False
 
     # Tools
 
@@ -93,7 +96,7 @@ class Turn(ModelCalls):
 
     def enter(self, asked: ToolCall, results: Results) -> Coroutine[Any, Any, Call]:
         """For an SDK that runs a tool between two hooks."""
-        asking = self._invoke(asked, harmless=asked.runs_agent, guarded=self.is_guarded)
+        asking = self._invoke(asked, harmless=asked.runs_agent, is_direct=asked.is_direct, guarded=self.is_guarded)
 
         async def entered() -> Call:
             self._calls.append(call := Call(self, (answer := await asking).call, asked, answer, results))
@@ -179,7 +182,13 @@ class Turn(ModelCalls):
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Await one of these methods from sync code."""
-        return self.from_thread(coroutine)
+        if not self.app.is_on_its_loop:
+            return self.from_thread(coroutine)
+        self._blocks_its_loop = True
+        try:
+            return self.from_thread(coroutine)
+        finally:
+            self._blocks_its_loop = False
 
     # For the worker
 
@@ -210,7 +219,8 @@ class Turn(ModelCalls):
                 return await self.app.sdk.run(self, agent)
         except (Exception, SystemExit) as error:
             await self.on_loop(asyncio.sleep(0))  # the worker's loop may have yet to note a failed model call
-            raise ModelFailed(self.failure or _described(error, self.app)) from error
+            is_of_model = self.failure and not _is_raised_by(self.app, error)
+            raise ModelFailed((is_of_model and self.failure) or _described(error, self.app)) from error
 
     async def before_model_call(self, exchange: Exchange) -> None:
         if self.is_guarded:
@@ -270,9 +280,13 @@ class Turn(ModelCalls):
 
     async def _until_quiet(self) -> None:
         """Work that is beside a held call goes on until it is done or held too, so that none is cut short."""
-        quiet = 0
+        quiet = stuck = 0
         while quiet < 3:
             await asyncio.sleep(_QUIET_SECONDS)
+            stuck = stuck + 1 if self._blocks_its_loop and not self._pending else 0
+            if stuck > _STUCK_SECONDS / _QUIET_SECONDS:
+                cause = "it waits for a person from async code that blocks its event loop, while other work needs that"
+                await self.stop(Unsupported(f"{cause}; await the call, or give it to `asyncio.to_thread`"))
             around = {at.within for at in self._held}
             for call in reversed(self._calls):
                 around |= {call.within.number} if call.within and call.number in around else set()
@@ -280,6 +294,12 @@ class Turn(ModelCalls):
             acting = (scope for scope, within in self._acts if within is None and scope)
             will_save = any(not any(at.scope.startswith(scope) for at in self._held) for scope in acting)
             quiet = 0 if self._pending or self.is_asking or is_running or will_save else quiet + 1
+
+
+def _is_raised_by(app: App, error: BaseException) -> bool:
+    """The agent's own code may have caught a provider's error, and failed later for another reason."""
+    frames = traceback.extract_tb(root_cause(error).__traceback__)[-1:]
+    return any(Path(frame.filename).is_relative_to(path) for frame in frames for path in app.paths)
 
 
 def _described(error: BaseException, app: App) -> m.Failure:

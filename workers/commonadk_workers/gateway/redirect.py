@@ -26,6 +26,9 @@ def to_model(exchange: Exchange, model: Model, part: str | None) -> None:
         agents, _, tag = base.removesuffix("/v1").rpartition("/")
         base = f"{agents}/{tag}{f'/{part}'.encode(errors='replace').hex()}" + "/v1" * base.endswith("/v1")
     asked = urlsplit(exchange.url)
+    if exchange.body.get("tools") == []:  # which its own provider may take, but not every server does
+        del exchange.body["tools"]
+        exchange.encode()
     if not model.name:
         exchange.move(base + asked.path + "?alt=sse" * ("alt=sse" in asked.query))
         return

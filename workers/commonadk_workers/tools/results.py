@@ -44,11 +44,11 @@ def _plain(value: Any) -> Any:
             raise ValueError(f"a {kind.__name__} has two columns of one name")
         return whole
     # A library's object may keep its data anywhere, and a credential among its attributes.
-    attributes = _attributes(value) if kind is SimpleNamespace or (_is_the_users(kind) and not callable(value)) else {}
+    attributes = _attributes(value) if kind is SimpleNamespace or (is_the_users(kind) and not callable(value)) else {}
     if attributes and not isinstance(value, BaseException):
         is_listed = any(isinstance(each, list | tuple | dict) for each in attributes.values())
         return attributes | ({"items": list(value)} if isinstance(value, Iterable) and not is_listed else {})
-    if isinstance(value, Sequence | Set | ValuesView) or (isinstance(value, Iterable) and _is_the_users(kind)):
+    if isinstance(value, Sequence | Set | ValuesView) or (isinstance(value, Iterable) and is_the_users(kind)):
         return list(value)
     if not hasattr(kind, "__len__") and (text := str(value)) != repr(value):  # such as an id or a fraction
         return text
@@ -72,7 +72,7 @@ def _of_pandas(table: Any) -> Any:
 def _attributes(value: Any) -> dict[str, Any]:
     """The public ones, and the properties that the user wrote."""
     names = [*getattr(value, "__dict__", ())]
-    for base in filter(_is_the_users, type(value).__mro__):
+    for base in filter(is_the_users, type(value).__mro__):
         names += [name for name, each in vars(base).items() if isinstance(each, property | MemberDescriptorType)]
     found = {}
     for name in (name for name in names if not name.startswith("_")):
@@ -81,6 +81,6 @@ def _attributes(value: Any) -> dict[str, Any]:
     return found
 
 
-def _is_the_users(kind: type) -> bool:
+def is_the_users(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     return kind.__module__.partition(".")[0] not in sys.stdlib_module_names and not file.startswith(_OF_LIBRARIES)

@@ -69,6 +69,7 @@ class ExistingDispatch:
             agent=member.name,
             run_id=progress.run_id,
             session=progress.start.session,
+            conversation=(not thread.number and progress.start.session) or f"{progress.run_id}-{thread.number}",
             prompt=asking_for(self._stage.output_schema(thread), prompt),
             input=None if given is None else json.dumps(filled(given, progress.last_prompt(thread).text)),
             output=self._config.output,
@@ -158,6 +159,7 @@ class ExistingDispatch:
         if self._thread.handoff:
             return
         if failure:
+            self._steps.forget_failures()
             self._stage.budget.refund(bool(self._failed and failure.error_type.startswith(("Provider", "BadReply"))))
             raise refusal(failure, self._member, self._meter.label(self._failed) if self._failed else "its model")
         if not (self.held or self._progress.answer_of(self._thread) is not None):

@@ -55,14 +55,18 @@ class Steps:
         """The step that it repeats, or a new one. In doubt it is new, which costs no more than a model call."""
         key = [request.exact, request.timeless, request.outline]
         earlier = [*self._waiting("model", scope, within)]
-        step = next((step for step in earlier if step.key[0] == key[0]), None)
         timeless = [step for step in earlier if step.key[1] == key[1]]
+        failed = [step for step in timeless if step.value is None]
+        timeless = [step for step in timeless if step.value] or failed  # its client may have tried several times
+        exact = [step for step in earlier if step.key[0] == key[0]]  # it may hold what was today's date then
+        step = next((step for step in exact if step.value), None) or next(iter(exact), None)
         if not step and timeless and not (timeless[1:] and timeless[0].is_concurrent):
             step = timeless[0]
         if not step and earlier and earlier[0].key[2] == key[2] and not earlier[0].is_concurrent:
             step = earlier[0]
         if step:
-            self._unclaimed.remove(step)
+            tries = [each for each in failed if step.value and each.number < step.number and not each.is_concurrent]
+            self._unclaimed = [each for each in self._unclaimed if each is not step and each not in tries]
         step = step or self.add("model", scope, within, key=key)
         if step.value is None:
             if beside := [other for other in self._asking if (other.scope, other.within) == (scope, within)]:
@@ -72,21 +76,21 @@ class Steps:
         return step
 
     def replied(self, step: Step, reply: m.Played | None) -> None:
+        """One that has no reply keeps its place, or its request might be taken for the next."""
         del self._asking[step]
         if reply:
-            self._progress.change(
-                step, value=[reply.content_type, base64.b64encode(zlib.compress(reply.body)).decode()]
-            )
-        else:
-            self._spend([step])
+            body = base64.b64encode(zlib.compress(reply.body)).decode()
+            self._progress.change(step, value=[reply.content_type, body])
 
-    def tool_call(self, scope: str, within: int | None, asked: m.RequestedCall, call_id: str | None) -> Step | None:
+    def tool_call(self, scope: str, within: int | None, asked: m.RequestedCall, report: m.Invoke) -> Step | None:
         """The step that it repeats. A call that has not run must have the arguments that a person has seen."""
         steps = [*self._waiting("call", scope, within), *filter(self._is_approved, self._unclaimed)]
         named = [step for step in steps if step.key[0] == asked.name]
         wanted = likeness(asked.name, asked.arguments)
         alike = [step for step in named if likeness(asked.name, self.use_of(step).arguments) == wanted]
-        has_id = [step for step in named if call_id and step.key[1] == call_id]
+        has_id = [step for step in named if report.id and step.key[1] == report.id]
+        if report.pause and report.id:  # a person's decision is for that one pause
+            alike = [step for step in alike if step in has_id or not self.use_of(step).request]
         has_run = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
         return next(iter([step for step in has_id if step in alike] or has_run or alike), None)
 
@@ -106,6 +110,19 @@ class Steps:
         uses = (self.use_of(step) for step in steps if step.kind == "call")
         ran = (use for use in uses if use.state in ("started", "unknown") or effects.took_effect(use))
         return next((use for use in ran if not (use.harmless or use.request == "question")), None)
+
+    def approved(self, scope: str, within: int | None, name: str) -> ToolUse | None:
+        """A call of that tool which a person has approved, and which the agent has yet to make again."""
+        steps = (step for step in self._waiting("call", scope, within) if step.key[0] == name and not step.is_pause)
+        return next((self.use_of(step) for step in steps if self._is_approved(step)), None)
+
+    def forget_failures(self) -> None:
+        """The turn has failed. If it is resumed, the tools that failed since its last model call are tried again."""
+        for step in reversed(self._live):
+            if step.kind == "model" and step.value:
+                return
+            if step.kind == "call" and (use := self.use_of(step)).failed and use.state == "done" and not use.decision:
+                self._spend([step] * (not effects.took_effect(use)))
 
     def saved(self, saved: m.Saved) -> None:
         self.add("state", value=saved.parts)

@@ -60,16 +60,14 @@ class ToolCalls:
                 await self._let_act(report)
             case asyncio.Task() if not report.cancelled() and (invoke := self._edges.pop(use := report.result(), None)):
                 self._answer(invoke, use)
-            case asyncio.Task() if report is self._timer and (done := self._steps.unrepeated()):
-                cause = f"when it was run again it did not repeat its call of {done.tool}, and made another"
-                cause = f"its outcome is unknown: {cause}. That may be the same work, so it was not let run"
+            case asyncio.Task() if report is self._timer and (cause := self._obstacle(self._early[0])):
                 raise blame(self._stage.member(self._thread), cause, "UnknownOutcome")
         await self.admit_waiting()
 
     async def admit_waiting(self) -> None:
         """A new call that comes in place of an earlier one may be the same work, which must not be done twice."""
         count = len(self._early)
-        while report := next(filter(self._may_admit, self._early), None):
+        while report := next((each for each in self._early if not self._obstacle(each)), None):
             self._early.remove(report)
             await self._invoke(report)
         if len(self._early) < count or not self._timer:
@@ -83,15 +81,22 @@ class ToolCalls:
             self._timer.cancel()
         self._timer = None
 
-    def _may_admit(self, report: m.Invoke) -> bool:
-        assert report.at
-        return bool(self._earlier(report)) or not self._steps.unrepeated(
-            report.at.scope, self.number_of(report.at.within)
-        )
+    def _obstacle(self, report: m.Invoke) -> str | None:
+        assert report.at and report.asked
+        place = report.at.scope, self.number_of(report.at.within)
+        if self._earlier(report):
+            return None
+        if done := self._steps.unrepeated(*place):
+            cause = f"when it was run again it did not repeat its call of {done.tool}, and made another"
+            return f"its outcome is unknown: {cause}. That may be the same work, so it was not let run"
+        if approved := self._steps.approved(*place, report.asked.name):
+            cause = f"when it was run again it called {approved.tool} with other arguments than were approved"
+            return f"{cause}, so that did not run. If they hold the time or a random id, have the tool make those"
+        return None
 
     def _earlier(self, report: m.Invoke) -> Step | None:
         assert report.at and report.asked
-        return self._steps.tool_call(report.at.scope, self.number_of(report.at.within), report.asked, report.id)
+        return self._steps.tool_call(report.at.scope, self.number_of(report.at.within), report.asked, report)
 
     async def _invoke(self, report: m.Invoke) -> None:
         assert report.at
@@ -113,7 +118,7 @@ class ToolCalls:
             self._recorder.finish(use, replay.cut_short(use, cause))
             self._steps.returned(use)
         if use.state not in ("ready", "started"):
-            return self._answer(report, use, step.value)
+            return self._answer(report, use)
         if report.guarded:
             self._progress.change(use, guarded=True)
         await self._calls.let_run([use])
@@ -134,7 +139,7 @@ class ToolCalls:
             use = self._calls.add(thread.agent, reply, asked)
         progress.change(use, unreported=use.reply is None)
         within, key = self.number_of(report.at.within), [asked.name, report.id or ""]
-        return self._steps.add("call", report.at.scope, within, use=use.number, key=key)
+        return self._steps.add("call", report.at.scope, within, use=use.number, key=key, is_pause=bool(report.pause))
 
     def _judge(self, use: ToolUse, report: m.Invoke) -> None:
         """Whether a new call has a result already, or waits for a person."""
@@ -145,6 +150,8 @@ class ToolCalls:
             recorded := replay.recorded(use, tool, progress, self._stage.crew)
         ):
             self._recorder.finish(use, recorded)
+            if report.is_direct or not recorded.result.startswith(replay.NOT_RUN_AGAIN):  # which is for a model to read
+                progress.change(use, value=recorded.value)
             if recorded.unknown:
                 self._tries.insisted(use.tool, recorded.result)
         elif report.pause or use.was_unknown or use.tool in self._config.approval:
@@ -152,8 +159,7 @@ class ToolCalls:
 
     def _may_run_again(self, use: ToolUse) -> bool:
         """A tool that only runs models, tools or delegates, as far as it has got, can be given their results."""
-        is_watched = self._steps.has_any_within(use) and not self._config.repeatable
-        return use.harmless or (is_watched and not self._steps.act(within=[use.number]))
+        return use.harmless or (self._steps.has_any_within(use) and not self._steps.act(within=[use.number]))
 
     def _returned(self, report: m.Returned) -> None:
         use = self._steps.use_of(step := self._invoked[report.call])
@@ -162,7 +168,7 @@ class ToolCalls:
             self._calls.never_ran([use])
             self._steps.give_back(step)
             return
-        self._progress.change(step, value=report.value)
+        self._progress.change(use, value=report.value)
         self._calls.returned(use, report, self._line.worker)
 
     def _passed(self, report: m.Passed) -> None:
@@ -177,12 +183,12 @@ class ToolCalls:
             await self._progress.store.saved(synced=True)
         self._line.send(m.Proceed(turn=report.turn, call=report.call))
 
-    def _answer(self, report: m.Invoke, use: ToolUse, value: str | None = None) -> None:
+    def _answer(self, report: m.Invoke, use: ToolUse) -> None:
         if use.is_open:
             self.held.append(use)
             self._send(report, held=True)
         else:
-            self._send(report, result=use.real_result, failed=use.failed, value=value)
+            self._send(report, result=use.real_result, failed=use.failed, value=use.value)
 
     def _send(self, report: m.Invoke, **answer: object) -> None:
         self._line.send(m.Answer.model_validate({"turn": report.turn, "call": report.call, **answer}))
@@ -190,8 +196,8 @@ class ToolCalls:
 
 def close_calls(stage: Stage, steps: Steps) -> None:
     """As the turn ends."""
-    for use in steps.uses():
-        if use.state == "ready" and use.decision == "approved":  # of a pause that was for no tool
+    for step in (step for step in steps.all if step.kind == "call"):
+        if (use := steps.use_of(step)).state == "ready" and step.is_pause:  # which was for no tool
             stage.recorder.finish(use, Outcome("approved"))
         elif use.is_open:
             stage.recorder.abandon_call(use)

@@ -4,7 +4,7 @@ from ...errors import RunFailed
 from ..backoff import Backoff, ProviderFault
 from ..calls import Calls
 from ..endings import blame
-from ..records import Step, Thread
+from ..records import Step, Thread, ToolUse
 from ..stage import Stage, Waiting
 from ..tries import Tries
 from ..workers import WorkerLost
@@ -17,7 +17,7 @@ _FIX = "Make that a tool, or set `repeatable: true` if its code outside tools is
 
 async def take_existing_turn(stage: Stage, thread: Thread, calls: Calls, tries: Tries, backoff: Backoff) -> None:
     """Until it has an answer or a handoff. Raises Waiting or RunFailed."""
-    progress, member = stage.progress, stage.member(thread)
+    progress = stage.progress
     is_repeatable = stage.crew.project.agents[thread.agent].config.repeatable
     fault: RunFailed | None = None
     while not (thread.handoff or progress.answer_of(thread) is not None):
@@ -38,10 +38,7 @@ async def take_existing_turn(stage: Stage, thread: Thread, calls: Calls, tries: 
             fault = error
         else:
             if dispatch.held and not thread.handoff:
-                within = [None, *(use.number for use in steps.uses() if use.state == "started" and not use.harmless)]
-                if not is_repeatable and (act := steps.act(within)):
-                    cause = f"{dispatch.held[0].tool} has to wait for a person, and the agent cannot stop here"
-                    raise blame(member, f"{cause}: it {act.value}, and would do so again. {_FIX}", "CannotWait")
+                _check_may_wait(stage, thread, steps, dispatch.held[0])
                 raise Waiting
         stage.budget.refund(len(thread.asking))
         stage.recorder.unanswered(thread)
@@ -57,6 +54,17 @@ async def _conclude(stage: Stage, thread: Thread, calls: Calls) -> None:
     for use in steps.uses():
         progress.change(use, unreported=False)
     progress.change(thread, first_step=len(progress.steps))
+
+
+def _check_may_wait(stage: Stage, thread: Thread, steps: Steps, held: ToolUse) -> None:
+    """Before a person is asked for a decision that could not be followed."""
+    within: list[int | None] = [use.number for use in steps.uses() if use.state == "started" and not use.harmless]
+    within += [None] * (not stage.crew.project.agents[thread.agent].config.repeatable)
+    if act := steps.act(within):
+        tool = None if act.within is None else stage.progress.uses[act.within].tool
+        fix = f"Do that after the wait, or list {tool} under `idempotent:` if it is safe to run again" if tool else _FIX
+        cause = f"{held.tool} has to wait for a person, and the agent cannot stop here"
+        raise blame(stage.member(thread), f"{cause}: it {act.value}, and would do so again. {fix}", "CannotWait")
 
 
 def _cannot_go_on(stage: Stage, thread: Thread, act: Step, reason: Exception | None) -> RunFailed:

@@ -41,7 +41,7 @@ async def run(turn: Turn, root: agents.Agent) -> Any:
     turn.is_guarded = any(getattr(tool, "tool_output_guardrails", None) for each in crew for tool in each.tools)
     shown = {each.name for each in _reachable(root) if not (each.output_guardrails or root.input_guardrails)}
     turn.shows = lambda part: part in shown and not current_call.get()
-    turn.at_handoff = lambda: {"items": state.get("items", []), "agent": state.get("agent"), "context": context.fields}
+    turn.at_handoff = lambda: {"items": state.get("items", []), "agent": state.get("agent"), "context": context.changes}
     first = next((each for each in _reachable(root) if each.name == state.get("agent")), root)
     prompt = turn.prompt if turn.input is None else turn.input
     given = [*state.get("items", ()), *([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)]
@@ -54,7 +54,7 @@ async def run(turn: Turn, root: agents.Agent) -> Any:
             await _decided(turn, given)
     finally:
         del _contexts[turn]
-    turn.keep({"items": result.to_input_list(), "agent": result.last_agent.name, "context": context.fields})
+    turn.keep({"items": result.to_input_list(), "agent": result.last_agent.name, "context": context.changes})
     return turn.pick(result.final_output) if turn.start.output else result.final_output
 
 

@@ -71,7 +71,7 @@ async def run(turn: Turn, agent: AbstractAgent) -> Any:
     context = _contexts[turn] = Context(turn, state, lambda result: to_jsonable_python(_content(result), fallback=str))
     streams = _may_stream(agent)
     turn.shows = lambda part: streams and part == agent.name and not current_call.get()
-    turn.at_handoff = lambda: {"messages": state.get("messages", []), "context": context.fields}
+    turn.at_handoff = lambda: {"messages": state.get("messages", []), "context": context.changes}
     prompt = turn.prompt if turn.input is None else turn.input
     options = {
         "deps": turn.context,
@@ -96,7 +96,7 @@ async def run(turn: Turn, agent: AbstractAgent) -> Any:
             await context.save_pause(paused := {"messages": messages, **_requests(result.output)})
     finally:
         del _contexts[turn]
-    turn.keep({"messages": messages, "context": context.fields})
+    turn.keep({"messages": messages, "context": context.changes})
     return turn.pick(result.output) if turn.start.output else result.output
 
 

@@ -17,7 +17,7 @@ from ...turn import Turn
 class Session:
     def __init__(self, turn: Turn, runner: Any) -> None:
         self.runner = runner
-        self.ids = {"user_id": "user", "session_id": quote(turn.start.session or turn.start.run_id, safe="")}
+        self.ids = {"user_id": "user", "session_id": quote(turn.start.conversation, safe="")}
         self._turn, self._kept = turn, turn.state or {}
         self._where = {"app_name": runner.app_name, **self.ids}
         self._input = turn.input if isinstance(turn.input, dict) else {}

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import gc
 import inspect
 import json
@@ -16,11 +15,10 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ....failures import BadOptions
-from ... import data
 from ...calls import ToolCall
 from ...turn import Refused, Turn
 from .gate import install_gate
-from .saver import CONFIG, Saver
+from .saver import Saver
 
 __all__ = ["MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run", "tools"]
 
@@ -58,11 +56,10 @@ async def tools(graph: Any) -> dict[str, bool]:
 
 async def run(turn: Turn, given: Any) -> Any:
     graph = given.compile() if isinstance(given, StateGraph) else given
-    state = turn.state or {}
-    saver, context = Saver(turn, state), _context(turn, graph, state.get("context", {}))
-    saver.context = context
+    saver, thread = Saver(turn, turn.state or {}), {"thread_id": turn.start.conversation}
+    context = _default_context(graph) if turn.context is None else turn.context
     graph = graph.copy({"checkpointer": saver, "store": graph.store or saver.store})
-    config = {"recursion_limit": (graph.config or {}).get("recursion_limit") or _NO_LIMIT, **copy.deepcopy(CONFIG)}
+    config = {"recursion_limit": (graph.config or {}).get("recursion_limit") or _NO_LIMIT, "configurable": {**thread}}
     extras = {"durability": "sync", "context": context}
     extras = {name: value for name, value in extras.items() if name in inspect.signature(graph.astream).parameters}
     _say_what_is_shown(turn, graph)
@@ -72,7 +69,7 @@ async def run(turn: Turn, given: Any) -> Any:
         modes = ["values", *["messages"] * turn.start.deltas]  # with the second, its models stream
         async for mode, value in graph.astream(step, config, stream_mode=modes, **extras):
             output = value if mode == "values" else output
-        if not (snapshot := await graph.aget_state(CONFIG)).next and not saver.pauses:
+        if not (snapshot := await graph.aget_state({"configurable": thread})).next and not saver.pauses:
             turn.keep(saver.export(whole=False))
             return _answer(turn, graph, snapshot.values if output is None else output, snapshot.values)
         if not saver.pauses:
@@ -80,14 +77,12 @@ async def run(turn: Turn, given: Any) -> Any:
         step = await _next_input(turn, graph, saver)
 
 
-def _context(turn: Turn, graph: Pregel, kept: dict[str, Any]) -> Any:
-    context = turn.context
-    if context is None and isinstance(kind := getattr(graph, "context_schema", None), type):
-        with contextlib.suppress(TypeError, ValueError):  # as the server does, for one that has defaults
-            context = kind()
-    elif context is not None:
-        data.load_fields(context, kept)
-    return context
+def _default_context(graph: Pregel) -> Any:
+    """As LangGraph's server makes one, if all its fields have defaults."""
+    if isinstance(kind := getattr(graph, "context_schema", None), type):
+        with contextlib.suppress(TypeError, ValueError):
+            return kind()
+    return None
 
 
 def _say_what_is_shown(turn: Turn, graph: Pregel) -> None:

@@ -59,7 +59,7 @@ def _call(tool: BaseTool, run: Any, tool_input: Any, *_: Any, tool_call_id: str 
     )
     runs_agent = (getattr(getattr(tool, "func", None), "__module__", "").partition(".")[0], tool.name) in _RUN_AGENTS
     results = Results(instead, _content, _has_failed, _dump, load, pauses=(GraphInterrupt, ParentCommand))
-    return ToolCall(tool.name, tool_call_id, arguments, runs_agent), run, results
+    return ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct=tool_call_id is None), run, results
 
 
 def _is_typed(tool: BaseTool) -> bool:

@@ -1,5 +1,6 @@
 """A checkpointer that passes each checkpoint, and each finished node's writes, on to the journal."""
 
+import json
 import threading
 from collections import Counter
 from collections.abc import Coroutine
@@ -11,23 +12,40 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.memory import InMemoryStore
 
 from ... import data
+from ...context import Context
 from ...turn import Turn
 
-CONFIG = {"configurable": {"thread_id": "commonadk"}}
-
-_SERDE = JsonPlusSerializer()  # it uses no pickle unless it is told to
 _INTERRUPT, _ERROR = "__interrupt__", "__error__"
+
+
+class _Serializer(JsonPlusSerializer):
+    """It uses no pickle unless it is told to. A graph that had no checkpointer may hold objects that it refuses."""
+
+    def dumps_typed(self, value: Any) -> tuple[str, bytes]:
+        try:
+            return super().dumps_typed(value)  # type: ignore[no-any-return]
+        except TypeError:
+            try:
+                return "data", json.dumps(data.dump(value)).encode()
+            except data.NotData as error:
+                raise data.NotData(f"its state cannot be saved, as {error}; keep that in its `context:`") from None
+
+    def loads_typed(self, typed: tuple[str, bytes]) -> Any:
+        return data.load(json.loads(typed[1])) if typed[0] == "data" else super().loads_typed(typed)
+
+
+_SERDE = _Serializer()
 
 
 def to_data(value: Any) -> Any:
     """LangGraph's own form, opened up so that a secret in it can be sealed."""
     kind, packed = _SERDE.dumps_typed(value)
-    return [kind, data.dump(_unpacked(packed) if kind == "msgpack" else packed)]
+    return [kind, data.dump(_OPENED.get(kind, bytes)(packed))]
 
 
 def from_data(kept: Any) -> Any:
     kind, value = kept[0], data.load(kept[1])
-    return _SERDE.loads_typed((kind, _packed(value) if kind == "msgpack" else value))
+    return _SERDE.loads_typed((kind, _CLOSED.get(kind, bytes)(value)))
 
 
 def _unpacked(packed: bytes) -> Any:
@@ -47,12 +65,16 @@ def _packed(value: Any) -> bytes:
     return bytes(msgpack.packb(restored(value)))
 
 
+_OPENED: dict[str, Any] = {"msgpack": _unpacked, "data": json.loads}
+_CLOSED: dict[str, Any] = {"msgpack": _packed, "data": lambda value: json.dumps(value).encode()}
+
+
 class Saver(InMemorySaver):
     """What is journalled is the calls of `put` and `put_writes` that still matter, which a new saver is given again."""
 
     def __init__(self, turn: Turn, state: dict[str, Any]) -> None:
-        super().__init__()
-        self.context: Any = None
+        super().__init__(serde=_SERDE)
+        self._context = Context(turn, state)
         self.store = InMemoryStore()
         """For a graph that has none, and expects a server's."""
         for namespace, key, value in map(from_data, state.get("store", ())):
@@ -64,7 +86,11 @@ class Saver(InMemorySaver):
         self._counts = Counter(state.get("counts", {}))  # older versions give a node's pauses one id
         for entry in self._log:
             config = {
-                "configurable": {**CONFIG["configurable"], "checkpoint_ns": entry["ns"], "checkpoint_id": entry["at"]}
+                "configurable": {
+                    "thread_id": turn.start.conversation,
+                    "checkpoint_ns": entry["ns"],
+                    "checkpoint_id": entry["at"],
+                }
             }
             arguments = from_data(entry["arguments"])
             if entry["is_put"]:
@@ -80,7 +106,7 @@ class Saver(InMemorySaver):
         }
 
     def export(self, whole: bool = True) -> dict[str, Any]:
-        kept = {"log": self._log, "context": {} if self._turn.context is None else data.dump_fields(self.context)}
+        kept = {"log": self._log, "context": self._context.changes}
         kept["store"] = [to_data([each.namespace, each.key, each.value]) for each in self.store.search((), limit=2**31)]
         return kept | {"pauses": self._pauses, "counts": self._counts} if whole else kept
 
