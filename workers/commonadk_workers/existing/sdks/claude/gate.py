@@ -17,6 +17,7 @@ from ...turn import Turn
 from .edits import EDITS
 
 _ASK_A_MODEL = {"WebFetch", "WebSearch"}
+_CHANGED = "Not run: `can_use_tool` changed the arguments."
 _RESULTS = Results(
     instead=lambda text: {"content": text, "is_error": True},
     content=lambda block: text_of(block["content"]),
@@ -54,6 +55,7 @@ class Gate:
         self._state = dict(turn.state or {})
         self.earlier_edits: dict[str, Json] = dict(self._state.get("edits", ()))
         """The arguments with which they came to the gate, of those that have yet to come again."""
+        self._changed: dict[str, Json] = {}  # arguments, by `can_use_tool`
         self._reads: dict[str, Json] = {}  # the edits for which the CLI was given a call of Read
 
     @property
@@ -76,26 +78,31 @@ class Gate:
 
     async def enter(self, name: str, call_id: str, arguments: Json) -> bool:
         """Whether the CLI may run it."""
-        if name in EDITS and (edit := [call_id, arguments]) not in self._state.get("edits", ()):
-            self._state["edits"] = [*self._state.get("edits", ()), edit]
+        if name in EDITS and call_id not in dict(edits := self._state.get("edits", ())):
+            self._state["edits"] = [*edits, [call_id, arguments]]
             await self._turn.save(self._state, done=[])
-        call = await self._turn.enter(self.asked(name, call_id, arguments), _RESULTS)
+        call = await self._turn.enter(self.asked(name, call_id, self._changed.get(call_id, arguments)), _RESULTS)
         if call.may_run:
             self.open[call_id] = call
+        elif "changed" in (result := call.recorded()):
+            self._changed[call_id] = result["changed"]
+            return await self.enter(name, call_id, arguments)
         else:
-            self.recorded[call_id] = call.recorded()
+            self.recorded[call_id] = result
         return call.may_run
 
-    def take_back(self, call_id: str) -> None:
-        """It has not run."""
-        self.open.pop(call_id).returned(None)
+    async def change(self, name: str, call_id: str, arguments: Json) -> bool:
+        """Whether the CLI may run an open call with these arguments instead."""
+        self._changed[call_id] = arguments
+        self.open.pop(call_id).returned({"content": _CHANGED, "is_error": False, "changed": arguments})
+        return await self.enter(name, call_id, arguments)
 
     async def is_made(self, edit: Json) -> bool:
         """Whether this call in a reply has a result already."""
         if (arguments := self.earlier_edits.pop(edit["id"], None)) is None:
             return False
         if await self.enter(edit["name"], edit["id"], arguments):
-            self.take_back(edit["id"])
+            self.open.pop(edit["id"]).returned(None)  # it has not run, and a hook brings it again
             return False
         self._reads[edit["id"]] = {"name": edit["name"], "input": edit["input"]}
         return True

@@ -99,7 +99,7 @@ class Hooks:
         if folder and folder != event["cwd"]:  # a later command may count on this one's `cd`
             if arguments is not event["tool_input"]:  # of two hooks that change them, either may win
                 raise Unsupported(f"a hook has changed a command that went to {folder}, so the turn cannot go on")
-            return verdict_of(permissionDecision="allow", updatedInput=_going_to(folder))
+            return verdict_of(permissionDecision="allow", updatedInput={"command": f"cd {shlex.quote(folder)}"})
         return denial(_HAS_RESULT)
 
     async def _note_folder(self, event: Json, *_: Any) -> Json:
@@ -114,14 +114,9 @@ class Hooks:
         gate.act_as(context.agent_id)
         with watched():
             answer = await self._options.can_use_tool(name, arguments, context)
-        if call_id in gate.open and (changed := getattr(answer, "updated_input", None)) not in (None, arguments):
-            gate.take_back(call_id)
-            if not await gate.enter(name, call_id, changed):
-                if folder := gate.recorded[call_id].get("cwd"):
-                    return PermissionResultAllow(updated_input=_going_to(folder))
-                return PermissionResultDeny(message=_HAS_RESULT)
-        return answer
-
-
-def _going_to(folder: str) -> Json:
-    return {"command": f"cd {shlex.quote(folder)}"}
+        if not (isinstance(answer, PermissionResultAllow) and (call := gate.open.get(call_id))):
+            return answer
+        final = arguments if answer.updated_input is None else answer.updated_input
+        if final == call.asked.arguments or await gate.change(name, call_id, final):
+            return answer
+        return PermissionResultDeny(message=_HAS_RESULT)
