@@ -407,6 +407,8 @@ class StartExisting(Opening):
     output: str | None = None
     state: dict[str, str] = {}
     is_resumed: bool = False
+    is_nested: bool = False
+    """Whether another turn of this agent waits for this one, through delegations."""
     edges: list[InnerEdge] = []
     model: Model | None = None
     """In place of those that it asks for. A scripted one may have no name."""

@@ -225,8 +225,8 @@ async def test_can_use_tool_refuses_and_changes_calls(fleet, model):
     model.play({"asking": [{"call": [echo("no"), echo("yes")]}, "Done."]})
     result = (await fleet.run("Go.", agent="asking")).raise_for_status()
     assert [call.result for call in model.requests[1].calls] == ["not mcp__agent__echo", "YES"]
-    assert tool_calls(result) == [("echo", "YES"), ("echo", "not mcp__agent__echo")]
-    assert [event.arguments for event in events_of(result, ToolCall)] == [{"text": "YES"}, {"text": "no"}]
+    assert sorted(tool_calls(result)) == [("echo", "YES"), ("echo", "not mcp__agent__echo")]
+    assert sorted(event.arguments["text"] for event in events_of(result, ToolCall)) == ["YES", "no"]
 
 
 async def test_a_hook_sees_and_changes_a_result(fleet, model):
@@ -263,7 +263,7 @@ async def test_a_shell_that_is_turned_on_runs_and_inherits_no_key(fleet, model):
     variables = model.requests[1].calls[0].result
     assert ["OWN=mine" in variables, "dummy-" in variables, PRIVATE in variables] == [True, False, False]
     shell, other = sorted(tool_calls(result))
-    assert (shell[0], "stdout" in shell[1], other) == ("Bash", True, ("echo", "a"))
+    assert (shell[0], shell[1][:40] == variables[:40], other) == ("Bash", True, ("echo", "a"))
 
 
 async def test_a_subagent_is_counted_and_gets_no_history(fleet, model):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from commonadk import Fleet
-from commonadk.conformance.kit.ledger import call
+from commonadk.conformance.kit.ledger import call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import until
 
@@ -120,3 +120,12 @@ async def test_an_agent_within_a_tool_has_its_sessions_conversation(fleet_of, sc
             (await fleet.runs.approve((await fleet.run(prompt, session=session)).run_id)).raise_for_status()
     inner = [each.data for each in scripted_model.requests if each.agent != "a/boss"]
     assert [(b"Ada" in each, b"Bob" in each) for each in inner] == [(True, False), (False, True), (True, False)]
+
+
+async def test_a_delegation_that_comes_back_to_a_modules_agent_fails_at_once(root, scripted_model):
+    own = {"runtime": "autogen", "entrypoint": "app:hidden", "files": {"app.py": APP}}
+    write_project(root, {"a": own, "b": {}}, [("a", "delegate", "b"), ("b", "delegate", "a")])
+    to_b, to_a = call(delegate("b", "Ask back.")), call(delegate("a", "Well?"))
+    scripted_model.play({"a": [to_b, "${delegate_to_b}"], "b": [to_a, "${delegate_to_a}"]})
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        assert "its module's objects are in use" in (await fleet.run("Go.")).raise_for_status().final_text

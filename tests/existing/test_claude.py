@@ -14,7 +14,7 @@ from commonadk.conformance.kit.waiting import kill_worker, until
 pytestmark = pytest.mark.xdist_group("existing-claude")
 
 APP = """
-import os, sys
+import json, os, sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,6 +44,8 @@ async def halve(name, arguments, context):
 hooks = {"PreToolUse": [HookMatcher("Bash", [screen])], "PostToolUse": [HookMatcher("Bash", [audit])]}
 screened = replace(coder, hooks=hooks)
 halved = replace(coder, allowed_tools=[], can_use_tool=halve, permission_mode="default")
+noting = {"type": "command", "command": "echo begun >> $LEDGER"}
+noted = replace(coder, settings=json.dumps({"hooks": {"UserPromptSubmit": [{"hooks": [noting]}]}}))
 schema = {"type": "object", "properties": {"code": {"type": "string"}}}
 typed = replace(coder, output_format={"type": "json_schema", "schema": schema}, session_store=InMemorySessionStore())
 """
@@ -177,3 +179,9 @@ async def test_its_requests_go_where_its_variables_say(fleet_of, root, scripted_
     last = scripted_model.requests[-1]
     assert (last.headers["x-api-key"], "x-commonadk-endpoint" in last.headers) == ("sk-ant-theirs", False)
     assert [last.data.count(said) for said in (b'"One.', b'"Two.')] == [1, 1]
+
+
+async def test_a_hook_that_is_a_command_is_not_run_again(fleet_of, ledger):
+    async with fleet_of("noted", {"a": [bash("echo a > log"), "Done."]}, approval=["Bash"]) as fleet:
+        assert "with hooks from its settings or plugins" in (await fleet.run("Go.")).error
+    assert ledger.lines == ["begun"]

@@ -13,6 +13,7 @@ from commonadk.conformance.kit.traces import tool_calls
 pytestmark = pytest.mark.xdist_group("existing-crewai")
 
 APP = """
+import asyncio
 import os
 
 from crewai import LLM, Agent, Crew, Flow, Task
@@ -98,7 +99,7 @@ class Review(Flow[Draft]):
     def draft(self):
         effect("draft")
         self.state.log.append("draft")
-        self.author = "Ada"
+        self.author, self._title = "Ada", "Dr"
 
     @start()
     async def research(self):
@@ -115,8 +116,22 @@ class Review(Flow[Draft]):
 
     @listen(show)
     def pay(self, review):
-        self.state.log += [self.author, review.feedback, self.last_human_feedback.feedback]
+        self.state.log += [self._title, self.author, review.feedback, self.last_human_feedback.feedback]
         self.state.log.append(crew_for("Pay.").kickoff({"topic": "bills"}).raw)
+
+class Parallel(Flow[Draft]):
+    @start()
+    async def quick(self):
+        while not self.state.log:
+            await asyncio.sleep(0)
+        self.state.log.append("quick")
+
+    @start()
+    async def slow(self):
+        self.state.log.append("slow")
+        while "quick" not in self.state.log:
+            await asyncio.sleep(0)
+        await asyncio.to_thread(Wire().run, what="rent")
 
 class Opaque(Flow[Draft]):
     @start()
@@ -145,8 +160,14 @@ async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(r
         waiting = await fleet.runs.answer(asking.run_id, "Fine")
         assert [each["tool"] for each in waiting.requests] == ["wire_money"], waiting.error
         result = await fleet.runs.approve(waiting.run_id, request=waiting.requests[0]["id"])
-    assert json.loads(result.raise_for_status().final_text) == ["draft", "Ada", "Fine", "Fine", "Paid."]
+    assert json.loads(result.raise_for_status().final_text) == ["draft", "Dr", "Ada", "Fine", "Fine", "Paid."]
     assert sorted(ledger.lines) == ["checked", "draft", "research", "wire rent"]
+
+
+async def test_a_method_that_waits_beside_a_finished_one_changes_the_state_once(root, scripted_model, ledger):
+    async with fleet_of(root, scripted_model, "Parallel", approval=["wire_money"], output="log") as fleet:
+        result = await fleet.runs.approve((await fleet.run("Go.")).run_id)
+    assert json.loads(result.raise_for_status().final_text) == ["slow", "quick"]
 
 
 async def test_a_flow_cannot_wait_after_a_method_that_acted_and_gave_no_data(root, scripted_model, ledger):

@@ -39,6 +39,7 @@ def check(event: BeforeToolCallEvent):
 
 bare = agent()
 painter = agent(None, paint)
+painters = Swarm([agent("one", paint)])
 checked = agent("boss", agent("worker", wire, hooks=[check]).as_tool())
 swarm = Swarm([agent("desk"), agent("payer", wire)])
 
@@ -76,12 +77,13 @@ def fleet_of(root, scripted_model, ledger):
     return make
 
 
-async def test_a_tools_interrupt_is_a_question(fleet_of, ledger):
-    async with fleet_of("painter", {"a": [call("paint door"), "${paint}"]}) as fleet:
+@pytest.mark.parametrize("name", ["painter", "painters"])
+async def test_a_tools_interrupt_is_a_question(fleet_of, ledger, name):
+    async with fleet_of(name, {"a": [call("paint door"), "${paint}"]}) as fleet:
         waiting = await fleet.run("Go.")
         assert [each["question"] for each in waiting.requests] == ["Which colour?"], waiting.error
         result = (await fleet.runs.answer(waiting.run_id, "teal")).raise_for_status()
-    assert (result.final_text, ledger.lines) == ("teal door", ["wire deposit"] * 2)  # as under Strands itself
+    assert (result.final_text.strip(), ledger.lines) == ("teal door", ["wire deposit"] * 2)  # as under Strands itself
     assert [text for name, text in tool_calls(result) if name == "paint"] == ["teal door"]
 
 

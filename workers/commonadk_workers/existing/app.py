@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 _MAX_THREADS = 16_384  # sync code holds one while it waits for a delegate
 
+IN_USE = "a delegation has come back to it, and its module's objects are in use; have a function make them"
+
 
 class App:
     def __init__(self, entry: Entrypoint, sdk: ModuleType, importer: ProjectImporter) -> None:
@@ -70,11 +72,13 @@ class App:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
 
     @contextlib.asynccontextmanager
-    async def agent(self) -> AsyncIterator[Any]:
+    async def agent(self, is_nested: bool = False) -> AsyncIterator[Any]:
         """A factory makes one for each turn, so what it does may be repeated."""
         async with contextlib.AsyncExitStack() as stack:
             if self.sdk.accepts(made := self._given):
                 if not getattr(self.sdk, "is_shareable", bool)(made):
+                    if is_nested:
+                        raise Unsupported(IN_USE)
                     await stack.enter_async_context(self._alone)
             else:
                 with unwatched():

@@ -14,9 +14,11 @@ from typing import Any
 
 import wrapt
 
+from ..failures import Unsupported
 from .acts import unwatched
+from .app import IN_USE
 from .calls import Call, current_call
-from .turn import Turn, running_turn
+from .turn import Turn, current_turn, running_turn
 
 State = dict[str, Any]
 
@@ -125,6 +127,8 @@ class Conversations:
         await _acquire(self._taking)
         try:
             if not self._has_imported:
+                if _in_use.locked() and current_turn().start.is_nested:
+                    raise Unsupported(IN_USE)
                 await _acquire(_in_use)
                 self._has_imported = True
                 await self._take([*holders, *_imported.values()])
@@ -164,9 +168,8 @@ class Conversations:
 
 def has_handed_off(turn: Turn, tool: str, result: str) -> bool:
     """Whether that was the result of a handoff. The state that follows has the prompt in it, and is not to be kept."""
-    return any(edge.tool.name == tool and edge.kind == "handoff" for edge in turn.edges) and not result.startswith(
-        "Error"
-    )
+    is_handoff = any(edge.tool.name == tool and edge.kind == "handoff" for edge in turn.edges)
+    return is_handoff and not result.startswith("Error")
 
 
 async def _acquire(lock: threading.Lock) -> None:

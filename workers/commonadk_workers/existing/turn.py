@@ -215,7 +215,7 @@ class Turn(ModelCalls):
         try:
             ours = SimpleNamespace(user=None, session=self.start.session, run_id=self.start.run_id, values={})
             self.context = await self.app.context(ours)
-            async with self.app.agent() as agent:
+            async with self.app.agent(self.start.is_nested) as agent:
                 return await self.app.sdk.run(self, agent)
         except (Exception, SystemExit) as error:
             await self.on_loop(asyncio.sleep(0))  # the worker's loop may have yet to note a failed model call

@@ -75,11 +75,19 @@ class ExistingDispatch:
             output=self._config.output,
             state=state | saved,
             is_resumed=bool(saved),
+            is_nested=self._is_nested(),
             edges=[m.InnerEdge.model_validate({**vars(edge), "tool": offer}) for edge, offer in edges],
             model=member.model.spec if member.model.spec.name or member.model.spec.scripted else None,
             tool_timeout=self._stage.budget.limits.tool_timeout,
             deltas=self._recorder.wants_deltas,
         )
+
+    def _is_nested(self) -> bool:
+        above = self._thread
+        while above.caller is not None:
+            if (above := self._progress.threads[above.caller]).agent == self._thread.agent:
+                return True
+        return False
 
     async def _take(self, report: m.TurnReport | Event | Exception) -> bool:
         """False once the worker's part is over."""

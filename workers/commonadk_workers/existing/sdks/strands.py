@@ -90,6 +90,8 @@ class _Invocation(Conversations):
         self.nodes = {id(node.executor): name for each in self.members for name, node in _nodes(each).items()}
         self.confirming: dict[str, list[Any]] = {}
         """The calls that an intervention wants confirmed, by its interrupt's id."""
+        self.interrupts: dict[str, list[Any]] = self._state.get("interrupts", {})
+        """Those that tools have raised, by call. Without a snapshot, a tool would run once more just to raise them."""
         self.has_handed_off = False
         self.version = 0
         """Counts the calls that have returned."""
@@ -119,6 +121,8 @@ class _Invocation(Conversations):
             if isinstance(root, strands.Agent) and hasattr(root, "take_snapshot"):
                 self.version, self._put_back = 0, {}
                 await turn.save({"objects": await self.changes(), "values": _values(values), "pauses": pauses})
+            else:
+                await turn.save(self._state | {"interrupts": self.interrupts}, done=())
 
     def _pause(self, interrupt: Any) -> dict[str, Any]:
         """Only an intervention's is an approval. A hook of the user's may want any word, so a person gives that."""
@@ -229,9 +233,16 @@ def _gate(stream: Any, tool: Any, args: Any, kwargs: Any) -> Any:
 async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, values: Any) -> AsyncIterator[Any]:
     """What a tool changes beside its result is journalled with it."""
     from strands.interrupt import InterruptException
-    from strands.types._events import ToolResultEvent  # public only in later versions
+    from strands.types._events import ToolInterruptEvent, ToolResultEvent  # public only in later versions
 
     agent, events = _agent.get() or values.get("agent"), []
+
+    try:
+        for name, reason in invocation.interrupts.get(use["toolUseId"], ()):
+            strands.ToolContext(use, agent, values).interrupt(name, reason)
+    except InterruptException as unanswered:
+        yield ToolInterruptEvent(use, [unanswered.interrupt])
+        return
 
     def changeable() -> dict[str, Any]:
         return {"state": agent.state.get() if agent else {}, "values": _values(values)}
@@ -242,8 +253,12 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
             events.extend([event async for event in stream()])
         finally:
             _tool_use.reset(token)
-        last = events[-1] if events else {"status": "error", "content": []}
+        last: Any = events[-1] if events else {"status": "error", "content": []}
         if "tool_interrupt_event" in last:
+            own = f"v1:tool_call:{use['toolUseId']}:"  # and not an inner agent's
+            raised = [each for each in last["tool_interrupt_event"]["interrupts"] if each.id.startswith(own)]
+            reasons = ([each.name, json.loads(json.dumps(each.reason, default=str))] for each in raised)
+            invocation.interrupts.setdefault(use["toolUseId"], []).extend(reasons)
             return {}
         invocation.version += 1
         changed = {name: now for name, now in changeable().items() if now != before[name]}

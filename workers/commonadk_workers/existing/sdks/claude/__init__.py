@@ -59,6 +59,8 @@ async def run(turn: Turn, given: ClaudeAgentOptions) -> Any:
     endpoint = ProviderEndpoint(given, gate)
     rows = (turn.state or {}).get("transcript", [])
     has_more_hooks = launch.may_have_hooks(given)
+    if has_more_hooks:  # the CLI runs them unseen
+        turn.act("started the Claude CLI with hooks from its settings or plugins")
     turn.is_guarded = has_more_hooks or "PostToolUse" in events
     turn.shows = lambda _: gate.is_answering and not (has_more_hooks or events & _EVENTS_AFTER_TEXT)
     turn.at_handoff = lambda: {"transcript": rows}

@@ -46,11 +46,14 @@ def may_have_hooks(options: ClaudeAgentOptions) -> bool:
     folder, sources = Path(options.cwd or "."), options.setting_sources
     files = {"project": folder / ".claude/settings.json", "local": folder / ".claude/settings.local.json"}
     paths = [path for source, path in files.items() if sources is None or source in sources]
+    if "user" in (sources or ()) or _CONFIG in options.env:
+        paths.append(_config_of(options) / "settings.json")
+    for plugin in (folder / each["path"] for each in options.plugins):
+        paths += plugin / "hooks/hooks.json", plugin / ".claude-plugin/plugin.json"
     texts = [options.settings or ""]
     paths += [Path(texts[0])] if texts[0] and not texts[0].lstrip().startswith("{") else []
     texts += [path.read_text(errors="replace") for path in paths if path.is_file()]
-    has_own_config = "user" in (sources or ()) or _CONFIG in options.env
-    return bool(options.plugins) or has_own_config or any('"hooks"' in text for text in texts)
+    return any(key in text for text in texts for key in ('"hooks"', '"enabledPlugins"'))
 
 
 def resuming(options: ClaudeAgentOptions, rows: list[Json], home: Path) -> ClaudeAgentOptions:
@@ -62,7 +65,10 @@ def resuming(options: ClaudeAgentOptions, rows: list[Json], home: Path) -> Claud
 
 def transcript(options: ClaudeAgentOptions, session: str, home: Path) -> list[Json]:
     """The rows of the conversation. There are none if the options turn sessions off."""
-    config = Path(variable(options, _CONFIG) or Path(variable(options, "HOME"), ".claude"))
-    paths = [*config.glob(f"projects/*/{session}.jsonl"), *home.glob(f"{session}.jsonl")]
+    paths = [*_config_of(options).glob(f"projects/*/{session}.jsonl"), *home.glob(f"{session}.jsonl")]
     rows = map(json.loads, paths[0].read_bytes().splitlines()) if paths else ()
     return [row for row in rows if "uuid" in row]
+
+
+def _config_of(options: ClaudeAgentOptions) -> Path:
+    return Path(variable(options, _CONFIG) or Path(variable(options, "HOME"), ".claude"))

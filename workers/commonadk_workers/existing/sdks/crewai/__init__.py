@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import gc
 import importlib
+import os
 import re
 from typing import Any
 
 import crewai
+import wrapt
 
 from ....failures import BadOptions
 from ...turn import Turn
@@ -31,6 +33,8 @@ _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}")  # `Crew.fetch_inputs` takes 
 
 
 def install_gate() -> None:
+    if os.environ.get("CREWAI_DISABLE_TELEMETRY", "").lower() == "true":
+        wrapt.wrap_function_wrapper("crewai.telemetry", "Telemetry.__init__", _silenced)
     feedback.install()
     hooks.install()
     agents.install()
@@ -38,6 +42,12 @@ def install_gate() -> None:
     gate.install()  # last, since the others also serve a version that is too old for it
     with contextlib.suppress(ImportError):  # before the watch begins, since it loads the native code of every tool
         importlib.import_module("crewai_tools")
+
+
+def _silenced(init: Any, telemetry: Any, args: Any, kwargs: Any) -> None:
+    """Older versions do not know that switch."""
+    init(*args, **kwargs)
+    telemetry.ready = False
 
 
 async def tools(given: Any) -> dict[str, bool]:

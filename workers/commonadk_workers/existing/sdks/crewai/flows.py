@@ -1,15 +1,19 @@
 """A flow's progress. When its turn is run again, each method that had finished only gives the result that it gave."""
 
+import ast
 import asyncio
 import contextlib
 import inspect
 from collections import Counter, defaultdict
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import crewai
 import wrapt
 
+from ....tools.results import is_the_users
 from ... import data
 from ...turn import Turn
 
@@ -38,7 +42,16 @@ def state_of(flow: Any) -> Any:
 def attributes_of(flow: Any) -> dict[str, Any]:
     """Those that its own code has set."""
     others = _OF_THE_SDK | set(getattr(crewai.Flow, "model_fields", ()))
-    return {name: value for name, value in vars(flow).items() if not (name.startswith("_") or name in others)}
+    public = {name for name in vars(flow) if not name.startswith("_")} - others
+    return {name: getattr(flow, name) for name in public | _private_names(flow.__class__) if hasattr(flow, name)}
+
+
+@cache
+def _private_names(kind: type) -> set[str]:
+    """Only its source tells them from the SDK's."""
+    trees = (ast.parse(Path(inspect.getfile(base)).read_bytes()) for base in filter(is_the_users, kind.__mro__))
+    stored = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return {node.attr for node in stored if node.attr.startswith("_") and isinstance(node.ctx, ast.Store)}
 
 
 class Progress:
@@ -58,6 +71,8 @@ class Progress:
         if "state" in kept:
             data.load_fields(state_of(flow), kept["state"])
         self._not_data = self._what_is_not_data()
+        self._running: dict[str, Any] = {}  # by scope, with the flow's values as the method began
+        self._unsaved: list[str] = []
 
     def keep(self) -> None:
         self._turn.keep({"state": data.dump_fields(state_of(self.flow))})
@@ -66,19 +81,22 @@ class Progress:
         if kept := self._to_restore:  # only now, since `kickoff` has put its inputs into the state again
             self._to_restore = None
             data.load_fields(state_of(self.flow), kept["state"])
-            data.load_fields(self.flow, kept["attributes"])
+            for attribute, value in data.load(kept["attributes"]).items():
+                setattr(self.flow, attribute, value)
         self._counts[name] += 1
         scope = f"<{name} {self._counts[name]}>"
         await self._after_earlier(scope)
         if scope in self._replays:
             return self._replay(scope)
         seen, token = len(self._feedback(name)), current_method.set((name, scope))
+        self._running[scope] = self._values()
         try:
             if inspect.iscoroutinefunction(method) or asyncio.iscoroutinefunction(method):
                 result = await method(*args, **kwargs)
             else:
                 result = await asyncio.to_thread(method, *args, **kwargs)
             result = await result if inspect.iscoroutine(result) else result
+            del self._running[scope]
             await self._save(scope, [result, self._feedback(name)[seen:]])
             return result
         finally:
@@ -110,10 +128,16 @@ class Progress:
         except (data.NotData, RecursionError):
             self._can_save = False
         self._can_save &= self._what_is_not_data().items() <= self._not_data.items()
-        if self._can_save:
-            state, attributes = data.dump_fields(state_of(self.flow)), data.dump_fields(attributes_of(self.flow))
-            now = {"state": state, "attributes": attributes, "finished": self._finished, "version": self.version}
-            await self._turn.save(now, done=[scope])
+        self._unsaved.append(scope)
+        values = self._values()
+        # A change may be that of an unfinished method, which would make it once more.
+        if self._can_save and all(before == values for before in self._running.values()):
+            done, self._unsaved = self._unsaved, []
+            await self._turn.save(values | {"finished": self._finished, "version": self.version}, done=done)
+
+    def _values(self) -> dict[str, Any]:
+        state, attributes = state_of(self.flow), attributes_of(self.flow)
+        return {"state": data.dump_fields(state), "attributes": data.dump_fields(attributes)}
 
     def _what_is_not_data(self) -> dict[str, type]:
         holders = {"state.": dict(state_of(self.flow)), "": attributes_of(self.flow)}
