@@ -82,7 +82,7 @@ async def test_a_skill_whose_frontmatter_is_not_sound_yaml(root, scripted_model)
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("", "config.yaml:1: this file is empty; it needs `name` and `default_model`"),
+        ("", "config.yaml:1: this file is empty; it needs `name`"),
         ("# to do\n", "config.yaml:1: this file is empty"),
         ("name: c\ndefault_model: a/b\nlimits:\n\ttimeout: 5\n", "config.yaml:4: .*indented with a tab"),
         (

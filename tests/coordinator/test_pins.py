@@ -149,7 +149,7 @@ def test_the_lock_holds_versions_until_it_is_upgraded(root, index, script, tmp_p
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda text: text.replace("version: 1", "version: 2"), "has format 2, which needs a newer commonadk"),
+        (lambda text: text.replace("version: 1", "version: 3"), "has format 3, which needs a newer commonadk"),
         (lambda text: text.replace("  pins:", "<<<<<<< HEAD\n  pins:"), "`commonadk env lock --upgrade` writes"),
         (lambda text: text.replace("- httpx==", "- --index-url=x httpx=="), "is not a requirement"),
         (lambda text: text.replace("- httpx==", "- httpx>="), "httpx needs one exact version"),

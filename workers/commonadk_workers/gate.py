@@ -45,7 +45,10 @@ class Gate:
     def __init__(self, scope: Scope) -> None:
         self.is_holding = False
         self.running: dict[Passage, asyncio.Future[None]] = {}
+        self.renamed: dict[str, str] = {}
+        """For a reply that is played: the tools that the user's code seems to offer under other names, by those."""
         self._scope = scope
+        self._unexpected: dict[Passage, tuple[int, str | None]] = {}  # guarded calls, such as a sub-agent's
         self._expected: defaultdict[str, list[Expected]] = defaultdict(list)  # by agent
 
     def expect(self, agent: Agent, exchange: Exchange, cut: bool, told: bool) -> list[Expected]:
@@ -53,7 +56,7 @@ class Gate:
         for made, number in zip(calls, itertools.count() if exchange.played else self._scope.numbers, strict=False):
             asked = m.RequestedCall(
                 call=number,
-                name=agent.names.get(made.name, made.name),
+                name=agent.names.get(made.name) or self.renamed.get(made.name, made.name),
                 arguments=made.arguments,
                 own=made.name in exchange.offered and made.name not in agent.names,
                 cut=cut and made is calls[-1],
@@ -84,6 +87,8 @@ class Gate:
             self.running[passage] = asyncio.Future()
         if expected:
             expected.passage = passage
+        elif is_guarded:
+            self._unexpected[passage] = asked.call, call_id
         return passage
 
     async def until_idle(self) -> None:
@@ -120,10 +125,24 @@ class Gate:
             self._expected[agent.name].clear()
         return results
 
+    def settle_others(self, exchange: Exchange) -> list[tuple[int, str | None]]:
+        """As `settle`, for calls that were in no reply of the agent's own conversation."""
+        said = passed.results_in(list(exchange.wire.conversation(exchange.body))) if self._unexpected else []
+        results = []
+        for passage, (number, call_id) in reversed(list(self._unexpected.items())):
+            same = (r for r in reversed(said) if (r.id == call_id if r.id else r.name == passage.name))
+            if passage.result not in (None, HELD) and (result := next(same, None)):
+                said.remove(result)
+                del self._unexpected[passage]
+                results.append((number, passed.changed_result(result.text, passage.result or "")))
+        return results[::-1]
+
     def _claim(self, agent: Agent, name: str, call_id: str | None, arguments: str) -> Expected | None:
-        """Not every SDK keeps a call's id, and middleware may have changed its arguments."""
-        named = [each for each in self._expected[agent.name] if each.asked.name == name and not each.is_claimed]
-        found = next((each for each in named if call_id and each.made.id == call_id), None)
+        """Not every SDK keeps a call's id, and middleware may have changed its arguments or its name."""
+        unclaimed = [each for each in self._expected[agent.name] if not each.is_claimed]
+        named = [each for each in unclaimed if each.asked.name == name]
+        renamed = [each for each in unclaimed if each.asked.own and not (each.is_told or current_passage.get())]
+        found = next((each for each in named + renamed if call_id and each.made.id == call_id), None)
         if not (found or current_passage.get()):
             given = _parsed(arguments)
             found = next((each for each in named if _parsed(each.made.arguments) == given), named[0] if named else None)

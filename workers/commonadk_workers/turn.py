@@ -171,6 +171,8 @@ class Turn(Observed):
             exchange.reply = exchange.wire.Reader(self._deltas.add)
 
     async def _permit(self, exchange: Exchange) -> None:
+        if results := self._gate.settle_others(exchange):
+            self.tell(m.Passed, results=results)
         if exchange.is_own:
             await self._before_step(exchange, self._named(exchange.agent))
         if self._gate.is_holding and (exchange.is_own or HELD in json.dumps(exchange.body)):
@@ -191,7 +193,13 @@ class Turn(Observed):
     async def _replay(self, exchange: Exchange) -> None:
         self._is_replay_due, path = False, urlsplit(exchange.url).path
         form = {"path": path, "model": exchange.name, "is_streamed": exchange.is_streamed}
-        tools = {"offered": sorted(exchange.offered), "aliases": self.root.aliases}
+        aliases, foreign = dict(self.root.aliases), exchange.offered - self.root.names.keys()
+        for name in (tool.name for tool in self.tools if aliases.get(tool.name, tool.name) not in exchange.offered):
+            if (
+                len(prefixed := [each for each in foreign if each.endswith(name)]) == 1
+            ):  # no other tool would be let run
+                aliases[name], self._gate.renamed[prefixed[0]] = prefixed[0], name
+        tools = {"offered": sorted(exchange.offered), "aliases": aliases}
         exchange.played = (await self.ask(m.Replay, next(self.numbers), **form, **tools)).played
 
     async def _before_step(self, exchange: Exchange, agent: Agent) -> None:

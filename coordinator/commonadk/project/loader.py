@@ -64,6 +64,8 @@ def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]
     for inner in _agent_folders(files, report):
         name = unicodedata.normalize("NFC", inner.path.name)  # macOS may store accents apart
         agents[name] = _load_agent(name, inner, settings, None if edges is None else edges[name], report)
+    if settings and config and not config.default_model:
+        _check_own_models(settings, agents)
     if interactions:
         _check_edges(interactions, agents)
         for key, problem in edge_problems(graph) if graph else ():
@@ -119,6 +121,12 @@ def _agent_folders(root: _Folder, report: Report) -> Iterator[_Folder]:
     yield from (folder for folder in others if folder.find("skill.md") not in report.sources)
 
 
+def _check_own_models(settings: Document, agents: dict[str, AgentSpec | None]) -> None:
+    configs = {name: agent.config for name, agent in agents.items() if agent}
+    if lacking := [name for name, own in configs.items() if not (own.model or own.is_remote or own.entrypoint)]:
+        settings.error((), f"`default_model` is missing, and these agents have no `model:`: {', '.join(lacking)}")
+
+
 def _load_agent(
     name: str, files: _Folder, settings: Document | None, edges: list[InteractionEdge] | None, report: Report
 ) -> AgentSpec | None:
@@ -148,8 +156,6 @@ def _load_agent(
         report.warn(files.find("skill.md"), 0, f"{kind} agent is not sent these instructions")
     if is_existing and config:
         _check_existing(document, config, runtime, edges or [], report)
-    elif settings and not (is_remote or is_existing or document.get("model") or settings.get("default_model")):
-        settings.error((), f"`default_model` is missing, and the agent `{name}` has no `model:`")
     if is_remote and edges:
         document.error(("runtime",), f"a remote agent takes no edges, and one leads to `{edges[0].to}`")
     if runtime and config:

@@ -51,9 +51,9 @@ AGENTS = {
 }
 PURPOSES = {
     "team": "it has no inner agents",
-    "pauser": "its SDK asks for no approvals",
-    "asker": "its SDK asks no questions",
-    "keeper": "its SDK keeps no state for tools",
+    "pauser": "the suite has no app of it that asks for approval itself",
+    "asker": "the suite has no app of it that asks a question",
+    "keeper": "the suite has no app of it whose tools keep state",
     "guarded": "its SDK has no guardrails",
     "hosted": "it has no tool that the gate cannot hold",
     "mailer": "it has no code outside its tools",
