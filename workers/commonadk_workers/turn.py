@@ -195,9 +195,7 @@ class Turn(Observed):
         form = {"path": path, "model": exchange.name, "is_streamed": exchange.is_streamed}
         aliases, foreign = dict(self.root.aliases), exchange.offered - self.root.names.keys()
         for name in (tool.name for tool in self.tools if aliases.get(tool.name, tool.name) not in exchange.offered):
-            if (
-                len(prefixed := [each for each in foreign if each.endswith(name)]) == 1
-            ):  # no other tool would be let run
+            if len(prefixed := [each for each in foreign if each.endswith(name)]) == 1:  # a wrong guess runs nothing
                 aliases[name], self._gate.renamed[prefixed[0]] = prefixed[0], name
         tools = {"offered": sorted(exchange.offered), "aliases": aliases}
         exchange.played = (await self.ask(m.Replay, next(self.numbers), **form, **tools)).played
