@@ -309,6 +309,7 @@ async def test_a_built_in_tool_passes_the_gate_again_if_can_use_tool_changes_it(
     result = (await fleet.run("Go.", agent="rewriting")).raise_for_status()
     traced = [event.arguments["command"] for event in events_of(result, ToolCall)]
     assert (result.final_text, traced) == ("two", ["touch one", "echo two"])
+    assert [text[:7] for _, text in tool_calls(result)] == ["Not run", "two"]
 
 
 async def test_a_hook_that_fails_on_a_result_fails_the_agent(fleet, model):

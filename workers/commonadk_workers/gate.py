@@ -23,6 +23,7 @@ from .tools.passage import Passage, current_passage
 
 HELD = f"This call waits for a person. ({secrets.token_hex(8)})"
 """For the SDK, so that it goes on to the reply's other calls. A request that has this is never sent."""
+CHANGED = "Not run: its arguments were changed after it had passed the gate."
 
 
 @dataclass(eq=False)
@@ -89,7 +90,16 @@ class Gate:
             expected.passage = passage
         elif is_guarded:
             self._unexpected[passage] = asked.call, call_id
+            self._supersede(agent, call_id)
         return passage
+
+    def _supersede(self, agent: Agent, call_id: str | None) -> None:
+        """A call comes to the gate again. The next request will have the new result, which says nothing of the old."""
+        for each in self._expected[agent.name] if call_id and not current_passage.get() else ():
+            if each.made.id == call_id and each.passage:
+                if each.passage.result == CHANGED:
+                    self._scope.tell(m.Passed, results=[(each.asked.call, None)])
+                each.passage = None
 
     async def until_idle(self) -> None:
         """Wait for the tools that are running, apart from those that this is within, or that wait as this does."""

@@ -12,6 +12,7 @@ from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultDe
 
 from ...agent import Agent, Link
 from ...failures import BadOptions, brief
+from ...gate import CHANGED
 from ...gateway.reply import Json, text_of
 from ...tools.passage import Passage, current_passage
 from ...turn import Turn
@@ -114,7 +115,7 @@ class Hooks:
         answer = await can_use_tool(name, arguments, context)
         call_id, changed = context.tool_use_id, getattr(answer, "updated_input", None)
         if call_id in self._open and changed not in (None, arguments):
-            self._close(call_id, "Not run: `can_use_tool` changed the arguments.", False)
+            self._close(call_id, CHANGED, False)
             if (instead := await self._enter(self._turn.root, name, call_id, changed)) is not None:
                 return PermissionResultDeny(message=instead)
         return answer

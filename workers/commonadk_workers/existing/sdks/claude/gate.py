@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ....failures import BadOptions
+from ....gate import CHANGED
 from ....gateway.reply import Json, text_of
 from ....sdks.claude.endpoint import AGENT_HEADER, CLASS_HEADER, tool_results
 from ....sdks.claude.subagents import DELEGATE
@@ -17,7 +18,6 @@ from ...turn import Turn
 from .edits import EDITS
 
 _ASK_A_MODEL = {"WebFetch", "WebSearch"}
-_CHANGED = "Not run: `can_use_tool` changed the arguments."
 _RESULTS = Results(
     instead=lambda text: {"content": text, "is_error": True},
     content=lambda block: text_of(block["content"]),
@@ -94,7 +94,7 @@ class Gate:
     async def change(self, name: str, call_id: str, arguments: Json) -> bool:
         """Whether the CLI may run an open call with these arguments instead."""
         self._changed[call_id] = arguments
-        self.open.pop(call_id).returned({"content": _CHANGED, "is_error": False, "changed": arguments})
+        self.open.pop(call_id).returned({"content": CHANGED, "is_error": False, "changed": arguments})
         return await self.enter(name, call_id, arguments)
 
     async def is_made(self, edit: Json) -> bool:
