@@ -14,7 +14,7 @@ LOCK = """
 [[package]]
 name = "Six"
 version = "1.16.0"
-source = { registry = "https://index.invalid/simple" }
+source = { registry = "wheels" }
 [[package]]
 name = "app"
 version = "0.1"
@@ -78,7 +78,7 @@ def test_its_requirements_are_read_as_its_own_tool_would(tmp_path, layout):
         ("pyproject.toml", "[project", "pyproject.toml: invalid TOML"),
         ("pyproject.toml", "[project]\ndependencies = 3", "pyproject.toml: its dependencies cannot be read"),
         ("requirements.txt", "six\nsix = 1", "requirements.txt:2: `six = 1` is not a requirement"),
-        ("requirements.txt", "-i https://me:pw@corp.invalid/simple", "the index at corp.invalid; set UV_INDEX"),
+        ("requirements.txt", "-i https://me:pw@corp.invalid", "the index at corp.invalid; set UV_INDEX"),
         (
             "pyproject.toml",
             '[[tool.uv.index]]\nurl = "https://corp.invalid"',
