@@ -18,7 +18,7 @@ from ..failures import Unsupported
 from .acts import unwatched
 from .app import IN_USE
 from .calls import Call, current_call
-from .turn import Turn, current_turn, running_turn
+from .turn import current_turn, running_turn
 
 State = dict[str, Any]
 
@@ -164,12 +164,6 @@ class Conversations:
         finally:
             if self._has_imported:
                 _in_use.release()
-
-
-def has_handed_off(turn: Turn, tool: str, result: str) -> bool:
-    """Whether that was the result of a handoff. The state that follows has the prompt in it, and is not to be kept."""
-    is_handoff = any(edge.tool.name == tool and edge.kind == "handoff" for edge in turn.edges)
-    return is_handoff and not result.startswith("Error")
 
 
 async def _acquire(lock: threading.Lock) -> None:

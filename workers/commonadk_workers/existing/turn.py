@@ -69,13 +69,15 @@ class Turn(ModelCalls):
         """What the agent's `context:` has made."""
         self.at_handoff: Callable[[], Any] | None = None
         """Gives the state to keep if the agent hands off, with no trace of the prompt in it."""
+        self.has_handed_off = False
+        """Its state then has the prompt in it, and is not to be kept."""
         self._kept: dict[str, str] | None = None
         self._saved = set(start.state)
         self._calls: list[Call] = []
         self._held: list[m.Position] = []
         self._acts: dict[tuple[str, int | None], None] = {}
         self._pending = 0  # requests to the coordinator, apart from those that it holds
-        self._has_handed_off = self._blocks_its_loop = False
+        self._blocks_its_loop = False
 
     # Tools
 
@@ -113,7 +115,7 @@ class Turn(ModelCalls):
 
         async def taken() -> str:
             answer = await asking
-            self._has_handed_off |= is_handoff and not answer.failed
+            self.has_handed_off |= is_handoff and not answer.failed
             return answer.result or ""
 
         return self.on_loop(taken())
@@ -225,7 +227,7 @@ class Turn(ModelCalls):
     async def before_model_call(self, exchange: Exchange) -> None:
         if self.is_guarded:
             self._report_passed(exchange)
-        if self._has_handed_off:
+        if self.has_handed_off:
             while any(call.is_running for call in self._calls if not call.asked.runs_agent):
                 await asyncio.sleep(_QUIET_SECONDS)
             self.tell(m.Answered, text="", state=state.split(self.at_handoff()) if self.at_handoff else None)

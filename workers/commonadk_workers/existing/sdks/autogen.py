@@ -89,7 +89,7 @@ async def run(turn: Turn, root: Any) -> Any:
                 stack.push_async_callback(_stop_mcp, bench)
         stack.push_async_callback(chat.stop)
         await chat.talk()
-        if not chat.has_handed_off:
+        if not turn.has_handed_off:
             turn.keep({"objects": await chat.changes(), "handoff": chat.handoff})
     return turn.pick(chat.answers) if turn.start.output else chat.answer
 
@@ -107,7 +107,7 @@ class _Chat(Conversations):
         """The last real message of each agent, and the latest last."""
         self.heard = ""
         """The message that a `UserProxyAgent` is to answer."""
-        self.has_handed_off = self.has_declined = False
+        self.has_declined = False
         self.tasks: list[asyncio.Task[Any]] = []
         self._token = _Token()
         self._run: asyncio.Task[Any] | None = None
@@ -142,7 +142,7 @@ class _Chat(Conversations):
             # Cancelled, a team waits for its agents. So it has a task of its own, and `stop` ends them.
             self._run, self.handoff, text = asyncio.create_task(self._listen(task)), None, None
             await asyncio.shield(self._run)
-            if not self.handoff or self.has_handed_off or self.has_declined:
+            if not self.handoff or turn.has_handed_off or self.has_declined:
                 return
             await turn.save({"objects": await self.changes(), "handoff": self.handoff, "answers": self.answers})
 
@@ -309,7 +309,6 @@ async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
         agent = _speaker.get()
         if agent in chat.members and any(edge.tool.name == asked.name for edge in chat.turn.edges):
             kept = {"content": await chat.turn.take_edge(asked.name, asked.id, asked.arguments), "is_error": False}
-            chat.has_handed_off |= conversations.has_handed_off(chat.turn, asked.name, kept["content"])
         else:
             runs_agent = any(tool.name == asked.name and _runs_agent(tool) for tool in _own_tools(agent))
             kept = await chat.turn.call(ToolCall(asked.name, asked.id, asked.arguments, runs_agent), invoke, _RESULTS)

@@ -73,7 +73,7 @@ async def run(turn: Turn, root: Any) -> Any:
                 stack.callback(agent.tool_registry.registry.pop, edge.tool.name, None)
                 stack.callback(agent.tool_registry.dynamic_tools.pop, edge.tool.name, None)
         result = await invocation.run()
-        if not invocation.has_handed_off:
+        if not turn.has_handed_off:
             turn.keep({"objects": await invocation.changes()})
         if not turn.start.output:
             return _answer(result)
@@ -92,7 +92,6 @@ class _Invocation(Conversations):
         """The calls that an intervention wants confirmed, by its interrupt's id."""
         self.interrupts: dict[str, list[Any]] = self._state.get("interrupts", {})
         """Those that tools have raised, by call. Without a snapshot, a tool would run once more just to raise them."""
-        self.has_handed_off = False
         self.version = 0
         """Counts the calls that have returned."""
         self._put_back: dict[tuple[str, int], int] = {}
@@ -168,7 +167,6 @@ class _Edge(PythonAgentTool):
     def __init__(self, invocation: _Invocation, tool: Any) -> None:
         async def take(use: dict[str, Any], /, **_: Any) -> dict[str, Any]:
             text = await invocation.turn.take_edge(tool.name, use["toolUseId"], use["input"])
-            invocation.has_handed_off |= conversations.has_handed_off(invocation.turn, tool.name, text)
             return {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": text}]}
 
         schema = {"json": copy.deepcopy(tool.parameters)}  # Strands fills it in
