@@ -1,19 +1,28 @@
 """A crew of several runtimes as native islands, joined by the edges that cross between them."""
 
+import asyncio
 import contextlib
+import inspect
 import warnings
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
 from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.events import Event
 from commonadk_protocol.messages import Graph
 
 from . import background
-from .adapters.engine import Engine
-from .adapters.local import build_island, local_crew, runs_here
+from .adapters.local import build_graph, can_build_here, local_crew
 from .errors import CommonADKError
+from .fleet.caller import Caller
+from .fleet.client import Fleet
+from .fleet.runs import Runs
+from .fleet.state import State
+from .project.in_memory import Parcel
 from .project.project import Project
+from .project.tool_spec import ToolSpec
 from .runs.crew import Crew
 from .runs.islands import island_of
 from .runs.result import RunResult
@@ -28,7 +37,34 @@ class RuntimeUnit:
     root: str
     members: list[str]
     native: Any = None
-    """The SDK's own object, or None if the unit runs in a worker, as it does when its SDK is not installed here."""
+    """The SDK's own object, or None if that SDK is not installed here or only a run can serve the unit."""
+
+
+class _LazyFleet(Fleet):
+    """It lives on the background loop, and starts when it is first needed."""
+
+    _opening: asyncio.Task[Fleet] | None = None
+
+    async def open(self) -> Fleet:
+        if self._opening and self._opening.done() and not self._is_connected:
+            await self.close()
+        self._opening = self._opening or asyncio.create_task(self.__aenter__())
+        return await asyncio.shield(self._opening)
+
+    async def close(self) -> None:
+        if opening := self._opening:
+            await asyncio.gather(opening, return_exceptions=True)
+            self._opening = None
+            await self.__aexit__()
+
+    async def ask(self, agent: str, prompt: str) -> RunResult:
+        return await (await self.open()).run(prompt, agent=agent)
+
+    async def carry_on(self, *args: Any, **named: Any) -> RunResult:
+        return await (await self.open())._resume(*args, **named).result()
+
+    def _caller(self, output_schema: Any) -> Caller:
+        return Caller(self._parcel or Parcel(), output_schema, on_this_loop=False)  # a tool may block its loop
 
 
 @dataclass
@@ -41,7 +77,7 @@ class MixedSystem:
     """By root."""
     unit_of: dict[str, str]
     cross_edges: list[tuple[str, str]]
-    _engine: Engine = field(repr=False)
+    _fleet: _LazyFleet = field(repr=False)
 
     def unit_for(self, agent_name: str) -> RuntimeUnit:
         return self.units[self.unit_of[agent_name]]
@@ -50,16 +86,40 @@ class MixedSystem:
     def entry_native(self) -> Any:
         return self.unit_for(self.entry).native
 
+    @property
+    def runs(self) -> Runs:
+        """As `Fleet.runs`."""
+        folder = State(background.wait(self._fleet.open())._root).folder
+        return Runs(folder, lambda *args, **named: background.call(self._fleet.carry_on(*args, **named)))
+
     async def run(self, prompt: str) -> RunResult:
-        """As `Fleet.run`, with the same events and limits."""
-        return await background.call(self._engine.run(self.entry, prompt))
+        """As `Fleet.run`."""
+        return await background.call(self._fleet.ask(self.entry, prompt))
 
     def run_sync(self, prompt: str) -> RunResult:
-        return background.wait(self._engine.run(self.entry, prompt))
+        return background.wait(self._fleet.ask(self.entry, prompt))
+
+    async def stream(self, prompt: str) -> AsyncGenerator[Event, None]:
+        """As `Fleet.stream`."""
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        async def relay() -> None:
+            async for event in (await self._fleet.open()).stream(prompt, agent=self.entry):
+                loop.call_soon_threadsafe(events.put_nowait, event)
+
+        relaying = asyncio.create_task(background.call(relay()))
+        relaying.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            await relaying
+        finally:
+            relaying.cancel()
 
     def close(self) -> None:
-        """Stop its workers, which otherwise stay until this process ends."""
-        background.wait(self._engine.close())
+        """Stop its fleet, which otherwise stays until this process ends."""
+        background.wait(self._fleet.close())
 
     def __enter__(self) -> Self:
         return self
@@ -71,29 +131,52 @@ class MixedSystem:
 def build_mixed(project: Project, agent_name: str, default_target: str) -> MixedSystem:
     """Each agent on its `runtime:`, or else on `default_target`."""
     crew = local_crew(project, default_target, agent_name)
-    engine = Engine(crew)
-    roots, units = [agent_name], {}
+    islands, roots = {}, [agent_name]
     cross_edges: dict[tuple[str, str], None] = {}
     for root in roots:
-        island, runtime = island_of(crew, root), crew.member(root).runtime
-        for agent in island, *island.others:
+        islands[root] = island_of(crew, root)
+        for agent in islands[root].agents:
             for edge in filter(None, (crew.member(agent.agent).tools[tool.name].edge for tool in agent.tools)):
                 cross_edges[agent.agent, edge.to] = None
                 roots += [edge.to] if edge.to not in roots else []
-        units[root] = RuntimeUnit(runtime.name, root, sorted(agent.agent for agent in (island, *island.others)))
-        if runs_here(crew, root):
-            units[root].native = build_island(
-                crew, _with_returning_handoffs(crew, island), partial(_cross, crew, engine)
-            )
+    units = {
+        root: RuntimeUnit(crew.member(root).runtime.name, root, sorted(agent.agent for agent in island.agents))
+        for root, island in islands.items()
+    }
+    here = [unit for unit in units.values() if can_build_here(crew, unit.root)]
+    fleet = _LazyFleet(
+        _wired_natively(project, {name for unit in here for name in unit.members}), target=default_target
+    )
+    for unit in here:
+        unit.native = build_graph(
+            crew, _with_returning_handoffs(crew, islands[unit.root]), partial(_cross, crew, fleet)
+        )
     unit_of = {name: unit.root for unit in reversed(units.values()) for name in unit.members} | {r: r for r in roots}
     runtimes = {name: crew.placement.runtime_of(name) or default_target for name in project.agents}
-    return MixedSystem(project, agent_name, default_target, runtimes, units, unit_of, list(cross_edges), engine)
+    return MixedSystem(project, agent_name, default_target, runtimes, units, unit_of, list(cross_edges), fleet)
+
+
+def _wired_natively(project: Project, here: set[str]) -> Project:
+    """A copy. The functions of the agents that are built `here` run in this process, as under the SDK's own runner."""
+
+    def kept_here(tool: Any) -> Any:
+        if isinstance(tool, ToolSpec) and inspect.isfunction(inspect.unwrap(function := tool.func)):
+            (tool := tool.model_copy()).func = function
+        return tool
+
+    agents = {
+        name: agent.model_copy(update={"tools": [*map(kept_here, agent.tools)]}) if name in here else agent
+        for name, agent in project.agents.items()
+    }
+    return project.model_copy(
+        update={"agents": agents, "config": project.config.model_copy(update={"wiring": "native"})}
+    )
 
 
 def _with_returning_handoffs(crew: Crew, island: Graph) -> Graph:
     """An SDK's own runner cannot give its conversation away."""
     island = island.model_copy(deep=True)
-    for agent in island, *island.others:
+    for agent in island.agents:
         for tool in agent.tools:
             edge = crew.member(agent.agent).tools[tool.name].edge
             if tool.kind == "brokered" and edge and edge.kind == "handoff":
@@ -108,7 +191,7 @@ def _with_returning_handoffs(crew: Crew, island: Graph) -> Graph:
     return island
 
 
-async def _cross(crew: Crew, engine: Engine, agent: str, tool: str, arguments: str) -> str:
+async def _cross(crew: Crew, fleet: _LazyFleet, agent: str, tool: str, arguments: str) -> str:
     edge, message = crew.member(agent).tools[tool].edge, None
     assert edge
     with contextlib.suppress(ValueError):
@@ -116,6 +199,6 @@ async def _cross(crew: Crew, engine: Engine, agent: str, tool: str, arguments: s
     if not (isinstance(message, str) and message.strip()):
         return f"Error: invalid arguments for {tool}: `message` must be text"
     try:
-        return (await background.call(engine.run(edge.to, message))).raise_for_status().final_text or ""
+        return (await background.call(fleet.ask(edge.to, message))).raise_for_status().final_text or ""
     except CommonADKError as error:
         return f"Error: {str(error).splitlines()[0]}"

@@ -80,15 +80,17 @@ class AgentSpec(Data):
     instructions: str
     model: Model
     tools: list[Tool]
-    edges: list[InnerEdge] = []
     options: str | None = None
     """For the SDK's agent, as JSON. It is set too if the agent has only a `configure`."""
 
 
-class Graph(AgentSpec):
-    """An agent and, for an island, the `others` that its edges reach."""
+class Graph(Data):
+    """What an adapter builds as one object."""
 
-    others: list[AgentSpec] = []
+    agents: list[AgentSpec]
+    """The root is first."""
+    edges: dict[str, list[InnerEdge]] = {}
+    """By their source."""
     tool_timeout: float
     max_model_calls: int = 2**31
 
@@ -235,7 +237,7 @@ class OfModelCall(TurnMessage):
     """Where the request went, if no client of the agent's made it."""
     part: str | None = None
     step: int | None = None
-    """Of an existing agent: the inner agent, and the `call` of the `continue` that began this model call."""
+    """An existing agent's inner one, and the `call` of the `continue` that began a recorded model call."""
 
 
 class Continue(OfModelCall):
@@ -263,12 +265,12 @@ class Replied(OfModelCall):
 class Unanswered(OfModelCall):
     type: Literal["unanswered"] = "unanswered"
     billable: bool
+    failure: Failure | None = None
 
 
 class Invoke(TurnMessage):
     type: Literal["invoke"] = "invoke"
     call: NonNegativeInt
-    agent: str | None = None
     asked: RequestedCall | None = None
     """Unless `replied` has told of it."""
     harmless: bool = False
@@ -278,7 +280,7 @@ class Invoke(TurnMessage):
     id: str | None = None
     is_direct: bool = False
     pause: Literal["approval", "question"] | None = None
-    """These four are of an existing agent. With `pause`, its SDK asks for a person, and no tool is to run yet."""
+    """These four are of a recorded turn. With `pause`, its SDK asks for a person, and no tool is to run yet."""
 
 
 class Acting(TurnMessage):
@@ -339,20 +341,13 @@ class Ended(TurnMessage):
     failure: Failure | None = None
 
 
-class Moved(TurnMessage):
-    type: Literal["moved"] = "moved"
-    agent: str
-    tool: str
-    returns: bool = False
-
-
 class Ran(TurnMessage):
+    """A call never came to the gate, since the SDK or its middleware gave the model this result."""
+
     type: Literal["ran"] = "ran"
-    agent: str
     tool: str
     arguments: str
     result: str
-    failed: bool = False
 
 
 class Warned(TurnMessage):
@@ -386,8 +381,9 @@ class Opening(TurnMessage):
     traceparent: str | None = None
 
 
-class StartTurn(Opening, Graph):
+class StartTurn(Opening, AgentSpec):
     type: Literal["start_turn"] = "start_turn"
+    tool_timeout: float
     history: list[Entry]
     deltas: bool = False
     unchecked: NonNegativeInt = 0
@@ -416,6 +412,27 @@ class StartExisting(Opening):
     deltas: bool = False
 
 
+class StartBuilt(Opening):
+    """As `StartExisting`, for an object that the adapter builds."""
+
+    type: Literal["start_built"] = "start_built"
+    graph: Graph
+    history: list[Entry]
+    deltas: bool = False
+
+    @property
+    def agent(self) -> str:
+        return self.graph.agents[0].agent
+
+    @property
+    def model(self) -> Model:
+        return self.graph.agents[0].model
+
+    @property
+    def tool_timeout(self) -> float:
+        return self.graph.tool_timeout
+
+
 class StartCall(Opening):
     type: Literal["start_call"] = "start_call"
     agent: str
@@ -435,12 +452,15 @@ class Answer(TurnMessage):
     value: str | None = None
     held: bool = False
     """It may not run in this turn, which is to end before its next model call."""
+    hands_off: bool = False
 
 
 class Proceed(TurnMessage):
     type: Literal["proceed"] = "proceed"
     call: NonNegativeInt
     played: Played | None = None
+    held: bool = False
+    """The model call may not be made, and the turn is to end once the work beside it has."""
 
 
 class StopTurn(TurnMessage):
@@ -453,10 +473,11 @@ class Shutdown(Data):
 
 ModelReport = Continue | Replied | Unanswered
 TurnReport = (
-    ModelReport | Delta | Replay | Invoke | Acting | Saved | Returned | Passed | Moved | Ran | Warned | Answered | Ended
+    ModelReport | Delta | Replay | Invoke | Acting | Saved | Returned | Passed | Ran | Warned | Answered | Ended
 )
 FromWorker = Hello | Loaded | Wrote | Ready | Heartbeat | Refused | TurnReport
-TurnOrder = StartTurn | StartExisting | StartCall | Answer | Proceed
+Start = StartTurn | StartExisting | StartBuilt | StartCall
+TurnOrder = Start | Answer | Proceed
 ToWorker = Assign | TurnOrder | StopTurn | Shutdown | Refused
 
 

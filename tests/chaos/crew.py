@@ -1,6 +1,6 @@
 """The crew under test. A job passes through three runtimes, by a delegation and a handoff.
 
-The delegate is an existing agent, where there is an app for its SDK.
+The delegate is an existing agent, where there is an app for its SDK. With `islands`, it is in its caller's island.
 """
 
 import re
@@ -52,7 +52,7 @@ def _step(*calls, say=""):
     return {"when": r"(?P<job>job-\d+)", "call": listed, "say": say, "delay": 0.1}
 
 
-def write_crew(folder, runtimes):
+def write_crew(folder, runtimes, islands):
     """Returns the project and its script."""
     agents, edges, script = {}, [], {}
     for index, runtime in enumerate(runtimes):
@@ -62,13 +62,13 @@ def write_crew(folder, runtimes):
         agents |= {
             name: {"runtime": runtime, "model": f"{provider}/{name}", **config} for name in (lead, helper, closer)
         }
-        if runtime in APPS:
+        if runtime in APPS and not islands:
             rules = {key: config[key] for key in ("approval", "idempotent")}
             agents[helper] = existing(runtime, _CODE, ["pay", "wire", "peek"], "Help.", model=helper) | rules
         if runtime != "mock":  # guarded, so that its results are played to its SDK again after a wait or a kill
             guard = {"files": {"guard.py": "def nothing(options): pass"}}
             agents[closer] |= guard | {"targets": {runtime: {"configure": "guard:nothing"}}}
-        second, third = (runtimes[(index + step) % len(runtimes)] for step in (1, 2))
+        second, third = (runtimes[(index + step) % len(runtimes)] for step in (0 if islands else 1, 2))
         edges += [(lead, "delegate", f"{second}-helper"), (lead, "handoff", f"{third}-closer")]
         script[lead] = [
             _step("pay 1"),
@@ -79,5 +79,6 @@ def write_crew(folder, runtimes):
         script[helper] = [_step("pay 5", "wire 6"), _step("peek 7"), _step(say="Helped.")]
         script[closer] = [_step("wire 9"), _step(question("Close ${job}?")), _step("pay 8")]
         script[closer].append(_step(say="${job}: ${ask_user}"))
-    root = write_project(folder / "common", agents, edges, limits={"tool_timeout": 5})
+    wiring = "native" if islands else "brokered"
+    root = write_project(folder / "common", agents, edges, wiring=wiring, limits={"tool_timeout": 5})
     return root, write_script(folder / "script.yaml", script)

@@ -34,8 +34,8 @@ _FAILURES = ("answered 401", "the run timed out")
 
 
 class Storm:
-    def __init__(self, folder, runtimes, seed, clients):
-        self._root, script = write_crew(folder, runtimes)
+    def __init__(self, folder, runtimes, seed, clients, islands=False):
+        self._root, script = write_crew(folder, runtimes, islands)
         self._provider = Provider(script, keep_requests=False)
         self._ledger = folder / "ledger"
         self._ledger.touch()

@@ -179,9 +179,3 @@ def test_a_slip_never_leaves_a_tool_unguarded(project, line, error):
     [said] = errors_of(project)
     assert said.startswith("common/a/agent-config.yaml:3: ")
     assert error in said
-
-
-def test_a_native_object_is_refused_where_it_would_skip_an_approval(root):
-    write_project(root, {"a": {}, "b": {"code": TOOL, "approval": ["look"]}}, [("a", "delegate", "b")])
-    with pytest.raises(ValueError, match="agent b: its `approval:` or `ask_user` needs a run that can wait"):
-        commonadk.load(root).build_mixed("a", default_target="autogen")

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from commonadk import Fleet, ScriptedModel
+from commonadk.conformance.kit.ledger import Ledger
 from support.commands import fleet_up
 from support.native import BUILT, Script, write_native_crew
 
@@ -45,6 +46,11 @@ def script(native_model, monkeypatch):
     for name in [name for name in os.environ if name.endswith("_BASE_URL")]:
         monkeypatch.delenv(name)
     return Script(native_model)
+
+
+@pytest.fixture
+def ledger(native_crew):
+    return Ledger(native_crew.parent / f"{native_crew.name}.ledger")
 
 
 @pytest.fixture

@@ -9,9 +9,12 @@ import shutil
 
 import pytest
 
+from commonadk.conformance.kit.ledger import call
 from commonadk.conformance.kit.models import MODELS, PARAMS, TRICKY
+from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.requests import sampling
 from commonadk.environments.runtimes import RUNTIMES
+from support.commands import json_of
 from support.native import Interpreter, delegate
 
 ADD = {"call": {"add": {"a": 3, "b": 4}}}
@@ -123,6 +126,21 @@ def test_a_hard_graph_runs_or_is_refused_by_name(interpreter, do, script, root):
         assert script.model.requests_of(last)
 
 
+@pytest.mark.parametrize("sdk", ["openai"], indirect=True)
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("approval = ['add']", "agent a-helper: its `approval:` or `ask_user` needs a run that can wait"),
+        ("builtins = ['plan']", "agent a-helper: `builtins` works only in a run"),
+    ],
+)
+def test_no_object_is_handed_out_that_would_go_without_what_a_run_provides(interpreter, do, change, said):
+    change = f"project.agents['a-helper'].config.{change}"
+    error = interpreter(f"{change}\n{answer('boss')}")["error"]
+    assert "ValueError" in error["types"] and said in error["message"]
+    assert do(f"{change}\nresult = project.build_mixed('boss', sdk).entry_native") is None
+
+
 def test_a_missing_variable_is_an_os_error(interpreter):
     need = "project.agents['a-helper'].config.requires.env.append(commonadk.EnvRequirement(name='NOT_SET'))"
     error = interpreter(f"{need}\n{answer('boss')}")["error"]
@@ -158,6 +176,40 @@ def test_a_mixed_system_runs_and_hands_off_across_sdks(do, script):
     assert do(code) == ["Mine now.", "far", 3]
     assert all(text in script.heard_by("far") for text in ("Go on.", "CODE-4711"))
     assert "MixedSystem.run() hands off fully" in do.warnings[0]
+
+
+@pytest.mark.parametrize("sdk", ["openai"], indirect=True)
+def test_a_mixed_system_streams_waits_for_approval_and_is_journalled(do, script, ledger, native_crew):
+    script.play({"chief": [delegate("clerk"), "Heard: ${delegate_to_clerk}"], "clerk": [call("wire rent"), "${wire}"]})
+    code = """
+        import asyncio
+
+        async def main(system):
+            *_, waiting = events = [event async for event in system.stream("Go.")]
+            done = await system.runs.approve(waiting.run_id)
+            return [[type(event).__name__ for event in events[-2:]], done.final_text, done.run_id, system.entry_native]
+
+        with project.build_mixed("chief", sdk) as system:
+            result = asyncio.run(main(system))
+    """
+    kinds, said, run_id, native = do(code)
+    assert (kinds, said, native) == (["ToolRequested", "RunWaiting"], "Heard: wired rent", None)
+    assert (ledger.lines, json_of("runs", "show", native_crew, run_id)["status"]) == (["wire rent"], "finished")
+
+
+@pytest.mark.parametrize("sdk", ["openai"], indirect=True)
+def test_the_tools_of_a_unit_that_is_built_here_run_here(do, script, tmp_path):
+    agent = {"model": "openai/a", "code": 'def pid() -> int:\n    "Say it."\n    return __import__("os").getpid()'}
+    root = write_project(tmp_path / "crew", {"a": agent, "b": agent | {"model": "openai/b"}}, [("a", "delegate", "b")])
+    script.play({"a": [delegate("b"), "${delegate_to_b}"], "b": [{"call": "pid"}, "${pid}"]})
+    code = f"""
+        import os
+        with commonadk.load({str(root)!r}).build_mixed("a", sdk) as system:
+            result = [system.run_sync("Go.").raise_for_status().final_text, str(os.getpid())]
+    """
+    (root / ".env").write_text(f"OPENAI_BASE_URL={script.model.url}/v1")
+    there, here = do(code)
+    assert there == here
 
 
 def test_each_project_sends_its_own_key(do, script, native_crew, tmp_path):

@@ -1,15 +1,13 @@
 """`wiring: native`: islands run by the SDK's own runner, in a worker, with the fleet's events and limits."""
 
 import asyncio
-import os
-import signal
 
 import pytest
 
 from commonadk import Fleet
 from commonadk.conformance.kit.traces import events_of, tokens, tool_calls, transfers
 from commonadk.conformance.kit.waiting import until
-from commonadk.events import AgentFinished, AgentStarted
+from commonadk.events import AgentFinished, AgentStarted, TextDelta
 from support.native import delegate
 
 USAGE = {"usage": {"input": 10, "output": 5}}
@@ -42,6 +40,15 @@ async def test_a_native_delegate_has_events_and_exact_usage(wired, script):
         "boss": (20, 10),
         "a-helper": (20, 10),
     }
+
+
+async def test_each_agents_text_is_streamed(wired, script, sdk):
+    script.play({"boss": [delegate("a-helper"), "It is all done now."], "a-helper": ["Here is my answer."]})
+    pieces = [event async for event in wired.stream("Go on.", agent="boss") if isinstance(event, TextDelta)]
+    said = {name: "".join(e.text for e in pieces if e.agent_name == name) for name in ("a-helper", "boss")}
+    assert said == {"a-helper": "Here is my answer.", "boss": "It is all done now."}
+    streamed = {request.agent for request in script.requests if request.stream}
+    assert streamed == {"boss", *["a-helper"] * (sdk != "google-adk")}  # its `AgentTool` turns streaming off
 
 
 async def test_concurrent_runs_do_not_mix(wired, script):
@@ -147,16 +154,3 @@ async def test_a_failed_delegate_has_its_cause_in_the_trace(wired, script):
     script.play({"boss": [delegate("a-helper"), "Done."], "a-helper": [{"error": 400, "say": "Not today."}]})
     result = await run(wired, "boss")
     assert "Not today." in f"{tool_calls(result)} {result.error}"
-
-
-async def test_an_island_whose_worker_dies_goes_on_brokered_and_repeats_nothing(wired, script, tmp_path):
-    linger = {"call": {"linger": {"folder": str(tmp_path)}}}
-    script.play({"boss": [delegate("a-helper"), "Done."], "a-helper": [linger, "Told ${linger}"]})
-    running = asyncio.create_task(run(wired, "boss"))
-    await until((tmp_path / "started").exists)
-    (tmp_path / "started").unlink()
-    os.kill(next(w["pid"] for w in (await wired.status())["workers"] if "boss" in w["agents"]), signal.SIGKILL)
-    result = (await running).raise_for_status()
-    assert result.final_text == "Done."
-    assert tool_calls(result)[-1][1].startswith("Told Error: the outcome of linger is unknown")
-    assert not (tmp_path / "started").exists()

@@ -12,7 +12,7 @@ import traceback
 import warnings
 
 if __name__ == "__main__":
-    packages, runner, root, sdk = sys.argv[1:]
+    sys.executable, packages, runner, root, sdk = sys.argv[1:]  # a coordinator needs a Python that has CommonADK
     for name in "google", "opentelemetry":  # namespaces, which must not mix in the other environment's versions
         with contextlib.suppress(ImportError):
             namespace = importlib.import_module(name)

@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
 from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit.ledger import CLERK
 from commonadk.conformance.kit.models import MODELS, PARAMS, TRICKY
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.environments.builder import Environment
@@ -38,6 +40,12 @@ _EDGES = """
     detour delegate giver
     far delegate a-helper
     shy handoff mute
+    chief delegate clerk
+    chief handoff cashier
+    cashier delegate clerk
+    chief delegate far
+    teller handoff far
+    teller delegate clerk
 """
 
 
@@ -50,6 +58,8 @@ def write_native_crew(root, sdk, url):
     agents["solo"] = {"code": _CODE, "skill": TRICKY, "model": f"{provider}/solo"}
     agents["shy"] |= {"model": "anthropic/shy"}
     agents["mute"] = {"model": "anthropic/mute"}
+    for name in "chief", "clerk", "cashier", "teller":
+        agents[name] = CLERK | {"model": f"{provider}/{name}"}
     agents["tuned"] |= {"model_params": PARAMS}
     agents["far"] |= {"runtime": "mock", "model": "openai/far"}
     providers = {"local": {"base_url": f"{url}/v1"}}
@@ -57,6 +67,7 @@ def write_native_crew(root, sdk, url):
     write_project(root, agents, edges, targets=[sdk], wiring="native", providers=providers, limits=limits)
     addresses = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url, "GOOGLE_GEMINI_BASE_URL": url}
     variables = addresses | {"DEEPSEEK_API_BASE": f"{url}/v1", "DEEPSEEK_API_KEY": "dummy-litellm-key"}
+    variables |= {"LEDGER": root.parent / f"{root.name}.ledger"}
     write(root / ".env", "".join(f"{name}={value}\n" for name, value in variables.items()))
     return root
 
@@ -92,7 +103,7 @@ class Interpreter:
         runtime = RUNTIMES[sdk]
         runner = _RUNNERS / f"{runtime.adapter.rpartition('.')[2]}.py"
         command = [Environment(Recipe(runtime)).python, "-I", Path(__file__).with_name("interpreter.py")]
-        command += [sysconfig.get_path("purelib"), runner, root, sdk]
+        command += [sys.executable, sysconfig.get_path("purelib"), runner, root, sdk]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def __call__(self, code):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from commonadk import CommonADKError, ValidationError, load
+from commonadk import ValidationError, load
 from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import transfers
@@ -81,8 +81,3 @@ async def test_a_child_cannot_lend_more_than_it_has_and_is_under_the_runs_limits
 def test_settings_that_cannot_work_fail_validation(tmp_path, agent, said):
     with pytest.raises(ValidationError, match=said):
         load(write_project(tmp_path, {"a": agent}))
-
-
-def test_an_sdks_own_objects_are_not_built_without_them(project):
-    with pytest.raises(CommonADKError, match="agent planner: `builtins` works only in a run"):
-        load(project).build_mixed("planner", default_target="langgraph")

@@ -15,18 +15,16 @@ from typing import Any, TypeVar
 
 from commonadk_protocol import messages as m
 
-from .agent import Agent, Code, Host, assemble
+from .agent import Agent, Code, GraphTurn, Host, assemble
 from .boot import load_by_path
 from .gateway import intercept, routes
 from .tools.functions import Function, Runnable
-from .turn import Turn
 
 T = TypeVar("T")
 
 _MAX_KEPT = 256
 _IMPORTED_LATE = ("anyio._backends._asyncio",)
 _OF_OPENAI = ("openai.resources.chat", "openai.resources.responses")
-_OF_A_GRAPH = set(m.Graph.model_fields)
 
 
 def import_sdk(module: str, plugin: str | None = None) -> ModuleType:
@@ -90,9 +88,9 @@ class Adapter:
             agent.client = self.module.connect(agent.model)
         return self.module.build(agents[0]), [warning for agent in agents for warning in agent.warnings]
 
-    async def run(self, turn: Turn, code: Mapping[str, Code]) -> None:
-        key = turn.start.model_dump_json(include=_OF_A_GRAPH)
-        root, native = self._graphs.get(key) or (assemble(turn.start, code), None)
+    async def run(self, turn: GraphTurn, graph: m.Graph, code: Mapping[str, Code]) -> None:
+        key = graph.model_dump_json()
+        root, native = self._graphs.get(key) or (assemble(graph, code), None)
         turn.begin(root)
         agents = root.reachable()
         if key not in self._graphs:

@@ -4,21 +4,24 @@ The same graph serves many turns at once, and an object that its owner runs. So 
 """
 
 import asyncio
+import contextlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar, cast
 
 from pydantic_core import to_json
 
 from commonadk_protocol import messages as m
+from commonadk_protocol.conversation import parse_arguments
 
 from .failures import BadOptions
 from .gateway import routes
 from .gateway.exchange import current_observer
 from .gateway.reply import Json
+from .history import Message
 from .tools.execution import Executor
 from .tools.functions import Runnable
 from .tools.passage import Passage
@@ -44,6 +47,7 @@ class Attempt(NamedTuple):
     own: bool
     """Whether the tool is the SDK's own, and not the project's of that name."""
     harmless: bool = False
+    runs_agent: bool = False
 
 
 class Host(Protocol):
@@ -53,9 +57,24 @@ class Host(Protocol):
 
     async def gate(self, agent: "Agent", attempt: Attempt) -> Passage: ...
 
+    def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T: ...
+
+
+class GraphTurn(Protocol):
+    """A turn of one agent or of an island."""
+
+    root: "Agent"
+
+    @property
+    def history(self) -> list[Message]: ...
+
+    def begin(self, root: "Agent") -> None: ...
+
+    async def conclude(self, running: Awaitable[Any]) -> None: ...
+
     def tell(self, message: Callable[..., m.TurnMessage], **fields: Any) -> None: ...
 
-    def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T: ...
+    async def stop(self, error: BaseException | None = None) -> NoReturn: ...
 
 
 @dataclass(eq=False)
@@ -104,14 +123,16 @@ class Link:
     source: "Agent"
     to: "Agent"
 
-    def taken(self, *, returns: bool = False) -> None:
-        """Report a handoff, or the start of a delegation. `returns` is for a handoff built as a delegation."""
-        self.source.host.tell(m.Moved, agent=self.source.name, tool=self.name, returns=returns)
-
-    def returned(self, message: str, result: str, failed: bool = False) -> None:
-        """Report the end of a delegation."""
-        call = {"tool": self.name, "arguments": json.dumps({"message": message})}
-        self.source.host.tell(m.Ran, agent=self.source.name, **call, result=result, failed=failed)
+    async def delegate(self, arguments: Arguments, call_id: str | None = None) -> tuple[Passage, str]:
+        """Take the tool that runs the destination through the gate. Returns its passage, and the message."""
+        message = None
+        with contextlib.suppress(ValueError):
+            message = parse_arguments(_as_text(arguments)).get("message")
+        if not (isinstance(message, str) and message.strip()):
+            refusal = f"Error: invalid arguments for {self.name}: `message` must be text"
+            return Passage(self.source.name, self.name, "{}", None, refusal), ""
+        attempt = Attempt(self.name, call_id, _as_text({"message": message}), own=False, runs_agent=True)
+        return await self.source.host.gate(self.source, attempt), message
 
 
 class Agent:
@@ -145,7 +166,7 @@ class Agent:
             function = code.functions[tool.function] if tool.kind == "function" else None
             described = function or cast(m.BrokeredTool, tool)
             self.add(Tool(tool.name, described.description, described.parameters, self, function))
-        is_shared = not (owner or graph.others)
+        is_shared = not (owner or graph.agents[1:])
         self.model = routes.register(spec.model, *() if is_shared else (self.name, self.schemas))
         self.client: Any = None
         """What the adapter's `connect` made for that model. Other agents and turns may share it."""
@@ -204,15 +225,13 @@ class Agent:
 
 def assemble(graph: m.Graph, code: Mapping[str, Code], owner: Host | None = None) -> Agent:
     """The graph's root."""
-    specs = [graph, *graph.others]
-    names = zip(specs, _identifiers([spec.agent for spec in specs]), strict=True)
+    names = zip(graph.agents, _identifiers([spec.agent for spec in graph.agents]), strict=True)
     agents = {spec.agent: Agent(spec, graph, identifier, code[spec.agent], owner) for spec, identifier in names}
-    for spec in specs:
-        agent = agents[spec.agent]
-        for edge in spec.edges:
+    for name, agent in agents.items():
+        for edge in graph.edges.get(name, ()):
             link = Link(edge.tool.name, edge.tool.description, edge.tool.parameters, agent, agents[edge.to])
             (agent.delegates if edge.kind == "delegate" else agent.handoffs).append(link)
-    return agents[graph.agent]
+    return agents[graph.agents[0].agent]
 
 
 def _as_text(arguments: Arguments) -> str:

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import json
 import secrets
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -45,12 +44,13 @@ class Expected:
 class Gate:
     def __init__(self, scope: Scope) -> None:
         self.is_holding = False
+        self.expected: list[Expected] = []
+        """The calls of the latest reply."""
         self.running: dict[Passage, asyncio.Future[None]] = {}
         self.renamed: dict[str, str] = {}
         """For a reply that is played: the tools that the user's code seems to offer under other names, by those."""
         self._scope = scope
         self._unexpected: dict[Passage, tuple[int, str | None]] = {}  # guarded calls, such as a sub-agent's
-        self._expected: defaultdict[str, list[Expected]] = defaultdict(list)  # by agent
 
     def expect(self, agent: Agent, exchange: Exchange, cut: bool, told: bool) -> list[Expected]:
         expected, calls = [], exchange.reply.calls
@@ -63,23 +63,20 @@ class Gate:
                 cut=cut and made is calls[-1],
             )
             expected.append(Expected(made, asked, told))
-        self._expected[agent.name] += expected
+        self.expected += expected
         return expected
-
-    def awaits(self, agent: Agent) -> list[Expected]:
-        return self._expected[agent.name]
 
     async def enter(self, agent: Agent, attempt: Attempt, is_guarded: bool) -> Passage:
         """`is_guarded` if the next request will show what guardrails have made of the result."""
-        name, call_id, arguments, own, harmless = attempt
-        if (expected := self._claim(agent, name, call_id, arguments)) and (expected.is_told or not expected.is_sound):
+        name, call_id, arguments, own, harmless, _ = attempt
+        if (expected := self._claim(name, call_id, arguments)) and (expected.is_told or not expected.is_sound):
             asked = expected.asked  # as the model wrote it, and not as the SDK has parsed or completed it
         else:
             number = expected.asked.call if expected else next(self._scope.numbers)
             if expected and agent.rounds_integers and not own:
-                arguments = json.dumps(_exact(json.loads(arguments), expected.made.parsed), ensure_ascii=False)
+                arguments = with_exact_integers(arguments, expected.made)
             asked = m.RequestedCall(call=number, name=name, arguments=arguments, own=own)
-        news = {} if expected and expected.is_told else {"agent": agent.name, "asked": asked}
+        news = {} if expected and expected.is_told else {"asked": asked}
         answer: m.Answer = await self._scope.ask(m.Invoke, asked.call, **news, harmless=harmless, guarded=is_guarded)
         self.is_holding |= answer.held
         timeout, result = None if asked.own else agent.tool_timeout, HELD if answer.held else answer.result
@@ -90,12 +87,12 @@ class Gate:
             expected.passage = passage
         elif is_guarded:
             self._unexpected[passage] = asked.call, call_id
-            self._supersede(agent, call_id)
+            self._supersede(call_id)
         return passage
 
-    def _supersede(self, agent: Agent, call_id: str | None) -> None:
+    def _supersede(self, call_id: str | None) -> None:
         """A call comes to the gate again. The next request will have the new result, which says nothing of the old."""
-        for each in self._expected[agent.name] if call_id and not current_passage.get() else ():
+        for each in self.expected if call_id and not current_passage.get() else ():
             if each.made.id == call_id and each.passage:
                 if each.passage.result == CHANGED:
                     self._scope.tell(m.Passed, results=[(each.asked.call, None)])
@@ -110,29 +107,27 @@ class Gate:
         while self.running:
             await asyncio.wait(list(self.running.values()))
 
-    def results_in(self, agent: Agent, said: list[Said]) -> dict[Expected, str]:
+    def results_in(self, said: list[Said]) -> dict[Expected, str]:
         """What a request gives as the results of the calls that are awaited. Gemini's calls may have no ids."""
         results, found = passed.results_in(said), {}
-        for each in self._expected[agent.name]:
+        for each in self.expected:
             same = (r for r in results if (r.id == each.made.id if each.made.id else r.name == each.made.name))
             if result := next(same, None):
                 found[each] = result.text
                 results.remove(result)
         return found
 
-    def settle(self, agent: Agent, said: list[Said]) -> list[tuple[int, str | None]]:
+    def settle(self, said: list[Said]) -> list[tuple[int, str | None]]:
         """The SDK has gone on to its next request. Returns the results in it, with the text of those it has changed."""
         results = []
-        for each, text in self.results_in(agent, said).items() if said else ():
-            self._expected[agent.name].remove(each)
+        for each, text in self.results_in(said).items() if said else ():
             if each.passage and each.passage.result is not None:
                 if each.passage.result != HELD:
                     results.append((each.asked.call, passed.changed_result(text, each.passage.result)))
-            elif not (each.is_claimed or each.is_told or agent.delegates or agent.handoffs):  # the SDK has answered it
+            elif not (each.is_claimed or each.is_told):  # the SDK has answered it
                 call = {"tool": each.asked.name, "arguments": each.made.arguments}
-                self._scope.tell(m.Ran, agent=agent.name, **call, result=passed.unwrapped(text))
-        if not (agent.delegates or agent.handoffs):  # or parallel delegations to it may each await some
-            self._expected[agent.name].clear()
+                self._scope.tell(m.Ran, **call, result=passed.unwrapped(text))
+        self.expected.clear()
         return results
 
     def settle_others(self, exchange: Exchange) -> list[tuple[int, str | None]]:
@@ -147,9 +142,9 @@ class Gate:
                 results.append((number, passed.changed_result(result.text, passage.result or "")))
         return results[::-1]
 
-    def _claim(self, agent: Agent, name: str, call_id: str | None, arguments: str) -> Expected | None:
+    def _claim(self, name: str, call_id: str | None, arguments: str) -> Expected | None:
         """Not every SDK keeps a call's id, and middleware may have changed its arguments or its name."""
-        unclaimed = [each for each in self._expected[agent.name] if not each.is_claimed]
+        unclaimed = [each for each in self.expected if not each.is_claimed]
         named = [each for each in unclaimed if each.asked.name == name]
         renamed = [each for each in unclaimed if each.asked.own and not (each.is_told or current_passage.get())]
         found = next((each for each in named + renamed if call_id and each.made.id == call_id), None)
@@ -169,8 +164,12 @@ class Gate:
             done.set_result(None)
 
 
-def _exact(given: Any, made: Any) -> Any:
+def with_exact_integers(arguments: str, made: ModelCall) -> str:
     """The arguments that an SDK gave, with the model's integers where it has only rounded them."""
+    return json.dumps(_exact(json.loads(arguments), made.parsed), ensure_ascii=False)
+
+
+def _exact(given: Any, made: Any) -> Any:
     match given, made:
         case dict(), dict():
             return {name: _exact(value, made.get(name)) for name, value in given.items()}

@@ -25,7 +25,7 @@ _PRIVATE = re.compile(r"(?<=//)[^/]*@|\?.*")  # of a URL
 class Observed(Scope):
     """The gateway's observer. To it, every call is an aside."""
 
-    def __init__(self, start: m.StartTurn | m.StartExisting | m.StartCall, send: Callable[[BaseModel], None]) -> None:
+    def __init__(self, start: m.Start, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start.turn, send)
         self.agent = start.agent
         self.script = start.model.base_url if start.model and start.model.scripted else None
@@ -85,7 +85,7 @@ class Observed(Scope):
     def _ended(self, exchange: Exchange, **of_conversation: Any) -> None:
         self._open.discard(exchange)
         if exchange.failure:
-            self.tell(m.Unanswered, billable=exchange.is_billable, **self._which(exchange))
+            self.tell(m.Unanswered, billable=exchange.is_billable, failure=exchange.failure, **self._which(exchange))
             return
         reply = exchange.reply
         ending = {"finish_reason": reply.finish_reason, "has_calls": bool(reply.calls), "aside": not exchange.is_own}

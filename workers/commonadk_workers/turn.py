@@ -21,7 +21,7 @@ from .failures import BadOptions, ModelFailed
 from .gate import HELD, Expected, Gate
 from .gateway.exchange import Exchange
 from .gateway.formats import chat, gemini, responses, unread
-from .gateway.reply import ModelCall
+from .gateway.reply import ModelCall, Reader
 from .gateway.routes import Memory
 from .history import Message, number_calls
 from .observed import Observed
@@ -41,8 +41,8 @@ class Turn(Observed):
     def __init__(self, start: m.StartTurn, executor: Executor, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start, send)
         self.start, self.executor = start, executor
+        self.graph = m.Graph(agents=[start], tool_timeout=start.tool_timeout)
         self._gate, self._memory = Gate(self), Memory()
-        self._agents: dict[str, Agent] = {}  # by route
         self.numbers = itertools.count(start.unchecked)
         self._is_permitted = not start.unchecked  # the first model call is
         self._is_replay_due = bool(start.unchecked)
@@ -81,14 +81,14 @@ class Turn(Observed):
         name = self.root.names.get(name, name)
         tool = next((tool for tool in self.tools if tool.name == name), None)
         if arguments is None:
-            arguments = next((e.made.arguments for e in self._gate.awaits(self.root) if e.made.id == call_id), None)
+            arguments = next((e.made.arguments for e in self._gate.expected if e.made.id == call_id), None)
         return await tool.call(arguments, call_id) if tool else f"Error: there is no tool `{name}`"
 
     # For an SDK whose model calls do not pass the gateway
 
     async def before_model(self) -> None:
         self._reported = exchange = Exchange("", {}, {}, unread, self.model.name, None, self)
-        self._follow(exchange, self.root)
+        self._follow(exchange)
         await exchange.permit()
 
     def stream(self, text: str | None) -> None:
@@ -110,7 +110,6 @@ class Turn(Observed):
 
     def begin(self, root: Agent) -> None:
         self.root = root
-        self._agents = {agent.model.route: agent for agent in root.reachable()}
 
     async def conclude(self, running: Awaitable[Any]) -> None:
         """Wait for the SDK's answer, and report it."""
@@ -139,42 +138,40 @@ class Turn(Observed):
         return bool(self._gate.running) or self.start.options is not None
 
     def admit(self, exchange: Exchange) -> bool:
-        within, owner = current_passage.get(), self._agent_of(exchange)
+        within = current_passage.get()
         if self._reported and not within:
             return False
         if within:
-            exchange.agent, exchange.is_within_tool = within.agent, True
-        elif self._agents and self._is_own(exchange, owner):
-            self._follow(exchange, owner or self.root)
-        if owner:
-            exchange.agent, exchange.schemas, exchange.memory = owner.name, owner.schemas, self._memory
+            exchange.is_within_tool = True
+        elif self._is_own(exchange):
+            self._follow(exchange)
+        if self._is_of_its_client(exchange):
+            exchange.schemas, exchange.memory = self.root.schemas, self._memory
         return super().admit(exchange)
 
-    def _is_own(self, exchange: Exchange, owner: Agent | None) -> bool:
+    def _is_own(self, exchange: Exchange) -> bool:
         """A guardrail may ask the agent's model, and a fallback another."""
-        agent = owner or self.root
-        if exchange.offered & agent.names.keys() or (owner and not agent.is_guarded):
+        agent, is_of_its_client = self.root, self._is_of_its_client(exchange)
+        if exchange.offered & agent.names.keys() or (is_of_its_client and not agent.is_guarded):
             return True
-        if not owner:
+        if not is_of_its_client:
             return not agent.names and _is_of(agent, exchange)
-        if self._gate.awaits(agent):
-            return bool(self._gate.results_in(agent, list(exchange.wire.conversation(exchange.body))))
-        return not agent.names or bool(
-            exchange.offered and (agent.delegates or agent.handoffs or _is_of(agent, exchange))
-        )
+        if self._gate.expected:
+            return bool(self._gate.results_in(list(exchange.wire.conversation(exchange.body))))
+        return not agent.names or bool(exchange.offered and _is_of(agent, exchange))
 
-    def _follow(self, exchange: Exchange, agent: Agent) -> None:
-        exchange.agent, exchange.is_own = agent.name, True
-        exchange.needs_no_sdk = not self._is_vetted(agent)
-        exchange.schemas, exchange.memory = agent.schemas, self._memory
-        if self.start.deltas and not (agent.is_guarded or self.start.others):
+    def _follow(self, exchange: Exchange) -> None:
+        exchange.agent, exchange.is_own = self.agent, True
+        exchange.needs_no_sdk = not self._is_vetted
+        exchange.schemas, exchange.memory = self.root.schemas, self._memory
+        if self.start.deltas and not self.root.is_guarded:
             exchange.reply = exchange.wire.Reader(self._deltas.add)
 
     async def _permit(self, exchange: Exchange) -> None:
         if results := self._gate.settle_others(exchange):
             self.tell(m.Passed, results=results)
         if exchange.is_own:
-            await self._before_step(exchange, self._named(exchange.agent))
+            await self._before_step(exchange)
         if self._gate.is_holding and (exchange.is_own or HELD in json.dumps(exchange.body)):
             await self._gate.until_idle()
             await self.stop()
@@ -187,7 +184,7 @@ class Turn(Observed):
             await super()._permit(exchange)
         if not exchange.is_within_tool:
             self._failed = None
-        if exchange.is_own and not self.start.others:
+        if exchange.is_own:
             self._replying = self._replying or self._loop.create_future()
 
     async def _replay(self, exchange: Exchange) -> None:
@@ -200,17 +197,17 @@ class Turn(Observed):
         tools = {"offered": sorted(exchange.offered), "aliases": aliases}
         exchange.played = (await self.ask(m.Replay, next(self.numbers), **form, **tools)).played
 
-    async def _before_step(self, exchange: Exchange, agent: Agent) -> None:
+    async def _before_step(self, exchange: Exchange) -> None:
+        agent, failed = self.root, self._failed
         if agent.is_configured and not agent.has_applied_options:  # or a guardrail would be left out in silence
             await self.stop(BadOptions("this runtime takes no `options` or `configure`"))
-        failed = self._failed
-        if failed and failed.failure and failed.name == exchange.name and not (agent.is_guarded or self.start.others):
+        if failed and failed.failure and failed.name == exchange.name and not agent.is_guarded:
             await self.stop(ModelFailed(failed.failure))  # the coordinator does the retrying
-        if not self._is_vetted(agent):
-            self._gate.settle(agent, [])
+        if not self._is_vetted:
+            self._gate.settle([])
             return
-        said, had_calls = list(exchange.wire.conversation(exchange.body)), bool(self._gate.awaits(agent))
-        found: dict[str, Any] = {"results": self._gate.settle(agent, said)}
+        said, had_calls = list(exchange.wire.conversation(exchange.body)), bool(self._gate.expected)
+        found: dict[str, Any] = {"results": self._gate.settle(said)}
         if agent.is_guarded and said and had_calls:
             found["text"] = passed.text_with_calls(said)
         elif agent.is_guarded and said and not (self._latest or failed) and _is_of(agent, exchange):
@@ -229,17 +226,17 @@ class Turn(Observed):
                 self._asides += [exchange] * (not exchange.failure)
             return super()._ended(exchange)
         self._deltas.take()  # the reply has it
-        self._latest, agent, reply = exchange, self._named(exchange.agent), exchange.reply
-        ending, is_vetted = ending_of(reply.finish_reason, bool(reply.calls)), self._is_vetted(agent)
+        self._latest, agent, reply = exchange, self.root, exchange.reply
+        ending, is_vetted = ending_of(reply.finish_reason, bool(reply.calls)), self._is_vetted
         expected = self._gate.expect(agent, exchange, ending == "cut", told=bool(exchange.played) or not is_vetted)
         if exchange.played:
             return None
-        unsound = [] if self.start.others else [each for each in expected if not each.is_sound]
+        unsound = [each for each in expected if not each.is_sound]
         told = [each.asked for each in (unsound if is_vetted else expected)]
         super()._ended(exchange, text="" if agent.is_guarded else reply.text, calls=told)
         if unsound or (expected and not is_vetted and not self._can_follow(exchange, expected)):
             self._end(None)  # the coordinator sees to the calls, and the next turn has them in its history
-        elif not self.start.others and (self._has_ended_early() or exchange.is_withheld):
+        elif self._has_ended_early() or exchange.is_withheld:
             self._answer(None)
             self._end(None)
         return None
@@ -258,23 +255,19 @@ class Turn(Observed):
 
     def _has_ended_early(self) -> bool:
         """With an empty or a cut answer, after which SDKs would raise, or ask again."""
-        if not self._latest or self._failed or self._named(self._latest.agent).is_guarded:
+        if not self._latest or self._failed or self.root.is_guarded:
             return False
         reply = self._latest.reply
         ending = ending_of(reply.finish_reason, has_calls=False)
         return not reply.calls and (ending == "cut" or (ending == "whole" and not reply.text.strip()))
 
     def _answer(self, answer: str | None) -> None:
-        is_guarded = any(agent.is_guarded for agent in self._agents.values())
-        failed, reply = self._failed, self._latest and self._latest.reply
+        is_guarded, failed, reply = self.root.is_guarded, self._failed, self._latest.reply if self._latest else None
         if failed and failed.failure and (not is_guarded or (answer or "").strip() in failed.reply.text):
             raise ModelFailed(failed.failure)  # the SDK has passed an error or a part off as the answer
-        answer = chat.without_thinking(answer or "")
-        answer = answer.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # an emoji that a server split
-        if reply and reply.calls and not answer and not any(e.is_claimed for e in self._gate.awaits(self.root)):
+        answer = whole_answer(answer, None if is_guarded else reply)
+        if reply and reply.calls and not answer and not any(e.is_claimed for e in self._gate.expected):
             raise RuntimeError(f"the SDK gave no answer, and did not run the model's call of {reply.calls[0].name}")
-        if reply and not (is_guarded or reply.calls) and answer.strip() in reply.text:
-            answer = reply.text  # whole, whatever the SDK has trimmed
         if not (reply or self._asides):
             said = "answered without a model call that could be seen, so none was counted or limited"
             self.tell(m.Warned, text=f"agent {self.agent}: {said}")
@@ -282,21 +275,25 @@ class Turn(Observed):
         source = next((each for each in asides if each.text == answer and (answer or not reply)), reply)
         self.tell(m.Answered, text=answer, finish_reason=source.finish_reason if source and not source.calls else None)
 
-    def _is_vetted(self, agent: Agent) -> bool:
-        is_special = agent.is_guarded or self.start.others or self.start.unchecked
-        return bool(is_special) or any(tool.native for tool in agent.tools)
+    @property
+    def _is_vetted(self) -> bool:
+        return bool(self.root.is_guarded or self.start.unchecked) or any(tool.native for tool in self.tools)
 
-    def _agent_of(self, exchange: Exchange) -> Agent | None:
-        return self._agents.get(exchange.route.model.route) if exchange.route else None
-
-    def _named(self, name: str) -> Agent:
-        return next(agent for agent in self._agents.values() if agent.name == name)
+    def _is_of_its_client(self, exchange: Exchange) -> bool:
+        return bool(exchange.route and exchange.route.model.route == self.model.route)
 
     def _which(self, exchange: Exchange) -> dict[str, Any]:
-        if not (owner := self._agent_of(exchange)) and exchange.url:
+        if exchange.url and not self._is_of_its_client(exchange):
             return super()._which(exchange)
-        is_same = (owner or self.root).model.name.endswith(exchange.name)  # LiteLLM leaves its prefix out
-        return {"agent": exchange.agent, "model": None if is_same else exchange.name}
+        is_same = self.model.name.endswith(exchange.name)  # LiteLLM leaves its prefix out
+        return {"agent": self.agent, "model": None if is_same else exchange.name}
+
+
+def whole_answer(answer: str | None, reply: Reader | None) -> str:
+    """The SDK's answer, with whatever it has trimmed from the reply that it was taken from."""
+    answer = chat.without_thinking(answer or "")
+    answer = answer.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # an emoji that a server split
+    return reply.text if reply and not reply.calls and answer.strip() in reply.text else answer
 
 
 def _is_of(agent: Agent, exchange: Exchange) -> bool:

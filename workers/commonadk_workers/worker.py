@@ -11,7 +11,6 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
@@ -27,6 +26,7 @@ from .agent import Code
 from .existing import api
 from .existing import turn as existing
 from .existing.app import App
+from .existing.island import IslandTurn
 from .failures import describe_user_error
 from .gateway import exchange, threads
 from .lone_call import LoneCall
@@ -154,13 +154,16 @@ class Worker:
                 self._assignment.set_result(message)
             case m.StartTurn():
                 turn = Turn(message, self._executor, self._send)
-                self._open(message.turn, turn, self._adapter.run(turn, self._code), within(message.traceparent))
+                self._open(message, turn, self._adapter.run(turn, turn.graph, self._code))
+            case m.StartBuilt():
+                island = IslandTurn(message, self._executor, self._send)
+                self._open(message, island, self._adapter.run(island, message.graph, self._code))
             case m.StartExisting():
                 theirs = existing.Turn(message, self._app, self._send)
-                self._open(message.turn, theirs, theirs.run(), within(message.traceparent))
+                self._open(message, theirs, theirs.run())
             case m.StartCall():
                 call, function = LoneCall(message, self._send), self._code[message.agent].functions[message.function]
-                self._open(message.turn, call, call.run(self._executor, function), within(message.traceparent))
+                self._open(message, call, call.run(self._executor, function))
             case m.Answer() | m.Proceed() | m.StopTurn():
                 if message.turn in self._turns:  # else it crossed the turn's `ended` on the wire
                     self._turns[message.turn][0].receive(message)
@@ -169,12 +172,10 @@ class Worker:
             case m.Shutdown():
                 self._finished.set()
 
-    def _open(
-        self, number: int, turn: Observed, sdk_loop: Coroutine[Any, Any, None], context: Context | None = None
-    ) -> None:
-        task = asyncio.create_task(turn.play(sdk_loop), context=context)
-        self._turns[number] = turn, task
-        task.add_done_callback(lambda _: self._turns.pop(number))
+    def _open(self, start: m.Start, turn: Observed, sdk_loop: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(turn.play(sdk_loop), context=within(start.traceparent))
+        self._turns[start.turn] = turn, task
+        task.add_done_callback(lambda _: self._turns.pop(start.turn))
 
 
 def preload(frame: bytes) -> None:

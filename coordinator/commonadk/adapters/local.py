@@ -25,7 +25,7 @@ from ..project.report import Report
 from ..project.shell import export, shell_variables
 from ..project.variables import Variables
 from ..runs.crew import Crew
-from ..runs.islands import island_of
+from ..runs.islands import obstacle, whole_graph
 from .base import BaseAdapter
 
 T = TypeVar("T")
@@ -42,13 +42,15 @@ class Adapter(BaseAdapter):
 
     def build(self, project: Project, agent_name: str) -> Any:
         crew = local_crew(project, self.target, agent_name, everywhere=True)
-        return build_island(crew, island_of(crew, agent_name))
+        if problem := _needs_a_run(crew, agent_name):
+            raise InvalidRequest(f"{problem}; use commonadk.Fleet or `commonadk run`")
+        return build_graph(crew, whole_graph(crew, agent_name))
 
 
-def runs_here(crew: Crew, agent: str) -> bool:
-    """Whether a mixed system builds this agent's island in this process, and needs no worker for it."""
+def can_build_here(crew: Crew, agent: str) -> bool:
+    """Whether a mixed system can hand out this agent's island, for its SDK's own runner."""
     recipe = crew.placement.declared(agent)
-    if recipe.packages or recipe.python or crew.native_obstacle(agent):
+    if recipe.packages or recipe.python or obstacle(crew, agent) or _needs_a_run(crew, agent):
         return False
     try:
         return bool(version(recipe.runtime.distribution or ""))
@@ -76,15 +78,6 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
         _warn(f"{', '.join(replaced)}: replaced in os.environ, also for the tools of what was built before")
     lock = read_lock(project.root, report) if has_folder(project) and not everywhere else None
     crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere, lock=lock), variables)
-    if waiter := crew.needs_a_person(start):
-        config = project.agents[waiter].config
-        what = "a remote agent" if config.is_remote else "its `approval:` or `ask_user`"
-        what = "an existing agent" if config.entrypoint else what
-        cause = f"{what} needs a run that can wait, and an SDK's own object cannot"
-        raise InvalidRequest(f"agent {waiter}: {cause}; use commonadk.Fleet or `commonadk run`")
-    if found := next(crew.needs_a_run(start), None):
-        agent, key = found
-        raise InvalidRequest(f"agent {agent}: `{key}` works only in a run; use commonadk.Fleet or `commonadk run`")
     for member in map(crew.member, crew.reachable(start)) if everywhere else ():
         if project.agents[member.name].config.output_schema:
             _warn(f"agent {member.name}: its `output_schema` is in its instructions, but only a run validates answers")
@@ -93,9 +86,19 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     return crew
 
 
-def code_of(crew: Crew, island: Graph, adapter: SdkAdapter) -> dict[str, Code]:
+def _needs_a_run(crew: Crew, start: str) -> str | None:
+    """What `start` can reach that no SDK's own runner can serve."""
+    if waiter := crew.needs_a_person(start):
+        config = crew.project.agents[waiter].config
+        what = "a remote agent" if config.is_remote else "its `approval:` or `ask_user`"
+        what = "an existing agent" if config.entrypoint else what
+        return f"agent {waiter}: {what} needs a run that can wait, and an SDK's own object cannot"
+    return next((f"agent {agent}: `{key}` works only in a run" for agent, key in crew.needs_a_run(start)), None)
+
+
+def _code_of(crew: Crew, graph: Graph, adapter: SdkAdapter) -> dict[str, Code]:
     found = {}
-    for agent in (crew.project.agents[spec.agent] for spec in (island, *island.others)):
+    for agent in (crew.project.agents[spec.agent] for spec in graph.agents):
         found[agent.name] = Code({tool.name: adapter.function(tool.name, tool.func) for tool in agent.tools})
         if reference := agent.config.target(crew.member(agent.name).runtime.name).configure:
             module, _, name = reference.partition(":")
@@ -103,14 +106,14 @@ def code_of(crew: Crew, island: Graph, adapter: SdkAdapter) -> dict[str, Code]:
     return found
 
 
-def build_island(crew: Crew, island: Graph, cross: Cross | None = None) -> Any:
-    runtime = crew.member(island.agent).runtime
+def build_graph(crew: Crew, graph: Graph, cross: Cross | None = None) -> Any:
+    runtime = crew.member(graph.agents[0].agent).runtime
     adapter = adapter_of(runtime)
-    for agent in island, *island.others:
+    for agent in graph.agents:
         agent.model = agent.model.model_copy(update={"retries": _RETRIES})
-    code = code_of(crew, island, adapter)
+    code = _code_of(crew, graph, adapter)
     try:
-        native, said = adapter.build(island, code, _Owner(crew, cross))
+        native, said = adapter.build(graph, code, _Owner(crew, cross))
     except ImportError as error:  # of a provider's package
         raise _missing(runtime, error) from error
     for warning in said:
@@ -128,12 +131,9 @@ class _Owner:
 
     async def gate(self, agent: Agent, attempt: Attempt) -> Passage:
         name, arguments = attempt.name, attempt.arguments
-        tool = self._crew.member(agent.name).tools.get(name)
+        tool = None if attempt.runs_agent else self._crew.member(agent.name).tools.get(name)
         result = await self._cross(agent.name, name, arguments) if tool and tool.edge and self._cross else None
         return Passage(agent.name, name, arguments, agent.tool_timeout if tool else None, result)
-
-    def tell(self, message: Any, **fields: Any) -> None:
-        pass
 
     def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return background.submit(coroutine).result()

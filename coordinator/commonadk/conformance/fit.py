@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ..environments.resolver import known_pins, too_old
 from ..errors import InvalidRequest
+from ..runs import islands
 from ..runs.crew import Crew, Member
 from .results import CAPABILITIES, read_summary
 
@@ -35,7 +36,7 @@ def fit_of(crew: Crew, agent: str) -> Fit:
 
 def _of_settings(crew: Crew, member: Member) -> Iterator[str]:
     config, here = crew.project.agents[member.name].config, member.runtime.name
-    if crew.project.config.wiring == "native" and (obstacle := crew.native_obstacle(member.name)):
+    if crew.project.config.wiring == "native" and (obstacle := islands.obstacle(crew, member.name)):
         yield f"not wired natively on {here}, as {obstacle}"
     if here in config.targets:  # otherwise every run says so too
         yield from member.params_elsewhere

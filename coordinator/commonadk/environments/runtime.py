@@ -59,6 +59,8 @@ class Runtime:
     """The SDK's other packages, whose versions move with it."""
     builds_graphs: bool = False
     """Whether its adapter can wire edges the SDK's own way, as `build()` and islands need."""
+    has_handoffs: bool = True
+    """Otherwise it builds a handoff as a delegation."""
     extra: str | None = None
     """The extra that installs the SDK beside CommonADK, where it is not the runtime's name."""
     newest_python: tuple[int, int] = (3, 14)

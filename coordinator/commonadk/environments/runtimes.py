@@ -42,6 +42,7 @@ RUNTIMES = {
             oldest="0.2.160",
             existing=Existing("claude"),
             builds_graphs=True,
+            has_handoffs=False,
             has_aliases=True,
             max_runs=16,  # each turn is a process
         ),
@@ -53,6 +54,7 @@ RUNTIMES = {
             oldest="1.9.2",
             existing=Existing("crewai"),
             builds_graphs=True,
+            has_handoffs=False,
             newest_python=(3, 13),
             max_runs=128,  # each turn holds threads
             switches={

@@ -120,7 +120,7 @@ class Fleet:
         """Lists, shows, resumes, approves and cancels the project's runs."""
         from .runs import Runs
 
-        return Runs(State(self._root).folder, self._resume)
+        return Runs(State(self._root).folder, lambda *args, **named: self._resume(*args, **named).result())
 
     async def run(
         self,

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from ..journal.archive import Archive
 from ..runs.request_text import describe
 from ..runs.result import RunResult
 from .answers import read_answer
-from .handle import RunHandle
 
 KEPT_DAYS = 30
 
@@ -22,7 +21,7 @@ class Runs:
     The others carry a run on, and end as `Fleet.run` does. `request` is needed unless the run has had only that one.
     """
 
-    def __init__(self, folder: Path, resume: Callable[..., RunHandle]) -> None:
+    def __init__(self, folder: Path, resume: Callable[..., Awaitable[RunResult]]) -> None:
         self._archive = Archive(folder)
         self._resume = resume
 
@@ -46,7 +45,7 @@ class Runs:
 
     async def resume(self, run_id: str) -> RunResult:
         """Carry on an interrupted or a failed run, wait for one that is going, or fetch the result of any other."""
-        return await self._resume(run_id, retry=True).result()
+        return await self._resume(run_id, retry=True)
 
     async def approve(self, run_id: str, *, request: str | None = None) -> RunResult:
         return await self._decide("approve", run_id, request, "")
@@ -62,7 +61,7 @@ class Runs:
     async def _decide(self, verb: str, run_id: str, request: str | None, given: Any) -> RunResult:
         run = await self.show(run_id)
         decided = await asyncio.to_thread(decision, verb, chosen(verb, run, request), given)
-        return await self._resume(run["run_id"], decided).result()
+        return await self._resume(run["run_id"], decided)
 
 
 def chosen(verb: str, run: dict[str, Any], wanted: str | None, will_show: bool = False) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class Worker:
         return lost
 
     def send(self, message: BaseModel) -> None:
-        if isinstance(message, m.StartTurn | m.StartExisting | m.StartCall):
+        if isinstance(message, m.Start):
             self._tool_timeout = max(message.tool_timeout, self._tool_timeout if len(self.turns) > 1 else 0)
         if self._process:
             self._process.send(m.encode(message))

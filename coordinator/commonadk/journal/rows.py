@@ -37,7 +37,10 @@ _KINDS: dict[str, type[Record]] = {
     "stop": Stop,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_TEXTS = {"prompt", "history", "text", "arguments", "result", "unchecked", "final_text", "brief", "value", "project"}
+_TEXTS = {
+    *("prompt", "history", "text", "reply_text", "arguments", "result"),
+    *("unchecked", "final_text", "brief", "value", "project"),
+}
 _LARGE = {"start": "history", "message": "text", "note": "value", "step": "value"}
 _SHORTEST_PREFIX = 4
 _APPEND = """
@@ -168,7 +171,9 @@ def _thin_out(merged: _Merged, kind: str, number: int) -> None:
 
 
 def _upgrade(merged: _Merged) -> None:
-    """Formats 1 and 2 marked calls as `replayable`, and kept `redone_from` with their thread."""
+    """Formats 1 and 2 marked calls as `replayable`, and a thread had `redone_from` and `interrupted`."""
+    for thread in (fields for (kind, _), fields in merged.items() if kind == "thread"):
+        thread.pop("interrupted", None)
     threads = {number: fields.pop("redone_from", None) for (kind, number), fields in merged.items() if kind == "thread"}
     for call in (fields for (kind, _), fields in merged.items() if kind == "call" and "replayable" in fields):
         if call.pop("replayable") and call["reply"] is None:

@@ -21,7 +21,7 @@ from .names import legal_name
 from .questions import read_question
 from .recorder import Outcome, failed
 from .records import Message, Thread, ToolUse
-from .stage import Place, Stage, Waiting, turn_numbers
+from .stage import Stage, Waiting, turn_numbers
 from .tools import Tool
 from .tries import Tries
 from .workers import ServerLost, Toolbox, ToolFailed, ToolTimedOut, WorkerLost
@@ -50,20 +50,14 @@ class Calls:
         return bool((tool := self.tool_of(use)) and tool.edge and tool.edge.kind == "handoff")
 
     def record(
-        self,
-        agent: str,
-        reply: Message | None,
-        name: str,
-        arguments: str = "{}",
-        own: bool = False,
-        part: str | None = None,
+        self, reply: Message | None, name: str, arguments: str = "{}", own: bool = False, part: str | None = None
     ) -> ToolUse:
-        tool = _own_tool(name) if own else self._stage.member(self._thread, agent).tools.get(name)
+        tool = _own_tool(name) if own else self._stage.member(self._thread).tools.get(name)
         use = ToolUse(
             number=len(self._progress.uses),
             thread=self._thread.number,
             reply=reply.number if reply else None,
-            agent=agent,
+            agent=self._thread.agent,
             tool=tool.label if tool else name,
             name=legal_name(name),
             arguments=arguments,
@@ -75,12 +69,12 @@ class Calls:
         self._recorder.requested(use)
         return use
 
-    def add(self, agent: str, reply: Message | None, asked: m.RequestedCall) -> ToolUse:
+    def add(self, reply: Message | None, asked: m.RequestedCall) -> ToolUse:
         """Take a call from a model. It may be done at once, or wait for a person.
 
         Only legal names and sound JSON enter the history, whatever the model wrote.
         """
-        tools = (member := self._stage.member(self._thread, agent)).tools
+        tools = (member := self._stage.member(self._thread)).tools
         name, arguments, problem = asked.name, asked.arguments, None
         try:
             parsed = parse_arguments(arguments)
@@ -89,9 +83,9 @@ class Calls:
         if asked.cut:  # what came may look whole, and lack the argument that matters
             problem = failed(f"your reply reached `max_tokens` within this call of {name}, so it did not run")
         if problem:
-            self._recorder.finish(use := self.record(agent, reply, name), problem, readable=False)
+            self._recorder.finish(use := self.record(reply, name), problem, readable=False)
             return use
-        use = self.record(agent, reply, name, arguments if parsed else "{}", asked.own)
+        use = self.record(reply, name, arguments if parsed else "{}", asked.own)
         if (tool := _own_tool(name) if asked.own else tools.get(name)) is None:
             self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
         elif use.own and name in tools and tools[name].needs_approval:  # what ran afterwards would be the original
@@ -114,16 +108,15 @@ class Calls:
         return use
 
     def withheld(self, ran: m.Ran, reply: Message | None) -> None:
-        """A call that never came to the gate, since the SDK or its middleware gave the model a result instead."""
         try:
             arguments = ran.arguments if parse_arguments(ran.arguments) else "{}"
         except ValueError:
             arguments = "{}"
-        self._recorder.finish(self.record(ran.agent, reply, ran.tool, arguments), Outcome(ran.result, failed=True))
+        self._recorder.finish(self.record(reply, ran.tool, arguments), Outcome(ran.result, failed=True))
 
-    def start(self, use: ToolUse, source: Place | None = None) -> asyncio.Task[ToolUse]:
+    def start(self, use: ToolUse) -> asyncio.Task[ToolUse]:
         """See to a call without the SDK. It is still open afterwards if it waits for a person."""
-        task = self._tasks[use] = asyncio.create_task(self._perform(use, source or Place.of(self._thread)))
+        task = self._tasks[use] = asyncio.create_task(self._perform(use))
         return task
 
     def start_once(self, use: ToolUse) -> asyncio.Task[ToolUse]:
@@ -137,14 +130,18 @@ class Calls:
             self._hold(use)
             if use.state != "waiting" and use not in self._tasks:
                 self.start(use)
+        await self.wait()
+        for use in self._progress.open_uses(self._thread):
+            if use.tool == WaitForTasks.name and use.state == "ready":  # a later call may have cancelled its task
+                await self._perform(use)
+        if self._progress.open_uses(self._thread):
+            raise Waiting
+
+    async def wait(self) -> None:
+        """For those that have been started."""
         if self._tasks:
             await asyncio.gather(*self._tasks.values())
             self._tasks.clear()
-        for use in self._progress.open_uses(self._thread):
-            if use.tool == WaitForTasks.name and use.state == "ready":  # a later call may have cancelled its task
-                await self._perform(use, Place.of(self._thread))
-        if self._progress.open_uses(self._thread):
-            raise Waiting
 
     async def close(self) -> None:
         """Wait for what is cancelled, so that no event comes after the end of the run."""
@@ -152,6 +149,7 @@ class Calls:
             task.cancel()
         if self._tasks:
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+            self._tasks.clear()
 
     async def let_run(self, uses: list[ToolUse]) -> None:
         """Returns once a worker may be told to run these functions."""
@@ -178,13 +176,13 @@ class Calls:
         if is_undecided and tool and (tool.is_question or tool.needs_approval or use.was_unknown):
             self._progress.change(use, state="waiting", request="question" if tool.is_question else "approval")
 
-    async def _perform(self, use: ToolUse, source: Place) -> ToolUse:
+    async def _perform(self, use: ToolUse) -> ToolUse:
         stage, tool = self._stage, self.tool_of(use)
         builtin = WaitForTasks if use.unasked else tool and tool.builtin
         if use.child:
             await delegation.follow(stage, use)
         elif tool and tool.edge and tool.edge.kind == "delegate":
-            await delegation.delegate(stage, use, tool.edge, source)
+            await delegation.delegate(stage, use, tool.edge)
         elif tool and tool.edge:
             if not use.lost_to:
                 self._progress.change(self._thread, handoff=tool.edge.to)
@@ -192,7 +190,7 @@ class Calls:
         elif tool and tool.is_question:
             await self._ask(use)
         elif builtin and builtin in _OF_THE_RUN:
-            await self._steer(use, builtin, source)
+            await self._steer(use, builtin)
         else:
             while use.is_open:
                 await self._try_function(use, tool)
@@ -206,13 +204,13 @@ class Calls:
         else:
             self._progress.change(use, state="waiting", request="question")
 
-    async def _steer(self, use: ToolUse, builtin: type[Builtin], source: Place) -> None:
+    async def _steer(self, use: ToolUse, builtin: type[Builtin]) -> None:
         """These change only the run's records, so a crash leaves them done or not begun."""
         stage, thread, outcome = self._stage, self._thread, None
         self._progress.change(use, started_at=time.time())
         match asked := builtin.read(parse_arguments(use.arguments)):
             case Spawn():
-                await delegation.spawn(stage, use, asked, source)
+                await delegation.spawn(stage, use, asked)
             case Plan():
                 outcome = plans.keep(self._progress, self._recorder, thread, asked)
             case WaitForTasks():
@@ -286,7 +284,7 @@ class Calls:
             while not isinstance(report := await inbox.get(), m.Returned):
                 match report:
                     case m.Continue() | m.Replied() | m.Unanswered():
-                        await meter.take(report, Place.of(self._thread), send)
+                        await meter.take(report, send)
                     case Exception():
                         raise report
                     case m.Ended(failure=failure):

@@ -123,7 +123,6 @@ class Crew:
         self._model = model and project.resolve_model_string(model)
         self._redirect = redirect
         self._members: dict[str, Member] = {}
-        self._obstacles: dict[str, str | None] = {}
         self._edges = _edges_of(project.graph)
         self.has_background = any(edge.background for edge in project.graph.edges)
 
@@ -162,24 +161,6 @@ class Crew:
             for edge in self._edges[config.name]:
                 used += ["review"] * edge.review + ["after"] * edge.delivers + ["background"] * edge.background
             yield from ((config.name, key) for key in used)
-
-    def native_obstacle(self, start: str) -> str | None:
-        """Why an SDK's own runner cannot take a turn of this agent."""
-        if start not in self._obstacles:
-            self._obstacles[start] = next(self._native_obstacles(start), None)
-        return self._obstacles[start]
-
-    def _native_obstacles(self, start: str) -> Iterator[str]:
-        if not (runtime := self.member(start).runtime).builds_graphs:
-            yield f"{runtime.name} has no native objects"
-        if waiter := self.needs_a_person(start):
-            yield f"{waiter} may have to wait for a person"
-        yield from (f"{agent} uses `{key}`" for agent, key in self.needs_a_run(start))
-        for member in (self.member(name) for name in self.reachable(start) if self.placement.together(start, name)):
-            if member.options is not None:
-                yield f"{member.name} has `options` or `configure`"
-            if self.project.agents[member.name].config.output_schema:
-                yield f"{member.name} has an `output_schema`"
 
     def check(self, agents: Iterable[str], needs_keys: bool = True) -> list[str]:
         """Raise unless these agents can run. Returns warnings."""

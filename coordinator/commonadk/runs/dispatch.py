@@ -15,7 +15,7 @@ from .meter import Meter
 from .offers import instructions_of, offers_of
 from .output import asking_for
 from .records import Message, Thread, ToolUse
-from .stage import Place, Stage, turn_numbers
+from .stage import Stage, turn_numbers
 from .tries import Tries
 
 Report = m.TurnReport | asyncio.Task[ToolUse] | Exception
@@ -55,13 +55,12 @@ class Dispatch:
             start.unchecked = len(self._replayed)
         start.traceparent = self._recorder.traceparent(self._thread.number)
         self._calls.first_handoff = None
-        agents = [start.agent, *(other.agent for other in start.others)]
-        async with self._stage.workers.open(agents, self._number, self._inbox.put, self.alone) as line:
+        async with self._stage.workers.open([start.agent], self._number, self._inbox.put, self.alone) as line:
             self._send, self._worker = line
             self._meter = Meter(self._stage, self._thread, self._worker)
             try:
                 if not start.unchecked:
-                    await self._meter.permit(Place.of(self._thread))
+                    await self._meter.permit()
                 self._send(start)
                 while await self._take(await self._inbox.get()):
                     if self._functions and not self._inbox:  # so that parallel calls share a write to disk
@@ -70,8 +69,6 @@ class Dispatch:
             except MessageTooLarge:
                 self._meter.close(were_made=False)
                 raise
-            finally:
-                self._leave()
 
     async def _start_message(self) -> m.StartTurn:
         member = self._stage.member(self._thread)
@@ -107,11 +104,11 @@ class Dispatch:
         match report:
             case m.Delta():
                 self._streamed += len(report.text)
-                self._show(self._thread.agent, report.text, is_last=False)
+                self._show(report.text, is_last=False)
             case m.Continue(aside=False) if not self._may_step():
                 return False
             case m.Continue() | m.Replied() | m.Unanswered():
-                await self._meter.take(report, self._place_of(report.agent), self._send)
+                await self._meter.take(report, self._send)
                 if isinstance(report, m.Unanswered):
                     self._latest, self._streamed = report, 0
                 elif isinstance(report, m.Replied) and not report.aside:
@@ -131,7 +128,8 @@ class Dispatch:
             case m.Passed():
                 self._amend(report)
             case m.Ran():
-                self._ran(report)
+                self._calls.withheld(report, self._latest_reply())
+                self.has_progressed = True
             case m.Warned():
                 self._recorder.warn(report.text)
             case m.Answered():
@@ -170,22 +168,21 @@ class Dispatch:
         return not (self._calls.first_handoff or self._replayed or any(use.is_open for use in self._uses.values()))
 
     def _take_reply(self, reply: m.Replied) -> None:
-        self._show(reply.agent, reply.text[self._streamed :])
+        self._show(reply.text[self._streamed :])
         self._streamed = 0
         self._tries.replied(self.alone)
-        if error := unusable_reply(reply, self._stage.member(self._thread, reply.agent), self._meter.label(reply)):
+        if error := unusable_reply(reply, self._stage.member(self._thread), self._meter.label(reply)):
             raise error
-        if reply.agent == self._thread.agent:
-            self._text, self._reply = reply.text, None
+        self._text, self._reply = reply.text, None
         for asked in reply.calls:
-            self._add(reply.agent, asked)
+            self._add(asked)
 
     def _take_answer(self, answer: m.Answered) -> None:
         if not self._release(answer.text):
             return
         if error := unusable_answer(answer, self._stage.member(self._thread)):
             raise error
-        self._show(self._thread.agent, "" if self._text else answer.text)
+        self._show("" if self._text else answer.text)
         self._progress.say(self._thread, "assistant", answer.text)
         self.has_progressed = True
 
@@ -195,7 +192,7 @@ class Dispatch:
             self._progress.change(self._progress.last_prompt(self._thread), text=passed.prompt)
         if passed.text and self._reply:
             self._progress.change(self._reply, text=passed.text)
-            self._show(self._thread.agent, passed.text)
+            self._show(passed.text)
         for call, result in passed.results:
             if (use := self._uses.get(call)) and use.unchecked:
                 self._recorder.release(use, use.real_result if result is None else result)
@@ -203,17 +200,13 @@ class Dispatch:
             elif use and use.state == "done" and result is not None:
                 self._progress.change(use, result=result)
 
-    def _ran(self, ran: m.Ran) -> None:
-        self._calls.withheld(ran, self._reply_of(ran.agent))
-        self.has_progressed = True
-
-    def _add(self, agent: str, asked: m.RequestedCall) -> ToolUse:
-        use = self._uses[asked.call] = self._calls.add(agent, self._reply_of(agent), asked)
+    def _add(self, asked: m.RequestedCall) -> ToolUse:
+        use = self._uses[asked.call] = self._calls.add(self._latest_reply(), asked)
         self.has_progressed = True
         return use
 
     def _invoke(self, report: m.Invoke) -> None:
-        use = self._add(report.agent or self._thread.agent, report.asked) if report.asked else self._uses[report.call]
+        use = self._add(report.asked) if report.asked else self._uses[report.call]
         self._invoked[use] = report.call
         if use.own and report.harmless:
             self._progress.change(use, harmless=True)
@@ -229,7 +222,7 @@ class Dispatch:
         elif (tool := self._calls.tool_of(use)) and tool.offer.kind == "function":
             self._functions.append(use)
         else:
-            self._calls.start(use, self._place_of(use.agent)).add_done_callback(self._inbox.put)
+            self._calls.start(use).add_done_callback(self._inbox.put)
 
     async def _let_functions_run(self) -> None:
         uses, self._functions = self._functions, []
@@ -245,7 +238,7 @@ class Dispatch:
 
     def _check_ending(self, failure: m.Failure | None) -> None:
         self._meter.close(were_made=False)
-        member = self._stage.member(self._thread, self._latest.agent if self._latest else None)
+        member = self._stage.member(self._thread)
         if failure:
             is_of_model = self._latest and failure.error_type.startswith(("Provider", "BadReply"))
             self._stage.budget.refund(bool(is_of_model))  # it will be made again
@@ -253,18 +246,9 @@ class Dispatch:
         if not self.has_progressed:
             raise blame(member, "the SDK ended its loop without a reply from the model", "NoReply")
 
-    def _show(self, agent: str, text: str, is_last: bool = True) -> None:
-        self._recorder.delta(self._thread, agent, self._number, text, is_last)
+    def _show(self, text: str, is_last: bool = True) -> None:
+        self._recorder.delta(self._thread, self._thread.agent, self._number, text, is_last)
 
-    def _reply_of(self, agent: str) -> Message | None:
-        """What a delegate does within an island is no part of the conversation."""
-        if agent != self._thread.agent:
-            return None
+    def _latest_reply(self) -> Message:
         self._reply = self._reply or self._progress.say(self._thread, "assistant", self._text)
         return self._reply
-
-    def _place_of(self, agent: str) -> Place:
-        return Place.of(self._thread)
-
-    def _leave(self) -> None:
-        pass

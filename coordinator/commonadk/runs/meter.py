@@ -9,7 +9,7 @@ from ..project.models import label_of
 from .prices import cost_usd
 from .recorder import speaker
 from .records import Thread
-from .stage import Place, Stage
+from .stage import Stage
 
 
 class Meter:
@@ -20,19 +20,19 @@ class Meter:
         self._permitted: list[list[str]] = []  # its part of the thread's `asking`
         self._first: list[str] | None = None  # permitted in advance, and perhaps made of another model
 
-    async def permit(self, place: Place, asked: m.Continue | None = None) -> None:
+    async def permit(self, asked: m.Continue | None = None) -> None:
         """Without `asked`, the first call of a turn. A model sees no result that the journal lacks."""
-        self._stage.budget.model_call(place.path)
-        member = self._stage.member(self._thread, place.path[-1])
+        self._stage.budget.model_call(tuple(self._thread.path))
+        member = self._stage.member(self._thread)
         self._permitted.append(call := [member.name, self.label(asked) if asked else member.model.label])
         self._first = self._first if asked else call
         self._stage.progress.change(self._thread, asking=[*self._thread.asking, call])
         await self._stage.progress.store.saved()
 
-    async def take(self, report: m.ModelReport, place: Place, send: Callable[[m.Proceed], object]) -> None:
+    async def take(self, report: m.ModelReport, send: Callable[[m.Proceed], object]) -> None:
         match report:
             case m.Continue():
-                await self.permit(place, report)
+                await self.permit(report)
                 send(m.Proceed(turn=report.turn, call=report.call))
             case m.Replied():
                 self._replied(report)

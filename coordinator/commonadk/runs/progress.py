@@ -163,7 +163,9 @@ class Progress:
 
     def live_agents(self) -> list[str]:
         """Those who have the turn, or are about to."""
-        named = (agent for thread in self.live_threads() for agent in (thread.agent, thread.handoff))
+        threads = self.live_threads()
+        named = [agent for thread in threads for agent in (thread.agent, thread.handoff)]
+        named += (thread.island["root"] for thread in threads if thread.island)
         return list(dict.fromkeys(filter(None, (*named, *(use.agent for use in self.uses if use.is_open)))))
 
     def _index(self, item: Record | Event) -> None:

@@ -173,7 +173,7 @@ class Recorder:
 
     def end_turn(self, thread: Thread, answer: str | None = None, failed: bool = False) -> None:
         self.leave_parts(thread, failed=failed)
-        self._progress.change(thread, speaking=False, interrupted=False)
+        self._progress.change(thread, speaking=False)
         self.emit(
             events.AgentFinished, thread=thread.number, agent_name=thread.agent, output_summary=answer, failed=failed
         )

@@ -54,8 +54,6 @@ class Thread:
     """Who gets the conversation once the latest reply's calls are done."""
     asking: list[list[str]] = field(default_factory=list)
     """The agent and the model of each model call in flight."""
-    interrupted: bool = False
-    """Whether the present turn has lost its worker or its coordinator."""
     retries: int = 0
     """How often an answer has not fitted its schema."""
     structured: bool = False
@@ -70,9 +68,13 @@ class Thread:
     """The agent whose deliverable its answer becomes."""
     needs_review: bool = False
     first_step: int = 0
-    """For an existing agent: the number of the first step that can be of the present turn."""
+    """For an existing agent or an island: the number of the first step that can be of the present turn."""
     parts: list[str] = field(default_factory=list)
     """Its inner agents that have begun and not finished."""
+    island: dict[str, Any] | None = None
+    """While an island has the turn: its `root`, its graph's `digest`, and how many `entries` the thread had before."""
+    reply_text: str | None = None
+    """Within an island: that of the latest reply, until one of its calls makes it a message."""
 
     @property
     def agent(self) -> str:
@@ -122,7 +124,7 @@ class ToolUse:
     own: bool = False
     """Of a tool that the SDK has and the project does not list. It can run only within its turn."""
     unreported: bool = False
-    """Made by a delegate within an SDK's own runner, whose answer has not come yet."""
+    """Made by an existing agent, whose answer has not come yet."""
     redone_from: int | None = None
     """Its work has failed, so the first thread from this number on that makes the same call gets this result."""
     replay_of: int | None = None

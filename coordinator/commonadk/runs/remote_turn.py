@@ -33,7 +33,7 @@ async def ask_remote(stage: Stage, thread: Thread, calls: Calls) -> None:
         raise blame(member, str(failure), failure.error_type) from None
     if reply.is_question:
         question = json.dumps({"question": reply.text.strip() or f"{member.name} needs more input."})
-        calls.record(member.name, progress.say(thread, "assistant", ""), ASK_USER.name, question)
+        calls.record(progress.say(thread, "assistant", ""), ASK_USER.name, question)
     else:
         progress.say(thread, "assistant", reply.text)
         progress.change(thread, sent=None, task=None)

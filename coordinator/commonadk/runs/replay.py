@@ -23,7 +23,6 @@ NOT_RUN_AGAIN = (
 def interrupt(thread: Thread, progress: Progress, recorder: Recorder) -> None:
     """Note that the thread's turn has left its SDK, and goes on from its history."""
     recorder.unanswered(thread)
-    progress.change(thread, interrupted=True)
     for use in (use for use in progress.uses_of(thread) if use.unreported):
         progress.change(use, unreported=False, redone_from=len(progress.threads))
 
@@ -67,11 +66,6 @@ def recorded(use: ToolUse, tool: Tool, progress: Progress, crew: Crew) -> Outcom
         progress.change(use, replay_of=earlier.number)
         return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed, value=earlier.value)
     return None if use.harmless else _from_earlier_runs(use, progress, crew)
-
-
-def has_unknown(progress: Progress) -> bool:
-    """Whether an earlier run of the session left a call that would now wait for a person."""
-    return any(call["kind"] == "unknown" for _, call in _unfinished(progress))
 
 
 def allow_again(use: ToolUse, progress: Progress) -> None:

@@ -19,7 +19,7 @@ from .existing import memory
 from .progress import Progress
 from .recorder import Outcome, Recorder, failed
 from .records import Thread
-from .stage import Place, Stage, Waiting
+from .stage import Stage, Waiting
 from .turn import take_turn
 from .workers import Caller, Checker, Remotes, Toolbox, Workers
 
@@ -43,18 +43,16 @@ class Run:
         caller: Caller | None = None,
         remotes: Remotes | None = None,
         toolbox: Toolbox | None = None,
-        native: bool = False,
     ) -> None:
         self._progress = progress
         self._recorder = recorder
         self._budget = Budget(crew.project.config.limits, progress.events)
-        native = native or crew.project.config.wiring == "native"
         # Weakly, so that all a run holds is freed as it ends, and not by some later collection.
         converse = partial(Run._converse, weakref.proxy(self))
         background = Background(progress, recorder)
         self._stage = Stage(
             *(crew, workers, self._budget, checker, caller, remotes, toolbox),
-            *(background, progress, recorder, native, converse),
+            *(background, progress, recorder, converse),
         )
 
     def begin(self, agent: str) -> None:
@@ -143,11 +141,10 @@ class Run:
                 continue
             if answer is not None and thread.needs_review:
                 delegation.ask_for_review(self._stage, thread, answer)
-            self._recorder.end_turn(thread, answer)
             if thread.handoff is None:
+                self._recorder.end_turn(thread, answer)
                 return answer or ""
-            place = self._stage.transfer(Place.of(thread), "handoff", thread.handoff)
-            progress.change(thread, path=list(place.path), handoff=None, retries=0)
+            self._stage.hand_over(thread, thread.handoff)
 
     async def _accepted(self, thread: Thread, answer: str) -> str | None:
         """The answer or, under a schema, the JSON in it. None if the agent has been asked to try again."""

@@ -53,12 +53,11 @@ class Stage:
     background: Background
     progress: Progress
     recorder: Recorder
-    native: bool
     converse: Callable[[Thread], Awaitable[str]]
     """Carries a thread on to its answer."""
 
     def member(self, thread: Thread, agent: str | None = None) -> Member:
-        """Whoever has the turn or, in an island, another agent of that thread."""
+        """Whoever has the turn, or an agent that had it before."""
         member = self.crew.member(agent or thread.agent)
         return helper_of(member, thread.brief) if thread.brief else member
 
@@ -98,6 +97,12 @@ class Stage:
     def introduce(self, thread: Thread, agent: str) -> None:
         runtime = self.crew.member(agent).runtime.name
         self.recorder.emit(events.AgentStarted, thread=thread.number, agent_name=agent, runtime=runtime)
+
+    def hand_over(self, thread: Thread, to: str) -> None:
+        self.recorder.end_turn(thread)
+        place = self.transfer(Place.of(thread), "handoff", to)
+        self.progress.change(thread, path=list(place.path), handoff=None, retries=0, speaking=True)
+        self.introduce(thread, to)
 
     def transfer(self, source: Place, kind: str, to: str, call: int | None = None) -> Place:
         """Count and record an edge that is taken. Returns the destination's place."""

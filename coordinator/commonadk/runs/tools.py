@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from commonadk_protocol.messages import BrokeredTool, FunctionTool
+from commonadk_protocol.messages import BrokeredTool, FunctionTool, InnerEdge
 
 from ..project.config import edge_label
 from ..project.mcp import McpServer
@@ -64,6 +64,10 @@ class Tool:
 
     about: str = ""
     """Its docstring or its server, which tells it from another agent's tool of the same name."""
+
+    def as_inner_edge(self) -> InnerEdge:
+        assert self.edge and self.offer.kind == "brokered"
+        return InnerEdge(kind=self.edge.kind, to=self.edge.to, tool=self.offer)
 
     @property
     def is_question(self) -> bool:

@@ -9,8 +9,9 @@ from .builtins import WaitForTasks
 from .calls import Calls
 from .dispatch import Dispatch
 from .endings import lost
-from .existing.turn import take_existing_turn
-from .island_dispatch import IslandDispatch
+from .existing.agent import ExistingAgent
+from .existing.island import island_for
+from .existing.turn import take_recorded_turn
 from .records import Thread
 from .remote_turn import ask_remote
 from .stage import Stage
@@ -27,7 +28,9 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
     backoff = Backoff(stage.budget.limits.retry_for, stage.recorder.notice)
     try:
         if member.is_existing:
-            return await take_existing_turn(stage, thread, calls, tries, backoff)
+            return await take_recorded_turn(ExistingAgent(stage, thread, calls, tries), backoff)
+        if thread.island and (island := await island_for(stage, thread, calls, tries)):
+            await take_recorded_turn(island, backoff)
         while True:
             await calls.settle()
             is_over = thread.handoff or stage.progress.answer_of(thread) is not None
@@ -42,8 +45,11 @@ async def take_turn(stage: Stage, thread: Thread) -> None:
             if member.remote:
                 await ask_remote(stage, thread, calls)
                 continue
+            if island := await island_for(stage, thread, calls, tries):
+                await take_recorded_turn(island, backoff)
+                continue
             tries.check()
-            dispatch = _wiring(stage, thread)(stage, thread, calls, tries)
+            dispatch = Dispatch(stage, thread, calls, tries)
             try:
                 await dispatch.play()
             except WorkerLost as error:
@@ -73,14 +79,3 @@ def _report_tasks(stage: Stage, thread: Thread, tasks: list[str]) -> None:
 def _interrupt(stage: Stage, thread: Thread) -> None:
     stage.budget.refund(len(thread.asking))
     replay.interrupt(thread, stage.progress, stage.recorder)
-
-
-def _wiring(stage: Stage, thread: Thread) -> type[Dispatch]:
-    if stage.native:
-        typed = "the run has an `output_schema`" if stage.sets_output(thread) else None
-        may_wait = "a call of unknown outcome may need approval" if replay.has_unknown(stage.progress) else None
-        if obstacle := stage.crew.native_obstacle(thread.agent) or typed or may_wait:
-            stage.recorder.warn(f"agent {thread.agent}: not wired natively, as {obstacle}")
-        elif not (thread.interrupted or guarded.unchecked(stage.progress, thread)):  # it cannot start in the middle
-            return IslandDispatch
-    return Dispatch

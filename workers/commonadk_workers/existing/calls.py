@@ -49,8 +49,10 @@ class Results:
 
 
 class Call:
-    def __init__(self, scope: Scope, number: int, asked: ToolCall, answer: m.Answer, results: Results) -> None:
-        self.number, self.asked, self.within = number, asked, current_call.get()
+    def __init__(
+        self, scope: Scope, asked: ToolCall, within: "Call | None", answer: m.Answer, results: Results
+    ) -> None:
+        self.number, self.asked, self.within = answer.call, asked, within
         self.may_run = answer.result is None
         self.is_running = self.may_run
         self.text = answer.result
@@ -76,20 +78,20 @@ class Call:
         try:
             yield
         except self._results.pauses:
-            self._tell(Outcome(""), None, paused=True)
+            self.finish(Outcome(""), paused=True)
             raise
         except asyncio.CancelledError:  # by its SDK's own timeout, say
-            self._tell(Outcome(f"Error: {self.asked.name} was cancelled", failed=True, timed_out=True), None)
+            self.finish(Outcome(f"Error: {self.asked.name} was cancelled", failed=True, timed_out=True))
             raise
         except Exception as error:
-            self._tell(raised(error), {"error": data.dump_error(error)})
+            self.finish(raised(error), {"error": data.dump_error(error)})
             raise
         finally:
             current_call.reset(token)
 
     def returned(self, result: Any) -> Any:
         if self._results.is_pause(result):
-            self._tell(Outcome(""), None, paused=True)
+            self.finish(Outcome(""), paused=True)
             return result
         content = self._results.content(result)
         if (outcome := outcome_of(self.asked.name, content)).failed:  # its SDK has its own way with such a value
@@ -98,10 +100,10 @@ class Call:
             kept = {"result": self._results.dump(result)}
         except (data.NotData, RecursionError):
             kept = {"text": str(content)}
-        self._tell(outcome._replace(failed=self._results.has_failed(result)), kept)
+        self.finish(outcome._replace(failed=self._results.has_failed(result)), kept)
         return result
 
-    def _tell(self, outcome: Outcome, kept: Any, paused: bool = False) -> None:
+    def finish(self, outcome: Outcome, kept: Any = None, paused: bool = False) -> None:
         said = {"value": kept and json.dumps(kept), "paused": paused, "duration_ms": ms_since(self._started)}
         self._scope.tell(m.Returned, call=self.number, **outcome.fields, **said)
         self.is_running, self.text = False, outcome.text

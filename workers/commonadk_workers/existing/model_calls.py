@@ -1,38 +1,26 @@
-"""An existing agent's model calls. Each is recorded, or is answered with the reply that it got before."""
+"""An existing agent's model calls: whose they are, where they go, and how the latest have ended."""
 
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
 
-from ..deltas import Deltas
 from ..failures import ModelFailed, Unsupported
 from ..gateway import redirect, repairs
 from ..gateway.exchange import Exchange
-from ..observed import Observed
 from .app import App
 from .calls import current_call
 from .fingerprint import fingerprint
+from .recorded import RecordedTurn, Step
 
 current_part: ContextVar[str | None] = ContextVar("current_part", default=None)
 
 
-@dataclass
-class _Step:
-    at: m.Position
-    request: m.Fingerprint
-    is_shown: bool
-    refusal: Unsupported | None = None
-    number: int = -1
-    deltas: Deltas | None = None
-
-
-class ModelCalls(Observed):
+class ModelCalls(RecordedTurn):
     def __init__(self, start: m.StartExisting, app: App, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start, send)
         self.start, self.app = start, app
@@ -41,7 +29,7 @@ class ModelCalls(Observed):
         self.shows: Callable[[str | None], bool] = lambda part: False
         """Whether this inner agent's text may be streamed, as none of the agent's code can still change it."""
         self._part: str | None = None
-        self._steps: dict[Exchange, _Step] = {}
+        self._refusal: Unsupported | None = None
         self._replies: list[Exchange] = []
         self._failed: Exchange | None = None
 
@@ -56,10 +44,6 @@ class ModelCalls(Observed):
         return m.Position(part=part, scope=scope, within=call.number if call and call.is_running else None)
 
     @property
-    def is_asking(self) -> bool:
-        return bool(self._steps)
-
-    @property
     def failure(self) -> m.Failure | None:
         """Of its latest model call."""
         return self._failed.failure if self._failed else None
@@ -72,9 +56,6 @@ class ModelCalls(Observed):
         replies = (each.reply for each in reversed(self._replies) if not each.reply.calls)
         return next((reply.finish_reason for reply in replies if reply.text.strip() == answer.strip()), None)
 
-    async def before_model_call(self, exchange: Exchange) -> None:
-        raise NotImplementedError
-
     def admit(self, exchange: Exchange) -> bool:
         """In the context of the code that makes the call."""
         at, call, model = self.position(), current_call.get(), self.start.model
@@ -82,8 +63,7 @@ class ModelCalls(Observed):
             call = call.within
         is_shown = self.start.deltas and not call and self.shows(at.part)
         request = fingerprint(exchange, at.part, getattr(self.app.sdk, "VOLATILE", None))
-        step = self._steps[exchange] = _Step(at, request, is_shown)
-        exchange.is_recorded = True
+        self._steps[exchange] = Step(at, request, is_shown)
         is_sdks, _ = self.app.watch.frame_of(getattr(self.app.sdk, "MODEL_CLIENTS", ()), sys._getframe())
         if is_sdks and repairs.ask_for_usage(exchange.wire, exchange.url, exchange.body):
             exchange.encode()
@@ -91,40 +71,20 @@ class ModelCalls(Observed):
             if model:
                 redirect.to_model(exchange, model, at.part)
         except Unsupported as refusal:
-            step.refusal = refusal
+            self._refusal = refusal
         return super().admit(exchange)
 
-    async def _permit(self, exchange: Exchange) -> None:
-        step = self._steps[exchange]
-        try:
-            if step.refusal:
-                await self.stop(step.refusal)
-            await self.before_model_call(exchange)
-            step.number = next(self.numbers)
-            asked = {"at": step.at, "request": step.request, **self._which(exchange)}
-            exchange.played = (await self.ask(m.Continue, step.number, **asked)).played
-        except BaseException:
-            del self._steps[exchange]
-            raise
-        if not exchange.played:
-            self._open.add(exchange)
-            if step.is_shown:
-                step.deltas = Deltas(self, step.number)
-                exchange.reply = exchange.wire.Reader(step.deltas.add)
+    async def _before_model_call(self, exchange: Exchange) -> None:
+        if self._refusal:
+            await self.stop(self._refusal)
+        await super()._before_model_call(exchange)
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:
-        step = self._steps[exchange]
-        if step.deltas:
-            step.deltas.send()
-        if step.at.within is None or not exchange.failure:
+        if self._steps[exchange].at.within is None or not exchange.failure:
             self._failed = exchange if exchange.failure else None
         if not exchange.failure:
             self._replies = [*self._replies[-7:], exchange]
-        if not exchange.played:
-            reply = exchange.reply
-            calls = [m.RequestedCall(call=0, name=call.name, arguments=call.arguments) for call in reply.calls]
-            super()._ended(exchange, text=reply.text, calls=calls, recorded=exchange.recorded)
-        del self._steps[exchange]
+        super()._ended(exchange)
 
     def _which(self, exchange: Exchange) -> dict[str, Any]:
         step, model = self._steps[exchange], self.start.model

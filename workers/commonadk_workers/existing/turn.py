@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import threading
+import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
@@ -26,7 +26,6 @@ from .model_calls import ModelCalls
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 0.02
 _STUCK_SECONDS = 3
 
 
@@ -68,16 +67,12 @@ class Turn(ModelCalls):
         self.context: Any = None
         """What the agent's `context:` has made."""
         self.at_handoff: Callable[[], Any] | None = None
-        """Gives the state to keep if the agent hands off, with no trace of the prompt in it."""
-        self.has_handed_off = False
-        """Its state then has the prompt in it, and is not to be kept."""
+        """Gives the state to keep if the agent hands off. Unlike its present state, that has no trace of the prompt."""
         self._kept: dict[str, str] | None = None
         self._saved = set(start.state)
-        self._calls: list[Call] = []
-        self._held: list[m.Position] = []
         self._acts: dict[tuple[str, int | None], None] = {}
-        self._pending = 0  # requests to the coordinator, apart from those that it holds
         self._blocks_its_loop = False
+        self._stuck_since: float | None = None
 
     # Tools
 
@@ -101,7 +96,7 @@ class Turn(ModelCalls):
         asking = self._invoke(asked, harmless=asked.runs_agent, is_direct=asked.is_direct, guarded=self.is_guarded)
 
         async def entered() -> Call:
-            self._calls.append(call := Call(self, (answer := await asking).call, asked, answer, results))
+            self._calls.append(call := Call(self, asked, current_call.get(), await asking, results))
             return call
 
         return self.on_loop(entered())
@@ -111,12 +106,9 @@ class Turn(ModelCalls):
     def take_edge(self, tool: str, call_id: str | None, arguments: Any) -> Coroutine[Any, Any, str]:
         """Whatever goes wrong is the result."""
         asking = self._invoke(ToolCall(tool, call_id, arguments), own=False)
-        is_handoff = any(edge.tool.name == tool and edge.kind == "handoff" for edge in self.edges)
 
         async def taken() -> str:
-            answer = await asking
-            self.has_handed_off |= is_handoff and not answer.failed
-            return answer.result or ""
+            return (await asking).result or ""
 
         return self.on_loop(taken())
 
@@ -224,14 +216,13 @@ class Turn(ModelCalls):
             is_of_model = self.failure and not _is_raised_by(self.app, error)
             raise ModelFailed((is_of_model and self.failure) or _described(error, self.app)) from error
 
-    async def before_model_call(self, exchange: Exchange) -> None:
+    async def _before_model_call(self, exchange: Exchange) -> None:
         if self.is_guarded:
             self._report_passed(exchange)
-        if self.has_handed_off:
-            while any(call.is_running for call in self._calls if not call.asked.runs_agent):
-                await asyncio.sleep(_QUIET_SECONDS)
-            self.tell(m.Answered, text="", state=state.split(self.at_handoff()) if self.at_handoff else None)
-            await self.stop()
+        await super()._before_model_call(exchange)
+
+    def _state_at_handoff(self) -> dict[str, str] | None:
+        return state.split(self.at_handoff()) if self.at_handoff else None
 
     def _report_passed(self, exchange: Exchange) -> None:
         """A request shows what guardrails have left of the results in it. Gemini's calls have no ids."""
@@ -259,43 +250,18 @@ class Turn(ModelCalls):
 
     def _invoke(self, asked: ToolCall, own: bool = True, **more: Any) -> Coroutine[Any, Any, m.Answer]:
         """No coroutine itself, since the position is known only in the caller's context."""
-        at, arguments = self.position(), _as_json(asked.arguments)
+        call = m.RequestedCall(call=0, name=asked.name, arguments=_as_json(asked.arguments), own=own)
+        return self._pass_gate(self.position(), call, id=asked.id, **more)
 
-        async def invoked() -> m.Answer:
-            call = m.RequestedCall(call=0, name=asked.name, arguments=arguments, own=own)
-            answer: m.Answer = await self._request(m.Invoke, asked=call, at=at, id=asked.id, **more)
-            if answer.held:
-                self._held.append(at)
-                await self._until_quiet()
-                await self.stop()
-            return answer
-
-        return invoked()
-
-    async def _request(self, message: Callable[..., m.TurnMessage], **fields: Any) -> Any:
-        assert threading.get_ident() == self._thread
-        self._pending += 1
-        try:
-            return await self.ask(message, next(self.numbers), **fields)
-        finally:
-            self._pending -= 1
-
-    async def _until_quiet(self) -> None:
-        """Work that is beside a held call goes on until it is done or held too, so that none is cut short."""
-        quiet = stuck = 0
-        while quiet < 3:
-            await asyncio.sleep(_QUIET_SECONDS)
-            stuck = stuck + 1 if self._blocks_its_loop and not self._pending else 0
-            if stuck > _STUCK_SECONDS / _QUIET_SECONDS:
-                cause = "it waits for a person from async code that blocks its event loop, while other work needs that"
-                await self.stop(Unsupported(f"{cause}; await the call, or give it to `asyncio.to_thread`"))
-            around = {at.within for at in self._held}
-            for call in reversed(self._calls):
-                around |= {call.within.number} if call.within and call.number in around else set()
-            is_running = any(call.is_running and call.number not in around for call in self._calls)
-            acting = (scope for scope, within in self._acts if within is None and scope)
-            will_save = any(not any(at.scope.startswith(scope) for at in self._held) for scope in acting)
-            quiet = 0 if self._pending or self.is_asking or is_running or will_save else quiet + 1
+    def _is_busy(self) -> bool:
+        is_stuck = self._blocks_its_loop and not self._pending
+        self._stuck_since = (self._stuck_since or time.monotonic()) if is_stuck else None
+        if self._stuck_since and time.monotonic() - self._stuck_since > _STUCK_SECONDS:
+            cause = "it waits for a person from async code that blocks its event loop, while other work needs that"
+            self._end(Unsupported(f"{cause}; await the call, or give it to `asyncio.to_thread`"))
+        acting = (scope for scope, within in self._acts if within is None and scope)
+        will_save = any(not any(at.scope.startswith(scope) for at in self._held) for scope in acting)
+        return will_save or super()._is_busy()
 
 
 def _is_raised_by(app: App, error: BaseException) -> bool:

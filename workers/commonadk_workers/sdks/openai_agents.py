@@ -1,6 +1,5 @@
 """The OpenAI Agents SDK: an `Agent`, with `handoffs` and agents as tools. Any graph can be built."""
 
-import contextlib
 import copy
 import dataclasses
 import json
@@ -14,11 +13,10 @@ from pydantic import BaseModel
 from commonadk_protocol.messages import Model
 
 from .. import clients, params
-from ..agent import Agent, Link, Tool
-from ..failures import BadOptions, describe
+from ..agent import Agent, GraphTurn, Link, Tool
+from ..failures import BadOptions
 from ..history import Message, as_result
 from ..tools.functions import ToolObject
-from ..turn import Turn
 
 SHARED = True
 
@@ -51,8 +49,8 @@ def build(root: Agent) -> agents.Agent:
     return built[root]
 
 
-async def run(turn: Turn, native: agents.Agent) -> Any:
-    items = [item for message in turn.history for item in _items(message, turn.model)]
+async def run(turn: GraphTurn, native: agents.Agent) -> Any:
+    items = [item for message in turn.history for item in _items(message, turn.root.model)]
     result = agents.Runner.run_streamed(native, items, max_turns=None)
     try:
         async for _ in result.stream_events():
@@ -131,8 +129,7 @@ def _gated(given: agents.Agent, agent: Agent, copies: dict[int, agents.Agent]) -
 def _behind_gate(tool: Any, agent: Agent) -> Any:
     if type(tool).__name__ in _UNGATED:
         raise BadOptions(f"a {type(tool).__name__} cannot be journalled; give the agent a function tool instead")
-    links = {link.name for link in agent.delegates}
-    if not isinstance(tool, agents.FunctionTool) or hasattr(tool, "has_gate") or tool.name in links:
+    if not isinstance(tool, agents.FunctionTool) or hasattr(tool, "has_gate"):
         return tool
 
     async def invoke(context: Any, arguments: str) -> Any:
@@ -149,38 +146,26 @@ class _Task(BaseModel):
 
 
 def _delegate(link: Link, destination: agents.Agent) -> agents.Tool:
-    def begin(options: Any) -> str:
-        link.taken()
-        return str(options["params"]["message"])
+    async def invoke(context: Any, arguments: str) -> Any:
+        passage, _ = await link.delegate(arguments, context.tool_call_id)
+        return await passage.run(lambda: tool.on_invoke_tool(context, arguments))
 
-    async def end(result: Any) -> str:
-        link.returned(str(result.input), str(result.final_output))
-        return str(result.final_output)
-
-    def fail(context: Any, error: Exception) -> str:
-        result = f"Error: {describe(error).message}"
-        with contextlib.suppress(ValueError):  # or it never began
-            link.returned(_Task.model_validate_json(context.tool_arguments).message, result, failed=True)
-        return result
-
-    return destination.as_tool(
+    tool = destination.as_tool(
         link.name,
         link.description,
         parameters=_Task,
-        input_builder=begin,
-        custom_output_extractor=end,
-        failure_error_function=fail,
+        input_builder=lambda options: options["params"]["message"],
+        on_stream=(lambda _: None) if link.source.is_in_run else None,  # or its model calls are not streamed
+        failure_error_function=None,
         max_turns=link.to.max_model_calls,
     )
+    gated = copy.copy(tool)
+    gated.on_invoke_tool = invoke
+    return gated
 
 
 def _handoff(link: Link, destination: agents.Agent) -> Any:
-    return agents.handoff(
-        destination,
-        tool_name_override=link.name,
-        tool_description_override=link.description,
-        on_handoff=lambda _context: link.taken(),
-    )
+    return agents.handoff(destination, tool_name_override=link.name, tool_description_override=link.description)
 
 
 def _items(message: Message, model: Model) -> Iterator[dict[str, Any]]:

@@ -66,6 +66,17 @@ class Passage:
         self.returned(content(value))
         return value
 
+    @contextlib.contextmanager
+    def running(self, passes: tuple[type[BaseException], ...] = ()) -> Iterator[None]:
+        """For a tool that may run, and is no coroutine. It calls `returned`, or what it raises is its result."""
+        try:
+            with self._running():
+                yield
+        except Exception as error:
+            self._finish(raised(error))
+            if isinstance(error, passes):
+                raise
+
     def returned(self, value: Any, failed: bool = False) -> None:
         """For an SDK that runs the tool between two hooks. From any thread."""
         outcome = outcome_of(self.name, value)

@@ -1,1 +1,1 @@
-"""The turn of an agent with `entrypoint:`. It goes on by being run again, with its earlier steps given back to it."""
+"""The turn of an agent with `entrypoint:`, or of an island. It goes on by being run again, and is given its steps."""

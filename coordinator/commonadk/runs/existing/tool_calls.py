@@ -1,4 +1,4 @@
-"""An existing agent's gate: each call is journalled and let run, held for a person, or given its earlier result."""
+"""The gate of a recorded turn: each call is journalled and let run, held for a person, or given its earlier result."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,35 +10,24 @@ from .. import replay
 from ..calls import Calls
 from ..endings import blame
 from ..recorder import Outcome
-from ..records import Step, Thread, ToolUse
+from ..records import Step, ToolUse
 from ..stage import Stage
-from ..tools import Tool
-from ..tries import Tries
 from ..workers import Line
+from .program import Program
 from .steps import Steps
 
 Event = asyncio.Task[Any]
-"""An edge has been seen to, or a new call has waited long enough."""
+"""A brokered call has been seen to, or a new call has waited long enough."""
 
 _CATCH_UP_SECONDS = 5
 
 
 class ToolCalls:
-    def __init__(
-        self,
-        stage: Stage,
-        thread: Thread,
-        steps: Steps,
-        calls: Calls,
-        tries: Tries,
-        line: Line,
-        deliver: Callable[[Event], None],
-    ) -> None:
+    def __init__(self, program: Program, line: Line, deliver: Callable[[Event], None]) -> None:
         self.held: list[ToolUse] = []
-        self._stage, self._thread, self._steps, self._calls, self._tries = stage, thread, steps, calls, tries
+        self._program, self._stage, self._thread, self._steps = program, program.stage, program.thread, program.steps
         self._line, self._deliver = line, deliver
-        self._progress, self._recorder = stage.progress, stage.recorder
-        self._config = stage.crew.project.agents[thread.agent].config
+        self._progress, self._recorder = program.stage.progress, program.stage.recorder
         self._invoked: dict[int, Step] = {}  # by the worker's number
         self._edges: dict[ToolUse, m.Invoke] = {}
         self._early: list[m.Invoke] = []  # new calls, which wait until the earlier ones have been made again
@@ -53,7 +42,7 @@ class ToolCalls:
             case m.Invoke():
                 self._early.append(report)
             case m.Returned():
-                self._returned(report)
+                await self._returned(report)
             case m.Passed():
                 self._passed(report)
             case m.Acting():
@@ -110,66 +99,49 @@ class ToolCalls:
                 return self._answer(report, use)
             return self._send(report)
         self._steps.claim(step, report.at.scope, self.number_of(report.at.within))
-        if use.is_open and use.state != "waiting" and not use.own:
+        calls = self._calls_of(use)
+        is_function = use.own or bool((tool := calls.tool_of(use)) and tool.offer.kind == "function")
+        if use.is_open and use.state != "waiting" and not is_function:
+            if self._program.delegates_within(use):
+                return self._send(report)
             self._edges[use] = report
-            return self._calls.start_once(use).add_done_callback(self._deliver)
+            return calls.start_once(use).add_done_callback(self._deliver)
         if use.state == "started" and not self._may_run_again(use):
-            cause = self._recorder.mask(str(self._tries.latest or "the run was interrupted"))
+            cause = self._recorder.mask(str(self._program.tries.latest or "the run was interrupted"))
             self._recorder.finish(use, replay.cut_short(use, cause))
             self._steps.returned(use)
         if use.state not in ("ready", "started"):
             return self._answer(report, use)
         if report.guarded:
             self._progress.change(use, guarded=True)
-        await self._calls.let_run([use])
+        await calls.let_run([use])
         if not self._line.send(m.Answer(turn=report.turn, call=report.call)):
-            self._calls.never_ran([use])
+            calls.never_ran([use])
         return None
 
     def _add(self, report: m.Invoke) -> Step:
         assert report.at and report.asked
-        progress, thread, asked = self._progress, self._thread, report.asked
-        self._recorder.enter_part(thread, part := report.at.part, self._steps.busy_parts())
-        if asked.own:
-            use = self._calls.record(thread.agent, None, asked.name, asked.arguments, own=True, part=part)
-            self._judge(use, report)
-        else:
-            edge = self._stage.member(thread).tools[asked.name].edge
-            reply = progress.say(thread, "assistant", "") if edge and edge.kind == "handoff" else None
-            use = self._calls.add(thread.agent, reply, asked)
-        progress.change(use, unreported=use.reply is None)
-        within, key = self.number_of(report.at.within), [asked.name, report.id or ""]
+        within, key = self.number_of(report.at.within), [report.asked.name, report.id or ""]
+        use = self._program.add(self._program.thread_within(within), report)
         return self._steps.add("call", report.at.scope, within, use=use.number, key=key, is_pause=bool(report.pause))
 
-    def _judge(self, use: ToolUse, report: m.Invoke) -> None:
-        """Whether a new call has a result already, or waits for a person."""
-        progress, is_question = self._progress, report.pause == "question"
-        progress.change(use, harmless=report.harmless or is_question or use.tool in self._config.idempotent)
-        tool = Tool(use.tool, m.FunctionTool(name=use.name, function=use.tool))
-        if not (is_question or report.harmless) and (
-            recorded := replay.recorded(use, tool, progress, self._stage.crew)
-        ):
-            self._recorder.finish(use, recorded)
-            if report.is_direct or not recorded.result.startswith(replay.NOT_RUN_AGAIN):  # which is for a model to read
-                progress.change(use, value=recorded.value)
-            if recorded.unknown:
-                self._tries.insisted(use.tool, recorded.result)
-        elif report.pause or use.was_unknown or use.tool in self._config.approval:
-            progress.change(use, state="waiting", request=report.pause or "approval")
+    def _calls_of(self, use: ToolUse) -> Calls:
+        return self._program.calls_of(self._progress.threads[use.thread])
 
     def _may_run_again(self, use: ToolUse) -> bool:
-        """A tool that only runs models, tools or delegates, as far as it has got, can be given their results."""
-        return use.harmless or (self._steps.has_any_within(use) and not self._steps.act(within=[use.number]))
+        """An existing agent's tool that has been seen only to run models, tools or delegates gets their results."""
+        is_seen_through = use.own and self._steps.has_any_within(use) and not self._steps.act(within=[use.number])
+        return use.harmless or is_seen_through
 
-    def _returned(self, report: m.Returned) -> None:
+    async def _returned(self, report: m.Returned) -> None:
         use = self._steps.use_of(step := self._invoked[report.call])
-        self._steps.returned(use, report.paused)
         if report.paused:
-            self._calls.never_ran([use])
+            self._calls_of(use).never_ran([use])
             self._steps.give_back(step)
-            return
-        self._progress.change(use, value=report.value)
-        self._calls.returned(use, report, self._line.worker)
+        else:
+            await self._program.returned(use, report, self._line.worker)
+        if report.paused or not use.is_open:
+            self._steps.returned(use, report.paused)
 
     def _passed(self, report: m.Passed) -> None:
         for call, result in report.results:
@@ -188,7 +160,8 @@ class ToolCalls:
             self.held.append(use)
             self._send(report, held=True)
         else:
-            self._send(report, result=use.real_result, failed=use.failed, value=use.value)
+            hands_off = not (use.failed or use.child) and self._calls_of(use).is_handoff(use)
+            self._send(report, result=use.real_result, failed=use.failed, value=use.value, hands_off=hands_off)
 
     def _send(self, report: m.Invoke, **answer: object) -> None:
         self._line.send(m.Answer.model_validate({"turn": report.turn, "call": report.call, **answer}))

@@ -13,9 +13,8 @@ from autogen_core import CancellationToken, FunctionCall, models
 from commonadk_protocol.messages import Model
 
 from ... import clients, params
-from ...agent import Agent
+from ...agent import Agent, GraphTurn
 from ...history import Message
-from ...turn import Turn
 from .teams import Assistant, Team, team_of
 from .tools import tool_object
 
@@ -58,7 +57,7 @@ def build(root: Agent) -> Assistant | Team:
     return team_of(root)
 
 
-async def run(turn: Turn, native: Assistant | Team) -> Any:
+async def run(turn: GraphTurn, native: Assistant | Team) -> Any:
     for member in native.members if isinstance(native, Team) else [native]:
         for message in turn.history:
             for part in _messages(message, turn.root.identifier):

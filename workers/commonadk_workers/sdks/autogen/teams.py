@@ -26,16 +26,14 @@ from .tools import Journalled, Workbenches, behind_gate, executed, of_project
 
 def team_of(root: Agent, nested: Iterator[int] | None = None) -> "Assistant | Team":
     """`nested` counts the delegations within the outermost one."""
-    # Only a lone agent's text is streamed, and AutoGen misreads the streamed calls of some servers.
-    streams = root.is_in_run and not (nested or root.delegates or root.handoffs)
-    members = [Assistant(agent, nested, streams) for agent in root.reachable(lambda agent: agent.handoffs)]
+    members = [Assistant(agent, nested) for agent in root.reachable(lambda agent: agent.handoffs)]
     return Team(members, root.max_model_calls + 1) if root.handoffs else members[0]
 
 
 class Assistant(AssistantAgent):
-    def __init__(self, agent: Agent, nested: Iterator[int] | None, streams: bool) -> None:
+    def __init__(self, agent: Agent, nested: Iterator[int] | None) -> None:
         self.failure: Exception | None = None
-        self._links = {link.to.identifier: link for link in agent.handoffs}
+        links = {link.to.identifier: link for link in agent.handoffs}
         options = agent.options(
             name=agent.identifier,
             model_client=agent.client(),
@@ -44,10 +42,10 @@ class Assistant(AssistantAgent):
             tools=[*map(of_project, agent.tools), *(_Delegate(link, nested) for link in agent.delegates)],
             handoffs=[  # named afterwards, since the constructor refuses a hyphen
                 Handoff(target=target, description=link.description).model_copy(update={"name": link.name})
-                for target, link in self._links.items()
+                for target, link in links.items()
             ],
             model_context=UnboundedChatCompletionContext(),
-            model_client_stream=streams,
+            model_client_stream=agent.is_in_run,  # AutoGen misreads the streamed calls of some servers
             max_tool_iterations=agent.max_model_calls,
             reflect_on_tool_use=None if agent.is_in_run else True,  # or at that limit a result would be the answer
         )
@@ -56,17 +54,17 @@ class Assistant(AssistantAgent):
         if agent.is_in_run and options.get("workbench") is not None:
             options["workbench"] = Workbenches(options["workbench"], agent)
         super().__init__(**options)
+        self._destinations = set(links)
 
     async def on_messages_stream(self, messages: Any, cancellation_token: Any) -> AsyncGenerator[Any, None]:
         self.failure, earlier_turns = None, len(await self.model_context.get_messages())
         try:
             async for event in super().on_messages_stream(messages, cancellation_token):
                 handoff = event.chat_message if isinstance(event, Response) else None
-                if isinstance(handoff, HandoffMessage) and handoff.target in self._links:
+                if isinstance(handoff, HandoffMessage) and handoff.target in self._destinations:
                     # AutoGen passes on only the last step's calls, which are the last two messages.
                     earlier = reversed((await self.model_context.get_messages())[earlier_turns:-2])
                     handoff.context[:0] = [*itertools.takewhile(lambda m: type(m) is not UserMessage, earlier)][::-1]
-                    self._links[handoff.target].taken()
                 yield event
         except Exception as error:
             self.failure = error
@@ -124,16 +122,13 @@ class _Delegate(Journalled, BaseStreamTool):
         link, nested = self._link, self._nested or itertools.count()
         if next(nested) > link.to.max_model_calls:  # nothing in AutoGen would end a cycle
             raise RuntimeError("Error: too many nested delegations")
-        native = await asyncio.to_thread(team_of, link.to, nested)  # `configure` may block
-        link.taken()
-        try:
-            async for event in native.run_stream(task=args.message, cancellation_token=cancellation_token):
-                if isinstance(event, TaskResult):
-                    answer = event.messages[-1].to_text()
-                elif event.source != "user" and not isinstance(event, HandoffMessage):  # a swarm would follow it
-                    yield event
-        except Exception as error:
-            link.returned(args.message, result := f"Error: {describe(error).message}", failed=True)
-            raise RuntimeError(result) from error
-        link.returned(args.message, answer)
-        yield answer
+        passage, message = await link.delegate(args.model_dump())
+        if passage.result is None:
+            with passage.running():
+                native = await asyncio.to_thread(team_of, link.to, nested)  # `configure` may block
+                async for event in native.run_stream(task=message, cancellation_token=cancellation_token):
+                    if isinstance(event, TaskResult):
+                        passage.returned(event.messages[-1].to_text())
+                    elif event.source != "user" and not isinstance(event, HandoffMessage):  # a swarm would follow it
+                        yield event
+        yield passage.result

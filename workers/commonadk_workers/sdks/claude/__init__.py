@@ -13,14 +13,13 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 from commonadk_protocol.messages import Model
 
 from ... import clients
-from ...agent import Agent
-from ...turn import Turn
+from ...agent import Agent, GraphTurn
 from . import cli, transcript
 from .forwarding import ClientEndpoint
 from .hooks import Hooks
 from .options import options_of
 from .standalone import standalone
-from .tools import tool_object
+from .tools import callers, tool_object
 
 __all__ = ["build", "connect", "run", "tool_object"]
 
@@ -37,8 +36,9 @@ def build(root: Agent) -> ClaudeAgentOptions:
     return options if root.is_in_run else standalone(options, root)
 
 
-async def run(turn: Turn, built: ClaudeAgentOptions) -> Any:
+async def run(turn: GraphTurn, built: ClaudeAgentOptions) -> Any:
     hooks = Hooks(turn)
+    callers.set(hooks.callers)
     earlier, prompt = transcript.split(turn.history)
 
     async def converse(client: ClaudeSDKClient) -> Any:
@@ -54,7 +54,7 @@ async def run(turn: Turn, built: ClaudeAgentOptions) -> Any:
         async with endpoint.serving() as variables:
             options = hooks.added_to(cli.in_home(built, home, variables, longest_argument=0))
             if earlier:
-                options = replace(options, resume=transcript.write(earlier, Path(home), turn.model.name))
+                options = replace(options, resume=transcript.write(earlier, Path(home), turn.root.model.name))
             if prompt is None:
                 options.env["CLAUDE_CODE_RESUME_INTERRUPTED_TURN"] = "1"
             return await cli.with_cli(options, converse)

@@ -5,9 +5,8 @@ import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
-from ...agent import Agent
+from ...agent import Agent, GraphTurn
 from ...gateway.reply import Json, text_of
-from ...turn import Turn
 from .endpoint import Endpoint, Request, tool_results
 from .options import parameters_of
 
@@ -16,7 +15,7 @@ _CUT = re.compile(rb'"stop_reason": ?"max_tokens"')
 
 
 class ClientEndpoint(Endpoint):
-    def __init__(self, turn: Turn, asking: Callable[[Json, Mapping[str, str]], Agent], home: Path) -> None:
+    def __init__(self, turn: GraphTurn, asking: Callable[[Json, Mapping[str, str]], Agent], home: Path) -> None:
         super().__init__(token_header="x-api-key")
         self._asking, self._home = asking, home
         self._is_island = bool(turn.root.reachable()[1:])
@@ -34,7 +33,7 @@ class ClientEndpoint(Endpoint):
             return begin(404)
         body = _with_whole_results(request.body, self._home)
         agent, is_stream, self.error = self._asking(body, headers), bool(body.get("stream")), None
-        if self._is_island and not agent.is_configured:  # the CLI has one set for all its agents
+        if self._is_island:  # the CLI has one set for all its agents
             body |= parameters_of(agent)
         options = {"headers": {name: headers[name] for name in headers.keys() & {"anthropic-beta"}}}
         try:
@@ -55,7 +54,7 @@ class ClientEndpoint(Endpoint):
         async with reply:
             begin(200, "text/event-stream")
             pieces = _as_events(reply) if agent.model.provider == "bedrock" else reply.response.aiter_bytes()
-            if self._is_island or agent.is_guarded:  # no client is shown their text as it comes
+            if self._is_island or agent.is_guarded:
                 # The CLI would start a call before the reply's end, and go on from a cut answer but give only the rest.
                 return send(_CUT.sub(b'"stop_reason":"end_turn"', b"".join([piece async for piece in pieces])))
             async for piece in pieces:

@@ -1,7 +1,6 @@
 """One turn's hooks. They put the CLI's own tools and other MCP servers behind the gate, and follow subagents."""
 
 import asyncio
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,12 +9,11 @@ from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultDeny
 
-from ...agent import Agent, Link
+from ...agent import Agent, GraphTurn
 from ...failures import BadOptions, brief
 from ...gate import CHANGED
 from ...gateway.reply import Json, text_of
 from ...tools.passage import Passage, current_passage
-from ...turn import Turn
 from .cli import NO_LIMIT
 from .endpoint import AGENT_HEADER, CLASS_HEADER, tool_results
 from .subagents import DELEGATE, Subagents, denial
@@ -26,13 +24,16 @@ USUAL_TIMEOUT = 600
 
 
 class Hooks:
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: GraphTurn) -> None:
+        self.callers: dict[str | None, Passage | None] = {}
         self._turn, self._subagents = turn, Subagents(turn.root)
         self._guards: list[HookMatcher] = []  # the user's, before a call
         self._verdicts: dict[tuple[int, str], asyncio.Future[Json]] = {}  # by hook and call
         self._open: dict[str, Passage] = {}  # by call
-        self._delegations: dict[str, tuple[Link, str]] = {}  # by call, with the task
-        self._started: dict[str | None, tuple[Agent, Passage | None]] = {}  # by the subagent's id
+        self._tasks: dict[Passage, str] = {}  # of the calls whose subagent has yet to make a request
+        self._recorded: dict[str, str] = {}  # the results of delegations that did not run, by call
+        self._agents: dict[str | None, Agent] = {}
+        self._within: dict[str | None, Passage | None] = {None: None}  # these two by the subagent's id
 
     def added_to(self, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
         if not (options.hooks or self._turn.root.is_configured):
@@ -51,10 +52,16 @@ class Hooks:
 
     def asking(self, body: Json, headers: Mapping[str, str]) -> Agent:
         """Whose request it is. That of a tool, or of a subagent that the user has declared, is made within a call."""
-        # No hook follows a call that the CLI's permissions refuse.
-        for block in tool_results(body["messages"]) if self._open or self._delegations else ():
+        for block in tool_results(body["messages"]) if self._open or self._recorded else ():
+            # No hook follows a call that the CLI's permissions refuse.
             self._close(block["tool_use_id"], text_of(block.get("content")), bool(block.get("is_error")))
-        agent, within = self._started.get(headers.get(AGENT_HEADER), (self._turn.root, None))
+            if (result := self._recorded.get(block["tool_use_id"])) is not None:  # a hook can give only a refusal
+                block |= {"content": result, "is_error": False}
+        asker = headers.get(AGENT_HEADER)
+        agent = self._agents.get(asker, self._turn.root)
+        if asker in self._agents and asker not in self._within:
+            self._within[asker] = self._starter(agent, body)
+        within = self._within.get(asker)
         if headers.get(CLASS_HEADER) == "auxiliary":
             within = within or next(reversed(self._open.values()), None)
         current_passage.set(within)
@@ -99,15 +106,19 @@ class Hooks:
                 return denial(own.get("permissionDecisionReason") or verdict.get("reason") or "a hook refused the call")
             arguments = own.get("updatedInput", arguments)
         agent = self._subagents.agent_of(event)
+        current_passage.set(within := self._within.get(event.get("agent_id")))
         if link := self._subagents.link_of(event):
-            self._delegations[call_id] = link, arguments.get("prompt", "")
-            link.taken(returns=link in link.source.handoffs)
-        elif name not in agent.aliases.values():  # the agent's own server takes those to the gate
-            if name in agent.names:
-                raise BadOptions(f"`{name}` is a tool of the agent and one of the Claude CLI; rename the agent's")
-            current_passage.set(self._started.get(event.get("agent_id"), (agent, None))[1])
-            if (instead := await self._enter(agent, name, call_id, arguments)) is not None:
-                return denial(instead)
+            passage, _ = await link.delegate({"message": arguments.get("prompt")}, call_id)
+            if passage.result is not None:
+                self._recorded[call_id] = passage.result
+                return denial(passage.result)
+            self._open[call_id], self._tasks[passage] = passage, arguments["prompt"]
+        elif name in agent.aliases.values():  # the agent's own server takes those to the gate
+            self.callers[call_id] = within
+        elif name in agent.names:
+            raise BadOptions(f"`{name}` is a tool of the agent and one of the Claude CLI; rename the agent's")
+        elif (instead := await self._enter(agent, name, call_id, arguments)) is not None:
+            return denial(instead)
         return {}
 
     async def _ask(self, can_use_tool: Any, name: str, arguments: Json, context: Any) -> Any:
@@ -124,6 +135,8 @@ class Hooks:
         passage = await agent.gate(name, call_id, arguments)
         if passage.result is None:
             self._open[call_id] = passage
+            if name == DELEGATE:
+                self._tasks[passage] = str(arguments.get("prompt", ""))
         return passage.result
 
     async def _after(self, event: Json, *_: Any) -> None:
@@ -138,17 +151,26 @@ class Hooks:
 
     def _close(self, call_id: str, result: Any, failed: bool) -> None:
         if passage := self._open.pop(call_id, None):
+            self._tasks.pop(passage, None)
             passage.returned(result, failed)
-        elif call_id in self._delegations:
-            link, task = self._delegations.pop(call_id)
-            link.returned(task, result, failed)
 
     async def _start(self, event: Json, *_: Any) -> None:
-        """The event does not say which call has started the subagent."""
-        taken = [within for _, within in self._started.values()]
-        free = [passage for passage in self._open.values() if passage.name == DELEGATE and passage not in taken]
-        free.sort(key=lambda passage: json.loads(passage.arguments).get("subagent_type") != event["agent_type"])
-        self._started[event["agent_id"]] = self._subagents.agent_of(event), next(iter(free), None)
+        self._agents[event["agent_id"]] = self._subagents.agent_of(event)
+
+    def _starter(self, agent: Agent, request: Json) -> Passage | None:
+        """No event says which call has started a subagent, but its first request has that call's task."""
+        prompt = text_of(request["messages"][0]["content"])
+        edges = {
+            link.name for each in self._subagents.names for link in each.delegates + each.handoffs if link.to is agent
+        }
+
+        def fit(passage: Passage) -> tuple[bool, bool, int]:
+            task = self._tasks[passage].strip()
+            return passage.name in edges, task in prompt, len(task)
+
+        if starter := max(self._tasks, key=fit, default=None):
+            del self._tasks[starter]
+        return starter
 
 
 def refuses(verdict: Json) -> bool:

@@ -1,6 +1,7 @@
 """An agent's tools, as an in-process MCP server."""
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jsonschema
@@ -15,11 +16,15 @@ from commonadk_protocol.conversation import parse_arguments
 from ...agent import Agent, Tool
 from ...gateway.reply import Json, text_of
 from ...tools.functions import ToolObject
+from ...tools.passage import Passage, current_passage
 from .cli import NO_LIMIT
 
 LONGEST_NAME = 64
 # The CLI runs calls at once only if they are marked read-only, and moves a long result to a file.
 HINTS: Json = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
+
+callers: ContextVar[dict[str | None, Passage | None]] = ContextVar("callers")
+"""By a call's id, the call that has started the subagent that made it. Only a hook is told of that."""
 
 
 def tool_object(given: Any) -> ToolObject | None:
@@ -86,6 +91,7 @@ def _server(name: str, list_tools: Any, call_tool: Any) -> Server:
 
 
 async def _call(tool: Tool, arguments: Json, call_id: str | None) -> Any:
+    current_passage.set(callers.get({}).pop(call_id, None))
     if not tool.native:
         return as_result(await tool.call(arguments, call_id))
     passage = await tool.agent.gate(tool.name, call_id, arguments)

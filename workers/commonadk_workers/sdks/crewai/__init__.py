@@ -7,10 +7,9 @@ from typing import Any
 
 import crewai
 
-from ...agent import Agent
+from ...agent import Agent, GraphTurn
 from ...failures import BadOptions
 from ...history import chat_messages
-from ...turn import Turn
 from . import hooks, models, older, tools
 from .agents import Crew, Member
 from .models import connect
@@ -34,7 +33,7 @@ def build(root: Agent) -> Any:
     return built[root] if root.is_in_run else Crew(agents=list(built.values()), tasks=[], cache=False)
 
 
-async def run(turn: Turn, native: Member) -> str:
+async def run(turn: GraphTurn, native: Member) -> str:
     def kickoff() -> str:
         older.suppress_output(True)
         return native.answer(chat_messages(turn.history))

@@ -13,7 +13,6 @@ from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import BaseModel, Field, create_model
 
 from ...agent import Agent, Link
-from ...failures import describe
 from ...tools.functions import ToolObject
 from .older import ToolFailure
 
@@ -113,14 +112,11 @@ def coworkers(agent: Agent, built: Mapping[Agent, Any]) -> BaseTool:
     def delegate(arguments: dict[str, Any]) -> str:
         work: Any = schema.model_validate(arguments)
         link, message = links[work.coworker], f"{work.task}\n\n{work.context}" if work.context else work.task
-        link.taken(returns=link in agent.handoffs)
-        try:
-            result = built[link.to].answer(message)
-        except Exception as error:
-            link.returned(message, result := f"Error: {describe(error).message}", failed=True)
-        else:
-            link.returned(message, result)
-        return str(result)
+        passage, _ = agent.wait(link.delegate({"message": message}))
+        if passage.result is None:
+            with passage.running():
+                passage.returned(built[link.to].answer(message))
+        return str(passage.result)
 
     text = {"type": "string"}
     properties = {"coworker": text | {"enum": list(links)}, "task": text, "context": text}

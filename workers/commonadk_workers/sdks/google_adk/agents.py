@@ -25,7 +25,7 @@ _MAX_TREE = 2000  # copies can grow exponentially with the depth of the graph
 def build(root: Agent) -> LlmAgent | App:
     """A turn gets the `App` around the agent."""
     agents = root.reachable()
-    options = {agent: _options(agent, agents) for agent in agents}
+    options = {agent: _options(agent) for agent in agents}
     apps = {agent: options[agent].pop("app", {}) for agent in agents}
     if any(apps[agent] for agent in agents[1:]):
         raise BadOptions(f"an island is one `App`, so only its root, {root.name}, can have `app`")
@@ -47,7 +47,7 @@ def build(root: Agent) -> LlmAgent | App:
     return app
 
 
-def _options(agent: Agent, agents: list[Agent]) -> dict[str, Any]:
+def _options(agent: Agent) -> dict[str, Any]:
     llm, config = agent.client
     return agent.options(
         name=agent.identifier,
@@ -57,22 +57,15 @@ def _options(agent: Agent, agents: list[Agent]) -> dict[str, Any]:
         instruction=(lambda _: agent.instructions) if "{" in agent.instructions else agent.instructions,
         generate_content_config=types.GenerateContentConfig(**copy.deepcopy(config)),
         tools=[as_tool(tool) for tool in agent.tools],
-        **_handoff_callbacks(agent, agents),
+        **({"before_tool_callback": _transfer_check(agent)} if agent.handoffs else {}),
         app={},  # plugins and context caching are the App's
     )
 
 
-def _handoff_callbacks(agent: Agent, agents: list[Agent]) -> dict[str, Any]:
-    if agent.handoffs and TRANSFER in agent.names:
+def _transfer_check(agent: Agent) -> Callable[..., Any]:
+    if TRANSFER in agent.names:
         raise Unsupported(f"{agent.name} has a tool named {TRANSFER}, which google-adk needs for its handoffs")
-    arrivals = {source.identifier: link for source in agents for link in source.handoffs if link.to is agent}
     names = [link.to.identifier for link in agent.handoffs]
-
-    def arrive(callback_context: Any) -> None:
-        """Only now is a handoff certain: the calls beside it have ended, and of two ADK has taken the last."""
-        for event in callback_context.session.events[-1:]:
-            if event.actions.transfer_to_agent and event.author in arrivals:
-                arrivals[event.author].taken()
 
     def check_transfer(tool: BaseTool, args: dict[str, Any], tool_context: Any) -> dict[str, str] | None:
         """ADK would fail the run over a name that the model made up."""
@@ -80,8 +73,7 @@ def _handoff_callbacks(agent: Agent, agents: list[Agent]) -> dict[str, Any]:
             return {"result": f"Error: `agent_name` must be one of: {', '.join(names)}"}
         return None
 
-    on_arrival: dict[str, Any] = {"before_agent_callback": arrive} if arrivals else {}
-    return on_arrival | ({"before_tool_callback": check_transfer} if names else {})
+    return check_transfer
 
 
 def _tree(root: Agent, make: Callable[[Agent], LlmAgent]) -> LlmAgent:

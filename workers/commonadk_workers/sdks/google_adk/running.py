@@ -12,9 +12,9 @@ from google.adk.events import Event
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 
+from ...agent import GraphTurn
 from ...failures import BadOptions
 from ...history import Message
-from ...turn import Turn
 from .tools import unwrapped
 
 # The gateway has seen these endings, and the coordinator judges them.
@@ -25,7 +25,7 @@ _MAX_THREADS = 256
 logging.getLogger("google_adk.google.adk.runners").addFilter(lambda record: "was cancelled" not in str(record.msg))
 
 
-async def run(turn: Turn, app: App) -> Any:
+async def run(turn: GraphTurn, app: App) -> Any:
     runner = InMemoryRunner(app=app)  # its services hold state, so turns do not share it
     session = await runner.session_service.create_session(app_name=app.name, user_id="user")
     contents = [content for message in turn.history for content in _contents(message)]
@@ -46,7 +46,7 @@ async def run(turn: Turn, app: App) -> Any:
             raise error.__cause__ from None
         raise
     finally:
-        if any(agent.is_configured for agent in turn.root.reachable()):
+        if turn.root.is_configured:
             await runner.close()  # its toolsets and plugins
 
 

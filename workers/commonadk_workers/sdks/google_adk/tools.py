@@ -13,7 +13,7 @@ from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 from google.genai import types
 
 from ...agent import Agent, Link, Tool
-from ...failures import BadOptions, describe
+from ...failures import BadOptions
 from ...tools.functions import ToolObject
 
 TRANSFER = "transfer_to_agent"
@@ -75,16 +75,9 @@ class Delegate(AgentTool):
         return _declaration(self._link)
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> str:
-        message = args.get("message")
-        if not isinstance(message, str) or not message.strip():
-            return "Error: `message` must be the task, as text"
-        self._link.taken()
-        try:
-            result, failed = str(await super().run_async(args={"request": message}, tool_context=tool_context)), False
-        except Exception as error:
-            result, failed = f"Error: {describe(error).message}", True
-        self._link.returned(message, result, failed)
-        return result
+        passage, message = await self._link.delegate(args, tool_context.function_call_id)
+        run = super().run_async
+        return str(await passage.run(lambda: run(args={"request": message}, tool_context=tool_context)))
 
 
 class GatePlugin(BasePlugin):

@@ -12,10 +12,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
-from ...agent import Agent
+from ...agent import Agent, GraphTurn
 from ...failures import BadOptions
 from ...history import Message
-from ...turn import Turn
 from . import middleware, models, tools
 from .models import connect
 from .tools import tool_object
@@ -36,7 +35,7 @@ def build(root: Agent) -> CompiledStateGraph:
     return graphs[root]
 
 
-async def run(turn: Turn, graph: CompiledStateGraph) -> Any:
+async def run(turn: GraphTurn, graph: CompiledStateGraph) -> Any:
     state = await graph.ainvoke({"messages": [each for message in turn.history for each in _messages(message)]})
     if "__interrupt__" in state:
         raise RuntimeError("the graph was interrupted, and cannot be resumed here; `approval:` waits for a person")

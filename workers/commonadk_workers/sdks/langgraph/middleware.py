@@ -130,7 +130,6 @@ class _Handoffs(AgentMiddleware):
     def before_model(self, state: Any, runtime: Any) -> Any:
         if not (link := self._links.get(state.get("handoff"))):
             return None
-        link.taken()
         return Command(graph=Command.PARENT, goto=link.to.identifier, update={"messages": state["messages"]})
 
     def _outcome(self, request: Any) -> Any:

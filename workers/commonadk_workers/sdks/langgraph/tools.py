@@ -14,9 +14,8 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from ...agent import Agent, Link, Tool
-from ...failures import describe
 from ...tools.functions import ToolObject
-from ...tools.passage import current_passage
+from ...tools.passage import Passage, current_passage
 
 call_id: ContextVar[str | None] = ContextVar("call_id", default=None)
 """LangChain tells a tool its call's id only if the schema is a pydantic model."""
@@ -88,19 +87,34 @@ def handoff(link: Link) -> BaseTool:
 
 
 def delegate(link: Link, graphs: dict[Agent, CompiledStateGraph]) -> BaseTool:
-    def call(arguments: dict[str, Any]) -> str:
-        delegation = _Delegation(link, arguments.get("message"))
-        with delegation.reported():
-            delegation.result = last_text(graphs[link.to].invoke(delegation.begin()))
-        return delegation.result
+    def call(arguments: dict[str, Any]) -> str | None:
+        passage, message = link.source.wait(link.delegate(arguments))
+        if passage.result is None:
+            with _running(link, passage):
+                passage.returned(last_text(graphs[link.to].invoke({"messages": [HumanMessage(message)]})))
+        return passage.result
 
-    async def acall(arguments: dict[str, Any]) -> str:
-        delegation = _Delegation(link, arguments.get("message"))
-        with delegation.reported():
-            delegation.result = last_text(await graphs[link.to].ainvoke(delegation.begin()))
-        return delegation.result
+    async def acall(arguments: dict[str, Any]) -> str | None:
+        passage, message = await link.delegate(arguments, call_id.get())
+        if passage.result is None:
+            with _running(link, passage):
+                passage.returned(last_text(await graphs[link.to].ainvoke({"messages": [HumanMessage(message)]})))
+        return passage.result
 
     return ProjectTool.of(link, call, acall)
+
+
+@contextlib.contextmanager
+def _running(link: Link, passage: Passage) -> Iterator[None]:
+    """The delegate's failure is a result. Only a limit or an interrupt goes further."""
+    if _depth.get() >= (limit := link.to.max_model_calls):  # `recursion_limit` starts afresh in each graph
+        raise GraphRecursionError(f"delegations to {link.to.name} went past `max_model_calls` ({limit})")
+    outer = _depth.set(_depth.get() + 1)
+    try:
+        with passage.running(passes=(GraphBubbleUp, RecursionError)):
+            yield
+    finally:
+        _depth.reset(outer)
 
 
 def last_text(state: dict[str, Any]) -> str:
@@ -114,32 +128,3 @@ def content_of(output: Any) -> Any:
     if isinstance(output, list):
         return next(filter(None, map(content_of, reversed(output))), "")
     return (str(output.text) or output.content) if isinstance(output, ToolMessage) else ""
-
-
-class _Delegation:
-    def __init__(self, link: Link, message: Any) -> None:
-        self.result = ""
-        self._link = link
-        self._message = message if isinstance(message, str) else ""
-
-    def begin(self) -> dict[str, Any]:
-        if not self._message.strip():
-            raise ValueError(f"invalid arguments for {self._link.name}: `message` must be text")
-        if _depth.get() > (limit := self._link.to.max_model_calls):  # `recursion_limit` starts afresh in each graph
-            raise GraphRecursionError(f"delegations to {self._link.to.name} went past `max_model_calls` ({limit})")
-        self._link.taken()
-        return {"messages": [HumanMessage(self._message)]}
-
-    @contextlib.contextmanager
-    def reported(self) -> Iterator[None]:
-        """The delegate's failure is a result. Only a limit or an interrupt goes further."""
-        outer, failed = _depth.set(_depth.get() + 1), False
-        try:
-            yield
-        except (GraphBubbleUp, RecursionError):
-            raise
-        except Exception as error:
-            self.result, failed = f"Error: {describe(error).message}", True
-        finally:
-            _depth.reset(outer)
-        self._link.returned(self._message, self.result, failed)

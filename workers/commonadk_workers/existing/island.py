@@ -1,0 +1,107 @@
+"""One turn of an island. As we have built it, its calls come to the gate with no help from a module in `sdks/`."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from commonadk_protocol import messages as m
+from commonadk_protocol.providers import ending_of
+
+from ..agent import Agent, Attempt
+from ..gate import with_exact_integers
+from ..gateway.exchange import Exchange
+from ..gateway.reply import Reader
+from ..gateway.routes import Memory
+from ..history import Message, number_calls
+from ..tools.execution import Executor
+from ..tools.passage import Passage, current_passage
+from ..turn import whole_answer
+from .calls import Call, Results, ToolCall
+from .fingerprint import fingerprint
+from .recorded import RecordedTurn, Step
+
+
+class IslandTurn(RecordedTurn):
+    """Each model call names its agent, whose client made it. That is all that the coordinator is told of a handoff."""
+
+    root: Agent
+
+    def __init__(self, start: m.StartBuilt, executor: Executor, send: Callable[[BaseModel], None]) -> None:
+        super().__init__(start, send)
+        self.start, self.executor = start, executor
+        self._agents: dict[str, Agent] = {}  # by route
+        self._memory = Memory()
+        self._entered: dict[Passage | None, Call] = {}
+        self._latest: dict[int | None, Reader] = {}  # by the delegation that the reply is within
+
+    @cached_property
+    def history(self) -> list[Message]:
+        return number_calls(self.start.history, self.root.aliases)
+
+    def begin(self, root: Agent) -> None:
+        self.root, self._agents = root, {agent.model.route: agent for agent in root.reachable()}
+
+    async def conclude(self, running: Awaitable[Any]) -> None:
+        answer = whole_answer(await running, reply := self._latest.get(None))
+        self.tell(m.Answered, text=answer, finish_reason=reply.finish_reason if reply and not reply.calls else None)
+
+    async def gate(self, agent: Agent, attempt: Attempt) -> Passage:
+        return await self.on_loop(self._enter(agent, attempt))
+
+    @property
+    def runs_user_code(self) -> bool:
+        return any(call.is_running and not call.asked.runs_agent for call in self._calls)
+
+    def admit(self, exchange: Exchange) -> bool:
+        passage, owner = current_passage.get(), self._owner_of(exchange)
+        within = self._entered.get(passage)
+        exchange.agent = passage.agent if passage else self.agent
+        if owner and (not within or within.asked.runs_agent):
+            exchange.agent, exchange.is_own = owner.name, True
+            exchange.schemas, exchange.memory = owner.schemas, self._memory
+            # The same graph makes the same calls in the same order, whatever the SDK puts into them.
+            key = f"{owner.name} {exchange.is_streamed}"
+            request = m.Fingerprint(exact=key, timeless=key, outline=key)
+        else:
+            request = fingerprint(exchange, None)
+        at = m.Position(within=within.number if within else None)
+        self._steps[exchange] = Step(at, request, self.start.deltas and exchange.is_own, not exchange.is_own)
+        return True
+
+    async def _enter(self, agent: Agent, attempt: Attempt) -> Passage:
+        within = self._entered.get(current_passage.get())
+        at = m.Position(within=within.number if within else None)
+        asked = self._as_made(agent, attempt, self._latest.get(at.within))
+        answer = await self._pass_gate(at, asked, id=attempt.id, harmless=attempt.harmless)
+        named = ToolCall(asked.name, attempt.id, asked.arguments, runs_agent=attempt.runs_agent)
+        self._calls.append(call := Call(self, named, within, answer, Results()))
+        timeout = None if attempt.own or attempt.runs_agent else agent.tool_timeout
+        passage = Passage(agent.name, asked.name, asked.arguments, timeout, call.text, lambda _, end: call.finish(end))
+        self._entered[passage] = call
+        return passage
+
+    def _as_made(self, agent: Agent, attempt: Attempt, reply: Reader | None) -> m.RequestedCall:
+        """An SDK may have completed arguments that were cut short, or have rounded their numbers."""
+        asked = m.RequestedCall(call=0, name=attempt.name, arguments=attempt.arguments, own=attempt.own)
+        if reply and reply.calls:
+            made = next((call for call in reply.calls if attempt.id and call.id == attempt.id), None)
+            asked.cut = ending_of(reply.finish_reason, has_calls=True) == "cut" and made in (None, reply.calls[-1])
+            if made and agent.rounds_integers:
+                with contextlib.suppress(ValueError):
+                    asked.arguments = with_exact_integers(attempt.arguments, made)
+        return asked
+
+    def _ended(self, exchange: Exchange, **_: Any) -> None:
+        if exchange.is_own:
+            self._latest[self._steps[exchange].at.within] = exchange.reply
+        super()._ended(exchange)
+
+    def _owner_of(self, exchange: Exchange) -> Agent | None:
+        return self._agents.get(exchange.route.model.route) if exchange.route else None
+
+    def _which(self, exchange: Exchange) -> dict[str, Any]:
+        which = {"agent": exchange.agent} if exchange.is_own else super()._which(exchange)
+        return which | {"step": self._steps[exchange].number}
