@@ -42,7 +42,7 @@ def add(options):
     options["capabilities"].append(Late())
 
 def move(options):
-    options["toolsets"] = [FunctionToolset(options.pop("tools")).prefixed("my")]
+    options["toolsets"] = [FunctionToolset(options.pop("tools")).renamed({"dispatch": "ship"})]
 '''
 
 
@@ -66,7 +66,7 @@ async def test_each_toolset_passes_the_gate_once_and_after_its_wrappers(fleet, m
     assert {"text": "A"} in [event.arguments for event in events_of(result, ToolCall)]
 
 
-@pytest.mark.parametrize(("agent", "name"), [("careful", "ship"), ("moved", "my_ship")])
+@pytest.mark.parametrize(("agent", "name"), [("careful", "ship"), ("moved", "dispatch")])
 async def test_its_own_tool_waits_for_approval_under_any_name(fleet, model, agent, name):
     model.play({agent: [{"call": {name: {"item": "tea"}}}, "Done."]})
     waiting = await fleet.run("Go.", agent=agent)

@@ -2,14 +2,13 @@
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.ledger import call
-from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import events_of, tool_calls
 from commonadk.events import ToolCall
 
 pytestmark = pytest.mark.xdist_group("existing-agent-framework")
 
+RUNTIME = "agent-framework"
 APP = """
 import os
 
@@ -60,15 +59,10 @@ provided = make(context_providers=[Todos("todos")], middleware=[shout])
 """
 
 
-def project(root, name, **config):
-    agent = {"runtime": "agent-framework", "entrypoint": f"app:{name}", "files": {"app.py": APP}}
-    return write_project(root, {"a": agent | config})
-
-
-async def test_a_workflow_waits_for_either_kind_of_approval(root, scripted_model, ledger):
+async def test_a_workflow_waits_for_either_kind_of_approval(fleet_of, scripted_model, ledger):
     first = [call("pay fee"), call("wire rent"), "Over to you."]
     scripted_model.play({"a/first": first, "a/second": [call("spend tax"), "${spend}"]})
-    async with Fleet(project(root, "make_workflow", approval=["wire"]), scripted=scripted_model) as fleet:
+    async with fleet_of("make_workflow", approval=["wire"]) as fleet:
         result = await fleet.run("Go.", session="s")
         for tool in "wire", "spend":
             assert [each["tool"] for each in result.requests] == [tool], result.error
@@ -81,12 +75,12 @@ async def test_a_workflow_waits_for_either_kind_of_approval(root, scripted_model
     assert [event.agent_name for event in events_of(result, ToolCall)] == ["a/first", "a/first", "a/second"]
 
 
-async def test_a_workflow_needs_a_factory(root, scripted_model):
-    async with Fleet(project(root, "workflow"), scripted=scripted_model) as fleet:
+async def test_a_workflow_needs_a_factory(fleet_of, scripted_model):
+    async with fleet_of("workflow") as fleet:
         assert "name a function that builds a new one" in (await fleet.run("Go.")).error
 
 
-async def test_a_providers_state_and_a_bad_call_outlast_a_wait(root, scripted_model, ledger):
+async def test_a_providers_state_and_a_bad_call_outlast_a_wait(fleet_of, scripted_model, ledger):
     steps = [
         call("add a"),
         {"call": {"pay": {"wrong": 1}}},
@@ -95,7 +89,7 @@ async def test_a_providers_state_and_a_bad_call_outlast_a_wait(root, scripted_mo
         call("pay x", "spend tax"),
     ]
     scripted_model.play({"a": [*steps, "${add} ${spend}"]})
-    async with Fleet(project(root, "provided", approval=["wire"]), scripted=scripted_model) as fleet:
+    async with fleet_of("provided", approval=["wire"]) as fleet:
         result = await fleet.run("Go.")
         for tool in "wire", "spend":
             assert [each["tool"] for each in result.requests] == [tool], result.error
@@ -103,3 +97,9 @@ async def test_a_providers_state_and_a_bad_call_outlast_a_wait(root, scripted_mo
     assert result.raise_for_status().final_text == "A,B SPEND TAX"
     assert (sorted(ledger.lines), len(scripted_model.requests)) == (["pay x", "spend tax", "wire rent"], 6)
     assert [name for name, _ in tool_calls(result)].count("spend") == 1
+
+
+async def test_input_is_its_prompt_and_output_a_key_of_its_state(fleet_of, scripted_model):
+    async with fleet_of("provided", {"a": [call("add a"), "Done."]}, input="Do ${prompt}.", output="todos") as fleet:
+        assert '["a"]' in (await fleet.run("it")).raise_for_status().final_text
+    assert scripted_model.requests[0].prompt == "Do it."

@@ -11,6 +11,7 @@ from commonadk.conformance.kit.waiting import until
 
 pytestmark = pytest.mark.xdist_group("existing-autogen")
 
+RUNTIME = "autogen"
 APP = """
 import os
 from pathlib import Path
@@ -19,7 +20,9 @@ from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.conditions import HandoffTermination, MaxMessageTermination, TextMentionTermination
 from autogen_agentchat.teams import DiGraphBuilder, GraphFlow, RoundRobinGroupChat, SelectorGroupChat, Swarm
 from autogen_agentchat.tools import TeamTool
+from autogen_core.memory import ListMemory, MemoryContent
 from autogen_core.tools import FunctionTool, StaticWorkbench
+from autogen_ext.memory.canvas import TextCanvasMemory
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 client = OpenAIChatCompletionClient(model="gpt-4o")
@@ -52,19 +55,18 @@ async def consult(what: str) -> str:
 inner = TeamTool(RoundRobinGroupChat([agent("inner")], max_turns=1), "crew", "Works.")
 def boss():
     return agent("boss", tools=[consult, inner, wire])
+
+memory = ListMemory(memory_contents=[MemoryContent(content="Be brief.", mime_type="text/plain")])
+canvas = TextCanvasMemory()
+async def note(what: str) -> str:
+    await memory.add(MemoryContent(content=f"Noted {what}.", mime_type="text/plain"))
+    canvas.canvas.add_or_update_file("notes", f"Drawn {what}.")
+    return "done"
+
+def make_keeper():
+    return agent("keeper", tools=[note, wire], memory=[memory, canvas])
+keeper = make_keeper()
 """
-
-
-@pytest.fixture
-def fleet_of(root, scripted_model, ledger):
-    def make(name, script, **config):
-        write_project(
-            root, {"a": {"runtime": "autogen", "entrypoint": f"app:{name}", "files": {"app.py": APP}, **config}}
-        )
-        scripted_model.play(script)
-        return Fleet(root, scripted=scripted_model)
-
-    return make
 
 
 async def test_a_handoff_to_the_user_is_a_question(fleet_of, scripted_model, ledger):
@@ -129,3 +131,17 @@ async def test_a_delegation_that_comes_back_to_a_modules_agent_fails_at_once(roo
     scripted_model.play({"a": [to_b, "${delegate_to_b}"], "b": [to_a, "${delegate_to_a}"]})
     async with Fleet(root, scripted=scripted_model) as fleet:
         assert "its module's objects are in use" in (await fleet.run("Go.")).raise_for_status().final_text
+
+
+@pytest.mark.parametrize("name", ["keeper", "make_keeper"])
+async def test_a_modules_memory_is_its_sessions_also_across_a_wait(fleet_of, scripted_model, name):
+    async with fleet_of(name, approval=["wire"]) as fleet:
+        for who, session in ("Ada", "s"), ("Bob", "t"):
+            scripted_model.play({"a": [call(f"note {who}"), call("wire x"), "Done."]})
+            waiting = await fleet.run("Go.", session=session)
+            (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+        assert b"Ada" not in scripted_model.requests[0].data
+        scripted_model.play({"a": ["Yes."]})
+        (await fleet.run("Well?", session="s")).raise_for_status()
+    said = scripted_model.requests[0].data.rpartition(b"Well?")[2]
+    assert [said.count(text) for text in (b"Be brief.", b"Noted Ada.", b"Drawn Ada.", b"Bob")] == [1, 1, 1, 0]

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from commonadk import Fleet
-from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 from commonadk.conformance.kit.waiting import kill_worker, until
 
 pytestmark = pytest.mark.xdist_group("existing-claude")
 
+RUNTIME = "claude"
 APP = """
 import json, os, sys
 from dataclasses import replace
@@ -63,6 +63,7 @@ def wire(what: str) -> str:
 
 server.run()
 """
+FILES = {"bank.py": BANK}
 
 
 def using(tool, **arguments):
@@ -73,21 +74,10 @@ def bash(command):
     return using("Bash", command=command)
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def work(tmp_path):
     (tmp_path / "work/sub").mkdir(parents=True)
     return tmp_path / "work"
-
-
-@pytest.fixture
-def fleet_of(root, scripted_model, ledger, work):
-    def make(name, script, **config):
-        files = {"app.py": APP, "bank.py": BANK}
-        write_project(root, {"a": {"runtime": "claude", "entrypoint": f"app:{name}", "files": files, **config}})
-        scripted_model.play(script)
-        return Fleet(root, scripted=scripted_model)
-
-    return make
 
 
 async def approved(fleet, result):

@@ -5,13 +5,12 @@ import json
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.ledger import call, delegate
-from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 
 pytestmark = pytest.mark.xdist_group("existing-crewai")
 
+RUNTIME = "crewai"
 APP = """
 import asyncio
 import os
@@ -142,19 +141,29 @@ class Opaque(Flow[Draft]):
     @listen(connect)
     def pay(self, connection):
         return Wire().run(what="rent")
+
+def embed(texts):
+    return [[1.0, len(text) % 7, len(text) % 11] for text in texts]
+
+def remembering():
+    from crewai import Memory
+
+    memory = Memory(llm="openai/gpt-4o", embedder=embed, storage=os.environ["LEDGER"] + ".memory")
+    first, second = (Agent(role=r, goal="Help.", backstory="Kind.", llm="openai/gpt-4o", tools=[Wire()]) for r in "12")
+    tasks = [Task(description="{topic}", expected_output="Text.", agent=each) for each in (first, second)]
+
+    def count(output):
+        output.raw = str(len(memory.list_records()))
+        return output
+
+    return Crew(agents=[first, second], tasks=tasks, memory=memory, after_kickoff_callbacks=[count])
 """
 WIRE = {"call": {"wire_money": {"what": "rent"}}}
 
 
-def fleet_of(root, model, name, edges=(), **config):
-    agent = {"runtime": "crewai", "entrypoint": f"app:{name}", "files": {"app.py": APP}, **config}
-    write_project(root, {"a": agent, "far": {}}, edges)
-    return Fleet(root, scripted=model)
-
-
-async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(root, scripted_model, ledger):
+async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(fleet_of, scripted_model, ledger):
     scripted_model.play({"a": [WIRE, "Paid."]})
-    async with fleet_of(root, scripted_model, "Review", approval=["wire_money"], output="log") as fleet:
+    async with fleet_of("Review", approval=["wire_money"], output="log") as fleet:
         asking = await fleet.run("rents")
         assert [each["question"] for each in asking.requests] == ["A draft on rents\n\nGood?"], asking.error
         waiting = await fleet.runs.answer(asking.run_id, "Fine")
@@ -164,21 +173,21 @@ async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(r
     assert sorted(ledger.lines) == ["checked", "draft", "research", "wire rent"]
 
 
-async def test_a_method_that_waits_beside_a_finished_one_changes_the_state_once(root, scripted_model, ledger):
-    async with fleet_of(root, scripted_model, "Parallel", approval=["wire_money"], output="log") as fleet:
+async def test_a_method_that_waits_beside_a_finished_one_changes_the_state_once(fleet_of, scripted_model, ledger):
+    async with fleet_of("Parallel", approval=["wire_money"], output="log") as fleet:
         result = await fleet.runs.approve((await fleet.run("Go.")).run_id)
     assert json.loads(result.raise_for_status().final_text) == ["slow", "quick"]
 
 
-async def test_a_flow_cannot_wait_after_a_method_that_acted_and_gave_no_data(root, scripted_model, ledger):
-    async with fleet_of(root, scripted_model, "Opaque", approval=["wire_money"]) as fleet:
+async def test_a_flow_cannot_wait_after_a_method_that_acted_and_gave_no_data(fleet_of, scripted_model, ledger):
+    async with fleet_of("Opaque", approval=["wire_money"]) as fleet:
         assert "cannot stop here" in (await fleet.run("Go.")).error
     assert ledger.lines == ["connect"]
 
 
-async def test_the_hooks_of_a_crew_class_serve_only_their_own_turn(root, scripted_model, ledger):
+async def test_the_hooks_of_a_crew_class_serve_only_their_own_turn(fleet_of, scripted_model, ledger):
     scripted_model.play({"a": [WIRE | {"delay": 0.2}, "${wire_money}"]})
-    async with fleet_of(root, scripted_model, "Office", idempotent=["wire_money"]) as fleet:
+    async with fleet_of("Office", idempotent=["wire_money"]) as fleet:
         results = [*await asyncio.gather(fleet.run("One"), fleet.run("Two")), await fleet.run("Three")]
     assert [tool_calls(each.raise_for_status()) for each in results] == [
         [("wire_money", "wired rent from an account")]
@@ -186,25 +195,37 @@ async def test_the_hooks_of_a_crew_class_serve_only_their_own_turn(root, scripte
     assert ledger.lines.count("audit") == 3
 
 
-async def test_a_crew_with_two_placeholders_says_what_to_write(root, scripted_model):
-    async with fleet_of(root, scripted_model, "two") as fleet:
+async def test_a_crew_with_two_placeholders_says_what_to_write(fleet_of, scripted_model):
+    async with fleet_of("two") as fleet:
         assert '`input: {topic: "${prompt}", year: ...}`' in (await fleet.run("Go.")).error
 
 
-async def test_a_crew_with_files_litellm_and_an_async_task_can_wait_and_delegate(root, scripted_model, ledger):
+async def test_a_crew_with_files_litellm_and_an_async_task_can_wait_and_delegate(fleet_of, scripted_model, ledger):
     last = [call(delegate("far", "Check.")), "${delegate_to_far}"]
     scripted_model.play({"a/first": ["One."], "a/second": [WIRE, "Two."], "a/last": last, "far": ["Checked."]})
-    async with fleet_of(root, scripted_model, "busy", [("a", "delegate", "far")], approval=["wire_money"]) as fleet:
+    async with fleet_of("busy", edges=[("a", "delegate", "far")], approval=["wire_money"]) as fleet:
         waiting = await fleet.run("Go.")
         assert (waiting.status, ledger.lines) == ("waiting", []), waiting.error
         result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
     assert (result.final_text, ledger.lines, len(scripted_model.requests)) == ("Checked.", ["checked", "wire rent"], 6)
 
 
-async def test_a_hook_whose_question_is_declined_does_not_let_its_tool_run(root, scripted_model, ledger):
+async def test_a_hook_whose_question_is_declined_does_not_let_its_tool_run(fleet_of, scripted_model, ledger):
     scripted_model.play({"a": [call("careful now"), "${careful}"]})
-    async with fleet_of(root, scripted_model, "careful") as fleet:
+    async with fleet_of("careful") as fleet:
         asking = await fleet.run("Go.")
         assert asking.requests[0]["question"].startswith("Sure?")
         assert "blocked" in (await fleet.runs.deny(asking.run_id)).raise_for_status().final_text
     assert ledger.lines == []
+
+
+async def test_a_crew_that_waits_stores_nothing_twice_and_recalls_what_it_did_before(fleet_of, scripted_model, ledger):
+    script = {"a/1": [{"say": "One.", "repeat": True}], "a/2": [{"when": "^(?!.*Result)", **WIRE}, "Two."]}
+    async with fleet_of("remembering", script, approval=["wire_money"]) as fleet:
+        waiting = await fleet.run("Go.")
+        assert waiting.status == "waiting", waiting.error
+        asked = len(scripted_model.requests)
+        result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    assert (result.final_text, ledger.lines) == ("2", ["checked", "wire rent"])
+    assert "a/1" not in [each.agent for each in scripted_model.requests[asked:]]
+    assert [name for name, _ in tool_calls(result)].count("memory_remember_many") == 2

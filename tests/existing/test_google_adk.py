@@ -2,13 +2,12 @@
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.ledger import call
-from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 
 pytestmark = pytest.mark.xdist_group("existing-google-adk")
 
+RUNTIME = "google-adk"
 APP = """
 import os, time
 from pathlib import Path
@@ -99,17 +98,14 @@ def workflow():
 
 def single_turn():
     return agent("a", wire, sub_agents=[agent("inner", ship, mode="single_turn", output_key="said")])
+
+def stumble(tool_context):
+    tool_context.state["tries"] = tool_context.state.get("tries", 0) + 1
+    raise ValueError("no luck")
+
+def stumbling():
+    return agent("a", stumble, wire, on_tool_error_callback=lambda **_: {"error": "sorry"})
 """
-
-
-@pytest.fixture
-def fleet_of(root, scripted_model, ledger):
-    def make(name, script, **config):
-        agent = {"runtime": "google-adk", "entrypoint": f"app:{name}", "files": {"app.py": APP}, **config}
-        scripted_model.play(script)
-        return Fleet(write_project(root, {"a": agent}), scripted=scripted_model)
-
-    return make
 
 
 async def approved(fleet, waiting):
@@ -179,3 +175,9 @@ async def test_a_single_turn_agent_pauses_and_its_state_outlasts_a_later_wait(fl
     async with fleet_of("single_turn", script, approval=["wire"], output="said") as fleet:
         result = await approved(fleet, await approved(fleet, await fleet.run("Go.")))
     assert (result.final_text, ledger.lines) == ("Shipped.", ["wire 2 boxes", "wire rent"])
+
+
+async def test_what_a_tool_wrote_before_it_raised_outlasts_a_wait(fleet_of):
+    script = {"a": [{"call": "stumble"}, call("wire rent"), "Done."]}
+    async with fleet_of("stumbling", script, approval=["wire"], output="tries") as fleet:
+        assert (await approved(fleet, await fleet.run("Go."))).raise_for_status().final_text == "1"

@@ -4,13 +4,12 @@ import json
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.ledger import call
-from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 
 pytestmark = pytest.mark.xdist_group("existing-pydantic-ai")
 
+RUNTIME = "pydantic-ai"
 APP = """
 import os
 from dataclasses import dataclass, field
@@ -71,18 +70,10 @@ def greet() -> str:
 """
 
 
-def project(root, name, **config):
-    write_project(
-        root, {"a": {"runtime": "pydantic-ai", "entrypoint": f"app:{name}", "files": {"app.py": APP}, **config}}
-    )
-    return root
-
-
-async def test_retries_and_deps_outlast_a_wait_and_structured_output_is_json(root, scripted_model, ledger):
+async def test_retries_and_deps_outlast_a_wait_and_structured_output_is_json(fleet_of, scripted_model, ledger):
     steps = [call("pay nothing"), call("pay void"), call("pay fee"), call("bank_wire rent")]
     scripted_model.play({"a": [*steps, {"call": {"final_result": {"code": "A1"}}}]})
-    project(root, "picky", context="app:Deps", approval=["bank_wire"])
-    async with Fleet(root, scripted=scripted_model) as fleet:
+    async with fleet_of("picky", context="app:Deps", approval=["bank_wire"]) as fleet:
         waiting = await fleet.run("Go.")
         assert waiting.status == "waiting", waiting.error
         result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
@@ -94,11 +85,9 @@ async def test_retries_and_deps_outlast_a_wait_and_structured_output_is_json(roo
 
 
 @pytest.mark.parametrize("approval", [[], ["spend"]])
-async def test_a_tool_that_raises_for_approval_asks_once(root, scripted_model, ledger, approval):
+async def test_a_tool_that_raises_for_approval_asks_once(fleet_of, scripted_model, ledger, approval):
     scripted_model.play({"a": [call("spend rent"), "${spend}"]})
-    async with Fleet(
-        project(root, "wary", approval=approval, repeatable=bool(approval)), scripted=scripted_model
-    ) as fleet:
+    async with fleet_of("wary", approval=approval, repeatable=bool(approval)) as fleet:
         waiting = await fleet.run("Go.")
         assert (waiting.status, ledger.lines) == ("waiting", ["greet"]), waiting.error
         result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
@@ -106,11 +95,18 @@ async def test_a_tool_that_raises_for_approval_asks_once(root, scripted_model, l
     assert tool_calls(result) == [("spend", "spend rent")]
 
 
-async def test_a_deferred_question_is_a_request_and_any_other_deferral_an_error(root, scripted_model, ledger):
+async def test_a_deferred_question_is_a_request_and_any_other_deferral_an_error(fleet_of, scripted_model, ledger):
     asking = [{"when": "One", "call": {"ask": {"question": "Which?"}}}, {"when": "One", "say": "${ask}"}]
     scripted_model.play({"a": [*asking, call("elsewhere x")]})
-    async with Fleet(project(root, "wary"), scripted=scripted_model) as fleet:
+    async with fleet_of("wary") as fleet:
         waiting = await fleet.run("One.")
         assert [each["question"] for each in waiting.requests] == ["Which?"], waiting.error
         assert (await fleet.runs.answer(waiting.run_id, "Teal")).raise_for_status().final_text == "Teal"
         assert "elsewhere is deferred" in (await fleet.run("Two.")).error
+
+
+async def test_input_is_its_prompt_and_output_a_field_of_its_answer(fleet_of, scripted_model):
+    script = {"a": [{"call": {"final_result": {"code": "A1"}}}]}
+    async with fleet_of("picky", script, context="app:Deps", input="Pay ${prompt}.", output="code") as fleet:
+        assert (await fleet.run("rent")).raise_for_status().final_text == "A1 after 0"
+    assert scripted_model.requests[0].prompt == "Pay rent."

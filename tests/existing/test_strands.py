@@ -2,13 +2,12 @@
 
 import pytest
 
-from commonadk import Fleet
 from commonadk.conformance.kit.ledger import call
-from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 
 pytestmark = pytest.mark.xdist_group("existing-strands")
 
+RUNTIME = "strands"
 APP = """
 import os
 from pathlib import Path
@@ -63,18 +62,6 @@ class Order(BaseModel):
 
 typed = agent(None, structured_output_model=Order)
 """
-
-
-@pytest.fixture
-def fleet_of(root, scripted_model, ledger):
-    def make(name, script, **config):
-        write_project(
-            root, {"a": {"runtime": "strands", "entrypoint": f"app:{name}", "files": {"app.py": APP}, **config}}
-        )
-        scripted_model.play(script)
-        return Fleet(root, scripted=scripted_model)
-
-    return make
 
 
 @pytest.mark.parametrize("name", ["painter", "painters"])

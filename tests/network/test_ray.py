@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 
+from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.waiting import is_gone, wait_until
 from support.commands import commonadk, started, status_of
 from support.machine import CHECKOUT
@@ -69,6 +70,14 @@ def test_ray_places_restarts_and_scales_workers(hub, ray, cluster):
     [worker] = cluster.ready().values()
     commonadk("down", cluster.root)
     wait_until(lambda: is_gone(worker["pid"]))
+
+
+def test_ray_gets_an_existing_agents_own_project(hub, ray, cluster):
+    write(cluster.folder / "theirs/src/app.py", "import os\nmain = lambda text: os.environ['PLACE'] + text")
+    agent = {"runtime": "python", "entrypoint": "app:main", "requires": {"project": "../../theirs"}}
+    write_project(cluster.root, {"b": agent}, workers={"python": {"replicas": 1, **NEEDS}})
+    cluster.up("--ray", ray.address, inside=hub, scripted=False)
+    assert cluster.run("!") in ("one!", "two!")
 
 
 def test_a_cluster_that_is_not_there(hub, cluster):

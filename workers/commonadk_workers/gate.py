@@ -48,7 +48,7 @@ class Gate:
         """The calls of the latest reply."""
         self.running: dict[Passage, asyncio.Future[None]] = {}
         self.renamed: dict[str, str] = {}
-        """For a reply that is played: the tools that the user's code seems to offer under other names, by those."""
+        """For a reply that is played: the tools that the user's code offers under other names, by those."""
         self._scope = scope
         self._unexpected: dict[Passage, tuple[int, str | None]] = {}  # guarded calls, such as a sub-agent's
 
@@ -76,6 +76,7 @@ class Gate:
             if expected and agent.rounds_integers and not own:
                 arguments = with_exact_integers(arguments, expected.made)
             asked = m.RequestedCall(call=number, name=name, arguments=arguments, own=own)
+            asked.called_as = expected.made.name if expected and expected.asked.name != name else None
         news = {} if expected and expected.is_told else {"asked": asked}
         answer: m.Answer = await self._scope.ask(m.Invoke, asked.call, **news, harmless=harmless, guarded=is_guarded)
         self.is_holding |= answer.held

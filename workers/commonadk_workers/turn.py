@@ -190,12 +190,9 @@ class Turn(Observed):
     async def _replay(self, exchange: Exchange) -> None:
         self._is_replay_due, path = False, urlsplit(exchange.url).path
         form = {"path": path, "model": exchange.name, "is_streamed": exchange.is_streamed}
-        aliases, foreign = dict(self.root.aliases), exchange.offered - self.root.names.keys()
-        for name in (tool.name for tool in self.tools if aliases.get(tool.name, tool.name) not in exchange.offered):
-            if len(prefixed := [each for each in foreign if each.endswith(name)]) == 1:  # a wrong guess runs nothing
-                aliases[name], self._gate.renamed[prefixed[0]] = prefixed[0], name
-        tools = {"offered": sorted(exchange.offered), "aliases": aliases}
-        exchange.played = (await self.ask(m.Replay, next(self.numbers), **form, **tools)).played
+        tools = {"offered": sorted(exchange.offered), "aliases": self.root.aliases}
+        answer: m.Proceed = await self.ask(m.Replay, next(self.numbers), **form, **tools)
+        exchange.played, self._gate.renamed = answer.played, answer.renamed
 
     async def _before_step(self, exchange: Exchange) -> None:
         agent, failed = self.root, self._failed

@@ -86,6 +86,7 @@ class Calls:
             self._recorder.finish(use := self.record(reply, name), problem, readable=False)
             return use
         use = self.record(reply, name, arguments if parsed else "{}", asked.own)
+        use.called_as = asked.called_as
         if (tool := _own_tool(name) if asked.own else tools.get(name)) is None:
             self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
         elif use.own and name in tools and tools[name].needs_approval:  # what ran afterwards would be the original

@@ -150,11 +150,14 @@ class Dispatch:
 
     def _replay(self, asked: m.Replay) -> bool:
         """The SDK would refuse a call of a tool that it lacks, such as a sub-agent's. Its result stays withheld."""
+        renamed = {use.called_as: use.name for use in self._uses.values() if use.called_as}
+        asked.aliases |= {name: called_as for called_as, name in renamed.items()}
         lacking = [use for use in self._uses.values() if asked.aliases.get(use.name, use.name) not in asked.offered]
         for use in lacking:
             self._recorder.release(use, use.result)
         if not lacking:
-            self._send(m.Proceed(turn=self._number, call=asked.call, played=replayed(asked, self._replayed)))
+            played = replayed(asked, self._replayed)
+            self._send(m.Proceed(turn=self._number, call=asked.call, played=played, renamed=renamed))
         return not lacking
 
     def _release(self, answer: str | None = None) -> bool:

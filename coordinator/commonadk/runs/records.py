@@ -101,7 +101,9 @@ class ToolUse:
     tool: str
     """The user's name for it."""
     name: str
-    """The model's name for it."""
+    """Its name in the history."""
+    called_as: str | None = None
+    """The model's name for it, where the agent's `configure` has changed that."""
     arguments: str
     """JSON text, as the model wrote it."""
     state: Literal["ready", "waiting", "started", "done", "unknown"] = "ready"
@@ -169,6 +171,8 @@ class Step:
     use: int | None = None
     value: Any = None
     """The reply, compressed; what the act was; or the new parts of the state."""
+    ending: list[str] | None = None
+    """Of a reply that calls no tool: the digest of its text, and its finish reason."""
     is_pause: bool = False
     """The SDK itself has asked for a person."""
     is_concurrent: bool = False

@@ -42,7 +42,7 @@ class Results:
     has_failed: Callable[[Any], bool] = lambda result: False
     dump: Callable[[Any], Any] = data.dump
     load: Callable[[Any], Any] = data.load
-    """These two also keep whatever else of the SDK's a tool has changed."""
+    """These two also keep whatever else of the SDK's a tool has changed. The result of one that raised is None."""
     pauses: tuple[type[BaseException], ...] = ()
     is_pause: Callable[[Any], bool] = lambda result: False
     """Either says that the tool has asked for a person, and that its SDK will call it again."""
@@ -65,6 +65,8 @@ class Call:
         assert self._answer.result is not None
         kept = json.loads(self._answer.value or "{}")
         if "error" in kept:
+            with contextlib.suppress(data.NotData):
+                self._results.load(kept["result"])
             raise data.load_error(kept["error"])
         with contextlib.suppress(data.NotData):
             if "result" in kept:
@@ -84,7 +86,7 @@ class Call:
             self.finish(Outcome(f"Error: {self.asked.name} was cancelled", failed=True, timed_out=True))
             raise
         except Exception as error:
-            self.finish(raised(error), {"error": data.dump_error(error)})
+            self.finish(raised(error), {"error": data.dump_error(error), "result": self._results.dump(None)})
             raise
         finally:
             current_call.reset(token)

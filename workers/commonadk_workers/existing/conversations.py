@@ -72,6 +72,10 @@ class Conversations:
     async def write(self, holder: Any, state: State) -> None:
         raise NotImplementedError
 
+    def is_within_reach(self, holder: Any) -> bool:
+        """Whether any tool may change it unseen, as it may a memory."""
+        return False
+
     def in_order(self, holders: list[Any]) -> list[Any]:
         """In which to write them."""
         return holders
@@ -111,17 +115,18 @@ class Conversations:
         """How each object differs from what its code made, or only those that a call has run."""
         changes = {} if within else dict(self._saved)
         for key, holder in list(self._objects.items()):
-            if not within or id(holder) in self._ran[within]:
+            if not within or id(holder) in self._ran[within] or self.is_within_reach(holder):
                 with unwatched():
                     now = await self.read(holder)
                 changes[key] = {name: value for name, value in now.items() if value != self._first[key].get(name)}
         return {key: change for key, change in changes.items() if change or within}
 
-    async def restore(self, changes: dict[str, State]) -> None:
-        """What a call had done, which is now answered from the journal."""
+    async def restore(self, changes: dict[str, State], is_latest: bool = True) -> None:
+        """What a call had done, which is now answered from the journal. `is_latest` unless a later one has been."""
         if changes.keys() - self._objects.keys():
             await self._take_imported([])
-        await self._write({key: changes[key] for key in self._objects if key in changes})
+        keys = (key for key, holder in self._objects.items() if is_latest or not self.is_within_reach(holder))
+        await self._write({key: changes[key] for key in keys if key in changes})
 
     async def _take_imported(self, holders: list[Any]) -> None:
         await _acquire(self._taking)

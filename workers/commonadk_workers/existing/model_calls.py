@@ -30,7 +30,6 @@ class ModelCalls(RecordedTurn):
         """Whether this inner agent's text may be streamed, as none of the agent's code can still change it."""
         self._part: str | None = None
         self._refusal: Unsupported | None = None
-        self._replies: list[Exchange] = []
         self._failed: Exchange | None = None
 
     def enter_part(self, name: str | None) -> None:
@@ -48,13 +47,11 @@ class ModelCalls(RecordedTurn):
         """Of its latest model call."""
         return self._failed.failure if self._failed else None
 
-    def ending_of(self, answer: str) -> str | None:
-        """Of the reply that the answer was taken from. Some SDKs pass an error or a part off as one."""
+    def check(self, answer: str) -> None:
+        """Some SDKs pass an error, or a part of a reply that broke off, for the answer."""
         failure, part = self.failure, self._failed.reply.text if self._failed else ""
         if failure and (failure.message.partition(" (")[0] in answer or answer.strip() in part):
             raise ModelFailed(failure)
-        replies = (each.reply for each in reversed(self._replies) if not each.reply.calls)
-        return next((reply.finish_reason for reply in replies if reply.text.strip() == answer.strip()), None)
 
     def admit(self, exchange: Exchange) -> bool:
         """In the context of the code that makes the call."""
@@ -82,8 +79,6 @@ class ModelCalls(RecordedTurn):
     def _ended(self, exchange: Exchange, **_: Any) -> None:
         if self._steps[exchange].at.within is None or not exchange.failure:
             self._failed = exchange if exchange.failure else None
-        if not exchange.failure:
-            self._replies = [*self._replies[-7:], exchange]
         super()._ended(exchange)
 
     def _which(self, exchange: Exchange) -> dict[str, Any]:

@@ -191,7 +191,8 @@ class Turn(ModelCalls):
             self.tell(m.Warned, text=f"agent {self.agent}: its tools are not journalled, as {self.app.no_gate}")
         answer = await self.app.run(self._run())
         text = answer if isinstance(answer, str) else to_json(answer, fallback=str).decode() * (answer is not None)
-        self.tell(m.Answered, text=text, finish_reason=self.ending_of(text), state=self._kept)
+        self.check(text)
+        self.tell(m.Answered, text=text, state=self._kept)
 
     def act(self, what: str) -> None:
         """Returns once the journal has it."""

@@ -65,6 +65,7 @@ def project(crew, tmp_path_factory):
     folder = tmp_path_factory.mktemp("existing")
     write(folder / "theirs/app.py", _APP.read_text() if _BODY else "")
     write(folder / "theirs/effects.py", (_APPS / "effects.py").read_text())
+    write(folder / "theirs/ledger_tools.py", CLERK["code"])
     agents = {"far": CLERK | {"runtime": "mock"}}
     for name, given in AGENTS.items():
         if (entrypoint := given.get("entrypoint", name)) in NAMES:
@@ -330,7 +331,7 @@ async def test_other_code_that_has_acted_is_not_run_again(fleet, model, ledger):
     result = await killed_in_a_model_call(fleet, model, "mailer", [], ["Done."])
     assert ledger.lines == ["mail"]
     assert result.final_text == "Done." or re.search(
-        r"outcome is unknown: it wrote to \S+ at \S+effects.py", result.error
+        r"outcome is unknown: it wrote to \S+ at \S+ledger_tools.py", result.error
     )
 
 
@@ -360,7 +361,13 @@ async def test_an_existing_agent_fails_with_its_providers_refusal_or_a_cut_answe
         }
     )
     assert "answered 401: Who?" in (await fleet.run("One.", agent="clerk")).error
-    assert (await fleet.run("Two.", agent="clerk")).status == "failed"
+    cut = await fleet.run("Two.", agent="clerk")
+    assert cut.status == "failed"
+    model.play({"clerk": ["Whole."]})
+    again = await fleet.runs.resume(cut.run_id)
+    assert (
+        again.final_text == "Whole." if model.requests else "ran out of tokens" in again.error
+    )  # it is in a checkpoint
 
 
 async def test_an_output_schema_applies_to_an_existing_agent(fleet, model):

@@ -110,12 +110,11 @@ class RecordedDispatch:
         else:
             self._show(call, "")
             self._program.tries.replied(self.alone)
+            self._steps.note_ending(call.step, report)
             recorded, is_secret = report.recorded, self._holds_secret(report)
-        if (
-            is_secret
-            if call.is_aside
-            else not self._program.may_record(call.thread, report, meter.label(report), is_secret)
-        ):
+        if call.is_aside:
+            recorded = None if is_secret else recorded
+        elif not self._program.may_record(call.thread, report, meter.label(report), is_secret):
             recorded = None
         self.has_progressed |= is_secret or bool(recorded)
         self._steps.replied(call.step, recorded)
@@ -136,7 +135,11 @@ class RecordedDispatch:
         if not thread.handoff:
             for calls in list(self._program.calls.values()):
                 await calls.close()  # a delegate whose answer it has not waited for
+            if (source := self._steps.source_of(answer.text)) and source.ending:
+                answer.finish_reason = answer.finish_reason or source.ending[1]
             if error := unusable_answer(answer, self._stage.member(thread)):
+                if source:  # so that `runs resume` asks the model again
+                    self._progress.change(source, value=None)
                 raise error
             close_calls(self._stage, self._steps)
             self._recorder.leave_parts(thread)

@@ -1,6 +1,7 @@
 """What an existing agent has done in its present turn, and which step a request repeats."""
 
 import base64
+import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -82,6 +83,15 @@ class Steps:
             body = base64.b64encode(zlib.compress(reply.body)).decode()
             self._progress.change(step, value=[reply.content_type, body])
 
+    def note_ending(self, step: Step, reply: m.Replied) -> None:
+        if reply.finish_reason and not reply.calls:
+            self._progress.change(step, ending=[_digest(reply.text), reply.finish_reason])
+
+    def source_of(self, answer: str) -> Step | None:
+        """The model call whose reply is this answer. It may lie before a saved state."""
+        wanted = _digest(answer)
+        return next((step for step in reversed(self.all) if step.ending and step.ending[0] == wanted), None)
+
     def tool_call(self, scope: str, within: int | None, asked: m.RequestedCall, report: m.Invoke) -> Step | None:
         """The step that it repeats. A call that has not run must have the arguments that a person has seen."""
         steps = [*self._waiting("call", scope, within), *filter(self._is_approved, self._unclaimed)]
@@ -151,6 +161,10 @@ class Steps:
             self._progress.change(step, is_spent=True)
         self._live = [step for step in self._live if not step.is_spent]
         self._unclaimed = [step for step in self._unclaimed if not step.is_spent]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:20]
 
 
 def reply_of(step: Step) -> m.Played | None:

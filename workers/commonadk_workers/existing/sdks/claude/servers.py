@@ -31,8 +31,8 @@ _RESULTS = Results(
     instead=lambda text: types.CallToolResult.model_validate(as_result(text) | {"isError": True}),
     content=lambda result: text_of(_dump(result).get("content")),
     has_failed=lambda result: bool(_dump(result).get("isError")),
-    dump=_dump,
-    load=types.CallToolResult.model_validate,
+    dump=lambda result: result and _dump(result),
+    load=lambda kept: kept and types.CallToolResult.model_validate(kept),
 )
 
 

@@ -13,7 +13,7 @@ import wrapt
 
 from ....failures import BadOptions
 from ...turn import Turn
-from . import agents, feedback, flows, gate, hooks
+from . import agents, feedback, flows, gate, hooks, memory
 from .agents import position
 from .objects import accepts, build, for_one_turn, is_flow
 
@@ -39,6 +39,7 @@ def install_gate() -> None:
     hooks.install()
     agents.install()
     flows.install()
+    memory.install()
     gate.install()  # last, since the others also serve a version that is too old for it
     with contextlib.suppress(ImportError):  # before the watch begins, since it loads the native code of every tool
         importlib.import_module("crewai_tools")

@@ -86,9 +86,10 @@ async def _call(turn: Turn, tool: BaseTool, args: Any, context: Any, run: Callab
 
     is_harmless = runs_agent(tool) or type(tool).__name__ == "TransferToAgentTool"
     asked = ToolCall(tool.name, context and context.function_call_id, args, is_harmless)
-    result = await turn.call(asked, running, results)
-    await effects.put_back()
-    return result
+    try:
+        return await turn.call(asked, running, results)
+    finally:
+        await effects.put_back()
 
 
 class _Effects:
@@ -110,7 +111,13 @@ class _Effects:
             return await run()
         objects = context.state.to_dict()
         before = data.dump_fields(objects)
-        result = await run()
+        try:
+            return await run()
+        finally:
+            await self._note(objects, before)
+
+    async def _note(self, objects: dict[str, Any], before: dict[str, Any]) -> None:
+        context = self._context
         now, delta = context.state.to_dict(), context.actions.state_delta
         # The delta lacks a change that was made in place, or by a node that ran in the same session.
         state = {
@@ -124,7 +131,6 @@ class _Effects:
         ]
         actions = to_json(context.actions, exclude={"state_delta", "artifact_delta"}, exclude_defaults=True)
         self._seen = {"state": state, "artifacts": artifacts, "actions": actions}
-        return result
 
     def dump(self, result: Any) -> Any:
         try:

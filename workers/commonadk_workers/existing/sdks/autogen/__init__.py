@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from operator import itemgetter
 from types import SimpleNamespace
@@ -22,11 +22,15 @@ from autogen_core.models import FunctionExecutionResult
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from .. import conversations
-from ..acts import unwatched
-from ..calls import Results, ToolCall, current_call
-from ..conversations import Conversations, State
-from ..turn import Refused, Turn, running_turn
+from ... import conversations
+from ...acts import unwatched
+from ...calls import Results, ToolCall, current_call
+from ...conversations import Conversations, State
+from ...turn import Refused, Turn, running_turn
+from . import stores
+from .objects import accepts, is_plain, own_tools, participants, parts, reachable, runs_agent, workbenches
+
+__all__ = ["HOUSEKEEPING", "MODEL_CLIENTS", "accepts", "install_gate", "is_shareable", "position", "run", "tools"]
 
 # Its OpenAI client sends from a task of its own, which has only the loop below it.
 MODEL_CLIENTS = ("autogen_ext.models", "asyncio.events")
@@ -43,10 +47,6 @@ _chat: ContextVar["_Chat | None"] = ContextVar("chat", default=None)
 _speaker: ContextVar[Any] = ContextVar("speaker", default=None)
 
 
-def accepts(given: Any) -> bool:
-    return isinstance(given, BaseChatAgent | BaseGroupChat)
-
-
 def is_shareable(agent: Any) -> bool:
     return False
 
@@ -56,6 +56,7 @@ def position() -> tuple[str | None, str]:
 
 
 def install_gate() -> None:
+    stores.install()
     for kind in BaseChatAgent, BaseGroupChat:
         wrapt.wrap_function_wrapper(kind, "__init__", _made)
     wrapt.wrap_function_wrapper(BaseGroupChat, "run_stream", _speak)
@@ -67,23 +68,23 @@ def install_gate() -> None:
 
 async def tools(root: Any) -> dict[str, bool]:
     found: dict[str, bool] = {}
-    for agent in _reachable(root, _parts):
+    for agent in reachable(root, parts):
         if isinstance(agent, AssistantAgent):  # nothing public lists its tools
-            found |= {tool["name"]: True for bench in _workbenches(agent) for tool in await bench.list_tools()}
+            found |= {tool["name"]: True for bench in workbenches(agent) for tool in await bench.list_tools()}
             found |= {tool.name: True for tool in agent._tools} | {tool.name: False for tool in agent._handoff_tools}
     return found
 
 
 async def run(turn: Turn, root: Any) -> Any:
     _chat.set(chat := _Chat(turn, root))  # a team starts its runtime in each run, whose tasks inherit this
-    turn.is_guarded = not all(map(_is_plain, chat.everyone))
-    shown = [each for each in chat.members if _is_plain(each) and getattr(each, "_model_client_stream", False)]
+    turn.is_guarded = not all(map(is_plain, filter(accepts, chat.everyone)))
+    shown = [each for each in chat.members if is_plain(each) and getattr(each, "_model_client_stream", False)]
     turn.shows = lambda _: _speaker.get() in shown
     async with chat.open(chat.everyone) as stack:
         for agent in chat.members:
             if turn.edges and isinstance(agent, AssistantAgent):  # nothing public adds a tool
                 stack.callback(setattr, agent, "_workbench", agent._workbench)
-                agent._workbench = [*_workbenches(agent), chat.edges]
+                agent._workbench = [*workbenches(agent), chat.edges]
         for bench in _mcp_benches.pop(turn, ()):
             if not bench._actor:  # nothing public says whether its maker has started it
                 stack.push_async_callback(_stop_mcp, bench)
@@ -99,7 +100,7 @@ class _Chat(Conversations):
         state = turn.state or {}
         super().__init__(state.get("objects", {}))
         self.turn, self.root = turn, root
-        self.members, self.everyone = _reachable(root, _participants), _reachable(root, _parts)
+        self.members, self.everyone = reachable(root, participants), reachable(root, parts)
         self.edges = core_tools.StaticWorkbench([_Edge(edge.tool) for edge in turn.edges]) if turn.edges else None
         self.handoff: dict[str, str] | None = state.get("handoff")
         """To a person, who has yet to answer."""
@@ -108,13 +109,15 @@ class _Chat(Conversations):
         self.heard = ""
         """The message that a `UserProxyAgent` is to answer."""
         self.has_declined = False
+        self.version = 0
+        """Counts the calls of tools."""
         self.tasks: list[asyncio.Task[Any]] = []
         self._token = _Token()
         self._run: asyncio.Task[Any] | None = None
         # A condition has no public way to its team's, to its parts or to its word.
         words = {"TERMINATE"}  # which the default system message asks for
         for team in self.members:
-            conditions = _reachable(
+            conditions = reachable(
                 getattr(team, "_termination_condition", None), lambda c: getattr(c, "_conditions", ())
             )
             words |= {each._termination_text for each in conditions if hasattr(each, "_termination_text")}
@@ -191,10 +194,17 @@ class _Chat(Conversations):
         """A team's state has its agents' too, and theirs must win."""
         return sorted(holders, key=lambda each: isinstance(each, BaseChatAgent))
 
+    def is_within_reach(self, holder: Any) -> bool:
+        return stores.is_store(holder)
+
     async def read(self, holder: Any) -> State:
+        if stores.is_store(holder):
+            return await stores.read(holder)
         return dict(to_jsonable_python(await holder.save_state()))
 
     async def write(self, holder: Any, state: State) -> None:
+        if stores.is_store(holder):
+            return await stores.write(holder, state)
         # A run that was cut short leaves its error and its active speakers behind, which `reset` does not clear.
         if isinstance(holder, BaseGroupChat) and holder._embedded_runtime:
             holder._runtime = SingleThreadedAgentRuntime(ignore_unhandled_exceptions=False)
@@ -203,6 +213,7 @@ class _Chat(Conversations):
             if holder._termination_condition:
                 await holder._termination_condition.reset()
         await holder.load_state(state)
+        return None
 
     @contextlib.contextmanager
     def cancelling(self) -> Iterator[None]:
@@ -301,8 +312,9 @@ async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
         nonlocal has_run
         has_run = True
         _, result = await execute(*args, **kwargs | ({"stream": SimpleNamespace(put=put)} if stream else {}))
-        objects = await chat.changes(within=current_call.get())
-        return {"content": result.content, "is_error": bool(result.is_error), "events": events, "objects": objects}
+        chat.version += 1
+        left = {"events": events, "version": chat.version, "objects": await chat.changes(within=current_call.get())}
+        return {"content": result.content, "is_error": bool(result.is_error), **left}
 
     kept: dict[str, Any]
     with chat.cancelling():
@@ -310,52 +322,15 @@ async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
         if agent in chat.members and any(edge.tool.name == asked.name for edge in chat.turn.edges):
             kept = {"content": await chat.turn.take_edge(asked.name, asked.id, asked.arguments), "is_error": False}
         else:
-            runs_agent = any(tool.name == asked.name and _runs_agent(tool) for tool in _own_tools(agent))
-            kept = await chat.turn.call(ToolCall(asked.name, asked.id, asked.arguments, runs_agent), invoke, _RESULTS)
+            is_agent = any(tool.name == asked.name and runs_agent(tool) for tool in own_tools(agent))
+            kept = await chat.turn.call(ToolCall(asked.name, asked.id, asked.arguments, is_agent), invoke, _RESULTS)
     if not has_run:
-        await chat.restore(kept.get("objects", {}))
+        is_latest = kept.get("version", 0) > chat.version  # parallel calls are answered in any order
+        chat.version = max(chat.version, kept.get("version", 0))
+        await chat.restore(kept.get("objects", {}), is_latest)
         for event in kept.get("events", ()):  # a team's termination condition sees these
             with contextlib.suppress(ValueError):  # of a type that only its team knows
                 await stream.put(said.MessageFactory().create(event))
     return asked, FunctionExecutionResult(
         content=kept["content"], call_id=asked.id, is_error=kept["is_error"], name=asked.name
     )
-
-
-# What an agent or a team is made of is all private.
-
-
-def _participants(holder: Any) -> list[Any]:
-    wrapped = getattr(holder, "_wrapped_agent", None) if _is_plain(holder) else None  # of a MessageFilterAgent
-    return [wrapped] if wrapped else list(getattr(holder, "_participants", ()))
-
-
-def _parts(holder: Any) -> list[Any]:
-    runners = (getattr(tool, "_task_runner", None) for tool in _own_tools(holder))
-    return [*filter(accepts, (*_participants(holder), *vars(holder).values(), *runners))]
-
-
-def _workbenches(agent: Any) -> list[Any]:
-    benches = getattr(agent, "_workbench", [])
-    return list(benches) if isinstance(benches, list | tuple) else [benches]
-
-
-def _own_tools(agent: Any) -> list[Any]:
-    return [tool for bench in _workbenches(agent) for tool in getattr(bench, "_tools", ())]
-
-
-def _runs_agent(tool: Any) -> bool:
-    return hasattr(tool, "_task_runner") and type(tool).__module__.startswith("autogen_agentchat.")
-
-
-def _is_plain(holder: Any) -> bool:
-    """AutoGen has no guardrails. A user's own class of agent or of client may be one."""
-    classes = type(holder), type(getattr(holder, "_model_client", holder))
-    return all(kind.__module__.startswith(("autogen_agentchat.", "autogen_ext.")) for kind in classes)
-
-
-def _reachable(root: Any, next_to: Callable[[Any], Iterable[Any]]) -> list[Any]:
-    found = [root]
-    for holder in found:
-        found += (each for each in next_to(holder) if all(each is not known for known in found))
-    return found

@@ -1,0 +1,97 @@
+"""The life of a worker: what it is to load, that it is ready, and that it is still there."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from .parts import (
+    Data,
+    Model,
+)
+
+
+class Entrypoint(Data):
+    model_config = ConfigDict(frozen=True)
+
+    reference: str
+    """`module:name`, as `context` is."""
+    context: str | None = None
+    home: str
+    paths: tuple[str, ...]
+    """Its working folder, and those that it imports from."""
+    named: tuple[str, ...] = ()
+    """The tools that the gate must be able to hold."""
+
+
+class AgentCode(Data):
+    model_config = ConfigDict(frozen=True)
+
+    folder: str
+    functions: tuple[str, ...]
+    configure: str | None = None
+    """`module:function`."""
+    entrypoint: Entrypoint | None = None
+
+    def moved(self, to: Callable[[str], str]) -> "AgentCode":
+        """With each of its folders elsewhere."""
+        own = self.entrypoint
+        own = own and own.model_copy(update={"home": to(own.home), "paths": tuple(map(to, own.paths))})
+        return self.model_copy(update={"folder": to(self.folder), "entrypoint": own})
+
+
+# Either direction
+
+
+class Heartbeat(Data):
+    type: Literal["heartbeat"] = "heartbeat"
+    stuck: bool = False
+
+
+class Refused(Data):
+    type: Literal["refused"] = "refused"
+    reason: str
+
+
+# Worker to coordinator
+
+
+class Hello(Data):
+    type: Literal["hello"] = "hello"
+    pid: int
+
+
+class Loaded(Data):
+    type: Literal["loaded"] = "loaded"
+    path: str
+    mtime_ns: int
+    size: int
+
+
+class Wrote(Data):
+    type: Literal["wrote"] = "wrote"
+    path: str
+
+
+class Ready(Data):
+    type: Literal["ready"] = "ready"
+    sdk_version: str | None
+    broken: dict[str, str] = {}
+
+
+# Coordinator to worker
+
+
+class Assign(Data):
+    type: Literal["assign"] = "assign"
+    adapter: str
+    plugin: str | None = None
+    """The top-level module or package that holds the adapter, if it is not ours."""
+    distribution: str | None
+    root: str
+    agents: dict[str, AgentCode]
+    models: list[Model] = []
+
+
+class Shutdown(Data):
+    type: Literal["shutdown"] = "shutdown"
