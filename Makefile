@@ -11,7 +11,7 @@ demo: .venv/installed
 
 environments: .venv/dev-installed
 	echo $(filter-out mcp python,$(RUNTIMES)) | UV_COMPILE_BYTECODE=0 xargs -P 2 -n 1 $(BIN)/commonadk env sync examples/research-crew --target
-	echo tests/work/with-mcp tests/existing/with-python examples/three-teams | UV_COMPILE_BYTECODE=0 xargs -n 1 $(BIN)/commonadk env sync
+	echo tests/coordinator/toolbox/with-mcp tests/workers/existing/with-python examples/three-teams | UV_COMPILE_BYTECODE=0 xargs -n 1 $(BIN)/commonadk env sync
 
 # Only root can install them. Without them, the tests that need them fail and say so.
 programs:

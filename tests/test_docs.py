@@ -13,8 +13,9 @@ from pydantic import BaseModel
 import commonadk
 from commonadk.cli.arguments import build_parser
 from commonadk.conformance.kit.projects import write, write_project
-from commonadk.project import config, mcp
-from commonadk.scripted.script import Step
+from commonadk.project import config
+from commonadk.project.tools import mcp
+from commonadk.scripted.script import ScriptedReply
 from commonadk_protocol import clients, hosts, messages
 from support.machine import CHECKOUT, EXAMPLE
 
@@ -103,7 +104,7 @@ def test_every_key_is_described():
     described = set(re.findall(r"\w+", page("docs/projects.md")))
     described |= words_in_code("docs/runtimes.md") | words_in_code("docs/long-work.md")
     assert {name for name, _ in fields_of(config) + fields_of(mcp)} - described == set()
-    assert Step.model_fields.keys() - words_in_code("docs/testing.md") == set()
+    assert ScriptedReply.model_fields.keys() - words_in_code("docs/testing.md") == set()
 
 
 def test_every_command_and_flag_is_described():

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 from commonadk import load
 from commonadk.conformance.kit.projects import snapshot
-from commonadk.project.placement import Placement
+from commonadk.project.placement.placement import Placement
 from support.commands import commonadk, fleet_up, json_of
 from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES
 

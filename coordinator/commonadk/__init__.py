@@ -4,73 +4,71 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .adapters import BaseAdapter as BaseAdapter
-    from .adapters import get_adapter as get_adapter
+    from .client.fleet import Fleet as Fleet
+    from .client.handle import RunHandle as RunHandle
     from .delegating import delegate as delegate
     from .delegating import delegate_async as delegate_async
+    from .engine.state.result import RunResult as RunResult
+    from .engine.state.trace import Trace as Trace
     from .errors import CommonADKError as CommonADKError
     from .errors import RunFailed as RunFailed
     from .errors import ValidationError as ValidationError
-    from .fleet.client import Fleet as Fleet
-    from .mermaid import render_mermaid as render_mermaid
-    from .mermaid import write_interaction_layer as write_interaction_layer
-    from .mixed import MixedSystem as MixedSystem
-    from .mixed import RuntimeUnit as RuntimeUnit
-    from .mixed import build_mixed as build_mixed
-    from .models import AgentConfig as AgentConfig
-    from .models import AgentSpec as AgentSpec
-    from .models import EnvRequirement as EnvRequirement
-    from .models import InteractionEdge as InteractionEdge
-    from .models import InteractionGraph as InteractionGraph
-    from .models import Project as Project
-    from .models import ProjectConfig as ProjectConfig
-    from .models import Requires as Requires
-    from .models import ToolParameter as ToolParameter
-    from .models import ToolSpec as ToolSpec
-    from .project.loader import load as load
-    from .runners import BaseRunner as BaseRunner
+    from .native.build import get_adapter as get_adapter
+    from .native.mixed import MixedSystem as MixedSystem
+    from .native.mixed import RuntimeUnit as RuntimeUnit
+    from .native.mixed import build_mixed as build_mixed
+    from .native.project import Project as Project
+    from .native.project import load as load
+    from .project.config import AgentConfig as AgentConfig
+    from .project.config import EnvRequirement as EnvRequirement
+    from .project.config import InteractionEdge as InteractionEdge
+    from .project.config import InteractionGraph as InteractionGraph
+    from .project.config import ProjectConfig as ProjectConfig
+    from .project.config import Requires as Requires
+    from .project.project import AgentSpec as AgentSpec
+    from .project.tools.spec import ToolParameter as ToolParameter
+    from .project.tools.spec import ToolSpec as ToolSpec
+    from .reporting.mermaid import render_mermaid as render_mermaid
+    from .reporting.mermaid import write_interaction_layer as write_interaction_layer
     from .runners import get_runner as get_runner
     from .runners.agent import run_agent as run_agent
     from .runners.agent import stream_agent as stream_agent
-    from .runs.result import RunResult as RunResult
-    from .runs.trace import Trace as Trace
     from .scripted.server import ScriptedModel as ScriptedModel
 
 # Imported on first use, so that `commonadk run` loads neither pydantic nor YAML.
 _HOMES = {
-    "AgentConfig": ".models",
-    "AgentSpec": ".models",
-    "BaseAdapter": ".adapters",
-    "BaseRunner": ".runners",
+    "AgentConfig": ".project.config",
+    "AgentSpec": ".project.project",
     "CommonADKError": ".errors",
-    "EnvRequirement": ".models",
-    "Fleet": ".fleet.client",
-    "InteractionEdge": ".models",
-    "InteractionGraph": ".models",
-    "MixedSystem": ".mixed",
-    "Project": ".models",
-    "ProjectConfig": ".models",
-    "Requires": ".models",
+    "EnvRequirement": ".project.config",
+    "Fleet": ".client.fleet",
+    "InteractionEdge": ".project.config",
+    "InteractionGraph": ".project.config",
+    "MixedSystem": ".native.mixed",
+    "Project": ".native.project",
+    "ProjectConfig": ".project.config",
+    "Requires": ".project.config",
     "RunFailed": ".errors",
-    "RunResult": ".runs.result",
-    "RuntimeUnit": ".mixed",
+    "RunHandle": ".client.handle",
+    "RunResult": ".engine.state.result",
+    "RuntimeUnit": ".native.mixed",
     "ScriptedModel": ".scripted.server",
-    "ToolParameter": ".models",
-    "ToolSpec": ".models",
-    "Trace": ".runs.trace",
+    "ToolParameter": ".project.tools.spec",
+    "ToolSpec": ".project.tools.spec",
+    "Trace": ".engine.state.trace",
     "ValidationError": ".errors",
-    "build_mixed": ".mixed",
+    "build_mixed": ".native.mixed",
     "delegate": ".delegating",
     "delegate_async": ".delegating",
-    "get_adapter": ".adapters",
+    "get_adapter": ".native.build",
     "get_runner": ".runners",
-    "load": ".project.loader",
-    "render_mermaid": ".mermaid",
+    "load": ".native.project",
+    "render_mermaid": ".reporting.mermaid",
     "run_agent": ".runners.agent",
     "stream_agent": ".runners.agent",
-    "write_interaction_layer": ".mermaid",
+    "write_interaction_layer": ".reporting.mermaid",
 }
-_MODULES = ("adapters", "errors", "events", "loader", "mermaid", "mixed", "models", "runners", "validation")
+_MODULES = ("errors", "events", "runners")
 __all__ = list(_HOMES)
 
 

@@ -1,10 +1,16 @@
-"""Text from models, tools and files stays text on a terminal."""
+"""Writing to a terminal, where text from models, tools and files must stay text."""
 
+import logging
 import re
+import sys
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # Unicode's default ignorable code points, less those that Python already calls unprintable.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+class Detail(str):
+    """A line of progress that only `--verbose` shows, such as uv's own output."""
 
 
 def harmless(text: str) -> str:
@@ -15,3 +21,11 @@ def harmless(text: str) -> str:
 def visible(text: str) -> str:
     """Line ends, zero-width characters and those that turn text around are written out."""
     return "".join(c if c.isprintable() and not _BLANK.match(c) else ascii(c)[1:-1] for c in text)
+
+
+def print_notice(text: str) -> None:
+    """Progress or a warning, on standard error."""
+    if isinstance(text, Detail):
+        logging.getLogger("commonadk").debug("commonadk: %s", harmless(text))
+    else:
+        print(f"commonadk: {harmless(text)}", file=sys.stderr, flush=True)

@@ -52,7 +52,7 @@ def _step(*calls, say=""):
     return {"when": r"(?P<job>job-\d+)", "call": listed, "say": say, "delay": 0.1}
 
 
-def write_crew(folder, runtimes, islands):
+def write_crew(folder, runtimes, islands=False):
     """Returns the project and its script."""
     agents, edges, script = {}, [], {}
     for index, runtime in enumerate(runtimes):

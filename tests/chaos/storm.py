@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from commonadk import Fleet
-from commonadk.fleet.state import State
+from commonadk.project.state_folder import StateFolder
 from commonadk.scripted.script import Step
 from support.provider import BROKEN, Provider
 
@@ -24,7 +24,7 @@ from .audit import audit
 from .crew import NEVER_APPROVED, write_crew
 
 # Dealt in a seeded order. A pause is SIGSTOP and then SIGCONT; a freeze is SIGSTOP alone.
-# A helper is a worker's keeper, or the parent that it was forked from.
+# A helper is a worker's reaper, or the fork server that it was forked from.
 _DECK = [("worker", "kill")] * 9 + [("helper", "kill")] * 2 + [("coordinator", "kill")]
 _DECK += [("worker", "pause"), ("worker", "freeze"), ("helper", "freeze"), ("coordinator", "pause")]
 _FAULTS = {"outage": (Step(error=503), 5), "drop": (BROKEN, 0), "refusal": (Step(error=401), 0)}  # and their seconds
@@ -123,7 +123,7 @@ class Storm:
         if how == "freeze":  # until every client has given up on it
             await _until(lambda: not any({"run", "runs"} & {*p.info["cmdline"]} for p in self._processes()))
             await self._command("down")
-        await _until(lambda: not State(self._root).running())
+        await _until(lambda: not StateFolder(self._root).running())
         await self._up()
 
     async def _up(self):
@@ -133,11 +133,11 @@ class Storm:
     def _victim(self, whom, runtime):
         def fits(command):
             if whom == "coordinator":
-                return "commonadk.fleet.daemon" in command and "shared" in command
+                return "commonadk.server.daemon" in command and "shared" in command
             return Path(command[0]).parent.parent.name.startswith(f"{runtime}-") and "boot.py" in " ".join(command[2:3])
 
         def is_wanted(process):
-            """A worker has the command line of its keeper and its parent, each of which leads a session."""
+            """A worker has the command line of its reaper and its fork server, each of which leads a session."""
             with contextlib.suppress(OSError):
                 return whom == "coordinator" or (os.getsid(process.pid) == process.pid) == (whom == "helper")
             return False

@@ -6,7 +6,7 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from commonadk.cli.fleet import _status
+from commonadk.cli import fleet
 from commonadk.project.location import find_root
 
 
@@ -38,7 +38,8 @@ def fleet_up(root, *options, env=None):
 def status_of(root):
     """In this process, since tests poll it. In a thread, since the caller's may have a loop."""
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(lambda: asyncio.run(_status(find_root(root)))).result()
+        status = thread.submit(lambda: asyncio.run(fleet.status_of(find_root(root)))).result()
+    return status or {"coordinator": None, "workers": [], "hosts": []}
 
 
 def json_of(*arguments, **options):

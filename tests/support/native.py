@@ -16,7 +16,7 @@ from commonadk.environments.runtimes import RUNTIMES
 
 from .machine import CHECKOUT
 
-_RUNNERS = CHECKOUT / "tests/native/runners"
+_RUNNERS = CHECKOUT / "tests/coordinator/native/runners"
 BUILT = sorted(name for name, r in RUNTIMES.items() if r.builds_graphs)
 
 _CODE = Path(crew_tools.__file__).read_text()

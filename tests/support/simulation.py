@@ -6,9 +6,9 @@ import copy
 import json
 from dataclasses import dataclass, field
 
+from commonadk.engine.services import WorkerLost
+from commonadk.engine.state.run_state import Progress
 from commonadk.journal.rows import key_of
-from commonadk.runs.progress import Progress
-from commonadk.runs.workers import WorkerLost
 from commonadk_protocol import messages as m
 
 
@@ -17,8 +17,8 @@ class Disk:
 
     def __init__(self, state):
         status, records = copy.deepcopy(state)
-        self.progress = Progress("run", records.pop(("start", 0)), [records[key] for key in sorted(records)])
-        self.progress.status, self.progress.store = status, self
+        self.run_state = Progress("run", records.pop(("start", 0)), [records[key] for key in sorted(records)])
+        self.run_state.status, self.run_state.store = status, self
         self.is_quick = asyncio.Event()
         self.is_quick.set()
         self.written = self.synced = state
@@ -34,7 +34,7 @@ class Disk:
 
     def write(self, synced=False):
         changed, self._changed = self._changed, {}
-        self.written = self.progress.status, self.written[1] | copy.deepcopy(changed)
+        self.written = self.run_state.status, self.written[1] | copy.deepcopy(changed)
         self.synced = self.written if synced else self.synced
 
 

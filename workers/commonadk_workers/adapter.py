@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 from commonadk_protocol import messages as m
 
-from .agent import Agent, Code, GraphTurn, Host, assemble
-from .boot import load_by_path
+from .agent import Agent, Code, Gatekeeper, GraphTurn, assemble
 from .gateway import intercept, routes
+from .process.boot import load_by_path
 from .tools.functions import Function, Runnable
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class Adapter:
             raise TypeError(f"{name}() needs a docstring, which tells the model what the tool does; {advice}")
         return Function(name, given)
 
-    def build(self, graph: m.Graph, code: Mapping[str, Code], owner: Host) -> tuple[Any, list[str]]:
+    def build(self, graph: m.Graph, code: Mapping[str, Code], owner: Gatekeeper) -> tuple[Any, list[str]]:
         """For its owner to run, with warnings."""
         agents = assemble(graph, code, owner).reachable()
         for agent in agents:

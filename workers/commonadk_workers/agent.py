@@ -21,10 +21,10 @@ from .failures import BadOptions
 from .gateway import routes
 from .gateway.exchange import current_observer
 from .gateway.reply import Json
-from .history import Message
 from .tools.execution import Executor
 from .tools.functions import Runnable
-from .tools.passage import Passage
+from .tools.gated_call import GatedCall
+from .turns.history import Message
 
 T = TypeVar("T")
 Arguments = str | Mapping[str, Any] | None
@@ -38,7 +38,7 @@ class Code:
     configure: Callable[[Json], Any] | None = None
 
 
-class Attempt(NamedTuple):
+class IntendedCall(NamedTuple):
     """A tool call that an SDK is about to make."""
 
     name: str
@@ -50,12 +50,12 @@ class Attempt(NamedTuple):
     runs_agent: bool = False
 
 
-class Host(Protocol):
+class Gatekeeper(Protocol):
     """Whoever the graph runs for: a turn, or the owner of a built object."""
 
     executor: Executor
 
-    async def gate(self, agent: "Agent", attempt: Attempt) -> Passage: ...
+    async def gate(self, agent: "Agent", intended: IntendedCall) -> GatedCall: ...
 
     def from_thread(self, coroutine: Coroutine[Any, Any, T]) -> T: ...
 
@@ -105,12 +105,14 @@ class Tool:
 
     async def call(self, arguments: Arguments, call_id: str | None = None) -> str:
         """Through the gate, validated and timed. Whatever goes wrong is the result."""
-        passage = await self.agent.host.gate(self.agent, Attempt(self.name, call_id, _as_text(arguments), own=False))
-        if passage.result is not None:
-            return passage.result
+        gated = await self.agent.gatekeeper.gate(
+            self.agent, IntendedCall(self.name, call_id, _as_text(arguments), own=False)
+        )
+        if gated.result is not None:
+            return gated.result
         if self.function is None:
             return "Error: there is no such tool"
-        return await passage.execute(self.agent.host.executor, self.function)
+        return await gated.execute(self.agent.gatekeeper.executor, self.function)
 
 
 @dataclass(frozen=True)
@@ -123,20 +125,22 @@ class Link:
     source: "Agent"
     to: "Agent"
 
-    async def delegate(self, arguments: Arguments, call_id: str | None = None) -> tuple[Passage, str]:
+    async def delegate(self, arguments: Arguments, call_id: str | None = None) -> tuple[GatedCall, str]:
         """Take the tool that runs the destination through the gate. Returns its passage, and the message."""
         message = None
         with contextlib.suppress(ValueError):
             message = parse_arguments(_as_text(arguments)).get("message")
         if not (isinstance(message, str) and message.strip()):
             refusal = f"Error: invalid arguments for {self.name}: `message` must be text"
-            return Passage(self.source.name, self.name, "{}", None, refusal), ""
-        attempt = Attempt(self.name, call_id, _as_text({"message": message}), own=False, runs_agent=True)
-        return await self.source.host.gate(self.source, attempt), message
+            return GatedCall(self.source.name, self.name, "{}", None, refusal), ""
+        intended = IntendedCall(self.name, call_id, _as_text({"message": message}), own=False, runs_agent=True)
+        return await self.source.gatekeeper.gate(self.source, intended), message
 
 
 class Agent:
-    def __init__(self, spec: m.AgentSpec, graph: m.Graph, identifier: str, code: Code, owner: Host | None) -> None:
+    def __init__(
+        self, spec: m.AgentDefinition, graph: m.Graph, identifier: str, code: Code, owner: Gatekeeper | None
+    ) -> None:
         self.name = spec.agent
         self.identifier = identifier
         """The name, made a Python identifier that no other agent has."""
@@ -172,8 +176,8 @@ class Agent:
         """What the adapter's `connect` made for that model. Other agents and turns may share it."""
 
     @property
-    def host(self) -> Host:
-        return self._owner or cast(Host, current_observer.get())
+    def gatekeeper(self) -> Gatekeeper:
+        return self._owner or cast(Gatekeeper, current_observer.get())
 
     def add(self, tool: Tool) -> None:
         self.tools.append(tool)
@@ -194,15 +198,15 @@ class Agent:
             raise BadOptions(f"`configure` must return the options or None, not {type(changed).__name__}")
         return ours if changed is None else changed
 
-    async def gate(self, name: str, call_id: str | None, arguments: Arguments, *, harmless: bool = False) -> Passage:
+    async def gate(self, name: str, call_id: str | None, arguments: Arguments, *, harmless: bool = False) -> GatedCall:
         """Await before an SDK's own tool runs, after the user's middleware. A `harmless` one has no effect."""
         name = self.names.get(name, name)
         own = not any(tool.native and tool.name == name for tool in self.tools)
-        return await self.host.gate(self, Attempt(name, call_id, _as_text(arguments), own, harmless))
+        return await self.gatekeeper.gate(self, IntendedCall(name, call_id, _as_text(arguments), own, harmless))
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Await from an SDK's synchronous code, which must not be running on the loop of `run`."""
-        return self.host.from_thread(coroutine)
+        return self.gatekeeper.from_thread(coroutine)
 
     def warn(self, text: str) -> None:
         """While building, say how the SDK's form differs from what the project means."""
@@ -223,7 +227,7 @@ class Agent:
                 to.add(Tool(m.NO_TOOLS.name, m.NO_TOOLS.description, m.NO_TOOLS.parameters, to))
 
 
-def assemble(graph: m.Graph, code: Mapping[str, Code], owner: Host | None = None) -> Agent:
+def assemble(graph: m.Graph, code: Mapping[str, Code], owner: Gatekeeper | None = None) -> Agent:
     """The graph's root."""
     names = zip(graph.agents, _identifiers([spec.agent for spec in graph.agents]), strict=True)
     agents = {spec.agent: Agent(spec, graph, identifier, code[spec.agent], owner) for spec, identifier in names}

@@ -3,10 +3,10 @@
 from commonadk_protocol.messages import Model, Usage
 
 from .agent import Tool
-from .clients import anthropic_client, gemini_client, openai_client
 from .gateway.reply import ModelCall
-from .history import Message, PastCall, chat_messages
-from .turn import Turn
+from .providers.clients import anthropic_client, gemini_client, openai_client
+from .turns.history import Message, PastCall, chat_messages
+from .turns.turn import Turn
 
 responses_client = openai_client
 

@@ -4,10 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import InvalidRequest
-from ..project.loader import load_with_warnings
-from ..project.location import find_root
-from ..project.report import Report
+from commonadk.errors import InvalidRequest
+from commonadk.project.files.report import Report
+from commonadk.project.loader import load_with_warnings
+from commonadk.project.location import find_root
+
 from .changes import changing, is_in_use
 from .discovery import Found, discover
 from .names import free_name

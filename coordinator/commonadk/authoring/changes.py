@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from ..mermaid import FILE_NAME, interaction_layer
-from ..project.loader import load_with_warnings
+from commonadk.project.loader import load_with_warnings
+from commonadk.reporting.mermaid import FILE_NAME, interaction_layer
 
 
-class Changes:
+class FileChanges:
     def __init__(self, undo: contextlib.ExitStack) -> None:
         self.written: list[Path] = []
         self._undo = undo
@@ -51,9 +51,9 @@ class Changes:
 
 
 @contextlib.contextmanager
-def changing() -> Iterator[Changes]:
+def changing() -> Iterator[FileChanges]:
     with contextlib.ExitStack() as undo:
-        yield Changes(undo)
+        yield FileChanges(undo)
         undo.pop_all()
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import InvalidRequest
-from ..project.report import Report
+from commonadk.errors import InvalidRequest
+from commonadk.project.files.report import Report
 
 _MAX_FILES = 20_000
 _SKIPPED = ("node_modules", "site-packages", "tests", "test", "build", "__pycache__")

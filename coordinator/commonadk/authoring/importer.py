@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from ..errors import InvalidRequest, suggest
-from ..project.loader import find_file, load_with_warnings
-from ..project.location import find_root
-from ..project.report import Report
-from ..project.skill import frontmatter_span
-from .changes import Changes, changing, is_in_use
-from .library import Library, Skill
+from commonadk.errors import InvalidRequest, suggest
+from commonadk.project.files.report import Report
+from commonadk.project.files.skill import frontmatter_span
+from commonadk.project.loader import find_file, load_with_warnings
+from commonadk.project.location import find_root
+
+from .changes import FileChanges, changing, is_in_use
+from .library import Library, LibrarySkill
 from .names import free_name
 from .yaml_edits import set_value
 
@@ -17,7 +18,7 @@ DEFAULT_MODEL = "anthropic/claude-sonnet-5"
 
 def import_skills(
     library: Path, folder: Path, entry: str | None, name: str | None, model: str | None
-) -> tuple[dict[str, Skill], list[str]]:
+) -> tuple[dict[str, LibrarySkill], list[str]]:
     """The new agents by name, and warnings."""
     if not library.is_dir():
         raise InvalidRequest(f"{library}: no such folder")
@@ -49,7 +50,7 @@ def import_skills(
     return agents, report.warnings + unused
 
 
-def _write_agent(changes: Changes, home: Path, skill: Skill, report: Report) -> None:
+def _write_agent(changes: FileChanges, home: Path, skill: LibrarySkill, report: Report) -> None:
     text = skill.text
     if skill.has_name and (span := frontmatter_span(text)):
         text = text[: span[0]] + set_value(text[span[0] : span[1]], "name", home.name) + text[span[1] :]
@@ -68,7 +69,7 @@ def _write_agent(changes: Changes, home: Path, skill: Skill, report: Report) -> 
         )
 
 
-def _write_project(changes: Changes, root: Path, name: str, entry: str, model: str) -> None:
+def _write_project(changes: FileChanges, root: Path, name: str, entry: str, model: str) -> None:
     aliases = {} if "/" in model else {"model_aliases": {model: DEFAULT_MODEL}}
     changes.write_yaml(
         root / "config.yaml", {"name": name, "entry": entry, "targets": [], "default_model": model, **aliases}

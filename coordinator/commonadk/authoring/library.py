@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..project.document import Document
-from ..project.frontmatter import repaired
-from ..project.report import Report
-from ..project.skill import frontmatter_span
+from commonadk.project.files.document import Document
+from commonadk.project.files.frontmatter import repaired
+from commonadk.project.files.report import Report
+from commonadk.project.files.skill import frontmatter_span
 
 _SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".venv", ".commonadk", "__MACOSX", "__pycache__", "node_modules"}
 _RESOURCE_FOLDERS = {"assets", "examples", "references", "scripts", "templates"}
@@ -21,7 +21,7 @@ _MAX_DEPTH = 64
 
 
 @dataclass
-class Skill:
+class LibrarySkill:
     path: Path
     text: str
     name: str
@@ -39,7 +39,7 @@ class Library:
         self._destination = destination.resolve()
         self._report = report
 
-    def skills(self) -> list[Skill]:
+    def skills(self) -> list[LibrarySkill]:
         """Each SKILL.md at any depth, then the Markdown files at the top."""
         paths = list(self._skill_files(self._root))
         is_one_skill = any(path.parent == self._root for path in paths)
@@ -86,7 +86,7 @@ class Library:
                     seen.add(path.resolve())
                     yield from self._other_files(path, seen, is_resource)
 
-    def _read(self, path: Path) -> Skill:
+    def _read(self, path: Path) -> LibrarySkill:
         text, front = self._report.read_text(path) or "", None
         if span := frontmatter_span(text):
             start, end = span
@@ -96,7 +96,7 @@ class Library:
             text = text[:start] + written + text[end:]
         in_folder = _is_skill_file(path)
         files = self._other_files(path.parent, set()) if in_folder else ()
-        return Skill(
+        return LibrarySkill(
             path=path,
             text=text,
             name=((front and front.text("name")) or "").strip() or (path.parent.name if in_folder else path.stem),

@@ -4,10 +4,11 @@ import unicodedata
 from pathlib import Path
 from string import Template
 
-from ..environments import plugins
-from ..environments.runtimes import RUNTIMES
-from ..errors import InvalidRequest
-from ..project.loader import find_file, load_with_warnings
+from commonadk.environments import plugins
+from commonadk.environments.runtimes import RUNTIMES
+from commonadk.errors import InvalidRequest
+from commonadk.project.loader import find_file, load_with_warnings
+
 from .changes import changing, is_in_use
 from .yaml_edits import append_item
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import InvalidRequest
+from commonadk.errors import InvalidRequest
 
 _BOM = "\ufeff"
 

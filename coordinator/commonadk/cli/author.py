@@ -3,74 +3,139 @@
 import json
 import os
 import shlex
-from argparse import Namespace
 from pathlib import Path
+from typing import Annotated, Literal
 
-from ..authoring import adopter
-from ..authoring.changes import changing
-from ..authoring.importer import import_skills
-from ..authoring.scaffold import add_agent, init_project, write_plugin
-from ..project.loader import load_with_warnings
-from ..project.report import shown
-from ..project.schemas import schema_of
+from typer import Argument, Option
+
+from commonadk.authoring import adopter
+from commonadk.authoring.changes import changing
+from commonadk.authoring.importer import import_skills
+from commonadk.authoring.scaffold import add_agent, init_project, write_plugin
+from commonadk.project.files.report import shown
+from commonadk.project.loader import load_with_warnings
+from commonadk.project.schemas.editor import schema_of
+
+from .options import (
+    Folder,
+)
 from .output import out, warn
 
+NewFolder = Annotated[str, Argument(metavar="DIR", help="The project to create or extend.")]
 
-def init(options: Namespace) -> int:
-    root = init_project(Path(options.dir).expanduser())
+
+def init(folder: Annotated[str, Argument(metavar="DIR", help="Where to put its common/ folder.")] = ".") -> None:
+    """Create a small project that runs at once.
+
+    It has two agents on two SDKs, and a script that runs them without a key.
+
+    Examples:
+      commonadk init demo
+    """
+    root = init_project(Path(folder).expanduser())
     command = ["commonadk", "run", str(root), "How long is this sentence?", "--scripted", str(root / "script.yaml")]
     out(f"Created {root}. This runs it without a key:\n\n  {shlex.join(command)}\n")
     out("With OPENAI_API_KEY set, leave out --scripted.")
-    return 0
 
 
-def new(options: Namespace) -> int:
-    for path in add_agent(options.dir, options.name, options.source, options.type):
+def new(
+    folder: Folder,
+    name: Annotated[str, Argument(metavar="NAME", help="The agent's name.")],
+    source: Annotated[str | None, Option("--from", metavar="AGENT", help="Add an edge to it from this agent.")] = None,
+    kind: Annotated[
+        Literal["delegate", "handoff"] | None, Option("--type", help="That edge's type. It is delegate by default.")
+    ] = None,
+) -> None:
+    """Add an agent, with one sample tool, to a project.
+
+    Examples:
+      commonadk new common billing --from triage --type handoff
+    """
+    for path in add_agent(folder, name, source, kind):
         out(f"Wrote {shown(path)}")
-    return 0
 
 
-def import_(options: Namespace) -> int:
-    library, folder = Path(options.library).expanduser(), Path(options.dir).expanduser()
-    agents, warnings = import_skills(library, folder, options.entry, options.name, options.model)
-    out(f"Imported {len(agents)} skill{'s' * (len(agents) != 1)} into {folder}:")
-    for name, skill in agents.items():
-        out(f"  {name}, from {shown(skill.path)}")
+def import_(
+    library: Annotated[
+        str, Argument(metavar="SKILLS", help="A folder with SKILL.md files, or with Markdown files at its top.")
+    ],
+    folder: NewFolder,
+    entry: Annotated[str | None, Option("--entry", metavar="AGENT", help="The agent that gets the prompt.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="A new project's name.")] = None,
+    model: Annotated[str | None, Option("--model", metavar="MODEL", help="A new project's default model.")] = None,
+) -> None:
+    """Make an agent of each skill in a library.
+
+    Examples:
+      commonadk import ~/skills common --entry reviewer
+    """
+    root = Path(folder).expanduser()
+    agents, warnings = import_skills(Path(library).expanduser(), root, entry, name, model)
+    out(f"Imported {len(agents)} skill{'s' * (len(agents) != 1)} into {root}:")
+    for agent, skill in agents.items():
+        out(f"  {agent}, from {shown(skill.path)}")
     warn(warnings)
-    return 0
 
 
-def adopt(options: Namespace) -> int:
-    root, agents, warnings = adopter.adopt(Path(options.dir).expanduser(), Path(options.path).expanduser())
+def adopt(
+    folder: NewFolder, path: Annotated[str, Argument(metavar="PATH", help="A folder of code. It is only read.")]
+) -> None:
+    """Add the agents that a repository already has, unmodified.
+
+    Examples:
+      commonadk adopt common ../auditor
+    """
+    root, agents, warnings = adopter.adopt(Path(folder).expanduser(), Path(path).expanduser())
     for name, agent in agents.items():
         out(f"Wrote {shown(root / name / 'agent-config.yaml')}: {agent.entrypoint}, on {agent.runtime}")
     if agents:
-        command = ["commonadk", "run", options.dir, "Hello", "--agent", next(iter(agents))]
+        command = ["commonadk", "run", folder, "Hello", "--agent", next(iter(agents))]
         out(f"\nThis runs one:\n\n  {shlex.join(command)}")
     else:
         out("Each of its agents is in the project already.")
     warn(warnings)
-    return 0
 
 
-def render(options: Namespace) -> int:
-    project, warnings = load_with_warnings(options.dir)
+def render(folder: Folder) -> None:
+    """Draw the edges as a Mermaid flowchart, in interaction-layer.md.
+
+    Examples:
+      commonadk render common
+    """
+    project, warnings = load_with_warnings(folder)
     with changing() as changes:
         changes.render(project.root)
     out(f"Wrote {shown(changes.written[0])}")
     warn(warnings)
-    return 0
 
 
-def schema(options: Namespace) -> int:
-    out(json.dumps(schema_of(options.file), indent=2))
-    return 0
+def schema(
+    file: Annotated[
+        Literal["config", "interactions", "agent-config"],
+        Argument(metavar="FILE", help="config, interactions or agent-config."),
+    ],
+) -> None:
+    """Print a YAML file's JSON Schema, for editors.
+
+    Examples:
+      commonadk schema agent-config > agent-config.schema.json
+    """
+    out(json.dumps(schema_of(file), indent=2))
 
 
-def scaffold_plugin(options: Namespace) -> int:
-    folder = Path(options.dir or f"commonadk-{options.name}").expanduser().absolute()
-    for path in write_plugin(options.name, folder):
+def scaffold_plugin(
+    name: Annotated[str, Argument(metavar="NAME", help="The runtime's name, such as my-sdk.")],
+    folder: Annotated[
+        str | None, Argument(metavar="DIR", help="A new folder. It is commonadk-NAME by default.")
+    ] = None,
+) -> None:
+    """Write a package that adds a runtime.
+
+    Examples:
+      commonadk scaffold-plugin my-sdk
+    """
+    package = Path(folder or f"commonadk-{name}").expanduser().absolute()
+    for path in write_plugin(name, package):
         out(f"Wrote {shown(path)}")
-    install = shlex.join(["pip", "install", "-e", os.path.join(".", shown(folder))])  # noqa: PTH118 - pip needs the dot
-    out(f"\nThese install and check it:\n\n  {install}\n  commonadk conformance {options.name}")
-    return 0
+    install = shlex.join(["pip", "install", "-e", os.path.join(".", shown(package))])  # noqa: PTH118 - pip needs the dot
+    out(f"\nThese install and check it:\n\n  {install}\n  commonadk conformance {name}")

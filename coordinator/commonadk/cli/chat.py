@@ -5,36 +5,62 @@ import io
 import shlex
 import sys
 import uuid
-from argparse import Namespace
 from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 
-from .. import background
-from ..errors import CommonADKError, FleetError
-from ..fleet.client import Fleet
-from ..fleet.handle import RunHandle
-from ..runs.result import RunResult
+from commonadk import loop_thread
+from commonadk.client.fleet import Fleet
+from commonadk.engine.state.result import RunResult
+from commonadk.errors import CommonADKError, FleetError
+
 from . import FAILED, WAITING
-from .follow import fleet_of
-from .output import LiveText, answer, draw_tree, err, wants_tree
+from .follow import Begin
+from .options import (
+    Agent,
+    Folder,
+    Locked,
+    Model,
+    Pins,
+    Quiet,
+    Scripted,
+    Session,
+    Target,
+    fleet_of,
+)
+from .output import LiveText, answer, can_draw_tree, draw_tree, err
 from .requests import ask, can_ask, instructions
 
-Begin = Callable[..., RunHandle]
 
+def chat(
+    folder: Folder,
+    agent: Agent = None,
+    session: Session = None,
+    model: Model = None,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+    quiet: Quiet = False,
+) -> int:
+    """Talk to the crew, a line at a time.
 
-def chat(options: Namespace) -> int:
-    """The fleet lives in the background, so that Ctrl-C and line editing work as at any prompt."""
-    is_live = sys.stdin.isatty() and sys.stdout.isatty()
-    session, agent, status = options.session or uuid.uuid4().hex, options.agent, 0
+    Ctrl-C cancels a reply. Ctrl-D or /exit ends the chat.
+
+    Examples:
+      commonadk chat common
+      commonadk chat common --session customer-7
+    """
+    is_live, has_tree = sys.stdin.isatty() and sys.stdout.isatty(), can_draw_tree() and not quiet
+    session, status = session or uuid.uuid4().hex, 0
     has_talked, way_back = False, f"The conversation can go on with --session {shlex.quote(session)}"
-    fleet = fleet_of(options)
-    background.wait(fleet.__aenter__())
+    fleet = fleet_of(folder, target, pins, locked, scripted)
+    loop_thread.wait(fleet.__aenter__())  # in a thread, so that Ctrl-C and line editing work as at any prompt
     try:
         for prompt in _prompts(is_live):
             try:
-                begin = partial(fleet._start, prompt, agent=agent, model=options.model, session=session)
-                result = _exchange(fleet, begin, partial(_listen, is_live=is_live, has_tree=wants_tree(options)))
+                begin = partial(fleet.open_run, prompt, agent=agent, model=model, session=session)
+                result = _exchange(fleet, begin, partial(_listen, is_live=is_live, has_tree=has_tree))
             except KeyboardInterrupt:
                 if not is_live:
                     raise
@@ -45,19 +71,19 @@ def chat(options: Namespace) -> int:
                     raise
                 result = RunResult(status="failed", error=str(error))  # leaving would lose the conversation
             if result.run_id and result.requests:  # the session can take no further message
-                err(instructions(options.dir, result.run_id, result.requests))
+                err(instructions(folder, result.run_id, result.requests))
                 err(f"\n{way_back}")
                 return WAITING
             if result.error:
                 err(f"commonadk: {result.error}")
-                if not fleet._is_connected or getattr(result.trace.final_event(), "error_type", "") == "Interrupted":
+                if not fleet.is_connected or getattr(result.trace.final_event(), "error_type", "") == "Interrupted":
                     err(way_back)
                     return FAILED
                 status = 0 if is_live else FAILED
             else:
                 agent, has_talked = None, True  # the next message goes to whoever answered
     finally:
-        background.wait(fleet.__aexit__())
+        loop_thread.wait(fleet.__aexit__())
     return status
 
 
@@ -75,16 +101,16 @@ def _prompts(is_live: bool) -> Iterator[str]:
 
 
 def _exchange(fleet: Fleet, begin: Begin, listen: Callable[[Begin], Coroutine[Any, Any, RunResult]]) -> RunResult:
-    result = background.wait(listen(begin))
+    result = loop_thread.wait(listen(begin))
     while result.run_id and result.requests and can_ask():
         try:
             if not (decided := ask(result.requests[0])):
                 break
         except KeyboardInterrupt:
-            background.wait(fleet.runs.cancel(result.run_id))
+            loop_thread.wait(fleet.runs.cancel(result.run_id))
             raise
         try:
-            result = background.wait(listen(partial(fleet._resume, result.run_id, decided)))
+            result = loop_thread.wait(listen(partial(fleet.reopen_run, result.run_id, decided)))
         except FleetError as error:  # it may have been stopped while the person thought
             err(f"commonadk: {error}")
             break

@@ -5,26 +5,39 @@ import itertools
 import json
 import re
 import shutil
-import sys
 import textwrap
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from ..environments.requirements import name_of, version_in
-from ..environments.resolver import known_pins
-from ..environments.runtimes import get_runtime
-from ..errors import CommonADKError, InvalidRequest
-from ..fleet.client import Fleet, print_notice
-from ..project.loader import load_with_warnings
-from ..project.lockfile import read_lock
-from ..project.placement import Placement, read_pins
-from ..project.report import Report
-from ..runs.comparison import Side, aligned_calls, differ, differences, side_of
-from ..runs.result import RunResult
-from ..terminal import harmless
+from typer import Option
+
+from commonadk.client.fleet import Fleet, RunOptions
+from commonadk.engine.state.result import RunResult
+from commonadk.environments.requirements import name_of, version_in
+from commonadk.environments.resolver import known_pins
+from commonadk.environments.runtimes import get_runtime
+from commonadk.errors import CommonADKError, InvalidRequest
+from commonadk.project.files.report import Report
+from commonadk.project.loader import load_with_warnings
+from commonadk.project.placement.lockfile import read_lock
+from commonadk.project.placement.placement import Placement, read_pins
+from commonadk.reporting.comparison import Side, aligned_calls, differ, differences, side_of
+from commonadk.terminal import harmless, print_notice
+
 from . import FAILED, WAITING
+from .options import (
+    Agent,
+    Folder,
+    Json,
+    Model,
+    Pins,
+    Prompt,
+    Scripted,
+    Timeout,
+    runtimes,
+    text_of,
+)
 from .output import out
 
 _LABEL_WIDTH, _NARROWEST = 15, 24
@@ -45,25 +58,51 @@ class _Choice:
         return sdk and version_in(known_pins(recipe) or (), sdk)
 
 
-def compare(options: Namespace) -> int:
-    choices = _choices(options)
-    prompt = sys.stdin.read() if options.prompt == "-" else options.prompt
-    if not prompt.strip():
+def compare(
+    folder: Folder,
+    prompt: Prompt,
+    targets: Annotated[
+        list[str],
+        Option(
+            "--target",
+            metavar="RUNTIME",
+            autocompletion=runtimes,
+            help="A runtime, or RUNTIME==VERSION of its SDK. Give two or more.",
+        ),
+    ],
+    agent: Agent = None,
+    timeout: Timeout = None,
+    model: Model = None,
+    pins: Pins = None,
+    scripted: Scripted = None,
+    as_json: Json = False,
+) -> int:
+    """Run the whole crew on several runtimes, and show the results side by side.
+
+    The runs are real: each calls the model and runs the tools.
+
+    Examples:
+      commonadk compare common "Hello" --target langgraph --target strands
+      commonadk compare common "Hello" --target openai==0.27.0 --target openai
+    """
+    choices = _choices(folder, targets, agent, pins or [])
+    if not (prompt := text_of(prompt)).strip():
         raise InvalidRequest("the prompt is empty")
-    sides = asyncio.run(_run_each(options, choices, prompt))
-    out(json.dumps({"runs": sides, "differences": differences(sides)}) if options.json else _describe(sides))
+    options = RunOptions(agent=agent, model=model, timeout=timeout, everywhere=True)
+    sides = asyncio.run(_run_each(Fleet(folder, scripted=scripted), choices, prompt, options))
+    out(json.dumps({"runs": sides, "differences": differences(sides)}) if as_json else _describe(sides))
     statuses = {side["status"] for side in sides} - {"finished"}
     return 0 if not statuses else WAITING if statuses == {"waiting"} else FAILED
 
 
-def _choices(options: Namespace) -> list[_Choice]:
-    """Whatever can be wrong with one is found before any has run."""
-    if len(options.target) < 2:
+def _choices(folder: str, targets: list[str], agent: str | None, given_pins: list[str]) -> list[_Choice]:
+    """Every target is checked before any has run."""
+    if len(targets) < 2:
         raise InvalidRequest("give --target at least twice")
-    project, _ = load_with_warnings(options.dir)
-    lock, first = read_lock(project.root, Report()), project.agent(options.agent or project.entry).name
-    choices, unused = [], set(shared := read_pins(options.pin))
-    for label in options.target:
+    project, _ = load_with_warnings(folder)
+    lock, first = read_lock(project.root, Report()), project.agent(agent or project.entry).name
+    choices, unused = [], set(shared := read_pins(given_pins))
+    for label in targets:
         name, *version = re.split("==|@", label, maxsplit=1)
         runtime = get_runtime(name.strip())
         if version and not runtime.distribution:
@@ -78,15 +117,15 @@ def _choices(options: Namespace) -> list[_Choice]:
     return choices
 
 
-async def _run_each(options: Namespace, choices: list[_Choice], prompt: str) -> list[Side]:
+async def _run_each(fleet: Fleet, choices: list[_Choice], prompt: str, options: RunOptions) -> list[Side]:
     """One after another, so that they share neither the machine nor whatever their tools change."""
-    sides, chosen = [], {name: getattr(options, name) for name in ("agent", "model", "timeout")}
-    async with Fleet(options.dir, scripted=options.scripted) as fleet:
+    sides = []
+    async with fleet:
         for choice in choices:
             print_notice(f"running on {choice.label}")
-            placed = {"target": choice.placement.target, "everywhere": True, "pins": choice.placement.pins}
+            placed = RunOptions(target=choice.placement.target, pins=list(choice.placement.pins))
             try:
-                result = await fleet._start(prompt, None, **chosen, **placed).result()
+                result = await fleet.open_run(prompt, **options | placed).result()
             except CommonADKError as error:
                 result = RunResult(status="failed", error=str(error))
             calls = (await fleet.runs.show(result.run_id))["calls"] if result.run_id else []

@@ -3,50 +3,74 @@
 import asyncio
 import json
 import textwrap
-from argparse import Namespace
 from collections import defaultdict
 from pathlib import Path
+from typing import Annotated
 
-from ..conformance.junit import write_junit
-from ..conformance.results import Report, count, write_summary
-from ..conformance.runner import run_suite
-from ..environments.recipe import Recipe
-from ..environments.requirements import name_of
-from ..environments.runtimes import get_runtime, runtime_names
-from ..errors import InvalidRequest
-from ..fleet.client import print_notice
-from ..project.placement import read_pins, unheld
+from typer import Argument, Option
+
+from commonadk.conformance.junit import write_junit
+from commonadk.conformance.results import SuiteReport, count, write_summary
+from commonadk.conformance.runner import run_suite
+from commonadk.environments.recipe import Recipe
+from commonadk.environments.requirements import name_of
+from commonadk.environments.runtimes import get_runtime, runtime_names
+from commonadk.errors import InvalidRequest
+from commonadk.project.placement.placement import read_pins, unheld
+from commonadk.terminal import print_notice
+
 from . import FAILED
+from .options import (
+    Json,
+    Pins,
+    runtimes,
+)
 from .output import out, table
 
 _SHOWN_CAUSES = 20
 
 
-def conformance(options: Namespace) -> int:
-    pins = read_pins(options.pin)
-    runtimes = [get_runtime(name) for name in dict.fromkeys(options.runtimes or runtime_names())]
-    for name in map(name_of, pins):
-        if not any(Recipe(runtime).holds(name) for runtime in runtimes):
-            raise unheld(name, map(Recipe, runtimes))
-    if pins and not options.runtimes:
-        runtimes = [runtime for runtime in runtimes if Recipe(runtime).pinned(pins).packages]
-    if options.junit and Path(options.junit).is_dir():
-        raise InvalidRequest(f"--junit takes a file, and {options.junit} is a folder")
+def conformance(
+    names: Annotated[
+        list[str] | None, Argument(metavar="RUNTIME...", autocompletion=runtimes, help="All by default.")
+    ] = None,
+    only: Annotated[
+        str | None, Option("--only", metavar="WORDS", help="Only the checks that match, as with pytest's -k.")
+    ] = None,
+    junit: Annotated[str | None, Option("--junit", metavar="FILE", help="Also write the results as JUnit XML.")] = None,
+    pins: Pins = None,
+    as_json: Json = False,
+) -> int:
+    """Check that a runtime behaves as all others do. It needs no key.
+
+    Examples:
+      commonadk conformance openai --pin openai-agents==0.27.0
+      commonadk conformance crewai --only approval
+    """
+    wanted = read_pins(pins or ())
+    chosen = [get_runtime(name) for name in dict.fromkeys(names or runtime_names())]
+    for name in map(name_of, wanted):
+        if not any(Recipe(runtime).holds(name) for runtime in chosen):
+            raise unheld(name, map(Recipe, chosen))
+    if wanted and not names:
+        chosen = [runtime for runtime in chosen if Recipe(runtime).pinned(wanted).packages]
+    if junit and Path(junit).is_dir():
+        raise InvalidRequest(f"--junit takes a file, and {junit} is a folder")
     reports = []
-    for runtime in runtimes:
-        reports.append(report := asyncio.run(run_suite(runtime, pins, options.only, print_notice)))
-        if runtime.plugin and report.is_whole and not pins:
+    for runtime in chosen:
+        reports.append(report := asyncio.run(run_suite(runtime, wanted, only, print_notice)))
+        if runtime.plugin and report.is_whole and not wanted:
             write_summary(runtime, report.summary)
-        if not options.json:
+        if not as_json:
             out(_describe(report))
-    if options.json:
+    if as_json:
         out(json.dumps([report.to_dict() for report in reports]))
-    if options.junit:
-        write_junit(reports, Path(options.junit))
+    if junit:
+        write_junit(reports, Path(junit))
     return FAILED if any(report.counts["failed"] for report in reports) else 0
 
 
-def _describe(report: Report) -> str:
+def _describe(report: SuiteReport) -> str:
     rows, gaps = [["CAPABILITY", "SUPPORT", "PASSED", "FAILED", "GAPS"]], report.summary["gaps"]
     for name, level in report.capabilities.items():
         counts = count(check for check in report.checks if check.capability == name)

@@ -4,40 +4,76 @@ import asyncio
 import json
 import signal
 import sys
-from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from ..errors import FleetError, require_extra
-from ..fleet.client import Fleet
-from ..fleet.launcher import Launch, stop_fleet
-from ..fleet.log import follow
-from ..fleet.state import State
-from ..network.addresses import join_address, resolved, split_address
-from ..project.location import find_root
+from typer import Option
+
+from commonadk.client.fleet import Fleet, script_address
+from commonadk.client.launcher import Launcher, stop_fleet
+from commonadk.errors import FleetError, require_extra
+from commonadk.network.addresses import join_address, resolved, split_address
+from commonadk.pool.log import follow
+from commonadk.project.location import find_root
+from commonadk.project.state_folder import StateFolder
+from commonadk_protocol.replies import FleetStatus
+
 from . import FAILED
+from .options import (
+    Folder,
+    Json,
+    Locked,
+    Pins,
+    Scripted,
+    Target,
+)
 from .output import err, out, table
 
 
-def up(options: Namespace) -> int:
-    return asyncio.run(_up(find_root(options.dir), options))
+def up(
+    folder: Folder,
+    detach: Annotated[bool, Option("-d", "--detach", help="Return once all workers are ready.")] = False,
+    listen: Annotated[
+        str | None,
+        Option("--listen", metavar="ADDRESS", help="Let machines with a key join, as on tcp://0.0.0.0:7700."),
+    ] = None,
+    ray: Annotated[
+        str | None, Option("--ray", metavar="ADDRESS", help="Have this Ray cluster place every worker.")
+    ] = None,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+) -> int:
+    """Start the fleet, so that runs begin at once.
 
+    It builds what is missing, starts every worker, and shows the log until Ctrl-C.
+    A second `up` only catches up with edits.
 
-async def _up(root: Path, options: Namespace) -> int:
-    state = State(root)
-    script = options.scripted and str(Path(options.scripted).expanduser().absolute())
-    log_start = state.log.stat().st_size if state.log.exists() else 0
-    defaults = {"target": options.target, "scripted": script, "pins": options.pin, "locked": options.locked}
-    if options.ray:
+    Examples:
+      commonadk up common -d
+      commonadk up common --listen tcp://0.0.0.0:7700
+    """
+    root = find_root(folder)
+    if ray:
         require_extra("ray", "--ray", "ray")
-    defaults |= {"listen": options.listen and join_address(*split_address(options.listen)), "ray": options.ray}
-    launch = Launch(root, "shared", defaults)
+    defaults = {"target": target, "scripted": script_address(scripted), "pins": pins or [], "locked": locked}
+    return asyncio.run(
+        _up(root, defaults | {"listen": listen and join_address(*split_address(listen)), "ray": ray}, detach)
+    )
+
+
+async def _up(root: Path, defaults: dict[str, Any], detach: bool) -> int:
+    state = StateFolder(root)
+    log_start = state.log.stat().st_size if state.log.exists() else 0
+    launch = Launcher(root, "shared", defaults)
     try:
         if await launch.address() is None:
             await _join(root, defaults)
             return 0
         await _prepare(root)
-        if options.detach:
+        if detach:
             launch.detach()
             return 0
         return await _watch(launch, state.log, log_start)
@@ -47,12 +83,12 @@ async def _up(root: Path, options: Namespace) -> int:
 
 async def _prepare(root: Path) -> None:
     async with Fleet(root) as fleet:
-        await fleet._prepare()
+        await fleet.prepare()
         out(_describe(await fleet.status()))
 
 
 async def _join(root: Path, defaults: dict[str, Any]) -> None:
-    coordinator = (await _status(root))["coordinator"] or {}
+    coordinator: Mapping[str, Any] = current["coordinator"] if (current := await status_of(root)) else {}
     if (listen := defaults["listen"]) and (bound := coordinator.get("listen")):
         host, port = split_address(resolved(listen))
         defaults = defaults | {"listen": join_address(host, port or split_address(bound)[1])}
@@ -66,7 +102,7 @@ async def _join(root: Path, defaults: dict[str, Any]) -> None:
     await _prepare(root)
 
 
-async def _watch(launch: Launch, log: Path, start: int) -> int:
+async def _watch(launch: Launcher, log: Path, start: int) -> int:
     err("commonadk: the fleet is up; Ctrl-C stops it")
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, launch.process.terminate)
     printing = asyncio.create_task(_print_log(log, start))
@@ -78,25 +114,31 @@ async def _watch(launch: Launch, log: Path, start: int) -> int:
     return 0
 
 
-def status(options: Namespace) -> int:
-    current = asyncio.run(_status(find_root(options.dir)))
-    out(json.dumps(current) if options.json else _describe(current))
-    return 0 if current["coordinator"] else FAILED
+def status(folder: Folder, as_json: Json = False) -> int:
+    """Show the coordinator and its workers. It exits 1 if no fleet is up.
+
+    Examples:
+      commonadk status common
+    """
+    if current := asyncio.run(status_of(find_root(folder))):
+        out(json.dumps(current) if as_json else _describe(current))
+        return 0
+    out(json.dumps({"coordinator": None, "workers": [], "hosts": []}) if as_json else "No fleet is up.")
+    return FAILED
 
 
-async def _status(root: Path) -> dict[str, Any]:
-    if not State(root).running():
-        return {"coordinator": None, "workers": [], "hosts": []}
+async def status_of(root: Path) -> FleetStatus | None:
+    if not StateFolder(root).running():
+        return None
     async with Fleet(root) as fleet:
         return await fleet.status()
 
 
-def _describe(current: dict[str, Any]) -> str:
-    if not (coordinator := current["coordinator"]):
-        return "No fleet is up."
+def _describe(current: FleetStatus) -> str:
+    coordinator = current["coordinator"]
     rows = [["RUNTIME", "VERSION", "PID", "STATE", *["HOST"] * bool(coordinator["listen"]), "AGENTS"]]
     for worker in current["workers"]:
-        cells = [str(worker[name] or "-") for name in ("runtime", "sdk_version", "pid", "state")]
+        cells = [worker["runtime"], worker["sdk_version"] or "-", str(worker["pid"] or "-"), worker["state"]]
         rows.append([*cells, *[worker["host"] or "(here)"] * bool(coordinator["listen"]), ", ".join(worker["agents"])])
     scripted = f", playing {coordinator['scripted']}" if coordinator["scripted"] else ""
     queued = f", {coordinator['queued']} of them queued" if coordinator["queued"] else ""
@@ -108,15 +150,21 @@ def _describe(current: dict[str, Any]) -> str:
     return f"{heading}\n{table(rows)}{joined}{problems}"
 
 
-def logs(options: Namespace) -> int:
-    log = State(find_root(options.dir)).log
-    if options.follow:
+def logs(
+    folder: Folder, keep_going: Annotated[bool, Option("-f", "--follow", help="Keep printing what is added.")] = False
+) -> None:
+    """Show the fleet's log, with all that tools print.
+
+    Examples:
+      commonadk logs common -f
+    """
+    log = StateFolder(find_root(folder)).log
+    if keep_going:
         asyncio.run(_print_log(log, 0))
     elif log.exists():
         sys.stdout.buffer.write(log.read_bytes())
     else:
         err("commonadk: this project has no log yet")
-    return 0
 
 
 async def _print_log(log: Path, start: int) -> None:
@@ -125,6 +173,10 @@ async def _print_log(log: Path, start: int) -> None:
         sys.stdout.buffer.flush()
 
 
-def down(options: Namespace) -> int:
-    out("The fleet is down." if asyncio.run(stop_fleet(find_root(options.dir))) else "No fleet is up.")
-    return 0
+def down(folder: Folder) -> None:
+    """Stop the fleet. Its runs are kept, and can be resumed.
+
+    Examples:
+      commonadk down common
+    """
+    out("The fleet is down." if asyncio.run(stop_fleet(find_root(folder))) else "No fleet is up.")

@@ -5,116 +5,126 @@ import json
 import signal
 import sys
 import threading
-from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
+from commonadk.client.fleet import Fleet
+from commonadk.client.handle import RunHandle, resume_command
+from commonadk.engine.state.result import RunResult
+from commonadk.errors import CommonADKError, FleetError, RunFailed
 from commonadk_protocol import events
 
-from ..errors import CommonADKError, FleetError, RunFailed
-from ..fleet.client import Fleet
-from ..fleet.handle import RunHandle, resume_command
-from ..runs.result import RunResult
 from . import FAILED, INTERRUPTED, WAITING
-from .output import LiveText, answer, draw_tree, err, out, wants_tree
+from .options import Display
+from .output import LiveText, answer, can_draw_tree, draw_tree, err, out
 from .requests import ask, can_ask, instructions
 
-Begin = Callable[[Fleet, bool], RunHandle]
-"""Takes the fleet, and whether text is to be streamed."""
+Begin = Callable[..., RunHandle]
+"""Starts or resumes a run. It is given `deltas`: whether text is to be streamed."""
 
 
-def fleet_of(options: Namespace) -> Fleet:
-    return Fleet(options.dir, target=options.target, scripted=options.scripted, pins=options.pin, locked=options.locked)
+class Follower:
+    """Shows one run as it goes, asks at the terminal when it waits, and prints how it ended."""
 
+    def __init__(self, folder: str, fleet: Fleet, display: Display, run_id: str | None = None) -> None:
+        self.fleet = fleet
+        self._folder = folder
+        self._display = display
+        self._run_id = run_id
+        self._was_interrupted = False
+        self._can_be_retried = False
 
-def follow(options: Namespace, begin: Begin) -> int:
-    interrupts: list[int] = []
-    hints: list[str] = []
-    with report(options), asyncio.Runner() as loop:  # between its runs, Ctrl-C at a prompt works as usual
-        fleet = fleet_of(options)
-        loop.run(fleet.__aenter__())
+    def follow(self, begin: Begin) -> int:
+        """Returns the exit status."""
+        with (
+            self.reporting(),
+            asyncio.Runner() as loop,
+        ):  # while the loop stands still, Ctrl-C at a prompt works as usual
+            loop.run(self.fleet.__aenter__())
+            try:
+                result = self._watch_and_ask(loop, begin)
+            except RunFailed:  # stopped while it waited for a run that another client has
+                return INTERRUPTED
+            finally:
+                loop.run(self.fleet.__aexit__())
+        self._print(result)
+        if result.status == "finished":
+            return 0
+        return INTERRUPTED if self._was_interrupted else WAITING if result.requests else FAILED
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """With --json, a run that cannot start is printed as an object too."""
         try:
-            result = loop.run(_watch(options, fleet, begin, interrupts, hints))
-            while result.requests and can_ask() and not interrupts:
-                try:
-                    if not (decided := ask(result.requests[0])):
-                        break
-                except KeyboardInterrupt:
-                    interrupts.append(signal.SIGINT)
-                    err("")
+            yield
+        except CommonADKError as error:
+            if self._display.as_json:
+                result = RunResult(run_id=self._run_id, status="failed", error=str(error))
+                print(json.dumps(result.to_dict()), flush=True)
+            raise
+
+    def _watch_and_ask(self, loop: asyncio.Runner, begin: Begin) -> RunResult:
+        result = loop.run(self._watch(begin))
+        while result.run_id and result.requests and can_ask() and not self._was_interrupted:
+            try:
+                if not (decided := ask(result.requests[0])):
                     break
-                try:
-                    result = loop.run(
-                        _watch(options, fleet, partial(_carry_on, result.run_id, decided), interrupts, hints)
-                    )
-                except FleetError as error:  # it may have been stopped while the person thought
-                    err(f"commonadk: {error}")
-                    break
-        except RunFailed:  # stopped while it waited for a run that another client has
-            return INTERRUPTED
-        finally:
-            loop.run(fleet.__aexit__())
-    if options.json:
-        print(json.dumps(result.to_dict()), flush=True)
-    elif result.final_text is not None:
-        answer(result.final_text)
-    if result.error:
-        err("\n".join([f"commonadk: {result.error}", *hints]))
-    elif result.run_id and result.requests:
-        err(instructions(options.dir, result.run_id, result.requests))
-    if options.trace:  # last, so that a path that cannot be written loses no answer
-        result.trace.write(options.trace)
-    return 0 if result.status == "finished" else INTERRUPTED if interrupts else WAITING if result.requests else FAILED
+            except KeyboardInterrupt:
+                self._was_interrupted = True
+                err("")
+                break
+            try:
+                result = loop.run(self._watch(partial(self.fleet.reopen_run, result.run_id, decided)))
+            except FleetError as error:  # the fleet may have been stopped while the person thought
+                err(f"commonadk: {error}")
+                break
+        return result
 
+    async def _watch(self, begin: Begin) -> RunResult:
+        display, loop = self._display, asyncio.get_running_loop()
+        has_tree = can_draw_tree() and not (display.quiet or display.stream)
+        handle = begin(deltas=has_tree or (display.stream and sys.stderr.isatty()))
+        signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
-@contextmanager
-def report(options: Namespace) -> Iterator[None]:
-    """With --json, a run that cannot start is an object too."""
-    try:
-        yield
-    except CommonADKError as error:
-        if options.json:
-            result = RunResult(run_id=getattr(options, "run_id", None), status="failed", error=str(error))
-            print(json.dumps(result.to_dict()), flush=True)
-        raise
+        def interrupt(number: int) -> None:
+            self._was_interrupted = True
+            # Ctrl-C is a person's decision. SIGTERM comes from a deploy, so the run is kept.
+            (handle.cancel if number == signal.SIGINT else handle.interrupt)()
+            loop.remove_signal_handler(number)  # a second signal ends the process at once
 
-
-def _carry_on(run_id: str | None, decided: dict[str, Any], fleet: Fleet, deltas: bool) -> RunHandle:
-    assert run_id
-    return fleet._resume(run_id, decided, deltas)
-
-
-async def _watch(options: Namespace, fleet: Fleet, begin: Begin, interrupts: list[int], hints: list[str]) -> RunResult:
-    has_tree, loop = wants_tree(options), asyncio.get_running_loop()
-    handle = begin(fleet, has_tree or (options.stream and sys.stderr.isatty()))
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-
-    def interrupt(number: int) -> None:
-        interrupts.append(number)
-        (handle.cancel if number == signal.SIGINT else handle.interrupt)()  # SIGTERM is a deploy's, and no decision
-        loop.remove_signal_handler(number)  # the second one does not wait
-
-    for number in signals:
-        loop.add_signal_handler(number, interrupt, number)
-    live, write = LiveText(err, indent="    "), err if options.json else out
-    try:
-        if has_tree:
-            await draw_tree(handle.events(past=True))
-        else:
-            async for event in handle.events():
-                live.show(event)
-                if options.stream and not isinstance(
-                    event, events.TextDelta | events.ToolRequested | events.PlanUpdated
-                ):
-                    write(event_line(event))
-    finally:
         for number in signals:
-            loop.remove_signal_handler(number)
-    if (result := handle.outcome).error and result.run_id and handle.can_be_retried:
-        hints.append(f"Once that is put right, this carries it on: {resume_command(options.dir, result.run_id)}")
-    return result
+            loop.add_signal_handler(number, interrupt, number)
+        try:
+            await (draw_tree(handle.events(past=True)) if has_tree else self._print_events(handle))
+        finally:
+            for number in signals:
+                loop.remove_signal_handler(number)
+        self._can_be_retried = handle.can_be_retried
+        return handle.outcome
+
+    async def _print_events(self, handle: RunHandle) -> None:
+        live, write = LiveText(err, indent="    "), err if self._display.as_json else out
+        async for event in handle.events():
+            live.show(event)
+            if self._display.stream and not isinstance(
+                event, events.TextDelta | events.ToolRequested | events.PlanUpdated
+            ):
+                write(event_line(event))
+
+    def _print(self, result: RunResult) -> None:
+        if self._display.as_json:
+            print(json.dumps(result.to_dict()), flush=True)
+        elif result.final_text is not None:
+            answer(result.final_text)
+        if result.error:
+            err(f"commonadk: {result.error}")
+            if result.run_id and self._can_be_retried:
+                err(f"Once that is put right, this carries it on: {resume_command(self._folder, result.run_id)}")
+        elif result.run_id and result.requests:
+            err(instructions(self._folder, result.run_id, result.requests))
+        if self._display.trace:  # last, so that a path that cannot be written loses no answer
+            result.trace.write(self._display.trace)
 
 
 def event_line(event: events.Event) -> str:

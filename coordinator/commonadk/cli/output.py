@@ -3,12 +3,11 @@
 import os
 import sys
 import time
-from argparse import Namespace
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import closing
 
-from ..events import Event, TextDelta
-from ..terminal import harmless
+from commonadk.events import Event, TextDelta
+from commonadk.terminal import harmless
 
 
 def out(text: str) -> None:
@@ -56,9 +55,8 @@ class LiveText:
         self._speaking = turn
 
 
-def wants_tree(options: Namespace) -> bool:
-    is_asked_for = not (options.quiet or getattr(options, "stream", False))
-    return is_asked_for and sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+def can_draw_tree() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
 async def draw_tree(events: AsyncIterator[Event]) -> None:

@@ -6,8 +6,9 @@ import sys
 import termios
 from typing import Any
 
-from ..errors import InvalidRequest
-from ..runs.request_text import Request, describe
+from commonadk.engine.people.request_text import Request, describe
+from commonadk.errors import InvalidRequest
+
 from .output import err
 
 
@@ -32,7 +33,7 @@ def can_ask() -> bool:
 
 def ask(request: Request) -> dict[str, Any] | None:
     """A decision, or None if the person leaves it for later."""
-    from ..fleet.runs import decision
+    from commonadk.client.runs import decision
 
     _show(request)
     while True:

@@ -2,48 +2,104 @@
 
 import asyncio
 import json
-import sys
-from argparse import Namespace
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-from ..errors import CommonADKError, InvalidRequest
-from ..fleet.client import print_notice
-from ..fleet.launcher import Launch
-from ..fleet.state import State
-from ..project.location import find_root
-from ..runs.result import RunResult
-from .follow import fleet_of, follow, report
+from typer import Option
+
+from commonadk.client.fleet import Fleet
+from commonadk.client.launcher import Launcher
+from commonadk.engine.state.result import RunResult
+from commonadk.errors import CommonADKError, InvalidRequest
+from commonadk.project.location import find_root
+from commonadk.project.state_folder import StateFolder
+from commonadk.terminal import print_notice
+
+from .follow import Follower
+from .options import (
+    Agent,
+    Display,
+    Folder,
+    Json,
+    Locked,
+    Model,
+    Pins,
+    Prompt,
+    Quiet,
+    Scripted,
+    Session,
+    Stream,
+    Target,
+    Timeout,
+    TraceFile,
+    fleet_of,
+    text_of,
+)
 from .output import out
 
 
-def run(options: Namespace) -> int:
-    prompt = sys.stdin.read() if options.prompt == "-" else options.prompt
-    chosen = {name: getattr(options, name) for name in ("agent", "model", "session", "timeout")}
-    if not options.detach:
-        return follow(options, lambda fleet, deltas: fleet._start(prompt, deltas=deltas, **chosen))
-    if options.stream or options.trace:
+def run(
+    folder: Folder,
+    prompt: Prompt,
+    agent: Agent = None,
+    session: Session = None,
+    timeout: Timeout = None,
+    detach: Annotated[
+        bool,
+        Option(
+            "-d", "--detach", help="Print the run's id, and leave the run to the fleet, which is started if none is up."
+        ),
+    ] = False,
+    model: Model = None,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    stream: Stream = False,
+    trace: TraceFile = None,
+) -> int:
+    """Run the crew on a prompt, and print its answer.
+
+    It uses the project's running fleet, or starts the workers that this run can reach.
+
+    Examples:
+      commonadk run common "Where is order A124?"
+      commonadk run common "And A125?" --session customer-7 --json
+      commonadk run common "Hello" --target strands --scripted script.yaml
+    """
+    prompt, fleet = text_of(prompt), fleet_of(folder, target, pins, locked, scripted)
+    follower = Follower(folder, fleet, Display(as_json, quiet, stream, trace))
+    if not detach:
+        return follower.follow(
+            partial(fleet.open_run, prompt, agent=agent, model=model, session=session, timeout=timeout)
+        )
+    if stream or trace:
         raise InvalidRequest("--detach leaves nothing to stream or trace; `commonadk runs resume` takes those flags")
-    with report(options):
-        run_id = asyncio.run(_detach(options, prompt, chosen))
-        out(json.dumps(RunResult(run_id=run_id, status="running").to_dict()) if options.json else run_id)
+    with follower.reporting():
+        start = partial(fleet.start, prompt, agent=agent, model=model, session=session, timeout=timeout)
+        run_id = asyncio.run(_detach(find_root(folder), fleet, start))
+    out(json.dumps(RunResult(run_id=run_id, status="running").to_dict()) if as_json else run_id)
     return 0
 
 
-async def _detach(options: Namespace, prompt: str, chosen: dict[str, Any]) -> str:
-    root = find_root(options.dir)
-    launch = None if State(root).running() else Launch(root, "shared")
+async def _detach(root: Path, fleet: Fleet, start: Callable[[], Awaitable[str]]) -> str:
+    launcher = None if StateFolder(root).running() else Launcher(root, "shared")
     try:
-        is_new = launch and await launch.address()
-        async with fleet_of(options) as fleet:
+        stays_up = bool(launcher and await launcher.address())
+        async with fleet:
             try:
-                return await fleet.start(prompt, **chosen)
+                return await start()
             except CommonADKError:
-                is_new = is_new and (await fleet.status())["coordinator"]["runs"]  # another command may have joined
+                stays_up = stays_up and (await fleet.status())["coordinator"]["runs"] > 0  # another command has joined
                 raise
             finally:
-                if launch and is_new:
-                    launch.detach()
+                if launcher and stays_up:
+                    launcher.detach()
                     print_notice("started a fleet, which stays up until `commonadk down`")
     finally:
-        if launch:
-            await launch.stop()
+        if launcher:
+            await launcher.stop()

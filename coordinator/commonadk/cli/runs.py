@@ -3,22 +3,38 @@
 import asyncio
 import json
 import sys
-from argparse import Namespace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from typer import Argument, Option
+
+from commonadk.client.fleet import Fleet
+from commonadk.client.handle import resume_command
+from commonadk.client.runs import chosen, decision, has_been_another
+from commonadk.engine.people.request_text import describe
+from commonadk.errors import InvalidRequest
+from commonadk.journal.archive import Archive
+from commonadk.project.location import find_root
+from commonadk.project.state_folder import StateFolder
+from commonadk.terminal import visible
 from commonadk_protocol.events import event_from_dict
 
-from ..errors import InvalidRequest
-from ..fleet.client import Fleet
-from ..fleet.handle import resume_command
-from ..fleet.runs import chosen, decision, has_been_another
-from ..fleet.state import State
-from ..journal.archive import Archive
-from ..project.location import find_root
-from ..runs.request_text import describe
-from ..terminal import visible
-from .follow import event_line, follow, report
+from .follow import Follower, event_line
+from .options import (
+    Display,
+    Folder,
+    Json,
+    Locked,
+    Pins,
+    Quiet,
+    RunId,
+    Scripted,
+    Stream,
+    Target,
+    TraceFile,
+    fleet_of,
+)
 from .output import err, out, table, when
 from .requests import can_ask, confirm, instructions
 
@@ -26,13 +42,30 @@ _ROWS = 50
 _PROMPT_WIDTH = 48
 _NAMED = ("session", "agent", "prompt")
 
+Request = Annotated[
+    str | None,
+    Option("--request", metavar="ID", help="The request that you mean. It is needed once the run has had several."),
+]
 
-def list_(options: Namespace) -> int:
-    runs = Fleet(options.dir).runs
-    if options.json:
-        out(json.dumps(asyncio.run(runs.list(limit=options.limit))))
-        return 0
-    limit = _ROWS if options.limit is None else options.limit
+
+def list_(
+    folder: Folder,
+    limit: Annotated[
+        int | None,
+        Option("--limit", metavar="N", min=0, help="At most this many. A table has 50 by default, and JSON all."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first.
+
+    Examples:
+      commonadk runs list common --limit 10
+    """
+    runs = Fleet(folder).runs
+    if as_json:
+        out(json.dumps(asyncio.run(runs.list(limit=limit))))
+        return
+    limit = _ROWS if limit is None else limit
     found = asyncio.run(runs.list(limit=limit + 1))
     rows = [
         [run["run_id"][:12], run["status"], when(run["created_at"]), *map(_cell, (run[k] for k in _NAMED))]
@@ -41,75 +74,192 @@ def list_(options: Namespace) -> int:
     out(table([["RUN", "STATUS", "STARTED", "SESSION", "AGENT", "PROMPT"], *rows]) if found else "No runs yet.")
     if len(found) > limit:
         err("commonadk: there are older runs; --limit shows more")
-    return 0
 
 
-def show(options: Namespace) -> int:
-    if options.html is not None:
-        return _write_page(options)
-    run = asyncio.run(Fleet(options.dir).runs.show(options.run_id))
-    out(json.dumps(run) if options.json else _story(options.dir, run))
-    return 0
+def show(
+    folder: Folder,
+    run_id: RunId,
+    html: Annotated[
+        str | None,
+        Option(
+            "--html",
+            metavar="FILE",
+            help="Write one page. Without FILE: to standard output if that is redirected, else to run-ID.html.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a run did, and what it waits for.
 
-
-def resume(options: Namespace) -> int:
-    return follow(options, lambda fleet, deltas: fleet._resume(options.run_id, deltas=deltas, retry=True))
-
-
-def approve(options: Namespace) -> int:
-    return _decide(options, "approve", "")
-
-
-def deny(options: Namespace) -> int:
-    return _decide(options, "deny", options.reason)
-
-
-def answer(options: Namespace) -> int:
-    return _decide(options, "answer", sys.stdin.read().strip() if options.answer == "-" else options.answer)
-
-
-def cancel(options: Namespace) -> int:
-    run = asyncio.run(Fleet(options.dir).runs.cancel(options.run_id))
-    out(json.dumps(run) if options.json else f"Run {run['run_id']} is cancelled.")
-    return 0
-
-
-def prune(options: Namespace) -> int:
-    runs = Fleet(options.dir).runs
-    gone = asyncio.run(runs.prune(older_than=options.older_than, keep=options.keep, sessions=options.sessions))
-    counts = [f"{count} {kind if count != 1 else kind[:-1]}" for kind, count in gone.items()]
-    out(json.dumps(gone) if options.json else f"Deleted {' and '.join(counts[: 1 + options.sessions])}.")
-    return 0
-
-
-def _write_page(options: Namespace) -> int:
-    from ..page import page_of
-
-    if options.json:
+    Examples:
+      commonadk runs show common 9e56
+      commonadk runs show common 9e56 --html run.html
+    """
+    if html is not None and as_json:
         raise InvalidRequest("give --html or --json, not both")
-    root = find_root(options.dir)
-    heading, progress = Archive(State(root).folder).read(options.run_id)
-    page = page_of(root, heading, progress).encode()
-    if options.html == "-" or not (options.html or sys.stdout.isatty()):
+    if html is not None:
+        _write_page(folder, run_id, html)
+    else:
+        run = asyncio.run(Fleet(folder).runs.show(run_id))
+        out(json.dumps(run) if as_json else _story(folder, run))
+
+
+def resume(
+    folder: Folder,
+    run_id: RunId,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    stream: Stream = False,
+    trace: TraceFile = None,
+) -> int:
+    """Carry on an interrupted or a failed run.
+
+    It waits for a run that is still going, and prints the result of any other. It ends as `run` does.
+
+    Examples:
+      commonadk runs resume common 9e56
+    """
+    follower = Follower(
+        folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
+    )
+    return follower.follow(partial(follower.fleet.reopen_run, run_id, retry=True))
+
+
+def approve(
+    folder: Folder,
+    run_id: RunId,
+    request: Request = None,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    stream: Stream = False,
+    trace: TraceFile = None,
+) -> int:
+    """Let a waiting call run, or accept a result, and carry the run on.
+
+    Examples:
+      commonadk runs approve common 9e56 --request r1
+    """
+    follower = Follower(
+        folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
+    )
+    return _decide(follower, "approve", run_id, request, "")
+
+
+def deny(
+    folder: Folder,
+    run_id: RunId,
+    reason: Annotated[str, Option("--reason", metavar="TEXT", help="What the agent is told.")] = "",
+    request: Request = None,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    stream: Stream = False,
+    trace: TraceFile = None,
+) -> int:
+    """Refuse a waiting call, question or result, and carry the run on.
+
+    Examples:
+      commonadk runs deny common 9e56 --request r1 --reason "Over the limit."
+    """
+    follower = Follower(
+        folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
+    )
+    return _decide(follower, "deny", run_id, request, reason)
+
+
+def answer(
+    folder: Folder,
+    run_id: RunId,
+    answer: Annotated[str, Argument(metavar="ANSWER", help="Text, a choice or JSON. - reads it from standard input.")],
+    request: Request = None,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    stream: Stream = False,
+    trace: TraceFile = None,
+) -> int:
+    """Answer a waiting question, and carry the run on.
+
+    Examples:
+      commonadk runs answer common 9e56 --request r2 blue
+    """
+    follower = Follower(
+        folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
+    )
+    return _decide(follower, "answer", run_id, request, sys.stdin.read().strip() if answer == "-" else answer)
+
+
+def cancel(folder: Folder, run_id: RunId, as_json: Json = False) -> None:
+    """End a run that is going, waiting or interrupted.
+
+    Examples:
+      commonadk runs cancel common 9e56
+    """
+    run = asyncio.run(Fleet(folder).runs.cancel(run_id))
+    out(json.dumps(run) if as_json else f"Run {run['run_id']} is cancelled.")
+
+
+def prune(
+    folder: Folder,
+    older_than: Annotated[
+        float | None,
+        Option(
+            "--older-than", metavar="DAYS", help="Only those that ended this long ago. It is 30 unless --keep is given."
+        ),
+    ] = None,
+    keep: Annotated[int | None, Option("--keep", metavar="N", min=0, help="Spare the newest N.")] = None,
+    sessions: Annotated[bool, Option("--sessions", help="Also forget the sessions that have no run left.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete runs that have ended.
+
+    Examples:
+      commonadk runs prune common --older-than 7 --keep 100
+    """
+    gone = asyncio.run(Fleet(folder).runs.prune(older_than=older_than, keep=keep, sessions=sessions))
+    counts = [f"{count} {kind if count != 1 else kind[:-1]}" for kind, count in gone.items()]
+    out(json.dumps(gone) if as_json else f"Deleted {' and '.join(counts[: 1 + sessions])}.")
+
+
+def _write_page(folder: str, run_id: str, file: str) -> None:
+    from commonadk.reporting.page import page_of
+
+    root = find_root(folder)
+    heading, run_state = Archive(StateFolder(root).folder).read(run_id)
+    page = page_of(root, heading, run_state).encode()
+    if file == "-" or not (file or sys.stdout.isatty()):
         sys.stdout.buffer.write(page)
-        return 0
-    path = Path(options.html or f"run-{progress.run_id[:12]}.html").expanduser()
+        return
+    path = Path(file or f"run-{run_state.run_id[:12]}.html").expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(page)
     out(str(path))
-    return 0
 
 
-def _decide(options: Namespace, verb: str, given: str) -> int:
-    with report(options):  # before a fleet is started for it
-        run = asyncio.run(Fleet(options.dir).runs.show(options.run_id))
-        request = chosen(verb, run, options.request, will_show=can_ask())
+def _decide(follower: Follower, verb: str, run_id: str, wanted: str | None, given: str) -> int:
+    with follower.reporting():  # a decision that cannot be taken starts no fleet
+        run = asyncio.run(follower.fleet.runs.show(run_id))
+        request = chosen(verb, run, wanted, will_show=can_ask())
         decided = decision(verb, request, given)
-        if options.request is None and has_been_another(run):
+        if wanted is None and has_been_another(run):
             confirm(verb, request)
         elif verb == "approve":
             err(f"commonadk: approving {describe(request)}")
-    return follow(options, lambda fleet, deltas: fleet._resume(run["run_id"], decided, deltas))
+    return follower.follow(partial(follower.fleet.reopen_run, run["run_id"], decided))
 
 
 def _story(folder: str, run: dict[str, Any]) -> str:

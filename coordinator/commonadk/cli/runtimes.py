@@ -2,26 +2,31 @@
 
 import json
 import textwrap
-from argparse import Namespace
 from typing import Any
 
-from ..conformance.results import read_summary
-from ..environments.requirements import version_in
-from ..environments.runtime import Runtime
-from ..environments.runtimes import get_runtime, runtime_names
-from ..errors import InvalidRequest
+from commonadk.conformance.results import read_summary
+from commonadk.environments.requirements import version_in
+from commonadk.environments.runtime import Runtime
+from commonadk.environments.runtimes import get_runtime, runtime_names
+from commonadk.errors import InvalidRequest
+
+from .options import Json
 from .output import out, table, warn
 
 
-def runtimes(options: Namespace) -> int:
+def runtimes(as_json: Json = False) -> None:
+    """Show each runtime's versions and capabilities.
+
+    Examples:
+      commonadk runtimes
+    """
     found = []
     for name in runtime_names():
         try:
             found.append(_facts(get_runtime(name)))
         except InvalidRequest as error:  # one broken plugin hides no other runtime
             warn([str(error)])
-    out(json.dumps(found) if options.json else _describe(found))
-    return 0
+    out(json.dumps(found) if as_json else _describe(found))
 
 
 def _facts(runtime: Runtime) -> dict[str, Any]:

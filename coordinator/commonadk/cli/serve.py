@@ -1,25 +1,63 @@
 """`commonadk serve`."""
 
 import asyncio
-from argparse import Namespace
+from typing import Annotated
 
-from ..errors import require_extra
-from ..fleet.client import script_address
-from ..project.location import find_root
+from typer import Option
+
+from commonadk.client.fleet import script_address
+from commonadk.errors import require_extra
+from commonadk.project.location import find_root
+
+from .options import (
+    Drain,
+    Folder,
+    Locked,
+    Pins,
+    Scripted,
+    Target,
+)
 
 
-def serve(options: Namespace) -> int:
+def serve(
+    folder: Folder,
+    host: Annotated[str, Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option("--port", metavar="PORT", min=0, max=65_535, help="0 takes a free one.")] = 8000,
+    url: Annotated[
+        str | None, Option("--url", metavar="URL", help="The address for the agent card, behind a proxy.")
+    ] = None,
+    no_token: Annotated[
+        bool,
+        Option(
+            "--no-token", help="Let every user of this machine in. It is refused unless --host and --url are loopback."
+        ),
+    ] = False,
+    origins: Annotated[
+        list[str] | None,
+        Option("--allow-origin", metavar="ORIGIN", help="Let pages of this origin use the server. May be repeated."),
+    ] = None,
+    drain: Drain = 25,
+    target: Target = None,
+    pins: Pins = None,
+    locked: Locked = False,
+    scripted: Scripted = None,
+) -> None:
+    """Serve the crew over A2A and AG-UI, behind a token.
+
+    Examples:
+      commonadk serve common
+      commonadk serve common --port 8080 --allow-origin http://localhost:3000
+    """
     require_extra("serve", "`commonadk serve`", "a2a", "ag_ui", "sse_starlette", "uvicorn")
-    from ..project.loader import load
-    from ..serve.access import Access
-    from ..serve.backend import Backend
-    from ..serve.server import run_server
-    from ..serve.token import find_token
+    from commonadk.native.project import load
+    from commonadk.serve.access import Access
+    from commonadk.serve.backend import Backend
+    from commonadk.serve.server import run_server
+    from commonadk.serve.token import find_token
 
-    project = load(root := find_root(options.dir))
-    token, is_made = find_token(project, options.no_token)
-    access = Access.checked(options.host, token, options.url, options.allow_origin)
-    crew = {"target": options.target, "scripted": script_address(options.scripted), "pins": options.pin}
-    backend = Backend(root, crew | {"locked": options.locked})
-    asyncio.run(run_server(project, backend, access, options.port, options.drain, show_token=is_made))
-    return 0
+    project = load(root := find_root(folder))
+    token, is_made = find_token(project, no_token)
+    access = Access.checked(host, token, url, origins or [])
+    crew = {"target": target, "scripted": script_address(scripted), "pins": pins or []}
+    backend = Backend(root, crew | {"locked": locked})
+    asyncio.run(run_server(project, backend, access, port, drain, show_token=is_made))

@@ -9,10 +9,10 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from .. import events
-from ..runs.outline import Outline, Spending, Step
-from ..terminal import visible
-from ..units import dollars, duration
+from commonadk import events
+from commonadk.reporting.outline import Outline, OutlineNode, Spending
+from commonadk.terminal import visible
+from commonadk.units import dollars, duration
 
 _REDRAW_SECONDS = 0.1
 _RECENT_STEPS = 8  # under each one; those that are still open are shown too
@@ -27,7 +27,7 @@ class Tree:
 
     def __init__(self) -> None:
         self._outline = Outline()
-        self._texts: dict[Step, str] = {}  # the end of what each agent is writing
+        self._texts: dict[OutlineNode, str] = {}  # the end of what each agent is writing
         self._plans: dict[str, list[dict[str, str]]] = {}
         self._console = Console(stderr=True, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
@@ -68,7 +68,7 @@ class Tree:
             line.truncate(self._console.width, overflow="ellipsis")
         self._live.update(Group(*lines), refresh=True)
 
-    def _below(self, parent: Step, indent: str | None) -> Iterator[Text]:
+    def _below(self, parent: OutlineNode, indent: str | None) -> Iterator[Text]:
         steps = [step for step in parent.steps if step.kind != "model"]
         shown = [*(step for step in steps[:-_RECENT_STEPS] if not step.ended), *steps[-_RECENT_STEPS:]]
         if hidden := len(steps) - len(shown):
@@ -87,7 +87,7 @@ class Tree:
                 yield Text(prefix, "dim") + line
 
 
-def _line(step: Step) -> Text:
+def _line(step: OutlineNode) -> Text:
     state = ("failed", "red") if step.failed else (_took(step), "dim" if step.ended else "yellow")
     if step.kind == "agent":
         name = ("-> " * step.is_handed_to + visible(step.name), "bold")
@@ -116,6 +116,6 @@ def _spent(spent: Spending) -> list[str]:
     return tokens + ([] if spent.cost_usd is None else [dollars(spent.cost_usd)])
 
 
-def _took(step: Step) -> str:
+def _took(step: OutlineNode) -> str:
     seconds = (step.ended or time.time()) - step.started if step.started else 0
     return duration(seconds) + ("" if step.ended else " ...")

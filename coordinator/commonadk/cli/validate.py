@@ -1,31 +1,43 @@
 """`commonadk validate`."""
 
 import os
-from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from ..conformance.fit import fit_of
-from ..environments.requirements import version_in
-from ..environments.resolver import known_pins
-from ..environments.runtimes import runtime_names
-from ..errors import InvalidRequest, ValidationError
-from ..project.config import InteractionEdge
-from ..project.loader import load_with_warnings
-from ..project.lockfile import read_lock
-from ..project.placement import Placement
-from ..project.report import Report, shown
-from ..project.variables import Variables
-from ..runs.crew import Crew
+from commonadk.conformance.fit import fit_of
+from commonadk.engine.crew.crew import Crew
+from commonadk.environments.requirements import version_in
+from commonadk.environments.resolver import known_pins
+from commonadk.environments.runtimes import runtime_names
+from commonadk.errors import InvalidRequest, ValidationError
+from commonadk.project.config import InteractionEdge
+from commonadk.project.files.report import Report, shown
+from commonadk.project.loader import load_with_warnings
+from commonadk.project.placement.lockfile import read_lock
+from commonadk.project.placement.placement import Placement
+from commonadk.project.variables.variables import Variables
+
+from .options import (
+    Folder,
+    Target,
+)
 from .output import out, warn
 
 
-def validate(options: Namespace) -> int:
-    project, warnings = load_with_warnings(options.dir)
+def validate(folder: Folder, target: Target = None) -> None:
+    """Check a project, without running any of it.
+
+    It lists each agent's runtime, model, tools and variables. With --target it also says what would not work there.
+
+    Examples:
+      commonadk validate common
+      commonadk validate common --target strands
+    """
+    project, warnings = load_with_warnings(folder)
     report = Report()
     variables = Variables(project, report).effective(os.environ)
     report.raise_errors()
-    lock, target = read_lock(project.root, report), options.target
+    lock = read_lock(project.root, report)
     crew = Crew(Placement(project, target, lock=lock), variables)
     moved = Crew(Placement(project, target, everywhere=True, lock=lock), variables) if target else None
     warnings += [*report.warnings, *crew.placement.check(locked=False)]
@@ -48,7 +60,6 @@ def validate(options: Namespace) -> int:
     warn(dict.fromkeys(warnings))
     if errors:
         raise ValidationError(errors)
-    return 0
 
 
 def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[str]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..environments.resolver import known_pins, too_old
-from ..errors import InvalidRequest
-from ..runs import islands
-from ..runs.crew import Crew, Member
+from commonadk.engine.crew import islands
+from commonadk.engine.crew.crew import Crew, Member
+from commonadk.environments.resolver import known_pins, too_old
+from commonadk.errors import InvalidRequest
+
 from .results import CAPABILITIES, read_summary
 
 

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .results import Report
+from .results import SuiteReport
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def write_junit(reports: list[Report], path: Path) -> None:
+def write_junit(reports: list[SuiteReport], path: Path) -> None:
     root = ElementTree.Element("testsuites", name="commonadk conformance")
     for report in reports:
         name, counts = report.runtime.name, report.counts

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from ..environments.cache import cache_folder, writing
-from ..environments.runtime import SHIPPED, Runtime
+from commonadk.environments.cache import cache_folder, writing
+from commonadk.environments.runtime import SHIPPED, Runtime
 
 Level = Literal["full", "partial", "native only", "unsupported"]
 
@@ -62,7 +62,7 @@ class Check:
 
 
 @dataclass
-class Report:
+class SuiteReport:
     runtime: Runtime
     sdk_version: str | None
     is_whole: bool

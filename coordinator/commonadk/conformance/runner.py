@@ -10,16 +10,17 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..environments.builder import Environment
-from ..environments.cache import cache_folder
-from ..environments.process import KeptProcess, describe_exit
-from ..environments.recipe import Recipe
-from ..environments.requirements import name_of, version_in
-from ..environments.resolver import resolve
-from ..environments.runtime import Runtime
-from ..environments.runtimes import RUNTIMES
-from ..errors import FleetError, InvalidRequest
-from .results import Check, Report
+from commonadk.environments.builder import Environment
+from commonadk.environments.cache import cache_folder
+from commonadk.environments.process import ReapedProcess, describe_exit
+from commonadk.environments.recipe import Recipe
+from commonadk.environments.requirements import name_of, version_in
+from commonadk.environments.resolver import resolve
+from commonadk.environments.runtime import Runtime
+from commonadk.environments.runtimes import RUNTIMES
+from commonadk.errors import FleetError, InvalidRequest
+
+from .results import Check, SuiteReport
 
 RUNTIME_VARIABLE, PINS_VARIABLE = "COMMONADK_CONFORMANCE_RUNTIME", "COMMONADK_CONFORMANCE_PINS"
 RESULT_MARK = "@result "
@@ -29,17 +30,17 @@ _KEPT_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
 _CHECKS_A_NOTICE = 100
 _NO_CHECKS = 5  # pytest's exit status
 
-Progress = Callable[[str], None]
+RunState = Callable[[str], None]
 
 
-async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, progress: Progress) -> Report:
+async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, progress: RunState) -> SuiteReport:
     """`pins` that are for other runtimes are left out."""
     pins = [pin for pin in pins if Recipe(runtime).holds(name_of(pin))]
     async with contextlib.AsyncExitStack() as stack:
         for recipe in Recipe(RUNTIMES["mock"], ("httpx",)).pinned(pins), Recipe(runtime).pinned(pins):
             resolved = await resolve(recipe, progress)
             await stack.enter_async_context(Environment(recipe, resolved).used(progress))
-        report = Report(runtime, runtime.distribution and version_in(resolved, runtime.distribution), not only)
+        report = SuiteReport(runtime, runtime.distribution and version_in(resolved, runtime.distribution), not only)
         if runtime.pins and (moved := _moved(runtime.pins, resolved)):
             progress(f"{runtime.name}: instead of its lock's versions, it has {', '.join(moved)}")
         progress(f"{runtime.name}: running the checks")
@@ -49,7 +50,7 @@ async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, pro
 
 
 async def _pytest(
-    report: Report, only: str | None, scratch: Path, variables: dict[str, str], progress: Progress
+    report: SuiteReport, only: str | None, scratch: Path, variables: dict[str, str], progress: RunState
 ) -> None:
     def hear(line: str) -> None:
         if line.startswith(RESULT_MARK):
@@ -59,7 +60,7 @@ async def _pytest(
 
     command = [sys.executable, "-P", "-m", "pytest", str(_SUITE), "-qq", "--tb=short", "--capture=sys", "-rN"]
     command += [f"--basetemp={scratch / 'tmp'}", *([f"-k={only}"] if only else [])]
-    process = await KeptProcess.start(command, hear, variables, scratch)
+    process = await ReapedProcess.start(command, hear, variables, scratch)
     try:
         status = await process.wait()
     finally:

@@ -15,7 +15,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from ..errors import FleetError
+from commonadk.errors import FleetError
+from commonadk.terminal import Detail
+
 from .cache import writing
 from .recipe import Recipe
 from .resolver import Pins
@@ -58,9 +60,6 @@ class Environment:
             return
         from filelock import FileLock, Timeout
 
-        def say(text: str) -> None:
-            progress(f"{self._name}: {text}")
-
         with writing(f"build the {self._name} environment", self.folder.parent):
             lock, waited = FileLock(self.folder.with_suffix(".lock")), False
             while not lock.is_locked:
@@ -68,24 +67,23 @@ class Environment:
                     lock.acquire(blocking=False)
                 except Timeout:
                     if not waited:
-                        say("waiting for another process that is building this environment")
+                        progress(f"{self._name}: waiting for another process that is building this environment")
                     waited = True
                     await asyncio.sleep(0.1)
             try:
                 if not self.is_built:
-                    await self._build(say)
+                    await self._build(progress)
             except UvFailed as said:
                 raise FleetError(f"uv could not build the {self._name} environment:\n{said}") from None
             finally:
                 lock.release()
 
-    async def _build(self, say: Callable[[str], None]) -> None:
-        def show(line: str) -> None:
-            if line.startswith(("Downloading", "Building", "Prepared", "Installed", "Bytecode")):
-                say(line)
+    async def _build(self, progress: Callable[[str], None]) -> None:
+        def detail(line: str) -> None:
+            progress(Detail(f"{self._name}: {line}"))
 
         started = time.monotonic()
-        say("building its environment, which is needed only once")
+        progress(f"{self._name}: building its environment, which is needed only once")
         prefix = f".{self.folder.name}."
         for leftover in self.folder.parent.glob(f"{prefix}*"):
             await asyncio.to_thread(shutil.rmtree, leftover, ignore_errors=True)
@@ -95,10 +93,10 @@ class Environment:
             await run_uv(scratch, "venv", "-q", "--no-project", "--relocatable", "--python", self._interpreter, "new")
             into = "--python", "new/bin/python"
             compiling = [] if os.environ.get("UV_COMPILE_BYTECODE") else ["--compile-bytecode"]
-            await run_uv(scratch, "pip", "sync", *compiling, *into, "lock.txt", on_line=show)
+            await run_uv(scratch, "pip", "sync", *compiling, *into, "lock.txt", on_line=detail)
             if self.folder.exists():
                 self.folder.rename(scratch / "old")
             (scratch / "new").rename(self.folder)
         finally:
             await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
-        say(f"built in {time.monotonic() - started:.0f} s")
+        detail(f"built in {time.monotonic() - started:.0f} s")

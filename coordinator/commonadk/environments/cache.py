@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import FleetError
+from commonadk.errors import FleetError
 
 
 def cache_folder() -> Path:

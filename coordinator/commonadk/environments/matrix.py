@@ -7,7 +7,8 @@ import sysconfig
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from ..errors import FleetError
+from commonadk.errors import FleetError
+
 from .recipe import Recipe
 from .requirements import version_in
 from .resolver import newest_version, resolve

@@ -11,9 +11,9 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field
 
+from commonadk.errors import InvalidRequest
 from commonadk_protocol.messages import Format, Provider
 
-from ..errors import InvalidRequest
 from .requirements import Pin, Requirement, name_of
 from .runtime import OWN_FORMATS, Plugin, Runtime
 

@@ -19,9 +19,9 @@ def package_folder(name: str) -> Path:
     return Path(spec.origin).parent
 
 
-def kept(command: list[str]) -> list[str]:
+def reaped(command: list[str]) -> list[str]:
     """The same, ended with all its descendants once standard input closes."""
-    return [sys.executable, "-I", "-S", str(package_folder("commonadk_workers") / "keeper.py"), *command]
+    return [sys.executable, "-I", "-S", str(package_folder("commonadk_workers") / "process/reaper.py"), *command]
 
 
 def path_for_commands() -> str:
@@ -29,11 +29,11 @@ def path_for_commands() -> str:
     return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
 
 
-class KeptProcess:
-    def __init__(self, keeper: asyncio.subprocess.Process, on_line: Callable[[str], None]) -> None:
-        assert keeper.stdout
-        self._keeper = keeper
-        self._output = Output(keeper.stdout, on_line)
+class ReapedProcess:
+    def __init__(self, reaper: asyncio.subprocess.Process, on_line: Callable[[str], None]) -> None:
+        assert reaper.stdout
+        self._reaper = reaper
+        self._output = Output(reaper.stdout, on_line)
         self.tail = self._output.tail
 
     @classmethod
@@ -45,8 +45,8 @@ class KeptProcess:
         cwd: Path | None = None,
         pass_fds: Collection[int] = (),
     ) -> Self:
-        keeper = await asyncio.create_subprocess_exec(
-            *kept(command),
+        reaper = await asyncio.create_subprocess_exec(
+            *reaped(command),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -55,27 +55,27 @@ class KeptProcess:
             pass_fds=pass_fds,
             start_new_session=True,  # Ctrl-C is for the client to act on
         )
-        return cls(keeper, on_line)
+        return cls(reaper, on_line)
 
     def terminate(self) -> None:
         """SIGTERM, and SIGKILL a second later, for the process and all its descendants."""
-        assert self._keeper.stdin
-        self._keeper.stdin.close()
+        assert self._reaper.stdin
+        self._reaper.stdin.close()
 
     async def wait(self) -> int:
-        status = await exit_of(self._keeper, self._output)
+        status = await exit_of(self._reaper, self._output)
         self.terminate()
-        end_leftovers(self._keeper)
+        end_leftovers(self._reaper)
         return status
 
 
-def end_leftovers(keeper: asyncio.subprocess.Process) -> None:
+def end_leftovers(reaper: asyncio.subprocess.Process) -> None:
     """If it was killed itself, it could not. They are still in its session."""
     import psutil
 
-    for pid in psutil.pids() if (keeper.returncode or 0) < 0 else ():
+    for pid in psutil.pids() if (reaper.returncode or 0) < 0 else ():
         with contextlib.suppress(OSError):
-            if os.getsid(pid) == keeper.pid:
+            if os.getsid(pid) == reaper.pid:
                 os.kill(pid, signal.SIGKILL)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..errors import InvalidRequest
+from commonadk.errors import InvalidRequest
+
 from .requirements import allowed_pythons, is_met, is_our_python, name_of, parse, python_versions, version_in
 from .runtime import Runtime, worker_requirements
 

@@ -9,7 +9,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from ..errors import FleetError
+from commonadk.errors import FleetError
+
 from .cache import cache_folder, writing
 from .recipe import Recipe
 from .requirements import is_met, version_in

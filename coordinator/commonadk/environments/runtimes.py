@@ -1,6 +1,7 @@
 """The runtimes that CommonADK ships, and finding one by its name."""
 
-from ..errors import InvalidRequest, suggest
+from commonadk.errors import InvalidRequest, suggest
+
 from . import plugins
 from .runtime import CLOUDS, OWN_FORMATS, PYTHON, REMOTE, Existing, Runtime
 

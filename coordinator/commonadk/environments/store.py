@@ -14,7 +14,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InvalidRequest
+from commonadk.errors import InvalidRequest
+
 from .cache import cache_folder
 from .resolver import resolutions_folder
 from .runtimes import get_runtime
@@ -23,7 +24,7 @@ _FOLDER = re.compile(r"(?P<hidden>\.)?(?P<name>(?P<runtime>[a-z0-9-]+)-[0-9a-f]{
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredEnvironment:
     path: Path
     runtime: str
     sdk_version: str | None
@@ -48,11 +49,13 @@ def in_use(folder: Path) -> Iterator[bool]:
             _touch(folder)
 
 
-def stored() -> list[Stored]:
+def stored() -> list[StoredEnvironment]:
     return [_describe(folder, found["runtime"]) for folder, found in _folders() if not found["hidden"]]
 
 
-def prune(spared: Collection[Path], older_than_days: float, dry_run: bool) -> tuple[list[Stored], list[Stored]]:
+def prune(
+    spared: Collection[Path], older_than_days: float, dry_run: bool
+) -> tuple[list[StoredEnvironment], list[StoredEnvironment]]:
     """Returns those removed and those kept."""
     removed, kept = [], []
     for environment in stored():
@@ -109,7 +112,7 @@ def _touch(folder: Path) -> None:
         os.utime(folder)
 
 
-def _describe(folder: Path, runtime: str) -> Stored:
+def _describe(folder: Path, runtime: str) -> StoredEnvironment:
     from importlib.metadata import distributions
 
     libraries, sdk = list(folder.glob("lib/python*/site-packages")), None
@@ -119,4 +122,4 @@ def _describe(folder: Path, runtime: str) -> Stored:
     python = libraries[0].parent.name.removeprefix("python") if libraries else None
     size = sum(os.lstat(f"{within}/{name}").st_size for within, _, names in os.walk(folder) for name in names)
     with _locked(folder, fcntl.LOCK_EX) as is_free:
-        return Stored(folder, runtime, version, python, size, folder.stat().st_mtime, not is_free)
+        return StoredEnvironment(folder, runtime, version, python, size, folder.stat().st_mtime, not is_free)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from .process import KeptProcess
+from .process import ReapedProcess
 
 
 class UvFailed(Exception):
@@ -13,7 +13,7 @@ class UvFailed(Exception):
 async def run_uv(cwd: Path, *arguments: str, on_line: Callable[[str], None] = lambda line: None) -> None:
     from uv import find_uv_bin
 
-    process = await KeptProcess.start([find_uv_bin(), "--color", "never", *arguments], on_line, cwd=cwd)
+    process = await ReapedProcess.start([find_uv_bin(), "--color", "never", *arguments], on_line, cwd=cwd)
     try:
         status = await process.wait()
     finally:

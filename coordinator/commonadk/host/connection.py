@@ -8,6 +8,10 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from commonadk.errors import CommonADKError, FleetError
+from commonadk.network.bundle import MAX_BYTES
+from commonadk.network.keys import WorkerKey
+from commonadk.terminal import print_notice
 from commonadk_protocol import hosts as h
 from commonadk_protocol import messages as m
 from commonadk_protocol.codec import ProtocolError
@@ -15,12 +19,8 @@ from commonadk_protocol.inbox import Inbox
 from commonadk_protocol.link import HEARTBEAT_SECONDS
 from commonadk_protocol.secure import SecureDealer
 
-from ..errors import CommonADKError, FleetError
-from ..fleet.client import print_notice
-from ..network.bundle import MAX_BYTES
-from ..network.keys import WorkerKey
-from .machine import Machine
-from .tenant import Tenant
+from .hosted_worker import HostedWorker
+from .resources import Resources
 
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # one that goes on while the machine sleeps
 
@@ -31,13 +31,13 @@ class Ending:
     is_final: bool = False
 
 
-class Connection:
+class HostConnection:
     """The lease runs from when this side sent a ping that was answered, so no delay on the way can stretch it."""
 
-    def __init__(self, address: str, key: WorkerKey, machine: Machine) -> None:
+    def __init__(self, address: str, key: WorkerKey, resources: Resources) -> None:
         self.has_joined = False
-        self.tenants: dict[str, Tenant] = {}
-        self._address, self._key, self._machine = address, key, machine
+        self.workers: dict[str, HostedWorker] = {}
+        self._address, self._key, self._resources = address, key, resources
         self._ending: asyncio.Future[Ending | None] = asyncio.get_running_loop().create_future()
         self._is_connected = False
         self._valid_until = time.clock_gettime(_CLOCK) + h.LEASE_SECONDS
@@ -66,8 +66,8 @@ class Connection:
     def end(self, ending: Ending | None) -> None:
         if not self._ending.done():
             self._ending.set_result(ending)
-            for tenant in self.tenants.values():
-                tenant.kill()
+            for worker in self.workers.values():
+                worker.kill()
 
     def _time_left(self) -> float:
         return self._valid_until - time.clock_gettime(_CLOCK)
@@ -88,8 +88,8 @@ class Connection:
 
     def _on_state(self, state: str) -> None:
         if state == "connected":
-            self._is_connected, machine = True, self._machine
-            self._send(h.Join(machine=socket.gethostname(), runtimes=machine.runtimes, variables=machine.variables))
+            self._is_connected, resources = True, self._resources
+            self._send(h.Join(machine=socket.gethostname(), runtimes=resources.runtimes, variables=resources.variables))
             self._ping()
         elif state == "refused":
             cause = f"the coordinator does not allow the key `{self._key.name}`: it is revoked, or not on its list"
@@ -114,20 +114,20 @@ class Connection:
     def _take(self, message: h.ToHost) -> None:
         match message:
             case h.Relay() | h.Kill():
-                if tenant := self.tenants.get(message.worker):
-                    tenant.deliver(message.frame) if isinstance(message, h.Relay) else tenant.kill()
+                if worker := self.workers.get(message.worker):
+                    worker.deliver(message.frame) if isinstance(message, h.Relay) else worker.kill()
             case h.Pong():
                 self._valid_until = message.sent + h.LEASE_SECONDS
                 if not self.has_joined:
                     self.has_joined = True
                     print_notice(f"joined {self._address} as {self._key.name}")
             case h.Spawn(worker=name):
-                self.tenants[name] = Tenant(message, self._machine, self._send, self._fetch)
-                self.tenants[name].task.add_done_callback(lambda _: self.tenants.pop(name))
+                self.workers[name] = HostedWorker(message, self._resources, self._send, self._fetch)
+                self.workers[name].task.add_done_callback(lambda _: self.workers.pop(name))
             case h.Chunk():
                 self._chunks.put(message.data)
             case h.Script():
-                self._machine.play(message)
+                self._resources.play(message)
             case h.Dropped():
                 self.end(Ending(message.reason))
             case m.Refused():

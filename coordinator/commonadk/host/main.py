@@ -6,13 +6,14 @@ import signal
 import tempfile
 from pathlib import Path
 
-from ..errors import FleetError
-from ..fleet.client import print_notice
-from ..fleet.state import remove_sockets, socket_folder
-from ..network.addresses import resolved
-from ..network.keys import WorkerKey
-from .connection import Connection, Ending
-from .machine import Machine
+from commonadk.errors import FleetError
+from commonadk.network.addresses import resolved
+from commonadk.network.keys import WorkerKey
+from commonadk.project.state_folder import remove_sockets, socket_folder
+from commonadk.terminal import print_notice
+
+from .connection import Ending, HostConnection
+from .resources import Resources
 
 _RETRY_SECONDS = 1
 
@@ -20,7 +21,7 @@ _RETRY_SECONDS = 1
 class Host:
     def __init__(self, address: str, key: WorkerKey, drain: float) -> None:
         self._address, self._key, self._drain = address, key, drain
-        self._connection: Connection | None = None
+        self._connection: HostConnection | None = None
         self._stopping = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()  # of earlier connections' workers
 
@@ -29,20 +30,20 @@ class Host:
             asyncio.get_running_loop().add_signal_handler(number, self._stop)
         sockets = socket_folder()
         with tempfile.TemporaryDirectory(prefix="commonadk-files-", ignore_cleanup_errors=True) as scratch:
-            machine = Machine(runtimes, sockets, Path(scratch))
+            resources = Resources(runtimes, sockets, Path(scratch))
             try:
-                await self._keep_joining(machine)
+                await self._keep_joining(resources)
             finally:
                 for task in self._tasks:
                     task.cancel()
                 await asyncio.gather(*self._tasks, return_exceptions=True)
-                await machine.local.close()
+                await resources.local.close()
                 remove_sockets(sockets)
 
-    async def _keep_joining(self, machine: Machine) -> None:
+    async def _keep_joining(self, resources: Resources) -> None:
         said = None
         while not self._stopping.is_set():
-            if (ending := await self._join(machine)) is None:
+            if (ending := await self._join(resources)) is None:
                 return
             if ending.is_final:
                 raise FleetError(ending.reason)
@@ -52,21 +53,21 @@ class Host:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), _RETRY_SECONDS)
 
-    async def _join(self, machine: Machine) -> Ending | None:
+    async def _join(self, resources: Resources) -> Ending | None:
         try:
             address = await asyncio.to_thread(resolved, self._address)
         except OSError as error:
             return Ending(f"cannot find {self._address}: {error.strerror}")
         if self._stopping.is_set():
             return None
-        self._connection = connection = Connection(address, self._key, machine)
+        self._connection = connection = HostConnection(address, self._key, resources)
         try:
             return await connection.run()
         finally:
-            for tenant in connection.tenants.values():
-                self._tasks.add(tenant.task)
-                tenant.task.add_done_callback(self._tasks.discard)
-            machine.stop_playing()
+            for worker in connection.workers.values():
+                self._tasks.add(worker.task)
+                worker.task.add_done_callback(self._tasks.discard)
+            resources.stop_playing()
 
     def _stop(self) -> None:
         if connection := self._connection:

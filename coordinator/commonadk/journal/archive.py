@@ -7,13 +7,14 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import FleetError, InvalidRequest
-from ..runs.progress import Progress
-from ..runs.recorder import Recorder
-from ..runs.records import ENDED
-from ..runs.secrets import Secrets, mask_seals
-from ..runs.summary import summarise
-from ..runs.workspace import workspace_of
+from commonadk.engine.state.recorder import Recorder
+from commonadk.engine.state.records import ENDED
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.secrets import Secrets, mask_seals
+from commonadk.engine.work.workspace import workspace_of
+from commonadk.errors import FleetError, InvalidRequest
+from commonadk.journal.summary import summarise
+
 from . import database, pruning, rows
 from .database import transaction
 from .locks import RunLocks
@@ -30,11 +31,11 @@ _SEARCH = """
 """
 
 
-class Stored(NamedTuple):
+class StoredRun(NamedTuple):
     """A run, with its secrets masked."""
 
     heading: dict[str, Any]
-    progress: Progress
+    run_state: RunState
 
 
 class Search(NamedTuple):
@@ -56,15 +57,17 @@ class Archive:
             return [self._heading(connection, run) for run in runs]
 
     def show(self, given: str) -> dict[str, Any]:
-        heading, progress = self.read(given)
-        workspace = workspace_of(self._path.parent, progress)
-        return heading | summarise(progress) | {"workspace": str(workspace) if workspace.exists() else None}
+        heading, run_state = self.read(given)
+        workspace = workspace_of(self._path.parent, run_state)
+        return heading | summarise(run_state) | {"workspace": str(workspace) if workspace.exists() else None}
 
-    def read(self, given: str, brief: bool = False) -> Stored:
+    def read(self, given: str, brief: bool = False) -> StoredRun:
         with database.opened(self._path) as connection:
             return self._read(connection, given, brief)
 
-    def search(self, wanted: Search, after: tuple[float, str] | None, size: int) -> tuple[builtins.list[Stored], int]:
+    def search(
+        self, wanted: Search, after: tuple[float, str] | None, size: int
+    ) -> tuple[builtins.list[StoredRun], int]:
         """A page of those last changed before `after`, brief and the latest first, and how many all pages have."""
         values = {**wanted._asdict(), "time": after and after[0], "id": after and after[1], "size": size}
         paged = "AND (:id IS NULL OR (updated_at, id) < (:time, :id)) ORDER BY updated_at DESC, id DESC LIMIT :size"
@@ -121,14 +124,14 @@ class Archive:
         with database.opened(self._path) as connection:
             return pruning.prune(connection, before, keep or 0, sessions, self._is_running)
 
-    def _read(self, connection: sqlite3.Connection, given: str, brief: bool) -> Stored:
+    def _read(self, connection: sqlite3.Connection, given: str, brief: bool) -> StoredRun:
         heading = self._heading(connection, rows.find(connection, given))
         with transaction(connection, writing=False):
             run = rows.find(connection, heading["run_id"])
-            progress = rows.progress_of(run, rows.records_of(connection, run), mask_seals, brief)
-        if progress.status != "running" or heading["status"] == "waiting":  # it may have moved on since
-            heading["status"] = progress.status
-        return Stored(heading, progress)
+            run_state = rows.progress_of(run, rows.records_of(connection, run), mask_seals, brief)
+        if run_state.status != "running" or heading["status"] == "waiting":  # it may have moved on since
+            heading["status"] = run_state.status
+        return StoredRun(heading, run_state)
 
     def _heading(self, connection: sqlite3.Connection, run: sqlite3.Row) -> dict[str, Any]:
         status = run["status"]
@@ -143,8 +146,10 @@ class Archive:
             return locks.is_taken(run_id)
 
 
-def _cancel(connection: sqlite3.Connection, progress: Progress) -> None:
-    kept = len(progress.events)
-    Recorder(progress, Secrets()).failure("the run was cancelled", "Cancelled")
-    changes = rows.Changes.of(*progress.threads, *progress.uses, *progress.notes.values(), *progress.events[kept:])
-    rows.saving(progress, changes, Secrets())(connection)
+def _cancel(connection: sqlite3.Connection, run_state: RunState) -> None:
+    kept = len(run_state.events)
+    Recorder(run_state, Secrets()).failure("the run was cancelled", "Cancelled")
+    changes = rows.RowChanges.of(
+        *run_state.threads, *run_state.uses, *run_state.notes.values(), *run_state.events[kept:]
+    )
+    rows.saving(run_state, changes, Secrets())(connection)

@@ -6,19 +6,19 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any
 
+from commonadk.engine.state.records import Record
+from commonadk.engine.state.run_state import RunState, Unkept
+from commonadk.engine.state.secrets import Secrets
+from commonadk.errors import JournalError
 from commonadk_protocol.events import Event
 
-from ..errors import JournalError
-from ..runs.progress import Progress, Unkept
-from ..runs.records import Record
-from ..runs.secrets import Secrets
 from . import rows
 from .writer import Step, Writer
 
 
 class Claim:
-    def __init__(self, writer: Writer, secrets: Secrets, progress: Progress, on_release: Callable[[], None]) -> None:
-        self.progress = progress
+    def __init__(self, writer: Writer, secrets: Secrets, run_state: RunState, on_release: Callable[[], None]) -> None:
+        self.run_state = run_state
         self.on_cancel: Callable[[], None] = lambda: None
         """Called when a command asks for that."""
         self.released = asyncio.Event()
@@ -26,10 +26,10 @@ class Claim:
         self._writer = writer
         self._secrets = secrets
         self._on_release = on_release
-        self._changes = rows.Changes()
-        self._taken = rows.Changes()
+        self._changes = rows.RowChanges()
+        self._taken = rows.RowChanges()
         self._puts = self._saved_puts = 0
-        progress.store = self
+        run_state.store = self
 
     def put(self, item: Record | Event | None, fields: dict[str, Any] | None = None) -> None:
         if item is not None:
@@ -47,7 +47,7 @@ class Claim:
         """For a run that never began."""
 
         def delete(database: sqlite3.Connection) -> None:
-            database.execute("DELETE FROM runs WHERE id = ?", (self.progress.run_id,))
+            database.execute("DELETE FROM runs WHERE id = ?", (self.run_state.run_id,))
 
         with contextlib.suppress(JournalError):
             await self._writer.write(delete)
@@ -67,19 +67,19 @@ class Claim:
             raise
         if not self.released.is_set():
             self._on_release()
-            self.progress.store, self.on_cancel = Unkept(), lambda: None  # no cycle is left for the collector
+            self.run_state.store, self.on_cancel = Unkept(), lambda: None  # no cycle is left for the collector
             self.released.set()
 
     def take(self) -> Step[None]:
-        start = self.progress.start
+        start = self.run_state.start
         # Only a failed run can go on, and needs it. Otherwise each run of a long conversation would hold it all.
-        if self.progress.status in ("finished", "cancelled") and start.history:
+        if self.run_state.status in ("finished", "cancelled") and start.history:
             start.history = []
             self._changes.add(start)
-        self._taken, self._changes = self._changes, rows.Changes()
-        return rows.saving(self.progress, self._taken, self._secrets)
+        self._taken, self._changes = self._changes, rows.RowChanges()
+        return rows.saving(self.run_state, self._taken, self._secrets)
 
     def restore(self) -> None:
         for item, fields in self._changes.values():
             self._taken.add(item, fields)
-        self._changes, self._taken = self._taken, rows.Changes()
+        self._changes, self._taken = self._taken, rows.RowChanges()

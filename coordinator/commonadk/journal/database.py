@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ..errors import JournalError
+from commonadk.errors import JournalError
 
 FILE_NAME = "journal.db"
 FORMAT_VERSION = 3

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from commonadk.engine.state.records import Start
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.secrets import Secrets, has_seal
+from commonadk.errors import AlreadyStarted, CommonADKError, JournalError
 from commonadk_protocol.conversation import Prompt, Reply, entries_from
 
-from ..errors import AlreadyStarted, CommonADKError, JournalError
-from ..runs.progress import Progress
-from ..runs.records import Start
-from ..runs.secrets import Secrets, has_seal
 from . import database, rows
 from .claim import Claim
 from .locks import RunLocks
@@ -61,9 +61,17 @@ class Journal:
 
     async def add(self, start: Start, key: str | None) -> Claim:
         """Returns once the run would outlast a power cut. Not to be cancelled."""
-        progress, seal, now = Progress(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
-        row = progress.run_id, key, start.kept_session, start.session, seal(start.prompt)[:_PROMPT_CHARACTERS], now, now
-        save = rows.saving(progress, rows.Changes.of(start), self._secrets)
+        run_state, seal, now = RunState(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
+        row = (
+            run_state.run_id,
+            key,
+            start.kept_session,
+            start.session,
+            seal(start.prompt)[:_PROMPT_CHARACTERS],
+            now,
+            now,
+        )
+        save = rows.saving(run_state, rows.RowChanges.of(start), self._secrets)
 
         is_new = False
 
@@ -72,15 +80,15 @@ class Journal:
             if is_new := bool(connection.execute(_INSERT, row).rowcount):
                 save(connection)
 
-        self._locks.take(progress.run_id)
+        self._locks.take(run_state.run_id)
         try:
             await self._writer.write(insert, synced=True)
             if not is_new:
                 raise AlreadyStarted("a run was already started for this request")
         except CommonADKError:
-            self._locks.release(progress.run_id)
+            self._locks.release(run_state.run_id)
             raise
-        return self._claim(progress)
+        return self._claim(run_state)
 
     async def find(self, given: str) -> str:
         return str((await self._writer.read(lambda connection: rows.find(connection, given)))["id"])
@@ -117,17 +125,17 @@ class Journal:
         while run_id not in self._claims and self._locks.is_taken(run_id):
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def ahead_of(self, progress: Progress) -> Unfinished | None:
+    async def ahead_of(self, run_state: RunState) -> Unfinished | None:
         """The latest unfinished run that came earlier on the same session."""
         query = """
             SELECT id, status FROM runs WHERE status IN ('running', 'waiting') AND session = ?
             AND number < (SELECT number FROM runs WHERE id = ?) ORDER BY number DESC LIMIT 1
         """
-        values = progress.start.kept_session, progress.run_id
+        values = run_state.start.kept_session, run_state.run_id
         row = await self._writer.read(lambda connection: connection.execute(query, values).fetchone())
         return row and Unfinished(*row)
 
-    async def has_moved_on(self, progress: Progress) -> bool:
+    async def has_moved_on(self, run_state: RunState) -> bool:
         """Whether its session has had a later run."""
         query = """
             SELECT 1 FROM runs AS own WHERE id = ? AND (
@@ -135,15 +143,15 @@ class Journal:
                 OR EXISTS (SELECT 1 FROM exchanges WHERE session = own.session AND run > own.number)
             )
         """
-        return bool(await self._writer.read(lambda c: c.execute(query, (progress.run_id,)).fetchone()))
+        return bool(await self._writer.read(lambda c: c.execute(query, (run_state.run_id,)).fetchone()))
 
-    async def conversation(self, progress: Progress) -> tuple[str | None, list[Prompt | Reply]]:
+    async def conversation(self, run_state: RunState) -> tuple[str | None, list[Prompt | Reply]]:
         """Who answered last, and all that was said before this run."""
         query = """
             SELECT agent, entries FROM exchanges WHERE session = ? AND run < (SELECT number FROM runs WHERE id = ?)
             ORDER BY run
         """
-        values = progress.start.kept_session, progress.run_id
+        values = run_state.start.kept_session, run_state.run_id
         found = await self._writer.read(lambda connection: connection.execute(query, values).fetchall())
         with database.explained(self._path), rows.sound():
             dumped = [entry for row in found for entry in json.loads(row["entries"])]
@@ -157,12 +165,12 @@ class Journal:
         with database.explained(self._path), rows.sound():
             return {key: self._secrets.unseal_within(json.loads(value)) for key, value in found}
 
-    def _claim(self, progress: Progress) -> Claim:
+    def _claim(self, run_state: RunState) -> Claim:
         def forget() -> None:
-            del self._claims[progress.run_id]
-            self._locks.release(progress.run_id)
+            del self._claims[run_state.run_id]
+            self._locks.release(run_state.run_id)
 
-        claim = self._claims[progress.run_id] = Claim(self._writer, self._secrets, progress, forget)
+        claim = self._claims[run_state.run_id] = Claim(self._writer, self._secrets, run_state, forget)
         return claim
 
     async def _watch(self) -> None:

@@ -13,13 +13,13 @@ from typing import Any, Self
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from commonadk.engine.state.effects import added_to_session
+from commonadk.engine.state.records import ENDED, Message, Note, Record, Start, Step, Stop, Thread, ToolUse
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.secrets import Secrets
+from commonadk.errors import InvalidRequest
 from commonadk_protocol.events import Event, RunError, RunFinished, event_from_dict, in_full
 
-from ..errors import InvalidRequest
-from ..runs.effects import added_to_session
-from ..runs.progress import Progress
-from ..runs.records import ENDED, Message, Note, Record, Start, Step, Stop, Thread, ToolUse
-from ..runs.secrets import Secrets
 from .database import Damaged
 
 Change = Callable[[Any], Any]
@@ -50,7 +50,7 @@ _APPEND = """
 """
 
 
-class Changes(dict[int, tuple[Record | Event, dict[str, Any] | None]]):
+class RowChanges(dict[int, tuple[Record | Event, dict[str, Any] | None]]):
     """Items that have yet to be saved, each with the fields that changed, or None for all."""
 
     @classmethod
@@ -91,7 +91,7 @@ def records_of(database: sqlite3.Connection, run: sqlite3.Row) -> Iterator[sqlit
         )
 
 
-def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change, brief: bool = False) -> Progress:
+def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change, brief: bool = False) -> RunState:
     """A `brief` one has the prompt, the requests, one scripted reply and the last event, and nothing large."""
     merged: _Merged = defaultdict(dict)
     with sound():
@@ -104,27 +104,27 @@ def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change
         _upgrade(merged)
         items = [_decode(key[0], _changed(merged[key], change)) for key in sorted(merged)]
         (start,) = (item for item in items if isinstance(item, Start))
-    progress = Progress(run["id"], start, items)
-    progress.status, progress.seconds = run["status"], run["seconds"]
-    return progress
+    run_state = RunState(run["id"], start, items)
+    run_state.status, run_state.seconds = run["status"], run["seconds"]
+    return run_state
 
 
-def saving(progress: Progress, changes: Changes, secrets: Secrets) -> Callable[[sqlite3.Connection], None]:
+def saving(run_state: RunState, changes: RowChanges, secrets: Secrets) -> Callable[[sqlite3.Connection], None]:
     """Copy these changes and the run's state now. What is returned writes them, from any thread."""
-    now, run_id, start = time.time(), progress.run_id, progress.start
-    agent = progress.threads[0].agent if progress.threads else start.agent
-    state = progress.status, agent, progress.seconds_so_far, now, run_id
+    now, run_id, start = time.time(), run_state.run_id, run_state.start
+    agent = run_state.threads[0].agent if run_state.threads else start.agent
+    state = run_state.status, agent, run_state.seconds_so_far, now, run_id
     started = id(start) in changes and json.dumps(_changed(vars(start), secrets.seal_within))
     entries = [(*key_of(item), fields or _all_of(item)) for item, fields in changes.values() if item is not start]
     if secrets.may_be_in(changed := _as_json(entries)):
         changed = _as_json([(kind, number, _changed(fields, secrets.seal_within)) for kind, number, fields in entries])
     added = None
-    if progress.status in ENDED and start.kept_session is not None and (said := added_to_session(progress, secrets)):
+    if run_state.status in ENDED and start.kept_session is not None and (said := added_to_session(run_state, secrets)):
         added = json.dumps(secrets.seal_within([entry.model_dump() for entry in said]))
     notes = []
-    if progress.status in ENDED and start.session is not None:
+    if run_state.status in ENDED and start.session is not None:
         notes = [
-            (start.session, key, json.dumps(secrets.seal_within(n.value)), now) for key, n in progress.notes.items()
+            (start.session, key, json.dumps(secrets.seal_within(n.value)), now) for key, n in run_state.notes.items()
         ]
 
     def save(database: sqlite3.Connection) -> None:

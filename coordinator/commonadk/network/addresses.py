@@ -4,7 +4,7 @@ import contextlib
 import socket
 from urllib.parse import urlsplit
 
-from ..errors import InvalidRequest
+from commonadk.errors import InvalidRequest
 
 
 def split_address(written: str) -> tuple[str, int]:

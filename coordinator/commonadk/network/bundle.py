@@ -9,8 +9,9 @@ from stat import S_ISREG
 
 import msgpack
 
-from ..errors import FleetError
-from ..project.sources import Sources, Stamp
+from commonadk.errors import FleetError
+from commonadk.project.files.sources import Sources, Stamp
+
 from .ignored import Ignored
 
 MAX_BYTES = 64 * 2**20

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pathspec import GitIgnoreSpec
 
-from ..project.sources import Sources
+from commonadk.project.files.sources import Sources
 
 _IGNORE_FILES = (".gitignore", ".commonadkignore")  # the later one wins
 _NEVER_SENT = (".*", "*.env", "*.key", "*.pem", "id_rsa", "id_ecdsa", "id_ed25519", "__pycache__", "node_modules")

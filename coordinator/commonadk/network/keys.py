@@ -13,7 +13,7 @@ import zmq
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
-from ..errors import InvalidRequest, suggest
+from commonadk.errors import InvalidRequest, suggest
 
 FILE_NAME = "keys.json"
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)

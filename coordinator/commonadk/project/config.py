@@ -16,14 +16,14 @@ from pydantic import (
     model_validator,
 )
 
+from commonadk.environments.requirements import Python, Requirement
+from commonadk.environments.runtime import PYTHON, REMOTE
+from commonadk.errors import suggest
 from commonadk_protocol.references import referred_to
 
-from ..environments.requirements import Python, Requirement
-from ..environments.runtime import PYTHON, REMOTE
-from ..errors import suggest
-from .fields import Header, Integer, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
-from .mcp import McpServer, listed_servers
-from .output_schema import schema_of
+from .files.fields import Header, Integer, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
+from .schemas.output_schema import schema_of
+from .tools.mcp import McpServer, listed_servers
 
 
 class Limits(Section):
@@ -178,7 +178,7 @@ def ignored_in_target(key: str) -> str:
     return f"`{key}` is ignored{hint}"
 
 
-class Spawn(Section):
+class SpawnSettings(Section):
     models: list[Name] = []
 
 
@@ -215,7 +215,7 @@ class AgentConfig(Section):
     mcp: Annotated[list[McpServer], BeforeValidator(listed_servers)] = []
     skills: list[Name] = []
     builtins: list[Literal["ask_user", "plan", "spawn", "workspace", "execute"]] = []
-    spawn: Spawn | None = None
+    spawn: SpawnSettings | None = None
     compaction: Compaction | None = None
     approval: list[Name] = []
     unattended: list[Literal["execute"]] = []

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import compress
 
-from ..errors import suggest
+from commonadk.errors import suggest
+
 from .config import InteractionEdge, InteractionGraph
-from .document import Key
+from .files.document import Key
 
 
 def delivering(graph: InteractionGraph) -> list[bool]:

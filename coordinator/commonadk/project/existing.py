@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from commonadk.environments.runtime import Runtime
 from commonadk_protocol.messages import Entrypoint
 
-from ..environments.runtime import Runtime
 from .config import AgentConfig, InteractionEdge, edge_label
-from .repository import Repository
+from .placement.repository import Repository
 
 _PROMPT = "${prompt}"
 

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 import pydantic
 
-from ..environments.runtimes import get_runtime
-from ..errors import InvalidRequest, ValidationError, suggest
+from commonadk.environments.runtimes import get_runtime
+from commonadk.errors import InvalidRequest, ValidationError, suggest
+
 from . import existing
 from .config import AgentConfig, ModelParams, ProjectConfig, Target, edge_label, ignored_in_target
 from .edges import edge_problems
-from .output_schema import schema_of
 from .project import AgentSpec, Project
-from .provided import open_to_rules, provided_tools
-from .tool_spec import ToolSpec
+from .schemas.output_schema import schema_of
+from .tools.provided import open_to_rules, provided_tools
+from .tools.spec import ToolSpec
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 Describe = Callable[[str, Callable[..., Any]], Any]
@@ -24,7 +25,7 @@ Describe = Callable[[str, Callable[..., Any]], Any]
 
 
 @dataclass
-class Parcel:
+class PackedProject:
     json: str | None = None
     """None if the project is as its files have it."""
     functions: dict[tuple[str, str], Any] = field(default_factory=dict)
@@ -41,24 +42,24 @@ def has_folder(project: Project) -> bool:
     return "root" in project.model_fields_set
 
 
-def pack(project: Project, describe: Describe) -> Parcel:
+def pack(project: Project, describe: Describe) -> PackedProject:
     """Raises ValidationError."""
     tools = {name: list(map(_as_spec, agent.tools)) for name, agent in project.agents.items()}
     kept = {(n, t.name): t for n, own in tools.items() for t in own if _stays_here(project, project.agents[n], t)}
     if not kept and repr(project) == project._as_loaded:
-        return Parcel()
+        return PackedProject()
     if problems := list(_problems(project, tools)):
         raise ValidationError(problems)
-    parcel, agents, schemas = Parcel(), {}, {}
+    packed, agents, schemas = PackedProject(), {}, {}
     for name, agent in project.agents.items():
         config = _checked_agent(agent.config)
         schemas[name] = config.output_schema  # apart, since one that is made from a type is not held to our rules
         if config._output_type:
-            parcel.types[name] = config._output_type
+            packed.types[name] = config._output_type
         described = [tool.model_dump(mode="json") for tool in tools[name]]
         for tool in described:
             if spec := kept.get((name, tool["name"])):
-                function = parcel.functions[name, spec.name] = describe(spec.name, spec.func)
+                function = packed.functions[name, spec.name] = describe(spec.name, spec.func)
                 tool |= {"description": spec.description or function.description, "json_schema": function.parameters}
         rest = {"instructions": agent.instructions, "folder": str(agent.folder), "tools": described}
         agents[name] = {"config": config.model_dump(mode="json", exclude={"output_schema"}), **rest}
@@ -67,8 +68,8 @@ def pack(project: Project, describe: Describe) -> Parcel:
     graph = {"entry": project.graph.entry, "edges": edges}  # `after: []` says more than no `after`
     data = {"config": settings, "agents": agents, "graph": graph, "root": str(project.root)}
     flags = {"assembled": is_assembled(project), "has_folder": has_folder(project)}
-    parcel.json = json.dumps({"project": data, "output_schemas": schemas, **flags})
-    return parcel
+    packed.json = json.dumps({"project": data, "output_schemas": schemas, **flags})
+    return packed
 
 
 def unpack(text: str) -> tuple[Project, bool]:

@@ -5,18 +5,16 @@ The checks read the documents, not the models made from them, so that one mistak
 
 import os
 import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ..environments.recipe import Recipe
-from ..environments.runtime import REMOTE, Runtime
-from ..environments.runtimes import get_runtime
-from ..errors import InvalidRequest, suggest
-from . import existing, models, providers
-from .agent_skills import read_skills
-from .aliases import expand_alias
+from commonadk.environments.recipe import Recipe
+from commonadk.environments.runtime import REMOTE, Runtime
+from commonadk.environments.runtimes import get_runtime
+from commonadk.errors import InvalidRequest, suggest
+
+from . import existing
 from .config import (
     AgentConfig,
     InteractionEdge,
@@ -27,28 +25,24 @@ from .config import (
     edge_label,
     ignored_in_target,
 )
-from .document import Document, Key
 from .edges import edge_problems
+from .files.agent_skills import read_skills
+from .files.document import Document, Key
+from .files.report import Report
+from .files.skill import read_skill
 from .location import find_root
-from .output_schema import read_output_schema
+from .models import providers, resolution
+from .models.aliases import expand_alias
+from .placement.repository import read_repository
 from .project import AgentSpec, Project
-from .provided import clashes, open_to_rules, provided_tools
-from .report import Report
-from .repository import read_repository
-from .secret_values import secrets_in
-from .skill import read_skill
-from .tool_source import check_function, read_tools
+from .schemas.output_schema import read_output_schema
+from .tools.provided import clashes, open_to_rules, provided_tools
+from .tools.source import check_function, read_tools
+from .variables.secret_values import secrets_in
 
 
-def load(path: str | os.PathLike[str]) -> Project:
+def load_with_warnings(path: str | os.PathLike[str], kind: type[Project] = Project) -> tuple[Project, list[str]]:
     """Load a `common/` folder, or a folder holding one. Raises ValidationError with every problem."""
-    project, notes = load_with_warnings(path)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    return project
-
-
-def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]]:
     root = find_root(path)
     report = Report()
     files = _Folder(root, report)
@@ -73,7 +67,7 @@ def load_with_warnings(path: str | os.PathLike[str]) -> tuple[Project, list[str]
     _check_entry(settings, interactions, agents)
 
     report.raise_errors()
-    project = Project.model_validate({"config": config, "agents": agents, "graph": graph, "root": root})
+    project = kind.model_validate({"config": config, "agents": agents, "graph": graph, "root": root})
     project._sources = report.sources
     project._as_loaded = repr(project)
     return project, report.warnings
@@ -238,7 +232,7 @@ def _check_fit(agent: Document, settings: Document, runtime: Runtime | None) -> 
     if runtime and written:
         override = agent.text("targets", runtime.name, "model")
         try:
-            model = models.choose(runtime, written, override, _aliases(settings))
+            model = resolution.choose(runtime, written, override, _aliases(settings))
         except InvalidRequest:
             return  # already reported, where it is written
         try:

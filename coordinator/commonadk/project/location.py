@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
-from ..errors import ValidationError
+from commonadk.errors import ValidationError
+
+from .files.report import shown
 
 
 def find_root(path: str | os.PathLike[str]) -> Path:
@@ -21,6 +23,6 @@ def find_root(path: str | os.PathLike[str]) -> Path:
 def require_project(root: Path) -> None:
     """A quick look, before anything is written there."""
     if not any(root.glob("[cC]onfig.y*ml")):
-        from .loader import load
-
-        load(root)
+        raise ValidationError(
+            [f"{shown(root / 'config.yaml')}: this file is missing; `commonadk init` writes a project"]
+        )

@@ -1,21 +1,19 @@
 """A loaded project."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
-from ..errors import InvalidRequest, UnknownAgent, suggest
-from .aliases import expand_alias
-from .config import AgentConfig, InteractionGraph, ProjectConfig
-from .report import Report
-from .repository import Repository, read_repository
-from .shell import shell_variables
-from .sources import Sources
-from .tool_spec import ToolSpec
+from commonadk.errors import InvalidRequest, UnknownAgent, suggest
 
-if TYPE_CHECKING:
-    from ..mixed import MixedSystem
+from .config import AgentConfig, InteractionGraph, ProjectConfig
+from .files.report import Report
+from .files.sources import Sources
+from .models.aliases import expand_alias
+from .placement.repository import Repository, read_repository
+from .tools.spec import ToolSpec
+from .variables.shell import shell_variables
 
 
 class AgentSpec(BaseModel):
@@ -93,19 +91,8 @@ class Project(BaseModel):
 
     def check_env(self, agent_name: str) -> list[str]:
         """The variables that the agent requires and that neither the shell nor a `.env` sets."""
-        from .variables import Variables
+        from .variables.variables import Variables
 
         needs = self.agent(agent_name).config.requires.env
         variables = Variables(self, Report()).effective(shell_variables())
         return [need.name for need in needs if need.required and not variables.get(need.name)]
-
-    def build(self, agent_name: str, target: str) -> Any:
-        """The SDK's own object for this agent, with all that it can reach on that one SDK."""
-        from ..adapters import get_adapter
-
-        return get_adapter(target).build(self, agent_name)
-
-    def build_mixed(self, agent_name: str, default_target: str) -> "MixedSystem":
-        from ..mixed import build_mixed
-
-        return build_mixed(self, agent_name, default_target)

@@ -5,20 +5,21 @@ import os
 from collections.abc import AsyncGenerator, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .. import background
-from ..environments.runtimes import get_runtime
-from ..errors import InvalidRequest
-from ..events import Event
-from ..fleet.caller import Caller, parcel_of
-from ..fleet.client import script_address
-from ..project.config import ProjectConfig
-from ..project.project import AgentSpec, Project
-from ..runs.result import RunResult
-from .base import RunSession
+from commonadk import loop_thread
+from commonadk.client.caller import CallerCode, pack_project
+from commonadk.client.fleet import script_address
+from commonadk.engine.state.result import RunResult
+from commonadk.environments.runtimes import get_runtime
+from commonadk.errors import InvalidRequest
+from commonadk.events import Event
+from commonadk.project.config import ProjectConfig
+from commonadk.project.project import AgentSpec, Project
+
 from .once import Fire, on_this_loop, run_once
+from .session import RunSession
 
 if TYPE_CHECKING:
-    from ..scripted.server import ScriptedModel
+    from commonadk.scripted.server import ScriptedModel
 
 
 async def run_agent(
@@ -38,7 +39,7 @@ async def run_agent(
     It raises and returns as `Fleet.run` does. The worker stays for the next call.
     """
     chosen = runtime, input, model, output_schema, session, timeout, scripted, config
-    return await background.call(_run(None, spec, *chosen))
+    return await loop_thread.call(_run(None, spec, *chosen))
 
 
 async def stream_agent(
@@ -56,7 +57,7 @@ async def stream_agent(
     """As `run_agent`, but yields each event. Leaving early cancels the run."""
     chosen = runtime, input, model, output_schema, session, timeout, scripted, config
     inbox: asyncio.Queue[Event | asyncio.Future[RunResult]] = asyncio.Queue()
-    running = asyncio.wrap_future(background.submit(_run(on_this_loop(inbox.put_nowait), spec, *chosen)))
+    running = asyncio.wrap_future(loop_thread.submit(_run(on_this_loop(inbox.put_nowait), spec, *chosen)))
     running.add_done_callback(inbox.put_nowait)
     try:
         while isinstance(event := await inbox.get(), Event):
@@ -94,7 +95,7 @@ def _run(
     if not settings.setdefault("default_model", own or stand_in):
         raise InvalidRequest(f"agent {spec.name}: no model; give it one such as `model='openai/gpt-5-mini'`")
     project = Project(config=ProjectConfig.model_validate(settings), agents={spec.name: spec})
-    caller = Caller(parcel_of(project), output_schema)
+    caller = CallerCode(pack_project(project), output_schema)
     options = {"model": model, "timeout": timeout, "scripted": script_address(scripted), "deltas": bool(fire)}
     return run_once(
         project, caller, name, spec.name, prompt, session, fire or (lambda _: None), everywhere=True, **options

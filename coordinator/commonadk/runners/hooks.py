@@ -2,7 +2,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ..events import Event, PlanUpdated, TextDelta, ToolRequested
+from commonadk.events import Event, PlanUpdated, TextDelta, ToolRequested
 
 Hook = Callable[[Any], object]
 

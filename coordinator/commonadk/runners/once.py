@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..events import Event
-from ..fleet.caller import Caller
-from ..project.project import Project
-from ..runs.result import RunResult
-from .base import RunSession
+from commonadk.client.caller import CallerCode
+from commonadk.engine.state.result import RunResult
+from commonadk.events import Event
+from commonadk.project.project import Project
+
+from .session import RunSession
 from .warm import warm_fleet
 
 Fire = Callable[[Event], None]
@@ -22,7 +23,7 @@ os.register_at_fork(after_in_child=_locks.clear)
 
 async def run_once(
     project: Project,
-    caller: Caller,
+    caller: CallerCode,
     target: str,
     agent: str,
     prompt: str,
@@ -37,9 +38,9 @@ async def run_once(
         before = own.native.get(target, {})
         # Naming the same agent again continues with whoever answered last.
         last = before.get("agent") if before.get("asked") == agent else None
-        handle = fleet._start(
+        handle = fleet.open_run(
             prompt,
-            caller,
+            code=caller,
             agent=last if last in project.agents else agent,
             session=session.session_id if session else None,
             history=before.get("history", []) if session else None,

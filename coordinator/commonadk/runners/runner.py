@@ -4,14 +4,16 @@ import contextlib
 import queue
 from concurrent.futures import Future
 
-from .. import background
-from ..events import Event, PlanUpdated, RunError, RunFinished, RunWaiting, TextDelta, ToolRequested
-from ..fleet.caller import Caller, parcel_of
-from ..project.project import Project
-from ..runs.trace import Trace
-from .base import BaseRunner, RunSession
+from commonadk import loop_thread
+from commonadk.client.caller import CallerCode, pack_project
+from commonadk.engine.state.trace import Trace
+from commonadk.environments.runtimes import get_runtime
+from commonadk.events import Event, PlanUpdated, RunError, RunFinished, RunWaiting, TextDelta, ToolRequested
+from commonadk.project.project import Project
+
 from .hooks import HookRegistry
 from .once import Fire, on_this_loop, run_once
+from .session import RunSession
 
 
 class _Watched:
@@ -31,7 +33,7 @@ class _Watched:
             self.fire(RunError(seq=last.seq + 1, run_id=last.run_id, message="cancelled", error_type="Cancelled"))
 
 
-class Runner(BaseRunner):
+class Runner:
     def __init__(self, target: str) -> None:
         self.target = target
 
@@ -44,10 +46,11 @@ class Runner(BaseRunner):
         session: RunSession | None = None,
         hooks: HookRegistry | None = None,
     ) -> Trace:
-        caller, watched = Caller(parcel_of(project)), _Watched(hooks)
+        """A run that fails raises RunFailed, after its run_error. One that cannot start raises before any event."""
+        caller, watched = CallerCode(pack_project(project)), _Watched(hooks)
         fire = on_this_loop(watched.fire)
         with contextlib.closing(watched):
-            return await background.call(self._run(project, caller, agent_name, prompt, session, watched.hooks, fire))
+            return await loop_thread.call(self._run(project, caller, agent_name, prompt, session, watched.hooks, fire))
 
     def run_sync(
         self,
@@ -58,9 +61,10 @@ class Runner(BaseRunner):
         session: RunSession | None = None,
         hooks: HookRegistry | None = None,
     ) -> Trace:
-        caller, watched = Caller(parcel_of(project), on_this_loop=False), _Watched(hooks)
+        """As `run`. It also works where an event loop is already running."""
+        caller, watched = CallerCode(pack_project(project), on_this_loop=False), _Watched(hooks)
         inbox: queue.SimpleQueue[Event | Future[Trace]] = queue.SimpleQueue()
-        running = background.submit(self._run(project, caller, agent_name, prompt, session, watched.hooks, inbox.put))
+        running = loop_thread.submit(self._run(project, caller, agent_name, prompt, session, watched.hooks, inbox.put))
         running.add_done_callback(inbox.put)
         try:
             while isinstance(event := inbox.get(), Event):
@@ -73,7 +77,7 @@ class Runner(BaseRunner):
     async def _run(
         self,
         project: Project,
-        caller: Caller,
+        caller: CallerCode,
         agent_name: str,
         prompt: str,
         session: RunSession | None,
@@ -83,3 +87,8 @@ class Runner(BaseRunner):
         deltas = any(kind in hooks._hooks for kind in (TextDelta, ToolRequested, PlanUpdated))
         result = await run_once(project, caller, self.target, agent_name, prompt, session, fire, deltas=deltas)
         return result.raise_for_status().trace
+
+
+def get_runner(target: str) -> Runner:
+    """`target` is the runtime of agents that name none. No SDK has to be installed here."""
+    return Runner(get_runtime(target).name)

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..fleet.client import Fleet
-from ..project.in_memory import has_folder
-from ..project.project import Project
-from ..project.shell import shell_variables
+from commonadk.client.fleet import Fleet
+from commonadk.project.in_memory import has_folder
+from commonadk.project.project import Project
+from commonadk.project.variables.shell import shell_variables
 
 IDLE_SECONDS = 300
 _MAX_IDLE = 2
@@ -36,7 +36,7 @@ async def warm_fleet(project: Project) -> AsyncIterator[Fleet]:
     # As if the agents ran in this process, they see its folder and its variables as they are now.
     variables = frozenset(item for item in shell_variables().items() if item[0] != "PYTEST_CURRENT_TEST")
     key = has_folder(project) and project.root, Path.cwd(), variables
-    if key in _kept and _kept[key].opening.done() and not _kept[key].fleet._is_connected and not _kept[key].users:
+    if key in _kept and _kept[key].opening.done() and not _kept[key].fleet.is_connected and not _kept[key].users:
         _close(key)
     if (kept := _kept.pop(key, None)) is None:
         fleet = Fleet(project)

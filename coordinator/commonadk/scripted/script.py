@@ -13,11 +13,11 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, NonNegativeInt
 
+from commonadk.errors import ValidationError, suggest
+from commonadk.project.files.document import Document
+from commonadk.project.files.report import Report
 from commonadk_protocol.conversation import ANSWER_AGAIN, NOW_WITH
 
-from ..errors import ValidationError, suggest
-from ..project.document import Document
-from ..project.report import Report
 from .exchange import Finish, Refusal, Request, Response, SeenCall, Tokens
 from .native_tools import as_offered, loosely, neutral_name
 
@@ -41,7 +41,7 @@ class Usage(_Strict):
     cached: NonNegativeInt = 0
 
 
-class Step(_Strict):
+class ScriptedReply(_Strict):
     say: str = ""
     otherwise: str | None = None
     think: str = ""
@@ -57,7 +57,9 @@ class Step(_Strict):
 
 class Script(_Strict):
     version: Annotated[int, Field(ge=1, le=1)] = 1
-    agents: dict[str, list[Annotated[Step, BeforeValidator(lambda v: {"say": v} if isinstance(v, str) else v)]]]
+    agents: dict[
+        str, list[Annotated[ScriptedReply, BeforeValidator(lambda v: {"say": v} if isinstance(v, str) else v)]]
+    ]
 
     @classmethod
     def read(cls, path: Path, report: Report) -> Self:
@@ -74,7 +76,7 @@ class Script(_Strict):
         except pydantic.ValidationError as error:
             raise ValidationError([f"{'.'.join(map(str, e['loc'][1:]))}: {e['msg']}" for e in error.errors()]) from None
 
-    def step_for(self, request: Request) -> Step:
+    def step_for(self, request: Request) -> ScriptedReply:
         # An existing agent's replies serve each inner one that has none of its own.
         has_own = request.agent in self.agents or request.agent.endswith(("/spawn", "/summary"))
         if (agent := request.agent if has_own else request.agent.partition("/")[0]) not in self.agents:
@@ -113,13 +115,13 @@ def _is_handoff(call: SeenCall, agent: str) -> bool:
     return call.name.startswith("transfer_to_") and result.startswith(NOW_WITH)
 
 
-def perform(step: Step, request: Request) -> Response:
+def perform(step: ScriptedReply, request: Request) -> Response:
     match = step.when and step.when.search(request.prompt)
     values = {"prompt": request.prompt, **(match.groupdict("") if match else {})}
     values |= {neutral_name(call): call.result or "" for call in request.calls}
     latest = (call.result or "" for message in request.messages[-1:] for call in message.calls)
     if step.otherwise is not None and any(result.startswith("Error: ") for result in latest):
-        step = Step(say=step.otherwise)
+        step = ScriptedReply(say=step.otherwise)
     text = _fill_text(step.say, values)
     if step.error:
         raise Refusal(text or f"scripted error {step.error}", step.error)
@@ -136,7 +138,7 @@ def _new_id() -> str:
     return uuid.uuid4().hex[:24]
 
 
-def _usage(step: Step, request: Request, written: int) -> Tokens | None:
+def _usage(step: ScriptedReply, request: Request, written: int) -> Tokens | None:
     """The script's figures, or else a token for each word."""
     if "usage" in step.model_fields_set:
         return Tokens(**step.usage.model_dump()) if step.usage else None

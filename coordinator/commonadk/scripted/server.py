@@ -14,12 +14,13 @@ from socketserver import TCPServer
 from types import ModuleType
 from typing import Any, Self
 
-from ..project.report import Report
+from commonadk.project.files.report import Report
+
 from . import encoding, frames, refusals
 from .exchange import Refusal, Request, Response
 from .formats import openai_chat
 from .routing import agent_of
-from .script import Script, Step, perform
+from .script import Script, ScriptedReply, perform
 
 _MAX_BODY_BYTES = 256 * 2**20
 
@@ -84,7 +85,7 @@ class ScriptedModel:
         self.close()
 
     @contextlib.contextmanager
-    def _answering(self, request: Request) -> Iterator[Step]:
+    def _answering(self, request: Request) -> Iterator[ScriptedReply]:
         if self._keep_requests:
             self.requests.append(request)
         self.in_flight.append(request)

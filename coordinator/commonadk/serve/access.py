@@ -14,8 +14,9 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..errors import InvalidRequest
-from ..project.secret_values import SERVER_TOKEN
+from commonadk.errors import InvalidRequest
+from commonadk.project.variables.secret_values import SERVER_TOKEN
+
 from .a2a.card import A2A_PATH
 
 HEALTH_PATH = "/health"

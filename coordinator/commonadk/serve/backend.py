@@ -8,15 +8,15 @@ from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 from typing import Any
 
+from commonadk.client.connection import OpenRequest
+from commonadk.client.fleet import Fleet
+from commonadk.client.handle import RunHandle
+from commonadk.client.launcher import Launcher
+from commonadk.errors import CommonADKError, FleetError, InvalidRequest, ValidationError
+from commonadk.journal.archive import Archive, StoredRun
+from commonadk.project.state_folder import StateFolder
+from commonadk.terminal import print_notice
 from commonadk_protocol.events import Event, LLMCall, RunError, ToolCall
-
-from ..errors import CommonADKError, FleetError, InvalidRequest, ValidationError
-from ..fleet.client import Fleet, print_notice
-from ..fleet.connection import Exchange
-from ..fleet.handle import RunHandle
-from ..fleet.launcher import Launch
-from ..fleet.state import State
-from ..journal.archive import Archive, Stored
 
 _PAUSES = (0.1, 0.5, 1, 2, 4)  # before each try at carrying a run on, until it has made progress
 _HEALTH_SECONDS = 3
@@ -32,15 +32,15 @@ def public(error: Exception | str) -> str:
 class Backend:
     def __init__(self, root: Path, crew: dict[str, Any]) -> None:
         """`crew` holds `target`, `scripted`, `pins` and `locked`."""
-        self.archive = Archive(State(root).folder)
+        self.archive = Archive(StateFolder(root).folder)
         self._root = root
         self._crew = crew
         self._fleet: Fleet | None = None
-        self._launch: Launch | None = None
+        self._launch: Launcher | None = None
         self._connecting = asyncio.Lock()
         self._handles: set[RunHandle] = set()
         self._is_stopping = False
-        self._hold: Exchange | None = None
+        self._hold: OpenRequest | None = None
         self._probe: asyncio.Task[bool] | None = None
 
     @property
@@ -50,25 +50,25 @@ class Backend:
     async def prepare(self) -> None:
         fleet = await self.fleet()
         try:
-            await fleet._prepare()
+            await fleet.prepare()
         except FleetError:
             if self._launch:
                 raise
             await asyncio.sleep(1)  # it may be that of a server before this one, on its way down
-            await (await self.fleet())._prepare()
+            await (await self.fleet()).prepare()
 
     async def fleet(self) -> Fleet:
         async with self._connecting:
             if self._is_stopping:
                 raise FleetError("the server is shutting down")
-            if not (self._fleet and self._fleet._is_connected):
+            if not (self._fleet and self._fleet.is_connected):
                 await self._disconnect()
-                if not State(self._root).running():
-                    self._launch = Launch(self._root, "served", self._crew)
+                if not StateFolder(self._root).running():
+                    self._launch = Launcher(self._root, "served", self._crew)
                     await self._launch.address()
                 self._fleet = await Fleet(self._root, **self._crew).__aenter__()
             if not (self._hold and self._hold.is_open):
-                self._hold = self._fleet._hold()
+                self._hold = self._fleet.hold()
             return self._fleet
 
     async def is_healthy(self) -> bool:
@@ -84,10 +84,10 @@ class Backend:
         done, _ = await asyncio.wait([self._probe], timeout=_HEALTH_SECONDS)
         return any(each.result() for each in done)
 
-    async def read(self, run_id: str, brief: bool = True) -> Stored | None:
+    async def read(self, run_id: str, brief: bool = True) -> StoredRun | None:
         """Only by its whole id."""
         with contextlib.suppress(InvalidRequest):
-            if (stored := await asyncio.to_thread(self.archive.read, run_id, brief)).progress.run_id == run_id:
+            if (stored := await asyncio.to_thread(self.archive.read, run_id, brief)).run_state.run_id == run_id:
                 return stored
         return None
 
@@ -132,7 +132,7 @@ class Backend:
         while not self._is_stopping and (pause := next(pauses, None)):
             await asyncio.sleep(pause)
             try:
-                return (await self.fleet())._resume_as_begun(run_id)
+                return (await self.fleet()).reopen_run(run_id, deltas=True, as_begun=True)
             except CommonADKError as error:
                 print_notice(str(error))
         return None
@@ -154,7 +154,7 @@ class Backend:
     async def _has_other_users(self) -> bool:
         with contextlib.suppress(CommonADKError, TimeoutError):
             async with asyncio.timeout(_HEALTH_SECONDS):
-                coordinator = (await self._fleet.status())["coordinator"] if self._fleet else {}
+                coordinator = (await self._fleet.status())["coordinator"] if self._fleet else None
             return bool(coordinator and (coordinator["runs"] or coordinator["servers"] > 1))
         return False
 

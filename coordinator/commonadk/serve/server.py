@@ -18,9 +18,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from ..errors import InvalidRequest
-from ..fleet.client import print_notice
-from ..project.project import Project
+from commonadk.errors import InvalidRequest
+from commonadk.project.project import Project
+from commonadk.terminal import print_notice
+
 from .a2a.card import A2A_PATH, card_endpoint
 from .a2a.handler import Handler
 from .access import HEALTH_PATH, Access, Guard

@@ -7,12 +7,12 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from ..errors import InvalidRequest
-from ..fleet.state import State
-from ..project.dotenv import Dotenv
-from ..project.project import Project
-from ..project.report import Report
-from ..project.secret_values import SERVER_TOKEN
+from commonadk.errors import InvalidRequest
+from commonadk.project.files.report import Report
+from commonadk.project.project import Project
+from commonadk.project.state_folder import StateFolder
+from commonadk.project.variables.dotenv import Dotenv
+from commonadk.project.variables.secret_values import SERVER_TOKEN
 
 FORMAT_VERSION = 1
 
@@ -28,7 +28,7 @@ def find_token(project: Project, wants_none: bool) -> tuple[str | None, bool]:
         raise InvalidRequest(f"{SERVER_TOKEN} is set, and --no-token is given; keep one")
     if given or wants_none:
         return given or None, False
-    (state := State(project.root)).create()
+    (state := StateFolder(project.root)).create()
     return _kept(state.folder / "token.json"), True
 
 

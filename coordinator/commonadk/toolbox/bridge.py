@@ -1,4 +1,4 @@
-"""The process that holds the official MCP client for one server. See commonadk_workers/mcp_bridge.py.
+"""The process that holds the official MCP client for one server. See commonadk_workers/tools/mcp_bridge.py.
 
 It has an environment of its own, so that client can clash with no SDK's pin, here or in a worker.
 """
@@ -12,16 +12,15 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from commonadk.engine.crew.tools import Server
+from commonadk.engine.services import ServerLost, ToolFailed
+from commonadk.environments.builder import Environment
+from commonadk.environments.process import ReapedProcess, package_folder, path_for_commands
+from commonadk.environments.recipe import Recipe
+from commonadk.environments.runtime import MCP
+from commonadk.errors import FleetError
+from commonadk.project.files.sources import Sources
 from commonadk_protocol.arguments import unquoted
-
-from ..environments.builder import Environment
-from ..environments.process import KeptProcess, package_folder, path_for_commands
-from ..environments.recipe import Recipe
-from ..environments.runtime import MCP
-from ..errors import FleetError
-from ..project.sources import Sources
-from ..runs.tools import Server
-from ..runs.workers import ServerLost, ToolFailed
 
 _START_SECONDS = 120
 _MAX_LINE_BYTES = 32 * 2**20
@@ -32,7 +31,7 @@ class NotSent(ToolFailed):
 
 
 class Bridge:
-    def __init__(self, server: Server, log: Callable[[str], None], tell: Callable[[str], None]) -> None:
+    def __init__(self, server: Server, log: Callable[[str], None], notify: Callable[[str], None]) -> None:
         self.tools: dict[str, Any] = {}
         self._server, self._log = server, log
         self._name = f"the MCP server {server.name}"
@@ -46,7 +45,7 @@ class Bridge:
         self._settled = asyncio.Event()
         self._failure = f"{self._name} was stopped"
         self._is_retired = False
-        self._life = asyncio.create_task(self._live(tell))
+        self._life = asyncio.create_task(self._live(notify))
 
     @property
     def has_ended(self) -> bool:
@@ -96,9 +95,9 @@ class Bridge:
         if self._writer and not self._writer.is_closing():
             self._writer.write(json.dumps(message).encode() + b"\n")
 
-    async def _live(self, tell: Callable[[str], None]) -> None:
+    async def _live(self, notify: Callable[[str], None]) -> None:
         try:
-            async with (environment := Environment(Recipe(MCP))).used(tell):
+            async with (environment := Environment(Recipe(MCP))).used(notify):
                 await self._run(environment)
         except (FleetError, OSError) as error:
             self._failure = f"{self._name} did not start: {error}"
@@ -112,10 +111,10 @@ class Bridge:
     async def _run(self, environment: Environment) -> None:
         server, (near, far) = self._server, socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=near, limit=_MAX_LINE_BYTES)
-        program = [str(environment.python), "-I", str(package_folder("commonadk_workers") / "mcp_bridge.py")]
+        program = [str(environment.python), "-I", str(package_folder("commonadk_workers") / "tools/mcp_bridge.py")]
         with far:
             command, variables = [*program, str(far.fileno())], {**os.environ, "PATH": path_for_commands()}
-            process = await KeptProcess.start(command, self._log, variables, server.folder, [far.fileno()])
+            process = await ReapedProcess.start(command, self._log, variables, server.folder, [far.fileno()])
         try:
             where = {"command": server.command, "url": server.url}
             settings = {**where, "variables": dict(server.variables), "headers": dict(server.headers)}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from ..runs.workers import ToolFailed
+from commonadk.engine.services import ToolFailed
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_READ_CHARACTERS = 100_000

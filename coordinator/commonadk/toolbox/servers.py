@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from commonadk.engine.crew.tools import CrewTool, Server
+from commonadk.engine.services import ToolFailed
+from commonadk.errors import suggest
 from commonadk_protocol.messages import BrokeredTool
 
-from ..errors import suggest
-from ..runs.tools import Server, Tool
-from ..runs.workers import ToolFailed
 from .bridge import Bridge, NotSent
 
-Tell = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
 class Servers:
@@ -23,36 +23,36 @@ class Servers:
         self._bridges: defaultdict[tuple[Path, str], list[Bridge]] = defaultdict(list)  # the latest is last
         self._listed: dict[Server, dict[str, Any]] = {}
 
-    async def describe(self, tool: Tool, tell: Tell) -> BrokeredTool:
+    async def describe(self, tool: CrewTool, notify: Notify) -> BrokeredTool:
         """One that has been up stays on offer while it is down, so that only its calls fail."""
         assert tool.server
         try:
-            listed = (await self._bridge(tool.server, tell)).tools
+            listed = (await self._bridge(tool.server, notify)).tools
         except ToolFailed:
             if (listed := self._listed.get(tool.server, {})) == {}:
                 raise
         if tool.served_as not in listed:
             cause = f"the MCP server {tool.server.name} has no tool `{tool.served_as}`"
             raise ToolFailed(cause + suggest(tool.served_as, listed))
-        return BrokeredTool(name=tool.offer.name, **listed[tool.served_as])
+        return BrokeredTool(name=tool.definition.name, **listed[tool.served_as])
 
-    async def call(self, tool: Tool, arguments: dict[str, Any], tell: Tell) -> str:
+    async def call(self, tool: CrewTool, arguments: dict[str, Any], notify: Notify) -> str:
         assert tool.server
         try:
-            return await (await self._bridge(tool.server, tell)).call(tool.served_as, arguments)
+            return await (await self._bridge(tool.server, notify)).call(tool.served_as, arguments)
         except NotSent:
-            return await (await self._bridge(tool.server, tell)).call(tool.served_as, arguments)
+            return await (await self._bridge(tool.server, notify)).call(tool.served_as, arguments)
 
     async def close(self) -> None:
         await asyncio.gather(*(bridge.close() for bridges in self._bridges.values() for bridge in bridges))
 
-    async def _bridge(self, server: Server, tell: Tell) -> Bridge:
+    async def _bridge(self, server: Server, notify: Notify) -> Bridge:
         bridges = self._bridges[server.folder, server.name]
         if not (bridges and bridges[-1].serves(server)):
             for earlier in bridges:
                 earlier.retire()
             bridges[:] = [bridge for bridge in bridges if not bridge.has_ended]
-            bridges.append(Bridge(server, partial(self._log, f"mcp[{server.name}]"), tell))
+            bridges.append(Bridge(server, partial(self._log, f"mcp[{server.name}]"), notify))
         await (bridge := bridges[-1]).until_ready()
         self._listed[server] = bridge.tools
         return bridge

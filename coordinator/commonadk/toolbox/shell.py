@@ -6,15 +6,15 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..environments.process import describe_exit, end_leftovers, kept, path_for_commands
-from ..runs.workers import ServerLost, ToolFailed
+from commonadk.engine.services import ServerLost, ToolFailed
+from commonadk.environments.process import describe_exit, end_leftovers, path_for_commands, reaped
 
 MAX_OUTPUT_BYTES = 100_000
 _LAST_OUTPUT_SECONDS = 1
 _INHERITED = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
 
 
-class Output:
+class CommandOutput:
     """Both ends of what a command has printed so far."""
 
     def __init__(self) -> None:
@@ -32,13 +32,13 @@ class Output:
             await asyncio.sleep(0)  # a flood of output must not starve the loop
 
 
-async def execute(command: str, folder: Path, variables: Mapping[str, str], output: Output) -> str:
+async def execute(command: str, folder: Path, variables: Mapping[str, str], output: CommandOutput) -> str:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     with tempfile.TemporaryFile() as script:  # a command line can be read by every user
         script.write(command.encode(errors="backslashreplace"))
         script.seek(0)
         process = await asyncio.create_subprocess_exec(
-            *kept(["/bin/sh", f"/dev/fd/{script.fileno()}"]),
+            *reaped(["/bin/sh", f"/dev/fd/{script.fileno()}"]),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -64,8 +64,8 @@ async def execute(command: str, folder: Path, variables: Mapping[str, str], outp
     return str(output) or "(no output)"
 
 
-async def _exit_of(keeper: asyncio.subprocess.Process, reading: asyncio.Task[None]) -> int:
+async def _exit_of(reaper: asyncio.subprocess.Process, reading: asyncio.Task[None]) -> int:
     """Not Process.wait(), which also waits for a pipe that the orphans of a killed keeper hold."""
-    while keeper.returncode is None:
+    while reaper.returncode is None:
         await (asyncio.sleep(0.002) if reading.done() else asyncio.wait([reading], timeout=0.1))
-    return keeper.returncode
+    return reaper.returncode

@@ -6,46 +6,46 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from commonadk.engine.crew import builtins
+from commonadk.engine.crew.crew import Member
+from commonadk.engine.crew.tools import CrewTool
+from commonadk.engine.services import ToolFailed, ToolTimedOut
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.work.workspace import workspace_of
+from commonadk.errors import suggest
+from commonadk.project.files.agent_skills import Skill
 from commonadk_protocol.messages import BrokeredTool
 
-from ..errors import suggest
-from ..project.agent_skills import Skill
-from ..runs import builtins
-from ..runs.crew import Member
-from ..runs.progress import Progress
-from ..runs.tools import Tool
-from ..runs.workers import ToolFailed, ToolTimedOut
-from ..runs.workspace import workspace_of
 from .folder import Folder
 from .servers import Servers
-from .shell import Output, execute
+from .shell import CommandOutput, execute
 
 
 @dataclass
 class Tools:
     servers: Servers
     state: Path
-    progress: Progress
-    tell: Callable[[str], None]
+    run_state: RunState
+    notify: Callable[[str], None]
 
-    async def describe(self, tool: Tool) -> BrokeredTool:
-        return await self.servers.describe(tool, self.tell)
+    async def describe(self, tool: CrewTool) -> BrokeredTool:
+        return await self.servers.describe(tool, self.notify)
 
-    async def call(self, member: Member, tool: Tool, arguments: dict[str, Any], seconds: float) -> str:
-        printed = Output()
+    async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> str:
+        printed = CommandOutput()
         try:
             async with asyncio.timeout(seconds):
                 return await self._call(member, tool, arguments, printed)
         except TimeoutError:
             raise ToolTimedOut(f"{tool.label} timed out after {seconds:g} s\n{printed}".strip()) from None
 
-    async def _call(self, member: Member, tool: Tool, arguments: dict[str, Any], printed: Output) -> str:
+    async def _call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], printed: CommandOutput) -> str:
         if not tool.builtin:
-            return await self.servers.call(tool, arguments, self.tell)
+            return await self.servers.call(tool, arguments, self.notify)
         if isinstance(asked := tool.builtin.read(arguments), builtins.LoadSkill):
             return await asyncio.to_thread(_load_skill, member.skills, asked)
         try:
-            (workspace := workspace_of(self.state, self.progress)).mkdir(parents=True, exist_ok=True)
+            (workspace := workspace_of(self.state, self.run_state)).mkdir(parents=True, exist_ok=True)
             if isinstance(asked, builtins.Execute):
                 return await execute(asked.command, workspace, member.variables, printed)
         except OSError as error:

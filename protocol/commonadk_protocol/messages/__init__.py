@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from .. import codec
+from commonadk_protocol import codec
+
 from .orders import *
 from .parts import *
 from .process import *

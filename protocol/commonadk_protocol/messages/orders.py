@@ -4,22 +4,16 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from ..conversation import Entry
-from .parts import (
-    AgentSpec,
-    Graph,
-    InnerEdge,
-    Model,
-    Played,
-    TurnMessage,
-)
+from commonadk_protocol.conversation import Entry
+
+from .parts import AgentDefinition, Graph, InnerEdge, Model, Played, TurnMessage
 
 
 class Opening(TurnMessage):
     traceparent: str | None = None
 
 
-class StartTurn(Opening, AgentSpec):
+class StartTurn(Opening, AgentDefinition):
     type: Literal["start_turn"] = "start_turn"
     tool_timeout: float
     history: list[Entry]

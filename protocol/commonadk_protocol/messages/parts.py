@@ -69,7 +69,7 @@ class InnerEdge(Data):
     tool: BrokeredTool
 
 
-class AgentSpec(Data):
+class AgentDefinition(Data):
     agent: str
     description: str = ""
     instructions: str
@@ -82,7 +82,7 @@ class AgentSpec(Data):
 class Graph(Data):
     """What an adapter builds as one object."""
 
-    agents: list[AgentSpec]
+    agents: list[AgentDefinition]
     """The root is first."""
     edges: dict[str, list[InnerEdge]] = {}
     """By their source."""

@@ -5,10 +5,7 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from .parts import (
-    Data,
-    Model,
-)
+from .parts import Data, Model
 
 
 class Entrypoint(Data):

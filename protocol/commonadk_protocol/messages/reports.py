@@ -4,15 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from .parts import (
-    Failure,
-    Fingerprint,
-    Played,
-    Position,
-    RequestedCall,
-    TurnMessage,
-    Usage,
-)
+from .parts import Failure, Fingerprint, Played, Position, RequestedCall, TurnMessage, Usage
 
 
 class Delta(TurnMessage):

@@ -26,7 +26,8 @@ from typing import Any
 import psutil
 import wrapt
 
-from ..gateway import intercept
+from commonadk_workers.gateway import intercept
+
 from . import safe_requests
 
 _EVENTS = {
@@ -126,7 +127,7 @@ class Watch:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             if arguments[2] & os.O_ACCMODE != os.O_RDONLY and arguments[0] not in (os.devnull, 1, 2):
-                self._notice(f"wrote to {arguments[0]}")
+                self._notice(f"wrote to {'an open file or pipe' if isinstance(arguments[0], int) else arguments[0]}")
         elif what := _EVENTS.get(event):
             self._notice(what)
         elif event == "import" and (arguments[1] or "").endswith(tuple(EXTENSION_SUFFIXES)):

@@ -15,9 +15,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 from commonadk_protocol.messages import Entrypoint
+from commonadk_workers.failures import BadOptions, Unsupported, brief, last_place, root_cause
+from commonadk_workers.tools.imports import ProjectImporter
 
-from ..failures import BadOptions, Unsupported, brief, last_place, root_cause
-from ..tools.imports import ProjectImporter
 from .acts import Watch, unwatched
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.events import ms_since
+from commonadk_workers.tools.execution import MAX_RESULT_BYTES, Outcome, outcome_of, raised
+from commonadk_workers.turns.scope import Scope
 
-from ..scope import Scope
-from ..tools.execution import MAX_RESULT_BYTES, Outcome, outcome_of, raised
 from . import data
 
 current_call: ContextVar["Call | None"] = ContextVar("current_call", default=None)
@@ -29,6 +29,8 @@ class ToolCall(NamedTuple):
     """The SDK made this tool of an agent, whose own calls pass the gate. So it may always run again."""
     is_direct: bool = False
     """The agent's code has made the call, and would take any words of ours for the tool's own."""
+    called_as: str | None = None
+    """The model's name for the tool, if that may differ from `name`."""
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,24 @@
 """For SDKs whose objects hold their conversation: gives each object its session's, and lets no two turns share one.
 
 An object that was made on import outlives the turn, and a tool may run it though the entrypoint has no link to it.
-So a turn that meets any such object takes them all, and has them to itself until it ends.
+So a turn that meets any such object takes them all, and has them to itself until it ends. An object that a
+factory returns a second time, as from a cache or a late import, counts as imported from then on.
 """
 
 import asyncio
 import contextlib
 import copy
 import threading
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import wrapt
 
-from ..failures import Unsupported
+from commonadk_workers.failures import Unsupported
+
 from .acts import unwatched
 from .app import IN_USE
 from .calls import Call, current_call
@@ -24,6 +28,16 @@ State = dict[str, Any]
 
 _POLL_SECONDS = 0.02
 
+
+@dataclass
+class _FirstUse:
+    """Of an object that a factory has made."""
+
+    state: State = field(default_factory=dict)
+    is_over: bool = False
+
+
+_made: dict[int, _FirstUse] = {}
 _imported: dict[int, Any] = {}
 _first: dict[int, State] = {}  # of those
 _in_use = threading.Lock()  # a sync tool runs an agent on a loop of its own
@@ -62,6 +76,7 @@ class Conversations:
         self._objects: dict[str, Any] = {}
         self._first: dict[str, State] = {}
         self._ran: dict[Call, set[int]] = defaultdict(set)
+        self._uses: list[_FirstUse] = []
         self._running = 0
         self._has_imported = self._is_over = False
         self._taking = threading.Lock()
@@ -85,6 +100,7 @@ class Conversations:
         """What is put on the stack is done before any other turn gets the objects, however this one ends."""
         stack = contextlib.AsyncExitStack()
         try:
+            await self._note_first_uses(holders)
             if any(id(each) in _imported for each in holders):
                 await self._take_imported(holders)
             else:
@@ -128,6 +144,19 @@ class Conversations:
         keys = (key for key, holder in self._objects.items() if is_latest or not self.is_within_reach(holder))
         await self._write({key: changes[key] for key in keys if key in changes})
 
+    async def _note_first_uses(self, holders: list[Any]) -> None:
+        others = {id(each): each for each in holders if id(each) not in _imported}
+        while any(key in _made and not _made[key].is_over for key in others):
+            if current_turn().start.is_nested:
+                raise Unsupported(IN_USE)
+            await asyncio.sleep(_POLL_SECONDS)
+        for key, holder in others.items():
+            if key in _made:
+                _imported[key], _first[key] = holder, _made[key].state
+            else:
+                self._uses.append(_made.setdefault(key, _FirstUse()))
+                weakref.finalize(holder, _made.pop, key)
+
     async def _take_imported(self, holders: list[Any]) -> None:
         await _acquire(self._taking)
         try:
@@ -150,6 +179,8 @@ class Conversations:
                 first = _first.get(id(holder)) or await self.read(holder)
             if id(holder) in _imported:
                 _first[id(holder)] = first
+            elif id(holder) in _made:
+                _made[id(holder)].state = first
             self._objects[key := f"{name}/{seen[name]}"], self._first[key] = holder, first
             if key in self._saved or id(holder) in _imported:
                 new[key] = self._saved.get(key, {})
@@ -167,6 +198,8 @@ class Conversations:
             while self._running:  # in a tool's thread, which cannot be cancelled
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
+            for use in self._uses:
+                use.is_over = True
             if self._has_imported:
                 _in_use.release()
 

@@ -16,7 +16,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from ..tools.results import is_the_users
+from commonadk_workers.tools.results import is_the_users
 
 _KIND = "$kind"
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}

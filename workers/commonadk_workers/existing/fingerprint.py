@@ -7,8 +7,7 @@ import time
 from datetime import UTC, datetime
 
 from commonadk_protocol.messages import Fingerprint
-
-from ..gateway.exchange import Exchange
+from commonadk_workers.gateway.exchange import Exchange
 
 _TIME_OF_DAY = r"\d?\d:\d\d(:\d\d([.,]\d+)?)?"
 

@@ -9,16 +9,16 @@ from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.providers import ending_of
+from commonadk_workers.agent import Agent, IntendedCall
+from commonadk_workers.gateway.exchange import Exchange
+from commonadk_workers.gateway.reply import Reader
+from commonadk_workers.gateway.routes import Memory
+from commonadk_workers.tools.execution import Executor
+from commonadk_workers.tools.gate import with_exact_integers
+from commonadk_workers.tools.gated_call import GatedCall, current_gated_call
+from commonadk_workers.turns.history import Message, number_calls
+from commonadk_workers.turns.turn import whole_answer
 
-from ..agent import Agent, Attempt
-from ..gate import with_exact_integers
-from ..gateway.exchange import Exchange
-from ..gateway.reply import Reader
-from ..gateway.routes import Memory
-from ..history import Message, number_calls
-from ..tools.execution import Executor
-from ..tools.passage import Passage, current_passage
-from ..turn import whole_answer
 from .calls import Call, Results, ToolCall
 from .fingerprint import fingerprint
 from .recorded import RecordedTurn, Step
@@ -34,7 +34,7 @@ class IslandTurn(RecordedTurn):
         self.start, self.executor = start, executor
         self._agents: dict[str, Agent] = {}  # by route
         self._memory = Memory()
-        self._entered: dict[Passage | None, Call] = {}
+        self._entered: dict[GatedCall | None, Call] = {}
         self._latest: dict[int | None, Reader] = {}  # by the delegation that the reply is within
 
     @cached_property
@@ -48,17 +48,17 @@ class IslandTurn(RecordedTurn):
         answer = whole_answer(await running, reply := self._latest.get(None))
         self.tell(m.Answered, text=answer, finish_reason=reply.finish_reason if reply and not reply.calls else None)
 
-    async def gate(self, agent: Agent, attempt: Attempt) -> Passage:
-        return await self.on_loop(self._enter(agent, attempt))
+    async def gate(self, agent: Agent, intended: IntendedCall) -> GatedCall:
+        return await self.on_loop(self._enter(agent, intended))
 
     @property
     def runs_user_code(self) -> bool:
         return any(call.is_running and not call.asked.runs_agent for call in self._calls)
 
     def admit(self, exchange: Exchange) -> bool:
-        passage, owner = current_passage.get(), self._owner_of(exchange)
-        within = self._entered.get(passage)
-        exchange.agent = passage.agent if passage else self.agent
+        gated, owner = current_gated_call.get(), self._owner_of(exchange)
+        within = self._entered.get(gated)
+        exchange.agent = gated.agent if gated else self.agent
         if owner and (not within or within.asked.runs_agent):
             exchange.agent, exchange.is_own = owner.name, True
             exchange.schemas, exchange.memory = owner.schemas, self._memory
@@ -71,27 +71,27 @@ class IslandTurn(RecordedTurn):
         self._steps[exchange] = Step(at, request, self.start.deltas and exchange.is_own, not exchange.is_own)
         return True
 
-    async def _enter(self, agent: Agent, attempt: Attempt) -> Passage:
-        within = self._entered.get(current_passage.get())
+    async def _enter(self, agent: Agent, intended: IntendedCall) -> GatedCall:
+        within = self._entered.get(current_gated_call.get())
         at = m.Position(within=within.number if within else None)
-        asked = self._as_made(agent, attempt, self._latest.get(at.within))
-        answer = await self._pass_gate(at, asked, id=attempt.id, harmless=attempt.harmless)
-        named = ToolCall(asked.name, attempt.id, asked.arguments, runs_agent=attempt.runs_agent)
+        asked = self._as_made(agent, intended, self._latest.get(at.within))
+        answer = await self._pass_gate(at, asked, id=intended.id, harmless=intended.harmless)
+        named = ToolCall(asked.name, intended.id, asked.arguments, runs_agent=intended.runs_agent)
         self._calls.append(call := Call(self, named, within, answer, Results()))
-        timeout = None if attempt.own or attempt.runs_agent else agent.tool_timeout
-        passage = Passage(agent.name, asked.name, asked.arguments, timeout, call.text, lambda _, end: call.finish(end))
-        self._entered[passage] = call
-        return passage
+        timeout = None if intended.own or intended.runs_agent else agent.tool_timeout
+        gated = GatedCall(agent.name, asked.name, asked.arguments, timeout, call.text, lambda _, end: call.finish(end))
+        self._entered[gated] = call
+        return gated
 
-    def _as_made(self, agent: Agent, attempt: Attempt, reply: Reader | None) -> m.RequestedCall:
+    def _as_made(self, agent: Agent, intended: IntendedCall, reply: Reader | None) -> m.RequestedCall:
         """An SDK may have completed arguments that were cut short, or have rounded their numbers."""
-        asked = m.RequestedCall(call=0, name=attempt.name, arguments=attempt.arguments, own=attempt.own)
+        asked = m.RequestedCall(call=0, name=intended.name, arguments=intended.arguments, own=intended.own)
         if reply and reply.calls:
-            made = next((call for call in reply.calls if attempt.id and call.id == attempt.id), None)
+            made = next((call for call in reply.calls if intended.id and call.id == intended.id), None)
             asked.cut = ending_of(reply.finish_reason, has_calls=True) == "cut" and made in (None, reply.calls[-1])
             if made and agent.rounds_integers:
                 with contextlib.suppress(ValueError):
-                    asked.arguments = with_exact_integers(attempt.arguments, made)
+                    asked.arguments = with_exact_integers(intended.arguments, made)
         return asked
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:

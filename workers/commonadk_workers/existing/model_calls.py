@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
+from commonadk_workers.failures import ModelFailed, Unsupported
+from commonadk_workers.gateway import redirect, repairs
+from commonadk_workers.gateway.exchange import Exchange
 
-from ..failures import ModelFailed, Unsupported
-from ..gateway import redirect, repairs
-from ..gateway.exchange import Exchange
 from .app import App
 from .calls import current_call
 from .fingerprint import fingerprint

@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
+from commonadk_workers.gateway.exchange import Exchange
+from commonadk_workers.turns.deltas import Deltas
+from commonadk_workers.turns.observed import Observed
 
-from ..deltas import Deltas
-from ..gateway.exchange import Exchange
-from ..observed import Observed
 from .calls import Call
 
 QUIET_SECONDS = 0.02

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from ..gateway.formats import BESIDE_MODEL_CALLS
-from ..gateway.intercept import patch_library
+from commonadk_workers.gateway.formats import BESIDE_MODEL_CALLS
+from commonadk_workers.gateway.intercept import patch_library
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 

@@ -14,11 +14,11 @@ from pydantic_core import to_json
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import parse_arguments
+from commonadk_workers.failures import BadOptions, ModelFailed, Unsupported, describe, last_place, root_cause
+from commonadk_workers.gateway.exchange import Exchange, current_observer
+from commonadk_workers.turns import passed
+from commonadk_workers.turns.scope import TurnOver
 
-from .. import passed
-from ..failures import BadOptions, ModelFailed, Unsupported, describe, last_place, root_cause
-from ..gateway.exchange import Exchange, current_observer
-from ..scope import TurnOver
 from . import state
 from .app import App
 from .calls import Call, Results, ToolCall, current_call
@@ -232,7 +232,11 @@ class Turn(ModelCalls):
         names = {said.id: said.name for said in conversation if said.kind == "call"}  # CrewAI gives its tools no ids
         for said in reversed(passed.results_in(conversation)):
             name = said.name or names.get(said.id)
-            same = [c for c in calls if (c.asked.id == said.id if said.id and c.asked.id else c.asked.name == name)]
+            same = [
+                c
+                for c in calls
+                if (c.asked.id == said.id if said.id and c.asked.id else (c.asked.called_as or c.asked.name) == name)
+            ]
             same.sort(key=lambda c: c.text == said.text)  # parallel calls begin in any order
             if same:
                 calls.remove(call := same[-1])

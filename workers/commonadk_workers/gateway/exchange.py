@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 from commonadk_protocol.events import ms_since
 from commonadk_protocol.messages import Failure, Played
+from commonadk_workers.failures import brief, root_cause
 
-from ..failures import brief, root_cause
 from . import formats, repairs, routes, signing, streams
 from .formats import anthropic
 from .reply import BadReply, Json, Reader

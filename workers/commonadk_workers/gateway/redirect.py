@@ -3,9 +3,9 @@
 from urllib.parse import urlsplit
 
 from commonadk_protocol.messages import Model
+from commonadk_workers.failures import Unsupported
+from commonadk_workers.providers import clients
 
-from .. import clients
-from ..failures import Unsupported
 from .exchange import Exchange
 from .formats import anthropic, chat, gemini, responses
 

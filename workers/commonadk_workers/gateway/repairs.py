@@ -10,8 +10,8 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from commonadk_protocol.messages import Model
 from commonadk_protocol.providers import can_reason
+from commonadk_workers.providers.params import in_format
 
-from ..params import in_format
 from .formats import anthropic, chat, gemini, responses
 from .reply import Json
 from .routes import Memory

@@ -12,13 +12,12 @@ import agent_framework as sdk
 from agent_framework.exceptions import UserInputRequiredException
 
 from commonadk_protocol.messages import Model
-
-from .. import clients, params
-from ..agent import Agent, Tool
-from ..failures import BadOptions
-from ..history import Message, as_result
-from ..tools.functions import ToolObject
-from ..turn import Turn
+from commonadk_workers.agent import Agent, Tool
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.providers import clients, params
+from commonadk_workers.tools.functions import ToolObject
+from commonadk_workers.turns.history import Message, as_result
+from commonadk_workers.turns.turn import Turn
 
 SHARED = True
 
@@ -147,8 +146,8 @@ def _gated(tool: Tool) -> sdk.FunctionTool:
 async def _through_gate(
     agent: Agent, name: str, call_id: str | None, arguments: Any, run: Callable[[], Awaitable[Any]]
 ) -> Any:
-    passage = await agent.gate(name, call_id, arguments)
-    return await passage.run(run, sdk.FunctionTool.parse_result, content=_text, passes=_SIGNALS)
+    gated = await agent.gate(name, call_id, arguments)
+    return await gated.run(run, sdk.FunctionTool.parse_result, content=_text, passes=_SIGNALS)
 
 
 class _GateProvider(sdk.ContextProvider):

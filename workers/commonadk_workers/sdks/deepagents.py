@@ -8,8 +8,9 @@ import deepagents
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents.middleware import AgentMiddleware
 
-from ..agent import Agent
-from ..failures import BadOptions
+from commonadk_workers.agent import Agent
+from commonadk_workers.failures import BadOptions
+
 from .langgraph import SHARED, connect, middleware, options_of, run, tool_object
 
 __all__ = ["SHARED", "build", "connect", "run", "tool_object"]
@@ -98,6 +99,6 @@ class FilesystemMiddleware(deepagents.FilesystemMiddleware):
 
         output = await super().awrap_tool_call(request, let_through)
         if not was_let_through:
-            passage = await self._agent.gate(call["name"], call["id"], call["args"], harmless=True)
-            passage.returned(output.content, failed=True)
+            gated = await self._agent.gate(call["name"], call["id"], call["args"], harmless=True)
+            gated.returned(output.content, failed=True)
         return output

@@ -9,13 +9,12 @@ from typing import Any
 import httpx
 
 from commonadk_protocol.messages import Model
-
-from .. import clients
-from ..gateway.formats import chat
-from ..gateway.streams import DONE, ServerSentEvents
-from ..history import Message, PastCall, chat_messages
-from ..lanes import shared_client
-from ..turn import Turn
+from commonadk_workers.gateway.formats import chat
+from commonadk_workers.gateway.streams import DONE, ServerSentEvents
+from commonadk_workers.providers import clients
+from commonadk_workers.providers.lanes import shared_client
+from commonadk_workers.turns.history import Message, PastCall, chat_messages
+from commonadk_workers.turns.turn import Turn
 
 
 def connect(model: Model) -> dict[str, Any] | None:

@@ -11,12 +11,11 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from commonadk_protocol.messages import Model
-
-from .. import clients, params
-from ..agent import Agent, GraphTurn, Link, Tool
-from ..failures import BadOptions
-from ..history import Message, as_result
-from ..tools.functions import ToolObject
+from commonadk_workers.agent import Agent, GraphTurn, Link, Tool
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.providers import clients, params
+from commonadk_workers.tools.functions import ToolObject
+from commonadk_workers.turns.history import Message, as_result
 
 SHARED = True
 
@@ -133,12 +132,12 @@ def _behind_gate(tool: Any, agent: Agent) -> Any:
         return tool
 
     async def invoke(context: Any, arguments: str) -> Any:
-        passage = await agent.gate(tool.name, context.tool_call_id, arguments)
-        return await passage.run(lambda: tool.on_invoke_tool(context, arguments))
+        gated = await agent.gate(tool.name, context.tool_call_id, arguments)
+        return await gated.run(lambda: tool.on_invoke_tool(context, arguments))
 
-    gated = copy.copy(tool)
-    gated.on_invoke_tool, gated.has_gate = invoke, True
-    return gated
+    wrapped = copy.copy(tool)
+    wrapped.on_invoke_tool, wrapped.has_gate = invoke, True
+    return wrapped
 
 
 class _Task(BaseModel):
@@ -147,8 +146,8 @@ class _Task(BaseModel):
 
 def _delegate(link: Link, destination: agents.Agent) -> agents.Tool:
     async def invoke(context: Any, arguments: str) -> Any:
-        passage, _ = await link.delegate(arguments, context.tool_call_id)
-        return await passage.run(lambda: tool.on_invoke_tool(context, arguments))
+        gated, _ = await link.delegate(arguments, context.tool_call_id)
+        return await gated.run(lambda: tool.on_invoke_tool(context, arguments))
 
     tool = destination.as_tool(
         link.name,
@@ -159,9 +158,9 @@ def _delegate(link: Link, destination: agents.Agent) -> agents.Tool:
         failure_error_function=None,
         max_turns=link.to.max_model_calls,
     )
-    gated = copy.copy(tool)
-    gated.on_invoke_tool = invoke
-    return gated
+    wrapped = copy.copy(tool)
+    wrapped.on_invoke_tool = invoke
+    return wrapped
 
 
 def _handoff(link: Link, destination: agents.Agent) -> Any:

@@ -12,12 +12,11 @@ from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
 
 from commonadk_protocol.messages import Model
-
-from .. import clients, params
-from ..agent import Agent, Tool
-from ..history import Message
-from ..tools.functions import ToolObject
-from ..turn import Turn
+from commonadk_workers.agent import Agent, Tool
+from commonadk_workers.providers import clients, params
+from commonadk_workers.tools.functions import ToolObject
+from commonadk_workers.turns.history import Message
+from commonadk_workers.turns.turn import Turn
 
 SHARED = True
 
@@ -189,8 +188,8 @@ class _GatedToolset(WrapperToolset):
 
 
 async def _pass(agent: Agent, name: str, arguments: Any, context: RunContext, call: Callable[[], Any]) -> Any:
-    passage = await agent.gate(name, context.tool_call_id, arguments)
-    return await passage.run(call, content=_content, passes=_SIGNALS)
+    gated = await agent.gate(name, context.tool_call_id, arguments)
+    return await gated.run(call, content=_content, passes=_SIGNALS)
 
 
 def _content(value: Any) -> Any:

@@ -16,13 +16,12 @@ from strands.tools import PythonAgentTool
 from strands.types.tools import AgentTool
 
 from commonadk_protocol.messages import Model
-
-from .. import clients, params
-from ..agent import Agent, Tool
-from ..gateway.reply import Json
-from ..history import Message
-from ..tools.functions import ToolObject
-from ..turn import Turn
+from commonadk_workers.agent import Agent, Tool
+from commonadk_workers.gateway.reply import Json
+from commonadk_workers.providers import clients, params
+from commonadk_workers.tools.functions import ToolObject
+from commonadk_workers.turns.history import Message
+from commonadk_workers.turns.turn import Turn
 
 # The loop recurses for each model call, and would overflow Python's stack. So it is entered anew after this many.
 _CALLS_AT_A_TIME = 200
@@ -171,19 +170,19 @@ def _behind_gate(tool: AgentTool, agent: Agent) -> AgentTool:
     async def stream(use: Json, state: Json, **more: Any) -> AsyncIterator[Any]:
         async def invoke() -> list[Any]:
             events = [event async for event in tool.stream(use, state, **more)]
-            passage.returned(*_outcome(events))
+            gated.returned(*_outcome(events))
             return events
 
         def instead(text: str) -> list[Any]:
             return [ToolResultEvent(_result(use["toolUseId"], text))]
 
-        passage = await agent.gate(tool.tool_name, use["toolUseId"], use["input"])
-        for event in await passage.run(invoke, instead, content=lambda _: passage.result, passes=(InterruptException,)):
+        gated = await agent.gate(tool.tool_name, use["toolUseId"], use["input"])
+        for event in await gated.run(invoke, instead, content=lambda _: gated.result, passes=(InterruptException,)):
             yield event
 
-    gated = copy.copy(tool)
-    gated.stream, gated.has_gate = stream, True
-    return gated
+    wrapped = copy.copy(tool)
+    wrapped.stream, wrapped.has_gate = stream, True
+    return wrapped
 
 
 def _outcome(events: list[Any]) -> tuple[str, bool]:

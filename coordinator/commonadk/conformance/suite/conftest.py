@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from commonadk import Fleet, ScriptedModel
-from commonadk.fleet.launcher import Launch
+from commonadk.client.launcher import Launch
+from commonadk.conformance.kit.clouds import Credentials
+from commonadk.conformance.kit.ledger import Ledger
+from commonadk.conformance.kit.models import MODELS
+from commonadk.conformance.runner import PINS_VARIABLE, RESULT_MARK
 
-from ..kit.clouds import Credentials
-from ..kit.ledger import Ledger
-from ..kit.models import MODELS
-from ..runner import PINS_VARIABLE, RESULT_MARK
 from .crew import PROVIDERS, RUNTIME, write_crew
 from .outcomes import Lacking, OwnWay, checks
 
@@ -117,7 +117,7 @@ def crew(model, credentials, tmp_path_factory):
     async def start():
         await launch.address()
         async with Fleet(root) as fleet:
-            await fleet._prepare()
+            await fleet.prepare()
 
     try:
         _loop.run(start())

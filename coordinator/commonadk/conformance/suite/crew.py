@@ -4,13 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit.ledger import CLERK
+from commonadk.conformance.kit.models import MODELS, PARAMS, TRICKY
+from commonadk.conformance.kit.projects import write_project
+from commonadk.conformance.runner import RUNTIME_VARIABLE
 from commonadk.environments.runtimes import get_runtime
-
-from ..kit import crew_tools
-from ..kit.ledger import CLERK
-from ..kit.models import MODELS, PARAMS, TRICKY
-from ..kit.projects import write_project
-from ..runner import RUNTIME_VARIABLE
 
 RUNTIME = get_runtime(os.environ[RUNTIME_VARIABLE])
 PROVIDERS = [provider for provider in MODELS if provider in RUNTIME.formats]

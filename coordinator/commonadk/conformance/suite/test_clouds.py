@@ -6,12 +6,12 @@ import re
 import pytest
 
 from commonadk import Fleet
+from commonadk.conformance.kit.clouds import TOKEN, is_rightly_signed
+from commonadk.conformance.kit.ledger import call
+from commonadk.conformance.kit.requests import offered, sampling
+from commonadk.conformance.kit.traces import tokens
 from commonadk.events import LLMCall, TextDelta
 
-from ..kit.clouds import TOKEN, is_rightly_signed
-from ..kit.ledger import call
-from ..kit.requests import offered, sampling
-from ..kit.traces import tokens
 from .crew import ADJUSTMENTS, PROVIDERS, RUNTIME
 from .outcomes import checks
 

@@ -6,10 +6,10 @@ from itertools import groupby
 import pytest
 
 import commonadk
+from commonadk.conformance.kit.models import MODELS
+from commonadk.conformance.kit.traces import events_of, tokens, tool_calls, transfers
 from commonadk.events import AgentFinished, AgentStarted, TextDelta, ToolCall
 
-from ..kit.models import MODELS
-from ..kit.traces import events_of, tokens, tool_calls, transfers
 from .crew import AWKWARD_NAMES, NATIVE, PROVIDERS, RUNTIME, runs_calls_serially
 from .outcomes import Lacking, OwnWay, checks
 

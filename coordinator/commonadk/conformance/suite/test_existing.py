@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 from commonadk import Fleet, ValidationError
+from commonadk.client.launcher import Launch
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
+from commonadk.conformance.kit.projects import write, write_project
+from commonadk.conformance.kit.requests import texts
+from commonadk.conformance.kit.traces import events_of, tokens, tool_calls, transfers
+from commonadk.conformance.kit.waiting import kill_worker, until
+from commonadk.conformance.runner import PINS_VARIABLE
 from commonadk.events import AgentFinished, AgentStarted, LLMCall, TextDelta, ToolCall
-from commonadk.fleet.launcher import Launch
 
-from ..kit.ledger import CLERK, call, delegate
-from ..kit.projects import write, write_project
-from ..kit.requests import texts
-from ..kit.traces import events_of, tokens, tool_calls, transfers
-from ..kit.waiting import kill_worker, until
-from ..runner import PINS_VARIABLE
 from .conftest import _loop, _opened
 from .crew import ORDER_SCHEMA, RUNTIME
 from .outcomes import Lacking, checks
@@ -362,12 +362,9 @@ async def test_an_existing_agent_fails_with_its_providers_refusal_or_a_cut_answe
     )
     assert "answered 401: Who?" in (await fleet.run("One.", agent="clerk")).error
     cut = await fleet.run("Two.", agent="clerk")
-    assert cut.status == "failed"
+    assert "ran out of tokens" in cut.error
     model.play({"clerk": ["Whole."]})
-    again = await fleet.runs.resume(cut.run_id)
-    assert (
-        again.final_text == "Whole." if model.requests else "ran out of tokens" in again.error
-    )  # it is in a checkpoint
+    assert (await fleet.runs.resume(cut.run_id)).raise_for_status().final_text == "Whole."
 
 
 async def test_an_output_schema_applies_to_an_existing_agent(fleet, model):

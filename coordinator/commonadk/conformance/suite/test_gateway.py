@@ -4,11 +4,11 @@ import pytest
 
 import commonadk
 from commonadk import Fleet, ScriptedModel
+from commonadk.conformance.kit.ledger import call
+from commonadk.conformance.kit.requests import sampling
+from commonadk.conformance.kit.traces import events_of, tokens
 from commonadk.events import LLMCall, TextDelta
 
-from ..kit.ledger import call
-from ..kit.requests import sampling
-from ..kit.traces import events_of, tokens
 from .crew import PROVIDERS, RUNTIME
 from .outcomes import Lacking, checks
 

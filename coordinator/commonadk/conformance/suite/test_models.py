@@ -8,12 +8,12 @@ import pytest
 
 import commonadk
 from commonadk import Fleet
+from commonadk.conformance.kit.models import MODELS, PARAMS
+from commonadk.conformance.kit.requests import sampling
+from commonadk.conformance.kit.traces import events_of, tokens
 from commonadk.events import LLMCall
 from commonadk.scripted.formats.gemini import SIGNATURE
 
-from ..kit.models import MODELS, PARAMS
-from ..kit.requests import sampling
-from ..kit.traces import events_of, tokens
 from .crew import RUNTIME, USUAL_MODEL
 from .outcomes import Lacking, checks
 

@@ -2,12 +2,12 @@
 
 import re
 
+from commonadk.conformance.kit.ledger import call, delegate
+from commonadk.conformance.kit.models import MODELS
+from commonadk.conformance.kit.requests import sampling, texts
+from commonadk.conformance.kit.traces import events_of, tokens, tool_calls
 from commonadk.events import LLMCall, TextDelta, ToolCall
 
-from ..kit.ledger import call, delegate
-from ..kit.models import MODELS
-from ..kit.requests import sampling, texts
-from ..kit.traces import events_of, tokens, tool_calls
 from .crew import ADJUSTMENTS, RUNTIME, SAMPLE_OPTIONS, SAMPLE_TOOLS
 from .outcomes import Lacking, checks
 

@@ -4,10 +4,10 @@ import json
 import os
 
 import commonadk
+from commonadk.conformance.kit.ledger import delegate
+from commonadk.conformance.kit.models import MODELS
+from commonadk.conformance.kit.requests import offered
 
-from ..kit.ledger import delegate
-from ..kit.models import MODELS
-from ..kit.requests import offered
 from .crew import ORDER_SCHEMA
 from .outcomes import checks
 

@@ -1,7 +1,8 @@
 """Approvals and questions."""
 
-from ..kit.ledger import call, delegate, question
-from ..kit.models import MODELS
+from commonadk.conformance.kit.ledger import call, delegate, question
+from commonadk.conformance.kit.models import MODELS
+
 from .outcomes import checks
 
 pytestmark = checks("approval")

@@ -2,11 +2,11 @@
 
 import asyncio
 
+from commonadk.conformance.kit.ledger import call, delegate
+from commonadk.conformance.kit.traces import events_of, transfers
+from commonadk.conformance.kit.waiting import kill_worker, until
 from commonadk.events import AgentStarted
 
-from ..kit.ledger import call, delegate
-from ..kit.traces import events_of, transfers
-from ..kit.waiting import kill_worker, until
 from .crew import runs_calls_serially
 from .outcomes import checks
 

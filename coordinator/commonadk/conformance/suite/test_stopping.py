@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
+from commonadk.conformance.kit.waiting import until
 from commonadk.events import TextDelta
 
-from ..kit.waiting import until
 from .outcomes import checks
 
 pytestmark = checks("cancellation")

@@ -2,13 +2,13 @@
 
 import pytest
 
+from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit.models import TRICKY
+from commonadk.conformance.kit.requests import texts
+from commonadk.conformance.kit.traces import tool_calls
 from commonadk.events import RunFinished, TextDelta
 from commonadk.scripted.native_tools import loosely
 
-from ..kit import crew_tools
-from ..kit.models import TRICKY
-from ..kit.requests import texts
-from ..kit.traces import tool_calls
 from .crew import RUNTIME
 from .outcomes import OwnWay, checks
 

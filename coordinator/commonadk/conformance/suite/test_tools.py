@@ -5,13 +5,13 @@ import json
 
 import pytest
 
+from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit.models import TRICKY
+from commonadk.conformance.kit.requests import offered
+from commonadk.conformance.kit.traces import events_of, tool_calls
 from commonadk.events import ToolCall
 from commonadk_workers.tools.functions import Function
 
-from ..kit import crew_tools
-from ..kit.models import TRICKY
-from ..kit.requests import offered
-from ..kit.traces import events_of, tool_calls
 from .crew import RUNTIME, runs_calls_serially
 from .outcomes import Lacking, OwnWay, checks
 

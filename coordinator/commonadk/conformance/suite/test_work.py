@@ -1,6 +1,7 @@
 """The tools that the coordinator provides. To a runtime they are schemas, and turns that begin again."""
 
-from ..kit.ledger import call, delegate
+from commonadk.conformance.kit.ledger import call, delegate
+
 from .outcomes import checks
 
 pytestmark = checks("long-work")

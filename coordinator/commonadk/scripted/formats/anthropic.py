@@ -6,7 +6,8 @@ import uuid
 from typing import Any
 from urllib.parse import unquote
 
-from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, halves, text_of
+
 from . import bedrock
 
 _SIGNATURE = "signed-by-script"

@@ -7,7 +7,7 @@ import zlib
 from typing import Any
 from urllib.parse import unquote
 
-from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, halves, text_of
 
 _ENDINGS = {"length": "max_tokens", "blocked": "content_filtered"}
 _STRING = 7  # the type of a header's value

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from ..exchange import Chunks, Refusal, Request, Response, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, text_of
 
 SIGNATURE = base64.b64encode(b"signed-by-script").decode()
 _UNSIGNED = b"skip_thought_signature_validator"

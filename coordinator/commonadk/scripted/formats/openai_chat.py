@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..exchange import Chunks, Refusal, Request, Response, SeenCall, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, SeenCall, halves, text_of
+
 from . import gemini
 
 _MAX_ID_LENGTH = 40

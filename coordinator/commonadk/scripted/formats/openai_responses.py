@@ -3,7 +3,8 @@
 import uuid
 from typing import Any
 
-from ..exchange import Chunks, Refusal, Request, Response, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, halves, text_of
+
 from .openai_chat import error as error
 
 _EMPTY: dict[str, Any] = {"message": {"content": []}, "function_call": {"arguments": ""}, "reasoning": {"summary": []}}

@@ -3,7 +3,8 @@
 Each module has `unframe(request)`, which leaves another SDK's request alone. `request.body` stays as it came.
 """
 
-from ..exchange import Request
+from commonadk.scripted.exchange import Request
+
 from . import claude, crewai, google_adk
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ..exchange import Request, SeenCall, SeenMessage
+from commonadk.scripted.exchange import Request, SeenCall, SeenMessage
 
 _REMINDER = r"<system-reminder>\n(?:(?!</system-reminder>).)*</system-reminder>\n*"
 _REMINDERS = re.compile(rf"(?:\A|\n\n?)(?:{_REMINDER})+\Z", re.DOTALL)

@@ -2,7 +2,7 @@
 
 import re
 
-from ..exchange import Request
+from commonadk.scripted.exchange import Request
 
 _TASK = re.compile(
     r"\n?Current Task: (.*?)"

@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from ..exchange import Request
+from commonadk.scripted.exchange import Request
 
 _IDENTITY = 'You are an agent. Your internal name is "'
 

@@ -9,7 +9,7 @@ from a2a.server.routes import create_agent_card_routes
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...project.project import Project
+from commonadk.project.project import Project
 
 A2A_PATH = "/a2a"
 _FRESH_SECONDS = 300

@@ -14,12 +14,13 @@ from a2a.utils import errors
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, TERMINAL_TASK_STATES
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
-from ...errors import CommonADKError, FleetError, InvalidRequest
-from ...fleet.client import print_notice
-from ...fleet.handle import RunHandle
-from ...journal.archive import Search, Stored
-from ...runs.summary import summarise
-from ..backend import Backend, key_of, public
+from commonadk.client.handle import RunHandle
+from commonadk.errors import CommonADKError, FleetError, InvalidRequest
+from commonadk.journal.archive import Search, StoredRun
+from commonadk.journal.summary import summarise
+from commonadk.serve.backend import Backend, key_of, public
+from commonadk.terminal import print_notice
+
 from .carried import Carried, Update
 from .messages import decision_of, prompt_of
 from .tasks import STATES, answer, ids_of, task_of
@@ -138,20 +139,20 @@ class Handler(RequestHandler):
     async def _earlier(self, message: a2a.Message, key: str) -> str | None:
         """The task that has already had this very message."""
         if message.task_id:
-            uses = (await self._stored(message.task_id)).progress.uses
+            uses = (await self._stored(message.task_id)).run_state.uses
             return message.task_id if any(use.decision_key == key for use in uses) else None
         find = self._backend.archive.started_with
         if (run_id := await asyncio.to_thread(find, key)) or not message.context_id:
             return run_id
         run_id = await asyncio.to_thread(find, key_of(message.message_id, prompt_of(message), ""))  # sent without it
-        return run_id if run_id and (await self._stored(run_id)).progress.start.session == message.context_id else None
+        return run_id if run_id and (await self._stored(run_id)).run_state.start.session == message.context_id else None
 
     async def _start(self, message: a2a.Message, key: str, context: ServerCallContext) -> RunHandle:
         session = message.context_id
         unfinished = await asyncio.to_thread(self._backend.archive.unfinished_in, session) if session else {}
         if waiting := next((run_id for run_id, status in unfinished.items() if status == "waiting"), None):
             raise InvalidRequest(f"task {waiting} of this context waits for input; give its `taskId`, or cancel it")
-        return (await self._backend.fleet())._start(
+        return (await self._backend.fleet()).open_run(
             prompt_of(message),
             session=session or uuid.uuid4().hex,
             message_id=message.message_id,
@@ -164,11 +165,11 @@ class Handler(RequestHandler):
         task = task_of(stored := await self._stored(message.task_id))
         if message.context_id and message.context_id != task.context_id:
             raise InvalidRequest(f"task {task.id} is of another context")
-        if (status := stored.progress.status) != "waiting":
+        if (status := stored.run_state.status) != "waiting":
             advice = "a message with its `contextId` and no `taskId` starts the next one"
             raise errors.UnsupportedOperationError(f"task {task.id} waits for no input, as it is {status}; {advice}")
-        decided = await asyncio.to_thread(decision_of, message, stored.heading | summarise(stored.progress))
-        return (await self._backend.fleet())._resume_as_begun(task.id, decided | {"key": key})
+        decided = await asyncio.to_thread(decision_of, message, stored.heading | summarise(stored.run_state))
+        return (await self._backend.fleet()).reopen_run(task.id, decided | {"key": key}, deltas=True, as_begun=True)
 
     async def _updates(self, task: a2a.Task) -> AsyncGenerator[Update]:
         """Until it ends or waits, or nobody carries it on. `task` is brought up to date."""
@@ -196,11 +197,11 @@ class Handler(RequestHandler):
 
     async def _task(self, run_id: str) -> a2a.Task:
         stored = await self._stored(run_id)
-        if stored.heading["status"] == "interrupted" and stored.progress.start.message_id:
+        if stored.heading["status"] == "interrupted" and stored.run_state.start.message_id:
             await self._adopt(run_id)
         return task_of(stored)
 
-    async def _stored(self, run_id: str) -> Stored:
+    async def _stored(self, run_id: str) -> StoredRun:
         with _as_a2a():
             if stored := await self._backend.read(run_id):
                 return stored
@@ -210,7 +211,7 @@ class Handler(RequestHandler):
         with contextlib.suppress(FleetError):  # it stays as it is
             fleet = await self._backend.fleet()
             if run_id not in self._carried:
-                self._carry(run_id, fleet._resume_as_begun(run_id))
+                self._carry(run_id, fleet.reopen_run(run_id, deltas=True, as_begun=True))
 
     def _carry(self, run_id: str, handle: RunHandle) -> None:
         async def follow() -> None:

@@ -8,9 +8,9 @@ from a2a import types as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError
 from google.protobuf.json_format import MessageToDict
 
-from ...errors import InvalidRequest
-from ...fleet.a2a_parts import data_of
-from ...fleet.runs import chosen, decision, has_been_another, refuse_unknown
+from commonadk.client.runs import chosen, decision, has_been_another, refuse_unknown
+from commonadk.errors import InvalidRequest
+from commonadk.remote.parts import data_of
 
 _NAME = r"(?:\s+(?P<name>r\d+)\b)?"
 _APPROVAL = re.compile(rf"(?:approved?|yes|y){_NAME}[.!]*", re.I)

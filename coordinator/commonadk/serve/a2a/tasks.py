@@ -8,14 +8,13 @@ from a2a import types as a2a
 from a2a.types import Role, TaskState
 from google.protobuf.json_format import ParseDict, ParseError
 
+from commonadk.engine.people.request_text import describe
+from commonadk.engine.people.requests import pending, request_of
+from commonadk.engine.state.records import ToolUse
+from commonadk.engine.state.trace import Trace
+from commonadk.journal.archive import StoredRun
+from commonadk.serve.backend import public
 from commonadk_protocol.events import RunError, RunFinished
-
-from ...journal.archive import Stored
-from ...runs.records import ToolUse
-from ...runs.request_text import describe
-from ...runs.requests import pending, request_of
-from ...runs.trace import Trace
-from ..backend import public
 
 ANSWER = "answer"
 """The id of a task's one artifact."""
@@ -29,33 +28,33 @@ STATES = {
 }
 
 
-def task_of(stored: Stored) -> a2a.Task:
-    heading, progress = stored
-    task = a2a.Task(id=progress.run_id, context_id=heading["session"] or progress.run_id)
-    task.status.state = STATES[progress.status]
+def task_of(stored: StoredRun) -> a2a.Task:
+    heading, run_state = stored
+    task = a2a.Task(id=run_state.run_id, context_id=heading["session"] or run_state.run_id)
+    task.status.state = STATES[run_state.status]
     task.status.timestamp.FromNanoseconds(round(heading["updated_at"] * 1e9))
 
     def message(key: str, role: Role, *parts: a2a.Part) -> a2a.Message:
         return a2a.Message(**ids_of(task), message_id=f"{task.id}-{key}", role=role, parts=parts)
 
-    if Trace(progress.events).is_scripted:
+    if Trace(run_state.events).is_scripted:
         task.metadata["scripted"] = True
-    is_only = sum(use.request is not None for use in progress.uses) == 1
-    task.history.append(message("prompt", Role.ROLE_USER, a2a.Part(text=progress.start.prompt)))
-    task.history[0].message_id = progress.start.message_id or task.history[0].message_id
-    for use in sorted((use for use in progress.uses if use.decision), key=lambda use: use.decided_at or 0):
+    is_only = sum(use.request is not None for use in run_state.uses) == 1
+    task.history.append(message("prompt", Role.ROLE_USER, a2a.Part(text=run_state.start.prompt)))
+    task.history[0].message_id = run_state.start.message_id or task.history[0].message_id
+    for use in sorted((use for use in run_state.uses if use.decision), key=lambda use: use.decided_at or 0):
         request = request_of(use)
         task.history.append(message(request["id"], Role.ROLE_AGENT, a2a.Part(text=_asking(request, is_only))))
         task.history.append(message(f"{request['id']}-reply", Role.ROLE_USER, a2a.Part(text=_reply(use))))
 
-    match progress.events[-1] if progress.events else None:
+    match run_state.events[-1] if run_state.events else None:
         case RunFinished(final_text=text):
-            data = _data(json.loads(text or "")) if progress.is_structured else []
+            data = _data(json.loads(text or "")) if run_state.is_structured else []
             task.artifacts.append(answer(a2a.Part(text=text or ""), *data))
         case RunError(message=cause):
             task.status.message.CopyFrom(message("error", Role.ROLE_AGENT, a2a.Part(text=public(cause))))
-        case _ if progress.status == "waiting":
-            first, *_ = requests = pending(progress.uses)
+        case _ if run_state.status == "waiting":
+            first, *_ = requests = pending(run_state.uses)
             parts = a2a.Part(text=_asking(first, is_only)), *_data({"requests": requests})
             task.status.message.CopyFrom(message(first["id"], Role.ROLE_AGENT, *parts))
         case _ if heading["status"] == "interrupted":

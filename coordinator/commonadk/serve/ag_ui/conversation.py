@@ -4,11 +4,10 @@ from typing import Any
 
 from ag_ui import core as ui
 
+from commonadk.engine.crew.names import legal_name
+from commonadk.errors import InvalidRequest
+from commonadk.serve.backend import key_of
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
-
-from ...errors import InvalidRequest
-from ...runs.names import legal_name
-from ..backend import key_of
 
 _OPENING = "(The conversation begins.)"  # some providers refuse one that the model has begun
 

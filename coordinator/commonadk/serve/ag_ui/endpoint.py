@@ -11,11 +11,11 @@ from sse_starlette import EventSourceResponse
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
+from commonadk.errors import AlreadyStarted, CommonADKError, InvalidRequest
+from commonadk.serve.backend import Backend
+from commonadk.terminal import print_notice
 from commonadk_protocol import events
 
-from ...errors import AlreadyStarted, CommonADKError, InvalidRequest
-from ...fleet.client import print_notice
-from ..backend import Backend
 from .intent import Intent
 from .translator import Translator
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from ag_ui import core as ui
 
-from ...errors import AlreadyStarted, InvalidRequest
-from ...fleet.client import Fleet
-from ...fleet.handle import RunHandle
-from ...runs.progress import Progress
-from ...runs.requests import pending
-from ..backend import Backend, key_of
+from commonadk.client.fleet import Fleet
+from commonadk.client.handle import RunHandle
+from commonadk.engine.people.requests import pending
+from commonadk.engine.state.run_state import RunState
+from commonadk.errors import AlreadyStarted, InvalidRequest
+from commonadk.serve.backend import Backend, key_of
+
 from .conversation import is_answered, start_of
 from .interrupts import decisions_of, run_of
 
@@ -24,7 +25,7 @@ _POLL_SECONDS = 0.1
 
 class Course(NamedTuple):
     legs: list[Leg]
-    so_far: Progress | None = None
+    so_far: RunState | None = None
     is_repeat: bool = False
     """The request was sent before, and its client may have missed what came of it."""
 
@@ -51,22 +52,22 @@ class Intent:
         if is_answered(given):
             raise InvalidRequest("the last message must be the user's")
         await self._clear_thread(fields["key"])
-        return Course([lambda fleet: fleet._start(**fields, traceparent=self._traceparent, deltas=True)])
+        return Course([lambda fleet: fleet.open_run(**fields, traceparent=self._traceparent, deltas=True)])
 
-    async def read(self, run_id: str, brief: bool = True) -> tuple[str, Progress]:
+    async def read(self, run_id: str, brief: bool = True) -> tuple[str, RunState]:
         """With its status."""
         stored = await self._backend.read(run_id, brief)
-        if not (stored and stored.progress.start.session == self._given.thread_id):
+        if not (stored and stored.run_state.start.session == self._given.thread_id):
             raise InvalidRequest(f"this thread has no run {run_id!r:.100}")
-        return stored.heading["status"], stored.progress
+        return stored.heading["status"], stored.run_state
 
-    async def _at_rest(self, run_id: str) -> Progress:
+    async def _at_rest(self, run_id: str) -> RunState:
         """The stream that the client has lost may not have ended here yet."""
         while (await self.read(run_id))[0] == "running":
             await asyncio.sleep(_POLL_SECONDS)
         return (await self.read(run_id, brief=False))[1]
 
-    async def _stands(self, earlier: Progress) -> bool:
+    async def _stands(self, earlier: RunState) -> bool:
         """Whether it is the answer to the request. Where that had no effects, a client can have it written anew."""
         if earlier.status == "finished":
             return is_answered(self._given) or not all(use.harmless or use.unasked for use in earlier.uses)
@@ -89,9 +90,9 @@ class Intent:
                 await asyncio.to_thread(archive.cancel, run_id)
 
 
-def _repeat(earlier: Progress) -> Course:
+def _repeat(earlier: RunState) -> Course:
     return Course([_resuming(earlier, None)], earlier, is_repeat=True)
 
 
-def _resuming(so_far: Progress, decided: dict[str, Any] | None) -> Leg:
-    return lambda fleet: fleet._resume_as_begun(so_far.run_id, decided, retry=decided is None)
+def _resuming(so_far: RunState, decided: dict[str, Any] | None) -> Leg:
+    return lambda fleet: fleet.reopen_run(so_far.run_id, decided, deltas=True, retry=decided is None, as_begun=True)

@@ -4,11 +4,11 @@ from typing import Any
 
 from ag_ui import core as ui
 
-from ...errors import InvalidRequest
-from ...fleet.runs import decision, refuse_unknown
-from ...runs.progress import Progress
-from ...runs.request_text import describe
-from ...runs.requests import request_id, request_of
+from commonadk.client.runs import decision, refuse_unknown
+from commonadk.engine.people.request_text import describe
+from commonadk.engine.people.requests import request_id, request_of
+from commonadk.engine.state.run_state import RunState
+from commonadk.errors import InvalidRequest
 
 _VERDICT = {
     "type": "object",
@@ -30,9 +30,9 @@ def run_of(resume: list[ui.ResumeEntry]) -> str:
     return resume[0].interrupt_id.partition(":")[0]
 
 
-def decisions_of(resume: list[ui.ResumeEntry], progress: Progress) -> list[dict[str, Any]]:
+def decisions_of(resume: list[ui.ResumeEntry], run_state: RunState) -> list[dict[str, Any]]:
     """Those that have yet to be made, so that a request can be sent again. Raises before any is made."""
-    asked = {f"{progress.run_id}:{request_id(use)}": use for use in progress.uses if use.request}
+    asked = {f"{run_state.run_id}:{request_id(use)}": use for use in run_state.uses if use.request}
     decisions: dict[str, dict[str, Any]] = {}
     for entry in resume:
         if not (use := asked.get(entry.interrupt_id)):

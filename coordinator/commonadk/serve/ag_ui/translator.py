@@ -7,13 +7,13 @@ from typing import Any
 
 from ag_ui import core as ui
 
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.trace import Trace
+from commonadk.reporting.outline import Outline, OutlineNode
+from commonadk.serve.backend import public
 from commonadk_protocol import events
 from commonadk_protocol.conversation import parse_arguments
 
-from ...runs.outline import Outline, Step
-from ...runs.progress import Progress
-from ...runs.trace import Trace
-from ..backend import public
 from .interrupts import interrupt_of
 
 Out = Iterator[ui.BaseEvent]
@@ -24,20 +24,20 @@ Speaker = tuple[int, str | None]
 class Translator:
     """A turn is a step, and a delegation a subagent. A client from before 1.0 knows none, and sees only the call."""
 
-    def __init__(self, given: ui.RunAgentInput, so_far: Progress | None) -> None:
+    def __init__(self, given: ui.RunAgentInput, so_far: RunState | None) -> None:
         self._ids: dict[str, Any] = {"thread_id": given.thread_id, "run_id": given.run_id}
         self._has_subagents = given.protocol_version is not None
         self._run_id = so_far.run_id if so_far else ""
         self._outline = Outline(so_far.events if so_far else ())
         self._announced = {use.number: use.thread for use in so_far.uses} if so_far else {}
-        self._subagents: dict[int, Step] = {}  # the delegation, by thread
+        self._subagents: dict[int, OutlineNode] = {}  # the delegation, by thread
         self._steps: dict[Speaker, None] = {}
         self._texts: dict[Speaker, str] = {}  # the message that is open
         self._replies: dict[Speaker, str] = {}  # the message that calls belong to
         self._said: list[str] = []  # to the user, in the latest message
         self._is_scripted = Trace(so_far.events if so_far else []).is_scripted
 
-    def catch_up(self, so_far: Progress, given: ui.RunAgentInput) -> Out:
+    def catch_up(self, so_far: RunState, given: ui.RunAgentInput) -> Out:
         """The calls that a client lacks in its conversation, having lost the stream."""
         replies = [message for message in given.messages if isinstance(message, ui.AssistantMessage)]
         has_call = {call.id for reply in replies for call in reply.tool_calls or ()}

@@ -15,11 +15,11 @@ import agent_framework as sdk
 import wrapt
 from agent_framework.exceptions import UserInputRequiredException
 
-from ...failures import BadOptions
-from .. import data
-from ..calls import Results, ToolCall, current_call
-from ..context import Context
-from ..turn import Turn, running_turn
+from commonadk_workers.existing import data
+from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.context import Context
+from commonadk_workers.existing.turn import Turn, running_turn
+from commonadk_workers.failures import BadOptions
 
 MODEL_CLIENTS = ("agent_framework_openai",)
 HOUSEKEEPING = ("mcp.client", "mcp.os")

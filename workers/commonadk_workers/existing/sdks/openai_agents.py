@@ -9,9 +9,9 @@ from typing import Any
 import agents
 import wrapt
 
-from ..calls import Results, ToolCall, current_call
-from ..context import Context
-from ..turn import Turn, running_turn
+from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.context import Context
+from commonadk_workers.existing.turn import Turn, running_turn
 
 MODEL_CLIENTS = ("agents.models", "agents.extensions.models")
 HOUSEKEEPING = ("agents.tracing",)

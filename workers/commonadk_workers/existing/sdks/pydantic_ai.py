@@ -21,9 +21,9 @@ from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
 from pydantic_core import to_jsonable_python
 
-from ..calls import Results, ToolCall, current_call
-from ..context import Context
-from ..turn import Refused, Turn, running_turn
+from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.context import Context
+from commonadk_workers.existing.turn import Refused, Turn, running_turn
 
 MODEL_CLIENTS = ("pydantic_ai.models",)
 HOUSEKEEPING = ("mcp.client", "mcp.os")

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from ..turn import Turn
+from commonadk_workers.existing.turn import Turn
 
 accepts = callable
 

@@ -15,10 +15,10 @@ from strands.agent.state import AgentState
 from strands.multiagent.base import MultiAgentBase
 from strands.tools.tools import PythonAgentTool
 
-from .. import conversations, data
-from ..calls import Results, ToolCall, current_call
-from ..conversations import Conversations, State
-from ..turn import Turn
+from commonadk_workers.existing import conversations, data
+from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.conversations import Conversations, State
+from commonadk_workers.existing.turn import Turn
 
 MODEL_CLIENTS = ("strands.models",)
 HOUSEKEEPING = ("mcp.client", "mcp.os")

@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from ..reply import Json
+from commonadk_workers.gateway.reply import Json
+
 from . import anthropic, bedrock, chat, gemini, responses, unread
 
 

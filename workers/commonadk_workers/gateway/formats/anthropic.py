@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Iterator
 
-from .. import reply
-from ..reply import Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway import reply
+from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, text_of
 
 THINKING = ("thinking", "redacted_thinking")
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")

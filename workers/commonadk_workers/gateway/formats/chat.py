@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from commonadk_protocol.messages import Usage
-
-from .. import reply
-from ..reply import Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway import reply
+from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, text_of
 
 _OPENING, _CLOSING = "<think>", "</think>"
 _THOUGHT = re.compile(rf"\s*{_OPENING}.*?{_CLOSING}\s*", re.DOTALL)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from .. import reply
-from ..reply import Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway import reply
+from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, text_of
 
 
 class Reader(reply.Reader):

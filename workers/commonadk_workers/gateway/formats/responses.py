@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from .. import reply
-from ..reply import BadReply, Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway import reply
+from commonadk_workers.gateway.reply import BadReply, Json, ModelCall, Said, counted, text_of
 
 _STATUSES = {"server_error": 500, "rate_limit_exceeded": 429}
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from .. import reply
-from ..reply import Json, Said
+from commonadk_workers.gateway import reply
+from commonadk_workers.gateway.reply import Json, Said
 
 
 class Reader(reply.Reader):

@@ -11,10 +11,10 @@ from autogen_agentchat.messages import HandoffMessage
 from autogen_core import CancellationToken, FunctionCall, models
 
 from commonadk_protocol.messages import Model
+from commonadk_workers.agent import Agent, GraphTurn
+from commonadk_workers.providers import clients, params
+from commonadk_workers.turns.history import Message
 
-from ... import clients, params
-from ...agent import Agent, GraphTurn
-from ...history import Message
 from .teams import Assistant, Team, team_of
 from .tools import tool_object
 

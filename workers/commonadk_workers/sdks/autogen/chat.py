@@ -6,7 +6,7 @@ from typing import Any
 
 from autogen_ext.models.openai import BaseOpenAIChatCompletionClient
 
-from ...gateway.reply import text_of
+from commonadk_workers.gateway.reply import text_of
 
 
 class ChatClient(BaseOpenAIChatCompletionClient):

@@ -19,8 +19,9 @@ from autogen_core.models import UserMessage
 from autogen_core.tools import BaseStreamTool
 from pydantic import BaseModel
 
-from ...agent import Agent, Link
-from ...failures import describe
+from commonadk_workers.agent import Agent, Link
+from commonadk_workers.failures import describe
+
 from .tools import Journalled, Workbenches, behind_gate, executed, of_project
 
 
@@ -122,13 +123,13 @@ class _Delegate(Journalled, BaseStreamTool):
         link, nested = self._link, self._nested or itertools.count()
         if next(nested) > link.to.max_model_calls:  # nothing in AutoGen would end a cycle
             raise RuntimeError("Error: too many nested delegations")
-        passage, message = await link.delegate(args.model_dump())
-        if passage.result is None:
-            with passage.running():
+        gated, message = await link.delegate(args.model_dump())
+        if gated.result is None:
+            with gated.running():
                 native = await asyncio.to_thread(team_of, link.to, nested)  # `configure` may block
                 async for event in native.run_stream(task=message, cancellation_token=cancellation_token):
                     if isinstance(event, TaskResult):
-                        passage.returned(event.messages[-1].to_text())
+                        gated.returned(event.messages[-1].to_text())
                     elif event.source != "user" and not isinstance(event, HandoffMessage):  # a swarm would follow it
                         yield event
-        yield passage.result
+        yield gated.result

@@ -9,8 +9,8 @@ from autogen_core.models import FunctionExecutionResult
 from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, Workbench
 from pydantic import BaseModel
 
-from ...agent import Agent, Link, Tool
-from ...tools.functions import ToolObject
+from commonadk_workers.agent import Agent, Link, Tool
+from commonadk_workers.tools.functions import ToolObject
 
 Executed = tuple[FunctionCall, FunctionExecutionResult]
 
@@ -104,8 +104,8 @@ class Workbenches(list[Workbench]):
         """Any other call, such as one of an MCP server, is gated before its workbench gets it."""
         if await self._is_gated_within(call.name):
             return await run()
-        passage = await self._agent.gate(call.name, call.id, call.arguments)
-        return await passage.run(run, lambda text: executed(call, text), content=lambda done: done[1].content)
+        gated = await self._agent.gate(call.name, call.id, call.arguments)
+        return await gated.run(run, lambda text: executed(call, text), content=lambda done: done[1].content)
 
     async def _is_gated_within(self, name: str) -> bool:
         """The first workbench that lists a name gets its calls. Any kind may wrap a tool of the project."""

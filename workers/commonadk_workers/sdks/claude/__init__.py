@@ -11,9 +11,9 @@ from typing import Any
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
 from commonadk_protocol.messages import Model
+from commonadk_workers.agent import Agent, GraphTurn
+from commonadk_workers.providers import clients
 
-from ... import clients
-from ...agent import Agent, GraphTurn
 from . import cli, transcript
 from .forwarding import ClientEndpoint
 from .hooks import Hooks

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
-from ...failures import BadOptions
-from ...tools import children
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.tools import children
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import h11
 
-from ...gateway.reply import Json
+from commonadk_workers.gateway.reply import Json
 
 AGENT_HEADER, CLASS_HEADER = "x-claude-code-agent-id", "x-claude-code-request-class"
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
-from ...agent import Agent, GraphTurn
-from ...gateway.reply import Json, text_of
+from commonadk_workers.agent import Agent, GraphTurn
+from commonadk_workers.gateway.reply import Json, text_of
+
 from .endpoint import Endpoint, Request, tool_results
 from .options import parameters_of
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultDeny
 
-from ...agent import Agent, GraphTurn
-from ...failures import BadOptions, brief
-from ...gate import CHANGED
-from ...gateway.reply import Json, text_of
-from ...tools.passage import Passage, current_passage
+from commonadk_workers.agent import Agent, GraphTurn
+from commonadk_workers.failures import BadOptions, brief
+from commonadk_workers.gateway.reply import Json, text_of
+from commonadk_workers.tools.gate import CHANGED
+from commonadk_workers.tools.gated_call import GatedCall, current_gated_call
+
 from .cli import NO_LIMIT
 from .endpoint import AGENT_HEADER, CLASS_HEADER, tool_results
 from .subagents import DELEGATE, Subagents, denial
@@ -25,15 +26,15 @@ USUAL_TIMEOUT = 600
 
 class Hooks:
     def __init__(self, turn: GraphTurn) -> None:
-        self.callers: dict[str | None, Passage | None] = {}
+        self.callers: dict[str | None, GatedCall | None] = {}
         self._turn, self._subagents = turn, Subagents(turn.root)
         self._guards: list[HookMatcher] = []  # the user's, before a call
         self._verdicts: dict[tuple[int, str], asyncio.Future[Json]] = {}  # by hook and call
-        self._open: dict[str, Passage] = {}  # by call
-        self._tasks: dict[Passage, str] = {}  # of the calls whose subagent has yet to make a request
+        self._open: dict[str, GatedCall] = {}  # by call
+        self._tasks: dict[GatedCall, str] = {}  # of the calls whose subagent has yet to make a request
         self._recorded: dict[str, str] = {}  # the results of delegations that did not run, by call
         self._agents: dict[str | None, Agent] = {}
-        self._within: dict[str | None, Passage | None] = {None: None}  # these two by the subagent's id
+        self._within: dict[str | None, GatedCall | None] = {None: None}  # these two by the subagent's id
 
     def added_to(self, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
         if not (options.hooks or self._turn.root.is_configured):
@@ -64,7 +65,7 @@ class Hooks:
         within = self._within.get(asker)
         if headers.get(CLASS_HEADER) == "auxiliary":
             within = within or next(reversed(self._open.values()), None)
-        current_passage.set(within)
+        current_gated_call.set(within)
         return agent
 
     async def _or_fail(self, hook: Any, *arguments: Any) -> Any:
@@ -106,13 +107,13 @@ class Hooks:
                 return denial(own.get("permissionDecisionReason") or verdict.get("reason") or "a hook refused the call")
             arguments = own.get("updatedInput", arguments)
         agent = self._subagents.agent_of(event)
-        current_passage.set(within := self._within.get(event.get("agent_id")))
+        current_gated_call.set(within := self._within.get(event.get("agent_id")))
         if link := self._subagents.link_of(event):
-            passage, _ = await link.delegate({"message": arguments.get("prompt")}, call_id)
-            if passage.result is not None:
-                self._recorded[call_id] = passage.result
-                return denial(passage.result)
-            self._open[call_id], self._tasks[passage] = passage, arguments["prompt"]
+            gated, _ = await link.delegate({"message": arguments.get("prompt")}, call_id)
+            if gated.result is not None:
+                self._recorded[call_id] = gated.result
+                return denial(gated.result)
+            self._open[call_id], self._tasks[gated] = gated, arguments["prompt"]
         elif name in agent.aliases.values():  # the agent's own server takes those to the gate
             self.callers[call_id] = within
         elif name in agent.names:
@@ -132,12 +133,12 @@ class Hooks:
         return answer
 
     async def _enter(self, agent: Agent, name: str, call_id: str, arguments: Json) -> str | None:
-        passage = await agent.gate(name, call_id, arguments)
-        if passage.result is None:
-            self._open[call_id] = passage
+        gated = await agent.gate(name, call_id, arguments)
+        if gated.result is None:
+            self._open[call_id] = gated
             if name == DELEGATE:
-                self._tasks[passage] = str(arguments.get("prompt", ""))
-        return passage.result
+                self._tasks[gated] = str(arguments.get("prompt", ""))
+        return gated.result
 
     async def _after(self, event: Json, *_: Any) -> None:
         if failed := "error" in event:
@@ -150,23 +151,23 @@ class Hooks:
         self._close(event["tool_use_id"], result, failed)
 
     def _close(self, call_id: str, result: Any, failed: bool) -> None:
-        if passage := self._open.pop(call_id, None):
-            self._tasks.pop(passage, None)
-            passage.returned(result, failed)
+        if gated := self._open.pop(call_id, None):
+            self._tasks.pop(gated, None)
+            gated.returned(result, failed)
 
     async def _start(self, event: Json, *_: Any) -> None:
         self._agents[event["agent_id"]] = self._subagents.agent_of(event)
 
-    def _starter(self, agent: Agent, request: Json) -> Passage | None:
+    def _starter(self, agent: Agent, request: Json) -> GatedCall | None:
         """No event says which call has started a subagent, but its first request has that call's task."""
         prompt = text_of(request["messages"][0]["content"])
         edges = {
             link.name for each in self._subagents.names for link in each.delegates + each.handoffs if link.to is agent
         }
 
-        def fit(passage: Passage) -> tuple[bool, bool, int]:
-            task = self._tasks[passage].strip()
-            return passage.name in edges, task in prompt, len(task)
+        def fit(gated: GatedCall) -> tuple[bool, bool, int]:
+            task = self._tasks[gated].strip()
+            return gated.name in edges, task in prompt, len(task)
 
         if starter := max(self._tasks, key=fit, default=None):
             del self._tasks[starter]

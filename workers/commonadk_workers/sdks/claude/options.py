@@ -4,10 +4,11 @@ import json
 
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher
 
-from ... import params
-from ...agent import Agent
-from ...failures import BadOptions
-from ...gateway.reply import Json
+from commonadk_workers.agent import Agent
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.gateway.reply import Json
+from commonadk_workers.providers import params
+
 from .cli import NO_LIMIT, check_has_hooks
 from .subagents import DELEGATE, Subagents
 from .tools import LONGEST_NAME, server_of

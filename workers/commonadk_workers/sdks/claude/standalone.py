@@ -9,11 +9,11 @@ import weakref
 from claude_agent_sdk import ClaudeAgentOptions
 
 from commonadk_protocol.messages import Model
+from commonadk_workers.agent import Agent
+from commonadk_workers.failures import Unsupported
+from commonadk_workers.gateway import routes
+from commonadk_workers.providers import clients
 
-from ... import clients
-from ...agent import Agent
-from ...failures import Unsupported
-from ...gateway import routes
 from .cli import in_home
 
 _LONGEST_ARGUMENT = 30_000  # in characters, of up to four bytes. Linux takes 128 KiB

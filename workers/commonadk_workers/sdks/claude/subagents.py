@@ -5,8 +5,8 @@ from typing import Any
 
 from claude_agent_sdk import AgentDefinition
 
-from ...agent import Agent, Link
-from ...gateway.reply import Json
+from commonadk_workers.agent import Agent, Link
+from commonadk_workers.gateway.reply import Json
 
 DELEGATE = "Agent"
 _TASK = ("description", "prompt", "subagent_type")

@@ -12,18 +12,18 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from commonadk_protocol.conversation import parse_arguments
+from commonadk_workers.agent import Agent, Tool
+from commonadk_workers.gateway.reply import Json, text_of
+from commonadk_workers.tools.functions import ToolObject
+from commonadk_workers.tools.gated_call import GatedCall, current_gated_call
 
-from ...agent import Agent, Tool
-from ...gateway.reply import Json, text_of
-from ...tools.functions import ToolObject
-from ...tools.passage import Passage, current_passage
 from .cli import NO_LIMIT
 
 LONGEST_NAME = 64
 # The CLI runs calls at once only if they are marked read-only, and moves a long result to a file.
 HINTS: Json = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
 
-callers: ContextVar[dict[str | None, Passage | None]] = ContextVar("callers")
+callers: ContextVar[dict[str | None, GatedCall | None]] = ContextVar("callers")
 """By a call's id, the call that has started the subagent that made it. Only a hook is told of that."""
 
 
@@ -91,12 +91,12 @@ def _server(name: str, list_tools: Any, call_tool: Any) -> Server:
 
 
 async def _call(tool: Tool, arguments: Json, call_id: str | None) -> Any:
-    current_passage.set(callers.get({}).pop(call_id, None))
+    current_gated_call.set(callers.get({}).pop(call_id, None))
     if not tool.native:
         return as_result(await tool.call(arguments, call_id))
-    passage = await tool.agent.gate(tool.name, call_id, arguments)
-    return await passage.run(
-        lambda: _handled(tool.native, tool.parameters, parse_arguments(passage.arguments)),
+    gated = await tool.agent.gate(tool.name, call_id, arguments)
+    return await gated.run(
+        lambda: _handled(tool.native, tool.parameters, parse_arguments(gated.arguments)),
         as_result,
         content=lambda result: text_of(result["content"]),
     )

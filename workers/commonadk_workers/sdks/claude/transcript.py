@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ...gateway.reply import Json
-from ...history import Message
+from commonadk_workers.gateway.reply import Json
+from commonadk_workers.turns.history import Message
 
 GO_ON = "Continue from where you left off."
 """The CLI's own prompt for a session that ends in tool results."""

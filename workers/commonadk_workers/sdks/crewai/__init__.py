@@ -7,9 +7,10 @@ from typing import Any
 
 import crewai
 
-from ...agent import Agent, GraphTurn
-from ...failures import BadOptions
-from ...history import chat_messages
+from commonadk_workers.agent import Agent, GraphTurn
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.turns.history import chat_messages
+
 from . import hooks, models, older, tools
 from .agents import Crew, Member
 from .models import connect

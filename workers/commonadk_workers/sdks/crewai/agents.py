@@ -7,7 +7,8 @@ from typing import Any
 import crewai
 from crewai.utilities.agent_utils import parse_tools
 
-from ...agent import Agent
+from commonadk_workers.agent import Agent
+
 from . import hooks, tools
 from .models import NOTHING
 from .older import AgentExecutor, put_history_back, set_history_aside, with_steps

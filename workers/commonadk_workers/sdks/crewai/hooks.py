@@ -7,7 +7,8 @@ from functools import wraps
 from inspect import iscoroutine
 from typing import Any
 
-from ...failures import BadOptions
+from commonadk_workers.failures import BadOptions
+
 from .older import dispatch
 
 Hooks = dict[Any, list[Any]]

@@ -16,9 +16,9 @@ from crewai.utilities.pydantic_schema_utils import generate_model_description
 from pydantic import BaseModel
 
 from commonadk_protocol.messages import Model
+from commonadk_workers.agent import Agent
+from commonadk_workers.providers import clients, params
 
-from ... import clients, params
-from ...agent import Agent
 from . import streams
 from .older import HAS_PLAIN_LLMS, responses_input
 from .tools import in_own_thread

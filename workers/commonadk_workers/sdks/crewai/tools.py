@@ -12,8 +12,9 @@ from crewai.tools import BaseTool
 from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import BaseModel, Field, create_model
 
-from ...agent import Agent, Link
-from ...tools.functions import ToolObject
+from commonadk_workers.agent import Agent, Link
+from commonadk_workers.tools.functions import ToolObject
+
 from .older import ToolFailure
 
 T = TypeVar("T")
@@ -82,19 +83,17 @@ def behind_gate(tool: BaseTool, agent: Agent) -> BaseTool:
         return tool
 
     async def call(arguments: dict[str, Any]) -> Any:
-        passage = await agent.gate(sanitize_tool_name(tool.name), None, arguments)
+        gated = await agent.gate(sanitize_tool_name(tool.name), None, arguments)
         work = partial(in_own_thread, partial(tool.run, **arguments))
         # As a failure, an error or a refusal is not the answer of a tool that has `result_as_answer`.
-        return await passage.run(
-            work, lambda text: ToolFailure(message=text) if ToolFailure else text, content=_content
-        )
+        return await gated.run(work, lambda text: ToolFailure(message=text) if ToolFailure else text, content=_content)
 
     def run(**arguments: Any) -> Any:
         return agent.wait(call(arguments))
 
-    gated = tool.model_copy()
-    vars(gated).update(run=run, _run=run)  # a call that the model wrote as text goes to `_run`
-    return gated
+    wrapped = tool.model_copy()
+    vars(wrapped).update(run=run, _run=run)  # a call that the model wrote as text goes to `_run`
+    return wrapped
 
 
 def _content(value: Any) -> Any:
@@ -112,11 +111,11 @@ def coworkers(agent: Agent, built: Mapping[Agent, Any]) -> BaseTool:
     def delegate(arguments: dict[str, Any]) -> str:
         work: Any = schema.model_validate(arguments)
         link, message = links[work.coworker], f"{work.task}\n\n{work.context}" if work.context else work.task
-        passage, _ = agent.wait(link.delegate({"message": message}))
-        if passage.result is None:
-            with passage.running():
-                passage.returned(built[link.to].answer(message))
-        return str(passage.result)
+        gated, _ = agent.wait(link.delegate({"message": message}))
+        if gated.result is None:
+            with gated.running():
+                gated.returned(built[link.to].answer(message))
+        return str(gated.result)
 
     text = {"type": "string"}
     properties = {"coworker": text | {"enum": list(links)}, "task": text, "context": text}

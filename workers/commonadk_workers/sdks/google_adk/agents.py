@@ -15,8 +15,9 @@ from google.adk.apps import App
 from google.adk.tools import BaseTool
 from google.genai import types
 
-from ...agent import Agent
-from ...failures import BadOptions, Unsupported
+from commonadk_workers.agent import Agent
+from commonadk_workers.failures import BadOptions, Unsupported
+
 from .tools import TRANSFER, Delegate, GatePlugin, as_tool
 
 _MAX_TREE = 2000  # copies can grow exponentially with the depth of the graph

@@ -6,8 +6,7 @@ from typing import Any
 from google.adk.models import BaseLlm, Gemini
 
 from commonadk_protocol.messages import Model
-
-from ... import clients, params
+from commonadk_workers.providers import clients, params
 
 _NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
 

@@ -12,9 +12,10 @@ from google.adk.events import Event
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 
-from ...agent import GraphTurn
-from ...failures import BadOptions
-from ...history import Message
+from commonadk_workers.agent import GraphTurn
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.turns.history import Message
+
 from .tools import unwrapped
 
 # The gateway has seen these endings, and the coordinator judges them.

@@ -12,9 +12,9 @@ from google.adk.sessions import InMemorySessionService
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 from google.genai import types
 
-from ...agent import Agent, Link, Tool
-from ...failures import BadOptions
-from ...tools.functions import ToolObject
+from commonadk_workers.agent import Agent, Link, Tool
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.tools.functions import ToolObject
 
 TRANSFER = "transfer_to_agent"
 
@@ -75,9 +75,9 @@ class Delegate(AgentTool):
         return _declaration(self._link)
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> str:
-        passage, message = await self._link.delegate(args, tool_context.function_call_id)
+        gated, message = await self._link.delegate(args, tool_context.function_call_id)
         run = super().run_async
-        return str(await passage.run(lambda: run(args={"request": message}, tool_context=tool_context)))
+        return str(await gated.run(lambda: run(args={"request": message}, tool_context=tool_context)))
 
 
 class GatePlugin(BasePlugin):
@@ -113,8 +113,8 @@ class _Gated:
             return await self._run(args=args, tool_context=tool_context)
         _due.set(None)
         tool, agent = due
-        passage = await agent.gate(tool.name, tool_context.function_call_id, args, harmless=tool.name == TRANSFER)
-        return await passage.run(
+        gated = await agent.gate(tool.name, tool_context.function_call_id, args, harmless=tool.name == TRANSFER)
+        return await gated.run(
             lambda: self._run(args=args, tool_context=tool_context),
             lambda result: {"result": result},
             content=unwrapped,

@@ -12,9 +12,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
-from ...agent import Agent, GraphTurn
-from ...failures import BadOptions
-from ...history import Message
+from commonadk_workers.agent import Agent, GraphTurn
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.turns.history import Message
+
 from . import middleware, models, tools
 from .models import connect
 from .tools import tool_object

@@ -12,9 +12,9 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH
+from commonadk_workers.agent import Agent
+from commonadk_workers.turns.history import as_result
 
-from ...agent import Agent
-from ...history import as_result
 from .tools import ProjectTool, call_id, content_of
 
 Handler = Callable[[Any], Any]
@@ -49,17 +49,17 @@ class _Calls(AgentMiddleware):
             call_id.set(call["id"])  # each call has a task of its own
             return await handler(request)
         name = request.tool.name if request.tool else call["name"]
-        passage = await self._agent.gate(name, call["id"], call["args"], harmless=name in self._harmless)
+        gated = await self._agent.gate(name, call["id"], call["args"], harmless=name in self._harmless)
 
         async def execute() -> Any:
             output = await handler(request)
-            passage.returned(content_of(output), failed=getattr(output, "status", None) == "error")
+            gated.returned(content_of(output), failed=getattr(output, "status", None) == "error")
             return output
 
         def instead(text: str) -> ToolMessage:
             return _result(call, text, failed=text.startswith("Error: "))
 
-        return await passage.run(execute, instead, content=content_of, passes=(GraphBubbleUp,))
+        return await gated.run(execute, instead, content=content_of, passes=(GraphBubbleUp,))
 
     def _prepared(self, request: Any) -> Any:
         model = self._agent.model

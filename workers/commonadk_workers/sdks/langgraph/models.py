@@ -6,9 +6,8 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from commonadk_protocol.messages import Model
-
-from ... import clients, params
-from ...agent import Agent
+from commonadk_workers.agent import Agent
+from commonadk_workers.providers import clients, params
 
 
 def connect(model: Model) -> BaseChatModel:

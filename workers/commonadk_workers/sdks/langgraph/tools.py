@@ -13,9 +13,9 @@ from langgraph.errors import GraphBubbleUp, GraphRecursionError
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
-from ...agent import Agent, Link, Tool
-from ...tools.functions import ToolObject
-from ...tools.passage import Passage, current_passage
+from commonadk_workers.agent import Agent, Link, Tool
+from commonadk_workers.tools.functions import ToolObject
+from commonadk_workers.tools.gated_call import GatedCall, current_gated_call
 
 call_id: ContextVar[str | None] = ContextVar("call_id", default=None)
 """LangChain tells a tool its call's id only if the schema is a pydantic model."""
@@ -68,17 +68,17 @@ def _with_gate(tool: Tool) -> BaseTool:
 
     async def ainvoke(input: Any, *args: Any, **kwargs: Any) -> Any:
         run = partial(tool.native.ainvoke, input, *args, **kwargs)
-        if (within := current_passage.get()) and within.name == tool.name:
+        if (within := current_gated_call.get()) and within.name == tool.name:
             return await run()
         made = input.get("id") if isinstance(input, dict) and input.get("type") == "tool_call" else None
-        passage = await tool.agent.gate(tool.name, made, input["args"] if made else input)
+        gated = await tool.agent.gate(tool.name, made, input["args"] if made else input)
         if not made:
-            return await passage.run(run)
-        return await passage.run(run, partial(ToolMessage, tool_call_id=made), content=content_of)
+            return await gated.run(run)
+        return await gated.run(run, partial(ToolMessage, tool_call_id=made), content=content_of)
 
-    gated: BaseTool = tool.native.model_copy()
-    vars(gated).update(ainvoke=ainvoke, invoke=lambda *args, **kwargs: tool.agent.wait(ainvoke(*args, **kwargs)))
-    return gated
+    wrapped: BaseTool = tool.native.model_copy()
+    vars(wrapped).update(ainvoke=ainvoke, invoke=lambda *args, **kwargs: tool.agent.wait(ainvoke(*args, **kwargs)))
+    return wrapped
 
 
 def handoff(link: Link) -> BaseTool:
@@ -88,30 +88,30 @@ def handoff(link: Link) -> BaseTool:
 
 def delegate(link: Link, graphs: dict[Agent, CompiledStateGraph]) -> BaseTool:
     def call(arguments: dict[str, Any]) -> str | None:
-        passage, message = link.source.wait(link.delegate(arguments))
-        if passage.result is None:
-            with _running(link, passage):
-                passage.returned(last_text(graphs[link.to].invoke({"messages": [HumanMessage(message)]})))
-        return passage.result
+        gated, message = link.source.wait(link.delegate(arguments))
+        if gated.result is None:
+            with _running(link, gated):
+                gated.returned(last_text(graphs[link.to].invoke({"messages": [HumanMessage(message)]})))
+        return gated.result
 
     async def acall(arguments: dict[str, Any]) -> str | None:
-        passage, message = await link.delegate(arguments, call_id.get())
-        if passage.result is None:
-            with _running(link, passage):
-                passage.returned(last_text(await graphs[link.to].ainvoke({"messages": [HumanMessage(message)]})))
-        return passage.result
+        gated, message = await link.delegate(arguments, call_id.get())
+        if gated.result is None:
+            with _running(link, gated):
+                gated.returned(last_text(await graphs[link.to].ainvoke({"messages": [HumanMessage(message)]})))
+        return gated.result
 
     return ProjectTool.of(link, call, acall)
 
 
 @contextlib.contextmanager
-def _running(link: Link, passage: Passage) -> Iterator[None]:
+def _running(link: Link, gated: GatedCall) -> Iterator[None]:
     """The delegate's failure is a result. Only a limit or an interrupt goes further."""
     if _depth.get() >= (limit := link.to.max_model_calls):  # `recursion_limit` starts afresh in each graph
         raise GraphRecursionError(f"delegations to {link.to.name} went past `max_model_calls` ({limit})")
     outer = _depth.set(_depth.get() + 1)
     try:
-        with passage.running(passes=(GraphBubbleUp, RecursionError)):
+        with gated.running(passes=(GraphBubbleUp, RecursionError)):
             yield
     finally:
         _depth.reset(outer)

@@ -22,11 +22,12 @@ from autogen_core.models import FunctionExecutionResult
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from ... import conversations
-from ...acts import unwatched
-from ...calls import Results, ToolCall, current_call
-from ...conversations import Conversations, State
-from ...turn import Refused, Turn, running_turn
+from commonadk_workers.existing import conversations
+from commonadk_workers.existing.acts import unwatched
+from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.conversations import Conversations, State
+from commonadk_workers.existing.turn import Refused, Turn, running_turn
+
 from . import stores
 from .objects import accepts, is_plain, own_tools, participants, parts, reachable, runs_agent, workbenches
 

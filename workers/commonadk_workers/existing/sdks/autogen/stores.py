@@ -10,8 +10,8 @@ from autogen_core.memory import ListMemory, MemoryContent
 from autogen_core.tools import BaseToolWithState
 from pydantic_core import to_jsonable_python
 
-from ... import conversations, data
-from ...conversations import State
+from commonadk_workers.existing import conversations, data
+from commonadk_workers.existing.conversations import State
 
 _CANVAS = "autogen_ext.memory.canvas._text_canvas"  # which has the class of a revision, as nothing public does
 

@@ -10,10 +10,11 @@ from typing import Any
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage, SystemMessage, UserMessage
 from claude_agent_sdk.types import ToolResultBlock
 
-from ....sdks.claude import cli
-from ....sdks.claude.subagents import DELEGATE
-from ...acts import unwatched
-from ...turn import Turn
+from commonadk_workers.existing.acts import unwatched
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.sdks.claude import cli
+from commonadk_workers.sdks.claude.subagents import DELEGATE
+
 from . import launch, servers
 from .forwarding import ProviderEndpoint, SilentEndpoint
 from .gate import Gate, bare_name, position

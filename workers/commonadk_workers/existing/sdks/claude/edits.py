@@ -6,8 +6,8 @@ The CLI would refuse the edit before it asks any hook, and then each later one o
 import json
 from collections.abc import Awaitable, Callable
 
-from ....gateway.reply import Json
-from ....gateway.streams import ServerSentEvents
+from commonadk_workers.gateway.reply import Json
+from commonadk_workers.gateway.streams import ServerSentEvents
 
 EDITS = {"Write": "file_path", "Edit": "file_path", "NotebookEdit": "notebook_path"}
 

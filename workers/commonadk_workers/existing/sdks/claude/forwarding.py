@@ -8,7 +8,8 @@ from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions
 
-from ....sdks.claude.endpoint import Endpoint, Request
+from commonadk_workers.sdks.claude.endpoint import Endpoint, Request
+
 from .edits import with_reads
 from .gate import Gate
 from .launch import variable

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from ....failures import BadOptions
-from ....gate import CHANGED
-from ....gateway.reply import Json, text_of
-from ....sdks.claude.endpoint import AGENT_HEADER, CLASS_HEADER, tool_results
-from ....sdks.claude.subagents import DELEGATE
-from ...calls import Call, Results, ToolCall, current_call
-from ...turn import Turn
+from commonadk_workers.existing.calls import Call, Results, ToolCall, current_call
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.failures import BadOptions
+from commonadk_workers.gateway.reply import Json, text_of
+from commonadk_workers.sdks.claude.endpoint import AGENT_HEADER, CLASS_HEADER, tool_results
+from commonadk_workers.sdks.claude.subagents import DELEGATE
+from commonadk_workers.tools.gate import CHANGED
+
 from .edits import EDITS
 
 _ASK_A_MODEL = {"WebFetch", "WebSearch"}

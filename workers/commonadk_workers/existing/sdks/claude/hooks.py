@@ -8,13 +8,14 @@ from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultAllow, PermissionResultDeny
 
-from ....failures import Unsupported
-from ....gateway.reply import Json
-from ....sdks.claude.hooks import NO_TIMEOUT, USUAL_TIMEOUT, matches, refuses
-from ....sdks.claude.subagents import denial, verdict_of
-from ...acts import watched
-from ...calls import current_call
-from ...turn import Turn
+from commonadk_workers.existing.acts import watched
+from commonadk_workers.existing.calls import current_call
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.failures import Unsupported
+from commonadk_workers.gateway.reply import Json
+from commonadk_workers.sdks.claude.hooks import NO_TIMEOUT, USUAL_TIMEOUT, matches, refuses
+from commonadk_workers.sdks.claude.subagents import denial, verdict_of
+
 from .gate import Gate
 from .servers import is_in_process
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from claude_agent_sdk import ClaudeAgentOptions
 
-from ....failures import BadOptions, Unsupported
-from ....gateway.reply import Json
-from ....sdks.claude import cli
+from commonadk_workers.failures import BadOptions, Unsupported
+from commonadk_workers.gateway.reply import Json
+from commonadk_workers.sdks.claude import cli
 
 _CLOUDS = [f"CLAUDE_CODE_USE_{cloud}" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY")]
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")

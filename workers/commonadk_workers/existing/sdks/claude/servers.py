@@ -12,11 +12,12 @@ from typing import Any
 from claude_agent_sdk import ClaudeAgentOptions
 from mcp import types
 
-from ....gateway.reply import Json, text_of
-from ....sdks.claude.tools import HINTS, as_result, id_of, serving
-from ...acts import watched
-from ...calls import Results
-from ...turn import Turn
+from commonadk_workers.existing.acts import watched
+from commonadk_workers.existing.calls import Results
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.gateway.reply import Json, text_of
+from commonadk_workers.sdks.claude.tools import HINTS, as_result, id_of, serving
+
 from .gate import Gate
 
 _EDGES = "crew"

@@ -11,8 +11,10 @@ from typing import Any
 import crewai
 import wrapt
 
-from ....failures import BadOptions
-from ...turn import Turn
+from commonadk_workers.existing.conversations import calling_mcp
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.failures import BadOptions
+
 from . import agents, feedback, flows, gate, hooks, memory
 from .agents import position
 from .objects import accepts, build, for_one_turn, is_flow
@@ -24,6 +26,8 @@ HOUSEKEEPING = (
     *("crewai.events.listeners.tracing", "crewai.events.utils.console_formatter", "crewai.telemetry"),
     *("crewai.flow.persistence.sqlite", "crewai.memory.storage.kickoff_task_outputs_storage"),
     *("crewai.memory.storage.lancedb_storage", "crewai.utilities.lock_store", "crewai_core.lock_store"),
+    "crewai.knowledge.storage",  # it stores each text under that text's hash
+    *("mcp.client", "mcp.os"),
     "crewai.utilities.file_handler",  # of `output_log_file`
     *("crewai.cli.shared.token_manager", "crewai_core.token_manager", "crewai_core.user_data"),
 )
@@ -40,9 +44,15 @@ def install_gate() -> None:
     agents.install()
     flows.install()
     memory.install()
+    wrapt.register_post_import_hook(_watch_mcp, "crewai.mcp.client")
     gate.install()  # last, since the others also serve a version that is too old for it
     with contextlib.suppress(ImportError):  # before the watch begins, since it loads the native code of every tool
         importlib.import_module("crewai_tools")
+
+
+def _watch_mcp(module: Any) -> None:
+    for name in {"call_tool", "call_tool_result"} & vars(module.MCPClient).keys():
+        wrapt.wrap_function_wrapper(module.MCPClient, name, calling_mcp)
 
 
 def _silenced(init: Any, telemetry: Any, args: Any, kwargs: Any) -> None:
@@ -62,7 +72,7 @@ async def tools(given: Any) -> dict[str, bool]:
     delegates = getattr(given, "process", None) == "hierarchical" or any(
         getattr(member, "allow_delegation", False) for member in members
     )
-    return dict.fromkeys([*(gate.name_of(tool.name) for tool in found), *gate.DELEGATION * delegates], True)
+    return dict.fromkeys([*(gate.label_of(tool) for tool in found), *gate.DELEGATION * delegates], True)
 
 
 async def run(turn: Turn, given: Any) -> Any:

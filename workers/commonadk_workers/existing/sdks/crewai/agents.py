@@ -11,9 +11,10 @@ import crewai
 import wrapt
 from pydantic import Field, create_model
 
-from ...acts import unwatched
-from ...calls import current_call
-from ...turn import Turn, current_turn, running_turn
+from commonadk_workers.existing.acts import unwatched
+from commonadk_workers.existing.calls import current_call
+from commonadk_workers.existing.turn import Turn, current_turn, running_turn
+
 from . import flows, hooks
 from .gate import found, name_of
 

@@ -7,7 +7,8 @@ from typing import Any
 import wrapt
 from pydantic_core import to_json
 
-from ...turn import Refused, current_turn
+from commonadk_workers.existing.turn import Refused, current_turn
+
 from .gate import found
 
 _FIRST_TRACE = "events.listeners.tracing.first_time_trace_handler"

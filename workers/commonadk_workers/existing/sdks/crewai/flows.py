@@ -13,9 +13,9 @@ from typing import Any
 import crewai
 import wrapt
 
-from ....tools.results import is_the_users
-from ... import data
-from ...turn import Turn
+from commonadk_workers.existing import data
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.tools.results import is_the_users
 
 _OF_THE_SDK = {"human_feedback_history", "last_human_feedback", "stream"}
 _ORDER_SECONDS = 5  # after which a method stops waiting for one that came before it, and that an edit has removed

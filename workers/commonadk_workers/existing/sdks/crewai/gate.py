@@ -10,8 +10,9 @@ from typing import Any
 
 import wrapt
 
-from ...calls import Call, Results, ToolCall, current_call
-from ...turn import Turn, running_turn
+from commonadk_workers.existing.calls import Call, Results, ToolCall, current_call
+from commonadk_workers.existing.turn import Turn, running_turn
+
 from . import flows
 
 DELEGATION = ("delegate_work_to_coworker", "ask_question_to_coworker")
@@ -49,12 +50,17 @@ def name_of(name: str) -> str:
     return str(sanitize(name)) if sanitize else "_".join(re.findall("[a-z0-9]+", _CAMEL.sub("_", name).lower()))
 
 
+def label_of(tool: Any) -> str:
+    """CrewAI names an MCP tool after its server's command line, which differs by machine. We use the server's name for it."""
+    return getattr(_original(tool), "original_tool_name", None) or name_of(tool.name)
+
+
 def names_of_all(objects: Iterable[Any]) -> Iterator[str]:
     """A flow's methods may make their tools as they run. So any tool in this worker counts, and any class of one."""
     base = found("tools", "BaseTool")
     for each in objects:
         if base in type(each).__mro__:
-            yield name_of(each.name)
+            yield label_of(each)
         elif type(each) is type(base) and base in each.__mro__ and not each.model_fields["name"].is_required():
             yield name_of(str(each.model_fields["name"].default))
 
@@ -113,7 +119,7 @@ def _asked(tool: Any, args: Any, kwargs: Any) -> ToolCall:
         names = [*getattr(tool.args_schema, "model_fields", ()), *map(str, range(len(args)))]
         arguments = dict(zip(names, args, strict=False)) | kwargs
     runs_agent = isinstance(_original(tool), found("tools.agent_tools.base_agent_tools", "BaseAgentTool") or ())
-    return ToolCall(name_of(tool.name), None, arguments, runs_agent)
+    return ToolCall(label_of(tool), None, arguments, runs_agent, called_as=name_of(tool.name))
 
 
 def _results(tool: Any) -> Results:

@@ -7,7 +7,8 @@ from typing import Any
 
 import wrapt
 
-from ...turn import Turn, running_turn
+from commonadk_workers.existing.turn import Turn, running_turn
+
 from .gate import found
 
 CHANGE_RESULTS = ("post_tool_call", "pre_model_call")

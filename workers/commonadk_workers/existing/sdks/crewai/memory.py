@@ -10,9 +10,9 @@ from typing import Any
 import wrapt
 from pydantic import BaseModel
 
-from ... import data
-from ...calls import Results, ToolCall
-from ...turn import running_turn
+from commonadk_workers.existing import data
+from commonadk_workers.existing.calls import Results, ToolCall
+from commonadk_workers.existing.turn import running_turn
 
 # With what stands for the result of one that a crash has cut short.
 _USES = {"recall": list, "remember_many": list, "forget": int, "remember": type(None), "update": type(None)}

@@ -7,9 +7,10 @@ from typing import Any
 
 import crewai
 
-from ....failures import BadOptions
-from ... import data
-from ...acts import unwatched
+from commonadk_workers.existing import data
+from commonadk_workers.existing.acts import unwatched
+from commonadk_workers.failures import BadOptions
+
 from .flows import attributes_of, state_of
 
 _fresh: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # what a factory has just made

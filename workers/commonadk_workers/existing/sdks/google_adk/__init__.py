@@ -9,9 +9,10 @@ from google.adk.events import Event
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 
-from ....failures import BadOptions
-from ...calls import current_call
-from ...turn import Turn
+from commonadk_workers.existing.calls import current_call
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.failures import BadOptions
+
 from . import gate, hooks, pauses, tree
 from .session import Session
 from .tree import accepts, tools

@@ -14,9 +14,10 @@ from google.adk.tools import BaseTool, FunctionTool
 from google.genai import types
 from pydantic_core import to_jsonable_python
 
-from ... import data
-from ...calls import Results, ToolCall
-from ...turn import Turn, running_turn
+from commonadk_workers.existing import data
+from commonadk_workers.existing.calls import Results, ToolCall
+from commonadk_workers.existing.turn import Turn, running_turn
+
 from .hooks import Edge
 from .session import from_json, to_json
 from .tree import runs_agent

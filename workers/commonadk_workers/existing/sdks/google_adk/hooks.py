@@ -11,9 +11,10 @@ from google.adk.agents import ParallelAgent
 from google.adk.tools import BaseTool
 from google.genai import types
 
-from ...acts import unwatched
-from ...calls import current_call
-from ...turn import Turn, running_turn
+from commonadk_workers.existing.acts import unwatched
+from commonadk_workers.existing.calls import current_call
+from commonadk_workers.existing.turn import Turn, running_turn
+
 from .tree import has_hook
 
 _SEE_RESULTS = ("after_tool_callback", "on_tool_error_callback", "before_model_callback", "on_event_callback")

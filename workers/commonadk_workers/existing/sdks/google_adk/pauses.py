@@ -7,9 +7,9 @@ from typing import Any
 from google.adk.events import Event
 from google.genai import types
 
-from ....failures import Unsupported
-from ...calls import ToolCall
-from ...turn import Turn
+from commonadk_workers.existing.calls import ToolCall
+from commonadk_workers.existing.turn import Turn
+from commonadk_workers.failures import Unsupported
 
 _CONFIRMATION_OF_NODE = "wf_tool_confirmation:"  # only its id tells it from a workflow's other requests for input
 

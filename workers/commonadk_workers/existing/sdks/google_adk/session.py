@@ -10,8 +10,8 @@ from urllib.parse import quote
 from google.adk.events import Event
 from google.genai import types
 
-from ... import data
-from ...turn import Turn
+from commonadk_workers.existing import data
+from commonadk_workers.existing.turn import Turn
 
 
 class Session:

@@ -14,9 +14,10 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from ....failures import BadOptions
-from ...calls import ToolCall
-from ...turn import Refused, Turn
+from commonadk_workers.existing.calls import ToolCall
+from commonadk_workers.existing.turn import Refused, Turn
+from commonadk_workers.failures import BadOptions
+
 from .gate import install_gate
 from .saver import Saver
 

@@ -9,9 +9,10 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
-from ...calls import Results, ToolCall
-from ...data import NotData
-from ...turn import running_turn
+from commonadk_workers.existing.calls import Results, ToolCall
+from commonadk_workers.existing.data import NotData
+from commonadk_workers.existing.turn import running_turn
+
 from .saver import from_data, to_data
 
 _RUN_AGENTS = {("deepagents", "task")}

@@ -11,9 +11,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.memory import InMemoryStore
 
-from ... import data
-from ...context import Context
-from ...turn import Turn
+from commonadk_workers.existing import data
+from commonadk_workers.existing.context import Context
+from commonadk_workers.existing.turn import Turn
 
 _INTERRUPT, _ERROR = "__interrupt__", "__error__"
 

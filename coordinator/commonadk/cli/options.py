@@ -1,0 +1,112 @@
+"""The arguments and options that several commands share, with their checks and their completion."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from commonadk.client.fleet import Fleet
+from commonadk.errors import CommonADKError
+
+_CREW, _OUTPUT = "Runtimes and models", "Output"
+
+
+def positive(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds < float("inf"):
+        raise typer.BadParameter(f"expected a positive number of seconds, not {seconds:g}")
+    return seconds
+
+
+def runtimes() -> list[str]:
+    from commonadk.environments.runtimes import runtime_names
+
+    return runtime_names()
+
+
+def _recent_runs(ctx: typer.Context) -> list[tuple[str, str]]:
+    from commonadk.journal.archive import Archive
+
+    with contextlib.suppress(CommonADKError):
+        runs = Archive(Fleet(ctx.params.get("folder") or ".").state_folder).list(20)
+        return [(run["run_id"][:12], run["status"]) for run in runs]
+    return []
+
+
+def text_of(given: str) -> str:
+    """`-` stands for standard input."""
+    return sys.stdin.read() if given == "-" else given
+
+
+Folder = Annotated[str, Argument(metavar="DIR", help="A common/ folder, or a folder that holds one.")]
+Prompt = Annotated[str, Argument(metavar="PROMPT", help="What to ask. - reads it from standard input.")]
+RunId = Annotated[
+    str,
+    Argument(metavar="RUN_ID", help="The run's id, or its first 4 or more characters.", autocompletion=_recent_runs),
+]
+
+Target = Annotated[
+    str | None,
+    Option(
+        "--target",
+        metavar="RUNTIME",
+        help="The runtime of agents that name none.",
+        autocompletion=runtimes,
+        rich_help_panel=_CREW,
+    ),
+]
+Pins = Annotated[
+    list[str] | None,
+    Option(
+        "--pin",
+        metavar="SPEC",
+        help="Use this version of a package, as in openai-agents==0.27.0. May be repeated.",
+        rich_help_panel=_CREW,
+    ),
+]
+Locked = Annotated[
+    bool, Option("--locked", help="Fail if commonadk.lock is missing or out of date.", rich_help_panel=_CREW)
+]
+Scripted = Annotated[
+    str | None,
+    Option("--scripted", metavar="FILE", help="Play this script instead of calling a model.", rich_help_panel=_CREW),
+]
+Model = Annotated[
+    str | None, Option("--model", metavar="MODEL", help="Use this model for every agent.", rich_help_panel=_CREW)
+]
+
+Agent = Annotated[str | None, Option("--agent", metavar="NAME", help="Start with this agent instead of the entry.")]
+Session = Annotated[str | None, Option("--session", metavar="ID", help="Continue this conversation, or begin it.")]
+Timeout = Annotated[
+    float | None, Option("--timeout", metavar="SECONDS", callback=positive, help="Use this instead of limits.timeout.")
+]
+Drain = Annotated[
+    float, Option("--drain", metavar="SECONDS", callback=positive, help="How long its work may go on after SIGTERM.")
+]
+
+Json = Annotated[bool, Option("--json", help="Print JSON.", rich_help_panel=_OUTPUT)]
+Quiet = Annotated[bool, Option("-q", "--quiet", help="Show no live tree on a terminal.", rich_help_panel=_OUTPUT)]
+Stream = Annotated[
+    bool, Option("--stream", help="Print a line for each event, then the answer.", rich_help_panel=_OUTPUT)
+]
+TraceFile = Annotated[
+    str | None,
+    Option("--trace", metavar="FILE", help="Write the run's events and totals as JSON.", rich_help_panel=_OUTPUT),
+]
+
+
+@dataclass(frozen=True)
+class Display:
+    """How a command shows a run."""
+
+    as_json: bool = False
+    quiet: bool = False
+    stream: bool = False
+    trace: str | None = None
+
+
+def fleet_of(folder: str, target: str | None, pins: Sequence[str] | None, locked: bool, scripted: str | None) -> Fleet:
+    return Fleet(folder, target=target, scripted=scripted, pins=pins or (), locked=locked)

@@ -1,0 +1,123 @@
+"""What the turns of one run share."""
+
+import itertools
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from commonadk_protocol import events
+
+from .crew.crew import Crew, Member
+from .crew.helpers import helper_of
+from .limits.budget import Budget, Path
+from .services import Caller, Checker, Remotes, Toolbox, Workers
+from .state.recorder import Recorder
+from .state.records import Thread, ToolUse
+from .state.run_state import RunState
+from .work.background import Background
+
+turn_numbers = itertools.count(1)
+
+
+class Waiting(Exception):
+    """A thread has done all that it can without a person."""
+
+
+class Place(NamedTuple):
+    path: Path
+    depth: int = 0
+    thread: int = 0
+
+    @classmethod
+    def of(cls, thread: Thread) -> "Place":
+        return cls(tuple(thread.path), thread.depth, thread.number)
+
+    def handed_to(self, agent: str) -> "Place":
+        return Place((*self.path, agent), self.depth, self.thread)
+
+    def delegated_to(self, agent: str) -> "Place":
+        return Place((*self.path, agent), self.depth + 1, self.thread)
+
+
+@dataclass(frozen=True)
+class RunContext:
+    crew: Crew
+    workers: Workers
+    budget: Budget
+    checker: Checker
+    caller: Caller | None
+    remotes: Remotes | None
+    toolbox: Toolbox | None
+    background: Background
+    run_state: RunState
+    recorder: Recorder
+    converse: Callable[[Thread], Awaitable[str]]
+    """Carries a thread on to its answer."""
+
+    def member(self, thread: Thread, agent: str | None = None) -> Member:
+        """Whoever has the turn, or an agent that had it before."""
+        member = self.crew.member(agent or thread.agent)
+        return helper_of(member, thread.brief) if thread.brief else member
+
+    def sets_output(self, thread: Thread) -> bool:
+        """Whether the run itself says what this thread's answer must fit."""
+        return thread.number == 0 and self.run_state.start.output_schema is not None
+
+    def output_schema(self, thread: Thread) -> dict[str, Any] | None:
+        if self.sets_output(thread):
+            return dict(json.loads(self.run_state.start.output_schema or ""))
+        return None if thread.brief else self.crew.project.agents[thread.agent].config.output_schema
+
+    def own_call(self, thread: Thread, tool: str, arguments: dict[str, Any], **fields: Any) -> ToolUse:
+        """One that no model asked for. Without a `reply` and a `name`, no model sees it either."""
+        use = ToolUse(
+            number=len(self.run_state.uses),
+            thread=thread.number,
+            agent=thread.agent,
+            tool=tool,
+            arguments=json.dumps(arguments, ensure_ascii=False),
+            unasked=True,
+            **{"reply": None, "name": "", **fields},
+        )
+        self.run_state.add(use)
+        self.recorder.requested(use)
+        return use
+
+    def open_child(self, use: ToolUse, place: Place, prompt: str, brief: dict[str, Any] | None = None) -> Thread:
+        """The thread that answers a call. It is introduced at once, since readers of events rely on that order."""
+        child = self.run_state.open_thread(
+            place.path, place.depth, prompt, caller=use.thread, brief=brief, speaking=True
+        )
+        self.run_state.change(use, state="started", started_at=time.time(), child=child.number)
+        self.introduce(child, child.agent)
+        return child
+
+    def introduce(self, thread: Thread, agent: str) -> None:
+        runtime = self.crew.member(agent).runtime.name
+        self.recorder.emit(events.AgentStarted, thread=thread.number, agent_name=agent, runtime=runtime)
+
+    def hand_over(self, thread: Thread, to: str) -> None:
+        self.recorder.end_turn(thread)
+        place = self.transfer(Place.of(thread), "handoff", to)
+        self.run_state.change(thread, path=list(place.path), handoff=None, retries=0, speaking=True)
+        self.introduce(thread, to)
+
+    def transfer(self, source: Place, kind: str, to: str, call: int | None = None) -> Place:
+        """Count and record an edge that is taken. Returns the destination's place."""
+        if kind == "handoff":
+            self.budget.handoff((place := source.handed_to(to)).path)
+        else:
+            place = source.delegated_to(to)
+            if kind != "summary":
+                self.budget.delegation(place.depth, place.path)
+        self.recorder.emit(
+            events.Transfer,
+            thread=source.thread,
+            from_agent=source.path[-1],
+            to_agent=to,
+            transfer_kind=kind,
+            call=call,
+        )
+        return place

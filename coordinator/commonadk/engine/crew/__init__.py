@@ -1,0 +1,1 @@
+"""The agents and tools of a project, as a run sees them."""

@@ -1,0 +1,92 @@
+"""Permits the model calls of one turn or function, turns them into events, and charges them to the run's budget."""
+
+from collections.abc import Callable
+
+from commonadk.engine.context import RunContext
+from commonadk.engine.state.recorder import speaker
+from commonadk.engine.state.records import Thread
+from commonadk.project.models.resolution import label_of
+from commonadk_protocol import events
+from commonadk_protocol import messages as m
+
+from .prices import cost_usd
+
+
+class Meter:
+    def __init__(self, context: RunContext, thread: Thread, worker: str) -> None:
+        self._context = context
+        self._thread = thread
+        self._worker = worker
+        self._permitted: list[list[str]] = []  # its part of the thread's `asking`
+        self._first: list[str] | None = None  # permitted in advance, and perhaps made of another model
+
+    async def permit(self, asked: m.Continue | None = None) -> None:
+        """Without `asked`, the first call of a turn. A model sees no result that the journal lacks."""
+        self._context.budget.model_call(tuple(self._thread.path))
+        member = self._context.member(self._thread)
+        self._permitted.append(call := [member.name, self.label(asked) if asked else member.model.label])
+        self._first = self._first if asked else call
+        self._context.run_state.change(self._thread, asking=[*self._thread.asking, call])
+        await self._context.run_state.store.saved()
+
+    async def take(self, report: m.ModelReport, send: Callable[[m.Proceed], object]) -> None:
+        match report:
+            case m.Continue():
+                await self.permit(report)
+                send(m.Proceed(turn=report.turn, call=report.call))
+            case m.Replied():
+                self._replied(report)
+            case m.Unanswered():
+                self._close(call := [report.agent, self.label(report)])
+                if report.billable:
+                    self._context.recorder.of_unknown_cost(self._thread, *call)
+
+    def _replied(self, reply: m.Replied) -> None:
+        context, member, label = self._context, self._context.member(self._thread, reply.agent), self.label(reply)
+        self._close([reply.agent, label])
+        usage = reply.usage
+        cost = cost_usd(member.config, label, usage) if usage else None
+        context.budget.charge(usage.prompt_tokens + usage.completion_tokens if usage else 0, cost or 0)
+        if usage is None and context.budget.counts_usage:
+            context.recorder.warn(f"{label} reported no usage, so `limits:` cannot count it")
+        elif usage and cost is None:
+            context.budget.unpriced = label
+        context.recorder.emit(
+            events.LLMCall,
+            agent_name=speaker(member.name, reply.part),
+            model=label,
+            prompt_tokens=usage and usage.prompt_tokens,
+            completion_tokens=usage and usage.completion_tokens,
+            total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
+            cost_usd=None if member.is_scripted else cost,  # the budget has it, so that a script can try a limit
+            scripted=member.is_scripted,
+            duration_ms=reply.duration_ms,
+            thread=self._thread.number,
+            worker=self._worker,
+        )
+
+    def close(self, were_made: bool) -> None:
+        """For the calls that were permitted and never reported: they are abandoned, or else refunded."""
+        for call in list(self._permitted):
+            self._close(call)
+            if were_made:
+                self._context.recorder.of_unknown_cost(self._thread, *call)
+            else:
+                self._context.budget.refund(1)
+
+    def label(self, call: m.OfModelCall) -> str:
+        member = self._context.member(self._thread, call.agent)
+        if call.model is None:
+            return member.model.label
+        return label_of(call.model, call.url, member.model, member.config, self._context.crew.variables)
+
+    def _close(self, call: list[str]) -> None:
+        if call not in self._permitted and self._first:
+            call = self._first
+        if call == self._first:
+            self._first = None
+        if call in self._permitted:
+            self._permitted.remove(call)
+            if call in (asking := list(self._thread.asking)):  # or the loss of a worker has cleared it
+                asking.remove(call)
+                self._context.run_state.change(self._thread, asking=asking)

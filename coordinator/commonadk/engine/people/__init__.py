@@ -1,0 +1,1 @@
+"""Approvals, questions and reviews: what a run asks of a person."""

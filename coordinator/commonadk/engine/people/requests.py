@@ -1,0 +1,63 @@
+"""What a run waits for."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from commonadk.engine.state.records import ENDED, ToolUse
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.secrets import has_seal
+from commonadk.errors import InvalidRequest
+from commonadk_protocol.clients import Decision
+from commonadk_protocol.conversation import parse_arguments
+
+from .questions import read_question
+
+_WAS_UNKNOWN = "The same call was cut short earlier in this session, and may already have taken effect."
+
+
+def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
+    return [request_of(use) for use in uses if use.state == "waiting"]
+
+
+def request_of(use: ToolUse) -> dict[str, Any]:
+    """As users see it."""
+    arguments = parse_arguments(use.arguments)
+    if use.request == "approval":
+        asks = {"tool": use.tool, "arguments": arguments} | ({"reason": _WAS_UNKNOWN} if use.was_unknown else {})
+    else:
+        asks = read_question(arguments) if use.request == "question" else arguments
+    return {"id": request_id(use), "kind": use.request, "agent": use.agent, **asks}
+
+
+def request_id(use: ToolUse) -> str:
+    return f"r{use.number + 1}"
+
+
+def subject(run_state: RunState, decision: Decision) -> ToolUse:
+    """The call that a decision is about. Raises unless it still waits."""
+    use = next((use for use in run_state.uses if use.request and request_id(use) == decision.request), None)
+    if use is None or use.state != "waiting":
+        why = f"does not wait, as the run is now {run_state.status}" if run_state.status in ENDED else "does not wait"
+        why = f"was already {use.decision}" if use and use.decision else why
+        raise InvalidRequest(f"request {decision.request} of run {run_state.run_id} {why}")
+    return use
+
+
+def check_secrets(run_state: RunState, decision: Decision | None) -> None:
+    """Raise if going on would run a call with a placeholder where a secret was."""
+    approved = subject(run_state, decision) if decision and decision.approved else None
+    for use in run_state.uses:
+        is_due = use.state == "ready" or (use is approved and use.request == "approval")
+        if is_due and has_seal(use.arguments):
+            way_out = "deny the call" if use is approved else "cancel the run"
+            cause = f"the call of {use.tool} in run {run_state.run_id} holds a secret that no variable has any more"
+            raise InvalidRequest(f"{cause}; set it as it was, or {way_out}")
+
+
+def check_variables(run_state: RunState, now: Mapping[str, str]) -> None:
+    """Raise if its further calls would act on something other than its earlier ones did, or than a person approved."""
+    then = run_state.start.variables if run_state.uses else None
+    if then and (changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name])):
+        names, them = (f"{changed[0]} has", "it") if len(changed) == 1 else (f"{', '.join(changed)} have", "them")
+        cause = f"{names} changed since run {run_state.run_id} began"
+        raise InvalidRequest(f"{cause}; set {them} as before, or start a new run")

@@ -1,0 +1,134 @@
+"""An agent with `entrypoint:`. Its inner agents are known by name alone, and its code may act outside its tools."""
+
+import json
+
+from commonadk.engine.crew.tools import CrewTool
+from commonadk.engine.state import replay
+from commonadk.engine.state.records import Thread, ToolUse
+from commonadk.engine.turns.failures import blame
+from commonadk.engine.turns.structured_output import asking_for
+from commonadk.errors import RunFailed
+from commonadk.project.config import AgentConfig
+from commonadk.project.existing import filled
+from commonadk_protocol import messages as m
+
+from . import session_state
+from .program import Program
+from .tool_calls import close_calls
+
+_FIX = "Make that a tool, or set `repeatable: true` if its code outside tools is safe to run again"
+
+
+class ExistingAgent(Program):
+    @property
+    def _config(self) -> AgentConfig:
+        return self.context.crew.project.agents[self.thread.agent].config
+
+    @property
+    def _entrypoint(self) -> str:
+        return f"{self._config.runtime}:{self._config.entrypoint}"
+
+    def begin(self, reason: Exception | None) -> None:
+        super().begin(reason)
+        for use in (use for use in self.steps.uses() if use.reply is None and not use.unreported):
+            self.context.run_state.change(
+                use, unreported=True, redone_from=None
+            )  # its steps keep it from being repeated
+        if not self._config.repeatable and (act := self.steps.act(within=[None])):
+            why = str(reason).partition("\n")[0].partition("): ")[2] if isinstance(reason, RunFailed) else reason
+            why = str(why or "the run was interrupted").partition("\n")[0]
+            cause = f"its outcome is unknown: it {act.value}, and then {why}. To go on would do that again. {_FIX}"
+            raise blame(self.context.member(self.thread), cause, "UnknownOutcome")
+
+    def start_message(self, turn: int) -> m.StartExisting:
+        context, run_state, thread, member = (
+            self.context,
+            self.context.run_state,
+            self.thread,
+            self.context.member(self.thread),
+        )
+        state, prompt = session_state.recall(run_state, thread, self._entrypoint)
+        given, saved = self._config.input, self.steps.state
+        return m.StartExisting(
+            turn=turn,
+            agent=member.name,
+            run_id=run_state.run_id,
+            session=run_state.start.session,
+            conversation=(not thread.number and run_state.start.session) or f"{run_state.run_id}-{thread.number}",
+            prompt=asking_for(context.output_schema(thread), prompt),
+            input=None if given is None else json.dumps(filled(given, run_state.last_prompt(thread).text)),
+            output=self._config.output,
+            state=state | saved,
+            is_resumed=bool(saved),
+            is_nested=self._is_nested(),
+            edges=[tool.as_inner_edge() for tool in member.tools.values() if tool.edge],
+            model=member.model.spec if member.model.spec.name or member.model.spec.scripted else None,
+            tool_timeout=context.budget.limits.tool_timeout,
+        )
+
+    def asks_model(self, thread: Thread, asked: m.Continue) -> None:
+        self.context.recorder.enter_part(thread, asked.part, self.steps.busy_parts())
+
+    def add(self, thread: Thread, report: m.Invoke) -> ToolUse:
+        assert report.at and report.asked
+        run_state, calls, asked = self.context.run_state, self.calls[thread], report.asked
+        self.context.recorder.enter_part(thread, part := report.at.part, self.steps.busy_parts())
+        if asked.own:
+            self._judge(use := calls.record(None, asked.name, asked.arguments, own=True, part=part), report)
+        else:
+            edge = self.context.member(thread).tools[asked.name].edge
+            use = calls.add(run_state.say(thread, "assistant", "") if edge and edge.kind == "handoff" else None, asked)
+        run_state.change(use, unreported=use.reply is None)
+        return use
+
+    async def returned(self, use: ToolUse, report: m.Returned, worker: str) -> None:
+        self.context.run_state.change(use, value=report.value)
+        self.calls[self.thread].returned(use, report, worker)
+
+    def keep(self, answer: m.Answered) -> None:
+        if answer.state is not None:
+            has_answered = not self.thread.handoff
+            session_state.keep(self.context.run_state, self.thread, self._entrypoint, answer.state, has_answered)
+
+    async def ended(self, held: list[ToolUse]) -> None:
+        if held and not self.is_over:
+            self._check_may_wait(held[0])
+
+    async def conclude(self) -> None:
+        await self.calls[self.thread].close()
+        close_calls(self.context, self.steps)
+        for use in self.steps.uses():
+            self.context.run_state.change(use, unreported=False)
+
+    def _is_nested(self) -> bool:
+        above = self.thread
+        while above.caller is not None:
+            if (above := self.context.run_state.threads[above.caller]).agent == self.thread.agent:
+                return True
+        return False
+
+    def _judge(self, use: ToolUse, report: m.Invoke) -> None:
+        """Whether a new call has a result already, or waits for a person."""
+        run_state, is_question = self.context.run_state, report.pause == "question"
+        run_state.change(use, harmless=report.harmless or is_question or use.tool in self._config.idempotent)
+        tool = CrewTool(use.tool, m.FunctionTool(name=use.name, function=use.tool))
+        if not (is_question or report.harmless) and (
+            recorded := replay.recorded(use, tool, run_state, self.context.crew)
+        ):
+            self.context.recorder.finish(use, recorded)
+            if report.is_direct or not recorded.result.startswith(replay.NOT_RUN_AGAIN):  # which is for a model to read
+                run_state.change(use, value=recorded.value)
+            if recorded.unknown:
+                self.crashes.insisted(use.tool, recorded.result)
+        elif report.pause or use.was_unknown or use.tool in self._config.approval:
+            run_state.change(use, state="waiting", request=report.pause or "approval")
+
+    def _check_may_wait(self, held: ToolUse) -> None:
+        """Before a person is asked for a decision that could not be followed."""
+        started = (use.number for use in self.steps.uses() if use.state == "started" and not use.harmless)
+        if act := self.steps.act([*started, *[None] * (not self._config.repeatable)]):
+            tool = None if act.within is None else self.context.run_state.uses[act.within].tool
+            fix = f"Do that after the wait, or list {tool} under `idempotent:` if it is safe to run again"
+            cause = f"{held.tool} has to wait for a person, and the agent cannot stop here"
+            cause += f": it {act.value}, and would do so again. {fix if tool else _FIX}"
+            raise blame(self.context.member(self.thread), cause, "CannotWait")

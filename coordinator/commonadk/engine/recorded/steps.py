@@ -1,0 +1,205 @@
+"""What an existing agent has done in its present turn, and which step a request repeats."""
+
+import base64
+import hashlib
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from typing import Any
+
+from commonadk.engine.state import effects
+from commonadk.engine.state.records import Step, Thread, ToolUse
+from commonadk.engine.state.run_state import RunState, likeness
+from commonadk_protocol import messages as m
+from commonadk_protocol.providers import ending_of
+
+_SHORTEST_QUOTE = 40  # a shorter reply may be a label, which an agent asks for with a low `max_tokens` on purpose
+
+
+class Steps:
+    """The turn's steps, while it runs once on one worker. Each earlier step is given out once."""
+
+    def __init__(self, run_state: RunState, thread: Thread) -> None:
+        self._run_state, self._thread = run_state, thread
+        self.all = [step for step in run_state.steps[thread.first_step :] if step.thread == thread.number]
+        self._live = [step for step in self.all if not step.is_spent and step.kind != "state"]
+        self._unclaimed = [step for step in self._live if step.kind != "act"]
+        self._asking: dict[Step, str | None] = {}  # with its inner agent
+
+    @property
+    def state(self) -> dict[str, str]:
+        return {name: text for step in self.all if step.kind == "state" for name, text in step.value.items()}
+
+    def use_of(self, step: Step) -> ToolUse:
+        assert step.use is not None
+        return self._run_state.uses[step.use]
+
+    def uses(self) -> list[ToolUse]:
+        return [self.use_of(step) for step in self.all if step.kind == "call"]
+
+    def busy_parts(self) -> set[str | None]:
+        uses = (self.use_of(step) for step in self._live if step.kind == "call")
+        return {*self._asking.values(), *(use.part for use in uses if use.is_open)}
+
+    def act(self, within: Iterable[int | None]) -> Step | None:
+        """One that would be repeated, of those within these calls. None stands for the agent's other code."""
+        return next((step for step in self._live if step.kind == "act" and step.within in within), None)
+
+    def has_any_within(self, use: ToolUse) -> bool:
+        return any(step.within == use.number for step in self._live)
+
+    def add(self, kind: Any, scope: str = "", within: int | None = None, **fields: Any) -> Step:
+        number, thread = len(self._run_state.steps), self._thread.number
+        self._run_state.add(step := Step(number=number, thread=thread, kind=kind, scope=scope, within=within, **fields))
+        self.all.append(step)
+        self._live += [step] * (kind != "state")
+        return step
+
+    def model_call(self, scope: str, within: int | None, request: m.Fingerprint, part: str | None) -> Step:
+        """The step that it repeats, or a new one. In doubt it is new, which costs no more than a model call."""
+        key = [request.exact, request.timeless, request.outline]
+        earlier = [*self._waiting("model", scope, within)]
+        timeless = [step for step in earlier if step.key[1] == key[1]]
+        failed = [step for step in timeless if step.value is None]
+        timeless = [step for step in timeless if step.value] or failed  # its client may have tried several times
+        exact = [step for step in earlier if step.key[0] == key[0]]  # it may hold what was today's date then
+        step = next((step for step in exact if step.value), None) or next(iter(exact), None)
+        if not step and timeless and not (timeless[1:] and timeless[0].is_concurrent):
+            step = timeless[0]
+        if not step and earlier and earlier[0].key[2] == key[2] and not earlier[0].is_concurrent:
+            step = earlier[0]
+        if step:
+            tries = [each for each in failed if step.value and each.number < step.number and not each.is_concurrent]
+            self._unclaimed = [each for each in self._unclaimed if each is not step and each not in tries]
+        step = step or self.add("model", scope, within, key=key)
+        if step.value is None:
+            if beside := [other for other in self._asking if (other.scope, other.within) == (scope, within)]:
+                for each in (each for each in (step, *beside) if not each.is_concurrent):
+                    self._run_state.change(each, is_concurrent=True)
+            self._asking[step] = part
+        return step
+
+    def replied(self, step: Step, reply: m.Played | None) -> None:
+        """One that has no reply keeps its place, or its request might be taken for the next."""
+        del self._asking[step]
+        if reply:
+            body = base64.b64encode(zlib.compress(reply.body)).decode()
+            self._run_state.change(step, value=[reply.content_type, body])
+
+    def note_ending(self, step: Step, reply: m.Replied) -> None:
+        is_cut = ending_of(reply.finish_reason, bool(reply.calls)) == "cut"
+        if reply.finish_reason and (is_cut or not reply.calls):
+            self._run_state.change(step, ending=[_digest(reply.text), reply.finish_reason, *[reply.text] * is_cut])
+
+    def source_of(self, answer: str) -> Step | None:
+        """The model call whose reply is this answer, or was cut and is part of it. It may lie before a saved state."""
+        wanted = _digest(answer)
+        for step in reversed(self.all):
+            match step.ending:
+                case [digest, *_] if digest == wanted:
+                    return step
+                case [_, _, cut] if len(cut) >= _SHORTEST_QUOTE and cut.strip() in answer:
+                    return step
+        return None
+
+    def last_reply(self) -> Step | None:
+        """The latest model call, if it has a reply and the agent has done nothing since but save its state."""
+        last = next((step for step in reversed(self.all) if step.kind != "state"), None)
+        return last if last and last.kind == "model" and last.value else None
+
+    def withdraw(self, reply: Step) -> None:
+        """The turn fails because of this reply. If it is resumed, it goes back to before it and asks the model again.
+
+        The same goes for cut replies just before it, which the SDK has tried to continue.
+        """
+        earlier = [step for step in self.all if step.number < reply.number and step.kind != "state"]
+        replies = [reply, *takewhile(was_cut, reversed(earlier))]
+        for step in replies:
+            self._run_state.change(step, value=None, ending=None)
+        for state in (step for step in self.all if step.kind == "state" and step.number > replies[-1].number):
+            for number in state.spent:
+                self._run_state.change(self._run_state.steps[number], is_spent=False)
+            self._run_state.change(state, value={}, spent=[])
+
+    def tool_call(self, scope: str, within: int | None, asked: m.RequestedCall, report: m.Invoke) -> Step | None:
+        """The step that it repeats. A call that has not run must have the arguments that a person has seen."""
+        steps = [*self._waiting("call", scope, within), *filter(self._is_approved, self._unclaimed)]
+        named = [step for step in steps if step.key[0] == asked.name]
+        wanted = likeness(asked.name, asked.arguments)
+        alike = [step for step in named if likeness(asked.name, self.use_of(step).arguments) == wanted]
+        has_id = [step for step in named if report.id and step.key[1] == report.id]
+        if report.pause and report.id:  # a person's decision is for that one pause
+            alike = [step for step in alike if step in has_id or not self.use_of(step).request]
+        has_run = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
+        return next(iter([step for step in has_id if step in alike] or has_run or alike), None)
+
+    def claim(self, step: Step, scope: str, within: int | None) -> None:
+        if (step.scope, step.within) != (scope, within):
+            self._run_state.change(step, scope=scope, within=within)
+        if step in self._unclaimed:
+            self._unclaimed.remove(step)
+
+    def give_back(self, step: Step) -> None:
+        """The SDK will come with this call once more."""
+        self._unclaimed += [step] * (step not in self._unclaimed)
+
+    def unrepeated(self, scope: str | None = None, within: int | None = None) -> ToolUse | None:
+        """A call that had an effect, and that the agent has yet to make again. Without a scope, any such call."""
+        steps = self._unclaimed if scope is None else self._waiting("call", scope, within)
+        uses = (self.use_of(step) for step in steps if step.kind == "call")
+        ran = (use for use in uses if use.state in ("started", "unknown") or effects.took_effect(use))
+        return next((use for use in ran if not (use.harmless or use.request == "question")), None)
+
+    def approved(self, scope: str, within: int | None, name: str) -> ToolUse | None:
+        """A call of that tool which a person has approved, and which the agent has yet to make again."""
+        steps = (step for step in self._waiting("call", scope, within) if step.key[0] == name and not step.is_pause)
+        return next((self.use_of(step) for step in steps if self._is_approved(step)), None)
+
+    def forget_failures(self) -> None:
+        """The turn has failed. If it is resumed, the tools that failed since its last model call are tried again."""
+        for step in reversed(self._live):
+            if step.kind == "model" and step.value:
+                return
+            if step.kind == "call" and (use := self.use_of(step)).failed and use.state == "done" and not use.decision:
+                self._spend([step] * (not effects.took_effect(use)))
+
+    def saved(self, saved: m.Saved) -> None:
+        before = self._live
+        done = (step for step in self._live if any(scope in step.scope for scope in saved.done))
+        self._spend([s for s in done if s.kind != "call" or self.use_of(s).state != "ready"])  # as is one that paused
+        self._spend([s for s in self._live if s.kind == "act" and any(scope in s.scope for scope in saved.paused)])
+        self.add("state", value=saved.parts, spent=[step.number for step in before if step.is_spent])
+
+    def returned(self, use: ToolUse, is_paused: bool = False) -> None:
+        """What was done within it is not asked for again, unless its SDK runs it anew after a pause."""
+        numbers, inner = {use.number}, []
+        for step in self._live:
+            if step.within in numbers:
+                numbers.add(step.use if step.use is not None else use.number)
+                inner.append(step)
+        self._spend([step for step in inner if step.kind == "act" or not is_paused])
+
+    def _is_approved(self, step: Step) -> bool:
+        """An SDK may ask for a person in one place, and make the call in another."""
+        return step.kind == "call" and (self.use_of(step).decision, self.use_of(step).state) == ("approved", "ready")
+
+    def _waiting(self, kind: str, scope: str, within: int | None) -> Iterator[Step]:
+        return (step for step in self._unclaimed if (step.kind, step.scope, step.within) == (kind, scope, within))
+
+    def _spend(self, steps: list[Step]) -> None:
+        for step in (step for step in steps if not self._is_approved(step)):
+            self._run_state.change(step, is_spent=True)
+        self._live = [step for step in self._live if not step.is_spent]
+        self._unclaimed = [step for step in self._unclaimed if not step.is_spent]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:20]
+
+
+def was_cut(step: Step) -> bool:
+    return len(step.ending or ()) > 2
+
+
+def reply_of(step: Step) -> m.Played | None:
+    return step.value and m.Played(content_type=step.value[0], body=zlib.decompress(base64.b64decode(step.value[1])))

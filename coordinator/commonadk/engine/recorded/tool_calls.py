@@ -1,0 +1,183 @@
+"""The gate of a recorded turn: each call is journalled and let run, held for a person, or given its earlier result."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from commonadk.engine.context import RunContext
+from commonadk.engine.services import Line
+from commonadk.engine.state import replay
+from commonadk.engine.state.recorder import Outcome
+from commonadk.engine.state.records import Step, ToolUse
+from commonadk.engine.turns.calls import Calls
+from commonadk.engine.turns.failures import blame
+from commonadk_protocol import messages as m
+
+from .program import Program
+from .steps import Steps
+
+Event = asyncio.Task[Any]
+"""A brokered call has been seen to, or a new call has waited long enough."""
+
+_CATCH_UP_SECONDS = 5
+
+
+class ToolCalls:
+    def __init__(self, program: Program, line: Line, deliver: Callable[[Event], None]) -> None:
+        self.held: list[ToolUse] = []
+        self._program, self._context, self._thread, self._steps = (
+            program,
+            program.context,
+            program.thread,
+            program.steps,
+        )
+        self._line, self._deliver = line, deliver
+        self._run_state, self._recorder = program.context.run_state, program.context.recorder
+        self._invoked: dict[int, Step] = {}  # by the worker's number
+        self._edges: dict[ToolUse, m.Invoke] = {}
+        self._early: list[m.Invoke] = []  # new calls, which wait until the earlier ones have been made again
+        self._timer: asyncio.Task[None] | None = None
+
+    def number_of(self, call: int | None) -> int | None:
+        """The run's number for a call of the worker's."""
+        return None if call is None else self._invoked[call].use
+
+    async def take(self, report: m.Invoke | m.Returned | m.Passed | m.Acting | Event) -> None:
+        match report:
+            case m.Invoke():
+                self._early.append(report)
+            case m.Returned():
+                await self._returned(report)
+            case m.Passed():
+                self._passed(report)
+            case m.Acting():
+                await self._let_act(report)
+            case asyncio.Task() if not report.cancelled() and (invoke := self._edges.pop(use := report.result(), None)):
+                self._answer(invoke, use)
+            case asyncio.Task() if report is self._timer and (cause := self._obstacle(self._early[0])):
+                raise blame(self._context.member(self._thread), cause, "UnknownOutcome")
+        await self.admit_waiting()
+
+    async def admit_waiting(self) -> None:
+        """A new call that comes in place of an earlier one may be the same work, which must not be done twice."""
+        count = len(self._early)
+        while report := next((each for each in self._early if not self._obstacle(each)), None):
+            self._early.remove(report)
+            await self._invoke(report)
+        if len(self._early) < count or not self._timer:
+            self.leave()
+            if self._early:
+                self._timer = asyncio.create_task(asyncio.sleep(_CATCH_UP_SECONDS))
+                self._timer.add_done_callback(self._deliver)
+
+    def leave(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+
+    def _obstacle(self, report: m.Invoke) -> str | None:
+        assert report.at and report.asked
+        place = report.at.scope, self.number_of(report.at.within)
+        if self._earlier(report):
+            return None
+        if done := self._steps.unrepeated(*place):
+            cause = f"when it was run again it did not repeat its call of {done.tool}, and made another"
+            return f"its outcome is unknown: {cause}. That may be the same work, so it was not let run"
+        if approved := self._steps.approved(*place, report.asked.name):
+            cause = f"when it was run again it called {approved.tool} with other arguments than were approved"
+            return f"{cause}, so that did not run. If they hold the time or a random id, have the tool make those"
+        return None
+
+    def _earlier(self, report: m.Invoke) -> Step | None:
+        assert report.at and report.asked
+        return self._steps.tool_call(report.at.scope, self.number_of(report.at.within), report.asked, report)
+
+    async def _invoke(self, report: m.Invoke) -> None:
+        assert report.at
+        step = self._invoked[report.call] = self._earlier(report) or self._add(report)
+        use = self._steps.use_of(step)
+        if report.pause == "approval":
+            self._steps.give_back(step)
+            if use.state == "ready" and not use.decision:  # the tool has begun, and has itself asked for this
+                self._run_state.change(use, state="waiting", request="approval")
+            if use.state == "waiting" or use.decision == "denied":
+                return self._answer(report, use)
+            return self._send(report)
+        self._steps.claim(step, report.at.scope, self.number_of(report.at.within))
+        calls = self._calls_of(use)
+        is_function = use.own or bool((tool := calls.tool_of(use)) and tool.definition.kind == "function")
+        if use.is_open and use.state != "waiting" and not is_function:
+            if self._program.delegates_within(use):
+                return self._send(report)
+            self._edges[use] = report
+            return calls.start_once(use).add_done_callback(self._deliver)
+        if use.state == "started" and not self._may_run_again(use):
+            cause = self._recorder.mask(str(self._program.crashes.latest or "the run was interrupted"))
+            self._recorder.finish(use, replay.cut_short(use, cause))
+            self._steps.returned(use)
+        if use.state not in ("ready", "started"):
+            return self._answer(report, use)
+        if report.guarded:
+            self._run_state.change(use, guarded=True)
+        await calls.let_run([use])
+        if not self._line.send(m.Answer(turn=report.turn, call=report.call)):
+            calls.never_ran([use])
+        return None
+
+    def _add(self, report: m.Invoke) -> Step:
+        assert report.at and report.asked
+        within, key = self.number_of(report.at.within), [report.asked.name, report.id or ""]
+        use = self._program.add(self._program.thread_within(within), report)
+        return self._steps.add("call", report.at.scope, within, use=use.number, key=key, is_pause=bool(report.pause))
+
+    def _calls_of(self, use: ToolUse) -> Calls:
+        return self._program.calls_of(self._run_state.threads[use.thread])
+
+    def _may_run_again(self, use: ToolUse) -> bool:
+        """An existing agent's tool that has been seen only to run models, tools or delegates gets their results."""
+        is_seen_through = use.own and self._steps.has_any_within(use) and not self._steps.act(within=[use.number])
+        return use.harmless or is_seen_through
+
+    async def _returned(self, report: m.Returned) -> None:
+        use = self._steps.use_of(step := self._invoked[report.call])
+        if report.paused:
+            self._calls_of(use).never_ran([use])
+            self._steps.give_back(step)
+        else:
+            await self._program.returned(use, report, self._line.worker)
+        if report.paused or not use.is_open:
+            self._steps.returned(use, report.paused)
+
+    def _passed(self, report: m.Passed) -> None:
+        for call, result in report.results:
+            if (use := self._steps.use_of(self._invoked[call])).unchecked:
+                self._recorder.release(use, use.real_result if result is None else result)
+
+    async def _let_act(self, report: m.Acting) -> None:
+        within = self.number_of(report.at.within)
+        if within is None or not self._run_state.uses[within].harmless:
+            self._steps.add("act", report.at.scope, within, value=report.what)
+            await self._run_state.store.saved(synced=True)
+        self._line.send(m.Proceed(turn=report.turn, call=report.call))
+
+    def _answer(self, report: m.Invoke, use: ToolUse) -> None:
+        if use.is_open:
+            self.held.append(use)
+            self._send(report, held=True)
+        else:
+            hands_off = not (use.failed or use.child) and self._calls_of(use).is_handoff(use)
+            self._send(report, result=use.real_result, failed=use.failed, value=use.value, hands_off=hands_off)
+
+    def _send(self, report: m.Invoke, **answer: object) -> None:
+        self._line.send(m.Answer.model_validate({"turn": report.turn, "call": report.call, **answer}))
+
+
+def close_calls(context: RunContext, steps: Steps) -> None:
+    """As the turn ends."""
+    for step in (step for step in steps.all if step.kind == "call"):
+        if (use := steps.use_of(step)).state == "ready" and step.is_pause:  # which was for no tool
+            context.recorder.finish(use, Outcome("approved"))
+        elif use.is_open:
+            context.recorder.abandon_call(use)
+        if use.unchecked:  # no model was sent it, so nothing shows what its guardrails have made of it
+            context.recorder.release(use, use.result)

@@ -1,0 +1,40 @@
+"""A recorded turn, on however many workers it takes."""
+
+from commonadk.engine.context import Waiting
+from commonadk.engine.services import WorkerLost
+from commonadk.engine.turns.backoff import Backoff, ProviderFault
+
+from .dispatch import RecordedDispatch
+from .program import Program
+
+
+async def take_recorded_turn(program: Program, backoff: Backoff) -> None:
+    """Until the program is over. Raises Waiting or RunFailed."""
+    context, crashes = program.context, program.crashes
+    fault: ProviderFault | None = None
+    try:
+        while not program.is_over:
+            program.begin(fault or crashes.latest)
+            if fault:
+                await program.wait_out(fault, backoff)
+            crashes.check()
+            dispatch, fault = RecordedDispatch(program), None
+            try:
+                await dispatch.play()
+            except WorkerLost as error:
+                crashes.lost(error, in_tool=False, alone=dispatch.alone)
+            except ProviderFault as error:
+                fault = error
+            else:
+                if dispatch.held and not program.is_over:
+                    raise Waiting
+            for thread in program.calls:
+                context.budget.refund(len(thread.asking))
+                context.recorder.unanswered(thread)
+            if dispatch.has_progressed:
+                backoff.reset()
+        await program.conclude()
+        context.run_state.change(program.thread, first_step=len(context.run_state.steps))
+    finally:
+        for calls in list(program.calls.values()):
+            await calls.close()

@@ -1,0 +1,120 @@
+"""All that run logic knows of workers, and of others who do work for a run."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, Protocol, Self
+
+from commonadk.errors import FleetError
+from commonadk.project.schemas.json_schema import Misfit, Schema
+from commonadk_protocol import clients
+from commonadk_protocol import messages as m
+
+from .crew.crew import Member, Remote
+from .crew.tools import CrewTool
+
+
+class WorkerLost(FleetError):
+    """A worker's process has ended. Every turn that was on it gets the same instance."""
+
+
+class CutOff(WorkerLost):
+    """Its machine or the network has gone, for which no turn is to blame."""
+
+
+Deliver = Callable[[m.TurnReport | Exception], None]
+"""Takes what the worker says about a turn, or the error that ended the worker."""
+
+Send = Callable[[m.TurnOrder], bool]
+"""False if the turn is already over, so that the order went nowhere."""
+
+
+class Line(NamedTuple):
+    send: Send
+    worker: str
+    """Its name in the log."""
+
+
+class Workers(Protocol):
+    def open(self, agents: list[str], turn: int, deliver: Deliver, alone: bool) -> AbstractAsyncContextManager[Line]:
+        """A turn on the worker of these agents or, with `alone`, on one that runs nothing else. Leaving stops it."""
+
+
+class Caller(Protocol):
+    """The program that asked for the run, which may hold tools and output types."""
+
+    async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> clients.Result: ...
+
+    def has_type(self, agent: str | None) -> bool:
+        """For this agent's output or, with None, for the run's."""
+
+    async def check(self, agent: str | None, text: str) -> str | None:
+        """What is wrong with this JSON, if anything."""
+
+
+class ToolFailed(Exception):
+    """Its text is for the model."""
+
+
+class ToolTimedOut(ToolFailed):
+    """Its first line says so, and any others have what the tool printed."""
+
+
+class ServerLost(ToolFailed):
+    """An MCP server, or the process that watched a command, went away while it had the call."""
+
+
+class Toolbox(Protocol):
+    """A run's tools that need files, processes or a network: the workspace, `execute`, skills and MCP."""
+
+    async def describe(self, tool: CrewTool) -> m.BrokeredTool:
+        """A server's tool. Raises ToolFailed."""
+
+    async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> str:
+        """Raises ToolFailed or, when those seconds are up, ToolTimedOut."""
+
+
+class Checker(Protocol):
+    async def check(self, schema: Schema, text: str | None) -> list[Misfit]:
+        """How this JSON does not fit. Without any, checks the schema itself. Raises Uncheckable."""
+
+
+class RemoteFailed(Exception):
+    """`is_over` says that no task of the remote agent's is left to cancel."""
+
+    is_unknown = False
+    """Whether the message may have been acted on, with no word of how that ended."""
+
+    def __init__(self, cause: str, error_type: str = "RemoteFailed", is_over: bool = False) -> None:
+        super().__init__(cause)
+        self.error_type = error_type
+        self.is_over = is_over
+
+    def with_unknown_outcome(self) -> Self:
+        self.is_unknown = True
+        return self
+
+
+class RemoteReply(NamedTuple):
+    text: str
+    is_question: bool = False
+
+
+class Remotes(Protocol):
+    """Agents that somebody else runs."""
+
+    async def exchange(
+        self,
+        remote: Remote,
+        text: str | None,
+        answers: str,
+        task: str | None,
+        on_task: Callable[[str], None],
+        trace: str | None,
+    ) -> RemoteReply:
+        """Send the text, if any, and follow the task until it has an answer or a question. Raises RemoteFailed.
+
+        `answers` is the question that the user saw, if the text answers one.
+        """
+
+    async def cancel(self, remote: Remote, task: str) -> None:
+        """As far as it can, and soon."""

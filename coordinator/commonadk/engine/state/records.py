@@ -1,0 +1,215 @@
+"""All that is kept of a run. The journal stores each of these as JSON, so a new field needs a default."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["running", "waiting", "finished", "failed", "cancelled"]
+ENDED = ("finished", "failed", "cancelled")
+
+
+@dataclass(eq=False, kw_only=True)
+class Start:
+    """What was asked for, so that the run goes on in the same way whoever resumes it."""
+
+    number: int = 0
+    prompt: str
+    agent: str | None = None
+    session: str | None = None
+    timeout: float | None = None
+    target: str | None = None
+    everywhere: bool = False
+    pins: list[str] = field(default_factory=list)
+    locked: bool = False
+    model: str | None = None
+    scripted: str | None = None
+    project: str | None = None
+    output_schema: str | None = None
+    """As JSON. It replaces that of whichever agent answers the user."""
+    history: list[dict[str, Any]] | None = None
+    """From a client that keeps the conversation itself."""
+    message_id: str | None = None
+    """If it came through A2A. `serve` carries such runs on by itself."""
+    traceparent: str | None = None
+    variables: dict[str, str] | None = None
+    """A digest of each declared variable that is no secret, as the run's calls had it."""
+
+    @property
+    def kept_session(self) -> str | None:
+        return self.session if self.history is None else None
+
+
+@dataclass(eq=False, kw_only=True)
+class Thread:
+    """A conversation: the user's, which is number 0, or a delegate's. Handoffs stay within one."""
+
+    number: int
+    path: list[str]
+    """The agents that control went through. The last one has the turn."""
+    depth: int = 0
+    """How many delegations are waiting above."""
+    caller: int | None = None
+    """The thread that waits for its answer."""
+    speaking: bool = False
+    handoff: str | None = None
+    """Who gets the conversation once the latest reply's calls are done."""
+    asking: list[list[str]] = field(default_factory=list)
+    """The agent and the model of each model call in flight."""
+    retries: int = 0
+    """How often an answer has not fitted its schema."""
+    structured: bool = False
+    """Whether it has ended with one that does."""
+    sent: int | None = None
+    """For a remote agent's turn: how many of the thread's calls there were when its latest message may have left."""
+    task: str | None = None
+    """That agent's task, once it is known and until it is over."""
+    brief: dict[str, Any] | None = None
+    """For an agent's helper: its `kind`, which is "spawn" or "summary", `instructions`, `tools` and `model`."""
+    delivers: str | None = None
+    """The agent whose deliverable its answer becomes."""
+    needs_review: bool = False
+    first_step: int = 0
+    """For an existing agent or an island: the number of the first step that can be of the present turn."""
+    parts: list[str] = field(default_factory=list)
+    """Its inner agents that have begun and not finished."""
+    island: dict[str, Any] | None = None
+    """While an island has the turn: its `root`, its graph's `digest`, and how many `entries` the thread had before."""
+    reply_text: str | None = None
+    """Within an island: that of the latest reply, until one of its calls makes it a message."""
+
+    @property
+    def agent(self) -> str:
+        return self.path[-1]
+
+
+@dataclass(eq=False, kw_only=True)
+class Message:
+    number: int
+    thread: int
+    role: Literal["user", "assistant"]
+    text: str
+
+
+@dataclass(eq=False, kw_only=True)
+class ToolUse:
+    """A call of a function, an edge or a builtin."""
+
+    number: int
+    thread: int
+    reply: int | None
+    """The message that it belongs to. One that belongs to none is no part of the conversation."""
+    agent: str
+    tool: str
+    """The user's name for it."""
+    name: str
+    """Its name in the history."""
+    called_as: str | None = None
+    """The model's name for it, where the agent's `configure` has changed that."""
+    arguments: str
+    """JSON text, as the model wrote it."""
+    state: Literal["ready", "waiting", "started", "done", "unknown"] = "ready"
+    result: str = ""
+    failed: bool = False
+    started_at: float | None = None
+    child: int | None = None
+    """The thread of a delegation."""
+    lost_to: str | None = None
+    """For a handoff, the destination of an earlier one in the same reply."""
+    request: Literal["approval", "question", "review"] | None = None
+    decision: Literal["approved", "denied", "answered"] | None = None
+    decided_at: float | None = None
+    decision_key: str | None = None
+    """Of the message that decided it."""
+    was_unknown: bool = False
+    """It waits for approval because the same call had an unknown outcome in an earlier run of the session."""
+    harmless: bool = False
+    """Making it twice does no more than making it once."""
+    own: bool = False
+    """Of a tool that the SDK has and the project does not list. It can run only within its turn."""
+    unreported: bool = False
+    """Made by an existing agent, whose answer has not come yet."""
+    redone_from: int | None = None
+    """Its work has failed, so the first thread from this number on that makes the same call gets this result."""
+    replay_of: int | None = None
+    """The call whose result it got instead of running. Its own number stands for one of an earlier run."""
+    unasked: bool = False
+    """Made by the coordinator and not by a model: a task, a wait for tasks, a review or a summary."""
+    task_of: int | None = None
+    """For a background task, the call that started it."""
+    told: bool = False
+    """Whether its caller has heard how that task ended."""
+    part: str | None = None
+    """The inner agent of an existing one that made it."""
+    value: str | None = None
+    """Its result in that SDK's own form, as JSON."""
+    guarded: bool = False
+    """Its agent has guardrails, which may block or change its result."""
+    unchecked: dict[str, Any] | None = None
+    """Until they have seen it: the real `result`, and the rest of what its event will say."""
+
+    @property
+    def real_result(self) -> str:
+        return self.unchecked["result"] if self.unchecked else self.result
+
+    @property
+    def is_open(self) -> bool:
+        return self.state not in ("done", "unknown")
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """Something that an existing agent has done, which it is given back if its turn is run again."""
+
+    number: int
+    thread: int
+    kind: Literal["model", "call", "act", "state"]
+    scope: str = ""
+    """The SDK's name for the unit of work."""
+    within: int | None = None
+    """The call of the tool that was running."""
+    key: list[str] = field(default_factory=list)
+    """How it is recognised: a request's digests, or a call's name and id."""
+    use: int | None = None
+    value: Any = None
+    """The reply, compressed; what the act was; or the new parts of the state."""
+    ending: list[str] | None = None
+    """Of a reply: the digest of its text, its finish reason and, if it was cut, the text."""
+    spent: list[int] = field(default_factory=list)
+    """Of a saved state: the steps that it has put behind it."""
+    is_pause: bool = False
+    """The SDK itself has asked for a person."""
+    is_concurrent: bool = False
+    """Another model call was in flight beside it, so their order says nothing."""
+    is_spent: bool = False
+    """It will not be asked for again."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Note:
+    """What a session keeps beside its conversation: a plan, a deliverable, a summary or unfinished work."""
+
+    number: int
+    key: str
+    value: Any
+
+
+@dataclass(eq=False, kw_only=True)
+class Stop:
+    """A failure, with all that it closed, so that it can be withdrawn and the run resumed."""
+
+    number: int
+    first_event: int
+    last_event: int
+    seconds: float
+    """The run's clock at that moment."""
+    calls: int = 0
+    """How many there were."""
+    open_calls: list[list[Any]] = field(default_factory=list)
+    """The number of each, and the state that it had."""
+    given_up: list[int] = field(default_factory=list)
+    """The calls that it gave a `redone_from`."""
+    speaking: list[int] = field(default_factory=list)
+    """Threads."""
+    withdrawn: bool = False
+
+
+Record = Start | Thread | Message | ToolUse | Step | Note | Stop

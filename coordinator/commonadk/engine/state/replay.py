@@ -1,0 +1,137 @@
+"""Which calls do not run, because they may already have.
+
+A call whose earlier result the model can see is a new call, and runs. Two kinds do not: one whose outcome is
+unknown, and one that is part of failed work which a model begins again without having seen it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from commonadk.engine.crew.crew import Crew
+from commonadk.engine.crew.tools import CrewTool
+from commonadk.engine.work import deliverables
+
+from . import effects
+from .recorder import Outcome, Recorder
+from .records import Thread, ToolUse
+from .run_state import RunState, likeness
+
+NOT_RUN_AGAIN = (
+    "This call did not run, as an earlier attempt at the work had already made it. "
+    "Make it again only if it has to happen once more. Its result then was:\n"
+)
+
+
+def interrupt(thread: Thread, run_state: RunState, recorder: Recorder) -> None:
+    """Note that the thread's turn has left its SDK, and goes on from its history."""
+    recorder.unanswered(thread)
+    for use in (use for use in run_state.uses_of(thread) if use.unreported):
+        run_state.change(use, unreported=False, redone_from=len(run_state.threads))
+
+
+def unknown(use: ToolUse, cause: str, shown: str = "", detail: str = "") -> Outcome:
+    """The model is told `shown` too. Only the trace has `detail`."""
+    said = f"Error: the outcome of {use.tool} is unknown, as {cause}. "
+    said += "It may or may not have taken effect, and it will not be run again."
+    return Outcome(f"{said}\n{shown}".strip(), failed=True, detail=detail, unknown=True)
+
+
+def cut_short(use: ToolUse, cause: str) -> Outcome:
+    cause, _, detail = cause.partition("\n")  # a worker's last output may be of other people's runs
+    return unknown(use, f"{cause} while it ran", detail=detail)
+
+
+def timed_out(use: ToolUse, result: str) -> Outcome:
+    if use.harmless:
+        return Outcome(result, failed=True)
+    cause, _, printed = result.removeprefix("Error: ").partition("\n")
+    return unknown(use, cause, "" if use.guarded else printed)  # no guardrail sees this result
+
+
+def recorded(use: ToolUse, tool: CrewTool, run_state: RunState, crew: Crew) -> Outcome | None:
+    """What a new call gets instead of running, if anything. A result is given out once."""
+    if not tool.is_replayed:
+        return None
+    alike = [each for each in run_state.alike(use) if crew.share_tool(use.tool, use.agent, each.agent)]
+    if not use.harmless and (cut := next((each for each in alike if each.state == "unknown"), None)):
+        run_state.change(use, replay_of=cut.number)
+        return Outcome(cut.result, failed=True, unknown=True)
+    if tool.edge and tool.edge.background:  # nobody could wait for another thread's task
+        return None
+    for earlier in (each for each in alike if _is_redone(each, use, run_state)):
+        is_in_step = _is_in_step(earlier, use, run_state)
+        if use.harmless and not is_in_step:
+            return None
+        inner = effects.calls_within(run_state, run_state.threads[earlier.child]) if earlier.child else ()
+        for spent in earlier, *inner:
+            run_state.change(spent, redone_from=None)
+        run_state.change(use, replay_of=earlier.number)
+        return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed, value=earlier.value)
+    return None if use.harmless else _from_earlier_runs(use, run_state, crew)
+
+
+def allow_again(use: ToolUse, run_state: RunState) -> None:
+    """A person has approved a call that `was_unknown`."""
+    for key, call in [*_unfinished(run_state, use)]:
+        if call["kind"] == "unknown":
+            _forget(run_state, key, call)
+
+
+def _from_earlier_runs(use: ToolUse, run_state: RunState, crew: Crew) -> Outcome | None:
+    is_the_caller = not use.thread and use.reply is not None  # which was told what its failed delegates had done
+    for key, call in _unfinished(run_state, use):
+        if not crew.share_tool(use.tool, use.agent, call["agent"]):
+            continue
+        if call["kind"] == "unknown":
+            run_state.change(use, was_unknown=True)
+            return None
+        if not (effects.has_seen(run_state.earlier, call) if call["kind"] == "shown" else is_the_caller):
+            _forget(run_state, key, call)
+            run_state.change(use, replay_of=use.number)
+            return Outcome(_labelled(call["result"]), value=call.get("value"))
+    return None
+
+
+def _is_redone(earlier: ToolUse, use: ToolUse, run_state: RunState) -> bool:
+    """A thread that was already at work has a task of its own, and a caller has been told what was done."""
+    if earlier.redone_from is None or not effects.took_effect(earlier):
+        return False
+    child = run_state.threads[earlier.child] if earlier.child else None
+    is_stale = child and child.delivers and not deliverables.is_current(run_state, child)
+    return not is_stale and (use.reply is None or use.thread >= earlier.redone_from)
+
+
+def _is_in_step(earlier: ToolUse, use: ToolUse, run_state: RunState) -> bool:
+    """Whether it is the same task, and nothing new has been done since, so that the old result is the right one."""
+    then, now = run_state.threads[earlier.thread], run_state.threads[use.thread]
+    is_same_task = earlier.reply is None or run_state.prompt_of(then) == run_state.prompt_of(now)
+    before = (each for each in run_state.uses_of(now) if each.reply != use.reply and each.agent == use.agent)
+    has_moved_on = any(each.replay_of is None and not (each.failed or each.harmless or each.unasked) for each in before)
+    if earlier.agent != use.agent or not is_same_task or has_moved_on:
+        return False
+    redone = {each.replay_of for each in run_state.uses}
+    since = (
+        each for each in run_state.uses[earlier.number : use.number] if each.thread not in (then.number, now.number)
+    )
+    ran = (each for each in since if each.replay_of is None and not (each.child or each.unasked) and each.started_at)
+    return all(each.redone_from is not None or each.number in redone for each in ran)
+
+
+def _unfinished(run_state: RunState, like: ToolUse | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The calls that the session's other runs have left, each with the key of its note."""
+    for key in run_state.earlier_notes:
+        if key.startswith(effects.UNFINISHED) and key != effects.UNFINISHED + run_state.run_id:
+            for call in run_state.note(key):
+                if not like or (
+                    call["tool"] == like.tool
+                    and likeness(like.tool, call["arguments"]) == likeness(like.tool, like.arguments)
+                ):
+                    yield key, call
+
+
+def _forget(run_state: RunState, key: str, call: dict[str, Any]) -> None:
+    run_state.set_note(key, [other for other in run_state.note(key) if other is not call])
+
+
+def _labelled(result: str) -> str:
+    return NOT_RUN_AGAIN + result.removeprefix(NOT_RUN_AGAIN)

@@ -1,0 +1,320 @@
+"""The tool calls of one turn, from the model's asking to a result. They outlast the turn's worker."""
+
+import asyncio
+import time
+from typing import Any
+
+from commonadk.engine.context import RunContext, Waiting, turn_numbers
+from commonadk.engine.crew.builtins import Builtin, CancelTask, Plan, ReadLongResult, Spawn, WaitForTasks
+from commonadk.engine.crew.crew import Member
+from commonadk.engine.crew.helpers import brief_of
+from commonadk.engine.crew.names import legal_name
+from commonadk.engine.crew.tools import CrewTool
+from commonadk.engine.limits.meter import Meter
+from commonadk.engine.people.questions import read_question
+from commonadk.engine.services import ServerLost, Toolbox, ToolFailed, ToolTimedOut, WorkerLost
+from commonadk.engine.state import replay
+from commonadk.engine.state.recorder import Outcome, failed
+from commonadk.engine.state.records import Message, Thread, ToolUse
+from commonadk.engine.work import delegation, deliverables, long_results, plans
+from commonadk.errors import suggest
+from commonadk.project.schemas.json_schema import Uncheckable
+from commonadk_protocol import clients
+from commonadk_protocol import messages as m
+from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH, parse_arguments
+from commonadk_protocol.inbox import Inbox
+
+from .crash_policy import CrashPolicy
+from .failures import blame
+
+_OF_THE_RUN = (Spawn, Plan, WaitForTasks, CancelTask, ReadLongResult)
+
+
+class Calls:
+    def __init__(self, context: RunContext, thread: Thread, crashes: CrashPolicy) -> None:
+        self.first_handoff: str | None = None
+        """Of the latest reply. Settled as calls are added, since an SDK may start them in any order."""
+        self._context = context
+        self._thread = thread
+        self._crashes = crashes
+        self._run_state = context.run_state
+        self._recorder = context.recorder
+        self._tasks: dict[ToolUse, asyncio.Task[ToolUse]] = {}
+
+    def tool_of(self, use: ToolUse) -> CrewTool | None:
+        """None if it has left the project since the call was made."""
+        known = use.agent in self._context.crew.project.agents and not (use.unasked or use.own)
+        tool = self._context.member(self._thread, use.agent).tools.get(use.name) if known else None
+        return tool if tool and tool.label == use.tool else None
+
+    def is_handoff(self, use: ToolUse) -> bool:
+        return bool((tool := self.tool_of(use)) and tool.edge and tool.edge.kind == "handoff")
+
+    def record(
+        self, reply: Message | None, name: str, arguments: str = "{}", own: bool = False, part: str | None = None
+    ) -> ToolUse:
+        tool = _own_tool(name) if own else self._context.member(self._thread).tools.get(name)
+        use = ToolUse(
+            number=len(self._run_state.uses),
+            thread=self._thread.number,
+            reply=reply.number if reply else None,
+            agent=self._thread.agent,
+            tool=tool.label if tool else name,
+            name=legal_name(name),
+            arguments=arguments,
+            harmless=not (tool and tool.is_replayed) or bool(tool and tool.idempotent),
+            own=own,
+            part=part,
+        )
+        self._run_state.add(use)
+        self._recorder.requested(use)
+        return use
+
+    def add(self, reply: Message | None, asked: m.RequestedCall) -> ToolUse:
+        """Take a call from a model. It may be done at once, or wait for a person.
+
+        Only legal names and sound JSON enter the history, whatever the model wrote.
+        """
+        tools = (member := self._context.member(self._thread)).tools
+        name, arguments, problem = asked.name, asked.arguments, None
+        try:
+            parsed = parse_arguments(arguments)
+        except ValueError as error:
+            problem = failed(f"the arguments of {name} are not a valid JSON object: {error}")
+        if asked.cut:  # what came may look whole, and lack the argument that matters
+            problem = failed(f"your reply reached `max_tokens` within this call of {name}, so it did not run")
+        if problem:
+            self._recorder.finish(use := self.record(reply, name), problem, readable=False)
+            return use
+        use = self.record(reply, name, arguments if parsed else "{}", asked.own)
+        use.called_as = asked.called_as
+        if (tool := _own_tool(name) if asked.own else tools.get(name)) is None:
+            self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
+        elif use.own and name in tools and tools[name].needs_approval:  # what ran afterwards would be the original
+            self._recorder.finish(use, failed(f"{name} needs approval, so `configure` cannot put another in its place"))
+        elif problem_with_arguments := _misfit(member, tool, parsed):
+            self._recorder.finish(use, failed(f"invalid arguments for {tool.label}: {problem_with_arguments}"))
+        elif tool.edge and tool.edge.kind == "handoff":
+            # The same one twice is harmless, unless a person would be asked about each.
+            use.lost_to = None if self.first_handoff == tool.edge.to and not tool.needs_approval else self.first_handoff
+            self.first_handoff = self.first_handoff or tool.edge.to
+        elif recorded := replay.recorded(use, tool, self._run_state, self._context.crew):
+            self._recorder.finish(use, recorded)
+            if recorded.unknown:
+                self._crashes.insisted(use.tool, recorded.result)
+        elif use.own and use.was_unknown:  # it could not run after an approval
+            self._recorder.finish(use, replay.unknown(use, "an earlier run of this session was cut short within it"))
+        elif refusal := tool.edge and deliverables.refusal(self._run_state, tool.edge):  # before a person is asked
+            self._recorder.finish(use, refusal)
+        self._hold(use)
+        return use
+
+    def withheld(self, ran: m.Ran, reply: Message | None) -> None:
+        try:
+            arguments = ran.arguments if parse_arguments(ran.arguments) else "{}"
+        except ValueError:
+            arguments = "{}"
+        self._recorder.finish(self.record(reply, ran.tool, arguments), Outcome(ran.result, failed=True))
+
+    def start(self, use: ToolUse) -> asyncio.Task[ToolUse]:
+        """See to a call without the SDK. It is still open afterwards if it waits for a person."""
+        task = self._tasks[use] = asyncio.create_task(self._perform(use))
+        return task
+
+    def start_once(self, use: ToolUse) -> asyncio.Task[ToolUse]:
+        """A delegate may have gone on while its caller's worker was replaced."""
+        task = self._tasks.get(use)
+        return task if task and not task.done() else self.start(use)
+
+    async def settle(self) -> None:
+        """Bring every open call to its result, or raise Waiting once only people can help."""
+        for use in self._run_state.open_uses(self._thread):
+            self._hold(use)
+            if use.state != "waiting" and use not in self._tasks:
+                self.start(use)
+        await self.wait()
+        for use in self._run_state.open_uses(self._thread):
+            if use.tool == WaitForTasks.name and use.state == "ready":  # a later call may have cancelled its task
+                await self._perform(use)
+        if self._run_state.open_uses(self._thread):
+            raise Waiting
+
+    async def wait(self) -> None:
+        """For those that have been started."""
+        if self._tasks:
+            await asyncio.gather(*self._tasks.values())
+            self._tasks.clear()
+
+    async def close(self) -> None:
+        """Wait for what is cancelled, so that no event comes after the end of the run."""
+        for task in self._tasks.values():
+            task.cancel()
+        if self._tasks:
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+            self._tasks.clear()
+
+    async def let_run(self, uses: list[ToolUse]) -> None:
+        """Returns once a worker may be told to run these functions."""
+        for use in uses:
+            self._run_state.change(use, state="started", started_at=time.time())
+        try:
+            await self._run_state.store.saved(synced=True)
+        except BaseException:
+            self.never_ran(uses)
+            raise
+
+    def never_ran(self, uses: list[ToolUse]) -> None:
+        for use in uses:
+            self._run_state.change(use, state="ready")
+
+    def returned(self, use: ToolUse, report: m.Returned | clients.Result, worker: str) -> None:
+        outcome = replay.timed_out(use, report.result) if report.timed_out else Outcome(report.result, report.failed)
+        self._recorder.finish(use, outcome, report.duration_ms, worker)
+
+    def _hold(self, use: ToolUse) -> None:
+        tool, is_undecided = self.tool_of(use), use.state == "ready" and not (use.decision or use.lost_to)
+        if tool and tool.is_question and parse_arguments(use.arguments).get("schema"):
+            return  # _ask() checks that first
+        if is_undecided and tool and (tool.is_question or tool.needs_approval or use.was_unknown):
+            self._run_state.change(use, state="waiting", request="question" if tool.is_question else "approval")
+
+    async def _perform(self, use: ToolUse) -> ToolUse:
+        context, tool = self._context, self.tool_of(use)
+        builtin = WaitForTasks if use.unasked else tool and tool.builtin
+        if use.child:
+            await delegation.follow(context, use)
+        elif tool and tool.edge and tool.edge.kind == "delegate":
+            await delegation.delegate(context, use, tool.edge)
+        elif tool and tool.edge:
+            if not use.lost_to:
+                self._run_state.change(self._thread, handoff=tool.edge.to)
+            self._recorder.finish(use, handoff_outcome(tool.edge.to, use.lost_to))
+        elif tool and tool.is_question:
+            await self._ask(use)
+        elif builtin and builtin in _OF_THE_RUN:
+            await self._steer(use, builtin)
+        else:
+            while use.is_open:
+                await self._try_function(use, tool)
+        return use
+
+    async def _ask(self, use: ToolUse) -> None:
+        try:
+            await self._context.checker.check(read_question(parse_arguments(use.arguments))["schema"] or {}, None)
+        except Uncheckable as error:
+            self._recorder.finish(use, failed(f"invalid arguments for {use.tool}: `schema` {error}"))
+        else:
+            self._run_state.change(use, state="waiting", request="question")
+
+    async def _steer(self, use: ToolUse, builtin: type[Builtin]) -> None:
+        """These change only the run's records, so a crash leaves them done or not begun."""
+        context, thread, outcome = self._context, self._thread, None
+        self._run_state.change(use, started_at=time.time())
+        match asked := builtin.read(parse_arguments(use.arguments)):
+            case Spawn():
+                await delegation.spawn(context, use, asked)
+            case Plan():
+                outcome = plans.keep(self._run_state, self._recorder, thread, asked)
+            case WaitForTasks():
+                outcome = await context.background.wait(thread, asked)
+            case CancelTask():
+                outcome = await context.background.cancel(thread, asked.task)
+            case ReadLongResult():
+                history, settings = self._run_state.history(thread), context.member(thread).compaction
+                outcome = long_results.read(history, asked, settings, self._recorder.secrets)
+        if outcome:
+            self._recorder.finish(use, outcome)
+
+    async def _try_function(self, use: ToolUse, tool: CrewTool | None) -> None:
+        if use.own and (use.state != "started" or use.harmless):
+            did = "was interrupted" if use.state == "started" else "did not run"
+            self._recorder.finish(use, failed(f"this call of {use.tool} {did}; make it again if it is still needed"))
+        elif use.state == "started" and not (tool and tool.may_run_again):
+            cause = str(self._crashes.latest or "the run was interrupted")
+            self._recorder.finish(use, replay.cut_short(use, self._recorder.mask(cause)))
+        elif tool and tool.in_caller and self._context.caller:
+            await self.let_run([use])
+            timeout = self._context.budget.limits.tool_timeout
+            done = await self._context.caller.call(use.agent, use.tool, use.arguments, timeout)
+            self.returned(use, done, "caller")
+        elif tool and (tool.builtin or tool.server) and self._context.toolbox:
+            await self._use_toolbox(use, tool, self._context.toolbox)
+        elif tool is None or tool.definition.kind != "function":
+            self._recorder.finish(use, failed(f"there is no tool `{use.tool}` any more"))
+        else:
+            self._crashes.check()
+            alone = self._crashes.tools_alone
+            try:
+                await self._run_function(use, tool.definition, alone)
+            except WorkerLost as error:
+                self._crashes.lost(error, in_tool=use.state == "started", alone=alone and use.state == "started")
+                replay.interrupt(self._thread, self._run_state, self._recorder)
+
+    async def _use_toolbox(self, use: ToolUse, tool: CrewTool, toolbox: Toolbox) -> None:
+        is_repeat, timeout = use.state == "started", self._context.budget.limits.tool_timeout
+        if not is_repeat:
+            await self.let_run([use])
+        try:
+            member = self._context.member(self._thread)
+            outcome = Outcome(await toolbox.call(member, tool, parse_arguments(use.arguments), timeout))
+        except ServerLost as error:
+            if tool.idempotent and not is_repeat:
+                return
+            cause = self._recorder.mask(str(error))
+            outcome = failed(cause.partition("\n")[0]) if tool.idempotent else replay.cut_short(use, cause)
+        except ToolTimedOut as error:
+            outcome = replay.timed_out(use, f"Error: {error}")
+        except ToolFailed as error:
+            outcome = failed(str(error))
+        self._recorder.finish(use, outcome, worker="coordinator")
+
+    async def _run_function(self, use: ToolUse, definition: m.FunctionTool, alone: bool) -> None:
+        number, timeout = next(turn_numbers), self._context.budget.limits.tool_timeout
+        start = m.StartCall(
+            turn=number, agent=use.agent, function=definition.function, arguments=use.arguments, tool_timeout=timeout
+        )
+        start.traceparent = self._recorder.traceparent(use.thread)
+        start.model = self._context.member(self._thread, use.agent).model.spec
+        inbox: Inbox[m.TurnReport | Exception] = Inbox()
+        async with self._context.workers.open([use.agent], number, inbox.put, alone) as (send, worker):
+            is_repeat = use.state == "started"
+            if not is_repeat:
+                await self.let_run([use])
+            if not send(start) and not is_repeat:
+                self.never_ran([use])
+            meter = Meter(self._context, self._thread, worker)
+            while not isinstance(report := await inbox.get(), m.Returned):
+                match report:
+                    case m.Continue() | m.Replied() | m.Unanswered():
+                        await meter.take(report, send)
+                    case Exception():
+                        raise report
+                    case m.Ended(failure=failure):
+                        raise blame(
+                            self._context.member(self._thread), str(failure and failure.message), "WorkerFailed"
+                        )
+            meter.close(were_made=True)
+        self.returned(use, report, worker)
+
+
+def _own_tool(name: str) -> CrewTool:
+    return CrewTool(name, m.FunctionTool(name=name, function=name))
+
+
+def handoff_outcome(to: str, lost_to: str | None) -> Outcome:
+    return failed(DROPPED_FOR.format(lost_to)) if lost_to else Outcome(f"{NOW_WITH} {to}.")
+
+
+def _misfit(member: Member, tool: CrewTool, arguments: dict[str, Any]) -> str | None:
+    """A function's arguments are checked by its worker, and those of a server's tool by that server."""
+    if tool.edge and tool.edge.kind == "delegate":
+        message = arguments.get("message")
+        return None if isinstance(message, str) and message.strip() else "`message` must be text"
+    try:
+        if tool.is_question:
+            read_question(arguments)
+        elif tool.builtin and isinstance(asked := tool.builtin.read(arguments), Spawn):
+            brief_of(member, asked)
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,260 @@
+"""Runs one turn on one worker: follows the SDK's loop, and permits each model call and each tool call."""
+
+import asyncio
+
+from commonadk.engine.context import RunContext, turn_numbers
+from commonadk.engine.limits.meter import Meter
+from commonadk.engine.state.records import Message, Thread, ToolUse
+from commonadk.engine.work import compaction, long_results
+from commonadk.scripted.encoding import replayed
+from commonadk_protocol import messages as m
+from commonadk_protocol.codec import MessageTooLarge
+from commonadk_protocol.conversation import Call, Reply
+from commonadk_protocol.inbox import Inbox
+
+from . import guarded
+from .calls import Calls
+from .crash_policy import CrashPolicy
+from .failures import blame, refusal, unusable_answer, unusable_reply
+from .structured_output import asking_for
+from .tool_definitions import definitions_of, instructions_of
+
+Report = m.TurnReport | asyncio.Task[ToolUse] | Exception
+
+
+class Dispatch:
+    """It may end with calls still open. Those are the turn's to settle."""
+
+    def __init__(self, context: RunContext, thread: Thread, calls: Calls, crashes: CrashPolicy) -> None:
+        self.alone = crashes.model_alone
+        self.running: list[ToolUse] = []
+        """The functions that the worker was told to run, and has not returned."""
+        self.has_progressed = False
+        """Whether the history has grown."""
+        self._context = context
+        self._thread = thread
+        self._calls = calls
+        self._crashes = crashes
+        self._run_state = context.run_state
+        self._recorder = context.recorder
+        self._number = next(turn_numbers)
+        self._inbox: Inbox[Report] = Inbox()
+        self._uses = dict(enumerate(guarded.unchecked(self._run_state, thread)))  # since the latest step, by number
+        self._replayed: list[Call] = []
+        self._invoked: dict[ToolUse, int] = {}  # until it is answered
+        self._functions: list[ToolUse] = []  # invoked, and not yet let run
+        self._text = ""
+        self._reply: Message | None = None  # the latest, once it has a call
+        self._streamed = 0  # characters of the reply to come
+        self._latest: m.OfModelCall | None = None
+        self._has_other_result = False  # the model is due a result that differs from the one that the SDK has
+
+    async def play(self) -> None:
+        start = await self._start_message()
+        if self._uses:
+            start.history, self._replayed = guarded.split(start.history, self._run_state, self._thread)
+            start.unchecked = len(self._replayed)
+        start.traceparent = self._recorder.traceparent(self._thread.number)
+        self._calls.first_handoff = None
+        async with self._context.workers.open([start.agent], self._number, self._inbox.put, self.alone) as line:
+            self._send, self._worker = line
+            self._meter = Meter(self._context, self._thread, self._worker)
+            try:
+                if not start.unchecked:
+                    await self._meter.permit()
+                self._send(start)
+                while await self._take(await self._inbox.get()):
+                    if self._functions and not self._inbox:  # so that parallel calls share a write to disk
+                        await self._let_functions_run()
+                self._meter.close(were_made=True)
+            except MessageTooLarge:
+                self._meter.close(were_made=False)
+                raise
+
+    async def _start_message(self) -> m.StartTurn:
+        member = self._context.member(self._thread)
+        history = compaction.history_for(self._context, self._thread, member.compaction)
+        whole = self._run_state.history(self._thread) if member.compaction else ()
+        tools = await definitions_of(member, self._context.toolbox, long_results.has_any(whole, member.compaction))
+        if not tools and member.model.spec.needs_a_tool and any(isinstance(e, Reply) and e.calls for e in history):
+            tools = [m.NO_TOOLS]
+        return m.StartTurn(
+            turn=self._number,
+            agent=member.name,
+            description=self._context.crew.project.agents[member.name].config.description,
+            instructions=asking_for(self._context.output_schema(self._thread), instructions_of(member)),
+            model=member.model.spec,
+            tools=tools,
+            options=member.options,
+            tool_timeout=self._context.budget.limits.tool_timeout,
+            history=history,
+            deltas=self._recorder.wants_deltas,
+        )
+
+    async def _take(self, report: Report) -> bool:
+        """False once the worker's part is over."""
+        if isinstance(report, Exception):
+            raise report
+        if not isinstance(report, asyncio.Task):
+            return await self._handle(report)
+        use = report.result()
+        self._answer(use, None if use.is_open else use.real_result, held=use.is_open)
+        return True
+
+    async def _handle(self, report: m.TurnReport) -> bool:
+        match report:
+            case m.Delta():
+                self._streamed += len(report.text)
+                self._show(report.text, is_last=False)
+            case m.Continue(aside=False) if not self._may_step():
+                return False
+            case m.Continue() | m.Replied() | m.Unanswered():
+                await self._meter.take(report, self._send)
+                if isinstance(report, m.Unanswered):
+                    self._latest, self._streamed = report, 0
+                elif isinstance(report, m.Replied) and not report.aside:
+                    self._take_reply(report)
+            case m.Replay():
+                return self._replay(report)
+            case m.Invoke() if (
+                report.asked and self._replayed
+            ):  # it may be a repeat, by a model that has not seen those
+                return self._release()
+            case m.Invoke():
+                self._invoke(report)
+            case m.Returned():
+                self.running.remove(use := self._uses[report.call])
+                self._calls.returned(use, report, self._worker)
+                self._has_other_result |= use.real_result != report.result
+            case m.Passed():
+                self._amend(report)
+            case m.Ran():
+                self._calls.withheld(report, self._latest_reply())
+                self.has_progressed = True
+            case m.Warned():
+                self._recorder.warn(report.text)
+            case m.Answered():
+                self._take_answer(report)
+            case m.Ended():
+                self._check_ending(report.failure)
+                return False
+        return True
+
+    def _may_step(self) -> bool:
+        """Not after a handoff, nor if the model is due a history that the SDK does not have."""
+        context, thread, settings = self._context, self._thread, self._context.member(self._thread).compaction
+        may_go_on, uses, self._uses = self._release(), self._uses.values(), {}
+        if not may_go_on or self._has_other_result:
+            return False
+        is_cut = long_results.are_too_long((use.result for use in uses), settings)
+        return not (
+            uses and (is_cut or context.background.news(thread) or compaction.is_due(context, thread, settings))
+        )
+
+    def _replay(self, asked: m.Replay) -> bool:
+        """The SDK would refuse a call of a tool that it lacks, such as a sub-agent's. Its result stays withheld."""
+        renamed = {use.called_as: use.name for use in self._uses.values() if use.called_as}
+        asked.aliases |= {name: called_as for called_as, name in renamed.items()}
+        lacking = [use for use in self._uses.values() if asked.aliases.get(use.name, use.name) not in asked.offered]
+        for use in lacking:
+            self._recorder.release(use, use.result)
+        if not lacking:
+            played = replayed(asked, self._replayed)
+            self._send(m.Proceed(turn=self._number, call=asked.call, played=played, renamed=renamed))
+        return not lacking
+
+    def _release(self, answer: str | None = None) -> bool:
+        """The SDK is done with the latest calls. A result that it has not passed on stays withheld.
+
+        Returns whether the conversation is still the agent's, and as the SDK knows it.
+        """
+        for use in (use for use in self._uses.values() if use.unchecked):
+            self._recorder.release(use, answer if answer and answer.strip() == use.real_result.strip() else use.result)
+            self.has_progressed = True
+        return not (self._calls.first_handoff or self._replayed or any(use.is_open for use in self._uses.values()))
+
+    def _take_reply(self, reply: m.Replied) -> None:
+        self._show(reply.text[self._streamed :])
+        self._streamed = 0
+        self._crashes.replied(self.alone)
+        if error := unusable_reply(reply, self._context.member(self._thread), self._meter.label(reply)):
+            raise error
+        self._text, self._reply = reply.text, None
+        for asked in reply.calls:
+            self._add(asked)
+
+    def _take_answer(self, answer: m.Answered) -> None:
+        if not self._release(answer.text):
+            return
+        if error := unusable_answer(answer, self._context.member(self._thread)):
+            raise error
+        self._show("" if self._text else answer.text)
+        self._run_state.say(self._thread, "assistant", answer.text)
+        self.has_progressed = True
+
+    def _amend(self, passed: m.Passed) -> None:
+        """Later turns, and other agents, get no more than a guardrail has let through."""
+        if passed.prompt is not None:
+            self._run_state.change(self._run_state.last_prompt(self._thread), text=passed.prompt)
+        if passed.text and self._reply:
+            self._run_state.change(self._reply, text=passed.text)
+            self._show(passed.text)
+        for call, result in passed.results:
+            if (use := self._uses.get(call)) and use.unchecked:
+                self._recorder.release(use, use.real_result if result is None else result)
+                self.has_progressed = True
+            elif use and use.state == "done" and result is not None:
+                self._run_state.change(use, result=result)
+
+    def _add(self, asked: m.RequestedCall) -> ToolUse:
+        use = self._uses[asked.call] = self._calls.add(self._latest_reply(), asked)
+        self.has_progressed = True
+        return use
+
+    def _invoke(self, report: m.Invoke) -> None:
+        use = self._add(report.asked) if report.asked else self._uses[report.call]
+        self._invoked[use] = report.call
+        if use.own and report.harmless:
+            self._run_state.change(use, harmless=True)
+        if report.guarded and use.is_open and not self._calls.is_handoff(use):
+            self._run_state.change(use, guarded=True)
+        if not use.is_open:
+            self._answer(use, use.real_result)
+        elif use.own:
+            self._functions.append(use)
+        elif use.state == "waiting" or self.alone or self._crashes.tools_alone:
+            # No worker waits for a person, and the spare one must not wait for a delegate, which may need it too.
+            self._answer(use, None, held=True)
+        elif (tool := self._calls.tool_of(use)) and tool.definition.kind == "function":
+            self._functions.append(use)
+        else:
+            self._calls.start(use).add_done_callback(self._inbox.put)
+
+    async def _let_functions_run(self) -> None:
+        uses, self._functions = self._functions, []
+        await self._calls.let_run(uses)
+        for use in uses:
+            if self._answer(use, None):
+                self.running.append(use)
+            else:
+                self._calls.never_ran([use])
+
+    def _answer(self, use: ToolUse, result: str | None, held: bool = False) -> bool:
+        return self._send(m.Answer(turn=self._number, call=self._invoked.pop(use), result=result, held=held))
+
+    def _check_ending(self, failure: m.Failure | None) -> None:
+        self._meter.close(were_made=False)
+        member = self._context.member(self._thread)
+        if failure:
+            is_of_model = self._latest and failure.error_type.startswith(("Provider", "BadReply"))
+            self._context.budget.refund(bool(is_of_model))  # it will be made again
+            raise refusal(failure, member, self._meter.label(self._latest) if self._latest else member.model.label)
+        if not self.has_progressed:
+            raise blame(member, "the SDK ended its loop without a reply from the model", "NoReply")
+
+    def _show(self, text: str, is_last: bool = True) -> None:
+        self._recorder.delta(self._thread, self._thread.agent, self._number, text, is_last)
+
+    def _latest_reply(self) -> Message:
+        self._reply = self._reply or self._run_state.say(self._thread, "assistant", self._text)
+        return self._reply

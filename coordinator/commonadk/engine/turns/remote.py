@@ -1,0 +1,83 @@
+"""A remote agent's turn. No message is sent twice: after an interruption, its task is found again or given up."""
+
+import asyncio
+import json
+import time
+from urllib.parse import urlsplit
+
+from commonadk.engine.context import RunContext, turn_numbers
+from commonadk.engine.crew.crew import Crew, Member
+from commonadk.engine.people.questions import ASK_USER
+from commonadk.engine.services import RemoteFailed, RemoteReply, Remotes
+from commonadk.engine.state.records import Thread
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.transcript import as_prompt
+from commonadk_protocol import events
+from commonadk_protocol.conversation import parse_arguments
+
+from .calls import Calls
+from .failures import blame
+from .structured_output import asking_for
+
+
+async def ask_remote(context: RunContext, thread: Thread, calls: Calls) -> None:
+    """One exchange, which adds an answer to the thread, or a question for a person."""
+    member, run_state = context.crew.member(thread.agent), context.run_state
+    assert context.remotes and member.remote
+    try:
+        reply = await _exchange(context, context.remotes, thread, member)
+    except RemoteFailed as failure:
+        if thread.task and not failure.is_over:
+            await context.remotes.cancel(member.remote, thread.task)
+        run_state.change(thread, sent=thread.sent if failure.is_unknown else None, task=None)
+        raise blame(member, str(failure), failure.error_type) from None
+    if reply.is_question:
+        question = json.dumps({"question": reply.text.strip() or f"{member.name} needs more input."})
+        calls.record(run_state.say(thread, "assistant", ""), ASK_USER.name, question)
+    else:
+        run_state.say(thread, "assistant", reply.text)
+        run_state.change(thread, sent=None, task=None)
+
+
+async def cancel_leftovers(crew: Crew, run_state: RunState, remotes: Remotes) -> None:
+    """For a run that has ended."""
+    open_threads = [thread for thread in run_state.threads if thread.task and thread.agent in crew.project.agents]
+    tasks = [(crew.member(thread.agent).remote, thread.task) for thread in open_threads]
+    await asyncio.gather(*(remotes.cancel(remote, task) for remote, task in tasks if remote and task))
+
+
+async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, member: Member) -> RemoteReply:
+    assert member.remote
+    run_state, recorder, text = context.run_state, context.recorder, _next_message(context, thread)
+    context.budget.model_call(tuple(thread.path))
+    run_state.change(thread, sent=len(run_state.uses_of(thread)))
+    await run_state.store.saved(synced=True)
+    started, trace = time.perf_counter(), recorder.traceparent(thread.number)
+    answers = parse_arguments(run_state.uses_of(thread)[-1].arguments)["question"] if text and thread.task else ""
+    took: float | None = None  # which marks a failure
+    try:
+        reply = await remotes.exchange(
+            member.remote, text, answers, thread.task, lambda task: run_state.change(thread, task=task), trace
+        )
+        took = events.ms_since(started)
+        recorder.delta(thread, member.name, next(turn_numbers), "" if reply.is_question else reply.text)
+        return reply
+    finally:
+        where = {"thread": thread.number, "worker": f"{member.runtime.name}[{urlsplit(member.remote.url).netloc}]"}
+        recorder.emit(events.LLMCall, agent_name=member.name, model=member.model.label, duration_ms=took, **where)
+
+
+def _next_message(context: RunContext, thread: Thread) -> str | None:
+    """None if it has been sent."""
+    uses = context.run_state.uses_of(thread)
+    if thread.sent is None:
+        said = context.recorder.mask(as_prompt(context.run_state.history(thread)))
+        return asking_for(context.output_schema(thread), said)
+    if thread.task is None:
+        cause = "the run was interrupted while its message was on the way, so it may or may not have acted"
+        raise RemoteFailed(f"{cause}; the message is not sent again", "UnknownOutcome").with_unknown_outcome()
+    if thread.sent == len(uses):
+        return None
+    if uses[-1].failed:
+        raise RemoteFailed(f"it asked a question, and {uses[-1].result.removeprefix('Error: ')}")
+    return uses[-1].result

@@ -1,0 +1,1 @@
+"""Long work: delegations, background tasks, deliverables, plans, files and compaction."""

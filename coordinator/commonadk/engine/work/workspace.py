@@ -1,0 +1,16 @@
+"""Where a run's files are."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from commonadk.engine.state.run_state import RunState
+
+
+def workspace_of(state: Path, run_state: RunState) -> Path:
+    """A session's id is anybody's text. It names its folder only if no file system could take it for another."""
+    name = run_state.run_id if run_state.start.session is None else run_state.start.session
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+        digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
+        name = f"{re.sub(r'[^A-Za-z0-9]', '_', name[:40])}+{digest}"
+    return state / "workspaces" / name

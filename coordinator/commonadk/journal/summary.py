@@ -1,0 +1,42 @@
+"""A run as `runs show` tells it."""
+
+from typing import Any
+
+from commonadk.engine.people.requests import pending, request_id
+from commonadk.engine.state.records import ENDED, ToolUse
+from commonadk.engine.state.result import RunResult, plain_json
+from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.trace import Trace
+from commonadk_protocol.conversation import parse_arguments
+
+
+def summarise(run_state: RunState) -> dict[str, Any]:
+    trace = Trace(run_state.events)
+    read = plain_json if run_state.is_structured else None
+    result = RunResult.of(trace, read=read) if run_state.status in ENDED else RunResult(status="waiting", trace=trace)
+    return {
+        "prompt": run_state.start.prompt,
+        "final_text": result.final_text,
+        "output": result.output,
+        "error": result.error,
+        "totals": result.totals,
+        "scripted": result.scripted,
+        "requests": pending(run_state.uses),
+        "calls": [_call(use) for use in run_state.uses],
+        "events": [event.to_dict() for event in run_state.events],
+    }
+
+
+def _call(use: ToolUse) -> dict[str, Any]:
+    return {
+        "agent": use.agent,
+        "tool": use.tool,
+        "arguments": parse_arguments(use.arguments),
+        "state": use.state,
+        "result": None if use.is_open else use.result,
+        "failed": use.failed,
+        "replayed": use.replay_of is not None,
+        "delegated": use.child is not None,
+        "request": request_id(use) if use.request else None,
+        "decision": use.decision,
+    }

@@ -1,3 +1,0 @@
-"""Where commonadk 0.0.2 has `load`."""
-
-from .project.loader import load as load

@@ -1,0 +1,1 @@
+"""`build()` and `build_mixed()`: an SDK's own objects, made in the caller's process."""

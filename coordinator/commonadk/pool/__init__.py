@@ -1,0 +1,1 @@
+"""The worker processes of a fleet: starting, placing, supervising and replacing them."""

@@ -1,0 +1,43 @@
+"""The fleet's one log file: writing it safely, and reading it back."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from commonadk.engine.state.secrets import Secrets
+from commonadk.terminal import harmless
+
+MAX_BYTES = 10 * 2**20
+"""Past this the file becomes fleet.log.1, replacing the one before."""
+
+
+class FleetLog:
+    def __init__(self, path: Path) -> None:
+        self.secrets = Secrets()
+        self._path = path
+
+    def write(self, source: str, text: str) -> None:
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S")
+        lines = "".join(f"{stamp} {source} | {line}\n" for line in harmless(self.secrets.mask(text)).split("\n"))
+        # Opened each time, since private fleets share the file. A full disk must not stop a run.
+        with contextlib.suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+            file.write(lines)
+            if file.tell() > MAX_BYTES:
+                self._path.replace(f"{self._path}.1")
+
+
+async def follow(path: Path, start: int = 0) -> AsyncIterator[bytes]:
+    """What is in the file from `start`, then what is added, also after the file is replaced."""
+    while True:
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            file.seek(start)
+            start, current = 0, True
+            while current:
+                current = path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())
+                if data := file.read():
+                    yield data
+                await asyncio.sleep(0.1)
+        await asyncio.sleep(0.1)

@@ -1,0 +1,1 @@
+"""Reading a project's files, with the line of each problem."""

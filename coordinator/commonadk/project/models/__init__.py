@@ -1,0 +1,1 @@
+"""From a model as users write it to its provider, address and key."""

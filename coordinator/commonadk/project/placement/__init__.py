@@ -1,0 +1,1 @@
+"""Which runtime, packages and environment each agent gets."""

@@ -1,0 +1,1 @@
+"""JSON Schemas: those that users and models write, and those of our YAML files."""

@@ -1,0 +1,62 @@
+"""JSON Schemas of the three YAML files, for editors."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from commonadk.environments.runtimes import RUNTIMES
+from commonadk.project.config import AgentConfig, InteractionGraph, ModelParams, ProjectConfig, Target
+from commonadk.project.files.fields import Section
+
+MODELS: dict[str, type[Section]] = {
+    "config": ProjectConfig,
+    "interactions": InteractionGraph,
+    "agent-config": AgentConfig,
+}
+_BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
+
+
+class _AsLoaded(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        """Behind a validator, pydantic leaves bounds under their Python names."""
+        made = super().generate_inner(schema)
+        for name in made.keys() & _BOUNDS.keys():
+            made[_BOUNDS[name]] = made.pop(name)
+        return made
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        """A key that has a default may be left empty."""
+        made = super().default_schema(schema)
+        notes: dict[str, Any] = {key: made.pop(key) for key in ("default", "description") if key in made}
+        choices = made.pop("anyOf", None) or [made, {"type": "null"}]
+        return {"anyOf": choices, **notes}
+
+
+def schema_of(name: str) -> dict[str, Any]:
+    schema = MODELS[name].model_json_schema(schema_generator=_AsLoaded)
+    properties = schema["properties"]
+    if name == "agent-config":
+        known = ModelParams.model_json_schema(schema_generator=_AsLoaded)["properties"]
+        known["stop"]["anyOf"].insert(0, {"type": "string"})
+        properties["model_params"]["anyOf"][0]["properties"] = known
+        target = Target.model_json_schema(schema_generator=_AsLoaded)
+        schema["$defs"] |= target.pop("$defs")
+        properties["targets"]["anyOf"][0]["additionalProperties"] = {"anyOf": [target, {"type": "null"}]}
+        properties["output_schema"]["anyOf"].insert(0, {"type": "string"})
+        server = schema["$defs"]["McpServer"]["properties"]
+        server["args"]["anyOf"][0]["items"] = {"type": ["string", "number"]}
+        server["env"]["anyOf"][0]["additionalProperties"] = {"type": ["string", "integer", "boolean", "null"]}
+        server["env"]["anyOf"].insert(0, {"type": "array", "items": {"type": "string"}})
+        properties["mcp"]["anyOf"].insert(1, {"type": "object", "additionalProperties": {"type": "object"}})
+        properties["runtime"]["examples"] = sorted(RUNTIMES)  # plugins add others
+        schema["$defs"]["Requires"]["properties"]["python"]["anyOf"].insert(0, {"type": "number"})
+    elif name == "interactions":
+        schema["type"] = ["object", "null"]  # the file may be empty
+        edge = schema["$defs"]["InteractionEdge"]
+        edge["properties"]["from_"] = edge["properties"]["from"]
+        edge["required"].remove("from")
+        edge["oneOf"] = [{"required": ["from"]}, {"required": ["from_"]}]
+    return {"$schema": _AsLoaded.schema_dialect, **schema, "title": f"CommonADK {name}.yaml"}

@@ -1,0 +1,1 @@
+"""The tools that a project declares: functions, MCP servers and builtins."""

@@ -1,0 +1,1 @@
+"""Environment variables: `.env` files, the shell's own, and which of them are secret."""

@@ -1,3 +1,0 @@
-"""Where commonadk 0.0.2 has `Trace`."""
-
-from ..runs.trace import Trace as Trace

@@ -1,0 +1,41 @@
+"""The coordinator's end of the tools and output types that live in a client's process. See client/caller.py."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Collection
+
+from commonadk_protocol import replies
+from commonadk_protocol.clients import Result
+
+
+class Callbacks:
+    """Asks a client to run its own tools and checks. A client that dies never answers: its run is interrupted."""
+
+    def __init__(self, send: Callable[[replies.Reply], None], types: Collection[str | None]) -> None:
+        self._send = send
+        self._types = types
+        self._numbers = itertools.count()
+        self._open: dict[int, asyncio.Future[Result]] = {}
+
+    async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> Result:
+        return await self._ask(replies.CallTool(next(self._numbers), agent, tool, arguments, timeout))
+
+    def has_type(self, agent: str | None) -> bool:
+        return agent in self._types
+
+    async def check(self, agent: str | None, text: str) -> str | None:
+        verdict = await self._ask(replies.CheckOutput(next(self._numbers), agent, text))
+        return verdict.result if verdict.failed else None
+
+    def receive(self, result: Result) -> None:
+        if (waiting := self._open.pop(result.call, None)) and not waiting.done():
+            waiting.set_result(result)
+
+    async def _ask(self, asked: replies.CallTool | replies.CheckOutput) -> Result:
+        self._open[asked.call] = asyncio.get_running_loop().create_future()
+        try:
+            self._send(asked)
+            return await self._open[asked.call]
+        finally:
+            if self._open.pop(asked.call, None):
+                self._send(replies.StopCall(asked.call))

@@ -1,0 +1,96 @@
+"""The coordinator's process: `python -m commonadk.server.daemon ROOT MODE DEFAULTS`. See launcher.py."""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import json
+import os
+import resource
+import signal
+import threading
+from pathlib import Path
+
+from commonadk.errors import CommonADKError
+from commonadk.project.state_folder import FleetRecord, StateFolder, remove_sockets, socket_folder
+
+_CLAIM_SECONDS = 0.1  # less than a command takes to start
+_FIRST_REQUEST_SECONDS = 0.1  # until it has started its workers, no thread should compete with it
+_YOUNG_OBJECTS = 10_000  # between collections; most are freed without one
+
+
+def _announce(line: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, f"{line}\n".encode())
+    os.dup2(2, 1)
+
+
+async def _serve(options: argparse.Namespace, sockets: Path) -> None:
+    gc.disable()  # imports make many objects and little garbage
+    from commonadk.engine.limits.prices import load_table
+    from commonadk.pool.log import FleetLog
+
+    from .coordinator import Coordinator
+
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
+    loop = asyncio.get_running_loop()
+    stopping, is_left = asyncio.Event(), asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+        loop.add_signal_handler(number, stopping.set)
+
+    def on_lifeline() -> None:
+        loop.remove_reader(0)
+        if os.read(0, 1) != b"d":
+            (is_left if options.mode == "served" else stopping).set()
+
+    loop.add_reader(0, on_lifeline)
+    state, address = StateFolder(options.root), f"ipc://{sockets}/clients"
+    record, is_shared = FleetRecord(os.getpid(), address), options.mode in ("shared", "served")
+    try:
+        if is_shared and not state.claim(record):
+            _announce("taken")
+            return
+    except OSError as error:  # a full disk would not take the traceback either
+        _announce(f"cannot write to {state.folder}: {error.strerror}")
+        return
+    log = FleetLog(state.log)
+    try:
+        coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.defaults)
+    except CommonADKError as error:
+        _announce(str(error))
+        return
+    _announce(address)
+    loop.call_later(_FIRST_REQUEST_SECONDS, threading.Thread(target=load_table, daemon=True).start)
+    log.write("coordinator", f"started, pid {os.getpid()}")
+    while not stopping.is_set() and (not is_shared or state.keep_claim(record)):
+        if is_left.is_set() and coordinator.is_idle:
+            break
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), _CLAIM_SECONDS)
+    await coordinator.close()
+    log.write("coordinator", "stopped")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("root", type=Path)
+    parser.add_argument("mode")
+    parser.add_argument("defaults", type=json.loads)
+    # Each model call in flight holds a connection, and the usual soft limit is 1,024 or 256.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+    options, sockets = parser.parse_args(), socket_folder()
+    try:
+        asyncio.run(_serve(options, sockets))
+    finally:
+        remove_sockets(sockets)
+        if options.mode == "scratch":
+            StateFolder(options.root).remove_scratch()
+    os._exit(0)  # a client is waiting, and tearing down the interpreter takes a while
+
+
+if __name__ == "__main__":
+    main()

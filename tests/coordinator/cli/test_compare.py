@@ -1,0 +1,111 @@
+"""`compare`, and what `validate --target` foresees."""
+
+import pytest
+
+from commonadk.conformance.kit.ledger import delegate
+from commonadk.conformance.kit.projects import write_project, write_script
+from commonadk.reporting.comparison import differences
+from support.commands import commonadk, fleet_up, json_of
+
+CODE = '''
+import importlib.util
+
+def look() -> str:
+    """Tell whether AutoGen is here."""
+    return "\\x1b[2J" + ("with" if importlib.util.find_spec("autogen_core") else "without")
+'''
+
+
+@pytest.fixture
+def arguments(root, tmp_path):
+    write_project(root, {"a": {"runtime": "crewai"}, "b": {"code": CODE}}, [("a", "delegate", "b")])
+    usage = {"usage": {"input": 1000, "output": 100}}
+    steps = {"a": [{"call": delegate("b")}, "${delegate_to_b}"], "b": [{"call": "look"}, "It is ${look}."]}
+    steps = {agent: [first | usage, {"say": last} | usage] for agent, (first, last) in steps.items()}
+    return "compare", root, "Go.", "--scripted", write_script(tmp_path / "script.yaml", steps)
+
+
+def test_the_whole_crew_runs_on_each_target(arguments):
+    found = json_of(*arguments, "--target", "mock", "--target", "autogen@0.7.5")
+    mock, autogen = found["runs"]
+    assert (mock["final_text"], autogen["final_text"]) == ("It is \x1b[2Jwithout.", "It is \x1b[2Jwith.")
+    assert (mock["sdk_version"], autogen["sdk_version"]) == (None, "0.7.5")
+    assert [call["tool"] for call in mock["tool_calls"]] == ["look", "delegate_to_b"]
+    assert (mock["totals"]["llm_calls"]["total_tokens"], mock["seconds"] > 0) == (4400, True)
+    assert found["differences"] == ["final_text", "tool_calls"]
+
+
+def test_the_table_marks_differences_and_a_target_that_cannot_run_spoils_no_other(arguments, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    shown = commonadk(*arguments, "--target", "claude", "--target", "mock", status=1).stdout
+    rows = {line[2:15].strip(): line for line in shown.splitlines()}
+    assert rows["status"].split() == ["*", "status", "failed", "finished"]
+    assert "claude cannot use `openai/gpt-4o`" in rows["error"]
+    assert rows["answer"].endswith("It is \\x1b[2Jwithout.")
+    assert rows["tokens in"].split()[-2:] == ["-", "4,000"]
+    assert "\x1b" not in shown
+
+
+def test_equal_runs_are_said_to_be(arguments):
+    shown = commonadk(*arguments, "--target", "mock", "--target", "mock").stdout
+    assert ("*" in shown, shown.splitlines()[-1]) == (False, "They differ only in time.")
+
+
+def test_a_difference_deep_in_a_result_is_found_and_a_fleets_pins_are_not_taken(root, tmp_path):
+    write_project(
+        root, {"a": {"code": 'import uuid\ndef big() -> str:\n    "Tell."\n    return "x" * 5000 + uuid.uuid4().hex'}}
+    )
+    script = write_script(tmp_path / "script.yaml", {"a": [{"call": "big"}, "Done."]})
+    with fleet_up(root, "--scripted", script, "--pin", "httpx>=0.1"):
+        assert json_of("compare", root, "Go.", "--target=mock", "--target=mock")["differences"] == ["tool_calls"]
+        assert len(json_of("status", root)["workers"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("targets", "said"),
+    [(["mock"], "at least twice"), (["mock", "opnai"], "did you mean `openai`?"), (["mock", "openai==?"], "not a req")],
+)
+def test_nothing_runs_unless_every_target_is_sound(arguments, root, targets, said):
+    assert said in commonadk(*arguments, *(f"--target={name}" for name in targets), status=1).stderr
+    assert not (root / ".commonadk").exists()
+
+
+def test_the_order_of_calls_and_the_layout_of_json_are_no_difference():
+    def side(text, *tools):
+        usage = dict.fromkeys(("count", "prompt_tokens", "completion_tokens", "cost_usd"), 1)
+        calls = [{"agent": "a", "tool": tool, "arguments": {}} for tool in tools]
+        ending = {"status": "finished", "agent": "a", "final_text": text, "output": [1]}
+        return ending | {"totals": {"llm_calls": usage}, "tool_calls": calls}
+
+    assert differences([side("[1]", "x", "y"), side("[ 1 ]", "y", "x")]) == []
+    assert differences([side("[1]", "x", "y"), side("[1]", "y", "x", "x")]) == ["tool_calls"]
+
+
+def test_validate_lists_all_that_a_target_would_lose(root):
+    guarded = {"targets": {"openai": {"options": {"tool_use_behavior": "stop_on_first_tool"}}}}
+    agents = {
+        "far": {"model": "groq/llama"},
+        "farther": {"model": "mistral/large"},
+        "guarded": guarded,
+        "pinned": {
+            "requires": {"packages": ["openai-agents>=0.1", "cadk-unheard-of"]},
+            "targets": {"openai": {"model_params": {"store": False}}},
+        },
+        "moved": {"runtime": "strands", "targets": guarded["targets"] | {"strands": {"options": {}}}},
+        "tuned": {"model_params": {"top_k": 3}},
+        "settled": {"runtime": "langgraph", "model": "groq/llama"},
+    }
+    write_project(root, agents, targets=["openai"], wiring="native")
+    said = commonadk("validate", root, "--target", "strands", status=1).stderr
+    warnings, errors = said.split("3 problems found:")
+    assert all(f"agent {name}: strands cannot use" in errors for name in ("far", "farther"))
+    assert "agent guarded: strands would go without the `options` under `targets.openai`" in errors
+    for expected in (
+        "agent pinned: strands goes without the `model_params` under `targets.openai`",
+        "agent pinned: openai-agents>=0.1 belongs to its usual SDK",
+        "whether cadk-unheard-of can be installed on strands is not known yet",
+        "agent tuned: openai/gpt-4o on strands takes no `top_k`",
+        "agent tuned: not wired natively on strands, as strands has no native objects",
+        "(if moved from its `runtime: langgraph`)",
+    ):
+        assert expected in warnings

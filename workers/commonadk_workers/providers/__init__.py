@@ -1,0 +1,1 @@
+"""The providers' own clients, set up for an agent's model."""

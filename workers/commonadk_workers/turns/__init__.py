@@ -1,0 +1,1 @@
+"""One turn of a declared agent, and what every kind of turn shares."""

@@ -1,0 +1,136 @@
+"""Asks permission for each model call that the gateway sees, and reports how it went."""
+
+import asyncio
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from pydantic import BaseModel
+
+from commonadk_protocol import messages as m
+from commonadk_workers.failures import Unsupported
+from commonadk_workers.gateway import exchange as gateway
+from commonadk_workers.gateway.exchange import Exchange, Observer, current_observer
+from commonadk_workers.tools.gated_call import current_gated_call
+
+from .scope import Scope, TurnOver
+
+_MAX_UNAWAITED = 16
+_PRIVATE = re.compile(r"(?<=//)[^/]*@|\?.*")  # of a URL
+
+
+class Observed(Scope):
+    """The gateway's observer. To it, every call is an aside."""
+
+    def __init__(self, start: m.Start, send: Callable[[BaseModel], None]) -> None:
+        super().__init__(start.turn, send)
+        self.agent = start.agent
+        self.script = start.model.base_url if start.model and start.model.scripted else None
+        self._pid = os.getpid()
+        self._open: set[Exchange] = set()
+        self._unawaited: list[int] = []
+
+    @property
+    def runs_user_code(self) -> bool:
+        return True
+
+    async def play(self, sdk_loop: Coroutine[Any, Any, None]) -> None:
+        current_observer.set(self)
+        try:
+            await super().play(sdk_loop)
+        finally:
+            for exchange in self._open:
+                with contextlib.suppress(OSError):
+                    exchange.hang_up and exchange.hang_up()
+
+    def heir(self, is_routed: bool) -> Observer | None:
+        if os.getpid() != self._pid:
+            return None
+        within = current_gated_call.get()
+        has_lapsed = self.is_over and (within.result is not None if within else self._has_finished)
+        return gateway.default_observer if has_lapsed and not is_routed else self
+
+    def admit(self, exchange: Exchange) -> bool:
+        exchange.agent = exchange.agent or self.agent
+        return True
+
+    async def permit(self, exchange: Exchange) -> None:
+        await self.on_loop(self._permit(exchange))
+
+    def permit_blocking(self, exchange: Exchange) -> None:
+        if threading.get_ident() != self._thread:
+            return self.from_thread(self._permit(exchange))
+        # Middleware is blocking the loop that the answer would come by. So a refusal stops only later calls.
+        self._unawaited = [call for call in self._unawaited if call in self._answers]
+        if len(self._unawaited) >= _MAX_UNAWAITED:
+            cause = f"over {_MAX_UNAWAITED} model calls in a row blocked the worker's event loop; use an async client"
+            self._end(RuntimeError(cause))
+        if self.is_over:
+            raise TurnOver
+        self._unawaited.append(call := next(self.numbers))
+        self._answers[call] = asyncio.Future()
+        self._open.add(exchange)
+        return self.tell(m.Continue, call=call, aside=True, **self._which(exchange))
+
+    def ended(self, exchange: Exchange) -> None:
+        self.soon(self._ended, exchange)
+
+    async def _permit(self, exchange: Exchange) -> None:
+        await self.ask(m.Continue, next(self.numbers), aside=not exchange.is_own, **self._which(exchange))
+        self._open.add(exchange)
+
+    def _ended(self, exchange: Exchange, **of_conversation: Any) -> None:
+        self._open.discard(exchange)
+        if exchange.failure:
+            self.tell(m.Unanswered, billable=exchange.is_billable, failure=exchange.failure, **self._which(exchange))
+            return
+        reply = exchange.reply
+        ending = {"finish_reason": reply.finish_reason, "has_calls": bool(reply.calls), "aside": not exchange.is_own}
+        cost = {"usage": reply.usage, "duration_ms": exchange.duration_ms}
+        self.tell(m.Replied, **self._which(exchange), **ending, **cost, **of_conversation)
+
+    def _last_words(self, error: BaseException | None) -> m.Failure | None:
+        for exchange in self._open:
+            self._send(m.Unanswered(turn=self._number, billable=True, **self._which(exchange)))
+        return super()._last_words(error)
+
+    def _which(self, exchange: Exchange) -> dict[str, Any]:
+        return {"agent": exchange.agent, "model": exchange.name, "url": _PRIVATE.sub("", exchange.asked_url)}
+
+
+class Strays:
+    """Observes the calls that no turn is known to have made, such as those of a thread that serves a queue."""
+
+    script: str | None = None
+
+    def __init__(self, turns: Callable[[], list[Observed]]) -> None:
+        self._turns = turns
+
+    def heir(self, is_routed: bool) -> Observer | None:
+        return self
+
+    def admit(self, exchange: Exchange) -> bool:
+        for turn in (turn for turn in self._turns() if turn.runs_user_code):  # any of these may have caused it
+            turn.tell(m.Unanswered, agent=turn.agent, model=exchange.name, url=None, billable=True)
+            if turn.script:
+                exchange.divert(turn.script)
+        return True
+
+    async def permit(self, exchange: Exchange) -> None:
+        pass
+
+    def permit_blocking(self, exchange: Exchange) -> None:
+        pass
+
+    def ended(self, exchange: Exchange) -> None:
+        pass
+
+
+class WhileImporting(Strays):
+    """A script that runs its agent as it is imported would do so in every worker, with no journal, limit or script."""
+
+    def admit(self, exchange: Exchange) -> bool:
+        raise Unsupported('it calls a model while it is imported; put that under `if __name__ == "__main__":`')
