@@ -17,7 +17,7 @@ import psutil
 
 from commonadk import Fleet
 from commonadk.project.state_folder import StateFolder
-from commonadk.scripted.script import Step
+from commonadk.scripted.script import ScriptedReply
 from support.provider import BROKEN, Provider
 
 from .audit import audit
@@ -27,7 +27,11 @@ from .crew import NEVER_APPROVED, write_crew
 # A helper is a worker's reaper, or the fork server that it was forked from.
 _DECK = [("worker", "kill")] * 9 + [("helper", "kill")] * 2 + [("coordinator", "kill")]
 _DECK += [("worker", "pause"), ("worker", "freeze"), ("helper", "freeze"), ("coordinator", "pause")]
-_FAULTS = {"outage": (Step(error=503), 5), "drop": (BROKEN, 0), "refusal": (Step(error=401), 0)}  # and their seconds
+_FAULTS = {
+    "outage": (ScriptedReply(error=503), 5),
+    "drop": (BROKEN, 0),
+    "refusal": (ScriptedReply(error=401), 0),
+}  # and their seconds
 _STALLED_SECONDS = 300
 _FLEET_WENT = ("coordinator has", "shut down", "shutting down")
 _FAILURES = ("answered 401", "the run timed out")

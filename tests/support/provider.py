@@ -3,9 +3,9 @@
 import contextlib
 
 from commonadk import ScriptedModel
-from commonadk.scripted.script import Step
+from commonadk.scripted.script import ScriptedReply
 
-BROKEN = Step(say="Half a reply", finish="broken")
+BROKEN = ScriptedReply(say="Half a reply", finish="broken")
 
 
 class Provider(ScriptedModel):

@@ -7,7 +7,7 @@ from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import events_of
 from commonadk.errors import InvalidRequest
 from commonadk.events import LLMCall
-from commonadk.scripted.script import Step
+from commonadk.scripted.script import ScriptedReply
 from support.provider import Provider
 
 USAGE = {"usage": {"input": 600, "output": 400}}  # 0.0055 dollars on gpt-4o
@@ -52,7 +52,7 @@ async def test_on_claude_a_cap_stops_a_run_at_the_first_call_that_nobody_can_pri
 async def test_on_claude_an_alias_has_the_price_of_the_model_that_it_stands_for(root, monkeypatch):
     def step(request):
         steps = [{"call": "ping"}, {"call": "transfer_to_b"}, {"say": "Done."}]
-        return Step(**steps[len(request.calls)], **USAGE)
+        return ScriptedReply(**steps[len(request.calls)], **USAGE)
 
     agents = {"a": {"code": 'def ping() -> None:\n    "Ping."'}, "b": {}}
     write_project(root, agents, [("a", "handoff", "b")], default_model="anthropic/opus", targets=["claude"])

@@ -13,7 +13,7 @@ from commonadk import Fleet, loop_thread
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import until
-from commonadk.scripted.script import Step
+from commonadk.scripted.script import ScriptedReply
 from support.provider import Provider
 
 BANK = '''
@@ -55,7 +55,7 @@ def test_a_crash_between_calls_changes_neither_the_ledger_nor_the_answer(root, l
                 crashes.remove(made)
                 [worker] = (w for w in loop_thread.wait(fleet.status())["workers"] if w["turns"])
                 os.kill(worker["pid"], signal.SIGKILL)
-                return Step(delay=60)
+                return ScriptedReply(delay=60)
             return None
 
         ledger.path.write_text("")

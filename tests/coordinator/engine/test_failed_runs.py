@@ -11,7 +11,7 @@ from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.waiting import wait_until
 from commonadk.engine.turns import backoff
 from commonadk.errors import InvalidRequest, RunFailed
-from commonadk.scripted.script import Step
+from commonadk.scripted.script import ScriptedReply
 from support.commands import commonadk, fleet_up, json_of, started, status_of
 from support.provider import BROKEN, Provider
 
@@ -30,7 +30,9 @@ def provider(monkeypatch, ledger):
         yield made
 
 
-@pytest.mark.parametrize("fault", [Step(error=503), Step(error=429), BROKEN], ids=["503", "429", "dropped"])
+@pytest.mark.parametrize(
+    "fault", [ScriptedReply(error=503), ScriptedReply(error=429), BROKEN], ids=["503", "429", "dropped"]
+)
 async def test_a_passing_fault_only_delays_a_run(root, provider, ledger, fault):
     notices = []
     provider.fault = lambda request: fault if request.agent == "b" and request.calls and not notices else None
@@ -41,7 +43,7 @@ async def test_a_passing_fault_only_delays_a_run(root, provider, ledger, fault):
 
 
 async def test_a_fault_that_lasts_fails_the_run_after_retry_for(root, provider):
-    provider.fault = lambda request: Step(error=503)
+    provider.fault = lambda request: ScriptedReply(error=503)
     async with Fleet(write_crew(root, limits={"retry_for": 0.2})) as fleet:
         assert (await fleet.run("Go.")).error.endswith("It was tried again for the 0.2 s of `limits.retry_for`.")
 
@@ -65,7 +67,7 @@ async def test_the_pauses_grow_and_honour_the_providers_wish(monkeypatch):
 @pytest.mark.parametrize("cause", ["answered 401", "max_model_calls", "timed out"])
 def test_the_printed_command_carries_a_failed_run_on(root, provider, ledger, cause):
     write_crew(root, limits={"max_model_calls": 3 if cause == "max_model_calls" else 200})
-    faults = {"answered 401": ("a", 2, Step(error=401)), "timed out": ("b", 1, Step(delay=3600))}
+    faults = {"answered 401": ("a", 2, ScriptedReply(error=401)), "timed out": ("b", 1, ScriptedReply(delay=3600))}
     *when, step = faults.get(cause, [None])
     provider.fault = lambda request: step if [request.agent, len(request.calls)] == when else None
     said = commonadk("run", root, "Go.", "--timeout", 5, status=1).stderr
@@ -98,7 +100,7 @@ async def test_a_run_that_met_a_half_edited_file_goes_on_once_that_is_whole(root
 
 
 async def test_a_failed_run_stays_failed_once_its_session_has_moved_on(root, provider):
-    provider.fault = lambda request: Step(error=401) if request.prompt == "First." and request.calls else None
+    provider.fault = lambda request: ScriptedReply(error=401) if request.prompt == "First." and request.calls else None
     async with Fleet(write_crew(root)) as fleet:
         failed = await fleet.run("First.", session="s")
         await fleet.run("Second.", session="s")
@@ -107,7 +109,7 @@ async def test_a_failed_run_stays_failed_once_its_session_has_moved_on(root, pro
 
 
 def test_sigterm_leaves_a_run_to_be_carried_on(root, provider, ledger):
-    provider.fault = lambda request: Step(delay=3600) if request.calls else None
+    provider.fault = lambda request: ScriptedReply(delay=3600) if request.calls else None
     with started("run", write_crew(root), "Go.") as client:
         wait_until(lambda: len(provider.requests) == 2)
         client.send_signal(signal.SIGTERM)
@@ -131,7 +133,7 @@ def test_a_run_whose_journal_was_deleted_offers_no_command_that_cannot_work(root
 
 async def test_a_summary_that_failed_with_its_run_is_tried_again(root, provider):
     provider.play({"a": [call(f"pay {'x' * 500}"), call("pay y"), "Done."], "short": ["In short."]})
-    provider.fault = lambda request: Step(error=401) if len(provider.requests) >= 2 else None
+    provider.fault = lambda request: ScriptedReply(error=401) if len(provider.requests) >= 2 else None
     async with Fleet(write_crew(root, compaction={"after_tokens": 100, "model": "openai/short"})) as fleet:
         failed = await fleet.run("Go.")
         provider.play({"a": ["Done.", "Done."], "short": ["In short."]})

@@ -10,7 +10,7 @@ from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.traces import tokens
 from commonadk.conformance.kit.waiting import kill_worker, until
-from commonadk.scripted.script import Step
+from commonadk.scripted.script import ScriptedReply
 from support.commands import commonadk
 from support.provider import Provider
 
@@ -108,10 +108,10 @@ def main(text):
 """
     write_project(root, {"a": function(code)})
     with Provider({"a": ["Text."]}) as model:
-        model.fault = lambda request: Step(error=400) if "Title" in request.instructions else None
+        model.fault = lambda request: ScriptedReply(error=400) if "Title" in request.instructions else None
         async with Fleet(root, scripted=model) as fleet:
             assert (await fleet.runs.answer((await fleet.run("Go.")).run_id, "!")).final_text == "none Text.!"
-            model.fault = lambda request: Step(error=503)
+            model.fault = lambda request: ScriptedReply(error=503)
             assert "KeyError: 'Stop.'" in (await fleet.run("Stop.")).error
 
 

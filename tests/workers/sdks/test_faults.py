@@ -9,7 +9,7 @@ from commonadk import Fleet
 from commonadk.conformance.kit.ledger import CLERK, Ledger, call
 from commonadk.conformance.kit.projects import write_project
 from commonadk.environments.runtimes import RUNTIMES
-from commonadk.scripted.script import Step
+from commonadk.scripted.script import ScriptedReply
 from support.provider import BROKEN, Provider
 
 
@@ -17,7 +17,7 @@ from support.provider import BROKEN, Provider
 async def test_an_outage_a_dropped_stream_and_a_timeout_repeat_nothing(tmp_path, monkeypatch, runtime):
     def fault(request):
         """Each lasts until the coordinator has heard of it."""
-        return {(1, 0): Step(error=503), (2, 1): BROKEN}.get((len(request.calls), len(pauses)))
+        return {(1, 0): ScriptedReply(error=503), (2, 1): BROKEN}.get((len(request.calls), len(pauses)))
 
     monkeypatch.setenv("LEDGER", str((ledger := Ledger(tmp_path / "ledger")).path))
     agent = CLERK | {"runtime": runtime, "model": "anthropic/a" if runtime == "claude" else "openai/a"}

@@ -87,10 +87,12 @@ class Watch:
         wrapt.wrap_function_wrapper(ThreadPoolExecutor, "submit", self._submit)
         wrapt.register_post_import_hook(self._watch_grpc, "grpc")
 
-    def loaded(self) -> None:
+    def loaded(self, sdk_folder: Path | None) -> None:
+        """After the agent's code is imported. The files in `sdk_folder` are its SDK's own housekeeping."""
         gc.collect()  # an SQLite connection that was dropped, and not closed, has its file open until then
         for name in _files_open_to_write() - self._files_before - _files_of_logs():
-            self._go_blind(f"{name}, which is kept open")
+            if not (sdk_folder and Path(name).is_relative_to(sdk_folder.resolve())):
+                self._go_blind(f"{name}, which is kept open")
 
     def frame_of(self, modules: tuple[str, ...], start: FrameType | None) -> tuple[bool, str]:
         """Whether one of these modules is nearer on the stack than the agent's own code, and where that code is."""

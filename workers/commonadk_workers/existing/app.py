@@ -57,7 +57,7 @@ class App:
         self._thread.start()
         if self.entry.named:
             asyncio.run_coroutine_threadsafe(self._check_names(), self._loop).result()
-        self.watch.loaded()
+        self.watch.loaded(getattr(self.sdk, "data_folder", lambda: None)())
 
     @property
     def is_on_its_loop(self) -> bool:

@@ -6,6 +6,7 @@ import gc
 import importlib
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import crewai
@@ -19,7 +20,17 @@ from . import agents, feedback, flows, gate, hooks, memory
 from .agents import position
 from .objects import accepts, build, for_one_turn, is_flow
 
-__all__ = ["HOUSEKEEPING", "MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run", "tools"]
+__all__ = [
+    "HOUSEKEEPING",
+    "MODEL_CLIENTS",
+    "accepts",
+    "build",
+    "data_folder",
+    "install_gate",
+    "position",
+    "run",
+    "tools",
+]
 
 MODEL_CLIENTS = ("crewai.llm", "litellm")
 HOUSEKEEPING = (
@@ -48,6 +59,12 @@ def install_gate() -> None:
     gate.install()  # last, since the others also serve a version that is too old for it
     with contextlib.suppress(ImportError):  # before the watch begins, since it loads the native code of every tool
         importlib.import_module("crewai_tools")
+
+
+def data_folder() -> Path | None:
+    """It has the databases of knowledge and of task outputs."""
+    find = gate.found("rag.chromadb.constants", "db_storage_path") or gate.found("utilities.paths", "db_storage_path")
+    return Path(find()) if find else None
 
 
 def _watch_mcp(module: Any) -> None:

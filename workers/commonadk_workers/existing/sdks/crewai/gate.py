@@ -51,7 +51,7 @@ def name_of(name: str) -> str:
 
 
 def label_of(tool: Any) -> str:
-    """CrewAI names an MCP tool after its server's command line, which differs by machine. We use the server's name for it."""
+    """An MCP tool has the name that its server gives it. CrewAI's holds the server's path, which differs by machine."""
     return getattr(_original(tool), "original_tool_name", None) or name_of(tool.name)
 
 
