@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
-.PHONY: demo environments programs test lint bench chaos live recordings capabilities locks schemas
+.PHONY: demo environments programs test lint bench chaos live recordings capabilities locks reference
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
@@ -36,7 +36,7 @@ chaos: environments
 
 # Against any OpenAI-compatible server. Make passes LIVE_URL, LIVE_MODEL and LIVE_KEY on.
 live: environments
-	@test -n "$$LIVE_URL" -a -n "$$LIVE_MODEL" || { echo "set LIVE_URL and LIVE_MODEL; see docs/runtimes.md"; exit 2; }
+	@test -n "$$LIVE_URL" -a -n "$$LIVE_MODEL" || { echo "set LIVE_URL and LIVE_MODEL; see docs/contributing.md"; exit 2; }
 	$(BIN)/pytest tests/live/live_checks.py --verbose --durations=0 $(PYTEST_ARGS)
 
 recordings: environments
@@ -52,8 +52,8 @@ locks: .venv/installed
 			envs/worker.in envs/$$runtime/requirements.in -o envs/$$runtime/lock.txt || exit 1; \
 	done
 
-schemas: .venv/installed
-	for file in config interactions agent-config; do $(BIN)/commonadk schema $$file > schemas/$$file.json; done
+reference: .venv/dev-installed
+	PYTHONPATH=tests $(BIN)/python -m support.reference
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("CommonADK needs Python 3.11 or newer; try: make PYTHON=python3.12")'

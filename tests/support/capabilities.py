@@ -10,7 +10,7 @@ from commonadk.environments.runtimes import RUNTIMES
 
 from .machine import CHECKOUT
 
-PAGE = CHECKOUT / "docs/conformance.md"
+PAGE = CHECKOUT / "docs/reference/capabilities.md"
 GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->)", re.DOTALL)
 SUMMARY = ("sdk_version", "capabilities", "gaps")
 

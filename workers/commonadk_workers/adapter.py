@@ -40,7 +40,9 @@ def import_sdk(module: str, plugin: str | None = None) -> ModuleType:
 
 
 class Adapter:
-    _loaded: "Adapter | None" = None  # a worker may inherit it from its parent
+    """An adapter's module, with the model objects and the agents that it has built."""
+
+    _loaded: "Adapter | None" = None  # a worker may inherit it from its fork server
 
     def __init__(self, module: ModuleType) -> None:
         self.sdk_version: str | None = None
@@ -69,7 +71,7 @@ class Adapter:
         return adapter
 
     def function(self, name: str, given: Any) -> Runnable:
-        """Whatever a tools.py has under that name. Raises TypeError."""
+        """Wrap a function of a tools.py, or an SDK's own tool object. Raises TypeError for anything else."""
         if found := getattr(self.module, "tool_object", lambda _: None)(given):
             found.name = name
             return found  # type: ignore[no-any-return]
@@ -82,7 +84,7 @@ class Adapter:
         return Function(name, given)
 
     def build(self, graph: m.Graph, code: Mapping[str, Code], owner: Gatekeeper) -> tuple[Any, list[str]]:
-        """For its owner to run, with warnings."""
+        """The SDK's own object for `project.build()`, and any warnings."""
         agents = assemble(graph, code, owner).reachable()
         for agent in agents:
             agent.client = self.module.connect(agent.model)

@@ -51,7 +51,7 @@ class IntendedCall(NamedTuple):
 
 
 class Gatekeeper(Protocol):
-    """Whoever the graph runs for: a turn, or the owner of a built object."""
+    """Decides whether a tool may run: the turn or, for an object from `project.build()`, a gate that is open."""
 
     executor: Executor
 
@@ -104,7 +104,7 @@ class Tool:
             self.agent.schemas[alias] = self.parameters
 
     async def call(self, arguments: Arguments, call_id: str | None = None) -> str:
-        """Through the gate, validated and timed. Whatever goes wrong is the result."""
+        """Take the call through the gate, and run it if it may. An error is returned as the result."""
         gated = await self.agent.gatekeeper.gate(
             self.agent, IntendedCall(self.name, call_id, _as_text(arguments), own=False)
         )
@@ -117,7 +117,7 @@ class Tool:
 
 @dataclass(frozen=True)
 class Link:
-    """An edge that the SDK takes itself. The first three describe the tool that the coordinator would offer for it."""
+    """An edge that the SDK takes itself. Its name, description and parameters are those of the brokered tool."""
 
     name: str
     description: str
@@ -126,7 +126,7 @@ class Link:
     to: "Agent"
 
     async def delegate(self, arguments: Arguments, call_id: str | None = None) -> tuple[GatedCall, str]:
-        """Take the tool that runs the destination through the gate. Returns its passage, and the message."""
+        """Take the tool that runs the destination through the gate. Returns the call, and the message."""
         message = None
         with contextlib.suppress(ValueError):
             message = parse_arguments(_as_text(arguments)).get("message")

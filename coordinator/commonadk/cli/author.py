@@ -43,7 +43,8 @@ def new(
     name: Annotated[str, Argument(metavar="NAME", help="The agent's name.")],
     source: Annotated[str | None, Option("--from", metavar="AGENT", help="Add an edge to it from this agent.")] = None,
     kind: Annotated[
-        Literal["delegate", "handoff"] | None, Option("--type", help="That edge's type. It is delegate by default.")
+        Literal["delegate", "handoff"] | None,
+        Option("--type", metavar="TYPE", help="That edge's type: delegate, the default, or handoff."),
     ] = None,
 ) -> None:
     """Add an agent, with one sample tool, to a project.

@@ -18,18 +18,22 @@ from commonadk.project.variables.secret_values import SERVER_TOKEN
 from commonadk.project.variables.shell import shell_variables
 
 Mode = Literal["private", "shared", "served", "scratch"]
-"""Each ends with whoever started it, unless detached. Others can use a shared or a served fleet, and a served one
-then stays until it is idle.
+"""A fleet ends with the process that started it, unless it is detached.
 
-A scratch fleet has a temporary folder, which it deletes.
+- private: no other client can find it.
+- shared: other clients find it through fleet.json.
+- served: shared, and once its starter has gone it stays until it is idle.
+- scratch: private, in a temporary folder, which it deletes.
 """
 
 _STOP_SECONDS = 10
 
 
 class Launcher:
+    """A coordinator process that this process has started."""
+
     def __init__(self, root: Path, mode: Mode, defaults: dict[str, Any] | None = None, has_files: bool = True) -> None:
-        """`defaults` is for runs that give none of their own."""
+        """`defaults` has the target, script and pins of runs that give none, and where to listen for hosts."""
         if has_files:
             require_project(root)
         self._state = StateFolder(root)

@@ -67,7 +67,7 @@ class Runs:
 def chosen(verb: str, run: dict[str, Any], wanted: str | None, will_show: bool = False) -> dict[str, Any]:
     """The request that a user means. It is settled here, so that a decision never falls on one that came later.
 
-    Where there `has_been_another`, it must be named, unless the caller `will_show` it and ask.
+    If the run has had another request, it must be named, unless the caller `will_show` it and ask.
     """
     waiting, name = run["requests"], f"run {run['run_id']}"
     if wanted is not None:

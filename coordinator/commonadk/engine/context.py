@@ -26,6 +26,8 @@ class Waiting(Exception):
 
 
 class Place(NamedTuple):
+    """Where in a run an agent is: the agents that led to it, its depth of delegation, and its thread."""
+
     path: Path
     depth: int = 0
     thread: int = 0
@@ -43,6 +45,8 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class RunContext:
+    """The crew, the state and the services of one run. Every turn gets it."""
+
     crew: Crew
     workers: Workers
     budget: Budget
@@ -57,7 +61,7 @@ class RunContext:
     """Carries a thread on to its answer."""
 
     def member(self, thread: Thread, agent: str | None = None) -> Member:
-        """Whoever has the turn, or an agent that had it before."""
+        """The agent that has the thread's turn, or the named one that had it before."""
         member = self.crew.member(agent or thread.agent)
         return helper_of(member, thread.brief) if thread.brief else member
 
@@ -71,7 +75,7 @@ class RunContext:
         return None if thread.brief else self.crew.project.agents[thread.agent].config.output_schema
 
     def own_call(self, thread: Thread, tool: str, arguments: dict[str, Any], **fields: Any) -> ToolUse:
-        """One that no model asked for. Without a `reply` and a `name`, no model sees it either."""
+        """Record a call that the coordinator makes itself. A model sees it only if it is given `reply` and `name`."""
         use = ToolUse(
             number=len(self.run_state.uses),
             thread=thread.number,
@@ -86,7 +90,7 @@ class RunContext:
         return use
 
     def open_child(self, use: ToolUse, place: Place, prompt: str, brief: dict[str, Any] | None = None) -> Thread:
-        """The thread that answers a call. It is introduced at once, since readers of events rely on that order."""
+        """Open a delegate's thread. `agent_started` follows at once, since readers of events rely on that order."""
         child = self.run_state.open_thread(
             place.path, place.depth, prompt, caller=use.thread, brief=brief, speaking=True
         )

@@ -36,6 +36,8 @@ _DENIALS = {
 
 
 class Run:
+    """Drives one run: `begin` or `resume` it, and then `execute` it. It does no I/O of its own."""
+
     def __init__(
         self,
         crew: Crew,
@@ -67,7 +69,7 @@ class Run:
 
     def resume(self, decision: Decision | None) -> None:
         run_state = self._run_state
-        if run_state.status == "running":  # or it would have been left waiting
+        if run_state.status == "running":  # it was interrupted; a run that paused has the status "waiting"
             for thread in run_state.live_threads():
                 replay.interrupt(thread, run_state, self._recorder)
         if decision:
@@ -108,7 +110,9 @@ class Run:
 
     async def _within_timeout(self) -> str:
         run_state, timeout = self._run_state, self._run_state.start.timeout or self._budget.limits.timeout
-        spent = run_state.seconds - (run_state.stops[-1].seconds if run_state.stops else 0)  # anew after a failure
+        spent = run_state.seconds - (
+            run_state.stops[-1].seconds if run_state.stops else 0
+        )  # a failure resets the clock
         run_state.running_since = time.monotonic()
         try:
             async with asyncio.timeout(timeout - spent):

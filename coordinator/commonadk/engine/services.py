@@ -18,7 +18,7 @@ class WorkerLost(FleetError):
 
 
 class CutOff(WorkerLost):
-    """Its machine or the network has gone, for which no turn is to blame."""
+    """A worker's machine or the network has gone. No turn is blamed for that."""
 
 
 Deliver = Callable[[m.TurnReport | Exception], None]
@@ -29,9 +29,11 @@ Send = Callable[[m.TurnOrder], bool]
 
 
 class Line(NamedTuple):
+    """The way to the worker that runs a turn."""
+
     send: Send
     worker: str
-    """Its name in the log."""
+    """The worker's name in the log."""
 
 
 class Workers(Protocol):
@@ -45,18 +47,18 @@ class Caller(Protocol):
     async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> clients.Result: ...
 
     def has_type(self, agent: str | None) -> bool:
-        """For this agent's output or, with None, for the run's."""
+        """Whether the caller has a type for this agent's output or, with None, for the run's."""
 
     async def check(self, agent: str | None, text: str) -> str | None:
         """What is wrong with this JSON, if anything."""
 
 
 class ToolFailed(Exception):
-    """Its text is for the model."""
+    """A tool has failed. The message goes to the model."""
 
 
 class ToolTimedOut(ToolFailed):
-    """Its first line says so, and any others have what the tool printed."""
+    """The message's first line tells of the timeout, and the others have what the tool printed."""
 
 
 class ServerLost(ToolFailed):
@@ -67,7 +69,7 @@ class Toolbox(Protocol):
     """A run's tools that need files, processes or a network: the workspace, `execute`, skills and MCP."""
 
     async def describe(self, tool: CrewTool) -> m.BrokeredTool:
-        """A server's tool. Raises ToolFailed."""
+        """Ask an MCP server for a tool's definition. Raises ToolFailed."""
 
     async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> str:
         """Raises ToolFailed or, when those seconds are up, ToolTimedOut."""
@@ -75,7 +77,7 @@ class Toolbox(Protocol):
 
 class Checker(Protocol):
     async def check(self, schema: Schema, text: str | None) -> list[Misfit]:
-        """How this JSON does not fit. Without any, checks the schema itself. Raises Uncheckable."""
+        """How this JSON does not fit. With no `text`, checks the schema itself. Raises Uncheckable."""
 
 
 class RemoteFailed(Exception):
@@ -117,4 +119,4 @@ class Remotes(Protocol):
         """
 
     async def cancel(self, remote: Remote, task: str) -> None:
-        """As far as it can, and soon."""
+        """Try to cancel the task, and give up after a short time."""

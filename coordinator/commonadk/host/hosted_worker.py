@@ -14,7 +14,7 @@ from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS
 
 from .resources import Resources
 
-_WARM_SECONDS = 10  # for which its parent waits to fork its replacement
+_WARM_SECONDS = 10  # how long the fork server stays, to fork a replacement
 
 
 class HostedWorker:

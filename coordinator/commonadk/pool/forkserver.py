@@ -1,4 +1,4 @@
-"""The process that workers are forked from, and a worker's process. See commonadk_workers/parent.py."""
+"""Starts a fork server, and has it fork workers. Its own code is commonadk_workers/process/forkserver.py."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from .spec import WorkerSpec
 
 
 class Forkserver:
-    """It starts when first needed, and again if it has died. Workers that were forked from it do not need it."""
+    """Its process starts when first needed, and again if it has died. Workers outlive it."""
 
     def __init__(self, address: str, on_line: Callable[[str], None]) -> None:
         self.users = 0
@@ -38,7 +38,7 @@ class Forkserver:
             stream, pipe = asyncio.StreamReader(), os.fdopen(output, "rb", 0)  # the transport closes it
             await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), pipe)
             # Nothing is awaited from here on, or the worker could speak before its caller knows of it.
-            with contextlib.suppress(OSError):  # if the parent has just died, the lifeline says so
+            with contextlib.suppress(OSError):  # if the fork server has just died, the lifeline says so
                 socket.send_fds(self._process.orders, [identity], [far_end.fileno(), far_output])
         return Forked(self._process, lifeline, Output(stream, on_line))
 
@@ -49,7 +49,7 @@ class Forkserver:
 
 
 class _ForkserverProcess:
-    """One process of a Parent."""
+    """One process of a Forkserver."""
 
     def __init__(self, process: asyncio.subprocess.Process, orders: socket.socket, output: Output) -> None:
         self.pid = process.pid
@@ -93,7 +93,7 @@ class _ForkserverProcess:
 
 
 class Forked:
-    """A worker's keeper. On the lifeline it sends one byte when it exists, and another with the worker's status."""
+    """A worker's reaper. On the lifeline it sends one byte when it exists, and another with the worker's status."""
 
     def __init__(self, forkserver: _ForkserverProcess, lifeline: socket.socket, output: Output) -> None:
         lifeline.setblocking(False)
@@ -109,11 +109,11 @@ class Forked:
         """SIGTERM, and SIGKILL a second later, for the worker and all its descendants."""
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
-        if not (self._exists or self._exit.done()):  # the parent may be stuck in an import
+        if not (self._exists or self._exit.done()):  # the fork server may be stuck in an import
             self._forkserver.kill()
 
     async def wait(self) -> int:
-        """Below 0 if the keeper, or the parent before it, was killed."""
+        """Below 0 if the reaper, or the fork server before it, was killed."""
         return await asyncio.shield(self._exit)
 
     async def _follow(self) -> int:

@@ -14,6 +14,8 @@ from .spec import WorkerSpec
 
 @dataclass
 class Lease:
+    """Opens turns on a run's workers. It is the engine's `Workers`."""
+
     specs: Mapping[str, WorkerSpec]
     replica_sets: dict[str, ReplicaSet]
     """Both by agent."""

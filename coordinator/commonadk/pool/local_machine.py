@@ -1,4 +1,4 @@
-"""This machine as a site: its environments, the parents that workers are forked from, and their socket."""
+"""The coordinator's own machine: its environments, its fork servers, and the workers' socket."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ class LocalMachine:
         self._listeners: dict[bytes, ProcessListener] = {}
 
     def lacks(self, needs: Iterable[Collection[str]]) -> list[str]:
-        return []  # no run gets this far without them
+        return []  # the planner has checked them
 
     @contextlib.asynccontextmanager
     async def prepared(self, spec: WorkerSpec, notify: Notify) -> AsyncIterator[StartProcess]:
@@ -103,7 +103,7 @@ class LocalProcess:
 
         with contextlib.suppress(psutil.Error):
             status = psutil.Process(self._pid or self._forked.forkserver_pid).status()
-            return status in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)  # the second, if its keeper is suspended
+            return status in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)  # the second, if its reaper is suspended
         return False
 
     def terminate(self) -> None:
@@ -111,7 +111,7 @@ class LocalProcess:
 
     async def wait(self) -> int:
         status = await self._forked.wait()
-        if self._forget() and self._pid and status < 0:  # the keeper itself was killed, and could not clean up
+        if self._forget() and self._pid and status < 0:  # the reaper itself was killed, and could not clean up
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._pid, signal.SIGKILL)
         return status

@@ -21,7 +21,7 @@ class Process(Protocol):
     def send(self, frame: bytes) -> None: ...
 
     def greet(self, pid: int) -> None:
-        """It has said `hello`."""
+        """The worker has said `hello`, so send it its assignment."""
 
     def source(self, path: str, stamp: Stamp) -> tuple[str, Stamp] | None:
         """The file of this machine that one of its files is, or was copied from."""
@@ -38,7 +38,7 @@ class Process(Protocol):
 
 
 class ProcessListener(Protocol):
-    """Whoever follows a process."""
+    """Gets a process's frames and output: a Worker or, on a host, a HostedWorker."""
 
     def receive_frames(self, frames: list[bytes]) -> None: ...
 
@@ -51,12 +51,14 @@ StartProcess = Callable[[ProcessListener], Awaitable[Process]]
 
 
 class Machine(Protocol):
+    """The coordinator's own machine, or a host that has joined."""
+
     @property
     def name(self) -> str | None:
         """None for the coordinator's own machine."""
 
     def lacks(self, needs: Iterable[Collection[str]]) -> list[str]:
-        """The variables among these that it does not have."""
+        """The needed variables that the machine does not have."""
 
     def prepared(self, spec: WorkerSpec, notify: Notify) -> AbstractAsyncContextManager[StartProcess]: ...
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class Pool:
+    """Keeps a ReplicaSet for each kind of worker, and leases them to runs."""
+
     def __init__(self, address: str, log: FleetLog) -> None:
         self.hosts: Listener | None = None
         self.ray: RayPlacer | None = None
@@ -35,11 +37,11 @@ class Pool:
         self._logged: set[str] = set()
 
     def replicas_here(self, settings: WorkerSettings) -> int:
-        """A fleet that no other machine can join needs one."""
+        """How many replicas run on this machine. It is at least one, unless other machines can join."""
         return 0 if self.ray else settings.replicas or int(not self.hosts)
 
     def width(self, runtime: str, settings: WorkerSettings) -> int:
-        """How many replicas each of its teams has."""
+        """How many replicas a runtime has, over all machines."""
         return max(self.replicas_here(settings) + len(self.hosts.offering(runtime) if self.hosts else ()), 1)
 
     @asynccontextmanager
@@ -55,7 +57,7 @@ class Pool:
             yield lease
 
     async def prepare(self, specs: Mapping[str, WorkerSpec], notify: Notify, patience: float) -> None:
-        """Until every replica is ready, apart from those of machines that will join by themselves."""
+        """Start every replica and wait for it, apart from those on machines that will join by themselves."""
         async with self._held(specs, notify) as lease:
             ours = [
                 agent
@@ -73,7 +75,7 @@ class Pool:
         self.rebalance()
 
     def rebalance(self) -> None:
-        """After any change of what is wanted or of what there is."""
+        """Start and drain replicas to match the settings. Call it when those change, or a machine comes or goes."""
         if self.ray:  # first, so that no turn goes to an actor that is no longer wanted
             self.ray.want({replicas.spec.runtime.name: replicas.settings for replicas in self._replica_sets})
         for replicas in self._replica_sets:
@@ -129,7 +131,7 @@ class Pool:
 
     @asynccontextmanager
     async def _held(self, specs: Mapping[str, WorkerSpec], notify: Notify) -> AsyncIterator[Lease]:
-        distinct = {id(spec): spec for spec in specs.values()}  # a hash would go through all its agents
+        distinct = {id(spec): spec for spec in specs.values()}  # by identity, as hashing a spec is slow
         held: set[ReplicaSet] = set()
 
         def hold(replicas: ReplicaSet) -> ReplicaSet:
@@ -228,7 +230,7 @@ class Pool:
 
 
 async def _until_ready(replicas: ReplicaSet, agent: str, needs: Needs, patience: float | None) -> None:
-    """A host that is building may take longer."""
+    """`patience` limits only the wait for a host to join, and not the time that it takes to build."""
     waiting, allowed = asyncio.create_task(replicas.ready_worker([agent], needs)), patience
     try:
         while not (await asyncio.wait([waiting], timeout=allowed))[0]:

@@ -19,6 +19,8 @@ _RETRY_SECONDS = 30  # for a replica that could not start, while others work
 
 
 class ReplicaSet:
+    """The supervisors of one WorkerSpec, one for each replica."""
+
     def __init__(
         self, spec: WorkerSpec, new_worker: Callable[[Machine], Worker], on_change: Callable[[], None] = lambda: None
     ) -> None:
@@ -33,7 +35,7 @@ class ReplicaSet:
         self.spare_of: ReplicaSet | None = None
         self.exclusive = asyncio.Lock()
         self.waiting_for: Callable[[], str] = lambda: "its worker was stopped"
-        """What is waited for while it has no replica. It raises if that is in vain."""
+        """Says what a run waits for while there is no replica. It raises if the wait is in vain."""
         self._new_worker = new_worker
         self._on_change = on_change
         self._changed = asyncio.Event()
@@ -43,7 +45,7 @@ class ReplicaSet:
         return [supervisor for supervisor in self.supervisors if not supervisor.is_draining]
 
     def scale_to(self, machines: Iterable[Machine]) -> None:
-        """Have one replica for each of these, and drain the others."""
+        """Have one replica for each entry of `machines`, and drain the others."""
         wanted, now = Counter(machines), time.monotonic()
         for supervisor in sorted(self.serving, key=lambda each: each.state != "ready"):
             if wanted[supervisor.machine] and now - (supervisor.ended_at or now) < _RETRY_SECONDS:
@@ -56,7 +58,7 @@ class ReplicaSet:
             self.supervisors.append(Supervisor(self, machine, partial(self._new_worker, machine)))
 
     async def ready_worker(self, agents: Collection[str], needs: Needs) -> Worker:
-        """The least loaded that can run these agents. Waits while one may yet, and raises once none can."""
+        """The least loaded worker that can run these agents. Waits while one is starting, and raises if none can."""
         if worker := self._least_loaded(agents, needs):
             return worker
         earlier, told = {supervisor: supervisor.error for supervisor in self.supervisors}, None
@@ -70,7 +72,7 @@ class ReplicaSet:
         return worker
 
     def can_run(self, agent: str, needs: Needs) -> bool:
-        """A replica that is being replaced delays only the turns that need it."""
+        """Whether a replica has started and suits this agent. One that is being restarted counts."""
         for supervisor in self.supervisors:
             is_serving = supervisor.has_started and not (supervisor.is_draining or supervisor.ended_at)
             if is_serving and not self._unfit(supervisor, [agent], needs):

@@ -61,7 +61,7 @@ class WorkerSpec:
 
     @property
     def fork_key(self) -> Hashable:
-        """Workers that have this in common can be forked from one parent."""
+        """Workers that have this in common can be forked from one fork server."""
         return self.recipe, self.adapter, self.variables, self.withheld
 
     def assignment(self) -> m.Assign:

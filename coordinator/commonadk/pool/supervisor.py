@@ -19,6 +19,8 @@ _HEALTHY_SECONDS = 30  # a worker that lived this long is replaced at once
 
 
 class Owner(Protocol):
+    """What a supervisor needs of its ReplicaSet."""
+
     spec: WorkerSpec
     users: int
 
@@ -35,7 +37,7 @@ class Supervisor:
         self.is_draining = False
         """It gets no new turn, and stops after its last one."""
         self.error: FleetError | None = None
-        """Of the latest start that failed."""
+        """Why the latest start failed."""
         self.ended_at: float | None = None
         self._owner = owner
         self._new_worker = new_worker
@@ -59,7 +61,8 @@ class Supervisor:
 
     def drain(self) -> None:
         self.is_draining = True
-        if not ((self.worker and self.worker.turns) or self.task.cancelling()):  # a second would cut its shutdown short
+        # A second cancellation would cut the worker's shutdown short.
+        if not ((self.worker and self.worker.turns) or self.task.cancelling()):
             self.task.cancel()
 
     def tick(self) -> None:

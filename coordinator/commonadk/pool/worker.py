@@ -25,6 +25,8 @@ _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, 128 + signal.SIGKILL, 128 + signal.SIGT
 
 
 class Worker:
+    """Routes a worker's messages to its turns, and kills it when it stops answering."""
+
     def __init__(self, spec: WorkerSpec, machine: str | None, log: FleetLog) -> None:
         self.spec = spec
         self.pid: int | None = None
@@ -32,7 +34,7 @@ class Worker:
         self.sources = Sources()
         self.loading: str | None = None
         self.was_killed = False
-        """By something other than its own code or the coordinator."""
+        """Whether something other than its own code or the coordinator has ended it."""
         self._stuck = False
         self._suspended_for = 0
         self._tool_timeout = 0.0  # the longest of its turns
@@ -41,7 +43,7 @@ class Worker:
         self._log = log
         self.silent_for = 0
         self._process: Process | None = None
-        self._cause_of_end: str | None = None  # why it was killed
+        self._cause_of_end: str | None = None  # as in "was stopped"
         self._on_ready: Callable[[], None] = lambda: None
 
     @property
@@ -105,7 +107,7 @@ class Worker:
             self.silent_for = 0
         match message:
             case m.TurnMessage():
-                # No taker means that the turn was stopped while this was on its way.
+                # The turn may have been stopped while this message was on its way.
                 deliver = (
                     self.turns.pop(message.turn, None) if message.type == "ended" else self.turns.get(message.turn)
                 )

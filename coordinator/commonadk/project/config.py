@@ -1,4 +1,4 @@
-"""The three YAML files, key by key."""
+"""The three YAML files, key by key. Each key's docstring goes into the editors' schemas and the manual."""
 
 import re
 from collections import Counter
@@ -28,34 +28,58 @@ from .tools.mcp import McpServer, listed_servers
 
 class Limits(Section):
     timeout: Annotated[Number, Field(gt=0)] = 1800
+    """Seconds for a run, from when its workers are ready. Time spent waiting for a person, or interrupted, is left out.
+    """
     tool_timeout: Annotated[Number, Field(gt=0)] = 300
+    """Seconds for one call of a function, an MCP server or `execute`. The model is then told that the call's outcome is
+    unknown, and goes on.
+    """
     retry_for: Annotated[Number, Field(ge=0)] = 120
+    """Seconds for which a provider's passing fault is retried, before the agent fails. With 0, nothing is retried."""
     max_depth: Annotated[Integer, Field(ge=0, le=200)] = 8
+    """How deep delegations may nest; 200 at most."""
     max_handoffs: Annotated[Integer, Field(ge=0)] = 20
+    """Handoffs in one run."""
     max_model_calls: Annotated[Integer, Field(gt=0)] = 200
+    """Model calls in one run, including those of delegates, tools and guardrails."""
     max_output_retries: Annotated[Integer, Field(ge=0)] = 2
+    """How often an agent is asked again for an answer that fits its `output_schema`, before it fails."""
     max_tokens: Annotated[Integer, Field(gt=0)] | None = None
+    """Input and output tokens in one run."""
     max_cost_usd: Annotated[Number, Field(gt=0)] | None = None
+    """The cost of one run. Every model then needs a known price. For an alias of `claude`, and for a tool's own model,
+    that is found out at its first call.
+    """
     max_queued_runs: Annotated[Integer, Field(ge=0)] = 10_000
+    """How many runs of a fleet may wait to start. One more is refused."""
 
 
 class WorkerSettings(Section):
     max_runs: Annotated[Integer, Field(gt=0)] | None = None
+    """How many runs may use this runtime at once. By default it is 1,024 for each replica; 128 on `crewai`, and 16 on
+    `claude`.
+    """
     replicas: Annotated[Integer, Field(ge=0, le=256)] = 1
+    """How many processes each of its workers has; 256 at most. With 0 it runs only on other machines."""
     cpus: Annotated[Number, Field(ge=0)] = 0
+    """The CPUs that Ray reserves for each replica."""
     gpus: Annotated[Number, Field(ge=0)] = 0
+    """The GPUs that Ray reserves for each replica."""
     memory_gb: Annotated[Number, Field(ge=0)] = 0
+    """The memory that Ray reserves for each replica."""
     resources: dict[str, Annotated[Number, Field(gt=0)]] = {}
-    """These four are what Ray reserves for each replica."""
+    """Custom resources that Ray reserves for each replica."""
 
 
 class Price(Section):
-    """US dollars for a million tokens. Cached input and cache writes cost as `input` unless given."""
-
     input: Rate
+    """US dollars for a million input tokens."""
     output: Rate
+    """The same for output tokens."""
     cached_input: Rate | None = None
+    """The same for input that is read from the cache, if that differs from `input`."""
     cache_write: Rate | None = None
+    """The same for input that is written to the cache, if that differs from `input`."""
 
 
 def _fit_for_a_header(text: str) -> str:
@@ -66,8 +90,11 @@ def _fit_for_a_header(text: str) -> str:
 
 class ProviderConfig(Section):
     base_url: Annotated[Name, AfterValidator(lambda url: url if url.startswith("${") else http_url(url))]
+    """The server's address. It may hold `${VARIABLE}` or `${VARIABLE:-default}`."""
     api_key_env: Variable | None = None
+    """The variable that holds its key, if it needs one."""
     headers: dict[Header, Annotated[str, AfterValidator(_fit_for_a_header)]] = {}
+    """Headers for each request. They may hold variables too."""
 
     @property
     def variables(self) -> dict[str, bool]:
@@ -77,8 +104,11 @@ class ProviderConfig(Section):
 
 class Compaction(Section):
     after_tokens: Annotated[Integer, Field(ge=100)]
+    """Once a conversation is longer than this, its older part is summarised."""
     keep_tokens: Annotated[Integer, Field(ge=0)] | None = None
+    """How much of its end stays as it is: a quarter of `after_tokens` by default, and half at most."""
     model: Name | None = None
+    """The model that summarises, if not the agent's own."""
 
     @model_validator(mode="after")
     def _leaves_something_to_summarise(self) -> Self:
@@ -89,25 +119,42 @@ class Compaction(Section):
 
 class ProjectConfig(Section):
     name: Name
+    """The project's name."""
     default_model: Name | None = None
+    """`provider/name` or an alias, for each declared agent that has no `model`."""
     entry: str | None = None
+    """The agent that gets the prompt. Give it here or in interactions.yaml."""
     targets: list[str] = []
+    """Runtimes. The first is that of agents that name none, unless `--target` is given."""
     model_aliases: dict[str, str] = {}
+    """Short names for models, as in `{fast: openai/gpt-5-mini}`."""
     providers: dict[str, ProviderConfig] = {}
+    """OpenAI-compatible servers, by a name of your choice. A model there is `NAME/MODEL`."""
     limits: Limits = Limits()
+    """What a run may use."""
     workers: dict[str, Annotated[WorkerSettings, BeforeValidator(lambda v: {} if v is None else v)]] = {}
+    """Replicas and capacity, by runtime."""
     prices: dict[str, Price] = {}
+    """Prices by `provider/name`, in place of the built-in table's."""
     wiring: Literal["brokered", "native"] = "brokered"
+    """With `native`, an SDK itself takes the edges between its own agents."""
     compaction: Compaction | None = None
+    """Summarises long conversations, for every declared agent that has no setting of its own."""
 
 
 class InteractionEdge(Section):
     from_: Name = Field(alias="from")
+    """The agent that gets a tool for this edge."""
     to: Name
+    """The destination."""
     type: Literal["delegate", "handoff"]
+    """`delegate` asks the destination and gets its answer back. `handoff` gives it the conversation."""
     after: list[Name] = []
+    """For a delegate edge: the agents whose results must exist first. The destination is given those."""
     review: bool = False
+    """For a delegate edge: a person accepts or rejects the result before the caller gets it."""
     background: bool = False
+    """For a delegate edge: the call returns a task's id at once."""
 
 
 def edge_label(kind: str, to: str) -> str:
@@ -117,20 +164,29 @@ def edge_label(kind: str, to: str) -> str:
 
 class InteractionGraph(Section):
     entry: str | None = None
+    """The agent that gets the prompt. Give it here or in config.yaml."""
     edges: list[InteractionEdge] = []
+    """Who may delegate or hand off to whom."""
 
 
 class EnvRequirement(Section):
     name: Annotated[Name, AfterValidator(for_tools)]
+    """The variable's name."""
     description: str = ""
+    """What it is for. It is shown when the variable is missing."""
     required: bool = True
+    """Whether a run is refused without it."""
 
 
 class Requires(Section):
     env: list[EnvRequirement] = []
+    """The variables that its code needs. Workers of other agents are not given them."""
     packages: Annotated[list[Requirement], Field(max_length=1_000)] = []
+    """pip requirements: what its tools import, or another version of its SDK."""
     python: Python | None = None
+    """A version of Python or a range, 3.11 or newer."""
     project: Name | None = None
+    """For an existing agent: the folder of its code and its pins, relative to this file."""
 
 
 class ModelParams(Section):
@@ -154,9 +210,13 @@ class Target(Section):
     model_config = ConfigDict(extra="ignore", allow_inf_nan=False)
 
     model: str | None = None
+    """Replaces the agent's model on this runtime. The SDK's own spelling works too."""
     model_params: dict[str, JsonValue] = {}
+    """Fields of the provider's request, which are sent unchecked."""
     options: dict[str, JsonValue] | None = None
+    """Arguments for the SDK's own agent class."""
     configure: str | None = None
+    """`FILE:FUNCTION`, or a `FUNCTION` of tools.py, that changes those arguments, as to add middleware."""
 
     @field_validator("configure")
     @classmethod
@@ -180,6 +240,7 @@ def ignored_in_target(key: str) -> str:
 
 class SpawnSettings(Section):
     models: list[Name] = []
+    """The models, beside its own, that the agent may give a helper."""
 
 
 _OF_REMOTES = ("url", "token_env", "timeout")
@@ -201,31 +262,66 @@ Reference = Annotated[str, AfterValidator(_names_an_object)]
 
 class AgentConfig(Section):
     name: Name
+    """The same as its folder's name."""
     description: str = ""
+    """What other agents are told about it."""
     runtime: str | None = None
+    """The SDK that runs it; `python` for an existing function; or `a2a` for a remote agent."""
     entrypoint: Reference | None = None
+    """Makes it an existing agent: `MODULE:NAME` or `FILE:NAME` of an SDK's object, or of a class or function that makes
+    one. It is looked for in `requires.project`, and then beside this file.
+    """
     input: JsonValue = None
+    """For an existing agent: what it is given, in which `${prompt}` is the user's latest message. By default it gets
+    the conversation.
+    """
     output: Name | None = None
+    """For an existing agent: the key of its state that is the answer; `a.b` is a key within one. By default the answer
+    is its last message. A value that is no text is given as JSON.
+    """
     context: Reference | None = None
+    """For an existing agent: `MODULE:NAME` of a class or function that makes the SDK's context object. If it takes an
+    argument, that has `session` and `run_id`.
+    """
     repeatable: bool = False
+    """For an existing agent: its code outside tools is safe to run again."""
     model: str | None = None
+    """`provider/name` or an alias, in place of `default_model` or of an existing agent's own model."""
     model_params: dict[str, Any] = {}
+    """Any of `temperature`, `max_tokens`, `top_p`, `top_k`, `stop`, `presence_penalty`, `frequency_penalty` and `seed`.
+    """
     allow_truncated: bool = False
+    """Take a reply that `max_tokens` has cut as the answer. Otherwise the agent fails."""
     tools: list[str] = []
+    """The functions of tools.py that the model is offered, in this order."""
     mcp: Annotated[list[McpServer], BeforeValidator(listed_servers)] = []
+    """MCP servers. They may also be given by name, as in a server's README."""
     skills: list[Name] = []
+    """Agent Skills folders that it can load."""
     builtins: list[Literal["ask_user", "plan", "spawn", "workspace", "execute"]] = []
+    """Tools that CommonADK provides."""
     spawn: SpawnSettings | None = None
+    """Settings of the `spawn` builtin."""
     compaction: Compaction | None = None
+    """As in config.yaml, for this agent alone."""
     approval: list[Name] = []
+    """Its tools and edges, such as `delegate_to_legal`, that wait for a person before they run."""
     unattended: list[Literal["execute"]] = []
+    """Lets `execute` run without approval."""
     idempotent: list[Name] = []
+    """Its tools that may run again if a crash or a timeout cuts them short."""
     output_schema: dict[str, Any] | None = None
+    """A JSON Schema for its answer, or the name of a JSON or YAML file beside this one."""
     requires: Requires = Requires()
+    """What it needs of its environment."""
     targets: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: {} if v is None else v)]] = {}
+    """Settings for one runtime alone, by that runtime's name."""
     url: RemoteUrl | None = None
+    """For a remote agent: the address of the agent, of its card or of its endpoint."""
     token_env: Variable | None = None
+    """For a remote agent: the variable with its bearer token, which goes only to the scheme, host and port of `url`."""
     timeout: Annotated[Number, Field(gt=0)] | None = None
+    """For a remote agent: seconds for each exchange. It is `limits.tool_timeout` by default."""
 
     _output_type: Any = PrivateAttr(None)
 

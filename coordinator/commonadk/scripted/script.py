@@ -37,29 +37,50 @@ class _Strict(BaseModel):
 
 class Usage(_Strict):
     input: NonNegativeInt
+    """Input tokens."""
     output: NonNegativeInt
+    """Output tokens."""
     cached: NonNegativeInt = 0
+    """How many of the input tokens were cached."""
 
 
 class ScriptedReply(_Strict):
     say: str = ""
+    """The reply's text. A plain string is short for a reply that has only this."""
     otherwise: str | None = None
+    """Text to say instead of this reply, if a call of the reply before has failed."""
     think: str = ""
+    """Reasoning, which is sent in the provider's form."""
     call: Annotated[list[dict[str, JsonValue]], BeforeValidator(_listed)] = []
+    """Its tool calls: a name, a mapping from name to arguments, or a list of those. Arguments given as a string are
+    sent as they are, to test malformed ones.
+    """
     when: re.Pattern[str] | None = None
+    """A regular expression. The reply applies only if it is found in the latest user message."""
     after: str | None = None
+    """A tool's name. Once an earlier turn has called it, replies with this key replace the others: for when control
+    comes back.
+    """
     repeat: bool = False
+    """Play this reply for the rest of the turn."""
     usage: Usage | None = None
+    """The tokens to report, or `null` to report none. The default is a token for each word."""
     delay: Annotated[float, Field(ge=0, le=86_400)] = 0
+    """Seconds to wait first."""
     error: Annotated[int, Field(ge=400, le=599)] | None = None
+    """An HTTP status to answer with; `say` is its message. A 429 or a 5xx is retried, unless `limits.retry_for` is 0.
+    """
     finish: Finish = "stop"
+    """How the reply ends. `broken` drops the connection after the first word."""
 
 
 class Script(_Strict):
     version: Annotated[int, Field(ge=1, le=1)] = 1
+    """The script's format."""
     agents: dict[
         str, list[Annotated[ScriptedReply, BeforeValidator(lambda v: {"say": v} if isinstance(v, str) else v)]]
     ]
+    """A list of replies for each agent."""
 
     @classmethod
     def read(cls, path: Path, report: Report) -> Self:

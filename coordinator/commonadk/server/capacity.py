@@ -43,7 +43,7 @@ class Capacity:
             self.places[runtime.name] = own.max_runs or runtime.max_runs * self._width(runtime.name, own)
 
     def tick(self) -> None:
-        """Hosts come and go."""
+        """Count the places anew, since hosts come and go."""
         self.resize(self.settings)
         self.move_up()
 
@@ -68,7 +68,7 @@ class Capacity:
 
 
 class Ticket:
-    """One run's standing, until it is closed. `on_wait` hears what the run has begun to wait for."""
+    """One run's place in the queue or on its runtimes. `on_wait` hears what the run has begun to wait for."""
 
     def __init__(self, capacity: Capacity, on_wait: Callable[[str], None]) -> None:
         self.runtimes: frozenset[str] = frozenset()

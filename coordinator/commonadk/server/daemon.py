@@ -1,4 +1,4 @@
-"""The coordinator's process: `python -m commonadk.server.daemon ROOT MODE DEFAULTS`. See launcher.py."""
+"""The coordinator's process: `python -m commonadk.server.daemon ROOT MODE DEFAULTS`. See client/launcher.py."""
 
 import argparse
 import asyncio

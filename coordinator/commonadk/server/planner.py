@@ -38,6 +38,8 @@ _unpack = lru_cache(_MAX_PLANS)(unpack)
 
 @dataclass
 class RunPlan:
+    """The crew for one kind of request, and the workers that it needs."""
+
     crew: Crew
     notices: list[str]
     assembled: bool = False
@@ -154,6 +156,8 @@ class _Snapshot:
 
 
 class Planner:
+    """Makes RunPlans, and keeps them until a file or a variable changes."""
+
     def __init__(self, root: Path, secrets: Secrets, pool: Pool) -> None:
         self._pool = pool
         self._root = root

@@ -1,6 +1,6 @@
 """The process that workers are forked from. It imports the SDK once, and never runs a turn or a user's code.
 
-Standard input is a socket from the coordinator, whose side of this is commonadk/fleet/parent.py.
+Standard input is a socket from the coordinator, whose side of this is commonadk/pool/forkserver.py.
 """
 
 import gc

@@ -1,7 +1,7 @@
 """Runs a process and ends all that it leaves behind. For a command: `python -I -S reaper.py COMMAND...`.
 
-Standard input is a lifeline: it closes when the process that asked for the keeper lets go or dies,
-even by SIGKILL. The keeper is a process apart because the other may be too frozen to notice.
+Standard input is a lifeline: it closes when the process that asked for the reaper lets go or dies,
+even by SIGKILL. The reaper is a separate process because its child may be too frozen to notice.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ def _fork() -> int:
 
 
 def _wake_with_lifeline() -> None:
-    """Have Linux send SIGCONT when it closes, or a keeper that was suspended would never end."""
+    """Have Linux send SIGCONT when it closes, or a reaper that was suspended would never end."""
     if sys.platform == "linux":
         fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGCONT)

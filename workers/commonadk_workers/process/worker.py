@@ -178,7 +178,7 @@ class WorkerLoop:
 
 
 def preload(frame: bytes) -> None:
-    """In the parent: what every worker would otherwise do first."""
+    """In the fork server: do what every worker would otherwise do first."""
     [assignment] = m.decode_to_worker(frame)
     assert isinstance(assignment, m.Assign)
     Adapter.of(assignment)

@@ -21,7 +21,7 @@ from .execution import Outcome
 from .gated_call import GatedCall, current_gated_call
 
 HELD = f"This call waits for a person. ({secrets.token_hex(8)})"
-"""For the SDK, so that it goes on to the reply's other calls. A request that has this is never sent."""
+"""A held call's placeholder, so that the SDK goes on to the other calls. No request that has it is ever sent."""
 CHANGED = "Not run: its arguments were changed after it had passed the gate."
 
 
@@ -32,7 +32,7 @@ class Expected:
     made: ModelCall
     asked: m.RequestedCall
     is_told: bool
-    """Whether the coordinator has it already."""
+    """Whether `replied` has told the coordinator of it already."""
     is_claimed: bool = False
     gated: GatedCall | None = None
 
@@ -42,6 +42,8 @@ class Expected:
 
 
 class Gate:
+    """Matches each call that an SDK makes with the model's reply, and asks the coordinator whether it may run."""
+
     def __init__(self, scope: Scope) -> None:
         self.is_holding = False
         self.expected: list[Expected] = []
@@ -67,7 +69,7 @@ class Gate:
         return expected
 
     async def enter(self, agent: Agent, intended: IntendedCall, is_guarded: bool) -> GatedCall:
-        """`is_guarded` if the next request will show what guardrails have made of the result."""
+        """Send `invoke`, and wait for `answer`. With `is_guarded`, the result is withheld until the next request."""
         name, call_id, arguments, own, harmless, _ = intended
         if (expected := self._claim(name, call_id, arguments)) and (expected.is_told or not expected.is_sound):
             asked = expected.asked  # as the model wrote it, and not as the SDK has parsed or completed it
@@ -100,7 +102,7 @@ class Gate:
                 each.gated = None
 
     async def until_idle(self) -> None:
-        """Wait for the tools that are running, apart from those that this is within, or that wait as this does."""
+        """Wait for the running tools, apart from those that enclose the caller or that are waiting here too."""
         around = current_gated_call.get()
         while around:
             self._left(around)
@@ -144,7 +146,7 @@ class Gate:
         return results[::-1]
 
     def _claim(self, name: str, call_id: str | None, arguments: str) -> Expected | None:
-        """Not every SDK keeps a call's id, and middleware may have changed its arguments or its name."""
+        """Find the model's call that this is. Some SDKs drop ids, and middleware may change names and arguments."""
         unclaimed = [each for each in self.expected if not each.is_claimed]
         named = [each for each in unclaimed if each.asked.name == name]
         renamed = [each for each in unclaimed if each.asked.own and not (each.is_told or current_gated_call.get())]

@@ -13,10 +13,12 @@ from .functions import Runnable
 T = TypeVar("T")
 
 current_gated_call: ContextVar["GatedCall | None"] = ContextVar("current_gated_call", default=None)
-"""Of the tool whose code is running."""
+"""The call of the tool whose code is running."""
 
 
 class GatedCall:
+    """The gate's answer to one call. If the tool runs, this reports its result to the coordinator."""
+
     def __init__(
         self,
         agent: str,

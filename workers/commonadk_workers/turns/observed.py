@@ -23,7 +23,7 @@ _PRIVATE = re.compile(r"(?<=//)[^/]*@|\?.*")  # of a URL
 
 
 class Observed(Scope):
-    """The gateway's observer. To it, every call is an aside."""
+    """A turn as the gateway's observer. Here every model call is an aside; subclasses tell steps from asides."""
 
     def __init__(self, start: m.Start, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start.turn, send)
@@ -47,6 +47,7 @@ class Observed(Scope):
                     exchange.hang_up and exchange.hang_up()
 
     def heir(self, is_routed: bool) -> Observer | None:
+        """Who observes a call made in this turn's context, which a thread or a fork may have outlived."""
         if os.getpid() != self._pid:
             return None
         within = current_gated_call.get()

@@ -11,7 +11,7 @@ from .history import Message
 
 
 def changed_result(sent: str, result: str) -> str | None:
-    """None if the SDK has only added to it, or wrapped it in JSON."""
+    """The result as the request has it, or None if the SDK has only added to it or wrapped it in JSON."""
     forms = (json.dumps(result.strip(), ensure_ascii=only)[1:-1] for only in (True, False))
     return None if result.strip() in sent or any(form in sent for form in forms) else unwrapped(sent)
 
@@ -26,19 +26,19 @@ def unwrapped(sent: str) -> str:
 
 
 def changed_prompt(history: list[Message], said: list[Said]) -> str | None:
-    """With messages left out or added, as by a summary, nobody can tell which is the prompt."""
+    """The prompt, if a guardrail has changed it. None too if messages were added or left out, as by a summary."""
     ours = [message.text for message in history if message.role == "user"]
     sent = [part.text for part in said if part.kind == "user"]
     return sent[-1] if ours and len(ours) == len(sent) and ours[-1].strip() not in sent[-1] else None
 
 
 def results_in(said: list[Said]) -> list[Said]:
-    """Of the latest reply."""
+    """The results of the latest reply's calls."""
     return [part for part in said[_last_call(said) :] if part.kind == "result"]
 
 
 def text_with_calls(said: list[Said]) -> str:
-    """Of the latest reply."""
+    """The text that came with the latest reply's calls."""
     part = next((part for part in reversed(said[: _last_call(said)]) if part.kind != "call"), None)
     return without_thinking(part.text) if part and part.kind == "assistant" else ""
 

@@ -16,6 +16,8 @@ from commonadk_workers.failures import describe
 
 T = TypeVar("T")
 
+_NEED_NO_TRACEBACK = ("Provider", "BadReply", "Unsupported")
+
 log = logging.getLogger(__name__)
 
 
@@ -24,7 +26,7 @@ class TurnOver(BaseException):
 
 
 class Scope:
-    """Once it ends, its tasks are cancelled and nothing more is reported."""
+    """Owns a turn's tasks and messages. Once the turn ends, its tasks are cancelled and nothing more is reported."""
 
     agent: str
 
@@ -38,7 +40,7 @@ class Scope:
         self._has_finished = False  # by itself
         self._thread = threading.get_ident()
         self.numbers = itertools.count()
-        """For the messages that get an answer."""
+        """Numbers the messages that get an answer."""
 
     @property
     def is_over(self) -> bool:
@@ -54,9 +56,7 @@ class Scope:
             for running in self._tasks:
                 running.cancel()
         failure = self._last_words(error)
-        if failure and not failure.error_type.startswith(
-            ("Provider", "BadReply", "Unsupported")
-        ):  # those need no traceback
+        if failure and not failure.error_type.startswith(_NEED_NO_TRACEBACK):
             log.error("a turn of %s failed", self.agent, exc_info=error)
         self._send(m.Ended(turn=self._number, failure=failure))
 
@@ -91,7 +91,7 @@ class Scope:
             raise TurnOver from None
 
     async def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """From any event loop."""
+        """Run a coroutine on the worker's loop, from any event loop."""
         if threading.get_ident() == self._thread:
             return await self._spawn(coroutine)
         return await asyncio.wrap_future(self.submit(coroutine))
@@ -104,10 +104,11 @@ class Scope:
             self._loop.call_soon_threadsafe(function, *arguments)
 
     def tell(self, message: Callable[..., m.TurnMessage], **fields: Any) -> None:
-        """From any thread."""
+        """Send a message of this turn to the coordinator, from any thread."""
         self.soon(self._report, message(turn=self._number, **fields))
 
     async def ask(self, message: Callable[..., m.TurnMessage], call: int, **fields: Any) -> Any:
+        """Send a message, and wait for the coordinator's answer to it."""
         answer = self._answers[call] = self._loop.create_future()
         self.tell(message, call=call, **fields)
         return await answer

@@ -30,10 +30,13 @@ from .observed import Observed
 
 
 class Turn(Observed):
-    """To end a turn early, as a handoff does, a model call gets no permission and the SDK's task is cancelled.
+    """The worker's side of a declared agent's turn. The adapter, the gateway and the gate each call a part of it.
 
-    Where none of the user's code stands between a model and its tools, the coordinator is told of a reply's calls
-    at once, and sees to any that the turn leaves. Otherwise it hears of each only when that comes to the gate.
+    To end a turn early, as a handoff does, a model call gets no permission and the SDK's task is cancelled.
+
+    If none of the user's code stands between the model and its tools, `replied` tells the coordinator of a reply's
+    calls at once, and the coordinator finishes any that the turn leaves open. Otherwise the turn is *vetted*, and
+    the coordinator hears of each call only when that comes to the gate.
     """
 
     root: Agent
@@ -44,9 +47,9 @@ class Turn(Observed):
         self.graph = m.Graph(agents=[start], tool_timeout=start.tool_timeout)
         self._gate, self._memory = Gate(self), Memory()
         self.numbers = itertools.count(start.unchecked)
-        self._is_permitted = not start.unchecked  # the first model call is
+        self._is_permitted = not start.unchecked  # `start_turn` permits the first model call
         self._is_replay_due = bool(start.unchecked)
-        self._latest: Exchange | None = None  # of the conversation
+        self._latest: Exchange | None = None  # the latest model call of the agent's own conversation
         self._failed: Exchange | None = None
         self._asides: list[Exchange] = []
         self._reported: Exchange | None = None
@@ -150,7 +153,10 @@ class Turn(Observed):
         return super().admit(exchange)
 
     def _is_own(self, exchange: Exchange) -> bool:
-        """A guardrail may ask the agent's model, and a fallback another."""
+        """Whether a model call is a step of the agent's conversation, and not an aside.
+
+        The client does not tell: a guardrail may use the agent's, and a fallback another.
+        """
         agent, is_of_its_client = self.root, self._is_of_its_client(exchange)
         if exchange.offered & agent.names.keys() or (is_of_its_client and not agent.is_guarded):
             return True
@@ -222,7 +228,7 @@ class Turn(Observed):
                 self._failed = exchange if exchange.failure else self._failed
                 self._asides += [exchange] * (not exchange.failure)
             return super()._ended(exchange)
-        self._deltas.take()  # the reply has it
+        self._deltas.take()  # `replied` has the rest of the text
         self._latest, agent, reply = exchange, self.root, exchange.reply
         ending, is_vetted = ending_of(reply.finish_reason, bool(reply.calls)), self._is_vetted
         expected = self._gate.expect(agent, exchange, ending == "cut", told=bool(exchange.played) or not is_vetted)
@@ -239,7 +245,7 @@ class Turn(Observed):
         return None
 
     def _can_follow(self, exchange: Exchange, expected: list[Expected]) -> bool:
-        """SDKs raise, hang or skip a call at any of these."""
+        """Whether an SDK can run this reply. At a reused id, an unknown tool or odd arguments, SDKs raise or hang."""
         ids = [each.made.id for each in expected if each.made.id or exchange.wire is not gemini]
         are_ids_new = all(ids) and len(set(ids) - self._ids) == len(ids)
         self._ids.update(ids)
@@ -251,7 +257,7 @@ class Turn(Observed):
         return are_ids_new and are_plain and not exchange.reply.is_irregular
 
     def _has_ended_early(self) -> bool:
-        """With an empty or a cut answer, after which SDKs would raise, or ask again."""
+        """Whether the answer is empty or cut. An SDK would then raise, or ask again."""
         if not self._latest or self._failed or self.root.is_guarded:
             return False
         reply = self._latest.reply

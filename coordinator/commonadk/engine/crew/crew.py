@@ -30,6 +30,8 @@ class Remote:
 
 @dataclass(frozen=True)
 class Member:
+    """One agent, with its runtime, model and tools decided."""
+
     name: str
     runtime: Runtime
     instructions: str
@@ -46,11 +48,11 @@ class Member:
     skills: Mapping[str, Skill] = field(default_factory=dict)
     compaction: Compaction | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Those of its `requires.env`."""
+    """The values of its `requires.env`."""
     is_redirected: bool = False
     allows_truncated: bool = False
     is_existing: bool = False
-    """Its `model` then has a name only if the user has chosen one in place of its own."""
+    """Whether it has `entrypoint:`. Its `model` then has a name only if the user has chosen one."""
 
     @property
     def only_echoes(self) -> bool:
@@ -66,10 +68,8 @@ class Member:
 
     def check_price(self) -> None:
         for model in self.all_models if self.config.limits.max_cost_usd and not self.remote else ():
-            if not model.spec.name or (
-                "-" not in model.spec.name and self.runtime.has_aliases
-            ):  # its calls are priced by what that stands for
-                continue
+            if not model.spec.name or ("-" not in model.spec.name and self.runtime.has_aliases):
+                continue  # the real model is known only at its first call
             if cost_usd(self.config, model.label, Usage(prompt_tokens=1, completion_tokens=1)) is None:
                 needs = f"`max_cost_usd` needs a price for {model.label}"
                 raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
@@ -103,9 +103,10 @@ class Member:
 
 
 class Crew:
-    """`redirect(agent, model)` sends an agent's model calls elsewhere, and no key is then needed.
+    """The members of a project, resolved as they are first needed.
 
-    `is_away(runtime)` says that only other machines run it, so that its variables need not be set on this one.
+    `redirect(agent, model)` sends an agent's model calls to a script, and no key is then needed. `is_away(runtime)`
+    says that only other machines run it, so that its variables need not be set on this one.
     """
 
     def __init__(
@@ -200,7 +201,7 @@ class Crew:
         return warnings
 
     def needs(self, agent: str) -> list[tuple[str, ...]]:
-        """Its worker must have one variable of each."""
+        """Groups of variables. The agent's worker must have one of each group."""
         required = [(need.name,) for need in self.project.agents[agent].config.requires.env if need.required]
         required += [(name,) for model in self.member(agent).all_models for name in model.variables]
         return [*dict.fromkeys(model.keys for model in self.member(agent).all_models if model.keys), *required]

@@ -15,7 +15,7 @@ _USUAL_INSTRUCTIONS = "You help another agent with one task. Do it, and answer w
 
 
 def helper_of(member: Member, brief: dict[str, Any]) -> Member:
-    """As the project is now, so that a tool or a model that has left it is gone for the helper too."""
+    """The helper, from the project as it is now. A tool or a model that has been removed is gone for it too."""
     tools = {name: tool for name, tool in _lendable(member).items() if name in brief["tools"]}
     if any(tool.edge and tool.edge.background for tool in tools.values()):
         tools |= {name: member.tools[name] for name in OF_BACKGROUND}

@@ -50,6 +50,8 @@ class Server:
 
 @dataclass(frozen=True)
 class CrewTool:
+    """A tool of an agent: what the model is told of it, who runs it, and under which rules."""
+
     label: str
     """The user's own name for it, which events carry."""
     definition: FunctionTool | BrokeredTool
@@ -60,8 +62,7 @@ class CrewTool:
     builtin: type[Builtin] | None = None
     server: Server | None = None
     served_as: str = ""
-    """The server's name for it. The server also has the description and the parameters of its offer."""
-
+    """An MCP server's name for it. That server also gives its description and parameters."""
     about: str = ""
     """Its docstring or its server, which tells it from another agent's tool of the same name."""
 
@@ -75,7 +76,7 @@ class CrewTool:
 
     @property
     def may_run_again(self) -> bool:
-        """After it was cut short."""
+        """Whether a call that a crash has cut short may be run again."""
         return self.idempotent or bool(self.builtin and self.builtin.repeat == "freely")
 
     @property

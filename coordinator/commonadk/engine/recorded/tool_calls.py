@@ -119,7 +119,7 @@ class ToolCalls:
             return self._answer(report, use)
         if report.guarded:
             self._run_state.change(use, guarded=True)
-        await calls.let_run([use])
+        await calls.permit([use])
         if not self._line.send(m.Answer(turn=report.turn, call=report.call)):
             calls.never_ran([use])
         return None

@@ -12,7 +12,7 @@ from .run_state import RunState, likeness
 from .secrets import Secrets
 
 UNFINISHED = "unfinished/"
-"""With a run's id, the note of its calls that a later run of the session may ask for again."""
+"""Followed by a run's id, the key of a note: that run's calls, which a later one may ask for again."""
 SPEAKER = "speaker"
 """The note of who last had a conversation that its client keeps."""
 
@@ -23,18 +23,18 @@ _KEPT_CHARACTERS = 10_000  # a result may be what made its run fail, and must no
 
 
 def took_effect(use: ToolUse) -> bool:
-    """A call that failed may be tried again."""
+    """Whether the call did its work. One that raised did not, and so may be tried again."""
     return use.state == "done" and (not use.failed or use.real_result.startswith(RAN_BUT.format(use.tool)))
 
 
 def may_have_acted(run_state: RunState, thread: Thread) -> bool:
-    """In a way that no call tells of: as a remote agent may, or the code of an existing one outside its tools."""
+    """Whether the thread may have had an effect that no call shows: by a remote agent, or by code outside tools."""
     acts = (step for step in run_state.steps if step.kind == "act" and step.within is None)
     return thread.sent is not None or any(step.thread == thread.number for step in acts)
 
 
 def calls_within(run_state: RunState, thread: Thread) -> Iterator[ToolUse]:
-    """Its own and its delegates'. A call that got a recorded result stands for the one that ran."""
+    """The thread's calls and its delegates'. A call that got a recorded result stands for the one that ran."""
     return (within for use in run_state.uses_of(thread) for within in _with_inner(run_state, use))
 
 
@@ -55,7 +55,7 @@ def untold(run_state: RunState) -> Iterator[ToolUse]:
 
 
 def report(calls: Iterable[ToolUse], secrets: Secrets) -> str:
-    """For the end of the error that a caller gets."""
+    """List what these calls have done, for the end of the error that a failed delegate's caller gets."""
     made = [use for use in dict.fromkeys(calls) if not (use.unasked or use.harmless)]
     done = [use for use in made if use.state == "unknown" or (took_effect(use) and not use.child)]
     if not done:

@@ -24,13 +24,15 @@ _WITHHELD_ERROR = "Error: {} failed. The cause is withheld, as it has not passed
 
 
 class Outcome(NamedTuple):
+    """How a tool call ended."""
+
     result: str
     failed: bool = False
     detail: str = ""
     """For the trace and not for the model."""
     unknown: bool = False
     value: str | None = None
-    """Of a recorded result, its SDK's own form."""
+    """For a recorded result: the same in its SDK's own form."""
 
 
 def failed(cause: str) -> Outcome:
@@ -38,12 +40,15 @@ def failed(cause: str) -> Outcome:
 
 
 def speaker(agent: str, part: str | None) -> str:
-    """As events name it."""
+    """The name that events give an agent, or an inner agent of an existing one."""
     return f"{agent}/{part}" if part else agent
 
 
 class Recorder:
-    """The event that ends a run is returned and not sent, since the journal must have it first."""
+    """Closes calls, turns and runs, and emits the event for each.
+
+    The event that ends a run is returned and not sent, since the journal must have it first.
+    """
 
     def __init__(
         self,
@@ -62,14 +67,14 @@ class Recorder:
         self.secrets = secrets
         self.mask = secrets.mask
         self.traceparent: Callable[[int], str | None] = lambda thread: run_state.start.traceparent
-        """For other processes' spans, in W3C's form."""
+        """Gives a thread's W3C trace context, so that other processes' spans join the run's."""
         self._seq = run_state.last_seq
 
     def emit(self, kind: type[events.Event], **fields: Any) -> None:
         self._sink(self._keep(kind, **fields))
 
     def delta(self, thread: Thread, agent: str, turn: int, text: str, is_last: bool = True) -> None:
-        """What may be the beginning of a secret is held back until the reply's next piece shows whether it is."""
+        """Stream a piece of text. An ending that may begin a secret is held back until the next piece comes."""
         if not self.wants_deltas:
             return
         text = self.mask(self._held_back.pop(turn, "") + text)
@@ -79,7 +84,7 @@ class Recorder:
             self._sink(self._make(events.TextDelta, thread=thread.number, agent_name=agent, turn=turn, text=text))
 
     def masked(self, event: events.Event) -> events.Event:
-        """For a client. The journal keeps the prompt and the answer sealed instead, so that they can be given whole."""
+        """Mask the prompt or the answer for a client. The journal seals them instead, so they can be given whole."""
         match event:
             case events.RunStarted(prompt=text) if (safe := self.mask(text)) != text:
                 return replace(event, prompt=safe)
@@ -149,7 +154,7 @@ class Recorder:
         self._sink(event)
 
     def unanswered(self, thread: Thread) -> None:
-        """The provider may bill for a call that was abandoned, and nobody knows how much."""
+        """Report the thread's abandoned model calls with unknown usage, since the provider may bill for them."""
         if asking := thread.asking:
             self._run_state.change(thread, asking=[])
         for agent, model in asking:
@@ -182,7 +187,7 @@ class Recorder:
         """Close a thread that will not go on, and its delegates' threads."""
         run_state = self._run_state
         for use in run_state.uses_of(thread):
-            if kept := use.unchecked:  # it stays so, for a run that is resumed
+            if kept := use.unchecked:  # it stays unchecked, in case the run is resumed
                 self._close(use, Outcome(use.result, use.failed), kept["duration_ms"], kept["worker"])
         for use in [use for use in run_state.uses_of(thread) if use.is_open]:
             self.abandon_call(use)

@@ -24,11 +24,11 @@ class Start:
     scripted: str | None = None
     project: str | None = None
     output_schema: str | None = None
-    """As JSON. It replaces that of whichever agent answers the user."""
+    """A JSON Schema, as text. It replaces that of whichever agent answers the user."""
     history: list[dict[str, Any]] | None = None
-    """From a client that keeps the conversation itself."""
+    """The conversation so far, from a client that keeps it itself."""
     message_id: str | None = None
-    """If it came through A2A. `serve` carries such runs on by itself."""
+    """Set if the run came through A2A. `serve` carries such runs on by itself."""
     traceparent: str | None = None
     variables: dict[str, str] | None = None
     """A digest of each declared variable that is no secret, as the run's calls had it."""
@@ -57,7 +57,7 @@ class Thread:
     retries: int = 0
     """How often an answer has not fitted its schema."""
     structured: bool = False
-    """Whether it has ended with one that does."""
+    """Whether it has ended with an answer that fits its schema."""
     sent: int | None = None
     """For a remote agent's turn: how many of the thread's calls there were when its latest message may have left."""
     task: str | None = None
@@ -70,11 +70,11 @@ class Thread:
     first_step: int = 0
     """For an existing agent or an island: the number of the first step that can be of the present turn."""
     parts: list[str] = field(default_factory=list)
-    """Its inner agents that have begun and not finished."""
+    """The inner agents of an existing agent that have begun and not finished."""
     island: dict[str, Any] | None = None
     """While an island has the turn: its `root`, its graph's `digest`, and how many `entries` the thread had before."""
     reply_text: str | None = None
-    """Within an island: that of the latest reply, until one of its calls makes it a message."""
+    """Within an island: the latest reply's text, until one of that reply's calls makes it a message."""
 
     @property
     def agent(self) -> str:
@@ -83,6 +83,8 @@ class Thread:
 
 @dataclass(eq=False, kw_only=True)
 class Message:
+    """A prompt or a reply. A reply's calls are the ToolUses that name it."""
+
     number: int
     thread: int
     role: Literal["user", "assistant"]
@@ -99,9 +101,9 @@ class ToolUse:
     """The message that it belongs to. One that belongs to none is no part of the conversation."""
     agent: str
     tool: str
-    """The user's name for it."""
+    """The user's name for the tool."""
     name: str
-    """Its name in the history."""
+    """The tool's name in the history, which is legal for every provider."""
     called_as: str | None = None
     """The model's name for it, where the agent's `configure` has changed that."""
     arguments: str
@@ -118,13 +120,13 @@ class ToolUse:
     decision: Literal["approved", "denied", "answered"] | None = None
     decided_at: float | None = None
     decision_key: str | None = None
-    """Of the message that decided it."""
+    """The key of the message that decided it, by which a repeat of that message is known."""
     was_unknown: bool = False
     """It waits for approval because the same call had an unknown outcome in an earlier run of the session."""
     harmless: bool = False
     """Making it twice does no more than making it once."""
     own: bool = False
-    """Of a tool that the SDK has and the project does not list. It can run only within its turn."""
+    """The tool is the SDK's own, and the project does not list it. So it can run only within its turn."""
     unreported: bool = False
     """Made by an existing agent, whose answer has not come yet."""
     redone_from: int | None = None
@@ -144,7 +146,7 @@ class ToolUse:
     guarded: bool = False
     """Its agent has guardrails, which may block or change its result."""
     unchecked: dict[str, Any] | None = None
-    """Until they have seen it: the real `result`, and the rest of what its event will say."""
+    """Until the guardrails have seen the result: the real `result`, and the rest of what its event will say."""
 
     @property
     def real_result(self) -> str:
@@ -172,15 +174,15 @@ class Step:
     value: Any = None
     """The reply, compressed; what the act was; or the new parts of the state."""
     ending: list[str] | None = None
-    """Of a reply: the digest of its text, its finish reason and, if it was cut, the text."""
+    """For a model call: the digest of its text, its finish reason and, if it was cut, the text."""
     spent: list[int] = field(default_factory=list)
-    """Of a saved state: the steps that it has put behind it."""
+    """For a saved state: the steps that it has put behind it."""
     is_pause: bool = False
     """The SDK itself has asked for a person."""
     is_concurrent: bool = False
     """Another model call was in flight beside it, so their order says nothing."""
     is_spent: bool = False
-    """It will not be asked for again."""
+    """It lies behind a saved state or a finished call, and so will not be asked for again."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -202,13 +204,13 @@ class Stop:
     seconds: float
     """The run's clock at that moment."""
     calls: int = 0
-    """How many there were."""
+    """How many calls the run had made."""
     open_calls: list[list[Any]] = field(default_factory=list)
-    """The number of each, and the state that it had."""
+    """The number of each open call, and the state that it had."""
     given_up: list[int] = field(default_factory=list)
     """The calls that it gave a `redone_from`."""
     speaking: list[int] = field(default_factory=list)
-    """Threads."""
+    """The threads in which an agent had the turn."""
     withdrawn: bool = False
 
 

@@ -30,7 +30,7 @@ def interrupt(thread: Thread, run_state: RunState, recorder: Recorder) -> None:
 
 
 def unknown(use: ToolUse, cause: str, shown: str = "", detail: str = "") -> Outcome:
-    """The model is told `shown` too. Only the trace has `detail`."""
+    """The result of a call whose outcome is unknown. The model is told `shown` too; only the trace has `detail`."""
     said = f"Error: the outcome of {use.tool} is unknown, as {cause}. "
     said += "It may or may not have taken effect, and it will not be run again."
     return Outcome(f"{said}\n{shown}".strip(), failed=True, detail=detail, unknown=True)
@@ -78,7 +78,7 @@ def allow_again(use: ToolUse, run_state: RunState) -> None:
 
 
 def _from_earlier_runs(use: ToolUse, run_state: RunState, crew: Crew) -> Outcome | None:
-    is_the_caller = not use.thread and use.reply is not None  # which was told what its failed delegates had done
+    is_the_caller = not use.thread and use.reply is not None  # it was told what its failed delegates did
     for key, call in _unfinished(run_state, use):
         if not crew.share_tool(use.tool, use.agent, call["agent"]):
             continue
@@ -93,7 +93,11 @@ def _from_earlier_runs(use: ToolUse, run_state: RunState, crew: Crew) -> Outcome
 
 
 def _is_redone(earlier: ToolUse, use: ToolUse, run_state: RunState) -> bool:
-    """A thread that was already at work has a task of its own, and a caller has been told what was done."""
+    """Whether `use` repeats `earlier` as part of failed work that is begun again.
+
+    It does not in a thread that was already at work, which has a task of its own, nor in the caller, which has been
+    told what was done.
+    """
     if earlier.redone_from is None or not effects.took_effect(earlier):
         return False
     child = run_state.threads[earlier.child] if earlier.child else None

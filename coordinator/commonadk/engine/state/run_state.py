@@ -17,6 +17,8 @@ from .records import Message, Note, Record, Start, Status, Step, Stop, Thread, T
 
 
 class Store(Protocol):
+    """Where a run's records are kept: its claim in the journal."""
+
     def put(self, item: Record | Event | None, fields: dict[str, Any] | None = None) -> None:
         """Keep this soon, or only these fields of it, along with the run's status and clock."""
 
@@ -35,21 +37,23 @@ class Unkept:
 
 
 class RunState:
+    """A run's records and events, indexed. Change them only through `add` and `change`, which also tell the store."""
+
     def __init__(self, run_id: str, start: Start, kept: Iterable[Record | Event] = ()) -> None:
         self.run_id = run_id
         self.start = start
         self.store: Store = Unkept()
         self.status: Status = "running"
         self.seconds = 0.0
-        """Spent running, up to `running_since`. Waiting for a person and lying interrupted do not count."""
+        """The time spent running, up to `running_since`. Waiting for a person and lying interrupted do not count."""
         self.running_since: float | None = None
         self.earlier: list[Prompt | Reply] = []
-        """The session, before this run."""
+        """The session's conversation before this run."""
         self.earlier_notes: dict[str, Any] = {}
         self.notes: dict[str, Note] = {}
-        """Those that this run has written."""
+        """The session's notes that this run has written."""
         self.tasks: dict[str, ToolUse] = {}
-        """Those of the background, by id."""
+        """Background tasks, by id."""
         self.threads: list[Thread] = []
         self.uses: list[ToolUse] = []
         self.steps: list[Step] = []
@@ -67,7 +71,7 @@ class RunState:
 
     @property
     def last_seq(self) -> int:
-        """That of a withdrawn event is not used again."""
+        """The highest `seq` so far. Withdrawn events count, so that no number is used twice."""
         return max([0, *(event.seq for event in self.events[-1:]), *(stop.last_event for stop in self.stops)])
 
     @property
@@ -124,7 +128,7 @@ class RunState:
         return self._uses[thread.number]
 
     def open_uses(self, thread: Thread) -> list[ToolUse]:
-        """Those that its next model call has to wait for, which background tasks are not."""
+        """The calls that the thread's next model call has to wait for. Background tasks are not among them."""
         return [use for use in self.uses_of(thread) if use.is_open and use.task_of is None]
 
     def prompt_of(self, thread: Thread) -> str:
@@ -137,7 +141,7 @@ class RunState:
         return self._messages[thread.number][-1]
 
     def answer_of(self, thread: Thread) -> str | None:
-        """A reply without calls ends a thread."""
+        """The thread's answer, if it has one: a last reply without calls."""
         last = self.last_message(thread)
         is_answer = last.role == "assistant" and all(use.reply != last.number for use in self.uses_of(thread))
         return last.text if is_answer else None
@@ -162,7 +166,7 @@ class RunState:
         return [*self.threads[:1], *delegated]
 
     def live_agents(self) -> list[str]:
-        """Those who have the turn, or are about to."""
+        """The agents that have the turn, or are about to get it."""
         threads = self.live_threads()
         named = [agent for thread in threads for agent in (thread.agent, thread.handoff)]
         named += (thread.island["root"] for thread in threads if thread.island)

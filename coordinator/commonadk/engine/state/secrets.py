@@ -15,6 +15,8 @@ _SEAL = re.compile(r"\[secret:[0-9a-f]{8}\]")
 
 
 class Secrets:
+    """The known secrets. To *mask* one replaces it for good; to *seal* one replaces it with its hash."""
+
     def __init__(self) -> None:
         self._seals: dict[str, str] = {}  # by value
         self._in_json: set[str] = set()
@@ -33,7 +35,7 @@ class Secrets:
         }
 
     def may_be_in(self, dumped: str) -> bool:
-        """A quick look at JSON text. JSON within it could spell a secret with escapes of its own."""
+        """A quick test of JSON text. It says yes to any nested escape, since that could spell a secret."""
         return bool(self._seals) and ("\\\\" in dumped or any(value in dumped for value in self._in_json))
 
     def is_in(self, data: bytes) -> bool:

@@ -10,7 +10,7 @@ def as_text(entry: Prompt | Reply) -> str:
 
 
 def as_prompt(history: list[Prompt | Reply]) -> str:
-    """For a remote agent."""
+    """The conversation as one message, for a remote or an existing agent."""
     if len(history) == 1:
         return history[0].text
     opening = "The conversation so far follows. Answer the user's latest message.\n"

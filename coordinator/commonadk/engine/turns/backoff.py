@@ -18,7 +18,7 @@ class ProviderFault(RunFailed):
 
 
 class Backoff:
-    """For one turn."""
+    """The pauses between one turn's retries."""
 
     def __init__(self, allowed: float, notice: Callable[[str], None]) -> None:
         self._allowed = allowed
@@ -27,7 +27,7 @@ class Backoff:
         self._pause = _FIRST_PAUSE
 
     def reset(self) -> None:
-        """The provider has replied, so its next fault is another one."""
+        """The provider has replied, so its next fault gets the whole of `retry_for` again."""
         self._since, self._pause = None, _FIRST_PAUSE
 
     async def wait(self, fault: ProviderFault) -> None:

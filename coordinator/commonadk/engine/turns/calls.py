@@ -27,13 +27,15 @@ from commonadk_protocol.inbox import Inbox
 from .crash_policy import CrashPolicy
 from .failures import blame
 
-_OF_THE_RUN = (Spawn, Plan, WaitForTasks, CancelTask, ReadLongResult)
+_RECORD_ONLY = (Spawn, Plan, WaitForTasks, CancelTask, ReadLongResult)
 
 
 class Calls:
+    """Records each tool call, decides whether it runs, waits or has a result already, and runs what no SDK does."""
+
     def __init__(self, context: RunContext, thread: Thread, crashes: CrashPolicy) -> None:
         self.first_handoff: str | None = None
-        """Of the latest reply. Settled as calls are added, since an SDK may start them in any order."""
+        """The destination of the latest reply's first handoff. Noted early, as SDKs run calls in any order."""
         self._context = context
         self._thread = thread
         self._crashes = crashes
@@ -42,7 +44,7 @@ class Calls:
         self._tasks: dict[ToolUse, asyncio.Task[ToolUse]] = {}
 
     def tool_of(self, use: ToolUse) -> CrewTool | None:
-        """None if it has left the project since the call was made."""
+        """The call's tool, or None if the project no longer has it."""
         known = use.agent in self._context.crew.project.agents and not (use.unasked or use.own)
         tool = self._context.member(self._thread, use.agent).tools.get(use.name) if known else None
         return tool if tool and tool.label == use.tool else None
@@ -106,10 +108,11 @@ class Calls:
             self._recorder.finish(use, replay.unknown(use, "an earlier run of this session was cut short within it"))
         elif refusal := tool.edge and deliverables.refusal(self._run_state, tool.edge):  # before a person is asked
             self._recorder.finish(use, refusal)
-        self._hold(use)
+        self._hold_for_person(use)
         return use
 
-    def withheld(self, ran: m.Ran, reply: Message | None) -> None:
+    def refused_by_sdk(self, ran: m.Ran, reply: Message | None) -> None:
+        """Record a call that never came to the gate, since the SDK or its middleware answered it."""
         try:
             arguments = ran.arguments if parse_arguments(ran.arguments) else "{}"
         except ValueError:
@@ -117,19 +120,19 @@ class Calls:
         self._recorder.finish(self.record(reply, ran.tool, arguments), Outcome(ran.result, failed=True))
 
     def start(self, use: ToolUse) -> asyncio.Task[ToolUse]:
-        """See to a call without the SDK. It is still open afterwards if it waits for a person."""
+        """Carry a call out without the SDK. It is still open afterwards if it waits for a person."""
         task = self._tasks[use] = asyncio.create_task(self._perform(use))
         return task
 
     def start_once(self, use: ToolUse) -> asyncio.Task[ToolUse]:
-        """A delegate may have gone on while its caller's worker was replaced."""
+        """As `start`, unless the call is still going: a delegate goes on while its caller's worker is replaced."""
         task = self._tasks.get(use)
         return task if task and not task.done() else self.start(use)
 
     async def settle(self) -> None:
         """Bring every open call to its result, or raise Waiting once only people can help."""
         for use in self._run_state.open_uses(self._thread):
-            self._hold(use)
+            self._hold_for_person(use)
             if use.state != "waiting" and use not in self._tasks:
                 self.start(use)
         await self.wait()
@@ -140,7 +143,7 @@ class Calls:
             raise Waiting
 
     async def wait(self) -> None:
-        """For those that have been started."""
+        """Wait for the calls that have been started."""
         if self._tasks:
             await asyncio.gather(*self._tasks.values())
             self._tasks.clear()
@@ -153,8 +156,8 @@ class Calls:
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
             self._tasks.clear()
 
-    async def let_run(self, uses: list[ToolUse]) -> None:
-        """Returns once a worker may be told to run these functions."""
+    async def permit(self, uses: list[ToolUse]) -> None:
+        """Put the start of these calls on disk. Only then may a worker be told to run them."""
         for use in uses:
             self._run_state.change(use, state="started", started_at=time.time())
         try:
@@ -171,7 +174,7 @@ class Calls:
         outcome = replay.timed_out(use, report.result) if report.timed_out else Outcome(report.result, report.failed)
         self._recorder.finish(use, outcome, report.duration_ms, worker)
 
-    def _hold(self, use: ToolUse) -> None:
+    def _hold_for_person(self, use: ToolUse) -> None:
         tool, is_undecided = self.tool_of(use), use.state == "ready" and not (use.decision or use.lost_to)
         if tool and tool.is_question and parse_arguments(use.arguments).get("schema"):
             return  # _ask() checks that first
@@ -191,8 +194,8 @@ class Calls:
             self._recorder.finish(use, handoff_outcome(tool.edge.to, use.lost_to))
         elif tool and tool.is_question:
             await self._ask(use)
-        elif builtin and builtin in _OF_THE_RUN:
-            await self._steer(use, builtin)
+        elif builtin and builtin in _RECORD_ONLY:
+            await self._run_builtin(use, builtin)
         else:
             while use.is_open:
                 await self._try_function(use, tool)
@@ -206,8 +209,8 @@ class Calls:
         else:
             self._run_state.change(use, state="waiting", request="question")
 
-    async def _steer(self, use: ToolUse, builtin: type[Builtin]) -> None:
-        """These change only the run's records, so a crash leaves them done or not begun."""
+    async def _run_builtin(self, use: ToolUse, builtin: type[Builtin]) -> None:
+        """Run a builtin that changes only the run's records. A crash leaves it either done or not begun."""
         context, thread, outcome = self._context, self._thread, None
         self._run_state.change(use, started_at=time.time())
         match asked := builtin.read(parse_arguments(use.arguments)):
@@ -233,7 +236,7 @@ class Calls:
             cause = str(self._crashes.latest or "the run was interrupted")
             self._recorder.finish(use, replay.cut_short(use, self._recorder.mask(cause)))
         elif tool and tool.in_caller and self._context.caller:
-            await self.let_run([use])
+            await self.permit([use])
             timeout = self._context.budget.limits.tool_timeout
             done = await self._context.caller.call(use.agent, use.tool, use.arguments, timeout)
             self.returned(use, done, "caller")
@@ -253,7 +256,7 @@ class Calls:
     async def _use_toolbox(self, use: ToolUse, tool: CrewTool, toolbox: Toolbox) -> None:
         is_repeat, timeout = use.state == "started", self._context.budget.limits.tool_timeout
         if not is_repeat:
-            await self.let_run([use])
+            await self.permit([use])
         try:
             member = self._context.member(self._thread)
             outcome = Outcome(await toolbox.call(member, tool, parse_arguments(use.arguments), timeout))
@@ -279,7 +282,7 @@ class Calls:
         async with self._context.workers.open([use.agent], number, inbox.put, alone) as (send, worker):
             is_repeat = use.state == "started"
             if not is_repeat:
-                await self.let_run([use])
+                await self.permit([use])
             if not send(start) and not is_repeat:
                 self.never_ran([use])
             meter = Meter(self._context, self._thread, worker)

@@ -16,6 +16,8 @@ _INSISTENCES = 3
 
 
 class CrashPolicy:
+    """Counts one turn's lost workers, and says when it moves to the spare worker and when it fails."""
+
     def __init__(self, member: Member) -> None:
         self._member = member
         self._in_tools = self._in_model = self._alone = self._insistences = 0
@@ -43,7 +45,7 @@ class CrashPolicy:
             self._in_model = 0
 
     def check(self) -> None:
-        """Raise if the turn has had its tries."""
+        """Raise if the turn has killed its spare worker too often."""
         if self._alone >= _DEATHS_ALONE:
             raise blame(
                 self._member, f"its turn keeps killing its worker; the last time, {self.latest}", "WorkerFailed"

@@ -19,11 +19,14 @@ from .failures import blame, refusal, unusable_answer, unusable_reply
 from .structured_output import asking_for
 from .tool_definitions import definitions_of, instructions_of
 
-Report = m.TurnReport | asyncio.Task[ToolUse] | Exception
+TurnInput = m.TurnReport | asyncio.Task[ToolUse] | Exception
 
 
 class Dispatch:
-    """It may end with calls still open. Those are the turn's to settle."""
+    """Sends `start_turn`, and handles the worker's messages until `ended`.
+
+    It may end with tool calls still open. `take_turn` then settles those, and dispatches the turn again.
+    """
 
     def __init__(self, context: RunContext, thread: Thread, calls: Calls, crashes: CrashPolicy) -> None:
         self.alone = crashes.model_alone
@@ -38,18 +41,18 @@ class Dispatch:
         self._run_state = context.run_state
         self._recorder = context.recorder
         self._number = next(turn_numbers)
-        self._inbox: Inbox[Report] = Inbox()
-        self._uses = dict(enumerate(guarded.unchecked(self._run_state, thread)))  # since the latest step, by number
+        self._inbox: Inbox[TurnInput] = Inbox()
+        self._uses = dict(enumerate(guarded.unchecked(self._run_state, thread)))  # by the worker's number
         self._replayed: list[Call] = []
-        self._invoked: dict[ToolUse, int] = {}  # until it is answered
-        self._functions: list[ToolUse] = []  # invoked, and not yet let run
+        self._invoked: dict[ToolUse, int] = {}  # calls whose `invoke` has no `answer` yet
+        self._functions: list[ToolUse] = []  # invoked, and not yet permitted
         self._text = ""
-        self._reply: Message | None = None  # the latest, once it has a call
-        self._streamed = 0  # characters of the reply to come
+        self._reply: Message | None = None  # the latest reply, once it has a call
+        self._streamed = 0  # how many characters of the coming reply have been shown
         self._latest: m.OfModelCall | None = None
-        self._has_other_result = False  # the model is due a result that differs from the one that the SDK has
+        self._has_other_result = False  # the model must get another result than the SDK has, as after a timeout
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         start = await self._start_message()
         if self._uses:
             start.history, self._replayed = guarded.split(start.history, self._run_state, self._thread)
@@ -65,7 +68,7 @@ class Dispatch:
                 self._send(start)
                 while await self._take(await self._inbox.get()):
                     if self._functions and not self._inbox:  # so that parallel calls share a write to disk
-                        await self._let_functions_run()
+                        await self._permit_functions()
                 self._meter.close(were_made=True)
             except MessageTooLarge:
                 self._meter.close(were_made=False)
@@ -91,7 +94,7 @@ class Dispatch:
             deltas=self._recorder.wants_deltas,
         )
 
-    async def _take(self, report: Report) -> bool:
+    async def _take(self, report: TurnInput) -> bool:
         """False once the worker's part is over."""
         if isinstance(report, Exception):
             raise report
@@ -116,9 +119,8 @@ class Dispatch:
                     self._take_reply(report)
             case m.Replay():
                 return self._replay(report)
-            case m.Invoke() if (
-                report.asked and self._replayed
-            ):  # it may be a repeat, by a model that has not seen those
+            case m.Invoke() if report.asked and self._replayed:
+                # The model has not seen the replayed results, so this new call may be a repeat.
                 return self._release()
             case m.Invoke():
                 self._invoke(report)
@@ -129,7 +131,7 @@ class Dispatch:
             case m.Passed():
                 self._amend(report)
             case m.Ran():
-                self._calls.withheld(report, self._latest_reply())
+                self._calls.refused_by_sdk(report, self._latest_reply())
                 self.has_progressed = True
             case m.Warned():
                 self._recorder.warn(report.text)
@@ -141,7 +143,7 @@ class Dispatch:
         return True
 
     def _may_step(self) -> bool:
-        """Not after a handoff, nor if the model is due a history that the SDK does not have."""
+        """Whether to permit the next model call: not after a handoff, nor once the SDK's history is out of date."""
         context, thread, settings = self._context, self._thread, self._context.member(self._thread).compaction
         may_go_on, uses, self._uses = self._release(), self._uses.values(), {}
         if not may_go_on or self._has_other_result:
@@ -152,7 +154,10 @@ class Dispatch:
         )
 
     def _replay(self, asked: m.Replay) -> bool:
-        """The SDK would refuse a call of a tool that it lacks, such as a sub-agent's. Its result stays withheld."""
+        """Play the SDK a reply that makes the unchecked calls again, so that its guardrails see their results.
+
+        The SDK would refuse a call of a tool that it lacks, such as a sub-agent's. Such a result stays withheld.
+        """
         renamed = {use.called_as: use.name for use in self._uses.values() if use.called_as}
         asked.aliases |= {name: called_as for called_as, name in renamed.items()}
         lacking = [use for use in self._uses.values() if asked.aliases.get(use.name, use.name) not in asked.offered]
@@ -230,9 +235,9 @@ class Dispatch:
         else:
             self._calls.start(use).add_done_callback(self._inbox.put)
 
-    async def _let_functions_run(self) -> None:
+    async def _permit_functions(self) -> None:
         uses, self._functions = self._functions, []
-        await self._calls.let_run(uses)
+        await self._calls.permit(uses)
         for use in uses:
             if self._answer(use, None):
                 self.running.append(use)

@@ -20,7 +20,7 @@ _CAUSES_OF_ANSWERS = _CAUSES | {"paused": "paused its reply, and the SDK did not
 
 
 def unusable_reply(reply: Replied, member: Member, label: str) -> RunFailed | None:
-    """If the turn cannot go on from it. SDKs would pass most of these off as an empty answer."""
+    """The error, if the turn cannot go on from this reply. SDKs would pass most such off as an empty answer."""
     ending = ending_of(reply.finish_reason, reply.has_calls)
     if cause := _CAUSES.get(ending):
         kind = ProviderFault if ending == "broken" else RunFailed
@@ -57,7 +57,7 @@ def _cut(member: Member, label: str) -> RunFailed:
 
 
 def refusal(failure: Failure, member: Member, label: str) -> RunFailed:
-    """What a worker reported. `label` is of the model that it called last."""
+    """The error for a failure that a worker has reported. `label` names the model that it called last."""
     error_type, spec = failure.error_type, member.model.spec if label == member.model.label else None
     cause = f"{error_type}: {failure.message}"
     if failure.mid_reply:
@@ -73,14 +73,14 @@ def refusal(failure: Failure, member: Member, label: str) -> RunFailed:
         cause = f"{label} sent no usable reply: {failure.message}"
     elif error_type == "Unsupported":
         cause = failure.message + "; without `wiring: native`, any graph runs" * (member.config.wiring == "native")
-    if not _may_pass(failure):
+    if not _is_worth_retrying(failure):
         return blame(member, cause, error_type)
     fault = ProviderFault(blame(member, cause, error_type).message, error_type)
     fault.retry_after = failure.retry_after
     return fault
 
 
-def _may_pass(failure: Failure) -> bool:
+def _is_worth_retrying(failure: Failure) -> bool:
     if failure.status == 429:
         return "insufficient_quota" not in failure.message  # OpenAI's word for an account with no credit
     if "tool_use_failed" in failure.message:  # Groq refuses a call that its own model has garbled

@@ -12,7 +12,7 @@ from commonadk_protocol.conversation import Call, Reply
 
 
 def unchecked(run_state: RunState, thread: Thread) -> list[ToolUse]:
-    """They are all of the thread's latest reply."""
+    """The calls whose results no guardrail has seen. Only the thread's latest reply can have any."""
     return [use for use in _latest_calls(run_state, thread) if use.unchecked]
 
 

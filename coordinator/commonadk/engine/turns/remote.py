@@ -40,7 +40,7 @@ async def ask_remote(context: RunContext, thread: Thread, calls: Calls) -> None:
 
 
 async def cancel_leftovers(crew: Crew, run_state: RunState, remotes: Remotes) -> None:
-    """For a run that has ended."""
+    """Cancel the remote tasks of a run that has ended."""
     open_threads = [thread for thread in run_state.threads if thread.task and thread.agent in crew.project.agents]
     tasks = [(crew.member(thread.agent).remote, thread.task) for thread in open_threads]
     await asyncio.gather(*(remotes.cancel(remote, task) for remote, task in tasks if remote and task))
@@ -54,7 +54,7 @@ async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, membe
     await run_state.store.saved(synced=True)
     started, trace = time.perf_counter(), recorder.traceparent(thread.number)
     answers = parse_arguments(run_state.uses_of(thread)[-1].arguments)["question"] if text and thread.task else ""
-    took: float | None = None  # which marks a failure
+    took: float | None = None  # it stays None if the exchange fails
     try:
         reply = await remotes.exchange(
             member.remote, text, answers, thread.task, lambda task: run_state.change(thread, task=task), trace
@@ -68,7 +68,7 @@ async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, membe
 
 
 def _next_message(context: RunContext, thread: Thread) -> str | None:
-    """None if it has been sent."""
+    """What to send the remote agent next, or None if that has been sent already."""
     uses = context.run_state.uses_of(thread)
     if thread.sent is None:
         said = context.recorder.mask(as_prompt(context.run_state.history(thread)))

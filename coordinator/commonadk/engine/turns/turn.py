@@ -53,7 +53,7 @@ async def take_turn(context: RunContext, thread: Thread) -> None:
             crashes.check()
             dispatch = Dispatch(context, thread, calls, crashes)
             try:
-                await dispatch.play()
+                await dispatch.run()
             except WorkerLost as error:
                 crashes.lost(error, in_tool=bool(dispatch.running), alone=dispatch.alone)
                 _interrupt(context, thread)
@@ -72,7 +72,7 @@ async def take_turn(context: RunContext, thread: Thread) -> None:
 
 
 def _report_tasks(context: RunContext, thread: Thread, tasks: list[str]) -> None:
-    """As one more call of the latest reply, which is then no answer."""
+    """Give the model its background tasks' results, as one more call of its latest reply. So it is asked again."""
     name, reply = WaitForTasks.name, context.run_state.last_message(thread).number
     is_guarded = any(use.guarded and use.agent == thread.agent for use in context.run_state.uses_of(thread))
     context.own_call(thread, name, {"tasks": tasks}, name=name, reply=reply, guarded=is_guarded)

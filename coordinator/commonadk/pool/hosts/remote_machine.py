@@ -1,4 +1,4 @@
-"""One connection of another machine, as a site. It can speak only for the processes that it was asked to start."""
+"""A host, for as long as one connection lasts. It can speak only for the workers that it was asked to start."""
 
 import asyncio
 import contextlib

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from docstring_parser.attrdoc import AttributeDocstrings
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from commonadk.environments.runtimes import RUNTIMES
@@ -16,9 +18,21 @@ MODELS: dict[str, type[Section]] = {
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 
 
+def descriptions_of(model: type[BaseModel]) -> dict[str, str]:
+    """Each key's docstring. pydantic could read them too, but would do so at every import."""
+    found, fields = AttributeDocstrings().get_attr_docs(model), model.model_fields
+    return {fields[name].alias or name: " ".join(text.split()) for name, (text, *_) in found.items()}
+
+
 class _AsLoaded(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        made = super().model_schema(schema)
+        for key, description in descriptions_of(schema["cls"]).items():
+            made["properties"][key]["description"] = description
+        return made
 
     def generate_inner(self, schema: Any) -> dict[str, Any]:
         """Behind a validator, pydantic leaves bounds under their Python names."""

@@ -26,16 +26,30 @@ def listed_servers(given: Any) -> Any:
 
 class McpServer(Section):
     name: Name
+    """A name of your choice."""
     tools: list[Name] = []
+    """The tools that the agent may use; at least one. A server that gains another gives the agent nothing new."""
     prefix: str = ""
+    """Goes before each tool's name, also under `approval` and `idempotent`."""
     type: Literal["stdio", "http", "streamable-http"] | None = None
+    """Not needed, since `command` or `url` tells."""
     command: Name | None = None
+    """The program of a stdio server. It is started in the agent's folder, with no shell."""
     args: list[_Text] = []
+    """That program's arguments."""
     env: dict[Annotated[Variable, AfterValidator(for_tools)], _Text] = {}
+    """Its variables: a list of yours to pass on, or a mapping such as `{MODE: test, TOKEN: "${GH_TOKEN}"}`. A
+    placeholder such as `<YOUR_TOKEN>` stands for your variable of the same name. It gets no others, apart from a few
+    such as `HOME` and `PATH`.
+    """
     url: RemoteUrl | None = None
+    """The address of a streamable-HTTP server."""
     token_env: Variable | None = None
+    """The variable that holds that server's bearer token."""
     headers_env: dict[Header, Variable] = {}
+    """A variable for each other header."""
     headers: dict[Header, _Text] = {}
+    """Or the headers themselves, as in `{Authorization: "Bearer ${TRACKER_TOKEN}"}`."""
 
     @field_validator("command")
     @classmethod
