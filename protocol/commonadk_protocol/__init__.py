@@ -1,1 +1,1 @@
-"""What travels between clients, the coordinator and workers. See docs/protocol.md."""
+"""What travels between clients, the coordinator and workers. See docs/reference/protocol.md."""

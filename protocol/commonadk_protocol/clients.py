@@ -1,4 +1,4 @@
-"""What a client asks of a coordinator. See docs/protocol.md."""
+"""What a client asks of a coordinator. See docs/reference/protocol.md."""
 
 from collections.abc import Callable
 from typing import Literal

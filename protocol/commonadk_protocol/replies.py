@@ -1,4 +1,4 @@
-"""What a coordinator sends to a client. See docs/protocol.md.
+"""What a coordinator sends to a client. See docs/reference/protocol.md.
 
 These are dataclasses and not pydantic models, so that `commonadk run` does not pay for importing pydantic.
 """

@@ -1,4 +1,4 @@
-"""A short storm. docs/reliability.md has the figures of a long one."""
+"""A short storm. docs/reference/reliability.md has the figures of a long one."""
 
 from chaos.audit import audit, harm
 from chaos.storm import Storm

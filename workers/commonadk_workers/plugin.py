@@ -1,4 +1,4 @@
-"""All that a plugin's adapter may import from CommonADK. See docs/plugins.md."""
+"""All that a plugin's adapter may import from CommonADK. See docs/guides/plugins.md."""
 
 from commonadk_protocol.messages import Model, Usage
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class RunOptions(TypedDict, total=False):
-    """The fields of `start_run` that a client chooses. docs/protocol.md has their meaning."""
+    """The fields of `start_run` that a client chooses. docs/reference/protocol.md has their meaning."""
 
     agent: str | None
     model: str | None

@@ -1,1 +1,1 @@
-"""A stand-in for model providers that plays a script. See docs/testing.md."""
+"""A stand-in for model providers that plays a script. See docs/guides/testing.md."""

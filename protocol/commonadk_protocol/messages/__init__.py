@@ -1,4 +1,4 @@
-"""The messages between a coordinator and a worker. docs/protocol.md says when each is sent."""
+"""The messages between a coordinator and a worker. docs/reference/protocol.md says when each is sent."""
 
 from collections.abc import Callable
 from functools import cache

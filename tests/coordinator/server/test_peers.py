@@ -1,4 +1,4 @@
-"""Peers that are not ours: written from docs/protocol.md with nothing but ZeroMQ and msgpack."""
+"""Peers that are not ours: written from docs/reference/protocol.md with nothing but ZeroMQ and msgpack."""
 
 import io
 import os
