@@ -15,7 +15,10 @@ _MAX_LAYERS = 4
 
 
 def validated(model: type[M], arguments_json: str) -> M:
-    """Raises ValidationError. Models often write a list or an object as JSON within a string, which is then read."""
+    """Validate the arguments, or raise ValidationError.
+
+    Models often write a list or an object as JSON within a string. Such a string is parsed, and validation is retried.
+    """
     for _ in range(_MAX_LAYERS):
         try:
             return model.model_validate_json(arguments_json)
@@ -30,7 +33,7 @@ def validated(model: type[M], arguments_json: str) -> M:
 
 
 def unquoted(value: Any) -> Any:
-    """The list or object that a string spells, or else the value as it is."""
+    """Parse a string that holds a JSON list or object. Any other value is returned as it is."""
     with contextlib.suppress(ValueError):
         if isinstance(value, str) and isinstance(inner := from_json(value, allow_inf_nan=False), list | dict):
             return inner

@@ -20,7 +20,7 @@ class CrewRequest(Request):
     pins: list[str] = []
     locked: bool = False
     project: str | None = None
-    """As JSON, where the client has changed or assembled it in memory."""
+    """The project as JSON, if the client has changed or assembled it in memory."""
 
 
 class Prepare(CrewRequest):
@@ -30,7 +30,7 @@ class Prepare(CrewRequest):
 class RunRequest(CrewRequest):
     deltas: bool = False
     types: list[str | None] = []
-    """The agents whose output the client checks itself. None stands for the run's own."""
+    """The agents whose output the client checks itself. None stands for the run's own output."""
 
 
 class StartRun(RunRequest):
@@ -41,12 +41,12 @@ class StartRun(RunRequest):
     timeout: float | None = None
     output_schema: str | None = None
     history: list[Entry] | None = None
-    """From a client that keeps the conversation itself."""
+    """The conversation so far, from a client that stores it itself."""
     detach: bool = False
     message_id: str | None = None
-    """Of the message of a client's own client, who will be told the run's id once it is `admitted`."""
+    """The id of the A2A message that started the run. Its sender is told the run's id once the run is `admitted`."""
     key: str | None = None
-    """No second run is started with the same one. The request then fails with `AlreadyStarted`."""
+    """An idempotency key. A second request with the same key starts no run, and fails with `AlreadyStarted`."""
     traceparent: str | None = None
 
 
@@ -56,7 +56,7 @@ class Decision(Data):
     text: str = ""
     """An answer, or the reason for a denial."""
     key: str | None = None
-    """Kept with the request, so that a message that comes again can be recognised."""
+    """An idempotency key, stored with the request so that a repeat of this decision can be recognised."""
 
 
 class ResumeRun(RunRequest):
@@ -64,7 +64,7 @@ class ResumeRun(RunRequest):
     run_id: str
     decision: Decision | None = None
     retry: bool = False
-    """Whether a run that has failed goes on too."""
+    """Whether to retry a run that has failed."""
 
 
 class Result(Request):
@@ -83,7 +83,7 @@ class Status(Request):
 
 
 class Hold(Request):
-    """Open until it is cancelled. A fleet that a server started stays for as long as any request is."""
+    """A request that stays open until it is cancelled. A fleet that a server started stays up while any is open."""
 
     type: Literal["hold"] = "hold"
 

@@ -1,4 +1,4 @@
-"""Maps to bytes and back. It imports no pydantic, so that a client starts quickly."""
+"""Encodes messages as msgpack, and decodes them. It imports no pydantic, so that a client starts quickly."""
 
 from typing import Any
 

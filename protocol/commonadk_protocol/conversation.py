@@ -1,7 +1,7 @@
-"""A conversation in no provider's form.
+"""A conversation, in a form that belongs to no provider.
 
-A call holds its own result and has no id, so a history cannot contain an unanswered call, a stray
-result or another provider's ids.
+A call holds its own result and has no id, so a history cannot contain an unanswered call, a stray result or another
+provider's ids.
 """
 
 from typing import Annotated, Any, Literal
@@ -12,9 +12,9 @@ from pydantic_core import from_json
 NOW_WITH = "The conversation is now with"
 """How the result of a handoff begins."""
 ANSWER_AGAIN = "Your answer does not fit the output schema"
-"""How the message begins that asks for another try."""
+"""The start of the message that asks a model to retry its answer."""
 RAN_BUT = "Error: {} ran, but"
-"""How the result of a function begins that did its work, and returned what cannot be passed on."""
+"""The start of the result of a function that ran, but whose return value cannot be sent to the model."""
 DROPPED_FOR = "dropped, as the handoff to {} came first"
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 next_seq = itertools.count(1).__next__
-"""For events made by hand. A run numbers its own."""
+"""Numbers the events that are made outside a run. A run numbers its own events."""
 
 
 _DETAILS = frozenset({"thread", "call", "runtime", "worker", "failed", "result", "scripted"})
 
 
 def _detail(default: Any = None) -> Any:
-    """Streams and the journal have such a field, and a trace file does not."""
+    """Declare a field that event streams and the journal have, and that a trace file leaves out."""
     return field(default=default, compare=False, repr=False)
 
 
@@ -87,7 +87,7 @@ class LLMCall(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolRequested(Event):
-    """A model has asked for a call. The ToolCall with the same `call` tells of its end."""
+    """A model has asked for a tool call. The ToolCall event with the same `call` reports how it ended."""
 
     kind = "tool_requested"
     is_stored = False
@@ -109,7 +109,7 @@ class ToolCall(Event):
     call: int | None = _detail()
     worker: str | None = _detail()
     result: str | None = _detail()
-    """All that the model is told. Only a stream has it."""
+    """The whole result, as the model gets it. Only a live event stream has this field."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +187,7 @@ def to_wire(event: Event) -> dict[str, Any]:
 
 
 def from_wire(data: dict[str, Any]) -> Event:
-    """It has every field, so the constructor, which for a frozen class is slow, has nothing to add."""
+    """Rebuild an event without its constructor, which is slow for a frozen class. `data` has every field already."""
     event = object.__new__(_KINDS[data["type"]])
     fields = vars(event)
     fields.update(data)

@@ -8,7 +8,10 @@ from pydantic import Field, NonNegativeInt
 from .messages import AgentCode, Data, Heartbeat, Model, Refused, Shutdown, decoder
 
 LEASE_SECONDS = 6
-"""Less than the silence after which a coordinator moves turns, by more than it takes to end a worker."""
+"""How long a host may work after a ping that was answered.
+
+The coordinator moves a silent host's turns only later, by more than it takes the host to end its workers.
+"""
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
@@ -30,7 +33,7 @@ class Join(Data):
     machine: Annotated[str, Field(max_length=255)]
     runtimes: list[str]
     variables: list[str]
-    """The names of those that are set there."""
+    """The names of the environment variables that are set on the host."""
 
 
 class Ping(Data):
@@ -49,6 +52,8 @@ class Started(OfWorker):
 
 
 class Said(OfWorker):
+    """A line of a worker's output."""
+
     type: Literal["said"] = "said"
     text: str
 
@@ -57,7 +62,7 @@ class Exited(OfWorker):
     type: Literal["exited"] = "exited"
     status: int = 1
     error: str | None = None
-    """Why it could not be started."""
+    """Why the worker could not be started."""
 
 
 class Leaving(Data):
@@ -82,7 +87,7 @@ class Spawn(OfWorker):
     models: list[Model]
     withheld: list[str]
     secrets: list[str]
-    """Names of variables."""
+    """The names of the variables whose values are masked. `withheld` names those that the worker does not get."""
 
 
 class Chunk(Data):

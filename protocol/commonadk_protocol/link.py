@@ -23,7 +23,7 @@ MAX_BACKLOG_BYTES = 4 * MAX_FRAME_BYTES
 
 _BATCH = 16  # frames read before the loop's other work gets its turn
 _RETRY_SECONDS = 0.01
-_LINGER_MS = 1000  # long enough for last words; the default would wait for ever
+_LINGER_MS = 1000  # long enough to send the last messages; the default would wait for ever
 # Plain ints, because operators on pyzmq's enums cost more than the calls that they go into.
 _EVENTS, _POLLIN, _NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
 _MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -75,7 +75,7 @@ class _Backlog:
 
 
 class Router:
-    """The coordinator's end. `on_lost(peer, reason)` follows any frame that cannot be delivered."""
+    """The coordinator's end. It calls `on_lost(peer, reason)` when a frame cannot be delivered."""
 
     def __init__(
         self,
@@ -100,11 +100,11 @@ class Router:
         self._outbox.add(peer, message, may_wait)
 
     def keep_listening(self) -> None:
-        """For an ipc address, whose file a cleaner of /tmp may have deleted. Peers that wait then connect."""
+        """Bind an ipc address again if a cleaner of /tmp has deleted its file. Peers that are waiting then connect."""
         if not (path := Path(self._address.removeprefix("ipc://"))).exists():
             with contextlib.suppress(OSError, zmq.ZMQError):
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if path.parent.lstat().st_uid == os.geteuid():  # another user may have been first
+                if path.parent.lstat().st_uid == os.geteuid():  # another user may have made the folder first
                     self._bind(self._address)
                     self._watched.recheck()
 
@@ -130,7 +130,7 @@ class Router:
         backlog.size += len(frame)
 
     def _offer(self, peer: bytes, frame: bytes) -> bool:
-        """False if the peer's queue is full."""
+        """Try to send a frame. Returns False if the peer's queue is full."""
         try:
             self._socket.send(peer, _MORE)
             self._socket.send(frame, _NOBLOCK)
@@ -164,7 +164,7 @@ class Router:
 
 
 class Dealer:
-    """A worker's or a client's end. `on_lost()` follows the last frame of a closed connection."""
+    """A worker's or a client's end. It calls `on_lost()` once the last frame of a closed connection is read."""
 
     _MONITORED = zmq.EVENT_DISCONNECTED
 
@@ -188,7 +188,7 @@ class Dealer:
         self._outbox.add(b"", message, may_wait)
 
     def flush(self) -> None:
-        """For when the loop may not get another pass."""
+        """Send the queued messages now, for when the event loop may not run again."""
         self._outbox.flush()
 
     def close(self, *, flush: bool) -> None:

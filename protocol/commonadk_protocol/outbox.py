@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 
 HOLD_SECONDS = 0.01
-"""How long a message that nobody is waiting for may wait for company."""
+"""How long a message that is not urgent may be held back, to share a frame with later messages."""
 _FULL_BYTES = 64 * 2**10
 
 
 class Outbox:
-    """Each peer's messages keep their order. Those added in one pass of the event loop share a frame."""
+    """Batches messages for each peer, in order. Messages added in one pass of the event loop share a frame."""
 
     def __init__(self, write: Callable[[bytes, bytes], None]) -> None:
         self._write = write

@@ -27,7 +27,7 @@ _RESPONSES_ONLY = re.compile(r"codex|-pro\b|deep-research|computer-use")
 
 
 def ending_of(finish_reason: str | None, has_calls: bool) -> Ending:
-    """A word that is not known to be good is no answer."""
+    """Classify a provider's finish reason. A reason that is not known never counts as a whole answer."""
     word = (finish_reason or "").lower()
     ending = _BY_WORD.get(word, "unknown")
     if has_calls:
@@ -40,12 +40,12 @@ def can_reason(name: str) -> bool:
 
 
 def is_reasoning(name: str, effort: object) -> bool:
-    """Such a model refuses sampling parameters."""
+    """Whether the model reasons at this `effort`. A model that reasons refuses sampling parameters."""
     return can_reason(name) and effort != "none" and bool(effort or not _ONLY_IF_ASKED.match(name))
 
 
 def needs_responses(name: str) -> bool:
-    """Chat completions refuses these models altogether, or with tools."""
+    """Whether the model needs the Responses API, as chat completions refuses it altogether or with tools."""
     return bool(_NO_TOOLS_IN_CHAT.match(name)) or not is_chat_model(name)
 
 

@@ -7,7 +7,7 @@ _REFERENCE = re.compile(r"\$\{(?:env:)?([^}:]*)(?::-([^}]*))?\}")
 
 
 def referred_to(texts: Iterable[str]) -> dict[str, bool]:
-    """Each variable, and whether it must be set."""
+    """Each variable that the texts refer to, and whether it must be set because it has no default."""
     return {found[1]: found[2] is None for text in texts for found in _REFERENCE.finditer(text)}
 
 

@@ -17,9 +17,9 @@ class RunOutcome(TypedDict):
     added: list[dict[str, Any]] | None
     """The entries that the run added to a history that its client sent."""
     answer: str | None
-    """The whole answer, if the last event has a secret masked."""
+    """The whole answer, unmasked. It is set only if a secret was masked in the last event."""
     resumable: bool
-    """Whether the run has failed and can be carried on."""
+    """Whether the run has failed and can be resumed."""
 
 
 class CoordinatorStatus(TypedDict):

@@ -11,7 +11,7 @@ from zmq.utils.monitor import parse_monitor_message
 from .link import Dealer, Router, Watched
 
 Verdict = Literal["200", "400", "500"]
-"""ZAP's status: allowed, refused, or that it cannot be told just now."""
+"""ZAP's status code: allowed, refused, or cannot be decided just now."""
 
 _ZAP = "inproc://zeromq.zap.01"
 _HANDSHAKE_MS = 5_000
@@ -23,7 +23,10 @@ _FAILED_HANDSHAKES: dict[int, str] = {
 
 
 class SecureRouter(Router):
-    """`judge(key, address)` is asked about each connection. Frames come with their peer, its key and its address."""
+    """The coordinator's end for hosts. `judge(key, address)` allows or refuses each connection.
+
+    `on_frames` gets the peer's identity, its key, its address and the frames.
+    """
 
     def __init__(
         self,
@@ -82,15 +85,15 @@ class SecureRouter(Router):
 
     def _read(self) -> None:
         peer, *frames = self._socket.recv_multipart(copy=False)
-        with contextlib.suppress(zmq.ZMQError):  # a frame without a key is nobody's
+        with contextlib.suppress(zmq.ZMQError):  # drop a frame that has no key, as its sender is unknown
             key, address = (str(frames[0].get(name)) for name in ("User-Id", "Peer-Address"))
             self._on_frames(peer.bytes, key, address, [frame.bytes for frame in frames])
 
 
 class SecureDealer(Dealer):
-    """One connection, which is never made again: messages could be lost in between.
+    """A host's end. It never reconnects, since messages could be lost between two connections.
 
-    `on_state` hears "connected", and then or instead "refused", "unreachable" or "closed".
+    `on_state` is called with "connected", and then or instead with "refused", "unreachable" or "closed".
     """
 
     _MONITORED = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -118,7 +121,7 @@ class SecureDealer(Dealer):
         socket.connect(address)
 
     def _write(self, _peer: bytes, frame: bytes) -> None:
-        with contextlib.suppress(zmq.Again):  # the connection has gone, as `on_state` hears
+        with contextlib.suppress(zmq.Again):  # the connection has closed, which `on_state` is told
             super()._write(_peer, frame)
 
     def _monitored(self) -> None:

@@ -19,7 +19,7 @@ class StartTurn(Opening, AgentDefinition):
     history: list[Entry]
     deltas: bool = False
     unchecked: NonNegativeInt = 0
-    """How many calls follow the history, with results that its guardrails have yet to see. They are numbered from 0."""
+    """How many tool calls follow the history whose results the agent's guardrails have not seen. Numbered from 0."""
 
 
 class StartExisting(Opening):
@@ -28,10 +28,10 @@ class StartExisting(Opening):
     run_id: str
     session: str | None = None
     conversation: str
-    """Its id for the SDK: the session's, or else one that no other thread of any run has."""
+    """The conversation's id for the SDK: the session's id, or else an id that no other thread of any run has."""
     prompt: str
     input: str | None = None
-    """As JSON."""
+    """The agent's `input:`, filled in, as JSON."""
     output: str | None = None
     state: dict[str, str] = {}
     is_resumed: bool = False
@@ -39,13 +39,13 @@ class StartExisting(Opening):
     """Whether another turn of this agent waits for this one, through delegations."""
     edges: list[InnerEdge] = []
     model: Model | None = None
-    """In place of those that it asks for. A scripted one may have no name."""
+    """Replaces the models that the agent's code asks for. A scripted model may have no name."""
     tool_timeout: float
     deltas: bool = False
 
 
 class StartBuilt(Opening):
-    """As `StartExisting`, for an object that the adapter builds."""
+    """Starts an island's turn. It is recorded as that of `StartExisting` is, but the adapter builds the agents."""
 
     type: Literal["start_built"] = "start_built"
     graph: Graph
@@ -72,29 +72,33 @@ class StartCall(Opening):
     arguments: str
     tool_timeout: float
     model: Model | None = None
-    """The agent's, for the model calls that the function makes."""
+    """The agent's model, for the model calls that the function makes."""
 
 
 class Answer(TurnMessage):
+    """The reply to `Invoke`: the tool may run, already has a result, or is held."""
+
     type: Literal["answer"] = "answer"
     call: NonNegativeInt
     result: str | None = None
-    """Without one, the function may run."""
+    """The call's result. None gives the worker permission to run the function."""
     failed: bool = False
     value: str | None = None
     held: bool = False
-    """It may not run in this turn, which is to end before its next model call."""
+    """The call may not run in this turn, and the turn must end before its next model call."""
     hands_off: bool = False
 
 
 class Proceed(TurnMessage):
+    """The reply to `Continue`, `Replay`, `Acting` or `Saved`. Unless it is `held`, the worker may go on."""
+
     type: Literal["proceed"] = "proceed"
     call: NonNegativeInt
     played: Played | None = None
     renamed: dict[str, str] = {}
-    """The tools that this reply calls, by their `called_as`."""
+    """The real name of each tool that the `played` reply calls, keyed by its `called_as`."""
     held: bool = False
-    """The model call may not be made, and the turn is to end once the work beside it has."""
+    """The model call is not permitted. The turn must end once the work that runs in parallel has finished."""
 
 
 class StopTurn(TurnMessage):

@@ -20,14 +20,14 @@ class Model(Data):
     api_key_env: str | None = None
     """The key itself never travels: the worker reads it from its own environment."""
     headers: dict[str, str] = {}
-    """As written, so that the worker fills in each `${VARIABLE}`."""
+    """The values as the user wrote them. The worker fills in each `${VARIABLE}`."""
     params: dict[str, Any] = {}
     retries: int = 0
-    """For the SDK's client. In a run, the coordinator does the retrying."""
+    """How often the SDK's client retries. In a run, the coordinator does the retrying."""
     scripted: bool = False
-    """Whether `base_url` is of a scripted model, which then gets the turn's other model calls too."""
+    """Whether `base_url` is a scripted model's address. If so, the turn's other model calls are sent there too."""
     route: str = ""
-    """Set in the worker. The gateway knows this model's requests by it."""
+    """A tag that the worker sets. The gateway recognises this model's requests by it."""
 
     @property
     def needs_a_tool(self) -> bool:
@@ -76,7 +76,7 @@ class AgentDefinition(Data):
     model: Model
     tools: list[Tool]
     options: str | None = None
-    """For the SDK's agent, as JSON. It is set too if the agent has only a `configure`."""
+    """The agent's `options`, as JSON for the SDK's agent. Also set if the agent has only a `configure`."""
 
 
 class Graph(Data):
@@ -85,7 +85,7 @@ class Graph(Data):
     agents: list[AgentDefinition]
     """The root is first."""
     edges: dict[str, list[InnerEdge]] = {}
-    """By their source."""
+    """The edges, keyed by the name of their source agent."""
     tool_timeout: float
     max_model_calls: int = 2**31
 
@@ -95,7 +95,7 @@ class Usage(Data):
     completion_tokens: NonNegativeInt
     cached_tokens: NonNegativeInt = 0
     cache_write_tokens: NonNegativeInt = 0
-    """These two are part of `prompt_tokens`."""
+    """`cached_tokens` and `cache_write_tokens` are both included in `prompt_tokens`."""
 
 
 class RequestedCall(Data):
@@ -103,15 +103,15 @@ class RequestedCall(Data):
     name: str
     arguments: str
     own: bool = False
-    """Of a tool that the SDK has, and that the turn was not given."""
+    """Whether the tool is the SDK's own, and not one of the tools that the turn was given."""
     cut: bool = False
-    """The reply ran out of tokens within it."""
+    """Whether the reply ran out of tokens in the middle of this call."""
     called_as: str | None = None
-    """The model's name for the tool, where the user's code offers it under another."""
+    """The name that the model used, if the user's code offers the tool under another name."""
 
 
 class Played(Data):
-    """A reply that the SDK gets in place of a provider's."""
+    """A model's reply that is replayed to the SDK, in place of a reply from the provider."""
 
     content_type: str
     body: bytes
@@ -124,7 +124,7 @@ class Failure(Data):
     """The HTTP status, if the provider refused the request."""
     mid_reply: bool = False
     retry_after: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    """The seconds that the provider asked to be left alone for."""
+    """The seconds that the provider asked to wait before a retry."""
 
 
 class Position(Data):
@@ -133,9 +133,9 @@ class Position(Data):
     part: str | None = None
     """The name of an inner agent, such as a graph's node."""
     scope: str = ""
-    """The SDK's name for a unit of work, which a saved state may put behind it."""
+    """The SDK's name for a unit of work, such as a LangGraph task. A saved state may mark it as done."""
     within: NonNegativeInt | None = None
-    """The call of the tool that is running."""
+    """The number of the tool call that is running, if any."""
 
 
 class Fingerprint(Data):
@@ -143,9 +143,9 @@ class Fingerprint(Data):
 
     exact: str
     timeless: str
-    """Without the present date and time."""
+    """The digest of the request without the present date and time."""
     outline: str
-    """Of its tools, its prompts and the ids of its calls."""
+    """The digest of only the request's tools, prompts and call ids."""
 
 
 class TurnMessage(Data):

@@ -12,13 +12,13 @@ class Entrypoint(Data):
     model_config = ConfigDict(frozen=True)
 
     reference: str
-    """`module:name`, as `context` is."""
+    """The agent, as `module:name`. `context` has the same form."""
     context: str | None = None
     home: str
     paths: tuple[str, ...]
-    """Its working folder, and those that it imports from."""
+    """The folders that the agent imports from. `home` is its working folder."""
     named: tuple[str, ...] = ()
-    """The tools that the gate must be able to hold."""
+    """The tools named under `approval:` or `idempotent:`. The gate must be able to hold them."""
 
 
 class AgentCode(Data):
@@ -31,7 +31,7 @@ class AgentCode(Data):
     entrypoint: Entrypoint | None = None
 
     def moved(self, to: Callable[[str], str]) -> "AgentCode":
-        """With each of its folders elsewhere."""
+        """A copy in which `to` has mapped each folder to a new path."""
         own = self.entrypoint
         own = own and own.model_copy(update={"home": to(own.home), "paths": tuple(map(to, own.paths))})
         return self.model_copy(update={"folder": to(self.folder), "entrypoint": own})

@@ -16,19 +16,21 @@ class Delta(TurnMessage):
 class OfModelCall(TurnMessage):
     agent: str
     model: str | None = None
-    """The name in the request, where that is not the agent's model."""
+    """The model's name in the request, if that is not the agent's model."""
     url: str | None = None
-    """Where the request went, if no client of the agent's made it."""
+    """Where the request went, if the agent's own client did not make it."""
     part: str | None = None
     step: int | None = None
-    """An existing agent's inner one, and the `call` of the `continue` that began a recorded model call."""
+    """The `call` of the `continue` that began a recorded model call. `part` is an existing agent's inner agent."""
 
 
 class Continue(OfModelCall):
+    """Asks the coordinator for permission to make a model call."""
+
     type: Literal["continue"] = "continue"
     call: NonNegativeInt
     aside: bool = False
-    """It is not the next step of the conversation, but the call of a tool or a guardrail."""
+    """Whether a tool or a guardrail makes this model call, so that it is not the next step of the conversation."""
     at: Position | None = None
     request: Fingerprint | None = None
 
@@ -39,7 +41,7 @@ class Replied(OfModelCall):
     calls: list[RequestedCall] = Field(default_factory=list)
     usage: Usage | None = None
     finish_reason: str | None = None
-    """In the provider's own word."""
+    """Why the reply ended, in the provider's own word."""
     has_calls: bool = False
     aside: bool = False
     duration_ms: float
@@ -47,24 +49,31 @@ class Replied(OfModelCall):
 
 
 class Unanswered(OfModelCall):
+    """Reports a model call that failed or was abandoned."""
+
     type: Literal["unanswered"] = "unanswered"
     billable: bool
     failure: Failure | None = None
 
 
 class Invoke(TurnMessage):
+    """Asks the coordinator whether a tool call may run. The reply is an `Answer`."""
+
     type: Literal["invoke"] = "invoke"
     call: NonNegativeInt
     asked: RequestedCall | None = None
-    """Unless `replied` has told of it."""
+    """The call itself, unless `replied` has already reported it."""
     harmless: bool = False
     guarded: bool = False
-    """Its result counts only once `passed` has it."""
+    """Whether the result is withheld until `passed` reports what the guardrails have left of it."""
     at: Position | None = None
     id: str | None = None
     is_direct: bool = False
     pause: Literal["approval", "question"] | None = None
-    """These four are of a recorded turn. With `pause`, its SDK asks for a person, and no tool is to run yet."""
+    """Set if the SDK is asking for a person, so no tool is to run yet.
+
+    This field and the three above it are only for recorded turns.
+    """
 
 
 class Acting(TurnMessage):
@@ -77,10 +86,12 @@ class Acting(TurnMessage):
 
 
 class Saved(TurnMessage):
+    """Asks the coordinator to journal a checkpoint of an existing agent's state."""
+
     type: Literal["saved"] = "saved"
     call: NonNegativeInt
     parts: dict[str, str]
-    """Those of its state that are new."""
+    """The parts of the agent's state that are new."""
     done: list[str] = []
     paused: list[str] = []
 
@@ -95,7 +106,7 @@ class Replay(TurnMessage):
     is_streamed: bool
     offered: list[str]
     aliases: dict[str, str] = {}
-    """The tools of that request, and the names that it has for ours."""
+    """Maps our names for tools to their names in the SDK's request. `offered` lists that request's tools."""
 
 
 class Passed(TurnMessage):
@@ -105,7 +116,7 @@ class Passed(TurnMessage):
     prompt: str | None = None
     text: str | None = None
     results: list[tuple[NonNegativeInt, str | None]] = []
-    """By call. None where it is unchanged."""
+    """Pairs of a call's number and its result. The result is None if it is unchanged."""
 
 
 class Returned(TurnMessage):
@@ -126,7 +137,7 @@ class Ended(TurnMessage):
 
 
 class Ran(TurnMessage):
-    """A call never came to the gate, since the SDK or its middleware gave the model this result."""
+    """Reports a tool call that never reached the gate, because the SDK or its middleware gave it this result."""
 
     type: Literal["ran"] = "ran"
     tool: str
@@ -143,7 +154,7 @@ class Answered(TurnMessage):
     type: Literal["answered"] = "answered"
     text: str
     finish_reason: str | None = None
-    """Of the reply that it was taken from."""
+    """The finish reason of the reply that the answer was taken from."""
     state: dict[str, str] | None = None
 
 
