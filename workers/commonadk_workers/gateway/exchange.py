@@ -22,37 +22,40 @@ from .reply import BadReply, Json, Reader
 
 _CREDENTIALS = re.compile("(?i)auth|key|token|cookie|secret|signature|organization|project")
 _NO_CONNECTION = re.compile("Connect(or.*|ion)?Error|ConnectTimeout.*|UnsupportedProtocol|ProxyError|URLError")
-# Of errors that come within a stream, whose own status is 200.
+# The HTTP status for each type of error that arrives within a stream, whose own status is 200.
 _STATUSES = {"overloaded_error": 529, "api_error": 500, "rate_limit_error": 429, "throttlingException": 429}
 
 
 class Observer(Protocol):
-    """Whoever a model call is made for. Each method may be called from any thread."""
+    """Permits model calls and is told how they end; usually a turn. Each method may be called from any thread."""
 
     script: str | None
     """The address of a scripted model, which is to get every call."""
 
     def heir(self, is_routed: bool) -> "Observer | None":
-        """Itself, unless the calling code has outlived its work or is in a forked process."""
+        """The observer to use: this one, unless the calling code has outlived its work or is in a forked process."""
 
     def admit(self, exchange: "Exchange") -> bool:
-        """Look at the request, and say whether to follow it."""
+        """Look at the request, and return whether the gateway should track it."""
 
     async def permit(self, exchange: "Exchange") -> None: ...
 
     def permit_blocking(self, exchange: "Exchange") -> None:
-        """These two do not return if the call may not be made."""
+        """Wait for permission to make the call. Neither this nor `permit` returns if permission is refused."""
 
     def ended(self, exchange: "Exchange") -> None: ...
 
 
 current_observer: ContextVar[Observer | None] = ContextVar("current_observer", default=None)
 default_observer: Observer | None = None
-"""For a call that is made in no turn."""
+"""The observer of model calls that are made outside any turn."""
 
 
 def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callable[[], Any]) -> "Exchange | None":
-    """None for any other request. `headers` must ignore case, and `read` gives the body."""
+    """Start tracking a request. Returns None if it is not a model call, or nothing observes or routes it.
+
+    `headers` must ignore case, and `read` returns the body.
+    """
     is_signed = signing.is_signed(headers)  # any change voids the signature
     tag = headers.get(routes.HEADER) if is_signed else headers.pop(routes.HEADER, None)
     route, observer = routes.find(tag or ""), current_observer.get()
@@ -61,7 +64,7 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     if script and method.upper() == "POST" and formats.BESIDE_MODEL_CALLS.search(urlsplit(url).path):
         (exchange := Exchange(url, headers, {}, formats.unread, "", None, None)).divert(
             script
-        )  # it holds the prompt too
+        )  # a request to count tokens or to embed holds the prompt too
         return exchange
     if (
         not (route or observer or script)
@@ -89,6 +92,8 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
 
 
 class Exchange:
+    """One model call: its HTTP request, and its reply as that is read."""
+
     def __init__(
         self,
         url: str,
@@ -109,15 +114,15 @@ class Exchange:
         self.duration_ms = 0.0
         self.is_over = False
         self.hang_up: Callable[[], None] | None = None
-        """Wakes a thread that is blocked on the reply."""
-        # The observer sets these.
+        """Shuts the socket, to wake a thread that is blocked reading the reply."""
+        # The observer sets the attributes below.
         self.agent = ""
         self.is_own = False
-        """Whether it is of an agent's conversation, and not the call of a tool or a guardrail."""
+        """Whether the call is a step of an agent's conversation, and not made by a tool or a guardrail."""
         self.is_within_tool = False
         self.is_recorded = False
         self.played: Played | None = None
-        """The reply, if the request is not to be sent."""
+        """A reply to replay to the SDK. If it is set, the request is not sent."""
         self.needs_no_sdk = False
         """Whether the turn can go on from the reply as it is read here, should the SDK be unable to read it."""
         self.schemas: Mapping[str, Json] = route.schemas if route else {}
@@ -137,12 +142,12 @@ class Exchange:
         return self.encode()
 
     def encode(self) -> bytes:
-        """After a change of the body."""
+        """Serialise the body again. Call this after changing it."""
         self.content = json.dumps(self.body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
         return self.content
 
     def divert(self, to: str) -> None:
-        """Send it to that address's server instead, without its credentials."""
+        """Send the request to the server at `to` instead, without its credentials."""
         there, here = urlsplit(to), urlsplit(self.url)
         if here.netloc != there.netloc:
             self.move(f"{there.scheme}://{there.netloc}{here.path}")
@@ -183,7 +188,7 @@ class Exchange:
             self.end()
 
     def end(self, error: BaseException | None = None) -> None:
-        """`error` is what broke the connection."""
+        """Finish the call and tell the observer. `error` is the exception that broke the connection, if any."""
         if self.is_over:
             return
         self.is_over, self.duration_ms = True, ms_since(self._started)
@@ -217,7 +222,7 @@ class Exchange:
 
     @property
     def is_billable(self) -> bool:
-        """Of one that failed: a request that was refused, or never arrived, uses no tokens."""
+        """Whether a failed call may be billed. A request that was refused, or never arrived, uses no tokens."""
         return self._status < 300 and not (self.failure and self.failure.error_type == "ProviderUnreachable")
 
     def _read_the_rest(self) -> None:
@@ -257,7 +262,7 @@ def _within_reply(error: Any) -> BadReply:
 
 
 def _refusal(status: int, text: str, retry_after: float | None) -> Failure:
-    if delay := re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', text):  # Gemini's
+    if delay := re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', text):  # Gemini's form of Retry-After
         retry_after = float(delay[1])
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
         said = json.loads(text)
@@ -273,7 +278,7 @@ def _message(error: Json) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds. HTTP's header holds those or a date, and OpenAI has another for milliseconds."""
+    """The seconds to wait before a retry. `Retry-After` has seconds or a date, and OpenAI's own has milliseconds."""
     for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
         written = headers.get(name, "")
         with contextlib.suppress(ValueError):

@@ -25,7 +25,7 @@ def install() -> None:
         patch_library(httpx, "Client.send", _httpx_send)
         patch_library(httpx, "AsyncClient.send", _httpx_send_async)
     patch_library("aiohttp", "ClientSession._request", _aiohttp_request)  # no public method has every request
-    patch_library("urllib3", "HTTPConnectionPool.urlopen", _urllib3_open)  # also of requests and boto3
+    patch_library("urllib3", "HTTPConnectionPool.urlopen", _urllib3_open)  # requests and boto3 also send through this
     patch_library("urllib.request", "OpenerDirector.open", _urllib_open)
 
 
@@ -85,7 +85,7 @@ def _with_length(exchange: Exchange, body: Any) -> Any:
 
 def _httpx_begin(httpx: Any, request: Any) -> tuple[Exchange | None, Any]:
     def read() -> bytes:
-        with contextlib.suppress(httpx.RequestNotRead):  # an upload
+        with contextlib.suppress(httpx.RequestNotRead):  # a streamed upload has no content to read
             return bytes(request.content)
         return b""
 
@@ -100,13 +100,16 @@ def _httpx_begin(httpx: Any, request: Any) -> tuple[Exchange | None, Any]:
 
 
 class _Tap:
-    """Every way to read a response's content goes through `iter_bytes`, which closes it before its last piece."""
+    """Feeds an httpx response's bytes to the exchange as the SDK reads them.
+
+    Every way to read the content goes through `iter_bytes`, which closes the response before it yields the last piece.
+    """
 
     def __init__(self, httpx: Any, exchange: Exchange, response: Any) -> None:
         self._httpx, self._exchange = httpx, exchange
         self.is_reading = False
         exchange.responded(response.status_code, response.headers)
-        if response.is_closed:  # a transport has read it
+        if response.is_closed:  # a transport has already read the body
             exchange.feed(response.content)
             exchange.end()
 
@@ -137,7 +140,7 @@ class _Tap:
         return b"" if self._exchange.is_withheld else data
 
     def _check_whole(self) -> None:
-        """Many SDKs would take the part that came for the whole."""
+        """Raise if the reply broke off. Many SDKs would treat the part that arrived as the whole reply."""
         (exchange := self._exchange).end()
         if (exchange.is_own or exchange.is_recorded) and exchange.failure and exchange.failure.error_type == "BadReply":
             raise self._httpx.RemoteProtocolError(exchange.failure.message)
@@ -192,7 +195,7 @@ async def _aiohttp_request(aiohttp: Any, send: Any, session: Any, method: str, s
     if exchange.content:
         headers.setdefault("content-type", "application/json")
         options |= {"data": _with_length(exchange, None), "json": None}
-    if exchange.url != exchange.asked_url:  # the session's own may hold a key
+    if exchange.url != exchange.asked_url:  # the session's default headers may hold a key
         headers.update(dict.fromkeys(session.headers.keys() - headers.keys(), ""))
     play = partial(played.for_aiohttp, aiohttp)
     response = await _sent_async(exchange, partial(send, method, exchange.url, **options), play)

@@ -1,4 +1,4 @@
-"""Makes each HTTP library's own response of a reply that is played to an SDK, in place of a provider's."""
+"""Wraps a replayed model reply in each HTTP library's own response object."""
 
 import asyncio
 import io
@@ -27,7 +27,7 @@ def for_urllib(played: Played) -> HTTPResponse:
 
 
 async def for_aiohttp(aiohttp: Any, played: Played) -> Any:
-    """It has no public way to make a response but to receive one."""
+    """Serve the reply over loopback, since aiohttp has no public way to make a response except by receiving it."""
     token = secrets.token_hex()  # every user of this machine can reach the port
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -20,13 +20,16 @@ _PATHS = {chat: "/chat/completions", responses: "/responses", anthropic: "/v1/me
 
 
 def to_model(exchange: Exchange, model: Model, part: str | None) -> None:
-    """A scripted model that has no name answers for any, and is told the inner agent's."""
+    """Point the request at `model`.
+
+    A scripted model with no name answers in place of any model. Its URL carries `part`, the inner agent's name.
+    """
     base, wire = (model.base_url or _ADDRESSES.get(model.provider, "")).rstrip("/"), exchange.wire
     if model.scripted and part:
         agents, _, tag = base.removesuffix("/v1").rpartition("/")
         base = f"{agents}/{tag}{f'/{part}'.encode(errors='replace').hex()}" + "/v1" * base.endswith("/v1")
     asked = urlsplit(exchange.url)
-    if exchange.body.get("tools") == []:  # which its own provider may take, but not every server does
+    if exchange.body.get("tools") == []:  # the original provider may accept an empty list, but not every server does
         del exchange.body["tools"]
         exchange.encode()
     if not model.name:

@@ -29,10 +29,10 @@ class Request:
     wire: ModuleType
     url: str
     name: str
-    """Of the model that it asks for."""
+    """The name of the model that the request asks for."""
     body: Json
     model: Model | None
-    """The agent's, if its own client made the request."""
+    """The agent's model, if the agent's own client made the request."""
     schemas: Mapping[str, Json]
     memory: Memory
 
@@ -54,7 +54,10 @@ def repair(request: Request) -> None:
 
 
 def ask_for_usage(wire: ModuleType, url: str, body: Json) -> bool:
-    """The one change to an existing agent's request. Returns whether it was needed."""
+    """Make a streamed request ask for token usage, and return whether that was needed.
+
+    This is the only repair made to an existing agent's request.
+    """
     if is_needed := wire is chat and bool(body.get("stream")) and not body.get("stream_options"):
         body.pop("stream_options", None)
         _usage_of_streams(Request(wire, url, "", body, None, {}, Memory()))
@@ -71,7 +74,7 @@ def _row(*formats: ModuleType) -> Callable[[Repair], Repair]:
 
 @_row(chat, responses, anthropic, gemini)
 def _parameters(request: Request) -> None:
-    """The user has set them, and not every SDK has a place for each. A value that the SDK has sent stays."""
+    """Not every SDK can pass on each of the user's `model_params`. A value that the SDK has sent is kept."""
     if not (model := request.model) or not model.params or model.provider == "litellm":
         return
     body = request.body
@@ -96,7 +99,7 @@ def _exact_schemas(request: Request) -> None:
             declared.pop("parameters", None)  # Gemini's older kind of schema has no maps or references
             declared.pop("strict", None)
             declared[key] = schema
-            if request.wire is responses:  # where strict is the default
+            if request.wire is responses:  # in the Responses API, strict is the default
                 declared["strict"] = False
 
 
@@ -149,16 +152,16 @@ def _plain_text(request: Request) -> None:
 
 @_row(chat)
 def _usage_of_streams(request: Request) -> None:
-    """A stream has no usage unless it is asked for, and that cannot be asked of a reply that is not streamed."""
+    """A stream reports usage only if the request asks for it, and a request that is not streamed may not ask."""
     if not request.body.get("stream"):
         request.body.pop("stream_options", None)
-    elif not request.is_for("mistral"):  # which always sends it
+    elif not request.is_for("mistral"):  # Mistral always sends usage
         request.body["stream_options"] = {"include_usage": True, **request.body.get("stream_options", {})}
 
 
 @_row(chat)
 def _name_of_max_tokens(request: Request) -> None:
-    """OpenAI's reasoning models refuse the old name, and most other servers ignore the new one."""
+    """OpenAI's reasoning models refuse `max_tokens`, and most other servers ignore `max_completion_tokens`."""
     old, new = "max_tokens", "max_completion_tokens"
     if can_reason(request.name):
         old, new = new, old
@@ -175,10 +178,10 @@ def _reasoning_goes_back(request: Request) -> None:
         for position, call in enumerate(reply.get("tool_calls") or ()):
             of_reply, of_call = request.memory.of_id(call.get("id"))
             if "reasoning_content" in of_reply and reply.get("content") == of_reply["reasoning_content"]:
-                reply["content"] = ""  # AutoGen takes the one for the other
+                reply["content"] = ""  # AutoGen mistakes the reasoning for the content
             reply.update(of_reply)
             call.update(of_call)
-            if not position and "/v1beta/openai/" in request.url:  # it signs only the first of parallel calls
+            if not position and "/v1beta/openai/" in request.url:  # Gemini signs only the first of parallel calls
                 call.setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
 
 
@@ -213,7 +216,10 @@ def _reply_after_results(request: Request) -> None:
 
 @_row(responses)
 def _nothing_stored(request: Request) -> None:
-    """OpenAI keeps responses unless told not to. Reasoning then travels with each request; other models refuse that."""
+    """OpenAI stores responses unless told not to.
+
+    With `store` off, encrypted reasoning must travel with each request. Models that do not reason refuse that option.
+    """
     body, encrypted = request.body, "reasoning.encrypted_content"
     if request.model and not body.keys() & {"previous_response_id", "conversation"}:
         body.setdefault("store", False)
@@ -252,7 +258,7 @@ def _no_blank_text(request: Request) -> None:
 
 @_row(anthropic)
 def _default_temperature(request: Request) -> None:
-    """Some SDKs send the default, and newer models refuse any temperature, or one beside `top_p`."""
+    """Some SDKs send the default temperature. Newer models refuse any temperature, or one together with `top_p`."""
     if request.body.get("temperature") == 1:
         del request.body["temperature"]
 

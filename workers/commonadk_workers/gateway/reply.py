@@ -1,4 +1,4 @@
-"""A reply in no provider's form, and what the readers of all formats share."""
+"""A model's reply in a form that belongs to no provider, and the base class of each format's reader."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class ModelCall:
     name: str
     arguments: str = ""
     kept: Json = field(default_factory=dict)
-    """What its provider wants to see again with it, such as a signature."""
+    """Fields that the provider wants sent back with this call in later requests, such as a signature."""
 
     @property
     def parsed(self) -> Json:
@@ -43,7 +43,7 @@ class Said(NamedTuple):
 
 
 class Reader:
-    """Is given the events of a stream, or a whole document. Either may raise BadReply."""
+    """Parses a reply from the events of a stream, or from a whole document. Both ways may raise BadReply."""
 
     expects = "a reply"
 
@@ -52,12 +52,12 @@ class Reader:
         self.usage: Usage | None = None
         self.finish_reason: str | None = None
         self.kept: Json = {}
-        """What the provider wants to see again with this reply, such as its reasoning."""
+        """Fields that the provider wants sent back with this reply in later requests, such as its reasoning."""
         self.is_whole = False
         self.is_over = False
-        """Nothing follows, however the server goes on."""
+        """Whether the reply has ended. Anything that the server sends after that is ignored."""
         self.is_irregular = False
-        """It came in a dialect that not every SDK can read."""
+        """Whether the reply came in a dialect that not every SDK can read."""
         self._on_text = on_text
         self._pieces: list[str] = []
         self._half = ""
@@ -73,7 +73,7 @@ class Reader:
         self.event(document)
 
     def finish(self) -> None:
-        """There is no more to read."""
+        """Called when there is no more to read."""
 
     def say(self, text: str | None) -> None:
         text, self._half = self._half + (text or ""), ""
@@ -89,8 +89,8 @@ class Reader:
 def counted(
     tokens_in: int | None, tokens_out: int | None, cached: int | None = None, cache_writes: int | None = None
 ) -> Usage | None:
-    """`tokens_in` includes the last two. None unless they were reported."""
-    if not tokens_in or tokens_out is None:  # no prompt is empty: 0 is how some spell "unknown"
+    """The usage, or None if it was not reported. `tokens_in` includes `cached` and `cache_writes`."""
+    if not tokens_in or tokens_out is None:  # no prompt is empty: some servers send 0 for "unknown"
         return None
     return Usage(
         prompt_tokens=tokens_in,
@@ -101,7 +101,7 @@ def counted(
 
 
 def text_of(content: Any) -> str:
-    """Of a string, or a list of blocks with `text`."""
+    """The text of a message's content, which is a string or a list of blocks with `text`."""
     if isinstance(content, list):
         return "".join(text for block in content if isinstance(text := block.get("text"), str))
     return content if isinstance(content, str) else ""

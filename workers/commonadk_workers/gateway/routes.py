@@ -15,7 +15,7 @@ _KEPT_CALLS = 2_048
 
 
 class Memory:
-    """The replies that had calls, for a request that comes back without what their provider wants to see again."""
+    """Remembers the reasoning and signatures of replies with tool calls, to restore them if an SDK drops them."""
 
     def __init__(self) -> None:
         self._by_call: OrderedDict[Hashable, tuple[Json, Json]] = OrderedDict()
@@ -28,11 +28,11 @@ class Memory:
             self._by_call.popitem(last=False)
 
     def of_id(self, call_id: str | None) -> tuple[Json, Json]:
-        """What was kept of the reply, and of the call."""
+        """The kept fields of the reply that made this call, and those of the call itself."""
         return (self._by_call.get(call_id) if call_id else None) or ({}, {})
 
     def of_call(self, name: str, arguments: Json) -> Json:
-        """For a provider that gives no ids."""
+        """The kept fields of a call, looked up by name and arguments, for a provider that gives calls no ids."""
         return self._by_call.get((name, json.dumps(arguments, sort_keys=True)), ({}, {}))[1] if self._by_call else {}
 
 
@@ -45,10 +45,12 @@ def _likeness(call: ModelCall) -> Hashable:
 
 @dataclass
 class Route:
+    """What the gateway knows about the requests that carry one route tag."""
+
     model: Model
     schemas: dict[str, Json]
     memory: Memory = field(default_factory=Memory)
-    """These two serve an object that its owner runs. A turn has its own."""
+    """`schemas` and `memory` are used when the user runs a built object directly. A turn has its own."""
 
 
 _routes: dict[str, Route] = {}
@@ -56,7 +58,10 @@ find = _routes.get
 
 
 def register(model: Model, agent: str | None = None, schemas: dict[str, Json] | None = None) -> Model:
-    """The model, with the `route` that its client has to send. Without `agent`, any agents can share that client."""
+    """Register a route, and return the model with the `route` tag that its client must send.
+
+    Without `agent`, any number of agents can share that client.
+    """
     tag = hashlib.sha256(json.dumps([model.model_dump_json(), agent, schemas]).encode()).hexdigest()[:24]
     model = model.model_copy(update={"route": tag})
     _routes.setdefault(tag, Route(model, {})).schemas = {} if schemas is None else schemas

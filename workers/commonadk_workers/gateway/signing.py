@@ -21,7 +21,7 @@ def sign(url: str, headers: MutableMapping[str, Any], content: bytes) -> None:
 
 @cache
 def _credentials() -> Any:
-    """The same that Anthropic's client finds. They renew themselves."""
+    """The AWS credentials that Anthropic's client finds too. They renew themselves."""
     import boto3
 
     return boto3.Session().get_credentials()

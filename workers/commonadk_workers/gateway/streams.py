@@ -9,7 +9,7 @@ DONE = object()
 
 
 class ServerSentEvents:
-    """Lines end only as the standard says. Text methods would also split at the separators of Unicode."""
+    """Parses server-sent events. It splits lines as bytes, since `str` methods also split at Unicode separators."""
 
     def __init__(self) -> None:
         self._rest = bytearray()

@@ -1,4 +1,4 @@
-"""Carries the context into threads, so that a model call from one is still known to be of its turn."""
+"""Copies context variables into threads, so that a model call from a thread is still attributed to its turn."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -20,5 +20,5 @@ def _start(start: Any, thread: Any, args: Any, kwargs: Any) -> None:
 
 
 def _submit(submit: Any, _pool: Any, args: Any, kwargs: Any) -> Any:
-    # A thread that the pool starts for this outlives it, and so gets an empty context.
+    # A thread that the pool starts for this job outlives the job, so the thread gets an empty context.
     return Context().run(submit, copy_context().run, *args, **kwargs)

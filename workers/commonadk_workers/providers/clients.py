@@ -19,16 +19,16 @@ from .lanes import shared_client
 
 _GEMINI_URL = "https://generativelanguage.googleapis.com"
 TIMEOUT = 3600
-"""For a read. With its own default, Anthropic's client refuses a large `max_tokens` unless it streams."""
+"""The read timeout in seconds. With its default, Anthropic's client refuses a large `max_tokens` unless it streams."""
 
 
 def api_key(model: Model) -> str:
-    """Never empty, or a client would send the key of its usual provider to somebody else's server."""
+    """The model's API key. Never empty, or a client would send its usual provider's key to somebody else's server."""
     return os.environ.get(model.api_key_env or "", "").strip() or "not-needed"
 
 
 def headers(model: Model) -> dict[str, str]:
-    """Every request of an agent's model must have these."""
+    """The headers that every request to an agent's model must have, including the gateway's route tag."""
     return own_headers(model) | {routes.HEADER: model.route}
 
 
@@ -53,7 +53,10 @@ def openai_arguments(model: Model) -> dict[str, Any]:
 
 
 def keep_account_private(client: Any, model: Model) -> Any:
-    """A client reads these from OpenAI's variables, and would send them to anybody's server."""
+    """Keep OpenAI's organization, project and custom headers from other providers.
+
+    The client reads them from OpenAI's environment variables, and would send them to any server.
+    """
     if model.provider != "openai":
         client.organization, client.project, client._custom_headers = None, None, headers(model)
     return client
@@ -72,7 +75,7 @@ def anthropic_arguments(model: Model) -> dict[str, Any]:
 
 
 def anthropic_client(model: Model, beta: bool = False) -> Any:
-    """It has `beta.messages` whether or not `beta` is given."""
+    """Anthropic's async client. It has `beta.messages` whether or not `beta` is given."""
     import anthropic
 
     arguments = _connection(model) | {
@@ -91,7 +94,10 @@ def anthropic_client(model: Model, beta: bool = False) -> Any:
 
 
 def gemini_options(model: Model) -> dict[str, Any]:
-    """Its `http_options`. Given an httpx client, it does not use aiohttp, whose sessions belong to one event loop."""
+    """The `http_options` of Gemini's client.
+
+    They include an httpx client, so that Gemini's does not use aiohttp, whose sessions belong to one event loop.
+    """
     from google.genai import types
 
     httpx = getattr(types, "httpx2", None) or importlib.import_module("httpx")
@@ -113,7 +119,7 @@ def gemini_client(model: Model) -> Any:
 
 
 def bedrock_client(model: Model) -> Any:
-    """boto3's, for the Converse API."""
+    """A boto3 client for Bedrock's Converse API."""
     import boto3
     from botocore.config import Config
 
@@ -126,13 +132,19 @@ def bedrock_client(model: Model) -> Any:
 
 
 def aws_region() -> str | None:
-    """It also keeps the search for credentials from the metadata service, unless the user has said otherwise."""
+    """The AWS region.
+
+    This also stops the search for credentials from asking the metadata service, unless the user has said otherwise.
+    """
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     return _variable("AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 def google_project() -> tuple[str | None, str]:
-    """With its location. Without a file of credentials, Google's library would ask the metadata service."""
+    """The Google Cloud project and location.
+
+    Raises if there is no credentials file, since Google's library would then ask the metadata service.
+    """
     folder = _variable("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud"
     has_file = _variable("GOOGLE_APPLICATION_CREDENTIALS", "VERTEXAI_CREDENTIALS")
     if not (
@@ -147,18 +159,18 @@ def google_project() -> tuple[str | None, str]:
 
 
 def litellm_arguments(model: Model) -> dict[str, Any]:
-    """For an SDK's LiteLLM class, with the parameters. Importing LiteLLM takes seconds and 200 MB."""
+    """The arguments and parameters for an SDK's LiteLLM class. Importing LiteLLM takes seconds and 200 MB."""
     import litellm
 
     litellm.suppress_debug_info = True
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # or an answer that repeats itself is an error
     arguments = {"extra_headers": headers(model), "num_retries": model.retries, "max_retries": 0}
-    if model.provider == "litellm":  # it knows that provider's variables best
+    if model.provider == "litellm":  # LiteLLM reads the provider's variables itself
         return arguments | model.params | {"model": model.name}
-    # It would drop or refuse the others for a model that its table lacks. The gateway adds them.
+    # LiteLLM would drop or refuse the other parameters for a model that its table lacks. The gateway adds them.
     sampling = params.common(model)
     arguments |= {name: sampling[name] for name in sampling.keys() & {"temperature", "max_tokens"}}
-    if model.provider == "bedrock":  # whose signed requests the gateway cannot add to
+    if model.provider == "bedrock":  # the gateway cannot add parameters to Bedrock's signed requests
         place = {"aws_region_name": aws_region(), "aws_bedrock_runtime_endpoint": model.base_url}
         return arguments | model.params | place | {"model": f"bedrock/converse/{model.name}"}
     if model.provider == "vertex":

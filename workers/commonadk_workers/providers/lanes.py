@@ -10,12 +10,12 @@ _WIDTH = 8
 _IDLE_SECONDS = 5  # as long as httpx keeps a connection
 
 lasting_loop: asyncio.AbstractEventLoop | None = None
-"""A worker's. A kept connection belongs to the loop that opened it, so no other loop keeps any."""
+"""The worker's event loop. A connection belongs to the loop that opened it, so only this loop reuses connections."""
 
 
 @cache
 def shared_client(kind: Any) -> Any:
-    """One for the whole process. `kind` is an async client class of httpx, or of its fork."""
+    """One HTTP client for the whole process. `kind` is an async client class of httpx, or of its fork."""
     httpx = _httpx_of(kind)
     verify = httpx.create_ssl_context()  # making one costs several turns' worth of CPU
     front, lanes = kind(verify=verify, limits=httpx.Limits(max_keepalive_connections=0)), _Lanes(kind, verify)
@@ -26,7 +26,7 @@ def shared_client(kind: Any) -> Any:
         return kind.send(front, request, **options)
 
     async def stay_open() -> None:
-        """An SDK may close its client, and this one is not its own."""
+        """Ignore `aclose`. An SDK may close its client, but this client is shared."""
 
     front.send, front.aclose = send, stay_open
     return front
@@ -37,9 +37,12 @@ def _httpx_of(kind: Any) -> Any:
 
 
 class _Lanes:
+    """A set of HTTP clients, called lanes, each of which serves up to `_WIDTH` requests at once."""
+
     def __init__(self, kind: Any, verify: Any) -> None:
         self._make = partial(kind, verify=verify)
-        self._load: dict[Any, int] = {}  # by client. None is made early, so all see the same proxy variables
+        # Open requests by client. No client is made early, so all see the same proxy variables.
+        self._load: dict[Any, int] = {}
         self._closers: dict[Any, asyncio.Task[None]] = {}
 
     async def send(self, request: Any, **options: Any) -> Any:
@@ -67,7 +70,8 @@ class _Lanes:
     def _leave(self, lane: Any) -> None:
         self._load[lane] -= 1
         if not self._load[lane] and lane is not next(iter(self._load)):
-            self._closers[lane] = asyncio.create_task(self._close_later(lane), context=Context())  # so it holds no turn
+            # An empty context, so that the task keeps no turn alive.
+            self._closers[lane] = asyncio.create_task(self._close_later(lane), context=Context())
 
     async def _close_later(self, lane: Any) -> None:
         await asyncio.sleep(_IDLE_SECONDS)

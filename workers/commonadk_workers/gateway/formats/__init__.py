@@ -18,9 +18,9 @@ from . import anthropic, bedrock, chat, gemini, responses, unread
 class Kind(NamedTuple):
     wire: ModuleType
     path: re.Pattern[str]
-    """Has the model's name, where the body does not."""
+    """Matches the URL's path. Its group captures the model's name, for formats whose body lacks it."""
     keys: frozenset[str]
-    """The body has one of these, so that another service's path is not taken for a model's."""
+    """The body must have one of these keys, so that another service's path is not mistaken for a model call."""
 
 
 _KINDS = [
@@ -42,7 +42,10 @@ _KINDS = [
 
 
 BESIDE_MODEL_CALLS = re.compile(r"(/count_tokens|/input_tokens|:countTokens|/embeddings|:(batchE|e)mbedContents?)$")
-"""Paths of a provider that change nothing, and are not counted."""
+"""A provider's paths for counting tokens and for embeddings.
+
+They change nothing, and are not counted as model calls.
+"""
 
 
 def may_be_model_call(path: str) -> bool:
@@ -50,7 +53,7 @@ def may_be_model_call(path: str) -> bool:
 
 
 def recognise(path: str, body: Any) -> tuple[ModuleType, str] | None:
-    """The format of a model call, and its model."""
+    """The wire format and the model's name, or None if the request is not a model call."""
     for kind in _KINDS if isinstance(body, dict) else ():
         if kind.keys & body.keys() and (found := kind.path.search(path)) and (name := _model(found, body)):
             return kind.wire, name

@@ -14,7 +14,7 @@ _THOUGHT = re.compile(rf"\s*{_OPENING}.*?{_CLOSING}\s*", re.DOTALL)
 
 
 def without_thinking(text: str) -> str:
-    """Some servers leave a model's thinking at the start of its text."""
+    """Remove the `<think>` block that some servers leave at the start of a model's text."""
     return text[found.end() :] if (found := _THOUGHT.match(text)) else text
 
 
@@ -24,7 +24,7 @@ class Reader(reply.Reader):
     def __init__(self, on_text: Callable[[str], None] | None = None) -> None:
         super().__init__(on_text)
         self._latest: dict[int | None, ModelCall] = {}  # by the server's index
-        self._held: list[str] | None = []  # the text so far, while that may be thinking
+        self._held: list[str] | None = []  # text held back while it may still be a `<think>` block
         self._is_thinking = False
         self._thoughts: list[str] = []
         self._blocks: list[Json] = []
@@ -118,12 +118,15 @@ def _usage(usage: Json) -> Usage | None:
 
 
 def _is_another(call: ModelCall, call_id: str | None, name: str, text: str) -> bool:
-    """Gemini gives parallel calls one index, and at times no id. Other servers repeat the name in each piece."""
+    """Whether a streamed piece starts a new tool call, and does not continue `call`.
+
+    Gemini gives parallel calls one index, and at times no id. Other servers repeat the name in each piece.
+    """
     if (call_id and call.id and call_id != call.id) or call.name not in ("", name):
         return True
     if text.startswith("{") and call.arguments.endswith("}"):
         with suppress(ValueError):
-            return isinstance(call.parsed, dict)  # its arguments are already whole
+            return isinstance(call.parsed, dict)  # the earlier call's arguments are already complete
     return False
 
 

@@ -16,7 +16,8 @@ class Reader(reply.Reader):
     def event(self, event: Json) -> None:
         if (usage := event.get("usageMetadata")) and (total := usage.get("totalTokenCount")):
             tokens_in = usage.get("promptTokenCount", 0) + usage.get("toolUsePromptTokenCount", 0)
-            self.usage = counted(tokens_in, total - tokens_in, usage.get("cachedContentTokenCount"))  # with thinking
+            # The total includes thinking tokens.
+            self.usage = counted(tokens_in, total - tokens_in, usage.get("cachedContentTokenCount"))
         if event.get("promptFeedback", {}).get("blockReason"):
             self.finish_reason = "SAFETY"
         for candidate in event.get("candidates") or ():
@@ -57,7 +58,7 @@ def conversation(body: Json) -> Iterator[Said]:
 
 
 def _unwrapped(response: Any) -> str:
-    """A result has to be an object, so SDKs put text under a key of their choosing."""
+    """The text of a tool's result. Gemini requires an object, so SDKs put the text under a key of their choosing."""
     while isinstance(response, dict | list) and len(response) == 1:
         [response] = response.values() if isinstance(response, dict) else response
     return response if isinstance(response, str) else json.dumps(response, ensure_ascii=False)

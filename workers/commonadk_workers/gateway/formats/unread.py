@@ -1,4 +1,4 @@
-"""A model call in a format that has no reader. It is limited and counted, and makes usage incomplete."""
+"""The fallback for formats that have no reader. Such a call counts towards limits, but its usage is unknown."""
 
 from collections.abc import Iterator
 
