@@ -1,9 +1,9 @@
-"""Notices an *act*: something that the agent's code does to the world, and that is no model call.
+"""Detects *acts*: side effects of the agent's code, other than model calls.
 
-A turn that has acted outside its tools cannot be run again. So each act is journalled before it happens. Acts are
+A turn that has acted outside its tools cannot be replayed. So each act is journalled before it happens. Acts are
 writing or removing a file, starting or signalling a process, and sending anything but a safe HTTP request.
 
-Native code can act unseen. Once a worker holds any that might, all of the agent's own code counts as acting.
+Native code can act unseen. Once a worker has loaded any that might, all of the agent's own code counts as acting.
 """
 
 import asyncio
@@ -63,22 +63,24 @@ def unwatched(is_so: bool = True) -> Iterator[None]:
 
 
 def watched() -> contextlib.AbstractContextManager[None]:
-    """For the agent's own code, where unwatched code calls it."""
+    """Turn the detection of acts back on, where unwatched code calls the agent's own code."""
     return unwatched(False)
 
 
 class Watch:
+    """Detects the acts of an agent's code, through audit events, wrapped sockets and, if need be, tracing."""
+
     def __init__(self, paths: list[Path], housekeeping: tuple[str, ...], loop: asyncio.AbstractEventLoop) -> None:
         self.on_act: Callable[[str], None] = lambda what: None
-        """Is told what, and where. It may wait, and raises if the act must not happen."""
+        """Called before each act, with what it is and where. It may block, and raises if the act must not happen."""
         self._own = tuple(f"{path}{os.sep}" for path in paths)
         self._housekeeping = (*_HOUSEKEEPING, *housekeeping)
         self._loop = loop
-        self._unseen: str | None = None  # what can act unseen
+        self._unseen: str | None = None  # describes what could act undetected, such as native code
         self._files_before: set[str] = set()
 
     def begin(self) -> None:
-        """Before the agent's code is imported."""
+        """Install the hooks that detect acts. Call this before the agent's code is imported."""
         self._files_before = _files_open_to_write()
         sys.addaudithook(self._audit)
         for owner, name in (socket.socket, "send"), (socket.socket, "sendall"), (ssl.SSLSocket, "send"), (os, "write"):
@@ -88,7 +90,10 @@ class Watch:
         wrapt.register_post_import_hook(self._watch_grpc, "grpc")
 
     def loaded(self, sdk_folder: Path | None) -> None:
-        """After the agent's code is imported. The files in `sdk_folder` are its SDK's own housekeeping."""
+        """Look for files left open for writing, after the agent's code is imported.
+
+        Those in `sdk_folder` are exempt.
+        """
         gc.collect()  # an SQLite connection that was dropped, and not closed, has its file open until then
         for name in _files_open_to_write() - self._files_before - _files_of_logs():
             if not (sdk_folder and Path(name).is_relative_to(sdk_folder.resolve())):
@@ -117,10 +122,10 @@ class Watch:
                 self.on_act(what + where)
 
     def _noticing(self, send: Callable[..., Any]) -> Callable[..., Any]:
-        """Python has no audit event for these."""
+        """Wrap a function that sends data, since Python has no audit event for it."""
 
         def sending(to: Any, *args: Any, **kwargs: Any) -> Any:
-            if to not in (1, 2) and sys._getframe(1).f_code.co_name != "_write_to_self":  # which wakes a loop
+            if to not in (1, 2) and sys._getframe(1).f_code.co_name != "_write_to_self":  # asyncio's way to wake a loop
                 self._notice("sent data")
             return send(to, *args, **kwargs)
 
@@ -146,7 +151,7 @@ class Watch:
             self._notice(f"used {what}")
 
     def _watch_grpc(self, grpc: Any) -> None:
-        """SDKs import it for their own ends, so only a channel counts."""
+        """Watch for gRPC channels being opened. Importing grpc does not count, since SDKs do that for their own use."""
 
         def opening(open_channel: Any, _: Any, args: Any, kwargs: Any) -> Any:
             self._opened_native("a gRPC channel")
@@ -164,7 +169,7 @@ class Watch:
                 sys.settrace(self._trace)
 
     def _submit(self, submit: Any, _pool: Any, args: Any, kwargs: Any) -> Any:
-        """A pool's threads may be older than the tracing."""
+        """Turn tracing on for each job of a thread pool, since its threads may have started before the tracing did."""
 
         def traced(function: Callable[[], Any]) -> Any:
             sys.settrace(self._trace)

@@ -22,18 +22,21 @@ from .acts import Watch, unwatched
 
 T = TypeVar("T")
 
-_MAX_THREADS = 16_384  # sync code holds one while it waits for a delegate
+_MAX_THREADS = 16_384  # sync code holds a thread while it waits for a delegate
 
 IN_USE = "a delegation has come back to it, and its module's objects are in use; have a function make them"
 
 
 class App:
+    """An existing agent's imported code, with the thread and the event loop that run it."""
+
     def __init__(self, entry: Entrypoint, sdk: ModuleType, importer: ProjectImporter) -> None:
         self.entry, self.sdk = entry, sdk
         self.paths = [*map(Path, entry.paths)]
         self.no_gate: str | None = None
-        """Why its tool calls cannot be seen, if so."""
-        # Its code may block a loop, which must not be the worker's. All turns share one, as its clients expect.
+        """Why the gate cannot see the agent's tool calls, or None if it can."""
+        # The agent's code may block its event loop, so it cannot use the worker's. All turns share this loop, as the
+        # agent's clients expect.
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
         self._alone = asyncio.Lock()
@@ -42,7 +45,7 @@ class App:
         self.watch = Watch(self.paths, getattr(sdk, "HOUSEKEEPING", ()), self._loop)
 
     def load(self) -> None:
-        """As a script is run: in the main thread, with no loop running."""
+        """Import the agent's code as a script would be run: in the main thread, with no event loop running."""
         try:
             self.sdk.install_gate()
         except (ImportError, AttributeError) as error:
@@ -68,12 +71,15 @@ class App:
         return not self.sdk.accepts(self._given)
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """From the worker's loop."""
+        """Run a coroutine on the agent's event loop, and await it from the worker's loop."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
 
     @contextlib.asynccontextmanager
     async def agent(self, is_nested: bool = False) -> AsyncIterator[Any]:
-        """A factory makes one for each turn, so what it does may be repeated."""
+        """The agent object for one turn.
+
+        A factory is called for each turn, so its side effects do not count as acts.
+        """
         async with contextlib.AsyncExitStack() as stack:
             if self.sdk.accepts(made := self._given):
                 if not getattr(self.sdk, "is_shareable", bool)(made):
@@ -98,7 +104,7 @@ class App:
             return await made if inspect.isawaitable(made) else made
 
     def explain(self, error: BaseException) -> str:
-        """Of an error in loading."""
+        """Describe an error that was raised while the agent's code was loading."""
         place = last_place(error, self.paths) or self.entry.reference
         error = cause if isinstance(cause := root_cause(error), Unsupported) else error  # a client may have wrapped it
         kind = "" if isinstance(error, BadOptions | Unsupported) else f"{type(error).__name__}: "
@@ -134,7 +140,7 @@ class App:
         return made
 
     async def _check_names(self) -> None:
-        """A name under `approval:` that held nothing would let a tool run unasked."""
+        """Check the tools named under `approval:` and `idempotent:`. A wrong name would let a tool run unapproved."""
         if self.no_gate:
             raise BadOptions(f"`approval:` and `idempotent:` cannot name its tools, as {self.no_gate}")
         async with self.agent() as agent:
@@ -154,7 +160,7 @@ class App:
     def _serve(self) -> None:
         asyncio.set_event_loop(self._loop)
         while True:
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # of a task, which has failed with it too
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # from a task, which fails with it too
                 self._loop.run_forever()
 
 

@@ -17,7 +17,7 @@ from commonadk_workers.turns.scope import Scope
 from . import data
 
 current_call: ContextVar["Call | None"] = ContextVar("current_call", default=None)
-"""The one whose code is running."""
+"""The tool call whose code is running."""
 
 
 class ToolCall(NamedTuple):
@@ -26,31 +26,33 @@ class ToolCall(NamedTuple):
     arguments: Any
     """A mapping, or JSON text."""
     runs_agent: bool = False
-    """The SDK made this tool of an agent, whose own calls pass the gate. So it may always run again."""
+    """Whether the SDK made this tool from an agent. That agent's calls pass the gate, so the tool may always rerun."""
     is_direct: bool = False
-    """The agent's code has made the call, and would take any words of ours for the tool's own."""
+    """Whether the agent's code made the call, and no model. Such code would mistake our text for the tool's result."""
     called_as: str | None = None
     """The model's name for the tool, if that may differ from `name`."""
 
 
 @dataclass(frozen=True)
 class Results:
-    """How an SDK's tools give their results."""
+    """How to read, make, save and restore the results of one SDK's tools."""
 
     instead: Callable[[str], Any] = str
-    """Makes one that says this, as when a person has denied the call."""
+    """Makes a result in the SDK's form from a text, as when a person has denied the call."""
     content: Callable[[Any], Any] = lambda result: result
-    """What a model would see of one."""
+    """Extracts what a model would see of a result."""
     has_failed: Callable[[Any], bool] = lambda result: False
     dump: Callable[[Any], Any] = data.dump
     load: Callable[[Any], Any] = data.load
-    """These two also keep whatever else of the SDK's a tool has changed. The result of one that raised is None."""
+    """`dump` and `load` also save and restore any SDK state that the tool changed. If it raised, the result is None."""
     pauses: tuple[type[BaseException], ...] = ()
     is_pause: Callable[[Any], bool] = lambda result: False
-    """Either says that the tool has asked for a person, and that its SDK will call it again."""
+    """`pauses` and `is_pause` each detect that the tool has asked for a person, and that its SDK will call it again."""
 
 
 class Call:
+    """A tool call that the gate has answered: it may run, or it has a result already."""
+
     def __init__(
         self, scope: Scope, asked: ToolCall, within: "Call | None", answer: m.Answer, results: Results
     ) -> None:
@@ -58,12 +60,12 @@ class Call:
         self.may_run = answer.result is None
         self.is_running = self.may_run
         self.text = answer.result
-        """Its result, as the coordinator has it."""
+        """The call's result, as the coordinator has it."""
         self._scope, self._answer, self._results = scope, answer, results
         self._started = time.perf_counter()
 
     def recorded(self) -> Any:
-        """Or raises what the tool raised."""
+        """Return the result that the journal has, or raise what the tool raised."""
         assert self._answer.result is not None
         kept = json.loads(self._answer.value or "{}")
         if "error" in kept:
@@ -77,7 +79,7 @@ class Call:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """The tool's exception goes on to its SDK."""
+        """Wrap the tool's run. An exception is reported to the coordinator, and then raised on to the SDK."""
         token = current_call.set(self)
         try:
             yield
@@ -98,7 +100,7 @@ class Call:
             self.finish(Outcome(""), paused=True)
             return result
         content = self._results.content(result)
-        if (outcome := outcome_of(self.asked.name, content)).failed:  # its SDK has its own way with such a value
+        if (outcome := outcome_of(self.asked.name, content)).failed:  # we cannot send this value, but its SDK may
             outcome = outcome_of(self.asked.name, str(content)[: MAX_RESULT_BYTES // 8])
         try:
             kept = {"result": self._results.dump(result)}

@@ -1,4 +1,4 @@
-"""Keeps an agent's context object in step with a turn that is run again."""
+"""Restores an agent's context object during replay, so that it matches the first run of the turn."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +8,15 @@ from .turn import Turn
 
 
 class Context:
-    """A tool that is answered from the journal changes nothing, and a hook that runs again may change something else.
+    """Snapshots the context after each tool and before each model call, and restores those snapshots during replay.
 
-    So the context is put back as it was after each tool, and before each model call.
+    That is needed because a tool that is answered from the journal changes nothing, and a hook that runs again may make
+    a different change.
     """
 
     def __init__(self, turn: Turn, state: dict[str, Any], as_model_gets: Callable[[Any], Any] = str) -> None:
         self._turn, self._state = turn, {**state, "steps": dict(state.get("steps", {}))}
-        self._as_model_gets = as_model_gets  # of a result that is no data
+        self._as_model_gets = as_model_gets  # converts a result that cannot be serialised
         self._step = self._version = 0
         self._made = self.fields or {}
         self.restore(self._made | (state.get("context") or {}))
@@ -28,7 +29,7 @@ class Context:
 
     @property
     def changes(self) -> dict[str, Any]:
-        """For its session to keep. The other fields, such as a token, are made anew for each turn."""
+        """The changed fields, for the session to keep. The others, such as a token, are made anew for each turn."""
         return {name: value for name, value in (self.fields or {}).items() if self._made.get(name, ...) != value}
 
     def restore(self, fields: dict[str, Any] | None) -> None:
@@ -50,7 +51,7 @@ class Context:
         await self._turn.save(self._state)
 
     def dump(self, result: Any) -> Any:
-        """This and `load` are for `Results`."""
+        """Serialise a tool's result with a snapshot of the context. `Results` uses this and `load`."""
         self._version += 1
         try:
             return [data.dump(result), self._version, self.fields]

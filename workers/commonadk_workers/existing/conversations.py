@@ -1,8 +1,8 @@
-"""For SDKs whose objects hold their conversation: gives each object its session's, and lets no two turns share one.
+"""For SDKs whose objects hold their conversation: loads the session's into each, and lets no two turns share one.
 
-An object that was made on import outlives the turn, and a tool may run it though the entrypoint has no link to it.
-So a turn that meets any such object takes them all, and has them to itself until it ends. An object that a
-factory returns a second time, as from a cache or a late import, counts as imported from then on.
+An object that was made on import outlives the turn, and a tool may run it though the entrypoint has no link to it. So a
+turn that meets any such object locks them all until it ends. An object that a factory returns a second time, as from a
+cache or a late import, counts as imported from then on.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.02
 
 @dataclass
 class _FirstUse:
-    """Of an object that a factory has made."""
+    """The initial state of an object that a factory made, and whether the first turn to use it has ended."""
 
     state: State = field(default_factory=dict)
     is_over: bool = False
@@ -39,14 +39,14 @@ class _FirstUse:
 
 _made: dict[int, _FirstUse] = {}
 _imported: dict[int, Any] = {}
-_first: dict[int, State] = {}  # of those
-_in_use = threading.Lock()  # a sync tool runs an agent on a loop of its own
+_first: dict[int, State] = {}  # the initial state of each imported object
+_in_use = threading.Lock()  # a thread lock, since a sync tool runs an agent on a loop of its own
 _wrapped: set[tuple[type, str]] = set()
 _closing: set[asyncio.Task[None]] = set()
 
 
 def note(made: Any) -> None:
-    """For the SDK's constructors to call. Only an import runs in the main thread."""
+    """Record an object if it is made on import. The SDK's constructors call this; only imports use the main thread."""
     if threading.current_thread() is threading.main_thread():
         _imported[id(made)] = made
 
@@ -62,14 +62,17 @@ def wrap_once(kind: type, method: str, wrapper: Callable[..., Any]) -> None:
 
 
 def calling_mcp(call: Any, _client: Any, args: Any, kwargs: Any) -> Any:
-    """An MCP client sends from a task of its own, where a tool's call looks the same as a harmless listing."""
+    """Count a call of an MCP tool as an act.
+
+    An MCP client sends from a task of its own, where a tool's call looks the same as a harmless listing.
+    """
     if turn := running_turn():
         turn.act("called a tool of an MCP server")
     return call(*args, **kwargs)
 
 
 class Conversations:
-    """Those of one turn. A subclass says how its SDK's objects are read and written."""
+    """The conversation-holding objects of one turn. A subclass says how its SDK's objects are read and written."""
 
     def __init__(self, saved: dict[str, State]) -> None:
         self._saved = dict(saved)
@@ -88,16 +91,19 @@ class Conversations:
         raise NotImplementedError
 
     def is_within_reach(self, holder: Any) -> bool:
-        """Whether any tool may change it unseen, as it may a memory."""
+        """Whether any tool may change this object undetected, as it may a memory."""
         return False
 
     def in_order(self, holders: list[Any]) -> list[Any]:
-        """In which to write them."""
+        """Sort the objects into the order in which their states must be written."""
         return holders
 
     @contextlib.asynccontextmanager
     async def open(self, holders: list[Any]) -> AsyncIterator[contextlib.AsyncExitStack]:
-        """What is put on the stack is done before any other turn gets the objects, however this one ends."""
+        """Take the objects for this turn, and yield a stack for cleanups.
+
+        The cleanups run before any other turn gets the objects, however this turn ends.
+        """
         stack = contextlib.AsyncExitStack()
         try:
             await self._note_first_uses(holders)
@@ -128,7 +134,10 @@ class Conversations:
             self._running -= 1
 
     async def changes(self, within: Call | None = None) -> dict[str, State]:
-        """How each object differs from what its code made, or only those that a call has run."""
+        """How each object differs from its initial state.
+
+        With `within`, only the objects that this call may have changed.
+        """
         changes = {} if within else dict(self._saved)
         for key, holder in list(self._objects.items()):
             if not within or id(holder) in self._ran[within] or self.is_within_reach(holder):
@@ -138,7 +147,7 @@ class Conversations:
         return {key: change for key, change in changes.items() if change or within}
 
     async def restore(self, changes: dict[str, State], is_latest: bool = True) -> None:
-        """What a call had done, which is now answered from the journal. `is_latest` unless a later one has been."""
+        """Apply the changes of a replayed tool call. `is_latest` is False if a later call was replayed already."""
         if changes.keys() - self._objects.keys():
             await self._take_imported([])
         keys = (key for key, holder in self._objects.items() if is_latest or not self.is_within_reach(holder))
@@ -195,7 +204,7 @@ class Conversations:
         self._is_over = True
         try:
             await stack.aclose()
-            while self._running:  # in a tool's thread, which cannot be cancelled
+            while self._running:  # an agent still runs in a tool's thread, which cannot be cancelled
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
             for use in self._uses:

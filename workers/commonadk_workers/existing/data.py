@@ -27,7 +27,7 @@ class NotData(TypeError):
 
 
 def dump(value: Any) -> Any:
-    """Raises NotData."""
+    """Convert a value to JSON data. Raises NotData if it cannot be serialised."""
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
@@ -61,7 +61,7 @@ def dump(value: Any) -> Any:
 
 
 def load(data: Any) -> Any:
-    """Raises NotData."""
+    """Rebuild a value that `dump` converted. Raises NotData if its class is gone."""
     if isinstance(data, list):
         return [*map(load, data)]
     if not isinstance(data, dict):
@@ -90,7 +90,7 @@ def load(data: Any) -> Any:
 
 
 def dump_fields(holder: Any) -> dict[str, Any]:
-    """Of a context object. What is no data, such as a connection, is left to whatever makes the object."""
+    """Serialise a context object's fields. Any that cannot be, such as a connection, is left to the object's maker."""
     kept = {}
     for name, value in _fields(holder).items():
         with contextlib.suppress(NotData, RecursionError):
@@ -99,13 +99,13 @@ def dump_fields(holder: Any) -> dict[str, Any]:
 
 
 def load_fields(holder: Any, kept: dict[str, Any]) -> None:
-    """In place, since the SDK holds the object."""
+    """Restore an object's fields in place, since the SDK holds a reference to the object."""
     now, old = dump_fields(holder), _fields(holder)
     for name in now.keys() - kept.keys() if isinstance(holder, dict) else ():
         del holder[name]
     new = {name: load(value) for name, value in kept.items() if now.get(name, ...) != value}
     for name in (name for name in new if isinstance(new[name], defaultdict) and isinstance(old.get(name), defaultdict)):
-        new[name].default_factory = old[name].default_factory  # a function cannot be kept
+        new[name].default_factory = old[name].default_factory  # a function cannot be serialised
     _with(holder, new)
 
 
@@ -114,13 +114,13 @@ def dump_error(error: BaseException) -> list[str]:
 
 
 def load_error(data: list[str]) -> Exception:
-    """Of the same class and with the same words, so that the code that caught it then catches it now."""
+    """Rebuild an exception with the same class and message, so that the code that caught it before catches it again."""
     name, words = data
     with contextlib.suppress(TypeError):
         if (kind := _class_named(name)) and issubclass(kind, Exception):
             again = type(kind.__name__, (kind,), {"__str__": lambda _: words, "__module__": kind.__module__})
             return cast(Exception, kind.__new__(again, words))
-    return ValueError(words)  # pydantic's ValidationError is one, and cannot be made
+    return ValueError(words)  # pydantic's ValidationError is a ValueError, and cannot be constructed
 
 
 def _fields(holder: Any) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def _with(holder: Any, fields: dict[str, Any]) -> Any:
 
 
 def _is_plain(kind: type) -> bool:
-    """A class of the user's own, all of whose state is in its attributes."""
+    """Whether this is a class of the user's own, all of whose state is in its attributes."""
     is_theirs = all(is_the_users(base) and "__slots__" not in vars(base) for base in kind.__mro__[:-1])
     return kind is SimpleNamespace or (is_theirs and kind is not object)
 

@@ -1,4 +1,4 @@
-"""How a model call is recognised when its turn is run again."""
+"""Fingerprints a model call's request, so that the call is recognised when its turn is replayed."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ def fingerprint(exchange: Exchange, part: str | None, volatile: re.Pattern[str] 
 
 
 def _timeless(text: str) -> str:
-    """Without what a clock may have written. Any other date may be what tells two requests apart."""
+    """Remove today's date, times of day and recent timestamps. Other dates stay: they may tell two requests apart."""
     today = "|".join(f"{datetime.now(zone):%Y-%m-%d}" for zone in (None, UTC))
     epoch = rf"\b{str(int(time.time()))[:6]}\d{{4,}}(\.\d+)?"
     return re.sub(rf"({today})([T ]{_TIME_OF_DAY})?|\b\d?\d:\d\d:\d\d([.,]\d+)?|{epoch}", "", text)

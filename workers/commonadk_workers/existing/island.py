@@ -1,4 +1,4 @@
-"""One turn of an island. As we have built it, its calls come to the gate with no help from a module in `sdks/`."""
+"""One turn of an island. We built its agents, so their calls reach the gate without the patches in `existing/sdks/`."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -25,7 +25,7 @@ from .recorded import RecordedTurn, Step
 
 
 class IslandTurn(RecordedTurn):
-    """Each model call names its agent, whose client made it. That is all that the coordinator is told of a handoff."""
+    """An island's recorded turn. The coordinator learns of a handoff only from which agent makes each model call."""
 
     root: Agent
 
@@ -35,7 +35,7 @@ class IslandTurn(RecordedTurn):
         self._agents: dict[str, Agent] = {}  # by route
         self._memory = Memory()
         self._entered: dict[GatedCall | None, Call] = {}
-        self._latest: dict[int | None, Reader] = {}  # by the delegation that the reply is within
+        self._latest: dict[int | None, Reader] = {}  # the latest reply, by the delegation that it is within
 
     @cached_property
     def history(self) -> list[Message]:
@@ -84,7 +84,7 @@ class IslandTurn(RecordedTurn):
         return gated
 
     def _as_made(self, agent: Agent, intended: IntendedCall, reply: Reader | None) -> m.RequestedCall:
-        """An SDK may have completed arguments that were cut short, or have rounded their numbers."""
+        """The call as the model made it. An SDK may have completed truncated arguments, or rounded their numbers."""
         asked = m.RequestedCall(call=0, name=intended.name, arguments=intended.arguments, own=intended.own)
         if reply and reply.calls:
             made = next((call for call in reply.calls if intended.id and call.id == intended.id), None)

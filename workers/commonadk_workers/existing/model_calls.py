@@ -21,11 +21,13 @@ current_part: ContextVar[str | None] = ContextVar("current_part", default=None)
 
 
 class ModelCalls(RecordedTurn):
+    """The part of an existing agent's `Turn` that tracks and redirects its model calls."""
+
     def __init__(self, start: m.StartExisting, app: App, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start, send)
         self.start, self.app = start, app
         self.is_guarded = False
-        """For an SDK's module to set, if the agent has code that may block or change what its tools return."""
+        """Whether the agent has code that may block or change what its tools return. The SDK's module sets this."""
         self.shows: Callable[[str | None], bool] = lambda part: False
         """Whether this inner agent's text may be streamed, as none of the agent's code can still change it."""
         self._part: str | None = None
@@ -33,7 +35,10 @@ class ModelCalls(RecordedTurn):
         self._failed: Exchange | None = None
 
     def enter_part(self, name: str | None) -> None:
-        """Name the inner agent whose calls follow. An SDK's hook may have a task of its own, so any task hears this."""
+        """Name the inner agent whose calls follow.
+
+        This holds for every task, as an SDK's hook may run in its own task.
+        """
         self._part = name
         current_part.set(name)
 
@@ -44,17 +49,20 @@ class ModelCalls(RecordedTurn):
 
     @property
     def failure(self) -> m.Failure | None:
-        """Of its latest model call."""
+        """The failure of the agent's latest model call, if that failed."""
         return self._failed.failure if self._failed else None
 
     def check(self, answer: str) -> None:
-        """Some SDKs pass an error, or a part of a reply that broke off, for the answer."""
+        """Raise if the answer is really a provider's error or a reply that broke off.
+
+        Some SDKs return those as answers.
+        """
         failure, part = self.failure, self._failed.reply.text if self._failed else ""
         if failure and (failure.message.partition(" (")[0] in answer or answer.strip() in part):
             raise ModelFailed(failure)
 
     def admit(self, exchange: Exchange) -> bool:
-        """In the context of the code that makes the call."""
+        """Record where a model call is made, and redirect it if needed. This runs in the caller's context."""
         at, call, model = self.position(), current_call.get(), self.start.model
         while call and call.asked.runs_agent:
             call = call.within

@@ -1,4 +1,4 @@
-"""A turn that goes on by being run again. Its model calls and tool calls are recorded, or get what they got before."""
+"""A turn that resumes by replay. Its model calls and tool calls are recorded, or get their recorded results."""
 
 import asyncio
 import threading
@@ -20,6 +20,8 @@ QUIET_SECONDS = 0.02
 
 @dataclass
 class Step:
+    """A model call of a recorded turn, while it is in flight."""
+
     at: m.Position
     request: m.Fingerprint
     is_shown: bool
@@ -29,7 +31,7 @@ class Step:
 
 
 class RecordedTurn(Observed):
-    """A subclass's `admit` puts each model call into `_steps`."""
+    """The base of existing agents' and islands' turns. A subclass's `admit` must put each model call into `_steps`."""
 
     def __init__(self, start: m.StartExisting | m.StartBuilt, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start, send)
@@ -37,7 +39,7 @@ class RecordedTurn(Observed):
         self._steps: dict[Exchange, Step] = {}
         self._calls: list[Call] = []
         self._held: list[m.Position] = []
-        self._pending = 0  # requests to the coordinator, apart from those that it holds
+        self._pending = 0  # open requests to the coordinator, apart from those that it holds
 
     async def _before_model_call(self, exchange: Exchange) -> None:
         if self.has_handed_off:
@@ -94,7 +96,7 @@ class RecordedTurn(Observed):
             self._pending -= 1
 
     async def _hold(self, at: m.Position) -> NoReturn:
-        """End the turn. Work that is beside this goes on until it is done or held too, so that none is cut short."""
+        """End the turn, once all parallel work has finished or is held too, so that none of it is cut short."""
         self._held.append(at)
         quiet = 0
         while quiet < 3:

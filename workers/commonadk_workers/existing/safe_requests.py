@@ -13,7 +13,7 @@ _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 def send_within(block: Callable[[], AbstractContextManager[None]]) -> None:
-    """From now on, each safe request is sent within that block."""
+    """Patch the HTTP libraries, so that each safe request is sent inside the context manager that `block` makes."""
 
     def wrap(module: str, name: str, read: Callable[..., tuple[str, Any]]) -> None:
         def sending(_module: Any, send: Any, _sender: Any, *args: Any, **kwargs: Any) -> Any:

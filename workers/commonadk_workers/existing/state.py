@@ -1,4 +1,4 @@
-"""An agent's state as parts of JSON text, so that a message which is in every checkpoint is journalled once."""
+"""Splits an agent's state into parts of JSON text, so that a message in every checkpoint is journalled only once."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ _SMALLEST = 200  # characters
 
 
 def split(state: Any) -> dict[str, str]:
-    """Each long item of a list is a part, under its digest."""
+    """Split the state into parts. Each long item of a list becomes a part, keyed by its digest."""
     parts: dict[str, str] = {}
 
     def within(value: Any) -> Any:

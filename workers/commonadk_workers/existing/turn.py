@@ -36,7 +36,7 @@ class Refused(Exception):
 class Verdict(NamedTuple):
     is_approved: bool
     reason: str
-    """For the model, if it is not."""
+    """The reason for a denial, to show to the model."""
 
 
 def current_turn() -> "Turn":
@@ -53,21 +53,21 @@ class Turn(ModelCalls):
     def __init__(self, start: m.StartExisting, app: App, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start, app, send)
         self.prompt = start.prompt
-        """What it has not yet seen of the conversation."""
+        """The part of the conversation that the agent has not yet seen."""
         self.input: Any = json.loads(start.input) if start.input else None
         """The agent's `input:`, filled in."""
         self.state: Any = state.joined(start.state)
-        """As it was last saved or kept."""
+        """The agent's state, as `save` or `keep` last stored it."""
         self.is_resumed = start.is_resumed
-        """Whether that was within this turn, and so after the prompt was given."""
+        """Whether `state` was saved within this turn, and so after the agent was given the prompt."""
         self.edges = start.edges
         """Tools to add to the agent, where its SDK allows that. `take_edge` runs them."""
         self.speakers: set[str] = set()
-        """For an SDK's module to note the inner agents that get them."""
+        """The names of the inner agents that get the edges' tools. The SDK's module fills this in."""
         self.context: Any = None
         """What the agent's `context:` has made."""
         self.at_handoff: Callable[[], Any] | None = None
-        """Gives the state to keep if the agent hands off. Unlike its present state, that has no trace of the prompt."""
+        """Returns the state to keep if the agent hands off. Unlike the present state, it has no trace of the prompt."""
         self._kept: dict[str, str] | None = None
         self._saved = set(start.state)
         self._acts: dict[tuple[str, int | None], None] = {}
@@ -77,7 +77,7 @@ class Turn(ModelCalls):
     # Tools
 
     async def call(self, asked: ToolCall, run: Callable[[], Awaitable[Any]], results: Results) -> Any:
-        """Run a tool, or return what it gave before. If the call has to wait for a person, the turn ends here."""
+        """Run a tool, or return its recorded result. If the call has to wait for a person, the turn ends here."""
         if not (call := await self.enter(asked, results)).may_run:
             return call.recorded()
         with call.running():
@@ -92,7 +92,7 @@ class Turn(ModelCalls):
         return call.returned(result)
 
     def enter(self, asked: ToolCall, results: Results) -> Coroutine[Any, Any, Call]:
-        """For an SDK that runs a tool between two hooks."""
+        """Take a call through the gate without running it, for an SDK that runs a tool between two hooks."""
         asking = self._invoke(asked, harmless=asked.runs_agent, is_direct=asked.is_direct, guarded=self.is_guarded)
 
         async def entered() -> Call:
@@ -104,7 +104,7 @@ class Turn(ModelCalls):
     # Edges
 
     def take_edge(self, tool: str, call_id: str | None, arguments: Any) -> Coroutine[Any, Any, str]:
-        """Whatever goes wrong is the result."""
+        """Have the coordinator run an edge's tool. An error is returned as the result, and not raised."""
         asking = self._invoke(ToolCall(tool, call_id, arguments), own=False)
 
         async def taken() -> str:
@@ -121,12 +121,15 @@ class Turn(ModelCalls):
     # People
 
     def question(self, text: str, key: str | None = None) -> Coroutine[Any, Any, str]:
-        """A person's answer. `key` is the SDK's own id for the pause."""
+        """Ask a person, and return the answer. `key` is the SDK's own id for the pause."""
         asked = ToolCall("ask_user", key, {"question": text.strip() or f"{self.agent} needs more input."})
         return self._answer_to(asked, pause="question")
 
     def approval(self, asked: ToolCall) -> Coroutine[Any, Any, Verdict]:
-        """For a call that the SDK itself wants approved. It must still pass the gate, where nobody is asked again."""
+        """Ask a person to approve a call, because the SDK requires it.
+
+        The call must still pass the gate, where nobody is asked again.
+        """
         asking = self._invoke(asked, pause="approval")
 
         async def decided() -> Verdict:
@@ -138,10 +141,10 @@ class Turn(ModelCalls):
     # State
 
     def save(self, now: Any, done: Iterable[str] = ("",), paused: Iterable[str] = ()) -> Coroutine[Any, Any, None]:
-        """Journal a state from which the SDK can go on. Nothing is run again in a scope that contains one of `done`.
+        """Journal a checkpoint from which the SDK can resume.
 
-        A scope is the SDK's name for a unit of work, and by default all work is done. In those that are `paused`, the
-        SDK itself runs code again, as its users know.
+        Nothing is replayed in a scope that contains one of `done`. A scope is the SDK's name for a unit of work, and by
+        default all work is done. In the scopes that are `paused`, the SDK itself runs code again, as its users know.
         """
         parts, done, paused = state.split(now), [*done], [*paused]
 
@@ -154,7 +157,7 @@ class Turn(ModelCalls):
         return self.on_loop(saved())
 
     def leave_scope(self, scope: str) -> None:
-        """Its work has ended, saved or not. So a call that is held does not wait for it."""
+        """Note that a scope's work has ended, saved or not, so that a held call does not wait for it."""
 
         def left() -> None:
             self._acts = {act: None for act in self._acts if act[0] != scope}
@@ -162,7 +165,7 @@ class Turn(ModelCalls):
         self.soon(left)
 
     def keep(self, now: Any) -> None:
-        """The state for the session's next turn, if this one ends well. It must be JSON."""
+        """Set the state for the session's next turn, to be kept if this turn succeeds. It must be JSON."""
         self._kept = state.split(now)
 
     def pick(self, values: Any) -> Any:
@@ -195,13 +198,13 @@ class Turn(ModelCalls):
         self.tell(m.Answered, text=text, state=self._kept)
 
     def act(self, what: str) -> None:
-        """Returns once the journal has it."""
+        """Report an act, which is a side effect of the agent's code. Returns once it is in the journal."""
         call = current_call.get()
         while call and (call.asked.runs_agent or not call.is_running):
             call = call.within
         at = m.Position(scope=self.position().scope, within=call.number if call else None)
         if self.is_over and not self._has_finished:
-            raise TurnOver  # or what a `finally` does on the way out would be done again
+            raise TurnOver  # or the acts of a `finally` block that runs now would be repeated on replay
         if (at.scope, at.within) not in self._acts and not self.is_over:
             self.wait(self._request(m.Acting, at=at, what=what))
             self._acts[at.scope, at.within] = None
@@ -226,7 +229,10 @@ class Turn(ModelCalls):
         return state.split(self.at_handoff()) if self.at_handoff else None
 
     def _report_passed(self, exchange: Exchange) -> None:
-        """A request shows what guardrails have left of the results in it. Gemini's calls have no ids."""
+        """Report the tool results in a request, as guardrails have left them.
+
+        Gemini's calls have no ids to match by.
+        """
         calls, results = [call for call in self._calls if call.text is not None], []
         conversation = list(exchange.wire.conversation(exchange.body))
         names = {said.id: said.name for said in conversation if said.kind == "call"}  # CrewAI gives its tools no ids
@@ -254,7 +260,7 @@ class Turn(ModelCalls):
         return self.on_loop(answered())
 
     def _invoke(self, asked: ToolCall, own: bool = True, **more: Any) -> Coroutine[Any, Any, m.Answer]:
-        """No coroutine itself, since the position is known only in the caller's context."""
+        """Take a call to the gate. This is not `async`, since the position is known only in the caller's context."""
         call = m.RequestedCall(call=0, name=asked.name, arguments=_as_json(asked.arguments), own=own)
         return self._pass_gate(self.position(), call, id=asked.id, **more)
 
@@ -270,13 +276,13 @@ class Turn(ModelCalls):
 
 
 def _is_raised_by(app: App, error: BaseException) -> bool:
-    """The agent's own code may have caught a provider's error, and failed later for another reason."""
+    """Whether the agent's own code raised the error. It may have caught a provider's error, and failed later."""
     frames = traceback.extract_tb(root_cause(error).__traceback__)[-1:]
     return any(Path(frame.filename).is_relative_to(path) for frame in frames for path in app.paths)
 
 
 def _described(error: BaseException, app: App) -> m.Failure:
-    """With the last line of the agent's own code that was running."""
+    """Describe the error, with the last line of the agent's own code that was running."""
     failure, place = describe(error), last_place(error, app.paths)
     return failure.model_copy(update={"message": failure.message + f" ({place})" * bool(place)})
 

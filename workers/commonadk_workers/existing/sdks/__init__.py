@@ -14,5 +14,5 @@ def build(factory) -> Any         # calls a factory that takes arguments
 def data_folder() -> Path | None  # where the SDK keeps files of its own open
 HOUSEKEEPING: tuple[str, ...]     # modules of the SDK whose own input and output may be repeated
 VOLATILE: re.Pattern[str]         # text that the SDK adds to a user's message, and that differs when run again
-MODEL_CLIENTS: tuple[str, ...]    # modules of the SDK that can read a stream's last event, of usage
+MODEL_CLIENTS: tuple[str, ...]    # modules of the SDK that can read the usage event that ends a stream
 """

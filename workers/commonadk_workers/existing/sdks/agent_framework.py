@@ -28,7 +28,7 @@ _PAUSES = (UserInputRequiredException,)
 _NEEDS_FACTORY = "a workflow keeps what its last run has left in it; name a function that builds a new one"
 
 _sessions: dict[Turn, "_Session"] = {}
-_agents: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # by the function that `as_tool` has made
+_agents: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each agent, by the function that its `as_tool` made
 _used: WeakSet[sdk.Workflow] = WeakSet()
 _part: ContextVar[str | None] = ContextVar("part", default=None)
 
@@ -95,8 +95,8 @@ async def run(turn: Turn, given: Any) -> Any:
             if not (response and response.user_input_requests):
                 break
             paused = {"session": session.saved, "requests": _requests(agent, response)}
-            if is_workflow:  # whose own checkpoints hold pickles, so it is run again from its start
-                ask = agent.run  # it would take its session's messages for answers to its requests
+            if is_workflow:  # a workflow's own checkpoints hold pickles, so it is replayed from its start
+                ask = agent.run  # with a session, it would mistake those messages for answers to its requests
             else:
                 await session.save_pause(paused)
     finally:
@@ -113,7 +113,7 @@ async def run(turn: Turn, given: Any) -> Any:
 
 
 def _requests(agent: Any, response: Any) -> list[Any]:
-    """Each with the agent that has made it."""
+    """The response's requests for a person, each with the name of the agent that made it."""
     return [
         [message.author_name if isinstance(agent, sdk.WorkflowAgent) else agent.name, content.to_dict()]
         for message in response.messages
@@ -133,7 +133,7 @@ async def _decided(turn: Turn, part: str | None, saved: dict[str, Any]) -> sdk.C
 
 
 class _Session(Context):
-    """The context is what tools and context providers have in `session.state`. The SDK's own entries are left to it."""
+    """Treats what tools and context providers put in `session.state` as the context, apart from the SDK's entries."""
 
     def __init__(self, turn: Turn, state: dict[str, Any], agent: Any) -> None:
         saved = (state.get("paused") or state).get("session")
@@ -155,7 +155,7 @@ class _Session(Context):
         return data.dump_fields({key: value for key, value in entries if key[:1] != "_" and key not in self._sdks})
 
     def end_with(self, answer: str) -> None:
-        """In place of the requests at which a workflow has paused."""
+        """Put the answer into the session's history, in place of the requests at which a workflow paused."""
         messages = self.native.state.get(sdk.InMemoryHistoryProvider.DEFAULT_SOURCE_ID, {}).get("messages", [])
         while messages and messages[-1].role != "user":
             messages.pop()
@@ -180,7 +180,7 @@ class _Session(Context):
 
 
 def _merge(holder: dict[str, Any], new: dict[str, Any]) -> None:
-    """In place, since a context provider's tools may hold on to its part of the state."""
+    """Merge `new` into `holder` in place, since a context provider's tools may refer to part of the state."""
     for key, value in new.items():
         if isinstance(old := holder.get(key), dict) and isinstance(value, dict):
             for gone in old.keys() - value.keys():
@@ -220,7 +220,10 @@ def _as_tool(as_tool: Any, agent: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _run(run: Any, agent: Any, args: Any, kwargs: Any) -> Any:
-    """It returns at once. A stream does its work in the context of its reader, who is the caller."""
+    """Wrap `Agent.run` to note which agent is running.
+
+    `run` returns at once. A stream does its work in the context of its reader, which is the caller.
+    """
 
     async def as_part(running: Awaitable[Any]) -> Any:
         token = _part.set(agent.name)
@@ -240,7 +243,7 @@ def _run(run: Any, agent: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _has_hooks(agent: Any) -> bool:
-    """A context provider may add middleware."""
+    """Whether the agent may have middleware. A context provider counts, since it may add some."""
     client = getattr(agent, "client", None)
     on_client = (getattr(client, name, None) for name in ("chat_middleware", "function_middleware"))
     providers = (not isinstance(each, sdk.HistoryProvider) for each in agent.context_providers)
@@ -252,7 +255,7 @@ def _agent_of(tool: Any) -> Any:
 
 
 def _name_of(tool: Any) -> str:
-    """One that its provider runs is in that provider's own form."""
+    """A tool's name. A tool that the provider runs is declared in that provider's own form."""
     fields = tool if isinstance(tool, dict) else getattr(tool, "__dict__", {})
     return str(fields.get("name") or fields.get("server_label") or fields.get("type"))
 

@@ -59,7 +59,7 @@ async def run(turn: Turn, root: agents.Agent) -> Any:
 
 
 async def _streamed(turn: Turn, agent: agents.Agent, given: Any, hooks: "_Context") -> Any:
-    is_new = isinstance(given, list)  # a state has its context
+    is_new = isinstance(given, list)  # a `RunState` already has its context
     result = agents.Runner.run_streamed(
         agent, given, context=turn.context if is_new else None, max_turns=2**31, hooks=hooks
     )
@@ -91,12 +91,15 @@ class _Context(Context, agents.RunHooks):
 
 
 async def _all_tools(all_tools: Any, agent: agents.Agent, args: Any, kwargs: Any) -> list[Any]:
-    """It has those of MCP servers too, and is asked before each model call, also of an agent that is a tool."""
+    """Wrap `get_all_tools`, to put the tools behind the gate and add the edges.
+
+    It includes the tools of MCP servers, and the SDK calls it before each model call, also for an agent that is a tool.
+    """
     found = await all_tools(*args, **kwargs)
     if not (turn := running_turn()) or turn not in _contexts:
         return list(found)
     turn.enter_part(agent.name)
-    is_speaker = agent.name in turn.speakers and not current_call.get()  # and no guardrail's agent
+    is_speaker = agent.name in turn.speakers and not current_call.get()  # a guardrail's agent gets no edges
     edges = [_edge(turn, edge.tool) for edge in turn.edges if is_speaker]
     return [*(_gated(turn, agent, tool) if isinstance(tool, agents.FunctionTool) else tool for tool in found), *edges]
 
@@ -121,12 +124,12 @@ def _edge(turn: Turn, tool: Any) -> agents.FunctionTool:
 
 
 def _agent_of(tool: Any) -> agents.Agent | None:
-    return getattr(tool, "_agent_instance", None)  # nothing public says that `as_tool` has made it
+    return getattr(tool, "_agent_instance", None)  # nothing public says that `as_tool` made this tool
 
 
 def _reachable(root: agents.Agent, with_tools: bool = False) -> list[agents.Agent]:
     def next_to(agent: agents.Agent) -> Iterator[Any]:
-        for handoff in agent.handoffs:  # a `Handoff` has only a private way to its agent
+        for handoff in agent.handoffs:  # a `Handoff` refers to its agent only privately
             yield handoff if accepts(handoff) else (getattr(handoff, "_agent_ref", None) or bool)()
         yield from map(_agent_of, agent.tools if with_tools else ())
 

@@ -37,7 +37,7 @@ _PLAIN_TOOLS = ("ToolSearch", "Toolset", "WebFetch", "WebSearch")
 _contexts: dict[Turn, Context] = {}
 _part: ContextVar[str | None] = ContextVar("part", default=None)
 _passing: ContextVar[str | None] = ContextVar("passing", default=None)
-"""The id of the call that has passed the gate. Toolsets nest, so it comes by again."""
+"""The id of the call that has passed the gate. Toolsets nest, so the same call reaches `_call_tool` again."""
 
 setattr(pydantic_ai, "BANNER_ENABLED", False)  # noqa: B010  # showing it also starts a check for new releases
 
@@ -58,7 +58,7 @@ def position() -> tuple[str | None, str]:
 async def tools(agent: AbstractAgent) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for each in _reachable(agent):
-        # Nothing public lists the tools that its provider runs. Version 1 has the second name.
+        # Nothing public lists the tools that the provider runs. Version 1 calls them `_builtin_tools`.
         hosted = [*getattr(each, "_cap_native_tools", ()), *getattr(each, "_builtin_tools", ())]
         found |= {tool.kind: False for tool in hosted if hasattr(tool, "kind")}
         for toolset in each.toolsets:
@@ -78,7 +78,7 @@ async def run(turn: Turn, agent: AbstractAgent) -> Any:
         "toolsets": [_Edges(turn, context)],
         "usage_limits": UsageLimits(request_limit=None),
         "event_stream_handler": agent.event_stream_handler or (_drain if streams else None),
-        "infer_name": False,  # it would take the name of our variable
+        "infer_name": False,  # or the SDK would name the agent after our variable
     }
     paused = state.get("paused")
     _part.set(agent.name)
@@ -128,7 +128,7 @@ async def _decided(turn: Turn, paused: dict[str, Any]) -> Any:
 
 
 async def _drain(_context: RunContext, events: AsyncIterable[Any]) -> None:
-    """With a handler, the SDK streams. The gateway reads the text."""
+    """Discard the events. The SDK streams only if it has a handler, and the gateway reads the text."""
     async for _ in events:
         pass
 
@@ -139,7 +139,7 @@ class _Edges(FunctionToolset):
         self._context = context
 
     async def get_tools(self, ctx: RunContext) -> Any:
-        """The SDK asks before each model call."""
+        """Snapshot or restore the context here, since the SDK calls this before each model call."""
         await self._context.before_model_call()
         return await super().get_tools(ctx)
 
@@ -153,7 +153,7 @@ def _edge(turn: Turn, tool: Any) -> pydantic_ai.Tool:
 
 @dataclass
 class _Complaint:
-    """What a tool has raised for the model to read. An exception from the journal would lack its attributes."""
+    """An error that a tool raised for the model to read, as data. A replayed exception would lack its attributes."""
 
     message: str
     is_retry: bool
@@ -191,7 +191,10 @@ def _bound(name: str, tool_args: dict[str, Any], ctx: RunContext, tool: Any) -> 
 
 
 def _as_written(ctx: RunContext, name: str, validated: Any) -> Any:
-    """A call must look as it does in the SDK's request for approval, and validation has filled in defaults."""
+    """The arguments as the model wrote them, without the defaults that validation has filled in.
+
+    The call must match the one in the SDK's request for approval.
+    """
     parts = (part for message in reversed(ctx.messages) for part in message.parts if part.part_kind == "tool-call")
     same = (part for part in parts if (part.tool_name, part.tool_call_id) == (name, ctx.tool_call_id))
     return next((part.args_as_dict() for part in same), validated)
@@ -217,13 +220,13 @@ async def _as_part(name: str | None, running: Any) -> AsyncIterator[Any]:
     try:
         async with running as agent_run:
             yield agent_run
-    finally:  # a stream may be closed in another context, where a token would not serve
+    finally:  # a stream may be closed in another context, where `reset(token)` would fail
         _part.set(outer[0])
         _passing.set(outer[1])
 
 
 def _has_hooks(agent: AbstractAgent) -> bool:
-    found: list[Any] = [*getattr(agent, "history_processors", ())]  # of version 1
+    found: list[Any] = [*getattr(agent, "history_processors", ())]  # only version 1 has these
     if root := getattr(agent, "root_capability", None):
         root.apply(found.append)
     kinds = map(type, found)
@@ -235,25 +238,28 @@ def _may_stream(agent: AbstractAgent) -> bool:
     is_text = all(
         each in (str, pydantic_ai.DeferredToolRequests, str | pydantic_ai.DeferredToolRequests) for each in outputs
     )
-    is_checked = getattr(agent, "_output_validators", True) or _has_hooks(agent)  # nothing public lists them
+    is_checked = getattr(agent, "_output_validators", True) or _has_hooks(agent)  # nothing public lists the validators
     model = type(agent.model)
     can_stream = getattr(model, "request_stream", None) is not Model.request_stream
     return is_text and not is_checked and can_stream and model.__name__ not in ("FallbackModel", "FunctionModel")
 
 
 async def _tools_in(toolset: Any) -> dict[str, bool]:
-    """A function's tool counts even if its `prepare` would hide it now."""
+    """The tools of a toolset. A function's tool counts even if its `prepare` would hide it now."""
     if isinstance(toolset, FunctionToolset):
         return dict.fromkeys(toolset.tools, True)
     found = {}
-    with contextlib.suppress(AttributeError, TypeError):  # it depends on `deps`, so its tools cannot be named
+    with contextlib.suppress(AttributeError, TypeError):  # a toolset that needs `deps` cannot be listed
         async with toolset:
             found = await toolset.get_tools(RunContext(deps=None, model=TestModel(), usage=RunUsage()))
     return {name: tool.tool_def.kind != "external" for name, tool in found.items()}
 
 
 def _reachable(root: AbstractAgent) -> list[AbstractAgent]:
-    """With the agents that its tools' code names, alone or in a collection. Nothing else says which ones they run."""
+    """The root, and the agents that its tools' code refers to, alone or in a collection.
+
+    Nothing else says which agents a tool runs.
+    """
     found = [root]
     for agent in found:
         leaves: list[Any] = []

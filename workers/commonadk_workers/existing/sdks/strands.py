@@ -31,7 +31,7 @@ _CHANGE_TEXT = ("AfterModelCallEvent", "AfterInvocationEvent", "AfterNodeCallEve
 _invocation: ContextVar["_Invocation | None"] = ContextVar("invocation", default=None)
 _agent: ContextVar[Any] = ContextVar("agent", default=None)
 _part: ContextVar[str | None] = ContextVar("part", default=None)
-_is_answering = ContextVar("is_answering", default=False)  # and not summarising, say
+_is_answering = ContextVar("is_answering", default=False)  # False while the model summarises, say
 _tool_use: ContextVar[Any] = ContextVar("tool_use", default=None)
 
 
@@ -83,6 +83,8 @@ async def run(turn: Turn, root: Any) -> Any:
 
 
 class _Invocation(Conversations):
+    """One turn's run of an agent, a swarm or a graph, with its interrupts and snapshots."""
+
     def __init__(self, turn: Turn, root: Any) -> None:
         self._state = turn.state or {}
         super().__init__(self._state.get("objects", {}))
@@ -91,13 +93,16 @@ class _Invocation(Conversations):
         self.confirming: dict[str, list[Any]] = {}
         """The calls that an intervention wants confirmed, by its interrupt's id."""
         self.interrupts: dict[str, list[Any]] = self._state.get("interrupts", {})
-        """Those that tools have raised, by call. Without a snapshot, a tool would run once more just to raise them."""
+        """The interrupts that tools have raised, by call id.
+
+        Without a snapshot, a tool would rerun just to raise them.
+        """
         self.version = 0
         """Counts the calls that have returned."""
         self._put_back: dict[tuple[str, int], int] = {}
 
     def is_latest(self, name: str, agent: Any, version: int) -> bool:
-        """Parallel calls are answered from the journal in any order."""
+        """Whether `version` is the newest restored so far. Parallel calls are replayed in any order."""
         self._put_back[name, id(agent)] = latest = max(version, self._put_back.get((name, id(agent)), 0))
         return version == latest
 
@@ -124,7 +129,10 @@ class _Invocation(Conversations):
                 await turn.save(self._state | {"interrupts": self.interrupts}, done=())
 
     def _pause(self, interrupt: Any) -> dict[str, Any]:
-        """Only an intervention's is an approval. A hook of the user's may want any word, so a person gives that."""
+        """Describe an interrupt. Only an intervention's is an approval.
+
+        A user's hook may expect any text in response, so its interrupt is put to a person as a question.
+        """
         # An agent that is a tool puts a prefix to the ids of its interrupts.
         call = next((call for key, call in self.confirming.items() if unquote(interrupt.id).endswith(key)), None)
         reason = interrupt.reason
@@ -169,7 +177,7 @@ class _Edge(PythonAgentTool):
             text = await invocation.turn.take_edge(tool.name, use["toolUseId"], use["input"])
             return {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": text}]}
 
-        schema = {"json": copy.deepcopy(tool.parameters)}  # Strands fills it in
+        schema = {"json": copy.deepcopy(tool.parameters)}  # a copy, since Strands changes the schema in place
         super().__init__(tool.name, {"name": tool.name, "description": tool.description, "inputSchema": schema}, take)
 
 
@@ -204,7 +212,7 @@ def _stream(stream: Any, agent: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _after_hooks(invoke: Any, _registry: Any, args: Any, kwargs: Any) -> Any:
-    """The user's hooks may choose another tool, so this comes after them all."""
+    """Put the tools behind the gate after all of the user's hooks have run, since those may choose another tool."""
     if isinstance(event := args[0] if args else kwargs["event"], hooks.AfterModelCallEvent):
         _is_answering.set(False)
     _, interrupts = outcome = await invoke(*args, **kwargs)
@@ -229,7 +237,7 @@ def _gate(stream: Any, tool: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, values: Any) -> AsyncIterator[Any]:
-    """What a tool changes beside its result is journalled with it."""
+    """Run or replay a tool's call. The state that the tool changes is journalled with its result."""
     from strands.interrupt import InterruptException
     from strands.types._events import ToolInterruptEvent, ToolResultEvent  # public only in later versions
 
@@ -253,7 +261,7 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
             _tool_use.reset(token)
         last: Any = events[-1] if events else {"status": "error", "content": []}
         if "tool_interrupt_event" in last:
-            own = f"v1:tool_call:{use['toolUseId']}:"  # and not an inner agent's
+            own = f"v1:tool_call:{use['toolUseId']}:"  # the prefix of this tool's interrupts, and not an inner agent's
             raised = [each for each in last["tool_interrupt_event"]["interrupts"] if each.id.startswith(own)]
             reasons = ([each.name, json.loads(json.dumps(each.reason, default=str))] for each in raised)
             invocation.interrupts.setdefault(use["toolUseId"], []).extend(reasons)
@@ -297,7 +305,7 @@ def _put_back(name: str, kept: dict[str, Any], agent: Any, values: dict[str, Any
 
 
 def _values(values: dict[str, Any]) -> dict[str, Any]:
-    """What is data in an `invocation_state`, and is not the loop's own."""
+    """The entries of an `invocation_state` that can be serialised, without those of Strands' own loop."""
     return data.dump_fields({k: v for k, v in values.items() if k not in _LOOPS_KEYS and "event_loop_" not in k})
 
 
@@ -309,7 +317,7 @@ def _text(result: dict[str, Any]) -> str:
 def _answer(result: Any) -> Any:
     if isinstance(result, Exception):
         raise result
-    if hasattr(result, "results"):  # of a swarm or a graph, which report a failure and raise nothing
+    if hasattr(result, "results"):  # a swarm or a graph reports a failure in its result, and raises nothing
         if result.status.value != "completed":
             errors = (node.result for node in result.results.values() if isinstance(node.result, Exception))
             raise next(errors, RuntimeError(f"it ended as {result.status.value}, at one of its own limits"))
@@ -325,13 +333,13 @@ def _answer(result: Any) -> Any:
 
 
 def _is_the_loops(tool: Any) -> bool:
-    """Such a tool only steers the loop, which it must do again when the turn is run again."""
+    """Whether the tool only steers the agent's loop. Such a tool skips the gate, as it must run again on replay."""
     is_swarms = getattr(tool, "__module__", "") == "strands.multiagent.swarm"
     return is_swarms or isinstance(tool, _Edge) or tool.tool_type == "structured_output"
 
 
 def _has_code(holder: Any, events: tuple[str, ...]) -> bool:
-    """Whether the user has any middleware, or a hook for one of these. Nothing public lists either."""
+    """Whether the user has any middleware, or a hook for one of these events. Nothing public lists either."""
 
     def callbacks() -> Iterator[Any]:
         for kind, entries in getattr(getattr(holder, "hooks", None), "_registered_callbacks", {}).items():

@@ -33,7 +33,7 @@ from .objects import accepts, is_plain, own_tools, participants, parts, reachabl
 
 __all__ = ["HOUSEKEEPING", "MODEL_CLIENTS", "accepts", "install_gate", "is_shareable", "position", "run", "tools"]
 
-# Its OpenAI client sends from a task of its own, which has only the loop below it.
+# AutoGen's OpenAI client sends from a task of its own, whose stack has only the event loop below it.
 MODEL_CLIENTS = ("autogen_ext.models", "asyncio.events")
 HOUSEKEEPING = ("mcp.client", "mcp.os")
 
@@ -43,7 +43,8 @@ _RESULTS = Results(
     has_failed=itemgetter("is_error"),
 )
 
-_mcp_benches: weakref.WeakKeyDictionary[Turn, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()  # by their maker
+# By the turn that made them.
+_mcp_benches: weakref.WeakKeyDictionary[Turn, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
 _chat: ContextVar["_Chat | None"] = ContextVar("chat", default=None)
 _speaker: ContextVar[Any] = ContextVar("speaker", default=None)
 
@@ -63,7 +64,7 @@ def install_gate() -> None:
     wrapt.wrap_function_wrapper(BaseGroupChat, "run_stream", _speak)
     wrapt.wrap_function_wrapper(UserProxyAgent, "_get_input", _get_input)  # `input_func` is not shown the last message
     wrapt.register_post_import_hook(_watch_mcp, "autogen_ext.tools.mcp")
-    # There is no hook, and each kind of workbench has its own methods. Their calls all pass here.
+    # AutoGen has no hook for tool calls, and each kind of workbench has its own methods. All calls pass through here.
     wrapt.wrap_function_wrapper(AssistantAgent, "_execute_tool_call", _execute)
 
 
@@ -97,6 +98,8 @@ async def run(turn: Turn, root: Any) -> Any:
 
 
 class _Chat(Conversations):
+    """One turn's run of an agent or a team, with its answers and its handoffs to a person."""
+
     def __init__(self, turn: Turn, root: Any) -> None:
         state = turn.state or {}
         super().__init__(state.get("objects", {}))
@@ -104,9 +107,9 @@ class _Chat(Conversations):
         self.members, self.everyone = reachable(root, participants), reachable(root, parts)
         self.edges = core_tools.StaticWorkbench([_Edge(edge.tool) for edge in turn.edges]) if turn.edges else None
         self.handoff: dict[str, str] | None = state.get("handoff")
-        """To a person, who has yet to answer."""
+        """A handoff to a person who has yet to answer."""
         self.answers: dict[str, Any] = state.get("answers", {})
-        """The last real message of each agent, and the latest last."""
+        """The last real message of each agent, ordered from oldest to newest."""
         self.heard = ""
         """The message that a `UserProxyAgent` is to answer."""
         self.has_declined = False
@@ -115,7 +118,7 @@ class _Chat(Conversations):
         self.tasks: list[asyncio.Task[Any]] = []
         self._token = _Token()
         self._run: asyncio.Task[Any] | None = None
-        # A condition has no public way to its team's, to its parts or to its word.
+        # Nothing public gives a team's termination condition, the parts of a condition, or the text that it waits for.
         words = {"TERMINATE"}  # which the default system message asks for
         for team in self.members:
             conditions = reachable(
@@ -143,7 +146,7 @@ class _Chat(Conversations):
             task = text
             if handoff := self.handoff:
                 task = said.HandoffMessage(source=handoff["to"], target=handoff["from"], content=text)
-            # Cancelled, a team waits for its agents. So it has a task of its own, and `stop` ends them.
+            # A cancelled team waits for its agents. So it runs in a task of its own, and `stop` ends the agents.
             self._run, self.handoff, text = asyncio.create_task(self._listen(task)), None, None
             await asyncio.shield(self._run)
             if not self.handoff or turn.has_handed_off or self.has_declined:
@@ -192,7 +195,7 @@ class _Chat(Conversations):
         self.answers[source] = answer
 
     def in_order(self, holders: list[Any]) -> list[Any]:
-        """A team's state has its agents' too, and theirs must win."""
+        """Write teams before agents. A team's state includes its agents' states, and the agents' own must win."""
         return sorted(holders, key=lambda each: isinstance(each, BaseChatAgent))
 
     def is_within_reach(self, holder: Any) -> bool:
@@ -218,7 +221,7 @@ class _Chat(Conversations):
 
     @contextlib.contextmanager
     def cancelling(self) -> Iterator[None]:
-        """AutoGen starts tasks that its token does not reach."""
+        """Have `stop` cancel the current task. AutoGen starts tasks that its cancellation token does not reach."""
         task = asyncio.current_task()
         assert task
         self.tasks.append(task)
@@ -230,12 +233,12 @@ class _Chat(Conversations):
 
 class _Token(CancellationToken):
     def link_future(self, future: Any) -> Any:
-        """The MCP workbench links a coroutine, on which `cancel` would fail halfway."""
+        """Link only real futures. The MCP workbench links a coroutine, on which `cancel` would fail halfway."""
         return super().link_future(future) if asyncio.isfuture(future) else future
 
 
 class _Edge:
-    """Only a declaration, since `_execute` takes the call."""
+    """Declares an edge as a tool. `_execute` handles its calls."""
 
     def __init__(self, tool: Any) -> None:
         self.name = tool.name
@@ -261,7 +264,10 @@ def _watch_mcp(mcp: Any) -> None:
 
 
 async def _stop_mcp(bench: Any) -> None:
-    """It starts its server when it is first used, and nothing stops that. A factory would leave one for each turn."""
+    """Stop a workbench's MCP server, or a factory would leave one running for each turn.
+
+    The workbench starts the server when it is first used, and nothing else stops it.
+    """
     if bench._actor:
         with unwatched():
             await bench.stop()
@@ -330,7 +336,7 @@ async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
         chat.version = max(chat.version, kept.get("version", 0))
         await chat.restore(kept.get("objects", {}), is_latest)
         for event in kept.get("events", ()):  # a team's termination condition sees these
-            with contextlib.suppress(ValueError):  # of a type that only its team knows
+            with contextlib.suppress(ValueError):  # an event of a type that only its team knows
                 await stream.put(said.MessageFactory().create(event))
     return asked, FunctionExecutionResult(
         content=kept["content"], call_id=asked.id, is_error=kept["is_error"], name=asked.name

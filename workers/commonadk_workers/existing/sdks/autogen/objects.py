@@ -1,4 +1,4 @@
-"""What an agent or a team is made of. All of that is private."""
+"""Finds the members, tools and memories of an agent or a team. AutoGen keeps all of them in private attributes."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -40,7 +40,10 @@ def runs_agent(tool: Any) -> bool:
 
 
 def is_plain(holder: Any) -> bool:
-    """AutoGen has no guardrails. A user's own class of agent or of client may be one."""
+    """Whether the agent and its client are AutoGen's own classes, which have no guardrails.
+
+    A user's class may be one.
+    """
     classes = type(holder), type(getattr(holder, "_model_client", holder))
     return all(kind.__module__.startswith(("autogen_agentchat.", "autogen_ext.")) for kind in classes)
 

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from commonadk_workers.existing import conversations, data
 from commonadk_workers.existing.conversations import State
 
-_CANVAS = "autogen_ext.memory.canvas._text_canvas"  # which has the class of a revision, as nothing public does
+_CANVAS = "autogen_ext.memory.canvas._text_canvas"  # no public module exports the class of a revision
 
 
 def install() -> None:

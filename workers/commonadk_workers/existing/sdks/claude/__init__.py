@@ -32,11 +32,14 @@ def accepts(given: Any) -> bool:
 
 
 def install_gate() -> None:
-    """Each turn's copy of the options has it."""
+    """Nothing to patch: each turn adds the gate to its own copy of the options."""
 
 
 async def tools(given: ClaudeAgentOptions) -> dict[str, bool]:
-    """The CLI lists its own only once it has a prompt. That reaches no model and no hook."""
+    """List the agent's tools.
+
+    The CLI lists its own only after a prompt, so one is sent that reaches no model or hook.
+    """
 
     async def converse(client: ClaudeSDKClient) -> list[str]:
         while any(each["status"] == "pending" for each in (await client.get_mcp_status())["mcpServers"]):
@@ -51,7 +54,7 @@ async def tools(given: ClaudeAgentOptions) -> dict[str, bool]:
             options = launch.prepared(replace(given, **quiet), Path(home), variables, needs_key=False)
             options.extra_args = options.extra_args | {"no-session-persistence": None}
             listed = await cli.with_cli(options, converse)
-    names = [DELEGATE if name == "Task" else name for name in listed]  # the list has its former name
+    names = [DELEGATE if name == "Task" else name for name in listed]  # the CLI lists this tool by its former name
     return dict.fromkeys([*map(bare_name, names), *names], True)
 
 
@@ -78,7 +81,7 @@ async def run(turn: Turn, given: ClaudeAgentOptions) -> Any:
                 break
         else:
             raise RuntimeError("the Claude CLI ended without an answer")
-        await client.disconnect()  # it writes the rest of its transcript as it leaves
+        await client.disconnect()  # the CLI writes the rest of its transcript as it exits
         return result
 
     with unwatched(), cli.temporary_home() as home:

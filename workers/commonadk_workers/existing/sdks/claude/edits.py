@@ -1,6 +1,6 @@
-"""Turns a reply's call into a call of Read, for an edit that was made before the turn was run again.
+"""During replay, turns a call of an edit tool into a call of Read, if that edit was already made.
 
-The CLI would refuse the edit before it asks any hook, and then each later one of that file, which it has not seen.
+The CLI would refuse the edit before it asks any hook, and then refuse each later edit of that file as unread.
 """
 
 import json
@@ -13,14 +13,14 @@ EDITS = {"Write": "file_path", "Edit": "file_path", "NotebookEdit": "notebook_pa
 
 
 async def with_reads(stream: bytes, is_made: Callable[[Json], Awaitable[bool]]) -> bytes:
-    """`is_made` is asked of each edit's whole block."""
+    """Rewrite a streamed reply. `is_made` gets each edit's whole block, and says whether the edit was already made."""
     events = [*ServerSentEvents().feed(stream)]
     for start in [each for each in events if each.get("content_block", {}).get("name") in EDITS]:
         block = start["content_block"]
         deltas = [each["delta"] for each in events if "delta" in each and each.get("index") == start["index"]]
         try:
             arguments = json.loads("".join(delta["partial_json"] for delta in deltas))
-        except ValueError:  # the CLI tells the model so
+        except ValueError:  # the CLI tells the model that the arguments are malformed
             continue
         if await is_made(block | {"input": arguments}):
             for delta in deltas:

@@ -16,7 +16,7 @@ from .launch import variable
 
 try:
     import httpx2 as httpx
-except ImportError:  # mcp 1 brings the other
+except ImportError:  # mcp 1 installs httpx instead
     import httpx  # type: ignore[no-redef, unused-ignore]
 
 _TOKEN_HEADER = "x-commonadk-endpoint"
@@ -31,6 +31,8 @@ _OF_ONE_CONNECTION = {
 
 
 class SilentEndpoint(Endpoint):
+    """An endpoint that never answers, for starting the CLI without reaching a model."""
+
     def __init__(self, options: ClaudeAgentOptions) -> None:
         super().__init__(_TOKEN_HEADER)
         headers = variable(options, "ANTHROPIC_CUSTOM_HEADERS"), f"{_TOKEN_HEADER}: {self.token}"
@@ -62,7 +64,7 @@ class ProviderEndpoint(SilentEndpoint):
 
 @cache
 def _client() -> Any:
-    """The CLI has its own timeouts. All turns share one loop."""
+    """The HTTP client that all turns share, as they share one event loop. It has no timeout: the CLI has its own."""
     return httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None))
 
 

@@ -1,7 +1,7 @@
-"""The calls that the CLI runs itself: its built-in tools, subagents, and the tools of outside MCP servers.
+"""Gates the calls that the CLI runs itself: its built-in tools, subagents, and the tools of outside MCP servers.
 
-No hook can give such a call a result. So one that has a result already is refused, and the result takes the place of
-the refusal in each request and in the transcript.
+No hook can give such a call a result. So a call that already has a result is refused, and that result replaces the
+refusal in each request and in the transcript.
 """
 
 from collections.abc import Mapping
@@ -46,17 +46,17 @@ class Gate:
     def __init__(self, turn: Turn, main_agent: str | None) -> None:
         self.open: dict[str, Call] = {}
         self.recorded: dict[str, Json] = {}
-        """The results that the CLI has not made itself."""
+        """The results that the CLI did not make itself, by call id."""
         self.callers: dict[str | None, str | None] = {}
         """The id of the subagent that has made each call."""
         self.folders: dict[str, str] = {}
-        """Where each call of Bash has left the shell."""
+        """The shell's working folder after each call of Bash, by call id."""
         self._turn, self._main_agent = turn, main_agent
         self._subagents: dict[str | None, _Subagent] = {}
         self._state = dict(turn.state or {})
         self.earlier_edits: dict[str, Json] = dict(self._state.get("edits", ()))
-        """The arguments with which they came to the gate, of those that have yet to come again."""
-        self._changed: dict[str, Json] = {}  # arguments, by `can_use_tool`
+        """The arguments of the edits from before this replay that have not been repeated yet, by call id."""
+        self._changed: dict[str, Json] = {}  # the arguments that `can_use_tool` has changed, by call id
         self._reads: dict[str, Json] = {}  # the edits for which the CLI was given a call of Read
 
     @property
@@ -65,7 +65,7 @@ class Gate:
         return position() == (self._main_agent, "") and not current_call.get()
 
     def act_as(self, agent_id: str | None) -> None:
-        """For the rest of this task."""
+        """Attribute the rest of this asyncio task to that subagent, or to the main agent for None."""
         name, started_by = self._subagents.get(agent_id, (self._main_agent, None))
         _position.set((name, ""))
         current_call.set(started_by)
@@ -78,7 +78,7 @@ class Gate:
         return ToolCall(name if name in named else bare, call_id, arguments, runs_agent=name == DELEGATE)
 
     async def enter(self, name: str, call_id: str, arguments: Json) -> bool:
-        """Whether the CLI may run it."""
+        """Take a call through the gate, and return whether the CLI may run it."""
         if name in EDITS and call_id not in dict(edits := self._state.get("edits", ())):
             self._state["edits"] = [*edits, [call_id, arguments]]
             await self._turn.save(self._state, done=[])
@@ -93,23 +93,23 @@ class Gate:
         return call.may_run
 
     async def change(self, name: str, call_id: str, arguments: Json) -> bool:
-        """Whether the CLI may run an open call with these arguments instead."""
+        """Take an open call through the gate again with new arguments, and return whether the CLI may run it."""
         self._changed[call_id] = arguments
         self.open.pop(call_id).returned({"content": CHANGED, "is_error": False, "changed": arguments})
         return await self.enter(name, call_id, arguments)
 
     async def is_made(self, edit: Json) -> bool:
-        """Whether this call in a reply has a result already."""
+        """Whether this edit in a reply already has a result in the journal."""
         if (arguments := self.earlier_edits.pop(edit["id"], None)) is None:
             return False
         if await self.enter(edit["name"], edit["id"], arguments):
-            self.open.pop(edit["id"]).returned(None)  # it has not run, and a hook brings it again
+            self.open.pop(edit["id"]).returned(None)  # the edit has not run, and a hook will bring it to the gate again
             return False
         self._reads[edit["id"]] = {"name": edit["name"], "input": edit["input"]}
         return True
 
     def close(self, call_id: str, content: Any, failed: bool) -> None:
-        """With its result, as the model gets it."""
+        """Finish an open call with its result, as the model gets it."""
         if call := self.open.pop(call_id, None):
             call.returned({"content": content or "", "is_error": failed, "cwd": self.folders.get(call_id)})
 
@@ -117,7 +117,7 @@ class Gate:
         if (agent_id := headers.get(AGENT_HEADER)) and agent_id not in self._subagents:
             self._subagents[agent_id] = self._subagent_of(messages)
         self.act_as(agent_id)
-        for block in tool_results(messages):  # a request may overtake the CLI's own report of them
+        for block in tool_results(messages):  # a request may arrive before the CLI reports these results
             self.close(block["tool_use_id"], block.get("content"), bool(block.get("is_error")))
         if headers.get(CLASS_HEADER) not in (None, "main", "subagent"):
             _position.set((position()[0], "aside"))
@@ -125,7 +125,10 @@ class Gate:
             current_call.set(next(asking, current_call.get()))
 
     def put_back(self, messages: list[Json]) -> bool:
-        """Whether any result has taken the place of a refusal."""
+        """Put recorded results in place of refusals, and edits in place of their Reads.
+
+        Returns whether it found any.
+        """
         blocks = [block for block in tool_results(messages) if block["tool_use_id"] in self.recorded]
         for block in blocks:
             block.update({key: self.recorded[block["tool_use_id"]][key] for key in ("content", "is_error")})
@@ -135,7 +138,7 @@ class Gate:
         return bool(blocks)
 
     def _subagent_of(self, messages: list[Json]) -> _Subagent:
-        """Nothing but its task shows which call has started it."""
+        """Find the call that started a subagent. Only the text of the subagent's task shows which call that was."""
         taken, task = [each.started_by for each in self._subagents.values()], text_of(messages[0]["content"])
         free = [call for call in self.open.values() if call.asked.runs_agent and call not in taken]
         fitting = [call for call in free if call.asked.arguments.get("prompt", "") in task] or free

@@ -20,7 +20,7 @@ from .gate import Gate
 from .servers import is_in_process
 
 _AFTER = ("PostToolUse", "PostToolUseFailure")
-# These change nothing but the CLI's own state, such as which files it may edit. That is rebuilt by running them again.
+# These tools change only the CLI's own state, such as which files it may edit. Replay runs them again to rebuild it.
 _INNER = {"Read", "Skill", "ToolSearch", "StructuredOutput", "TodoWrite", "TaskCreate", "TaskUpdate"}
 _INNER |= {"EnterPlanMode", "ExitPlanMode"}
 _HAS_RESULT = "This call has a result already."
@@ -43,14 +43,18 @@ class Hooks:
         return replace(given, hooks=hooks, can_use_tool=given.can_use_tool and self._ask)
 
     async def _or_fail(self, hook: Any, *arguments: Any) -> Any:
-        """The CLI takes a hook that fails for one that has no opinion."""
+        """Run a hook, and end the turn if it raises. The CLI would treat a failed hook as having no opinion."""
         try:
             return await hook(*arguments)
         except Exception as error:
             await self._turn.on_loop(self._turn.stop(error))
 
     async def _theirs(self, matcher: HookMatcher, hook: Any, event: Json, *others: Any) -> Any:
-        """One that comes before a call is awaited by the CLI, and by `_before`. One that follows it is part of it."""
+        """Run one of the user's hooks.
+
+        A PreToolUse hook runs once, though both the CLI and `_before` await it. A hook after a call counts as part of
+        the call.
+        """
         name, call_id = event["hook_event_name"], event.get("tool_use_id", "")
         self._gate.act_as(event.get("agent_id"))
         if call_id in self._gate.recorded:
@@ -77,18 +81,18 @@ class Hooks:
         return verdict_of(permissionDecision="allow") if is_approved else denial(reason)
 
     async def _before(self, event: Json, *others: Any) -> Json:
-        """The CLI runs all of a call's hooks at once, so this one waits for the user's."""
+        """Take a call to the gate. The CLI runs all of a call's hooks at once, so this hook first awaits the user's."""
         name, call_id, arguments, gate = event["tool_name"], event["tool_use_id"], event["tool_input"], self._gate
         gate.callers[call_id] = event.get("agent_id")
         gate.act_as(event.get("agent_id"))
-        if call_id in gate.recorded:  # a call of Read, for an edit
+        if call_id in gate.recorded:  # a Read that stands in for an edit
             return verdict_of(permissionDecision="allow")
         if is_in_process(name, self._options):  # its server takes it to the gate
             return {}
         guards = (m for m in (self._options.hooks or {}).get("PreToolUse", ()) if matches(m.matcher, name))
         deciding = (self._theirs(m, hook, event, *others) for m in guards for hook in m.hooks)
         for verdict in await asyncio.gather(*deciding, return_exceptions=True):
-            if isinstance(verdict, dict):  # the CLI is told of a failure, and goes on
+            if isinstance(verdict, dict):  # the CLI is told of a hook that raised, and goes on
                 if refuses(verdict):
                     return verdict
                 arguments = (verdict.get("hookSpecificOutput") or {}).get("updatedInput", arguments)
@@ -97,8 +101,8 @@ class Hooks:
         if name in _INNER and not gate.recorded[call_id]["is_error"]:
             return {}
         folder = gate.recorded[call_id].get("cwd")
-        if folder and folder != event["cwd"]:  # a later command may count on this one's `cd`
-            if arguments is not event["tool_input"]:  # of two hooks that change them, either may win
+        if folder and folder != event["cwd"]:  # a later command may rely on this command's `cd`
+            if arguments is not event["tool_input"]:  # if two hooks change the arguments, either may win
                 raise Unsupported(f"a hook has changed a command that went to {folder}, so the turn cannot go on")
             return verdict_of(permissionDecision="allow", updatedInput={"command": f"cd {shlex.quote(folder)}"})
         return denial(_HAS_RESULT)
@@ -108,9 +112,9 @@ class Hooks:
         return {}
 
     async def _ask(self, name: str, arguments: Json, context: Any) -> Any:
-        """The CLI asks after its hooks, so a call whose arguments change now has to pass the gate again."""
+        """Wrap `can_use_tool`. The CLI calls it after the hooks, so a call that it changes must pass the gate again."""
         call_id, gate = context.tool_use_id, self._gate
-        if call_id in gate.recorded:  # `_before` lets only a harmless one get this far
+        if call_id in gate.recorded:  # `_before` lets a recorded call get this far only if it is harmless
             return PermissionResultAllow()
         gate.act_as(context.agent_id)
         with watched():

@@ -1,4 +1,7 @@
-"""Where one turn's CLI keeps its files. It has the worker's variables and folder, as it would have a script's."""
+"""Sets up the variables and files of one turn's CLI.
+
+It inherits the worker's variables and folder, as from a script.
+"""
 
 import json
 import os
@@ -38,7 +41,8 @@ def prepared(given: ClaudeAgentOptions, home: Path, endpoint: dict[str, str], ne
         env[name] = ""
     if not (needs_key or any(variable(given, name) for name in _KEYS)):
         env[_KEYS[0]] = "unused"  # the gateway has the key of a model that the user has chosen instead
-    return replace(given, env=env, fork_session=bool(given.resume))  # no run adds to a session that all begin from
+    # Fork, so that no run adds to the session that all runs start from.
+    return replace(given, env=env, fork_session=bool(given.resume))
 
 
 def may_have_hooks(options: ClaudeAgentOptions) -> bool:
@@ -64,7 +68,7 @@ def resuming(options: ClaudeAgentOptions, rows: list[Json], home: Path) -> Claud
 
 
 def transcript(options: ClaudeAgentOptions, session: str, home: Path) -> list[Json]:
-    """The rows of the conversation. There are none if the options turn sessions off."""
+    """The conversation's rows in the CLI's transcript. There are none if the options turn sessions off."""
     paths = [*_config_of(options).glob(f"projects/*/{session}.jsonl"), *home.glob(f"{session}.jsonl")]
     rows = map(json.loads, paths[0].read_bytes().splitlines()) if paths else ()
     return [row for row in rows if "uuid" in row]

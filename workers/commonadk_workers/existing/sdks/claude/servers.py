@@ -21,7 +21,8 @@ from commonadk_workers.sdks.claude.tools import HINTS, as_result, id_of, serving
 from .gate import Gate
 
 _EDGES = "crew"
-_HINTS = HINTS | {"_meta": HINTS["_meta"] | {"anthropic/alwaysLoad": True}}  # or a model must search for them
+# Or a model would have to find the edges by tool search.
+_HINTS = HINTS | {"_meta": HINTS["_meta"] | {"anthropic/alwaysLoad": True}}
 
 
 def _dump(result: Any) -> Json:
@@ -38,7 +39,7 @@ _RESULTS = Results(
 
 
 def is_in_process(tool: str, options: ClaudeAgentOptions) -> bool:
-    """A name that an outside server's tool may have too is not taken for that."""
+    """Whether an in-process server has this tool. False if the name could also be that of an outside server's tool."""
     servers = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
     kinds = {config.get("type") for name, config in servers.items() if tool.startswith(_prefix(name))}
     return kinds == {"sdk"}
@@ -82,7 +83,7 @@ def _prefix(server: str) -> str:
 
 
 def _calling(server: Any, call: Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]) -> Any:
-    """A copy whose tools are run by way of `call`."""
+    """A copy of the server whose tools are run through `call`."""
     server = copy.copy(server)
     if hasattr(server, "request_handlers"):  # mcp 1
         if handle := server.request_handlers.get(types.CallToolRequest):

@@ -37,14 +37,15 @@ HOUSEKEEPING = (
     *("crewai.events.listeners.tracing", "crewai.events.utils.console_formatter", "crewai.telemetry"),
     *("crewai.flow.persistence.sqlite", "crewai.memory.storage.kickoff_task_outputs_storage"),
     *("crewai.memory.storage.lancedb_storage", "crewai.utilities.lock_store", "crewai_core.lock_store"),
-    "crewai.knowledge.storage",  # it stores each text under that text's hash
+    "crewai.knowledge.storage",  # safe to repeat: it stores each text under that text's hash
     *("mcp.client", "mcp.os"),
-    "crewai.utilities.file_handler",  # of `output_log_file`
+    "crewai.utilities.file_handler",  # writes `output_log_file`
     *("crewai.cli.shared.token_manager", "crewai_core.token_manager", "crewai_core.user_data"),
 )
 
 _TEXTS_OF_A_TASK = ("description", "expected_output", "output_file")
-_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}")  # `Crew.fetch_inputs` takes an example of JSON for one too
+# `Crew.fetch_inputs` would mistake an example of JSON for a placeholder.
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)}")
 
 
 def install_gate() -> None:
@@ -56,13 +57,14 @@ def install_gate() -> None:
     flows.install()
     memory.install()
     wrapt.register_post_import_hook(_watch_mcp, "crewai.mcp.client")
-    gate.install()  # last, since the others also serve a version that is too old for it
-    with contextlib.suppress(ImportError):  # before the watch begins, since it loads the native code of every tool
+    gate.install()  # last, since the others also work on a version that is too old for the gate
+    # Import it before acts are watched, since it loads the native code of every tool.
+    with contextlib.suppress(ImportError):
         importlib.import_module("crewai_tools")
 
 
 def data_folder() -> Path | None:
-    """It has the databases of knowledge and of task outputs."""
+    """The folder in which CrewAI keeps its databases of knowledge and of task outputs."""
     find = gate.found("rag.chromadb.constants", "db_storage_path") or gate.found("utilities.paths", "db_storage_path")
     return Path(find()) if find else None
 
@@ -73,7 +75,7 @@ def _watch_mcp(module: Any) -> None:
 
 
 def _silenced(init: Any, telemetry: Any, args: Any, kwargs: Any) -> None:
-    """Older versions do not know that switch."""
+    """Turn telemetry off in older versions, which ignore CREWAI_DISABLE_TELEMETRY."""
     init(*args, **kwargs)
     telemetry.ready = False
 
@@ -93,7 +95,7 @@ async def tools(given: Any) -> dict[str, bool]:
 
 
 async def run(turn: Turn, given: Any) -> Any:
-    """In a thread, since CrewAI's async methods block their loop too."""
+    """Run the crew in a thread, since even CrewAI's async methods block their event loop."""
     return await asyncio.to_thread(_run, turn, given)
 
 
@@ -110,7 +112,8 @@ def _kickoff(turn: Turn, given: Any) -> Any:
     if is_flow(root):
         progress = flows.begin(turn, root)
         output = _finished(root, inputs=_inputs(turn, "its state has", progress.fields))
-        if isinstance(output, Exception):  # its own provider of feedback has paused it, and only that can resume it
+        # The app's own feedback provider paused the flow, and only that provider can resume it.
+        if isinstance(output, Exception):
             raise output
         progress.keep()
         return turn.pick(flows.state_of(root)) if turn.start.output else _answer(output)
@@ -149,7 +152,7 @@ def _inputs(turn: Turn, it_has: str, names: list[str]) -> dict[str, Any]:
 
 
 def _fields(output: Any) -> dict[str, Any]:
-    """Those of its structured answer, and its own."""
+    """The output's own fields, and those of its structured answer."""
     return {**vars(output), **(getattr(output, "json_dict", None) or {}), **dict(output.pydantic or {})}
 
 

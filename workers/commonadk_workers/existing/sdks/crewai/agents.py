@@ -1,4 +1,4 @@
-"""The agent that is at work: its name, whether its text is streamed, and the edges among its tools."""
+"""Tracks the CrewAI agent that is running: its name, whether its text is streamed, and the edges among its tools."""
 
 import contextlib
 import inspect
@@ -18,7 +18,7 @@ from commonadk_workers.existing.turn import Turn, current_turn, running_turn
 from . import flows, hooks
 from .gate import found, name_of
 
-_JUDGES = (  # of an agent, a task or a crew
+_JUDGES = (  # options of an agent, a task or a crew that may change the answer
     *("guardrail", "guardrails", "step_callback", "callback", "task_callback", "human_input"),
     *("planning", "planning_config", "reasoning", "output_pydantic", "output_json"),
 )
@@ -34,7 +34,7 @@ def install() -> None:
             wrapt.wrap_function_wrapper(crewai.Agent, name, _awork if inspect.iscoroutinefunction(method) else _work)
     # Only this private method has the future, which the crew would wait on for ever once the turn has ended.
     wrapt.wrap_function_wrapper(crewai.Task, "_execute_task_async", _in_own_thread)
-    # Its module also runs callbacks, and so cannot be housekeeping.
+    # The module of `Task` also runs callbacks, so it cannot be listed in HOUSEKEEPING.
     wrapt.wrap_function_wrapper(crewai.Task, "_save_file", _save_output)
 
 
@@ -86,7 +86,10 @@ def _working(work: Any, agent: Any, args: Any, kwargs: Any) -> Iterator[inspect.
 
 
 def _speaks_plainly(agent: Any, tools: list[Any]) -> bool:
-    """Otherwise its answer is parsed out of "Thought: ... Final Answer: ..."."""
+    """Whether the agent uses native tool calls.
+
+    If not, its answer is parsed out of "Thought: ... Final Answer: ...".
+    """
     has_native_calls = found("utilities.agent_utils", "convert_tools_to_openai_schema")
     return bool(has_native_calls and tools and getattr(agent.llm, "supports_function_calling", bool)())
 
@@ -106,7 +109,7 @@ def _in_own_thread(work: Any, _task: Any, args: Any, kwargs: Any) -> None:
 
 
 def _save_output(save: Any, _task: Any, args: Any, kwargs: Any) -> Any:
-    """To write a task's `output_file` again, with the same answer, is harmless."""
+    """Write a task's `output_file` without counting an act, since writing the same answer again is harmless."""
     with unwatched():
         return save(*args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""CrewAI's requests for a person's feedback, as questions. One that is declined means that there is no feedback."""
+"""Turns CrewAI's requests for a person's feedback into questions. A declined question means no feedback."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ def install() -> None:
         if hasattr(config, "input_provider"):
             config.input_provider = _FlowProvider()
     for name in "ToolCallHookContext", "LLMCallHookContext":
-        if kind := found("hooks", name):  # a hook that `input()` had raised in would let its tool run
+        if kind := found("hooks", name):  # if `input()` raised in a hook, CrewAI would let the tool run
             kind.request_human_input = lambda _, prompt, default_message="": _ask(prompt, default_message) or ""
     if found(_FIRST_TRACE, "prompt_user_for_trace_viewing"):  # it offers an upload, even with tracing turned off
         wrapt.wrap_function_wrapper(f"crewai.{_FIRST_TRACE}", "prompt_user_for_trace_viewing", lambda *_: False)
@@ -36,7 +36,7 @@ def begin() -> None:
 
 
 class _TaskProvider:
-    """The private methods are those that CrewAI's protocol gives to a provider."""
+    """Asks for feedback on a task. The private methods that it calls are part of CrewAI's protocol for providers."""
 
     def setup_messages(self, context: Any) -> bool:
         return False

@@ -1,4 +1,7 @@
-"""A flow's progress. When its turn is run again, each method that had finished only gives the result that it gave."""
+"""Checkpoints a flow's progress.
+
+On replay, a method that had finished does not run, and returns its recorded result.
+"""
 
 import ast
 import asyncio
@@ -18,10 +21,10 @@ from commonadk_workers.existing.turn import Turn
 from commonadk_workers.tools.results import is_the_users
 
 _OF_THE_SDK = {"human_feedback_history", "last_human_feedback", "stream"}
-_ORDER_SECONDS = 5  # after which a method stops waiting for one that came before it, and that an edit has removed
+_ORDER_SECONDS = 5  # how long a method waits for an earlier one, which an edit to the code may have removed
 
 current_method: ContextVar[tuple[str | None, str]] = ContextVar("current_method", default=(None, ""))
-"""Its name and its scope."""
+"""The name and the scope of the flow's method that is running."""
 _progress: ContextVar["Progress | None"] = ContextVar("progress", default=None)
 
 
@@ -40,7 +43,7 @@ def state_of(flow: Any) -> Any:
 
 
 def attributes_of(flow: Any) -> dict[str, Any]:
-    """Those that its own code has set."""
+    """The attributes that the user's code has set on the flow."""
     others = _OF_THE_SDK | set(getattr(crewai.Flow, "model_fields", ()))
     public = {name for name in vars(flow) if not name.startswith("_")} - others
     return {name: getattr(flow, name) for name in public | _private_names(flow.__class__) if hasattr(flow, name)}
@@ -48,17 +51,19 @@ def attributes_of(flow: Any) -> dict[str, Any]:
 
 @cache
 def _private_names(kind: type) -> set[str]:
-    """Only its source tells them from the SDK's."""
+    """The private attributes that the user's classes assign. Only their source tells those from the SDK's."""
     trees = (ast.parse(Path(inspect.getfile(base)).read_bytes()) for base in filter(is_the_users, kind.__mro__))
     stored = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Attribute))
     return {node.attr for node in stored if node.attr.startswith("_") and isinstance(node.ctx, ast.Store)}
 
 
 class Progress:
+    """Runs or replays a flow's methods in one turn, and checkpoints those that finish."""
+
     def __init__(self, turn: Turn, flow: Any) -> None:
         self.flow, self._turn = flow, turn
         self.fields = _inputs_of(state_of(flow))
-        """Those of its state that could take the prompt."""
+        """The fields of the flow's state that could take the prompt."""
         kept = turn.state or {}
         self.version: int = kept.get("version", 0)
         """Counts the calls of tools, so that the state of an earlier one never replaces that of a later one."""
@@ -104,7 +109,10 @@ class Progress:
             self._turn.leave_scope(scope)
 
     async def _after_earlier(self, scope: str) -> None:
-        """The order in which methods finish decides which listeners run, and what the answer is."""
+        """Wait until the methods that finished earlier are replayed.
+
+        The order in which methods finish decides which listeners run, and what the answer is.
+        """
         for earlier, replayed in self._replays.items():
             if earlier == scope:
                 return
@@ -122,7 +130,11 @@ class Progress:
         return result
 
     async def _save(self, scope: str, gave: Any) -> None:
-        """A method that leaves anything but data has to run again, and so have all that finish after it."""
+        """Checkpoint a finished method.
+
+        If it leaves a value that cannot be serialised, it must run again on replay, and so must all that finish after
+        it.
+        """
         try:
             self._finished.append({"scope": scope, "gave": data.dump(gave)})
         except (data.NotData, RecursionError):
@@ -130,7 +142,7 @@ class Progress:
         self._can_save &= self._what_is_not_data().items() <= self._not_data.items()
         self._unsaved.append(scope)
         values = self._values()
-        # A change may be that of an unfinished method, which would make it once more.
+        # Do not save a change that an unfinished method may have made, since on replay it would make that change again.
         if self._can_save and all(before == values for before in self._running.values()):
             done, self._unsaved = self._unsaved, []
             await self._turn.save(values | {"finished": self._finished, "version": self.version}, done=done)
@@ -148,12 +160,12 @@ class Progress:
         }
 
     def _feedback(self, method: str) -> list[Any]:
-        """Older versions ask for it within the method."""
+        """The human feedback given for a method. Older versions ask for it within the method."""
         return [each for each in getattr(self.flow, "human_feedback_history", ()) if each.method_name == method]
 
 
 class Changes:
-    """Keeps with a tool's result what the tool has changed in the flow's state, as it will not run again."""
+    """Saves a tool's changes to the flow's state together with its result, since the tool does not run on replay."""
 
     def __init__(self) -> None:
         self._progress = progress = _progress.get()

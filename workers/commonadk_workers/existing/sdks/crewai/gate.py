@@ -1,4 +1,4 @@
-"""Routes tools through the turn, from their own methods. CrewAI's hooks would let a tool run if the gate raised."""
+"""Puts tools behind the gate by wrapping their own methods. CrewAI's hooks would let a tool run if the gate raised."""
 
 import importlib
 import inspect
@@ -23,7 +23,7 @@ _entered: ContextVar[tuple[Any, Call | None] | None] = ContextVar("entered", def
 
 @cache
 def found(module: str, name: str) -> Any:
-    """None if this version does not have it."""
+    """Import a name from a module of CrewAI. Returns None if this version does not have it."""
     try:
         return getattr(importlib.import_module(f"crewai.{module}"), name, None)
     except ImportError:
@@ -45,18 +45,25 @@ def install() -> None:
 
 
 def name_of(name: str) -> str:
-    """In snake case, as the model sees it. Older versions leave it as it is, but `approval:` should not differ."""
+    """A tool's name in snake case.
+
+    Older versions show the model the raw name, but `approval:` must not vary by version.
+    """
     sanitize = found("utilities.string_utils", "sanitize_tool_name")
     return str(sanitize(name)) if sanitize else "_".join(re.findall("[a-z0-9]+", _CAMEL.sub("_", name).lower()))
 
 
 def label_of(tool: Any) -> str:
-    """An MCP tool has the name that its server gives it. CrewAI's holds the server's path, which differs by machine."""
+    """A tool's name for the gate.
+
+    An MCP tool goes by the name that its server gives it. CrewAI's name holds the server's path, which differs by
+    machine.
+    """
     return getattr(_original(tool), "original_tool_name", None) or name_of(tool.name)
 
 
 def names_of_all(objects: Iterable[Any]) -> Iterator[str]:
-    """A flow's methods may make their tools as they run. So any tool in this worker counts, and any class of one."""
+    """The names of all tools and tool classes among `objects`, since a flow's methods may make tools as they run."""
     base = found("tools", "BaseTool")
     for each in objects:
         if base in type(each).__mro__:
@@ -67,7 +74,7 @@ def names_of_all(objects: Iterable[Any]) -> Iterator[str]:
 
 def _gate(kind: type, *names: str) -> None:
     for name in names:
-        method = inspect.getattr_static(kind, name, None)  # a mixin may have brought it
+        method = inspect.getattr_static(kind, name, None)  # it may be inherited from a mixin
         if method and not isinstance(method, wrapt.FunctionWrapper):
             setattr(kind, name, wrapt.FunctionWrapper(method, _arun if inspect.iscoroutinefunction(method) else _run))
 
@@ -99,7 +106,10 @@ async def _arun(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _turn_for(tool: Any) -> Turn | None:
-    """None for an edge, which the coordinator runs, and for a tool that only calls its own `super().run`."""
+    """The turn whose gate the call must pass.
+
+    None for an edge, which the coordinator runs, and for a tool that only calls its own `super().run`.
+    """
     entered, original = _entered.get(), _original(tool)
     is_within = entered and entered[0] is original and entered[1] is current_call.get()
     return None if is_within or getattr(original, "is_edge", False) else running_turn()
@@ -134,7 +144,7 @@ def _results(tool: Any) -> Results:
         return changes.load(kept)
 
     def instead(kind: Any, text: str) -> Any:
-        """As a failure, a refusal is not taken for the answer."""
+        """Wrap a refusal as a failure, so that a tool with `result_as_answer` does not make it the answer."""
         return kind(message=text) if kind and tool.result_as_answer else text
 
     return Results(

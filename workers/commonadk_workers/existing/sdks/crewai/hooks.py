@@ -1,4 +1,4 @@
-"""The app's own hooks. Each instance of a `@CrewBase` class adds its to the global ones, and none is ever removed."""
+"""Limits the app's hooks to their turn. Each `@CrewBase` instance adds global hooks, and CrewAI never removes them."""
 
 import threading
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def are_at(points: tuple[str, ...]) -> bool:
 
 
 def _register(register: Any, _: Any, args: Any, kwargs: Any) -> None:
-    """Those of an instance that a turn has made serve only that turn."""
+    """Make the hooks of an instance that was created in a turn apply only to that turn."""
     register(*args, **kwargs)
     if threading.current_thread() is threading.main_thread():  # the app is being imported
         return

@@ -1,6 +1,6 @@
 """CrewAI's memory is a database that outlives the turn. Each use of it passes the gate, as a tool's call does.
 
-So a turn that is run again stores nothing twice, and recalls what it recalled before, and not what it has since stored.
+So a replayed turn stores nothing twice, and recalls what it recalled the first time, without what it has since stored.
 """
 
 import inspect
@@ -14,9 +14,9 @@ from commonadk_workers.existing import data
 from commonadk_workers.existing.calls import Results, ToolCall
 from commonadk_workers.existing.turn import running_turn
 
-# With what stands for the result of one that a crash has cut short.
+# The memory's methods, each with the type whose empty value is the result of a call that a crash cut short.
 _USES = {"recall": list, "remember_many": list, "forget": int, "remember": type(None), "update": type(None)}
-_SHOWN = ("query", "content", "contents", "record_id", "record_ids", "scope")  # the others may hold the time
+_SHOWN = ("query", "content", "contents", "record_id", "record_ids", "scope")  # other arguments may hold the time
 
 
 def install() -> None:
@@ -52,14 +52,14 @@ def _use(name: str, use: Any, memory: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _write(write: Any, _storage: Any, args: Any, kwargs: Any) -> Any:
-    """Its native code writes unseen."""
+    """Report a write to LanceDB as an act, since its native code writes undetected."""
     if turn := running_turn():
         turn.act("wrote to its memory")
     return write(*args, **kwargs)
 
 
 def _without_vectors(result: Any) -> Any:
-    """A record leaves its embedding out of its own dump."""
+    """Copy records without their embeddings, which a record leaves out of its own dump."""
     if isinstance(result, list):
         return [*map(_without_vectors, result)]
     return result.model_validate(result.model_dump()) if isinstance(result, BaseModel) else result

@@ -1,4 +1,4 @@
-"""The object for one turn. None of CrewAI's can serve two, and a copy of one that has run has that run's inputs."""
+"""Makes a fresh CrewAI object for each turn. No object can serve two turns, and a used one's copy keeps its inputs."""
 
 import copy
 import inspect
@@ -21,7 +21,7 @@ def is_flow(given: Any) -> bool:
 
 
 def accepts(given: Any) -> bool:
-    """A class counts as a factory."""
+    """Whether this is a crew, an agent or a flow. A class is not: it counts as a factory."""
     return isinstance(given, crewai.Crew | crewai.Agent) or is_flow(given)
 
 
@@ -66,7 +66,7 @@ def _members(given: Any) -> list[Any]:
 
 
 def _new_flow(given: Any) -> Any:
-    """A flow cannot be copied. So another is made, with the arguments that this one has kept, and given its data."""
+    """Make a new flow with this flow's arguments and data, since a flow cannot be copied."""
     parameters = inspect.signature(type(given).__init__).parameters.values()
     names = {each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
     if any(each.kind == each.VAR_KEYWORD for each in parameters):

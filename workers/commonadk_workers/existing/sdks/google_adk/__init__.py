@@ -1,4 +1,4 @@
-"""Google's ADK: an agent, a workflow or an `App`. Its session is saved where ADK itself pauses, and kept."""
+"""Google's ADK: an agent, a workflow or an `App`. Its session is saved when ADK pauses, and kept for the next turn."""
 
 from contextlib import aclosing
 from typing import Any

@@ -1,4 +1,7 @@
-"""Puts every ADK tool behind the gate. ADK calls `run_async` after the user's callbacks, with what they have left."""
+"""Puts every ADK tool behind the gate, at `run_async`.
+
+ADK calls that after the user's callbacks, with their changes.
+"""
 
 import asyncio
 import contextlib
@@ -23,9 +26,9 @@ from .session import from_json, to_json
 from .tree import runs_agent
 
 _passed: ContextVar[tuple[str, Any] | None] = ContextVar("passed", default=None)
-"""The call that is running. It comes again if its tool calls `super()`, or another that it stands for."""
+"""The call that has passed the gate. It arrives again if its tool calls `super()`, or a tool that it wraps."""
 _one_at_a_time: ContextVar[asyncio.Lock] = ContextVar("one_at_a_time")
-"""ADK runs sync tools on its loop, so they expect to run in order and never beside each other."""
+"""Runs sync tools one at a time. ADK runs them on its event loop, so they expect never to overlap."""
 
 
 def install() -> None:
@@ -48,7 +51,8 @@ def unwrapped(result: Any) -> Any:
 
 
 def _guard(kind: type[BaseTool], /, **_: Any) -> None:
-    if kind is Edge or (run := kind.run_async) is BaseTool.run_async:  # the second is a tool of its provider's
+    # A tool with no `run_async` of its own is run by the provider.
+    if kind is Edge or (run := kind.run_async) is BaseTool.run_async:
         return
 
     @functools.wraps(run)
@@ -94,7 +98,7 @@ async def _call(turn: Turn, tool: BaseTool, args: Any, context: Any, run: Callab
 
 
 class _Effects:
-    """What a tool has done through its context. A tool that is answered from the journal does not do it again."""
+    """Records what a tool changes through its context, to apply it again when the call is answered from the journal."""
 
     def __init__(self, tool: BaseTool, context: Any) -> None:
         self._context = context
@@ -155,7 +159,7 @@ class _Effects:
 
 @functools.cache
 def _interruptions() -> tuple[type[BaseException], ...]:
-    """With which a node that has paused leaves the tool that runs it. ADK 2 does not export it, and ADK 1 has none."""
+    """The exception that a paused node raises out of the tool that runs it. ADK 2 keeps it private; ADK 1 has none."""
     try:
         from google.adk.workflow._errors import NodeInterruptedError
     except ImportError:
@@ -168,7 +172,7 @@ def _is_sync(function: Any) -> bool:
 
 
 def _in_thread(invoke: Any, _tool: FunctionTool, args: Any, kwargs: Any) -> Any:
-    """All turns share one loop."""
+    """Run a sync tool in a thread, since all turns share one event loop."""
     function, *rest = args
 
     @functools.wraps(function)

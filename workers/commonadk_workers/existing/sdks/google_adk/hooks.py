@@ -1,6 +1,6 @@
-"""Names the inner agents and gives them the edges.
+"""Names the inner agents and gives them the edges, by patching `PluginManager`.
 
-A plugin would miss an `AgentTool` that takes none, and a runner that the app makes itself. Each has a `PluginManager`.
+A plugin would miss an `AgentTool` that takes no plugins, and a runner that the app makes itself. Both have a manager.
 """
 
 from contextlib import aclosing
@@ -59,9 +59,9 @@ def _before_model(callbacks: Any, _manager: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _in_order(run: Any, agent: ParallelAgent, args: Any, kwargs: Any) -> Any:
-    """Leaves the session as if its branches had finished in the order in which they are listed.
+    """Reorder the session's events, as if the parallel branches had finished in the order in which they are listed.
 
-    Their order goes into later prompts, which must be the same when the turn is run again.
+    The order goes into later prompts, which must be the same when the turn is replayed.
     """
     context = args[0] if args else kwargs["ctx"]
     events, start = context.session.events, len(context.session.events)
@@ -81,7 +81,7 @@ async def _in_order(run: Any, agent: ParallelAgent, args: Any, kwargs: Any) -> A
 
 
 def _excuse_listing(module: Any) -> None:
-    """To start an MCP server and ask for its tools is no act. Calls of them pass the gate."""
+    """Do not count starting an MCP server and listing its tools as an act. Calls of those tools pass the gate."""
 
     async def listing(get_tools: Any, _toolset: Any, args: Any, kwargs: Any) -> Any:
         with unwatched():

@@ -21,11 +21,12 @@ class Session:
         self._turn, self._kept = turn, turn.state or {}
         self._where = {"app_name": runner.app_name, **self.ids}
         self._input = turn.input if isinstance(turn.input, dict) else {}
-        self._earlier = self._kept.get("earlier", len(self._kept.get("events", ())))  # events, before this turn
+        # The number of events from before this turn.
+        self._earlier = self._kept.get("earlier", len(self._kept.get("events", ())))
         self.paused = [from_json(types.FunctionCall, call) for call in self._kept.get("paused", ())]
 
     def restore(self) -> None:
-        """A value of `input:` that is as it was in the last turn does not undo what the agent has made of it."""
+        """Rebuild the session. A value of `input:` that is the same as last turn does not undo the agent's changes."""
         kept, sessions = self._kept, self.runner.session_service
         given = {key: value for key, value in self._input.items() if (key, value) not in kept.get("input", {}).items()}
         state = (self._turn.context or {}) | data.load(kept.get("state", {})) | copy.deepcopy(given)
@@ -58,16 +59,16 @@ class Session:
 
 
 def to_json(model: Any, **options: Any) -> Any:
-    """A part is empty if ADK takes the artifact for missing."""
+    """Dump one of ADK's models. None gives `{}`: ADK treats an artifact whose part is empty as missing."""
     return model.model_dump(mode="json", exclude_none=True, fallback=str, **options) if model else {}
 
 
 def from_json(kind: Any, kept: Any) -> Any:
-    return kind.model_validate_json(json.dumps(kept))  # only from text are bytes decoded
+    return kind.model_validate_json(json.dumps(kept))  # bytes are decoded only from JSON text
 
 
 def _at_once(called: Any) -> Any:
-    """The in-memory services never wait, and before ADK 1 they were not async."""
+    """Get an in-memory service's result without awaiting. They never suspend, and before ADK 1 were not async."""
     if not inspect.iscoroutine(called):
         return called
     try:

@@ -21,7 +21,8 @@ def is_app(given: Any) -> bool:
 
 async def tools(given: Any) -> dict[str, bool]:
     nodes = _reachable(given)
-    if any(type(node) not in _STANDARD for node in nodes):  # its code may run any agent, and this worker has no others
+    # A custom node may run any agent, and every agent in this worker is the app's.
+    if any(type(node) not in _STANDARD for node in nodes):
         nodes += [each for each in gc.get_objects() if LlmAgent in type(each).__mro__]
     found = [tool for node in nodes if isinstance(tool := getattr(node, "tool", None), BaseTool)]
     for agent in {id(node): node for node in nodes if isinstance(node, LlmAgent)}.values():
@@ -33,14 +34,15 @@ async def tools(given: Any) -> dict[str, bool]:
 def speakers(given: Any) -> set[str]:
     """The agents whose text may be streamed.
 
-    There are none if any of the app's own code sees replies, since it would get each piece of a stream as one.
+    There are none if any of the app's own code sees replies, since it would get each piece of a stream as a whole
+    reply.
     """
     nodes = _reachable(given)
     if any(type(node) not in _STANDARD for node in nodes) or has_hook([*nodes, *_plugins(given)], _SEE_TEXT):
         return set()
 
     def last_in(agent: Any) -> Iterator[str]:
-        """An agent that comes later in a sequence or a loop may be a guardrail."""
+        """The agents that speak last. An agent that comes later in a sequence or a loop may be a guardrail."""
         if isinstance(agent, LlmAgent):
             yield agent.name
         for each in {LlmAgent: agent.sub_agents, SequentialAgent: agent.sub_agents[-1:]}.get(type(agent), ()):
@@ -50,13 +52,16 @@ def speakers(given: Any) -> set[str]:
 
 
 def has_hook(owners: Iterable[Any], names: tuple[str, ...]) -> bool:
-    """Of agents and plugins. A plugin inherits those that it does not have."""
+    """Whether any of these agents or plugins has one of these callbacks.
+
+    Those inherited from `BasePlugin` do not count.
+    """
     hooks = (getattr(owner, name, None) for owner in owners for name in names)
     return any(hook and not getattr(hook, "__qualname__", "").startswith("BasePlugin.") for hook in hooks)
 
 
 def runs_agent(tool: BaseTool) -> bool:
-    """A subclass of the user's may do more than that."""
+    """Whether the tool only runs an agent. A user's subclass that overrides `run_async` may do more."""
     is_adks = type(tool).run_async.__module__.startswith("google.adk.")
     return is_adks and isinstance(getattr(tool, "agent", None), BaseAgent)
 
@@ -79,5 +84,5 @@ def _is_node(given: Any) -> bool:
 
 
 def _is_a(given: Any, name: str) -> bool:
-    """Of a class that older versions lack."""
+    """An `isinstance` check by name, for a class of ADK that older versions lack."""
     return any(kind.__name__ == name and kind.__module__.startswith("google.adk.") for kind in type(given).__mro__)

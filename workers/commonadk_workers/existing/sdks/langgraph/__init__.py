@@ -33,7 +33,7 @@ def accepts(given: Any) -> bool:
 
 
 def build(factory: Any) -> Any:
-    """LangGraph's server gives a factory the config."""
+    """Call a factory. It gets a config if it takes an argument, as it would from LangGraph's server."""
     needs = [
         p for p in inspect.signature(factory).parameters.values() if p.default is p.empty and "VAR" not in p.kind.name
     ]
@@ -41,7 +41,7 @@ def build(factory: Any) -> Any:
 
 
 def position() -> tuple[str | None, str]:
-    """A scope is the path of a task: `node:id|node:id`."""
+    """The running node and its scope. A scope is the path of a task: `node:id|node:id`."""
     try:
         config = get_config()
     except RuntimeError:
@@ -51,7 +51,7 @@ def position() -> tuple[str | None, str]:
 
 
 async def tools(graph: Any) -> dict[str, bool]:
-    """A node may hold its tools in any way. This worker has no others."""
+    """Every tool in this process. A node may hold its tools in any way, and this worker has no other agent's."""
     return {each.name: True for each in gc.get_objects() if BaseTool in type(each).__mro__}
 
 
@@ -67,7 +67,7 @@ async def run(turn: Turn, given: Any) -> Any:
     step = await _next_input(turn, graph, saver) if turn.is_resumed else _input(turn, graph)
     while True:
         output = None
-        modes = ["values", *["messages"] * turn.start.deltas]  # with the second, its models stream
+        modes = ["values", *["messages"] * turn.start.deltas]  # "messages" makes the graph's models stream
         async for mode, value in graph.astream(step, config, stream_mode=modes, **extras):
             output = value if mode == "values" else output
         if not (snapshot := await graph.aget_state({"configurable": thread})).next and not saver.pauses:
@@ -79,7 +79,7 @@ async def run(turn: Turn, given: Any) -> Any:
 
 
 def _default_context(graph: Pregel) -> Any:
-    """As LangGraph's server makes one, if all its fields have defaults."""
+    """A default context, if all its fields have defaults. LangGraph's server makes one in the same way."""
     if isinstance(kind := getattr(graph, "context_schema", None), type):
         with contextlib.suppress(TypeError, ValueError):
             return kind()
@@ -87,7 +87,7 @@ def _default_context(graph: Pregel) -> Any:
 
 
 def _say_what_is_shown(turn: Turn, graph: Pregel) -> None:
-    """Any node but those of tools may be a guardrail, so only text that no other can follow is streamed."""
+    """Stream a node's text only if nothing but tool nodes can follow it. Any other node may be a guardrail."""
     try:
         edges = [(edge.source, edge.target) for edge in graph.get_graph().edges]
     except Exception:  # not every graph can be drawn
@@ -106,7 +106,7 @@ def _say_what_is_shown(turn: Turn, graph: Pregel) -> None:
 
 
 def _middleware_of(graph: Pregel) -> str:
-    """The names of the hooks that `create_agent` has put around its model and its tools, which are no nodes."""
+    """The names of the hooks that `create_agent` has put around its model and its tools. They are not graph nodes."""
     found = []
     for node in graph.nodes.values():
         bound = getattr(node, "bound", None)
@@ -189,7 +189,7 @@ async def _answer_to(turn: Turn, key: str, value: Any) -> Any:
 
 
 async def _pass_breakpoint(turn: Turn, snapshot: Any) -> None:
-    """Of `interrupt_before` or `interrupt_after`."""
+    """Ask for approval to go past an `interrupt_before` or `interrupt_after` breakpoint."""
     key = snapshot.config["configurable"]["checkpoint_id"]
     calls = (
         getattr((snapshot.values.get("messages") or [None])[-1], "tool_calls", None) if _has_fields(snapshot) else None

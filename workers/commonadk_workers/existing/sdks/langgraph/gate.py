@@ -37,7 +37,7 @@ async def _arun(run: Any, tool: BaseTool, args: Any, kwargs: Any) -> Any:
 
 def _call(tool: BaseTool, run: Any, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
     def instead(text: str) -> ToolMessage:
-        if tool_call_id is None:  # a node would take the text for the tool's own
+        if tool_call_id is None:  # a node that calls the tool directly would mistake the text for its result
             raise ToolException(text.removeprefix("Error: "))
         return ToolMessage(
             text, tool_call_id=tool_call_id, name=tool.name, status="error" if text.startswith("Error: ") else "success"
@@ -45,7 +45,7 @@ def _call(tool: BaseTool, run: Any, tool_input: Any, *_: Any, tool_call_id: str 
 
     def load(kept: Any) -> Any:
         result = from_data(kept)
-        for message in _messages(result) if tool_call_id else ():  # a model that was asked again has given another id
+        for message in _messages(result) if tool_call_id else ():  # a repeated model call gives the tool call a new id
             message.tool_call_id = tool_call_id
         return result
 
@@ -68,7 +68,7 @@ def _is_typed(tool: BaseTool) -> bool:
 
 
 def _messages(result: Any) -> list[ToolMessage]:
-    """The one that answers the call."""
+    """The `ToolMessage` that answers the call, as a list of one or none."""
     update = (
         result.update if isinstance(result, Command) and isinstance(result.update, dict) else {"messages": [result]}
     )

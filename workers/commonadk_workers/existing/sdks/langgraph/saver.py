@@ -19,7 +19,10 @@ _INTERRUPT, _ERROR = "__interrupt__", "__error__"
 
 
 class _Serializer(JsonPlusSerializer):
-    """It uses no pickle unless it is told to. A graph that had no checkpointer may hold objects that it refuses."""
+    """Falls back to `data.dump`, since a graph that had no checkpointer may hold objects that LangGraph refuses.
+
+    The base class uses no pickle unless it is told to.
+    """
 
     def dumps_typed(self, value: Any) -> tuple[str, bytes]:
         try:
@@ -38,7 +41,7 @@ _SERDE = _Serializer()
 
 
 def to_data(value: Any) -> Any:
-    """LangGraph's own form, opened up so that a secret in it can be sealed."""
+    """Serialise a value as LangGraph does, then unpack the bytes so that a secret in them can be found and sealed."""
     kind, packed = _SERDE.dumps_typed(value)
     return [kind, data.dump(_OPENED.get(kind, bytes)(packed))]
 
@@ -70,13 +73,13 @@ _CLOSED: dict[str, Any] = {"msgpack": _packed, "data": lambda value: json.dumps(
 
 
 class Saver(InMemorySaver):
-    """What is journalled is the calls of `put` and `put_writes` that still matter, which a new saver is given again."""
+    """Journals the calls of `put` and `put_writes` that still matter, and replays them into a new saver on resuming."""
 
     def __init__(self, turn: Turn, state: dict[str, Any]) -> None:
         super().__init__(serde=_SERDE)
         self._context = Context(turn, state)
         self.store = InMemoryStore()
-        """For a graph that has none, and expects a server's."""
+        """A store for a graph that has none, and expects LangGraph's server to give it one."""
         for namespace, key, value in map(from_data, state.get("store", ())):
             self.store.put(tuple(namespace), key, value)
         self._turn = turn
@@ -153,7 +156,8 @@ class Saver(InMemorySaver):
             if _INTERRUPT not in channels:
                 self._pauses.pop(task, None)
                 return self._turn.save(self.export(), done=[task])
-            if not is_root:  # it is saved with its root's, so that no answer is ever taken for the next pause's
+            # A subgraph's pause is saved with the root's, so that no answer is ever applied to the next pause.
+            if not is_root:
                 return None
             self._pauses[task] = to_data(list(channels[_INTERRUPT]))
             self._counts[task] += 1
@@ -168,5 +172,8 @@ class Saver(InMemorySaver):
 
 
 def _is_done(entry: dict[str, Any], space: str, is_step: bool) -> bool:
-    """After a step of the root, only a subgraph that has a memory of its own matters. Its name has no task's id."""
+    """Whether a log entry can be dropped.
+
+    After a step of the root, only a subgraph with a memory of its own matters. Its namespace has no task id.
+    """
     return is_step and not space and ":" in entry["ns"]
