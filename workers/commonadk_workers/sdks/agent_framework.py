@@ -34,12 +34,12 @@ _invocation: ContextVar[tuple[Any, str | None]] = ContextVar("invocation", defau
 
 
 def connect(model: Model) -> tuple[Callable[..., sdk.BaseChatClient], dict[str, Any]]:
-    """Makes the SDK's client, which `configure` may change. With the agent's `default_options`."""
+    """A factory for the SDK's client, and the agent's `default_options`. `configure` may change the client."""
     settings = params.common(model)
     if model.format == "anthropic":
         from agent_framework_anthropic import AnthropicBedrockClient, AnthropicClient
 
-        # It drops the sampling options, with a warning. The gateway adds them.
+        # The SDK drops the sampling options, with a warning. The gateway adds them.
         settings = {name: settings[name] for name in settings.keys() & {"max_tokens", "stop"}}
         kind = AnthropicBedrockClient if model.provider == "bedrock" else AnthropicClient
         return partial(kind, anthropic_client=clients.anthropic_client(model)), settings
@@ -57,7 +57,7 @@ def connect(model: Model) -> tuple[Callable[..., sdk.BaseChatClient], dict[str, 
 
 
 def _joined(message: sdk.Message, sent: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Older versions send a reply's text and its calls as two replies."""
+    """Join a reply's text and its calls into one message. Older versions send them as two replies."""
     match sent:
         case [{"content": _} as text, {"tool_calls": _} as calls] if "tool_calls" not in text:
             return [text | calls]
@@ -119,7 +119,10 @@ class _Function(sdk.FunctionTool):
         super().__init__(name=tool.name, description=tool.description, func=call, input_model=tool.parameters)
 
     def parameters(self) -> Any:
-        """The function checks its own arguments. The SDK would refuse some valid ones, and journal no refusal."""
+        """Give the SDK no schema to validate against during a call, since the function checks its own arguments.
+
+        The SDK would refuse some valid arguments, and its refusal would not be journalled.
+        """
         return {} if _invocation.get()[0] is self else super().parameters()
 
     async def invoke(self, *, tool_call_id: str | None = None, **call: Any) -> Any:
@@ -173,7 +176,7 @@ class _GateProvider(sdk.ContextProvider):
 
 
 class _NoStreamHooks:
-    """A guardrail that is written only for streaming would be left out in silence."""
+    """Refuses stream hooks when the agent does not stream. Such a guardrail would otherwise be skipped silently."""
 
     async def process(self, context: Any, call_next: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -199,7 +202,7 @@ def _text(result: Any) -> Any:
 
 
 def _result(model: Model, text: str) -> str:
-    """For Gemini the SDK parses only what looks like an object, so middleware sees any other result as it is."""
+    """Format a result. For Gemini the SDK parses only what looks like a JSON object, so other text stays as it is."""
     return as_result(model, text) if text.lstrip().startswith("{") else text
 
 

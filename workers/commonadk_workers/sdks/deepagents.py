@@ -1,4 +1,4 @@
-"""Deep Agents: a LangGraph agent with file tools and subagents. It is kept from moving or summarising any text."""
+"""Deep Agents: a LangGraph agent with file tools and subagents. Its moving and summarising of text are turned off."""
 
 import inspect
 from collections.abc import Collection
@@ -25,7 +25,8 @@ def build(agent: Agent) -> Any:
     options = options_of(agent, [])
     subagents = list(options.get("subagents") or ())
     if all(each["name"] != GENERAL_PURPOSE_SUBAGENT["name"] for each in subagents):
-        # The SDK's own would get the agent's tools without its middleware: a way round any guardrail, and the gate.
+        # The SDK's default subagent would get the agent's tools without its middleware, bypassing guardrails and the
+        # gate.
         inherited = {key: options[key] for key in ("middleware", "skills") if key in options}
         subagents.insert(0, GENERAL_PURPOSE_SUBAGENT | inherited)
     options["subagents"] = [each if "graph_id" in each else _equipped(each, options, agent) for each in subagents]
@@ -46,15 +47,16 @@ def _equipped(spec: dict[str, Any], options: dict[str, Any], agent: Agent) -> di
     files = FilesystemMiddleware(
         agent, own, options.get("backend"), spec.get("permissions", options.get("permissions"))
     )
-    ours: list[AgentMiddleware] = [files, _Inert("SummarizationMiddleware")]  # which also cuts earlier arguments
-    if "cache_control" in agent.model.params:  # or the SDK's would win
+    # Summarising also truncates earlier calls' arguments.
+    ours: list[AgentMiddleware] = [files, _Inert("SummarizationMiddleware")]
+    if "cache_control" in agent.model.params:  # or the SDK's caching would override the user's
         ours.append(_Inert("AnthropicPromptCachingMiddleware"))
     ahead = [each for each in ours if each.name not in {other.name for other in given}]
     return spec | {"middleware": middleware.after(spec | {"middleware": [*ahead, *given]}, agent, harmless - own)}
 
 
 class _Inert(AgentMiddleware):
-    """The SDK's middleware cannot be left out, but one of the same name takes its place."""
+    """Middleware that does nothing. The SDK's cannot be left out, but is replaced by middleware of the same name."""
 
     name = ""
 
@@ -63,10 +65,10 @@ class _Inert(AgentMiddleware):
 
 
 class FilesystemMiddleware(deepagents.FilesystemMiddleware):
-    """Moves no prompt or result into a file, and leaves alone an agent's tool that has the name of one of its own."""
+    """Moves no prompt or result into a file, and leaves alone an agent's tool that shares a name with a file tool."""
 
     def __init__(self, agent: Agent, own: Collection[str], backend: Any, permissions: Any) -> None:
-        # Before 0.7.31 the argument is private, and the SDK does not hand the agent's on to this replacement.
+        # Before 0.7.31 the argument is private, and the SDK does not pass the agent's permissions to this replacement.
         is_public = "permissions" in inspect.signature(super().__init__).parameters
         super().__init__(
             backend=backend,
@@ -77,7 +79,7 @@ class FilesystemMiddleware(deepagents.FilesystemMiddleware):
         self._agent, self._own = agent, own
 
     async def awrap_model_call(self, request: Any, handler: middleware.Handler) -> Any:
-        """Without a sandbox, the SDK hides every tool named `execute`."""
+        """Keep the agent's own tools in the request. Without a sandbox, the SDK hides every tool named `execute`."""
         own = {tool.name: tool for tool in request.tools if getattr(tool, "name", None) in self._own}
 
         def with_own(filtered: Any) -> Any:
@@ -87,7 +89,10 @@ class FilesystemMiddleware(deepagents.FilesystemMiddleware):
         return await super().awrap_model_call(request, with_own)
 
     async def awrap_tool_call(self, request: Any, handler: middleware.Handler) -> Any:
-        """The SDK refuses a reply's second change to a file. Unless the gate hears of that, the turn starts anew."""
+        """Report to the gate a call that the SDK refuses, or the turn would restart.
+
+        The SDK refuses a reply's second change to the same file.
+        """
         call, was_let_through = request.tool_call, False
         if call["name"] in self._own:
             return await handler(request)

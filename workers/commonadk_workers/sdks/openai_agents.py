@@ -25,7 +25,7 @@ _UNGATED = ("ComputerTool", "LocalShellTool", "ShellTool", "ApplyPatchTool", "Cu
 
 
 def connect(model: Model) -> tuple[agents.Model, dict[str, Any]]:
-    """With the arguments of its `ModelSettings`."""
+    """The SDK's model object, and the arguments for its `ModelSettings`."""
     settings = {name: value for name, value in params.common(model).items() if name in _SETTINGS}
     if model.format == "openai-responses":
         return agents.OpenAIResponsesModel(model.name, clients.openai_client(model)), settings | {"store": False}
@@ -88,7 +88,7 @@ def _agent(agent: Agent) -> agents.Agent:
 
 
 def _tool(tool: Tool) -> agents.FunctionTool:
-    """It has the gate within it, and so keeps that in any wrapper or agent that `configure` puts it in."""
+    """The SDK's tool, with the gate built in, so that it stays gated in any wrapper or agent that `configure` uses."""
 
     async def invoke(context: Any, arguments: str) -> str:
         return as_result(tool.agent.model, await tool.call(arguments, context.tool_call_id))
@@ -103,7 +103,7 @@ def _tool(tool: Tool) -> agents.FunctionTool:
 
 
 def _gated(given: agents.Agent, agent: Agent, copies: dict[int, agents.Agent]) -> agents.Agent:
-    """A copy, with all that it hands off to. `get_all_tools` also has those of MCP servers."""
+    """A gated copy of the agent and of all that it hands off to. Wrapping `get_all_tools` covers MCP tools too."""
     if id(given) in copies:
         return copies[id(given)]
     native = copies[id(given)] = copy.copy(given)

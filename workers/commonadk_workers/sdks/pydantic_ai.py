@@ -24,8 +24,8 @@ _GATED_BY = "commonadk_gate"  # in a tool's metadata, so that it passes one gate
 _SIGNALS = (exceptions.ModelRetry, exceptions.CallDeferred, exceptions.ApprovalRequired)
 _PROFILE = {
     "thinking_tags": ("<\0>", "</\0>"),  # tags that no model writes, or <think> would be cut out of its text
-    "may_tokenize_special_tokens_in_content": False,  # or it puts invisible characters into prompts and results
-    "openai_chat_function_tools_require_reasoning_off": False,  # it cannot see `model_params` turn reasoning off
+    "may_tokenize_special_tokens_in_content": False,  # or the SDK puts invisible characters into prompts and results
+    "openai_chat_function_tools_require_reasoning_off": False,  # the SDK cannot see `model_params` turn reasoning off
 }
 
 pydantic_ai.BANNER_ENABLED = False  # showing it also starts a check for new releases
@@ -61,7 +61,7 @@ def connect(model: Model) -> Any:
 
 
 def _taking_sampling(create: Callable[..., Any]) -> Callable[..., Any]:
-    """Releases before 2.33 pass arguments that Anthropic's client has since dropped."""
+    """Move sampling arguments to `extra_body`. Releases before 2.33 pass them, and Anthropic's client dropped them."""
 
     def call(*, extra_body: Any = None, **request: Any) -> Any:
         given = {name: request.pop(name, None) for name in ("temperature", "top_p", "top_k")}
@@ -79,7 +79,7 @@ def build(root: Agent) -> pydantic_ai.Agent:
         instructions=root.instructions or None,
         tools=[_tool(tool) for tool in root.tools],
         capabilities=[],
-        output_type=str | None,  # or it would ask again after an empty answer
+        output_type=str | None,  # or the SDK would ask again after an empty answer
     )
     if root.is_configured:
         options["capabilities"] = [_Gate(root), *(options.get("capabilities") or ())]
@@ -110,7 +110,7 @@ def tool_object(given: Any) -> ToolObject | None:
 
 
 async def _drain(_context: RunContext, events: AsyncIterable[Any]) -> None:
-    """With a handler, the SDK streams. The gateway reads the text."""
+    """Discard the events. The SDK streams only if it has a handler, and the gateway reads the text."""
     async for _ in events:
         pass
 
@@ -118,7 +118,7 @@ async def _drain(_context: RunContext, events: AsyncIterable[Any]) -> None:
 def _settings(model: Model) -> dict[str, Any]:
     common = params.common(model)
     settings = {"stop_sequences" if name == "stop" else name: value for name, value in common.items()}
-    if model.format == "bedrock":  # whose signed requests the gateway cannot add to
+    if model.format == "bedrock":  # the gateway cannot add parameters to Bedrock's signed requests
         settings["bedrock_additional_model_requests_fields"] = {
             name: value for name, value in model.params.items() if name not in common
         }
@@ -126,14 +126,15 @@ def _settings(model: Model) -> dict[str, Any]:
 
 
 def _tool(tool: Tool) -> pydantic_ai.Tool:
-    """It has the gate within it, and so keeps that in any toolset or agent that `configure` moves it to."""
+    """The SDK's tool, with the gate built in, so that it stays gated in any toolset or agent that `configure` uses."""
 
     async def invoke(context: RunContext, /, **arguments: Any) -> str:
         return await tool.call(arguments, context.tool_call_id)
 
     async def invoke_native(arguments: dict[str, Any], context: RunContext) -> Any:
         schema = tool.native.function_schema
-        written = arguments.get(schema.single_arg_name, arguments)  # a lone model's fields are the parameters
+        # If the only argument is a pydantic model, its fields are the parameters.
+        written = arguments.get(schema.single_arg_name, arguments)
         return await _pass(tool.agent, tool.name, written, context, lambda: schema.call(arguments, context))
 
     if tool.native:
@@ -150,7 +151,7 @@ def _tool(tool: Tool) -> pydantic_ai.Tool:
 
 @dataclass
 class _Gate(AbstractCapability):
-    """It is outermost so as to see the toolsets that other capabilities add. It gates each one from the inside."""
+    """Gates each toolset from the inside. This capability is outermost, to see the toolsets that others add."""
 
     agent: Agent
 
@@ -164,7 +165,7 @@ class _Gate(AbstractCapability):
 
 @dataclass
 class _GatedToolset(WrapperToolset):
-    """Takes the tools that have no gate further in."""
+    """Gates the tools that no inner toolset or tool has gated already."""
 
     agent: Agent
     level: str
@@ -183,7 +184,8 @@ class _GatedToolset(WrapperToolset):
         if (tool.tool_def.metadata or {}).get(_GATED_BY, self.level) != self.level:
             return await call()
         made = (part for message in ctx.messages[-1:] for part in message.parts if part.part_kind == "tool-call")
-        known_as = next((part.tool_name for part in made if part.tool_call_id == ctx.tool_call_id), name)  # prefixed
+        # The name that the model used, which may have a prefix.
+        known_as = next((part.tool_name for part in made if part.tool_call_id == ctx.tool_call_id), name)
         return await _pass(self.agent, known_as, tool_args, ctx, call)
 
 

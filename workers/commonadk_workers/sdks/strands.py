@@ -23,7 +23,7 @@ from commonadk_workers.tools.functions import ToolObject
 from commonadk_workers.turns.history import Message
 from commonadk_workers.turns.turn import Turn
 
-# The loop recurses for each model call, and would overflow Python's stack. So it is entered anew after this many.
+# Strands' loop recurses for each model call, and would overflow Python's stack. So it is restarted after this many.
 _CALLS_AT_A_TIME = 200
 
 
@@ -51,7 +51,7 @@ def connect(model: Model) -> Any:
 
 
 def _bedrock(model: Model) -> Any:
-    """It gets every parameter, since the gateway cannot add to a signed request."""
+    """The Bedrock model, with every parameter set, since the gateway cannot add to a signed request."""
     from strands.models import BedrockModel
 
     others = {"stop_sequences" if name == "stop" else name: value for name, value in model.params.items()}
@@ -60,7 +60,7 @@ def _bedrock(model: Model) -> Any:
     made = BedrockModel(
         model_id=model.name, region_name=client.meta.region_name, additional_request_fields=others, **own
     )
-    made.client = client  # the constructor takes none
+    made.client = client  # the constructor takes no client
     return made
 
 
@@ -119,7 +119,10 @@ def tool_object(given: Any) -> ToolObject | None:
 
 
 def _agent(options: Json) -> strands.Agent:
-    """The constructor refuses two tools whose names differ only in `-` and `_`, though its loop tells them apart."""
+    """Make the agent, and add afterwards any tool whose name differs from another's only in `-` and `_`.
+
+    The constructor refuses such a pair, though the agent's loop tells them apart.
+    """
     tools = options.get("tools") or ()
     ours = {tool.tool_name: tool for tool in tools if getattr(tool, "has_gate", False)}
     firsts = {name.replace("-", "_"): tool for name, tool in reversed(ours.items())}
@@ -144,7 +147,7 @@ def _answer(result: AgentResult) -> Any:
 
 
 def _tool(tool: Tool) -> AgentTool:
-    """It has the gate within it, and so keeps that in any other agent that `configure` gives it to."""
+    """The SDK's tool, with the gate built in, so that it stays gated in any agent that `configure` gives it to."""
     if tool.native:
         tool.known_as(tool.native.tool_name)
         return _behind_gate(tool.native, tool.agent)
@@ -152,7 +155,7 @@ def _tool(tool: Tool) -> AgentTool:
     async def invoke(use: Json, /, **_: Any) -> Json:
         return _result(use["toolUseId"], await tool.call(use["input"], use["toolUseId"]))
 
-    # A copy, since Strands and its plugins fill in schemas, and turns share ours.
+    # Copy the schema, since Strands and its plugins change schemas in place, and turns share ours.
     spec = {"name": tool.name, "description": tool.description, "inputSchema": {"json": copy.deepcopy(tool.parameters)}}
     native = PythonAgentTool(tool.name, spec, invoke)
     native.has_gate = True
@@ -186,7 +189,10 @@ def _behind_gate(tool: AgentTool, agent: Agent) -> AgentTool:
 
 
 def _outcome(events: list[Any]) -> tuple[str, bool]:
-    """Its text, and whether it failed. A tool's last event is its result, or has it, unless it has paused the agent."""
+    """A tool's result as text, and whether it failed.
+
+    The last event has the result, unless the tool paused the agent.
+    """
     result = events[-1].get("tool_result", events[-1]) if events else {}
     blocks = result.get("content", [{"text": "Error: the tool gave no result"}])
     values = (block.get("text", block.get("json", f"({', '.join(block)})")) for block in blocks)

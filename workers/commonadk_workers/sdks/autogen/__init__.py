@@ -36,15 +36,16 @@ logging.getLogger("autogen_core").addFilter(lambda record: not (record.exc_info 
 
 
 def connect(model: Model) -> Callable[[], models.ChatCompletionClient]:
-    """Makes AutoGen's client. That keeps its usage and its latest tools, so agents cannot share one."""
+    """A factory for AutoGen's client. A client keeps its usage and its latest tools, so agents cannot share one."""
     settings = params.common(model) | {"model": model.name}
     if model.format == "anthropic":
         from anthropic import NOT_GIVEN
         from autogen_ext.models.anthropic import BaseAnthropicChatCompletionClient
 
         make = partial(BaseAnthropicChatCompletionClient, clients.anthropic_client(model))
-        settings = {"temperature": NOT_GIVEN} | params.in_format(model, settings | model.params)  # or it sends 1
-    else:  # also for Gemini, since AutoGen has no client for its own format
+        # Or AutoGen sends a temperature of 1.
+        settings = {"temperature": NOT_GIVEN} | params.in_format(model, settings | model.params)
+    else:  # also for Gemini, since AutoGen has no client for Gemini's format
         from .chat import ChatClient
 
         make = partial(ChatClient, clients.openai_client(model))

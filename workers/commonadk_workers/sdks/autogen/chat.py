@@ -12,10 +12,15 @@ from commonadk_workers.gateway.reply import text_of
 class ChatClient(BaseOpenAIChatCompletionClient):
     def __init__(self, *args: Any, **named: Any) -> None:
         super().__init__(*args, include_name_in_message=False, **named)
-        self._resolved_model = None  # private, or it warns whenever a reply names another snapshot than its table does
+        # Private, but otherwise AutoGen warns whenever a reply names a model snapshot that differs from its table's.
+        self._resolved_model = None
 
     async def _create_stream_chunks(self, *args: Any, **named: Any) -> AsyncGenerator[Any, None]:
-        """Private, but it raises at content in parts and arguments as an object, and drops a call that has text."""
+        """Normalise the chunks of a stream, in a private method.
+
+        AutoGen raises on content that is a list and on arguments that are an object, and drops a call whose chunk has
+        text.
+        """
         async for chunk in super()._create_stream_chunks(*args, **named):
             if chunk.choices and (delta := chunk.choices[0].delta):
                 if isinstance(delta.content, list):

@@ -1,4 +1,4 @@
-"""Agents and swarms. A delegate is a tool that streams like `AgentTool`, but makes a new one for each call."""
+"""Agents and swarms. A delegate is a tool that streams like `AgentTool`, but builds a new agent for each call."""
 
 import asyncio
 import dataclasses
@@ -73,7 +73,10 @@ class Assistant(AssistantAgent):
 
     @staticmethod
     async def _execute_tool_call(tool_call: FunctionCall, workbench: Any, handoff_tools: Any, **rest: Any) -> Any:
-        """Private, but the agent waits for ever if this raises, as a workbench, a handoff or a cancellation can."""
+        """Turn any exception into an error result, by overriding a private method.
+
+        The agent waits for ever if this method raises, which a workbench, a handoff or a cancellation can cause.
+        """
         is_handoff = any(tool.name == tool_call.name for tool in handoff_tools)
         if is_handoff or not tool_call.arguments.strip():
             tool_call = dataclasses.replace(tool_call, arguments="{}")
@@ -81,7 +84,7 @@ class Assistant(AssistantAgent):
         is_gated_here = isinstance(workbench, Workbenches) and not is_handoff
         try:
             return await (workbench.execute(tool_call, run) if is_gated_here else run())
-        except (Exception, asyncio.CancelledError) as error:  # if cancelled, it stops at its next model call
+        except (Exception, asyncio.CancelledError) as error:  # if cancelled, the agent stops at its next model call
             return executed(tool_call, f"Error: {describe(error).message}", is_error=True)
 
 
@@ -95,7 +98,7 @@ class Team(Swarm):
         self.members = members
 
     async def run_stream(self, **arguments: Any) -> AsyncGenerator[Any, None]:
-        if not self._is_running:  # private, but otherwise it runs only on the event loop of its first run
+        if not self._is_running:  # private, but otherwise the team runs only on the event loop of its first run
             self._output_message_queue._loop = None
         try:
             async with aclosing(super().run_stream(**arguments)) as events:
@@ -103,7 +106,7 @@ class Team(Swarm):
                     if isinstance(event, TaskResult) and isinstance(event.messages[-1], HandoffMessage):
                         raise RuntimeError(f"the agents kept handing off, and gave no answer: {event.stop_reason}")
                     yield event
-        except RuntimeError as error:  # which has only the text of its cause
+        except RuntimeError as error:  # AutoGen's error has only the text of its cause
             raise error from next((member.failure for member in self.members if member.failure), None)
 
 
@@ -130,6 +133,7 @@ class _Delegate(Journalled, BaseStreamTool):
                 async for event in native.run_stream(task=message, cancellation_token=cancellation_token):
                     if isinstance(event, TaskResult):
                         gated.returned(event.messages[-1].to_text())
-                    elif event.source != "user" and not isinstance(event, HandoffMessage):  # a swarm would follow it
+                    # An outer swarm would follow the handoff.
+                    elif event.source != "user" and not isinstance(event, HandoffMessage):
                         yield event
         yield gated.result

@@ -33,7 +33,7 @@ def of_project(tool: Tool) -> BaseTool:
 
 
 def behind_gate(tool: Any, agent: Agent, alias: str | None = None) -> Any:
-    """`alias` is the name that a workbench gives it."""
+    """Wrap a tool so that its calls pass the gate. `alias` is the name that a workbench gives the tool."""
     if isinstance(tool, Journalled) or not agent.is_in_run:
         return tool
     if not isinstance(tool, BaseTool):
@@ -46,7 +46,7 @@ def executed(call: FunctionCall, text: str, is_error: bool = False) -> Executed:
 
 
 class Journalled(BaseTool):
-    """A tool that reports its own calls."""
+    """A tool that takes its own calls to the gate, and so needs no wrapper."""
 
     def __init__(self, described: Tool | Link, arguments: type[BaseModel] = BaseModel) -> None:
         super().__init__(arguments, str, described.name, described.description)
@@ -70,6 +70,8 @@ class _Function(Journalled):
 
 
 class _Foreign(Journalled):
+    """Wraps one of AutoGen's own tools in the gate."""
+
     def __init__(self, tool: BaseTool, agent: Agent, alias: str) -> None:
         BaseTool.__init__(self, tool.args_type(), str, tool.name, tool.description)
         self._schema, self._tool, self._agent, self._alias = tool.schema, tool, agent, alias
@@ -82,7 +84,7 @@ class _Foreign(Journalled):
 
 
 class Workbenches(list[Workbench]):
-    """The user's. A static one's tools are gated within it, so that it can refuse a call first."""
+    """The user's workbenches. A static workbench's tools are gated inside it, so that it can refuse a call first."""
 
     def __init__(self, given: Workbench | Sequence[Workbench], agent: Agent) -> None:
         self._agent = agent
@@ -91,7 +93,7 @@ class Workbenches(list[Workbench]):
     def _with_gated_tools(self, given: Workbench) -> Workbench:
         if not isinstance(given, StaticWorkbench):
             return given
-        # It has no public way to its tools, or to the names that it gives them.
+        # A workbench has no public access to its tools, or to the names that it gives them.
         aliases = {name: override.name for name, override in given._tool_overrides.items() if override.name}
         bench = copy.copy(given)
         bench._tools = [behind_gate(tool, self._agent, aliases.get(tool.name)) for tool in given._tools]
@@ -101,16 +103,22 @@ class Workbenches(list[Workbench]):
         return bench
 
     async def execute(self, call: FunctionCall, run: Callable[[], Awaitable[Executed]]) -> Any:
-        """Any other call, such as one of an MCP server, is gated before its workbench gets it."""
+        """Run a call.
+
+        If its tool has no gate built in, as with an MCP server's tool, take it through the gate first.
+        """
         if await self._is_gated_within(call.name):
             return await run()
         gated = await self._agent.gate(call.name, call.id, call.arguments)
         return await gated.run(run, lambda text: executed(call, text), content=lambda done: done[1].content)
 
     async def _is_gated_within(self, name: str) -> bool:
-        """The first workbench that lists a name gets its calls. Any kind may wrap a tool of the project."""
+        """Whether the tool of this name has the gate built in.
+
+        The first workbench that lists a name gets its calls. Any kind of workbench may wrap a tool of the project.
+        """
         ours = [of_project(tool).schema for tool in self._agent.tools if tool.name == self._agent.names.get(name)]
         for bench in self:
             for listed in (each for each in await bench.list_tools() if each["name"] == name):
                 return isinstance(bench, StaticWorkbench) or listed in ours
-        return True  # nothing will run
+        return True  # no workbench has the tool, so nothing will run

@@ -1,6 +1,6 @@
 """The Claude Agent SDK: a `ClaudeAgentOptions`, with tools as in-process MCP servers and delegates as subagents.
 
-Its loop runs in a CLI, which is another process. In a run, that sends its requests by way of the worker.
+Its loop runs in a CLI, which is another process. In a run, the CLI sends its requests through the worker.
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Starts the Claude Agent SDK's CLI and ends it. A declared agent's is shut off from the user's files and keys."""
+"""Starts and ends the Claude Agent SDK's CLI. A declared agent's CLI is isolated from the user's files and keys."""
 
 import asyncio
 import logging
@@ -31,15 +31,15 @@ _SWITCHES = {
     "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
     "CLAUDE_AGENT_SDK_DISABLE_BUILTIN_AGENTS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
-    "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",  # it would count from the limit below
+    "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",  # the reminder would count from the limit below
     "ENABLE_TOOL_SEARCH": "false",
-    # It makes no model call but those of the loop.
+    # Keep the CLI from making model calls outside the agent's loop.
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
     "DISABLE_COMPACT": "1",
-    # It cuts nothing short.
+    # Lift the CLI's limits, so that it cuts nothing short.
     "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": NO_LIMIT,
     "MAX_MCP_OUTPUT_TOKENS": NO_LIMIT,
-    "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": NO_LIMIT,  # or it lets an answer pass that a hook keeps refusing
+    "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": NO_LIMIT,  # or the CLI accepts an answer that a hook keeps refusing
     "CLAUDE_CODE_MAX_CONCURRENT_SUBAGENTS": NO_LIMIT,
     "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE": NO_LIMIT,
     "CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY": NO_LIMIT,
@@ -51,7 +51,7 @@ _SWITCHES = {
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """The SDK logs a traceback when its CLI is ended with a call on its way, as it is for an approval."""
+    """Filter out the traceback that the SDK logs when its CLI is ended during a call, as happens for an approval."""
     error: Any = record.exc_info and record.exc_info[1]
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
@@ -67,7 +67,7 @@ def temporary_home() -> tempfile.TemporaryDirectory[str]:
 
 
 async def with_cli(options: ClaudeAgentOptions, converse: Converse[T]) -> T:
-    """The process lives until `converse` returns, or until this is cancelled."""
+    """Start the CLI and run `converse`. The process lives until `converse` returns, or until this is cancelled."""
     processes: list[subprocess.Popen[Any]] = []
 
     async def session() -> T:
@@ -77,13 +77,13 @@ async def with_cli(options: ClaudeAgentOptions, converse: Converse[T]) -> T:
             try:
                 return await converse(client)
             finally:
-                children.kill(processes)  # the SDK would wait seconds for it to leave
+                children.kill(processes)  # the SDK would wait seconds for the CLI to exit
 
     task = asyncio.create_task(session())
     try:
         return await asyncio.shield(task)
     finally:
-        children.kill(processes)  # it may still be starting
+        children.kill(processes)  # the CLI may still be starting
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
 
@@ -102,7 +102,7 @@ def check_has_hooks(options: ClaudeAgentOptions) -> None:
 def in_home(
     options: ClaudeAgentOptions, home: str, variables: dict[str, str], longest_argument: int
 ) -> ClaudeAgentOptions:
-    """A copy that has no folder but `home`, and no variables but these and its own."""
+    """A copy of the options that confines the CLI's files to `home`, and blanks the variables that it would inherit."""
     prompt = options.system_prompt
     if isinstance(prompt, str) and len(prompt) > longest_argument:  # any user of the machine can read an argument
         (path := Path(home, "system-prompt")).write_text(prompt, "utf-8")

@@ -1,4 +1,4 @@
-"""The only server that one turn's CLI is told of. Its requests go on from within the turn, so the gateway sees them."""
+"""A local HTTP server for one turn's CLI. It forwards requests from within the turn, so the gateway sees them."""
 
 import asyncio
 import contextlib
@@ -37,12 +37,12 @@ class Endpoint:
         self.token, self._token_header = secrets.token_urlsafe(), token_header  # any user can reach the port
         self.variables = {
             "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",  # no settings file may name another server
-            "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",  # each request says whose it is
+            "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",  # each request says which agent makes it
         }
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[dict[str, str]]:
-        """Gives the CLI's variables. Requests are made in the caller's context, and cancelled when it leaves."""
+        """Serve, and yield the CLI's variables. Requests run in the caller's context, and are cancelled on exit."""
         tasks: set[asyncio.Task[None]] = set()
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -21,10 +21,11 @@ class ClientEndpoint(Endpoint):
         self._asking, self._home = asking, home
         self._is_island = bool(turn.root.reachable()[1:])
         self.variables["ANTHROPIC_API_KEY"] = self.token
-        # A line of the system prompt that only Anthropic's own servers take out.
+        # Turn off a line of the system prompt that only Anthropic's own servers remove.
         self.variables["CLAUDE_CODE_ATTRIBUTION_HEADER"] = "0"
         if any(agent.model.provider in ("bedrock", "vertex") for agent in turn.root.reachable()):
-            self.variables["CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS"] = "1"  # they refuse a beta that they do not know
+            # These providers refuse a beta that they do not know.
+            self.variables["CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS"] = "1"
 
     async def _forward(self, request: Request) -> None:
         from anthropic import APIStatusError, AsyncStream
@@ -34,7 +35,7 @@ class ClientEndpoint(Endpoint):
             return begin(404)
         body = _with_whole_results(request.body, self._home)
         agent, is_stream, self.error = self._asking(body, headers), bool(body.get("stream")), None
-        if self._is_island:  # the CLI has one set for all its agents
+        if self._is_island:  # the CLI has one set of parameters for all its agents
             body |= parameters_of(agent)
         options = {"headers": {name: headers[name] for name in headers.keys() & {"anthropic-beta"}}}
         try:
@@ -56,7 +57,8 @@ class ClientEndpoint(Endpoint):
             begin(200, "text/event-stream")
             pieces = _as_events(reply) if agent.model.provider == "bedrock" else reply.response.aiter_bytes()
             if self._is_island or agent.is_guarded:
-                # The CLI would start a call before the reply's end, and go on from a cut answer but give only the rest.
+                # Send the whole reply at once, or the CLI would start a call before the reply ends. Hide `max_tokens`,
+                # or the CLI would continue a truncated answer and return only the continuation.
                 return send(_CUT.sub(b'"stop_reason":"end_turn"', b"".join([piece async for piece in pieces])))
             async for piece in pieces:
                 send(piece)
@@ -64,7 +66,10 @@ class ClientEndpoint(Endpoint):
 
 
 def _with_whole_results(request: bytes, home: Path) -> Json:
-    """The CLI moves a result of over 500,000 characters to a file, which the model has no tool to read."""
+    """Put long results back.
+
+    The CLI moves any over 500,000 characters to a file, which the model has no tool to read.
+    """
     body: Json = json.loads(request)
     for block in tool_results(body["messages"]) if b"<persisted-output>" in request else ():
         if preview := _PREVIEW.match(text := text_of(block.get("content"))):
@@ -77,6 +82,6 @@ def _with_whole_results(request: bytes, home: Path) -> Json:
 
 
 async def _as_events(stream: AsyncIterator[Json]) -> AsyncIterator[bytes]:
-    """Bedrock frames them in a way of its own."""
+    """Convert a stream to server-sent events, since Bedrock frames its events in its own way."""
     async for event in stream:
         yield f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()

@@ -28,10 +28,10 @@ class Hooks:
     def __init__(self, turn: GraphTurn) -> None:
         self.callers: dict[str | None, GatedCall | None] = {}
         self._turn, self._subagents = turn, Subagents(turn.root)
-        self._guards: list[HookMatcher] = []  # the user's, before a call
+        self._guards: list[HookMatcher] = []  # the user's PreToolUse hooks
         self._verdicts: dict[tuple[int, str], asyncio.Future[Json]] = {}  # by hook and call
         self._open: dict[str, GatedCall] = {}  # by call
-        self._tasks: dict[GatedCall, str] = {}  # of the calls whose subagent has yet to make a request
+        self._tasks: dict[GatedCall, str] = {}  # the task of each call whose subagent has yet to make a request
         self._recorded: dict[str, str] = {}  # the results of delegations that did not run, by call
         self._agents: dict[str | None, Agent] = {}
         self._within: dict[str | None, GatedCall | None] = {None: None}  # these two by the subagent's id
@@ -52,7 +52,10 @@ class Hooks:
         return replace(options, hooks=hooks, can_use_tool=asks)
 
     def asking(self, body: Json, headers: Mapping[str, str]) -> Agent:
-        """Whose request it is. That of a tool, or of a subagent that the user has declared, is made within a call."""
+        """The agent that makes a request.
+
+        A request of a tool, or of a user-declared subagent, counts as within a call.
+        """
         for block in tool_results(body["messages"]) if self._open or self._recorded else ():
             # No hook follows a call that the CLI's permissions refuse.
             self._close(block["tool_use_id"], text_of(block.get("content")), bool(block.get("is_error")))
@@ -69,14 +72,14 @@ class Hooks:
         return agent
 
     async def _or_fail(self, hook: Any, *arguments: Any) -> Any:
-        """The CLI takes a hook that fails for one that has no opinion."""
+        """Run a hook, and end the turn if it raises. The CLI would treat a failed hook as having no opinion."""
         try:
             return await hook(*arguments) or {}
         except Exception as error:
             await self._turn.stop(error)
 
     async def _once(self, matcher: HookMatcher, hook: Any, event: Json, *others: Any) -> Any:
-        """Run one of the user's hooks. One that comes before a call is awaited by the CLI, and by `_before`."""
+        """Run one of the user's hooks. A PreToolUse hook runs once, though both the CLI and `_before` await it."""
 
         async def run() -> Json:
             return await asyncio.wait_for(hook(event, *others), matcher.timeout or USUAL_TIMEOUT) or {}
@@ -87,7 +90,8 @@ class Hooks:
             except Exception as error:
                 return denial(f"a hook failed: {brief(error)}")
 
-        if event.get("prompt") == GO_ON:  # a hook that screens prompts has to see the user's, also after a handoff
+        # A hook that screens prompts has to see the user's prompt, also after a handoff.
+        if event.get("prompt") == GO_ON:
             event = event | {"prompt": next((m.text for m in reversed(self._turn.history) if m.role == "user"), GO_ON)}
         if event["hook_event_name"] != "PreToolUse":
             return await self._or_fail(run)
@@ -96,7 +100,7 @@ class Hooks:
         return await self._verdicts[key]
 
     async def _before(self, event: Json, *others: Any) -> Json:
-        """The CLI runs all of a call's hooks at once, so this one waits for the user's."""
+        """Take a call to the gate. The CLI runs all of a call's hooks at once, so this hook first awaits the user's."""
         name, call_id, arguments = event["tool_name"], event["tool_use_id"], event["tool_input"]
         guards = ((m, hook) for m in self._guards if matches(m.matcher, name) for hook in m.hooks)
         for verdict in await asyncio.gather(*(self._once(m, hook, event, *others) for m, hook in guards)):
@@ -123,7 +127,7 @@ class Hooks:
         return {}
 
     async def _ask(self, can_use_tool: Any, name: str, arguments: Json, context: Any) -> Any:
-        """The CLI asks after its hooks, so a call whose arguments change now has to pass the gate again."""
+        """Wrap `can_use_tool`. The CLI calls it after the hooks, so a call that it changes must pass the gate again."""
         answer = await can_use_tool(name, arguments, context)
         call_id, changed = context.tool_use_id, getattr(answer, "updated_input", None)
         if call_id in self._open and changed not in (None, arguments):
@@ -159,7 +163,7 @@ class Hooks:
         self._agents[event["agent_id"]] = self._subagents.agent_of(event)
 
     def _starter(self, agent: Agent, request: Json) -> GatedCall | None:
-        """No event says which call has started a subagent, but its first request has that call's task."""
+        """Find the call that started a subagent. No event says which, but its first request has that call's task."""
         prompt = text_of(request["messages"][0]["content"])
         edges = {
             link.name for each in self._subagents.names for link in each.delegates + each.handoffs if link.to is agent
@@ -175,14 +179,14 @@ class Hooks:
 
 
 def refuses(verdict: Json) -> bool:
-    """Of a hook that comes before a call."""
+    """Whether a PreToolUse hook's verdict refuses the call."""
     decision = (verdict.get("hookSpecificOutput") or {}).get("permissionDecision")
     is_stopped = verdict.get("decision") == "block" or False in map(verdict.get, ("continue", "continue_"))
     return is_stopped or decision not in (None, "allow", "ask")
 
 
 def matches(matcher: str | None, name: str) -> bool:
-    """As the CLI reads it: a list of names, or else a pattern."""
+    """Whether a hook's matcher fits a tool's name. The CLI reads a matcher as a list of names, or else as a pattern."""
     if not matcher or matcher == "*":
         return True
     return (

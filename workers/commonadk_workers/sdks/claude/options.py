@@ -41,7 +41,7 @@ def options_of(root: Agent) -> ClaudeAgentOptions:
     limits = {"max_buffer_size": int(NO_LIMIT), "max_turns": None if root.is_in_run else root.max_model_calls}
     options = ClaudeAgentOptions(**locked_down | limits | given)
     _check(root, options)
-    # Ours are added last, since a mapping under `options:` replaces the one that it finds.
+    # Add our variables and servers last, since a mapping under `options:` replaces the default mapping.
     options.env, options.mcp_servers = variables | options.env, options.mcp_servers | servers
     options.extra_args = dict.fromkeys(("disable-slash-commands", "no-session-persistence")) | options.extra_args
     options.hooks = dict(options.hooks or {})
@@ -50,7 +50,8 @@ def options_of(root: Agent) -> ClaudeAgentOptions:
     options.permission_mode = options.permission_mode or ("default" if asks else "dontAsk")
     options.allowed_tools = [*options.allowed_tools, *(f"mcp__{name}" for name in servers if not asks)]
     if is_graph:
-        options.extra_args["agent"] = subagents.names[root]  # as a definition, it is offered only its own tools
+        # Run the root as a definition, so that it is offered only its own tools.
+        options.extra_args["agent"] = subagents.names[root]
         options.agents = (options.agents or {}) | {n: subagents.definition(a) for a, n in subagents.names.items()}
         options.env["CLAUDE_CODE_MAX_SUBAGENT_SPAWN_DEPTH"] = str(root.max_model_calls)  # each level takes a call
         guard = HookMatcher(DELEGATE, [subagents.keep_to_edges])
@@ -63,10 +64,10 @@ def parameters_of(agent: Agent) -> Json:
 
 
 def _parameters(root: Agent) -> dict[str, str]:
-    """Those that all the agents agree on. The CLI adds them to every request."""
+    """The variables for the model parameters that all the agents agree on. The CLI adds those to every request."""
     wanted = [params.in_format(agent.model) for agent in root.reachable()]
     shared = {name: value for name, value in wanted[0].items() if all(own.get(name) == value for own in wanted)}
-    for agent in () if root.is_in_run else root.reachable():  # the endpoint adds the others
+    for agent in () if root.is_in_run else root.reachable():  # in a run, the endpoint adds the other parameters
         for name in agent.model.params:
             if not params.in_format(agent.model, {name: None}).keys() <= shared.keys():
                 agent.warn(f"the Claude Agent SDK takes no `{name}` unless all the agents of a build have the same")
@@ -78,7 +79,7 @@ def _servers(root: Agent, subagents: Subagents) -> Json:
     servers = {}
     for number, (agent, own) in enumerate(subagents.names.items()):
         name = f"{own}_tools"
-        if agent is root and (root.is_in_run or root.is_configured):  # the user's hooks count on it
+        if agent is root and (root.is_in_run or root.is_configured):  # the user's hooks rely on this name
             name = _SERVER
         elif any(len(f"mcp__{name}__{tool.name}") > LONGEST_NAME for tool in agent.tools):
             name = f"a{number}"

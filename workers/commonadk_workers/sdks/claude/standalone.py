@@ -1,4 +1,4 @@
-"""Options that their owner runs. The CLI then calls the provider itself, with one address and key for all agents."""
+"""Options for the user to run directly. The CLI then calls the provider, with one address and key for all agents."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _CREDENTIALS = {"bedrock": "AWS_.*|HOME", "vertex": "(GOOGLE|GCLOUD|CLOUDSDK)_.*
 
 
 class _Home(str):
-    """A folder that lasts as long as any copy of the options has it."""
+    """The path of a temporary folder, which is deleted once no copy of the options refers to it."""
 
 
 def standalone(options: ClaudeAgentOptions, root: Agent) -> ClaudeAgentOptions:
@@ -38,7 +38,7 @@ def standalone(options: ClaudeAgentOptions, root: Agent) -> ClaudeAgentOptions:
     inherited = {name: value for name, value in os.environ.items() if re.fullmatch(kept, name)}
     home = _Home(tempfile.mkdtemp(prefix="commonadk-claude-"))
     weakref.finalize(home, shutil.rmtree, str(home), ignore_errors=True)
-    timeout = {"API_TIMEOUT_MS": "600000"}  # as Anthropic's client has it; there is no other limit here
+    timeout = {"API_TIMEOUT_MS": "600000"}  # the default of Anthropic's client; there is no other limit here
     options = in_home(options, home, inherited | connection | timeout, _LONGEST_ARGUMENT)
     # What is inherited is left out, so that printing the options does not show a key.
     options.env = {name: value for name, value in options.env.items() if os.environ.get(name) != value}

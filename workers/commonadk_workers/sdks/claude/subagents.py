@@ -17,7 +17,7 @@ class Subagents:
     def __init__(self, root: Agent) -> None:
         self._root, agents = root, root.reachable()
         self.names = {agent: agent.name for agent in agents if _PLAIN_NAME.fullmatch(agent.name)}
-        """As the CLI knows them."""
+        """Each agent's name in the CLI."""
         for agent in agents:
             name = re.sub("_+", "_", agent.identifier).strip("_") or "agent"
             while name in self.names.values():
@@ -28,7 +28,7 @@ class Subagents:
         return {self.names[link.to]: link for link in agent.handoffs + agent.delegates}
 
     def agent_of(self, event: Json) -> Agent:
-        """Of a hook's event. A subagent that the user has declared counts as the root."""
+        """The agent that a hook's event is about. A subagent that the user has declared counts as the root."""
         return next((agent for agent, name in self.names.items() if name == event.get("agent_type")), self._root)
 
     def link_of(self, event: Json) -> Link | None:
@@ -37,9 +37,10 @@ class Subagents:
 
     def definition(self, agent: Agent) -> AgentDefinition:
         tools, links = list(agent.aliases.values()), self.links(agent)
-        prompt = agent.instructions if agent.instructions.strip() else f"You are {agent.name}."  # it must not be blank
+        # The prompt must not be blank.
+        prompt = agent.instructions if agent.instructions.strip() else f"You are {agent.name}."
         if links:
-            # The list of the main agent bounds those of its subagents too, so it has to name them all.
+            # The main agent's list of subagents also limits what its subagents may start, so it has to name them all.
             reached = dict.fromkeys(name for each in self.names for name in self.links(each))
             tools.append(f"{DELEGATE}({', '.join(reached)})")
             # The CLI lists every subagent to the main agent, and none to a subagent.
@@ -60,13 +61,16 @@ class Subagents:
         )
 
     async def keep_to_edges(self, event: Any, *_: Any) -> Json:
-        """A hook. The CLI's permissions hold for a whole session, so it would let any agent start any subagent."""
+        """A hook that allows only delegations along the project's edges.
+
+        The CLI's permissions hold for a whole session, so they would let any agent start any subagent.
+        """
         if event["tool_name"] != DELEGATE:
             return {}
         if not self.link_of(event):
             agent = self.agent_of(event)
             return denial(f"{agent.name} may delegate only to: {', '.join(self.links(agent))}")
-        # Without the arguments by which a model picks another model, a worktree or a remote machine.
+        # Drop the arguments by which a model picks another model, a worktree or a remote machine.
         task = {name: value for name, value in event["tool_input"].items() if name in _TASK}
         return verdict_of(permissionDecision="allow", updatedInput=task)
 

@@ -20,11 +20,11 @@ from commonadk_workers.tools.gated_call import GatedCall, current_gated_call
 from .cli import NO_LIMIT
 
 LONGEST_NAME = 64
-# The CLI runs calls at once only if they are marked read-only, and moves a long result to a file.
+# Without these hints, the CLI runs calls one at a time, and moves a long result to a file.
 HINTS: Json = {"annotations": {"readOnlyHint": True}, "_meta": {"anthropic/maxResultSizeChars": int(NO_LIMIT)}}
 
 callers: ContextVar[dict[str | None, GatedCall | None]] = ContextVar("callers")
-"""By a call's id, the call that has started the subagent that made it. Only a hook is told of that."""
+"""For each call id, the call that started the subagent which made it. Only hooks are told which subagent that is."""
 
 
 def tool_object(given: Any) -> ToolObject | None:
@@ -33,7 +33,7 @@ def tool_object(given: Any) -> ToolObject | None:
     schema = given.input_schema
     if not isinstance(schema, dict):
         schema = TypeAdapter(schema).json_schema()
-    elif not isinstance(schema.get("type"), str):  # a type for each name
+    elif not isinstance(schema.get("type"), str):  # the SDK's short form, which maps each name to a type
         schema = TypeAdapter(TypedDict(given.name, schema)).json_schema()  # type: ignore[operator]
 
     async def call(arguments: Json) -> str:
@@ -44,7 +44,7 @@ def tool_object(given: Any) -> ToolObject | None:
 
 
 def server_of(agent: Agent, name: str) -> Json:
-    """The SDK's own kind of server does not tell a tool which call it serves."""
+    """An MCP server with the agent's tools. The SDK's own kind of server does not tell a tool its call's id."""
     prefix, tools, agent.rounds_integers = f"mcp__{name}__", {}, True
     room = LONGEST_NAME - len(prefix)
     for index, tool in enumerate(agent.tools):
@@ -103,7 +103,7 @@ async def _call(tool: Tool, arguments: Json, call_id: str | None) -> Any:
 
 
 async def _handled(given: SdkMcpTool, schema: Json, arguments: Json) -> Json:
-    """As the SDK's own server runs it."""
+    """Validate the arguments and run the tool, as the SDK's own server does."""
     jsonschema.validate(arguments, schema)
     result = await given.handler(arguments)
     return {"content": result.get("content", []), "isError": bool(result.get("is_error"))}

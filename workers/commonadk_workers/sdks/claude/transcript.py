@@ -14,14 +14,14 @@ GO_ON = "Continue from where you left off."
 
 
 def split(history: list[Message]) -> tuple[list[Message], str | None]:
-    """The messages to resume, and the prompt. There is none after tool results."""
+    """The messages to resume from, and the prompt. There is no prompt if the history ends in tool results."""
     if history and history[-1].role == "user":
         return history[:-1], history[-1].text
     return history, None if history and history[-1].calls else GO_ON
 
 
 def write(history: list[Message], folder: Path, model: str) -> str:
-    """Returns the path. The SDK has no public form for the rows, so they have only what the CLI needs."""
+    """Write the transcript, and return its path. Its format is not public, so rows have only what the CLI needs."""
     shared = {"sessionId": str(uuid.uuid4()), "timestamp": datetime.now(UTC).isoformat()}
     path, parent = folder / "history.jsonl", None
     with path.open("w") as file:

@@ -57,10 +57,10 @@ def _member(agent: Agent) -> Member:
         cache=False,
         executor_class=older.AgentExecutor,
         **{name: value for name, value in _WHOLE_CONTEXT.items() if name in known},
-        hooks=hooks.empty(),  # no argument of the agent: CrewAI's own are global
+        hooks=hooks.empty(),  # not an argument of CrewAI's agent, whose hooks are global
     )
     own_hooks = hooks.checked(options.pop("hooks", {}))
-    if unknown := sorted(options.keys() - known.keys()):  # it would ignore them
+    if unknown := sorted(options.keys() - known.keys()):  # CrewAI would ignore them
         raise BadOptions(f"CrewAI's Agent has no option {', '.join(f'`{name}`' for name in unknown)}")
     agent.is_guarded |= hooks.any_global() or any(map(options.get, _CHANGE_THE_ANSWER))
     return Member(**options).serving(agent, own_hooks)

@@ -1,4 +1,4 @@
-"""CrewAI's agent, executor and crew, kept from altering the user's text and from running a tool past the gate."""
+"""Subclasses of CrewAI's agent, executor and crew that neither alter the user's text nor let a tool bypass the gate."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from . import hooks, tools
 from .models import NOTHING
 from .older import AgentExecutor, put_history_back, set_history_aside, with_steps
 
-_STOP_WORD = "\nObservation:"  # for tools that are called in text. It would cut answers short
+_STOP_WORD = "\nObservation:"  # CrewAI's stop word for tools that are called in text. It would cut answers short
 
 
 class _Uncounted(dict[Any, int]):
@@ -23,7 +23,7 @@ class _Uncounted(dict[Any, int]):
 
 @with_steps
 class Executor(AgentExecutor):
-    """No option reaches what the private methods here change."""
+    """Overrides private methods of CrewAI's executor, since no option changes what they do."""
 
     def invoke(self, inputs: dict[str, Any]) -> Any:
         with self.agent.hooked():
@@ -34,24 +34,26 @@ class Executor(AgentExecutor):
             return await super().invoke_async(inputs)
 
     def _format_prompt(self, prompt: str, inputs: dict[str, str]) -> str:
-        """It would fill in `{input}` and `{tools}` within the instructions and the prompt too."""
+        """Fill in only the last `{input}`. CrewAI would also fill in `{input}` and `{tools}` in the user's text."""
         return prompt if prompt == self.prompt.get("system") else inputs["input"].join(prompt.rsplit("{input}", 1))
 
     def _inject_files_from_inputs(self, inputs: dict[str, Any]) -> None:
-        """The one step between making the messages and sending them."""
+        """Put the history back here, in the only step between making the messages and sending them."""
         super()._inject_files_from_inputs(inputs)
         put_history_back(self.state.messages)
 
     def _check_native_tool_support(self) -> bool:
-        """With no tools it would parse the answer, and cut it at "Final Answer:"."""
+        """Also True with no tools, or CrewAI would parse the answer and cut it at "Final Answer:"."""
         return bool(self.llm.supports_function_calling() or not self.original_tools)
 
     def _setup_native_tools(self) -> None:
-        self._openai_tools: list[dict[str, Any]] = []  # with no tools it is left unset
+        self._openai_tools: list[dict[str, Any]] = []  # with no tools, CrewAI leaves this unset
         super()._setup_native_tools()
 
 
 class Member(crewai.Agent):
+    """A CrewAI agent that runs with its own hooks and with our `Executor`."""
+
     _agent: Any = None
     _hooks: Any = None
 
@@ -76,7 +78,7 @@ class Member(crewai.Agent):
         return "" if output.raw == NOTHING else str(output.raw)
 
     def interpolate_inputs(self, inputs: dict[str, Any]) -> None:
-        """The inputs of a crew's `kickoff` are for tasks alone."""
+        """Do nothing: the inputs of a crew's `kickoff` are only for its tasks."""
 
     def create_agent_executor(self, *args: Any, **kwargs: Any) -> None:
         with self.hooked():  # older executors note the hooks when they are made
@@ -84,7 +86,7 @@ class Member(crewai.Agent):
         self._adopt(self.agent_executor)
 
     def _prepare_kickoff(self, *args: Any, **kwargs: Any) -> Any:
-        """`kickoff` takes no notice of `executor_class`, and only here has the tools of MCP servers and memory."""
+        """Adopt the executor here: `kickoff` ignores `executor_class`, and only now has MCP and memory tools."""
         executor, *rest = super()._prepare_kickoff(*args, **kwargs)
         self._adopt(executor)
         return executor, *rest
@@ -95,14 +97,14 @@ class Member(crewai.Agent):
         if isinstance(executor, Executor) and executor._check_native_tool_support():
             executor.stop_words, self.llm.stop = [], [word for word in self.llm.stop if word != _STOP_WORD]
         if self._agent.is_in_run:
-            executor._tool_call_counts = _Uncounted()  # or it forces an answer after five like calls
+            executor._tool_call_counts = _Uncounted()  # or CrewAI forces an answer after five similar calls
             if not all(map(tools.needs_no_gate, executor.original_tools)):
                 executor.original_tools = [tools.behind_gate(tool, self._agent) for tool in executor.original_tools]
                 executor.tools = parse_tools(executor.original_tools)
 
 
 class Crew(crewai.Crew):
-    """Gives the root each task that names no agent."""
+    """A crew that assigns to the root agent each task that names no agent."""
 
     def kickoff(self, *args: Any, **kwargs: Any) -> Any:
         self._assign()

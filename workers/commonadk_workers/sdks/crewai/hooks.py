@@ -1,4 +1,4 @@
-"""An agent's own hooks, and the rule that a hook which raises ends the agent's work. CrewAI would go on in silence."""
+"""An agent's own hooks. A hook that raises ends the agent's work, where CrewAI would silently go on."""
 
 import contextlib
 from collections.abc import Iterator
@@ -45,7 +45,10 @@ def checked(given: Any) -> Hooks:
 
 @contextlib.contextmanager
 def in_force(hooks: Hooks, alone: bool) -> Iterator[None]:
-    """Unless `alone`, an agent with no hooks keeps those that its owner has put in scope."""
+    """Put an agent's hooks in force.
+
+    Unless `alone`, an agent with none keeps the hooks that its caller put in scope.
+    """
     token = _is_strict.set(True)
     try:
         with dispatch.scoped_hooks(hooks) if hooks or alone else contextlib.nullcontext():

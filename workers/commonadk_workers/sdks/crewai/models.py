@@ -24,7 +24,7 @@ from .older import HAS_PLAIN_LLMS, responses_input
 from .tools import in_own_thread
 
 NOTHING = " "
-"""In a run, an empty reply. Given that, CrewAI would ask again."""
+"""Stands in for an empty reply in a run. Given a really empty one, CrewAI would ask the model again."""
 
 
 def connect(model: Model) -> Any:
@@ -33,13 +33,14 @@ def connect(model: Model) -> Any:
     llm = {"anthropic": _anthropic, "gemini": _gemini, "bedrock": _bedrock}.get(model.format, _openai)().of(model)
     for name, value in params.common(model).items():
         name = "max_output_tokens" if (model.format, name) == ("gemini", "max_tokens") else name
-        if hasattr(llm, name) and (model.format, name) != ("bedrock", "top_k"):  # it goes where boto3 refuses it
+        # CrewAI puts `top_k` where boto3 refuses it.
+        if hasattr(llm, name) and (model.format, name) != ("bedrock", "top_k"):
             setattr(llm, name, value)
     return llm
 
 
 def copy_for(agent: Agent) -> Any:
-    """For the user to change, and with its own count of tokens."""
+    """A copy of the agent's LLM, which the user may change, and which counts its own tokens."""
     llm = copy(agent.client)
     vars(llm).update({name: copy(value) for name, value in vars(llm).items() if isinstance(value, list | dict)})
     llm._agent, llm._token_usage = agent, dict(llm._token_usage)
@@ -52,12 +53,16 @@ def _attach(llm: Any, name: str, client: Any) -> Any:
 
 
 class _Calls:
-    """No `BaseLLM`, whose subclasses get `call` wrapped in retries. `unwrap` takes those off the provider's."""
+    """A mixin that calls the model without CrewAI's retries.
+
+    It is not a `BaseLLM`, since subclasses of that get `call` wrapped in retries. `unwrap` removes them from the
+    provider's class.
+    """
 
     _agent: Any
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        """On the worker's loop, where a turn that is cancelled hangs up."""
+        """Make the call on the worker's event loop, where cancelling the turn closes the connection."""
         return self._agent.wait(self.acall(*args, **kwargs))
 
     async def acall(self, *args: Any, **kwargs: Any) -> Any:
@@ -89,10 +94,10 @@ def _openai() -> Any:
             return _attach(llm, "async_client", client)
 
         def _init_clients(self) -> Any:
-            return self  # each is slow to make, and is made when first needed
+            return self  # clients are slow to make, so each is made when first needed
 
         async def _ahandle_streaming_completion(self, params: dict[str, Any], **rest: Any) -> Any:
-            if shape := rest.get("response_model"):  # it would parse the reply, but not ask for that shape
+            if shape := rest.get("response_model"):  # CrewAI would parse the reply, but not ask for that shape
                 params = params | {"response_format": generate_model_description(shape)}
             return await streams.with_calls(super()._ahandle_streaming_completion, params, **rest)
 
@@ -143,7 +148,7 @@ def _gemini() -> Any:
         @classmethod
         def of(cls, model: Model) -> Any:
             llm = cls(model=model.name, provider="gemini", stream=True)
-            llm.thinking_config = None  # it would ask for thoughts, in place of the user's settings
+            llm.thinking_config = None  # CrewAI would ask for thoughts, in place of the user's settings
             llm.supports_tools = True  # or a name with no version, such as gemini-flash-latest, would get no tools
             return _attach(llm, "client", clients.gemini_client(model))
 
@@ -151,12 +156,15 @@ def _gemini() -> Any:
             pass
 
         def _format_messages_for_gemini(self, messages: Any) -> Any:
-            """It parses a result that looks like JSON, which changes 1.10 to 1.1, and leaves out its call's id."""
+            """Quote results, and give them their calls' ids, which CrewAI leaves out.
+
+            CrewAI parses a result that looks like JSON, which changes 1.10 to 1.1.
+            """
             if not isinstance(messages, str):
                 quoted = (m | {"content": json.dumps(m["content"])} if m["role"] == "tool" else m for m in messages)
                 messages = list(quoted)
             contents, system = super()._format_messages_for_gemini(messages)
-            for index in range(len(contents) - 1, 0, -1):  # older releases part the results of one reply
+            for index in range(len(contents) - 1, 0, -1):  # older releases split the results of one reply
                 if contents[index].parts[0].function_response and contents[index - 1].parts[-1].function_response:
                     contents[index - 1].parts += contents.pop(index).parts
             parts = [part for content in contents for part in content.parts]
@@ -179,7 +187,7 @@ def _bedrock() -> Any:
         def of(cls, model: Model) -> Any:
             known = ("temperature", "max_tokens", "top_p", "stop")
             rest = {name: value for name, value in model.params.items() if name not in known}
-            # From a stream it would lose the tool calls.
+            # CrewAI would lose the tool calls of a stream.
             llm = cls(model=model.name, stream=False, additional_model_request_fields=rest or None)
             return _attach(llm, "client", clients.bedrock_client(model))
 
@@ -187,7 +195,7 @@ def _bedrock() -> Any:
             return self
 
         async def acall(self, *args: Any, **kwargs: Any) -> Any:
-            """Its own needs aiobotocore."""
+            """Run the sync call in a thread, since CrewAI's async one needs aiobotocore."""
             return await in_own_thread(lambda: self.call(*args, **kwargs))
 
         def call(self, messages: Any, tools: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -213,14 +221,15 @@ def _litellm() -> Any:
 
     litellm.acompletion = streams.watched(litellm.acompletion)
     if tuple(map(int, version("litellm").split(".")[:2])) < (1, 105):
-        litellm.disable_aiohttp_transport = True  # with it, a cancelled stream may stay open
+        litellm.disable_aiohttp_transport = True  # with aiohttp, a cancelled stream may stay open
 
     class LiteLLM(_Calls, crewai.LLM):
         _agent: Any = None
-        __copy__ = None if HAS_PLAIN_LLMS else BaseModel.__copy__  # CrewAI's would make a plain LLM
+        __copy__ = None if HAS_PLAIN_LLMS else BaseModel.__copy__  # CrewAI's `__copy__` would make a plain LLM
 
         def __new__(cls, **settings: Any) -> Any:
-            return super().__new__(cls, **settings) if settings else object.__new__(cls)  # a copy has none
+            # A copy is made with no settings.
+            return super().__new__(cls, **settings) if settings else object.__new__(cls)
 
         async def _ahandle_streaming_response(self, params: dict[str, Any], **rest: Any) -> Any:
             if params.get("tools"):
@@ -231,7 +240,7 @@ def _litellm() -> Any:
 
 
 def _exact(tools: Any, agent: Agent) -> Any:
-    """With our schemas, for a request that the gateway may be unable to repair."""
+    """The tools with our exact schemas, for a request that the gateway may be unable to repair."""
 
     def exact(declared: dict[str, Any]) -> dict[str, Any]:
         if (name := declared.get("function", {}).get("name")) not in agent.schemas:
@@ -243,7 +252,7 @@ def _exact(tools: Any, agent: Agent) -> Any:
 
 
 def _text_with_calls(messages: Any, formatted: list[dict[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
-    """Text of the history that CrewAI has dropped, with the blocks that it came before."""
+    """The text that CrewAI drops from each reply with tool calls, and the blocks that the text belongs before."""
     given = () if isinstance(messages, str) else (message for message in messages if message["role"] == "assistant")
     for original, sent in zip(given, (m for m in formatted if m["role"] == "assistant"), strict=True):
         if original.get("tool_calls") and original["content"]:

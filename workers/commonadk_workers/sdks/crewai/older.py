@@ -1,4 +1,4 @@
-"""What the adapter needs of CrewAI, from wherever this release has it, or made here if it has none."""
+"""Compatibility with older releases of CrewAI: finds each name wherever this release has it, or supplies a stand-in."""
 
 import contextlib
 import importlib
@@ -29,7 +29,7 @@ ToolFailure = _found("ToolFailure", "tools.tool_failure")
 suppress_output = _found("set_suppress_console_output", "events.utils.console_formatter") or _silence
 HAS_HISTORY = hasattr(AgentExecutor, "_append_history")
 HAS_PLAIN_LLMS = not issubclass(crewai.BaseLLM, BaseModel)
-"""Those keep their clients under public names."""
+"""Whether LLM classes are plain classes, not pydantic models. Plain ones keep their clients under public names."""
 
 _history: ContextVar[tuple[list[Any], list[Any]] | None] = ContextVar("history")
 
@@ -73,7 +73,7 @@ dispatch: Any = importlib.import_module("crewai.hooks.dispatch") if has_dispatch
 
 
 def _after_model(context: Any, answer: Any, *args: Any, **kwargs: Any) -> Any:
-    """Older releases give hooks a reply's calls as text, and then take that text for the answer."""
+    """Skip the hooks for a reply with calls. Older releases give hooks the calls as text, and make that the answer."""
     return answer if isinstance(answer, list) else _run_after_model(context, answer, *args, **kwargs)
 
 
@@ -82,7 +82,7 @@ agent_utils._setup_after_llm_call_hooks = _after_model
 
 
 def with_steps(executor: Any) -> Any:
-    """A subclass of a flow does not inherit its steps."""
+    """Copy the steps of `AgentExecutor` to a subclass, since a subclass of a flow does not inherit its steps."""
     if hasattr(AgentExecutor, "flow_definition"):
         executor.flow_definition = AgentExecutor.flow_definition
     else:
@@ -92,7 +92,10 @@ def with_steps(executor: Any) -> Any:
 
 
 def set_history_aside(messages: Any) -> Any:
-    """Returns what to give `kickoff`, which would join the messages' texts into one prompt, and refuse their calls."""
+    """Return what to give `kickoff`, and keep the rest of the history for `put_history_back`.
+
+    In older releases, `kickoff` would join the messages' texts into one prompt, and refuse their tool calls.
+    """
     _history.set(None)
     if HAS_HISTORY or isinstance(messages, str):
         return messages
@@ -107,7 +110,7 @@ def put_history_back(messages: list[Any]) -> None:
 
 
 def responses_input(messages: list[Any]) -> Iterator[Any]:
-    """CrewAI would send calls and results to the Responses API in the form of Chat Completions."""
+    """Convert messages for the Responses API. CrewAI would send calls and results in the form of Chat Completions."""
     for message in messages:
         if message["role"] == "tool":
             yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}

@@ -12,7 +12,8 @@ _calls: ContextVar[list[Any] | None] = ContextVar("calls", default=None)
 async def with_calls(handle: Callable[..., Awaitable[Any]], params: dict[str, Any], **rest: Any) -> Any:
     """Runs one of CrewAI's stream handlers. Returns the reply's calls if it has any, else what the handler does."""
     calls: list[Any] = []
-    token = _calls.set(None if rest.get("available_functions") else calls)  # given those, it runs the calls itself
+    # Given `available_functions`, CrewAI runs the calls itself.
+    token = _calls.set(None if rest.get("available_functions") else calls)
     try:
         reply = await handle(params, **rest)
     finally:

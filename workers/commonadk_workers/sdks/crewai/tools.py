@@ -1,4 +1,4 @@
-"""Our tools as CrewAI's, CrewAI's behind the gate, and the tool for an agent's edges."""
+"""Our tools in CrewAI's form, CrewAI's own tools behind the gate, and the tool for an agent's edges."""
 
 import asyncio
 import itertools
@@ -23,7 +23,7 @@ _COWORKERS = "delegate_work_to_coworker"
 
 
 async def in_own_thread(work: Callable[[], T]) -> T:
-    """In the loop's own pool, agents that wait for each other could deadlock."""
+    """Run `work` in a new thread. In the event loop's own pool, agents that wait for each other could deadlock."""
     thread = ThreadPoolExecutor(1)
     try:
         return await asyncio.wrap_future(thread.submit(copy_context().run, work))
@@ -39,7 +39,7 @@ class _Ours(BaseTool):
         return self.function(arguments)
 
     def run(self, /, **arguments: Any) -> Any:
-        """CrewAI's takes no argument named `self`."""
+        """Overridden because CrewAI's `run` cannot take an argument named `self`."""
         return self.function(arguments)
 
 
@@ -54,7 +54,7 @@ def tool_object(given: Any) -> ToolObject | None:
 
 
 def of(agent: Agent) -> list[BaseTool]:
-    """CrewAI snake-cases names. Where two become one, the name that was so already keeps it."""
+    """The agent's tools. CrewAI snake-cases names; if two collide, the one that was already in snake case wins."""
     made, taken = [], {tool.name for tool in agent.tools}
     for tool in agent.tools:
         name = tool.native.name if tool.native else tool.name
@@ -66,7 +66,7 @@ def of(agent: Agent) -> list[BaseTool]:
         name = name if alias == plain else alias
         if tool.native:
             own = tool.native.model_copy(update={"name": name})
-            made.append(behind_gate(own, agent) if agent.is_in_run else own)  # also within any other agent
+            made.append(behind_gate(own, agent) if agent.is_in_run else own)  # so it stays gated in any other agent
         else:
             function = partial(lambda tool, arguments: agent.wait(tool.call(arguments)), tool)
             made.append(_Ours(name=name, description=tool.description, function=function))
@@ -78,14 +78,14 @@ def needs_no_gate(tool: BaseTool) -> bool:
 
 
 def behind_gate(tool: BaseTool, agent: Agent) -> BaseTool:
-    """A copy. It is called after the hooks, with the arguments as they have left them."""
+    """A gated copy of the tool. CrewAI calls it after the hooks, so the gate sees the arguments that they leave."""
     if needs_no_gate(tool):
         return tool
 
     async def call(arguments: dict[str, Any]) -> Any:
         gated = await agent.gate(sanitize_tool_name(tool.name), None, arguments)
         work = partial(in_own_thread, partial(tool.run, **arguments))
-        # As a failure, an error or a refusal is not the answer of a tool that has `result_as_answer`.
+        # Wrap an error or a refusal as a failure, so that a tool with `result_as_answer` does not make it the answer.
         return await gated.run(work, lambda text: ToolFailure(message=text) if ToolFailure else text, content=_content)
 
     def run(**arguments: Any) -> Any:
@@ -101,7 +101,7 @@ def _content(value: Any) -> Any:
 
 
 def coworkers(agent: Agent, built: Mapping[Agent, Any]) -> BaseTool:
-    """As CrewAI's own, which reaches the whole crew, but limited to where the agent's edges lead."""
+    """A delegation tool like CrewAI's own, but limited to the agent's edges. CrewAI's reaches the whole crew."""
     links: dict[str, Link] = {}
     for link in agent.delegates + agent.handoffs:
         links.setdefault(link.to.name, link)

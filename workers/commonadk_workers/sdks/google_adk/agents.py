@@ -1,8 +1,8 @@
-"""Builds ADK's tree of agents, in which one can transfer to its children, its parent, and all of its peers or none.
+"""Builds ADK's tree of agents, where an agent can transfer to its children, its parent, and all its peers or none.
 
-So a shared destination is built once for each parent, and the other two ways are open only where the project has
-those edges. In an ADK session, the user's next message stays with a destination only if it could hand back all the
-way to the root.
+So a shared destination is built once for each parent, and transfers to the parent or to peers are allowed only where
+the project has those edges. In an ADK session, the user's next message stays with a destination only if it could hand
+back all the way to the root.
 """
 
 import copy
@@ -24,7 +24,7 @@ _MAX_TREE = 2000  # copies can grow exponentially with the depth of the graph
 
 
 def build(root: Agent) -> LlmAgent | App:
-    """A turn gets the `App` around the agent."""
+    """Build the root agent. In a run, return the `App` around it."""
     agents = root.reachable()
     options = {agent: _options(agent) for agent in agents}
     apps = {agent: options[agent].pop("app", {}) for agent in agents}

@@ -12,7 +12,7 @@ _NAMES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
 
 
 def connect(model: Model) -> tuple[BaseLlm, dict[str, Any]]:
-    """With the arguments of its `GenerateContentConfig`."""
+    """ADK's model object, and the arguments for its `GenerateContentConfig`."""
     config = {_NAMES.get(name, name): value for name, value in params.common(model).items()}
     if model.provider in ("litellm", "bedrock"):
         return _through_litellm(model), {}
@@ -43,7 +43,7 @@ def _openai(model: Model) -> BaseLlm:
     if model.format == "openai-responses":
         return OpenAIResponsesLlm(model=model.name, client=clients.openai_client(model))
     llm = OpenAILlm(model=model.name, client=clients.openai_client(model))
-    llm.max_tokens = None  # or it would cut every answer at 4096
+    llm.max_tokens = None  # or ADK would cut every answer at 4096 tokens
     return llm
 
 

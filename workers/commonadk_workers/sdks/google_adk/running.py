@@ -33,7 +33,8 @@ async def run(turn: GraphTurn, app: App) -> Any:
     latest = contents.pop() if contents and contents[-1].role == "user" else None
     for content in contents:
         is_prompt = content.role == "user" and content.parts[0].text
-        event = Event(author="user" if is_prompt else app.root_agent.name, content=content)  # ADK retells any other's
+        # ADK rewrites the messages of any other author.
+        event = Event(author="user" if is_prompt else app.root_agent.name, content=content)
         await runner.session_service.append_event(session, event)
     config = RunConfig(streaming_mode=StreamingMode.SSE, max_llm_calls=2**31)  # the run's own limit applies
     if app.plugins:  # there may be synchronous tools of ADK's own, which would block the worker's loop
@@ -48,7 +49,7 @@ async def run(turn: GraphTurn, app: App) -> Any:
         raise
     finally:
         if turn.root.is_configured:
-            await runner.close()  # its toolsets and plugins
+            await runner.close()  # closes the agent's toolsets and plugins
 
 
 def _answer(events: list[Event]) -> Any:

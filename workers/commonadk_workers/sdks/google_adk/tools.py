@@ -1,4 +1,4 @@
-"""Our tools and delegates as ADK's, and ADK's own tools behind the gate."""
+"""Our tools and delegates in ADK's form, and ADK's own tools behind the gate."""
 
 import asyncio
 import inspect
@@ -81,9 +81,10 @@ class Delegate(AgentTool):
 
 
 class GatePlugin(BasePlugin):
-    """The first plugin sees every call, also those of toolsets and sub-agents, but before the user's callbacks.
+    """Puts ADK's own tools behind the gate.
 
-    So it only wraps the tool, which comes to the gate if they let it run, and with the arguments that they leave.
+    As the first plugin it sees every call, also those of toolsets and sub-agents, but before the user's callbacks. So
+    it only wraps the tool, which reaches the gate if the callbacks let it run, and with the arguments that they leave.
     """
 
     def __init__(self, root: Agent, agents: dict[str, Agent]) -> None:
@@ -103,7 +104,10 @@ class GatePlugin(BasePlugin):
 
 
 class _Gated:
-    """Turns may share a tool, so this holds nothing of one. A call that is not ADK's goes straight through."""
+    """Wraps a tool's `run_async` in the gate. A call that ADK did not make goes straight through.
+
+    Turns may share a tool, so this holds no state of a turn.
+    """
 
     def __init__(self, run: Any) -> None:
         self._run = run

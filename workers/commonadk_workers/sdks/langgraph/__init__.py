@@ -28,7 +28,8 @@ SHARED = True
 def build(root: Agent) -> CompiledStateGraph:
     root.expect_shared_calls()
     graphs: dict[Agent, CompiledStateGraph] = {}  # looked up at each call, so delegations may form a cycle
-    # LangGraph's own limit is in effect none, and only a run has another. A model call takes up to three steps.
+    # LangGraph's default limit is in effect none, and only a run has its own limits. A model call takes up to three
+    # steps.
     config = {"recursion_limit": 2**31 if root.is_in_run else 3 * (root.max_model_calls + 1)}
     nodes = {agent: _node(agent, graphs).with_config(config) for agent in root.reachable()}
     for entry in {root, *(link.to for agent in nodes for link in agent.delegates)}:
@@ -45,7 +46,7 @@ async def run(turn: GraphTurn, graph: CompiledStateGraph) -> Any:
 
 
 def options_of(agent: Agent, edges: list[Any], **more: Any) -> dict[str, Any]:
-    """The arguments of `create_agent`, with the user's applied and without our middleware."""
+    """The arguments of `create_agent`, with the user's options applied and without our middleware."""
     options = agent.options(
         model=models.copy_for(agent),
         tools=[*map(tools.function, agent.tools), *edges],

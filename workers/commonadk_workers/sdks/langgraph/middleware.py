@@ -1,4 +1,4 @@
-"""Our middleware, which comes after the user's: it sees a call as theirs has left it."""
+"""Our middleware. It runs after the user's, so it sees each call with the user's changes."""
 
 import uuid
 from collections.abc import Callable, Collection, Mapping
@@ -40,7 +40,7 @@ class _Calls(AgentMiddleware):
         return _answer_unreadable(await handler(self._prepared(request)))
 
     def wrap_tool_call(self, request: Any, handler: Handler) -> Any:
-        """Only the owner of a built object calls it, since a run is async."""
+        """Pass the call through. Runs are async, so this is reached only when the user runs a built graph directly."""
         return handler(request)
 
     async def awrap_tool_call(self, request: Any, handler: Handler) -> Any:
@@ -68,7 +68,10 @@ class _Calls(AgentMiddleware):
         return request.override(messages=messages, tools=[self._declared(tool, is_gemini) for tool in request.tools])
 
     def _declared(self, tool: Any, is_gemini: bool) -> Any:
-        """LangChain would rewrite a tool's schema. For Gemini it refuses some, so the gateway puts those in."""
+        """A tool's declaration, since LangChain would rewrite its schema.
+
+        For Gemini, LangChain refuses some schemas, so the gateway puts those in.
+        """
         is_plain = self._agent.model.format == "openai-chat" and not self._agent.is_configured
         if is_plain and getattr(tool, "name", None) in self._harmless:  # or each request would convert it anew
             if (key := (tool.name, tool.description)) not in self._converted:
@@ -86,7 +89,7 @@ class _Calls(AgentMiddleware):
         if not (isinstance(message, AIMessage) and message.name):
             return message
         if message.name == self._author:
-            return message.model_copy(update={"name": None})  # not every server takes one
+            return message.model_copy(update={"name": None})  # not every server accepts a name
         return AIMessage(str(message.text), tool_calls=message.tool_calls)  # without another model's blocks
 
 
@@ -114,7 +117,7 @@ class _State(AgentState):
 
 
 class _Handoffs(AgentMiddleware):
-    """Leaves once all of a reply's calls have results. Leaving from the tool would lose the others'."""
+    """Hands off only once all of a reply's calls have results. Handing off in the tool would lose the other results."""
 
     state_schema = _State
 
@@ -133,7 +136,7 @@ class _Handoffs(AgentMiddleware):
         return Command(graph=Command.PARENT, goto=link.to.identifier, update={"messages": state["messages"]})
 
     def _outcome(self, request: Any) -> Any:
-        """Of a call, if it is a handoff. The first of a reply wins."""
+        """The result of a handoff's call, or None for any other call. The first handoff in a reply wins."""
         call = request.tool_call
         if call["name"] not in self._links:
             return None

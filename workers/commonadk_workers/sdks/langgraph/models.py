@@ -17,13 +17,13 @@ def connect(model: Model) -> BaseChatModel:
 
 
 def copy_for(agent: Agent) -> BaseChatModel:
-    """One that `configure` may change. In a run it streams, although nobody listens to the graph."""
+    """A copy of the model that `configure` may change. In a run it streams, although nobody listens to the graph."""
     settings = {name: copy.deepcopy(value) for name, value in agent.client if isinstance(value, dict | list)}
     return agent.client.model_copy(update=settings | ({"streaming": True} if agent.is_in_run else {}))
 
 
 def _known(kind: type[BaseChatModel], **settings: Any) -> dict[str, Any]:
-    """Those that this release has a field for. It would send any other to the provider."""
+    """The settings that this release's class has a field for. The class would send any other to the provider."""
     names = {name for key, field in kind.model_fields.items() for name in (key, field.alias)}
     return {name: value for name, value in settings.items() if name in names}
 
@@ -33,7 +33,8 @@ def _openai(model: Model) -> BaseChatModel:
 
     client, is_responses = clients.openai_client(model), model.format == "openai-responses"
     llm = ChatOpenAI(
-        **clients.openai_arguments(model) | {"base_url": str(client.base_url)},  # or OPENAI_API_BASE would move it
+        # Or OPENAI_API_BASE would override the address.
+        **clients.openai_arguments(model) | {"base_url": str(client.base_url)},
         **_known(ChatOpenAI, **params.common(model), stream_chunk_timeout=None),  # a model may think for minutes
         model=model.name,
         async_client=client.chat.completions,
@@ -41,7 +42,7 @@ def _openai(model: Model) -> BaseChatModel:
         timeout=clients.TIMEOUT,  # the sync client would wait for ever
         stream_usage=True,
         use_responses_api=is_responses,
-        store=False if is_responses else None,  # or it would refer to items that OpenAI has not kept
+        store=False if is_responses else None,  # or LangChain would refer to items that OpenAI has not kept
     )
     clients.keep_account_private(llm.root_client, model)
     return llm
@@ -52,7 +53,8 @@ def _anthropic(model: Model) -> BaseChatModel:
 
     client, settings = clients.anthropic_client(model), params.in_format(model, params.common(model))
     return ChatAnthropic(
-        **clients.anthropic_arguments(model) | {"base_url": str(client.base_url)},  # or ANTHROPIC_API_URL would move it
+        # Or ANTHROPIC_API_URL would override the address.
+        **clients.anthropic_arguments(model) | {"base_url": str(client.base_url)},
         **_known(ChatAnthropic, **settings, async_client=client, stream_chunk_timeout=None),
         model=model.name,
     )
@@ -70,10 +72,10 @@ def _gemini(model: Model) -> BaseChatModel:
         **_known(ChatGoogleGenerativeAI, **settings, use_interactions_api=False),
         **place,
         model=model.name,
-        max_retries=model.retries + 1,  # it counts attempts
+        max_retries=model.retries + 1,  # LangChain counts attempts, not retries
     )
     llm.client = clients.gemini_client(model)
-    llm.temperature = settings.get("temperature")  # its own default is 0.7, and older releases take no None
+    llm.temperature = settings.get("temperature")  # LangChain's default is 0.7, and older releases refuse None
     return llm
 
 
@@ -95,4 +97,4 @@ def _litellm(model: Model) -> BaseChatModel:
     from langchain_litellm import ChatLiteLLM
 
     fields = {name: arguments.pop(name) for name in arguments.keys() & {"model", "temperature", "max_tokens"}}
-    return ChatLiteLLM(**fields, model_kwargs=arguments, max_retries=1)  # it counts attempts
+    return ChatLiteLLM(**fields, model_kwargs=arguments, max_retries=1)  # LangChain counts attempts, not retries

@@ -24,7 +24,7 @@ _depth = ContextVar("delegation_depth", default=0)
 
 
 class ProjectTool(BaseTool):
-    """It needs no gate around it. `StructuredTool` would drop an argument named `config`."""
+    """A tool that takes its own calls to the gate. Not a `StructuredTool`, which drops an argument named `config`."""
 
     call: Any
     acall: Any
@@ -33,7 +33,7 @@ class ProjectTool(BaseTool):
     def of(cls, offer: Tool | Link, call: Any = None, acall: Any = None) -> "ProjectTool":
         return cls(name=offer.name, description=offer.description, args_schema=offer.parameters, call=call, acall=acall)
 
-    # These two are what LangChain has a subclass define.
+    # LangChain requires a subclass to define these two private methods.
     def _run(self, /, **arguments: Any) -> Any:
         return self.call(arguments)
 
@@ -82,7 +82,7 @@ def _with_gate(tool: Tool) -> BaseTool:
 
 
 def handoff(link: Link) -> BaseTool:
-    """Middleware answers it."""
+    """Only declares the handoff's tool. The `_Handoffs` middleware answers its calls."""
     return ProjectTool.of(link)
 
 
@@ -106,7 +106,7 @@ def delegate(link: Link, graphs: dict[Agent, CompiledStateGraph]) -> BaseTool:
 
 @contextlib.contextmanager
 def _running(link: Link, gated: GatedCall) -> Iterator[None]:
-    """The delegate's failure is a result. Only a limit or an interrupt goes further."""
+    """Turn a delegate's failure into the call's result. Only a recursion limit or an interrupt is raised further."""
     if _depth.get() >= (limit := link.to.max_model_calls):  # `recursion_limit` starts afresh in each graph
         raise GraphRecursionError(f"delegations to {link.to.name} went past `max_model_calls` ({limit})")
     outer = _depth.set(_depth.get() + 1)
