@@ -26,7 +26,7 @@ class ToolCall(NamedTuple):
     arguments: Any
     """A mapping, or JSON text."""
     runs_agent: bool = False
-    """Whether the SDK made this tool from an agent. That agent's calls pass the gate, so the tool may always rerun."""
+    """Whether the tool may always rerun. Usually the SDK made it from an agent, whose own calls pass the gate."""
     is_direct: bool = False
     """Whether the agent's code made the call, and no model. Such code would mistake our text for the tool's result."""
     called_as: str | None = None

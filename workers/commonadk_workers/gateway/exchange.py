@@ -115,7 +115,7 @@ class Exchange:
         self.is_over = False
         self.hang_up: Callable[[], None] | None = None
         """Shuts the socket, to wake a thread that is blocked reading the reply."""
-        # The observer sets the attributes below.
+        # The observer sets the public attributes below.
         self.agent = ""
         self.is_own = False
         """Whether the call is a step of an agent's conversation, and not made by a tool or a guardrail."""

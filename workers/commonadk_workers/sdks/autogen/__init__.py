@@ -43,7 +43,7 @@ def connect(model: Model) -> Callable[[], models.ChatCompletionClient]:
         from autogen_ext.models.anthropic import BaseAnthropicChatCompletionClient
 
         make = partial(BaseAnthropicChatCompletionClient, clients.anthropic_client(model))
-        # Or AutoGen sends a temperature of 1.
+        # Without NOT_GIVEN, AutoGen sends a temperature of 1.
         settings = {"temperature": NOT_GIVEN} | params.in_format(model, settings | model.params)
     else:  # also for Gemini, since AutoGen has no client for Gemini's format
         from .chat import ChatClient

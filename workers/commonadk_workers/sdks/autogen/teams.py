@@ -133,7 +133,6 @@ class _Delegate(Journalled, BaseStreamTool):
                 async for event in native.run_stream(task=message, cancellation_token=cancellation_token):
                     if isinstance(event, TaskResult):
                         gated.returned(event.messages[-1].to_text())
-                    # An outer swarm would follow the handoff.
-                    elif event.source != "user" and not isinstance(event, HandoffMessage):
+                    elif event.source != "user" and not isinstance(event, HandoffMessage):  # swarms obey handoffs
                         yield event
         yield gated.result

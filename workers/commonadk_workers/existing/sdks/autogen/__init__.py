@@ -43,7 +43,7 @@ _RESULTS = Results(
     has_failed=itemgetter("is_error"),
 )
 
-# By the turn that made them.
+# The MCP workbenches that each turn has made.
 _mcp_benches: weakref.WeakKeyDictionary[Turn, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
 _chat: ContextVar["_Chat | None"] = ContextVar("chat", default=None)
 _speaker: ContextVar[Any] = ContextVar("speaker", default=None)

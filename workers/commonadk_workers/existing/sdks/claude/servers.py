@@ -21,7 +21,7 @@ from commonadk_workers.sdks.claude.tools import HINTS, as_result, id_of, serving
 from .gate import Gate
 
 _EDGES = "crew"
-# Or a model would have to find the edges by tool search.
+# Without `alwaysLoad`, a model would have to find the edges by tool search.
 _HINTS = HINTS | {"_meta": HINTS["_meta"] | {"anthropic/alwaysLoad": True}}
 
 
