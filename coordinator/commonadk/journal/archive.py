@@ -39,13 +39,17 @@ class StoredRun(NamedTuple):
 
 
 class Search(NamedTuple):
+    """The filters of `Archive.search`."""
+
     session: str | None = None
-    """A run that has none goes by its own id."""
+    """A run that has no session is matched by its own id."""
     status: str | None = None
     since: float = 0
 
 
 class Archive:
+    """Lists, reads, cancels and prunes the runs in a journal. Each method opens a connection of its own."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / database.FILE_NAME
 
@@ -68,7 +72,11 @@ class Archive:
     def search(
         self, wanted: Search, after: tuple[float, str] | None, size: int
     ) -> tuple[builtins.list[StoredRun], int]:
-        """A page of those last changed before `after`, brief and the latest first, and how many all pages have."""
+        """Return one page of matching runs, and the number of matches on all pages.
+
+        The runs are brief (see `rows.progress_of`) and the latest changed comes first. `after` is the `updated_at` and
+        id of the previous page's last run.
+        """
         values = {**wanted._asdict(), "time": after and after[0], "id": after and after[1], "size": size}
         paged = "AND (:id IS NULL OR (updated_at, id) < (:time, :id)) ORDER BY updated_at DESC, id DESC LIMIT :size"
         with database.opened(self._path) as connection:
@@ -77,7 +85,7 @@ class Archive:
             return [self._read(connection, run_id, brief=True) for (run_id,) in found], count
 
     def unfinished_in(self, session: str) -> dict[str, str]:
-        """The status of each of its runs that has not ended, by id, whoever keeps the conversation."""
+        """The status of the session's unfinished runs, by id, even if the client keeps the conversation."""
         query = "SELECT * FROM runs WHERE conversation = ? AND status IN ('running', 'waiting') ORDER BY number"
         with database.opened(self._path) as connection:
             headings = [self._heading(connection, run) for run in connection.execute(query, (session,)).fetchall()]
@@ -119,7 +127,7 @@ class Archive:
                 time.sleep(0.05)
 
     def prune(self, older_than_days: float | None, keep: int | None, sessions: bool) -> dict[str, int]:
-        """Delete the ended runs that are older than that and not among the newest `keep`."""
+        """Delete the ended runs that are older than `older_than_days` and not among the newest `keep`."""
         before = time.time() - (older_than_days or 0) * 86_400
         with database.opened(self._path) as connection:
             return pruning.prune(connection, before, keep or 0, sessions, self._is_running)
@@ -129,13 +137,13 @@ class Archive:
         with transaction(connection, writing=False):
             run = rows.find(connection, heading["run_id"])
             run_state = rows.progress_of(run, rows.records_of(connection, run), mask_seals, brief)
-        if run_state.status != "running" or heading["status"] == "waiting":  # it may have moved on since
+        if run_state.status != "running" or heading["status"] == "waiting":  # it may have changed since
             heading["status"] = run_state.status
         return StoredRun(heading, run_state)
 
     def _heading(self, connection: sqlite3.Connection, run: sqlite3.Row) -> dict[str, Any]:
         status = run["status"]
-        if status == "running" and not self._is_running(run["id"]):  # read again, since it may just have ended
+        if status == "running" and not self._is_running(run["id"]):  # reread: the run may just have ended
             run = connection.execute("SELECT * FROM runs WHERE id = ?", (run["id"],)).fetchone() or run
             status = "interrupted" if run["status"] == "running" else run["status"]
         kept = {name: run[name] for name in ("session", "agent", "created_at", "updated_at", "seconds")}

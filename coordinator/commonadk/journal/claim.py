@@ -1,4 +1,4 @@
-"""A coordinator's hold on one run, and the store of that run's progress."""
+"""A coordinator's exclusive hold on one run. It also saves that run's state to the journal."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ class Claim:
     def __init__(self, writer: Writer, secrets: Secrets, run_state: RunState, on_release: Callable[[], None]) -> None:
         self.run_state = run_state
         self.on_cancel: Callable[[], None] = lambda: None
-        """Called when a command asks for that."""
+        """Called when a command asks to cancel the run."""
         self.released = asyncio.Event()
         self.is_overdue = False
         self._writer = writer
@@ -44,7 +44,7 @@ class Claim:
         self._saved_puts = puts
 
     async def discard(self) -> None:
-        """For a run that never began."""
+        """Delete a run that never began from the journal."""
 
         def delete(database: sqlite3.Connection) -> None:
             database.execute("DELETE FROM runs WHERE id = ?", (self.run_state.run_id,))
@@ -53,12 +53,16 @@ class Claim:
             await self._writer.write(delete)
 
     async def release(self) -> None:
-        """Unless the run has ended or waits, it is interrupted from now on."""
-        with contextlib.suppress(JournalError):  # the run has already been told
+        """Save the run and unlock it. From now on it counts as interrupted, unless it has ended or waits."""
+        with contextlib.suppress(JournalError):  # the run has already seen this error
             await self.let_go()
 
     async def let_go(self) -> None:
-        """If this raises, the claim `is_overdue`. It holds on to what it knows, such as that a payment went through."""
+        """Save what is unsaved, then unlock the run.
+
+        If saving fails, this raises and the claim `is_overdue`: it keeps the lock and the unsaved changes (such as that
+        a payment went through), so that the save can be retried.
+        """
         try:
             if self._saved_puts < self._puts:
                 await self.saved(synced=True)
@@ -67,12 +71,13 @@ class Claim:
             raise
         if not self.released.is_set():
             self._on_release()
-            self.run_state.store, self.on_cancel = Unkept(), lambda: None  # no cycle is left for the collector
+            self.run_state.store, self.on_cancel = Unkept(), lambda: None  # break the reference cycle
             self.released.set()
 
     def take(self) -> Step[None]:
         start = self.run_state.start
-        # Only a failed run can go on, and needs it. Otherwise each run of a long conversation would hold it all.
+        # Drop the history that the client sent: only a failed run can be resumed and needs it. Otherwise each run of a
+        # long conversation would store the whole conversation.
         if self.run_state.status in ("finished", "cancelled") and start.history:
             start.history = []
             self._changes.add(start)

@@ -23,8 +23,8 @@ _NEW_IN_FORMAT_2 = (
     )""",
 )
 _NEW_IN_FORMAT_3 = (
-    "ALTER TABLE runs ADD COLUMN key TEXT",  # of the request, so that one which comes again starts no second run
-    "ALTER TABLE runs ADD COLUMN conversation TEXT",  # the session, also where its client keeps the history
+    "ALTER TABLE runs ADD COLUMN key TEXT",  # idempotency key: a repeated request starts no second run
+    "ALTER TABLE runs ADD COLUMN conversation TEXT",  # the session, even if its client keeps the history
     """UPDATE runs SET conversation = (
         SELECT json_extract(data, '$.session') FROM records
         WHERE run = runs.number AND kind = 'start' AND json_valid(data)
@@ -78,7 +78,7 @@ class Damaged(Exception):
 
 
 def create(path: Path) -> sqlite3.Connection:
-    """Open it for a coordinator, one at a time. Only a missing or empty file is ever set up."""
+    """Open the journal for a coordinator, under `RunLocks.setting_up`. Only a missing or empty file is set up."""
     with explained(path):
         if not path.exists():  # SQLite gives its other two files the same mode
             os.close(os.open(path, os.O_CREAT, 0o600))
@@ -94,7 +94,7 @@ def create(path: Path) -> sqlite3.Connection:
 
 @contextmanager
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """Open it for a command. A project that has never run gets an empty one in memory."""
+    """Open the journal for a command. A project that has never run gets an empty journal in memory."""
     with explained(path):
         if path.exists():
             with closing(_connect(path)) as database:
@@ -160,7 +160,7 @@ def _is_set_up(database: sqlite3.Connection, path: Path) -> bool:
 
 def _migrate(database: sqlite3.Connection) -> None:
     with transaction(database, writing=True):
-        [version] = database.execute("PRAGMA user_version").fetchone()  # another process may have been first
+        [version] = database.execute("PRAGMA user_version").fetchone()  # another process may have migrated it already
         for statement in (each for to, statements in _MIGRATIONS.items() if to > version for each in statements):
             database.execute(statement)
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

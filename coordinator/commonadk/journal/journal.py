@@ -22,7 +22,7 @@ from .claim import Claim
 from .locks import RunLocks
 from .writer import Writer
 
-_POLL_SECONDS = 0.2  # for what other processes do
+_POLL_SECONDS = 0.2  # how often to look for cancel requests and locks freed by other processes
 _PROMPT_CHARACTERS = 200
 _INSERT = """
     INSERT OR IGNORE INTO runs (id, key, session, conversation, prompt, created_at, updated_at) VALUES (?,?,?,?,?,?,?)
@@ -35,6 +35,8 @@ class Unfinished(NamedTuple):
 
 
 class Journal:
+    """Adds and claims runs for one coordinator, reads their sessions, and watches for cancel requests."""
+
     def __init__(self, folder: Path, secrets: Secrets) -> None:
         self._path = folder / database.FILE_NAME
         self._secrets = secrets
@@ -49,7 +51,7 @@ class Journal:
 
     @property
     def is_in_place(self) -> bool:
-        """False once its folder has been deleted, as `git clean` does."""
+        """False once the journal's file has been deleted or replaced, as by `git clean`."""
         with contextlib.suppress(OSError):
             return os.path.samestat(self._file, self._path.stat())
         return False
@@ -60,7 +62,7 @@ class Journal:
         self._locks.close()
 
     async def add(self, start: Start, key: str | None) -> Claim:
-        """Returns once the run would outlast a power cut. Not to be cancelled."""
+        """Add a new run and claim it. Returns once the run is synced to disk. Do not cancel this coroutine."""
         run_state, seal, now = RunState(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
         row = (
             run_state.run_id,
@@ -94,7 +96,7 @@ class Journal:
         return str((await self._writer.read(lambda connection: rows.find(connection, given)))["id"])
 
     async def claim(self, run_id: str, learn_secrets: Callable[[Start], None]) -> Claim | None:
-        """Take a run over, or None if it has a coordinator. Not to be cancelled."""
+        """Take a run over, or return None if a coordinator already has it. Do not cancel this coroutine."""
 
         def read(connection: sqlite3.Connection) -> tuple[sqlite3.Row, list[sqlite3.Row]]:
             return (run := rows.find(connection, run_id)), [*rows.records_of(connection, run)]
@@ -136,7 +138,7 @@ class Journal:
         return row and Unfinished(*row)
 
     async def has_moved_on(self, run_state: RunState) -> bool:
-        """Whether its session has had a later run."""
+        """Whether the run's session has had a later run."""
         query = """
             SELECT 1 FROM runs AS own WHERE id = ? AND (
                 EXISTS (SELECT 1 FROM runs WHERE conversation = own.conversation AND number > own.number)
@@ -146,7 +148,7 @@ class Journal:
         return bool(await self._writer.read(lambda c: c.execute(query, (run_state.run_id,)).fetchone()))
 
     async def conversation(self, run_state: RunState) -> tuple[str | None, list[Prompt | Reply]]:
-        """Who answered last, and all that was said before this run."""
+        """The agent that answered last in the session, and the session's history before this run."""
         query = """
             SELECT agent, entries FROM exchanges WHERE session = ? AND run < (SELECT number FROM runs WHERE id = ?)
             ORDER BY run
@@ -177,7 +179,7 @@ class Journal:
         query = "SELECT id FROM runs WHERE cancel AND status IN ('running', 'waiting')"
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            with contextlib.suppress(JournalError):  # the runs hear of it when they write
+            with contextlib.suppress(JournalError):  # each run meets the error at its own next write
                 for (run_id,) in await self._writer.read(lambda c: c.execute(query).fetchall()) if self._claims else ():
                     if claim := self._claims.get(run_id):
                         claim.on_cancel()

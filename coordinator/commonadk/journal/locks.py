@@ -1,4 +1,4 @@
-"""Says which runs have a coordinator. Each holds one byte of a file, which the kernel frees however it ends."""
+"""Tells which runs have a coordinator: one locked byte of a file per run, freed when its process ends."""
 
 import fcntl
 import os
@@ -35,7 +35,7 @@ class RunLocks:
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
-        """SQLite does not wait for its lock when it turns WAL on."""
+        """Let one process at a time set up the journal, as SQLite does not wait for its lock when it turns WAL on."""
         with explained(self._journal):
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX, 1)
         try:

@@ -1,4 +1,4 @@
-"""Deletes old runs in short transactions, so that the runs that are going wait for none of them long."""
+"""Deletes old runs in short transactions, so that active runs never wait long to write."""
 
 import sqlite3
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from .database import transaction
 
 _SLICE_SECONDS = 0.04
-_PAUSE_SECONDS = 0.03  # SQLite has no queue of writers: one that has waited for a slice looks again every 25 ms
+_PAUSE_SECONDS = 0.03  # lets other writers in: SQLite has no queue, and a blocked writer retries every 25 ms
 _RECORDS_A_STEP = 8
 _PAGES_A_STEP = 128
 _IS_ENDED = "status NOT IN ('running', 'waiting')"
@@ -20,12 +20,15 @@ _IDLE_SESSIONS = """
 def prune(
     database: sqlite3.Connection, before: float, keep: int, sessions: bool, is_claimed: Callable[[str], bool]
 ) -> dict[str, int]:
-    """A run's own row goes first, so none is ever seen in part. What a killed prune leaves, the next one deletes."""
+    """Delete old runs and, with `sessions`, idle sessions. Returns how many of each were deleted.
+
+    A run's row goes before its records, so no reader sees half a run. What a killed prune leaves, the next one deletes.
+    """
     counts = {"runs": 0, "sessions": 0}
 
     def delete_runs(old: list[sqlite3.Row]) -> Iterator[None]:
         for run in old:
-            if run["status"] != "failed" or not is_claimed(run["id"]):  # it may be being resumed
+            if run["status"] != "failed" or not is_claimed(run["id"]):  # a failed run may be resuming
                 counts["runs"] += database.execute(
                     f"DELETE FROM runs WHERE id = ? AND {_IS_ENDED}", [run["id"]]
                 ).rowcount
@@ -48,7 +51,7 @@ def prune(
     def shrink() -> Iterator[None]:
         [free] = database.execute("PRAGMA freelist_count").fetchone()
         for page in range(free):
-            database.execute("PRAGMA incremental_vacuum(1)")  # Python's driver would stop a larger one after a page
+            database.execute("PRAGMA incremental_vacuum(1)")  # Python's driver frees only one page per call
             if not page % _PAGES_A_STEP:
                 yield
 
@@ -59,7 +62,7 @@ def prune(
     _in_slices(database, delete_records(orphans.fetchall()))
     _in_slices(database, delete_sessions(database.execute(_IDLE_SESSIONS, [before]).fetchall() if sessions else []))
     _in_slices(database, shrink())
-    # Only the second locks writers out, and the first has left it little to do.
+    # Only the TRUNCATE checkpoint locks writers out, and the PASSIVE one leaves it little to do.
     database.executescript("PRAGMA wal_checkpoint(PASSIVE); PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE)")
     return counts
 

@@ -23,7 +23,7 @@ from commonadk_protocol.events import Event, RunError, RunFinished, event_from_d
 from .database import Damaged
 
 Change = Callable[[Any], Any]
-"""Applied to all that a user, a model or a tool wrote, on its way in or out."""
+"""Seals, unseals or masks secrets in what a user, a model or a tool wrote, as it is saved or loaded."""
 
 _Merged = defaultdict[tuple[str, int], dict[str, Any]]
 
@@ -64,7 +64,7 @@ class RowChanges(dict[int, tuple[Record | Event, dict[str, Any] | None]]):
 
 
 def as_it_is(value: Any) -> Any:
-    """The change that leaves seals in place."""
+    """The `Change` that does nothing, so sealed secrets stay sealed."""
     return value
 
 
@@ -84,7 +84,10 @@ def find(database: sqlite3.Connection, given: str) -> sqlite3.Row:
 
 
 def records_of(database: sqlite3.Connection, run: sqlite3.Row) -> Iterator[sqlite3.Row]:
-    """One at a time, within a transaction. Each query follows the index, so SQLite holds no copy to sort."""
+    """Yield a run's rows one at a time. Call it within a transaction.
+
+    Each query follows the index, so SQLite holds no copy to sort.
+    """
     for which in "kind != 'changes'", "kind = 'changes' ORDER BY number":
         yield from database.execute(
             f"SELECT kind, number, data FROM records WHERE run = ? AND {which}", [run["number"]]
@@ -92,7 +95,10 @@ def records_of(database: sqlite3.Connection, run: sqlite3.Row) -> Iterator[sqlit
 
 
 def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change, brief: bool = False) -> RunState:
-    """A `brief` one has the prompt, the requests, one scripted reply and the last event, and nothing large."""
+    """Rebuild a run's state from its rows.
+
+    A `brief` state has the prompt, the requests, one scripted reply and the last event, and nothing large.
+    """
     merged: _Merged = defaultdict(dict)
     with sound():
         for row in records:
@@ -110,7 +116,7 @@ def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change
 
 
 def saving(run_state: RunState, changes: RowChanges, secrets: Secrets) -> Callable[[sqlite3.Connection], None]:
-    """Copy these changes and the run's state now. What is returned writes them, from any thread."""
+    """Snapshot the changes and the run's status now, and return a function that writes them from any thread."""
     now, run_id, start = time.time(), run_state.run_id, run_state.start
     agent = run_state.threads[0].agent if run_state.threads else start.agent
     state = run_state.status, agent, run_state.seconds_so_far, now, run_id
@@ -171,7 +177,7 @@ def _thin_out(merged: _Merged, kind: str, number: int) -> None:
 
 
 def _upgrade(merged: _Merged) -> None:
-    """Formats 1 and 2 marked calls as `replayable`, and a thread had `redone_from` and `interrupted`."""
+    """Convert records of formats 1 and 2: calls had `replayable`, and threads `redone_from` and `interrupted`."""
     for thread in (fields for (kind, _), fields in merged.items() if kind == "thread"):
         thread.pop("interrupted", None)
     threads = {number: fields.pop("redone_from", None) for (kind, number), fields in merged.items() if kind == "thread"}
@@ -185,7 +191,7 @@ def _upgrade(merged: _Merged) -> None:
 def _as_json(entries: list[Any]) -> str:
     try:
         return to_json(entries).decode()
-    except PydanticSerializationError:  # a lone surrogate, as from a file's name, which only the slow way can write
+    except PydanticSerializationError:  # a lone surrogate, as in a file name, which only the slower `json` can write
         return json.dumps(entries)
 
 

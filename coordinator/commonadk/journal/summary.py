@@ -1,4 +1,4 @@
-"""A run as `runs show` tells it."""
+"""The summary of a run that `runs show` prints."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A coordinator's one connection, used from a thread. What comes up during one commit shares the next."""
+"""A coordinator's one SQLite connection, used from a thread. Writes that arrive during a commit share the next."""
 
 import asyncio
 import sqlite3
@@ -16,15 +16,17 @@ T = TypeVar("T")
 Step = Callable[[sqlite3.Connection], T]
 _Then = Callable[[Any, Exception | None], None]
 
-_UNAWAITED_SECONDS = 0.002  # what nobody waits for is mostly followed at once by something that somebody does
+_UNAWAITED_SECONDS = 0.002  # delay a write that nobody awaits: an awaited one usually follows and shares the commit
 
 
 class Source(Protocol):
+    """Holds unsaved changes, which the writer collects at each commit."""
+
     def take(self) -> Step[None]:
-        """A copy of what has changed, as a step."""
+        """Snapshot the unsaved changes, and return a step that writes them."""
 
     def restore(self) -> None:
-        """What was last taken has not been written."""
+        """The commit failed: count the changes of the last `take` as unsaved again."""
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Writer:
             self._due = self._loop.call_later(_UNAWAITED_SECONDS, self._begin)
 
     def write(self, step: Step[Any] | None = None, synced: bool = False) -> asyncio.Future[None]:
-        """Done once the step is committed, along with all that was due."""
+        """Queue a step. The future is done once it is committed, along with all other pending changes."""
         batch, done = self._next, self._loop.create_future()
         if not (batch.waiters or self._is_committing):
             if self._due:
@@ -100,7 +102,7 @@ class Writer:
 
     def _commit(self, batch: _Batch) -> None:
         with explained(self._path):
-            if batch.synced != self._synced:  # a synced commit takes all earlier ones to the disk with it
+            if batch.synced != self._synced:  # a synced commit also makes all earlier commits durable
                 self._database.execute(f"PRAGMA synchronous = {'FULL' if batch.synced else 'NORMAL'}")
                 self._synced = batch.synced
             with transaction(self._database, writing=True):
@@ -114,7 +116,7 @@ class Writer:
         for done in batch.waiters:
             _settle(done, None, error)
         if self._next.waiters or self._next.sources:
-            self._due = self._loop.call_soon(self._begin)  # after those who were just woken have had their step
+            self._due = self._loop.call_soon(self._begin)  # the waiters just woken run first, and can join this commit
 
 
 def _settle(done: asyncio.Future[Any], result: Any, error: Exception | None) -> None:
