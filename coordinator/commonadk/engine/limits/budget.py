@@ -24,6 +24,8 @@ def _reached(limit: str, value: float, path: Path) -> LimitExceeded:
 
 
 class Budget:
+    """Counts a run's model calls, handoffs, tokens and cost, and raises LimitExceeded at a limit."""
+
     def __init__(self, limits: Limits, so_far: Iterable[Event] = ()) -> None:
         self.limits = limits
         self.latest_path: Path = ()
@@ -53,14 +55,14 @@ class Budget:
         if self.unpriced and self.limits.max_cost_usd:
             cause = f"`max_cost_usd` cannot be kept without a price for {self.unpriced}"
             raise LimitExceeded(f"{cause}; give one under `prices:` in config.yaml")
-        for limit, used in self._used.items():  # only now, so that an answer already paid for is kept
+        for limit, used in self._used.items():  # checked before the next call, so an answer already paid for is kept
             if (allowed := getattr(self.limits, limit)) and round(used, 10) >= allowed:
                 raise _reached(limit, allowed, path)
         self._model_calls += 1
         self._check("max_model_calls", self._model_calls, path)
 
     def refund(self, model_calls: int) -> None:
-        """For those that died with their worker."""
+        """Stop counting model calls that were never made or will be retried, as after the loss of a worker."""
         self._model_calls -= model_calls
 
     def handoff(self, path: Path) -> None:

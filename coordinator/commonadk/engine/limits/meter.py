@@ -17,11 +17,14 @@ class Meter:
         self._context = context
         self._thread = thread
         self._worker = worker
-        self._permitted: list[list[str]] = []  # its part of the thread's `asking`
-        self._first: list[str] | None = None  # permitted in advance, and perhaps made of another model
+        self._permitted: list[list[str]] = []  # this meter's entries in `thread.asking`
+        self._first: list[str] | None = None  # the call permitted in advance, which may go to another model
 
     async def permit(self, asked: m.Continue | None = None) -> None:
-        """Without `asked`, the first call of a turn. A model sees no result that the journal lacks."""
+        """Count a model call and save the run, so that a model sees no result that the journal lacks.
+
+        Without `asked`, this permits the first call of a turn in advance.
+        """
         self._context.budget.model_call(tuple(self._thread.path))
         member = self._context.member(self._thread)
         self._permitted.append(call := [member.name, self.label(asked) if asked else member.model.label])
@@ -58,7 +61,7 @@ class Meter:
             prompt_tokens=usage and usage.prompt_tokens,
             completion_tokens=usage and usage.completion_tokens,
             total_tokens=usage and usage.prompt_tokens + usage.completion_tokens,
-            cost_usd=None if member.is_scripted else cost,  # the budget has it, so that a script can try a limit
+            cost_usd=None if member.is_scripted else cost,  # still charged to the budget, so a script can test a limit
             scripted=member.is_scripted,
             duration_ms=reply.duration_ms,
             thread=self._thread.number,
@@ -66,7 +69,7 @@ class Meter:
         )
 
     def close(self, were_made: bool) -> None:
-        """For the calls that were permitted and never reported: they are abandoned, or else refunded."""
+        """Close the permitted calls that were never reported: of unknown cost if `were_made`, else refunded."""
         for call in list(self._permitted):
             self._close(call)
             if were_made:
@@ -87,6 +90,6 @@ class Meter:
             self._first = None
         if call in self._permitted:
             self._permitted.remove(call)
-            if call in (asking := list(self._thread.asking)):  # or the loss of a worker has cleared it
+            if call in (asking := list(self._thread.asking)):  # the loss of a worker may have cleared it
                 asking.remove(call)
                 self._context.run_state.change(self._thread, asking=asking)

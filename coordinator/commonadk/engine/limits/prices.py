@@ -15,7 +15,7 @@ def cost_usd(config: ProjectConfig, model: str, usage: Usage) -> float | None:
         millionths = sum(n * (own.input if rate is None else rate) for n, rate in zip(counts, rates, strict=True))
         return round(millionths / 1e6, 10)
     provider, _, name = model.partition("/")
-    # A server of the user's own may lend any name to any model.
+    # A user's own server may give any name to any model, so listed prices do not apply to it.
     return None if provider in config.providers else listed_cost_usd(_LISTED_AS.get(provider, provider), name, usage)
 
 
@@ -35,5 +35,5 @@ def listed_cost_usd(provider: str | None, name: str, usage: Usage) -> float | No
 
 
 def load_table() -> None:
-    """It takes about half a second, which is best spent while workers start."""
+    """Load the price table. That takes about half a second, which is best spent while workers start."""
     listed_cost_usd("openai", "", Usage(prompt_tokens=0, completion_tokens=0))

@@ -12,9 +12,9 @@ from commonadk.project.schemas.json_schema import Uncheckable
 
 
 def read_answer(request: dict[str, Any], given: Any) -> str:
-    """What the model is told. `given` is text as a person typed it, or any JSON value. Raises InvalidRequest.
+    """Check an answer, and return the text that the model gets. Raises InvalidRequest.
 
-    With a schema it blocks, for as long as the check takes.
+    `given` is text as a person typed it, or any JSON value. With a schema, this blocks until the check is done.
     """
     if request["schema"]:
         return _fit_schema(request["schema"], given)
@@ -35,7 +35,7 @@ def _choose(choices: list[str], given: str) -> str:
 def _fit_schema(schema: dict[str, Any], given: Any) -> str:
     readings, unreadable = [given], None
     try:
-        if isinstance(given, str):  # as JSON if that fits, or else as it stands: 42 may be a number or a name
+        if isinstance(given, str):  # try it as JSON first, then as text: 42 may be a number or a name
             readings.insert(0, from_json(given.removeprefix("\ufeff"), allow_inf_nan=False))
         else:
             readings = [json.loads(json.dumps(given, allow_nan=False))]

@@ -23,7 +23,7 @@ ASK_USER = BrokeredTool(
 
 
 def read_question(arguments: dict[str, Any]) -> dict[str, Any]:
-    """`question`, `choices` and `schema`, or ValueError. Models send empty values for what they mean to leave out."""
+    """Parse the arguments of `ask_user`, or raise ValueError. Models send empty values for what they leave out."""
     question, choices, schema = arguments.get("question"), unquoted(arguments.get("choices")), arguments.get("schema")
     if not (isinstance(question, str) and question.strip()):
         raise ValueError("`question` must be text")
@@ -35,7 +35,7 @@ def read_question(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_schema(given: Any) -> dict[str, Any]:
-    """Whether it is a sound one is for a Checker to say."""
+    """Parse the schema into a dict. Whether it is a valid JSON Schema is left to `SchemaChecker`."""
     try:
         schema = from_json(given, allow_inf_nan=False) if isinstance(given, str) else given
         if not isinstance(schema, dict):

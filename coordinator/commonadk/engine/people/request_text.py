@@ -1,4 +1,4 @@
-"""What a run waits for, in words."""
+"""Describes a pending approval, review or question to a person."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ Request = dict[str, Any]
 
 
 def describe(request: Request) -> str:
-    """All of it, and with nothing hidden: what a person approves must be what they have read."""
+    """The whole request, with hidden characters made visible: what a person approves must be what they have read."""
     if request["kind"] == "approval":
         lines = [f"{request['agent']} wants to call {request['tool']}"]
         lines += [f"  {visible(name)}: {_literal(value)}" for name, value in request["arguments"].items()]

@@ -1,4 +1,4 @@
-"""What a run waits for."""
+"""A run's pending requests to people, and the checks made before the run continues."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
 
 
 def request_of(use: ToolUse) -> dict[str, Any]:
-    """As users see it."""
+    """The request that a call makes of a person, as users see it."""
     arguments = parse_arguments(use.arguments)
     if use.request == "approval":
         asks = {"tool": use.tool, "arguments": arguments} | ({"reason": _WAS_UNKNOWN} if use.was_unknown else {})
@@ -55,7 +55,7 @@ def check_secrets(run_state: RunState, decision: Decision | None) -> None:
 
 
 def check_variables(run_state: RunState, now: Mapping[str, str]) -> None:
-    """Raise if its further calls would act on something other than its earlier ones did, or than a person approved."""
+    """Raise if a variable has changed, as further calls could then act on another target than was used or approved."""
     then = run_state.start.variables if run_state.uses else None
     if then and (changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name])):
         names, them = (f"{changed[0]} has", "it") if len(changed) == 1 else (f"{', '.join(changed)} have", "them")

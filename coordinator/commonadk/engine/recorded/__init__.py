@@ -1,1 +1,1 @@
-"""The turn of an agent with `entrypoint:`, or of an island. It goes on by being run again, and is given its steps."""
+"""Recorded turns: those of an agent with `entrypoint:`, or of an island. They resume by replaying recorded steps."""

@@ -1,4 +1,4 @@
-"""Runs a recorded turn on one worker: records its model calls, and gives back those that it repeats."""
+"""Runs a recorded turn on one worker: records new model calls, and replays the replies of repeated ones."""
 
 import asyncio
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class _ModelCall:
     thread: Thread
     is_aside: bool
     turn: int
-    """Tells its text from that of a call beside it."""
+    """Tells this call's streamed text from that of a concurrent call."""
 
 
 class RecordedDispatch:
@@ -39,10 +39,10 @@ class RecordedDispatch:
         self._number = next(turn_numbers)
         self._inbox: Inbox[m.TurnReport | Event | Exception] = Inbox()
         self._meters: dict[Thread, Meter] = {}
-        self._asking: dict[int | None, _ModelCall] = {}  # by the worker's number
+        self._asking: dict[int | None, _ModelCall] = {}  # by the worker's number for the call
         self._failed: m.Unanswered | None = None
         self._has_answered = False
-        self._shown = ""  # of the latest reply
+        self._shown = ""  # the text of the latest reply that has been streamed so far
 
     @property
     def held(self) -> list[ToolUse]:
@@ -62,7 +62,7 @@ class RecordedDispatch:
                 self._tools.leave()
 
     async def _take(self, report: m.TurnReport | Event | Exception) -> bool:
-        """False once the worker's part is over."""
+        """Handle one report. Returns False once the worker has ended the turn."""
         match report:
             case Exception():
                 raise report
@@ -105,7 +105,7 @@ class RecordedDispatch:
         await self._meter(thread).take(asked, self._send)
 
     async def _take_reply(self, report: m.Replied | m.Unanswered) -> None:
-        call = self._asking.pop(report.step, None)  # none, if it was made by a thread that belongs to no turn
+        call = self._asking.pop(report.step, None)  # None if the call came from a thread that belongs to no turn
         await (meter := self._meter(call.thread if call else self._thread)).take(report, self._send)
         if not call:
             return
@@ -125,7 +125,7 @@ class RecordedDispatch:
         self._steps.replied(call.step, recorded)
 
     def _holds_secret(self, reply: m.Replied) -> bool:
-        """A stream has a secret in pieces, which cannot be sealed. So such a reply is not kept."""
+        """A streamed reply has a secret in pieces, which cannot be sealed. So a reply with a secret is not recorded."""
         said, secrets = "".join((reply.text, *(asked.arguments for asked in reply.calls))), self._recorder.secrets
         return (
             has_seal(said) or secrets.mask(said) != said or bool(reply.recorded and secrets.is_in(reply.recorded.body))
@@ -139,7 +139,7 @@ class RecordedDispatch:
             )
         if not thread.handoff:
             for calls in list(self._program.calls.values()):
-                await calls.close()  # a delegate whose answer it has not waited for
+                await calls.close()  # stop any delegate that the agent did not wait for
             if (source := self._steps.source_of(answer.text)) and source.ending:
                 answer.finish_reason = answer.finish_reason or source.ending[1]
             if error := unusable_answer(answer, self._context.member(thread)):
@@ -161,7 +161,7 @@ class RecordedDispatch:
             self._steps.forget_failures()
             self._context.budget.refund(bool(self._failed and failure.error_type.startswith(("Provider", "BadReply"))))
             label = self._meter(self._thread).label(self._failed) if self._failed else "its model"
-            if reply := self._steps.last_reply():  # the agent could make nothing of it
+            if reply := self._steps.last_reply():  # the agent failed right after this reply
                 is_cut = was_cut(reply)
                 self._steps.withdraw(reply)
                 if is_cut:

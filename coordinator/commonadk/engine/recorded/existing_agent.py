@@ -1,4 +1,4 @@
-"""An agent with `entrypoint:`. Its inner agents are known by name alone, and its code may act outside its tools."""
+"""An agent with `entrypoint:`. Only the names of its inner agents are known, and it may act outside its tools."""
 
 import json
 
@@ -33,7 +33,7 @@ class ExistingAgent(Program):
         for use in (use for use in self.steps.uses() if use.reply is None and not use.unreported):
             self.context.run_state.change(
                 use, unreported=True, redone_from=None
-            )  # its steps keep it from being repeated
+            )  # the recorded steps already keep the call from running twice
         if not self._config.repeatable and (act := self.steps.act(within=[None])):
             why = str(reason).partition("\n")[0].partition("): ")[2] if isinstance(reason, RunFailed) else reason
             why = str(why or "the run was interrupted").partition("\n")[0]
@@ -108,7 +108,7 @@ class ExistingAgent(Program):
         return False
 
     def _judge(self, use: ToolUse, report: m.Invoke) -> None:
-        """Whether a new call has a result already, or waits for a person."""
+        """Give a new call an earlier result if one applies, or else hold it for a person if it needs one."""
         run_state, is_question = self.context.run_state, report.pause == "question"
         run_state.change(use, harmless=report.harmless or is_question or use.tool in self._config.idempotent)
         tool = CrewTool(use.tool, m.FunctionTool(name=use.name, function=use.tool))
@@ -116,7 +116,8 @@ class ExistingAgent(Program):
             recorded := replay.recorded(use, tool, run_state, self.context.crew)
         ):
             self.context.recorder.finish(use, recorded)
-            if report.is_direct or not recorded.result.startswith(replay.NOT_RUN_AGAIN):  # which is for a model to read
+            # that notice is only for a model
+            if report.is_direct or not recorded.result.startswith(replay.NOT_RUN_AGAIN):
                 run_state.change(use, value=recorded.value)
             if recorded.unknown:
                 self.crashes.insisted(use.tool, recorded.result)
@@ -124,7 +125,7 @@ class ExistingAgent(Program):
             run_state.change(use, state="waiting", request=report.pause or "approval")
 
     def _check_may_wait(self, held: ToolUse) -> None:
-        """Before a person is asked for a decision that could not be followed."""
+        """Fail now, before a person is asked, if resuming after their decision would repeat a side effect."""
         started = (use.number for use in self.steps.uses() if use.state == "started" and not use.harmless)
         if act := self.steps.act([*started, *[None] * (not self._config.repeatable)]):
             tool = None if act.within is None else self.context.run_state.uses[act.within].tool

@@ -1,7 +1,7 @@
 """An island: declared agents that their SDK runs as one object.
 
-They leave the same threads, messages and calls as brokered ones would. So where running it again could go otherwise
-than before, as after an edit of the project, the island is left, and each thread goes on from its history.
+They write the same threads, messages and calls as brokered agents would. So where a replay could differ from the first
+execution, as after an edit of the project, the island is abandoned and each thread continues from its history.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from .program import Program
 
 
 async def island_for(context: RunContext, thread: Thread, calls: Calls, crashes: CrashPolicy) -> "Island | None":
-    """The one that has the thread's turn, or else one that can begin it."""
+    """The island that has the thread's turn, or else a new one that can begin it, or None."""
     run_state, kept = context.run_state, thread.island
     graph = None if crashes.model_alone else await _graph(context, thread, kept["root"] if kept else thread.agent)
     if kept and not (graph and _digest(graph) == kept["digest"]):
@@ -39,13 +39,13 @@ async def island_for(context: RunContext, thread: Thread, calls: Calls, crashes:
 
 
 def _digest(graph: m.Graph) -> str:
-    """Of all that decides what its SDK does. A scripted model's address differs from one coordinator to the next."""
+    """Hash all that decides what the SDK does, except `base_url`: a scripted model's differs per coordinator."""
     may_move: Any = {"agents": {"__all__": {"model": {"base_url"}}}, "tool_timeout": True}
     return hashlib.sha256(graph.model_dump_json(exclude=may_move).encode()).hexdigest()
 
 
 async def _graph(context: RunContext, thread: Thread, root: str) -> m.Graph | None:
-    """None for an agent that is alone, which any turn runs as its SDK's own object."""
+    """The island's graph, or None if `root` cannot be wired natively or has no edges within its SDK."""
     if context.crew.project.config.wiring != "native" or thread.brief or guarded.unchecked(context.run_state, thread):
         return None
     if obstacle := islands.obstacle(context.crew, root) or "the run has an `output_schema`" * context.sets_output(
@@ -64,7 +64,7 @@ async def _graph(context: RunContext, thread: Thread, root: str) -> m.Graph | No
 
 
 class Island(Program):
-    """Its agents have no fallbacks, so each of their replies is judged here, as a lone agent's is."""
+    """An island's turn. Its agents have no fallbacks, so each reply is checked here, as a single agent's is."""
 
     def __init__(self, context: RunContext, thread: Thread, calls: Calls, crashes: CrashPolicy, graph: m.Graph) -> None:
         super().__init__(context, thread, calls, crashes)
@@ -88,7 +88,7 @@ class Island(Program):
         return m.StartBuilt(turn=turn, graph=graph, history=history)
 
     def asks_model(self, thread: Thread, asked: m.Continue) -> None:
-        """One that comes from another agent than the thread's shows that the SDK has handed off."""
+        """Detect a handoff within the SDK: the model call comes from another agent than the thread's."""
         if asked.aside or asked.agent == thread.agent:
             return
         for edge in self._graph.edges.get(thread.agent, ()):
@@ -100,7 +100,7 @@ class Island(Program):
     def may_record(self, thread: Thread, report: m.Replied | m.Unanswered, label: str, is_secret: bool) -> bool:
         member, run_state = self.context.member(thread), self.context.run_state
         if isinstance(report, m.Unanswered):
-            self.context.budget.refund(1)  # it will be made again
+            self.context.budget.refund(1)  # the model call will be made again
             fault = report.failure and refusal(report.failure, member, label)
         elif not (fault := unusable_reply(report, member, label)):
             run_state.change(thread, reply_text=report.text)
@@ -113,7 +113,7 @@ class Island(Program):
     def add(self, thread: Thread, report: m.Invoke) -> ToolUse:
         assert report.asked
         calls, asked, edge = self.calls_of(thread), report.asked, self._inner.get((thread.agent, report.asked.name))
-        if edge and edge.kind == "handoff" and not asked.cut:  # which the SDK has as a delegation
+        if edge and edge.kind == "handoff" and not asked.cut:  # the SDK runs this handoff as a delegation
             return calls.record(self._reply(thread), asked.name, asked.arguments)
         return calls.add(self._reply(thread), asked)
 
@@ -155,7 +155,7 @@ class Island(Program):
             backoff.reset()
 
     async def conclude(self) -> None:
-        """Calls that are still open are the turn's to settle."""
+        """Leave the island. Calls that are still open are settled by the thread's ordinary turn."""
         for calls in list(self.calls.values()):
             await calls.wait()
         self.context.run_state.change(self.thread, island=None)

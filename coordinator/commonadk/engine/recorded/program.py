@@ -13,16 +13,16 @@ from .steps import Steps
 
 
 class Program(ABC):
-    """It lasts for the turn, however often that is run again."""
+    """What a recorded turn runs. One instance lasts for the whole turn, through all its replays."""
 
     def __init__(self, context: RunContext, thread: Thread, calls: Calls, crashes: CrashPolicy) -> None:
         self.context, self.thread, self.crashes = context, thread, crashes
         self.agents = [thread.agent]
         self.steps = Steps(context.run_state, thread)
         self.calls = {thread: calls}
-        """Of the turn's thread, and of those of the delegates that the SDK runs."""
+        """The calls of the turn's thread, and of each delegate's thread that the SDK runs."""
         self.is_stale = False
-        """The SDK has been told something else than the journal has, and so must be run again before it goes on."""
+        """What the SDK was told differs from the journal, so the turn must be replayed before it continues."""
 
     @property
     def is_over(self) -> bool:
@@ -40,7 +40,7 @@ class Program(ABC):
         return self.calls[thread]
 
     def begin(self, reason: Exception | None) -> None:
-        """Before each time that it is run. Raises if it must not be. `reason` is what ended the time before."""
+        """Prepare for an execution or a replay, or raise if it is unsafe. `reason` is what ended the previous one."""
         self.steps, self.is_stale = Steps(self.context.run_state, self.thread), False
 
     @abstractmethod
@@ -48,33 +48,33 @@ class Program(ABC):
 
     @abstractmethod
     def asks_model(self, thread: Thread, asked: m.Continue) -> None:
-        """A model call that the journal has no reply to."""
+        """Called before a model call that has no recorded reply."""
 
     def may_record(self, thread: Thread, report: m.Replied | m.Unanswered, label: str, is_secret: bool) -> bool:
-        """Take the end of a model call that is no aside. Returns whether its reply is to be given back."""
+        """Handle the end of a model call that is not an aside. Returns whether to record its reply for replay."""
         return not is_secret
 
     @abstractmethod
     def add(self, thread: Thread, report: m.Invoke) -> ToolUse:
-        """A new tool call. It may be done at once, or wait for a person."""
+        """Add a new tool call to the run. It may get its result at once, or wait for a person."""
 
     def delegates_within(self, use: ToolUse) -> bool:
-        """Whether this is an edge that the SDK takes itself. Its thread is then open."""
+        """Whether the SDK itself runs this call as a delegation. If so, the delegate's thread is opened."""
         return False
 
     @abstractmethod
     async def returned(self, use: ToolUse, report: m.Returned, worker: str) -> None: ...
 
     def keep(self, answer: m.Answered) -> None:  # noqa: B027
-        """What a session keeps beside the conversation."""
+        """Save what the session keeps of this answer beside the conversation, such as the SDK's state."""
 
     @abstractmethod
     async def ended(self, held: list[ToolUse]) -> None:
-        """The worker's part is over. Raises if the turn cannot go on as it should."""
+        """Called when the worker has ended the turn. Raises if the turn cannot continue as it should."""
 
     async def wait_out(self, fault: ProviderFault, backoff: Backoff) -> None:
         await backoff.wait(fault)
 
     @abstractmethod
     async def conclude(self) -> None:
-        """Once it `is_over`."""
+        """Clean up once the program `is_over`."""

@@ -15,7 +15,7 @@ _VERSION = 1
 
 
 def recall(run_state: RunState, thread: Thread, entrypoint: str) -> tuple[dict[str, str], str]:
-    """Its state, and as a prompt the rest of the conversation."""
+    """The agent's saved state, and as a prompt the part of the conversation that the state does not cover."""
     kept, history = _kept(run_state, thread, entrypoint), run_state.history(thread)
     starts = [index for index, entry in enumerate(history) if entry.role == "user"]
     return kept["parts"], as_prompt(history[starts[kept["covers"]] if kept["covers"] else 0 :])
@@ -30,13 +30,13 @@ def keep(run_state: RunState, thread: Thread, entrypoint: str, parts: dict[str, 
 
 
 def take_back(run_state: RunState, thread: Thread) -> None:
-    """Its answer is refused, and so will be no part of the session."""
+    """Restore the agent's earlier state: its answer was refused, and so will be no part of the session."""
     if thread.number == 0 and (key := _NOTE + thread.agent) in run_state.notes:
         run_state.set_note(key, run_state.earlier_notes.get(key))
 
 
 def _kept(run_state: RunState, thread: Thread, entrypoint: str) -> dict[str, Any]:
-    """A delegate starts afresh. So does an agent whose code is now another's, or whose client has edited the past."""
+    """The saved state. Empty for a delegate, and if the entrypoint has changed or the client edited the history."""
     kept, prompts = run_state.note(_NOTE + thread.agent) if thread.number == 0 else None, _prompts(run_state, thread)
     is_its = kept and kept["of"] == entrypoint and kept["covers"] < len(prompts)
     if kept and is_its and kept["digest"] == digest(prompts[: kept["covers"]]):

@@ -17,14 +17,14 @@ _SHORTEST_QUOTE = 40  # a shorter reply may be a label, which an agent asks for 
 
 
 class Steps:
-    """The turn's steps, while it runs once on one worker. Each earlier step is given out once."""
+    """The turn's steps during one execution on one worker. Each recorded step is replayed at most once."""
 
     def __init__(self, run_state: RunState, thread: Thread) -> None:
         self._run_state, self._thread = run_state, thread
         self.all = [step for step in run_state.steps[thread.first_step :] if step.thread == thread.number]
         self._live = [step for step in self.all if not step.is_spent and step.kind != "state"]
         self._unclaimed = [step for step in self._live if step.kind != "act"]
-        self._asking: dict[Step, str | None] = {}  # with its inner agent
+        self._asking: dict[Step, str | None] = {}  # model calls in flight, each with its inner agent
 
     @property
     def state(self) -> dict[str, str]:
@@ -42,7 +42,7 @@ class Steps:
         return {*self._asking.values(), *(use.part for use in uses if use.is_open)}
 
     def act(self, within: Iterable[int | None]) -> Step | None:
-        """One that would be repeated, of those within these calls. None stands for the agent's other code."""
+        """An act that a replay would repeat within these calls. None in `within` means code outside any tool."""
         return next((step for step in self._live if step.kind == "act" and step.within in within), None)
 
     def has_any_within(self, use: ToolUse) -> bool:
@@ -56,13 +56,14 @@ class Steps:
         return step
 
     def model_call(self, scope: str, within: int | None, request: m.Fingerprint, part: str | None) -> Step:
-        """The step that it repeats, or a new one. In doubt it is new, which costs no more than a model call."""
+        """The recorded step that this request repeats, or a new step. In doubt it is new: that costs one model call."""
         key = [request.exact, request.timeless, request.outline]
         earlier = [*self._waiting("model", scope, within)]
         timeless = [step for step in earlier if step.key[1] == key[1]]
         failed = [step for step in timeless if step.value is None]
-        timeless = [step for step in timeless if step.value] or failed  # its client may have tried several times
-        exact = [step for step in earlier if step.key[0] == key[0]]  # it may hold what was today's date then
+        timeless = [step for step in timeless if step.value] or failed  # the SDK's client may have retried
+        # `timeless` can miss these: the request may hold the date of the day when it was recorded
+        exact = [step for step in earlier if step.key[0] == key[0]]
         step = next((step for step in exact if step.value), None) or next(iter(exact), None)
         if not step and timeless and not (timeless[1:] and timeless[0].is_concurrent):
             step = timeless[0]
@@ -80,7 +81,7 @@ class Steps:
         return step
 
     def replied(self, step: Step, reply: m.Played | None) -> None:
-        """One that has no reply keeps its place, or its request might be taken for the next."""
+        """Record a model call's reply. A step without one stays, or its request might be matched to the next step."""
         del self._asking[step]
         if reply:
             body = base64.b64encode(zlib.compress(reply.body)).decode()
@@ -92,7 +93,7 @@ class Steps:
             self._run_state.change(step, ending=[_digest(reply.text), reply.finish_reason, *[reply.text] * is_cut])
 
     def source_of(self, answer: str) -> Step | None:
-        """The model call whose reply is this answer, or was cut and is part of it. It may lie before a saved state."""
+        """The model call whose reply is this answer, or was cut and is part of it. It may precede a saved state."""
         wanted = _digest(answer)
         for step in reversed(self.all):
             match step.ending:
@@ -108,7 +109,7 @@ class Steps:
         return last if last and last.kind == "model" and last.value else None
 
     def withdraw(self, reply: Step) -> None:
-        """The turn fails because of this reply. If it is resumed, it goes back to before it and asks the model again.
+        """Forget the reply that failed the turn, so that a resumed turn goes back and asks the model again.
 
         The same goes for cut replies just before it, which the SDK has tried to continue.
         """
@@ -122,13 +123,13 @@ class Steps:
             self._run_state.change(state, value={}, spent=[])
 
     def tool_call(self, scope: str, within: int | None, asked: m.RequestedCall, report: m.Invoke) -> Step | None:
-        """The step that it repeats. A call that has not run must have the arguments that a person has seen."""
+        """The recorded step that this call repeats. A call that has not run must keep the arguments a person saw."""
         steps = [*self._waiting("call", scope, within), *filter(self._is_approved, self._unclaimed)]
         named = [step for step in steps if step.key[0] == asked.name]
         wanted = likeness(asked.name, asked.arguments)
         alike = [step for step in named if likeness(asked.name, self.use_of(step).arguments) == wanted]
         has_id = [step for step in named if report.id and step.key[1] == report.id]
-        if report.pause and report.id:  # a person's decision is for that one pause
+        if report.pause and report.id:  # a person's decision applies only to the pause with this id
             alike = [step for step in alike if step in has_id or not self.use_of(step).request]
         has_run = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
         return next(iter([step for step in has_id if step in alike] or has_run or alike), None)
@@ -140,7 +141,7 @@ class Steps:
             self._unclaimed.remove(step)
 
     def give_back(self, step: Step) -> None:
-        """The SDK will come with this call once more."""
+        """Make the step available for replay again, as the SDK will make this call once more."""
         self._unclaimed += [step] * (step not in self._unclaimed)
 
     def unrepeated(self, scope: str | None = None, within: int | None = None) -> ToolUse | None:
@@ -151,7 +152,7 @@ class Steps:
         return next((use for use in ran if not (use.harmless or use.request == "question")), None)
 
     def approved(self, scope: str, within: int | None, name: str) -> ToolUse | None:
-        """A call of that tool which a person has approved, and which the agent has yet to make again."""
+        """An approved call of the tool `name` that the agent has yet to make again."""
         steps = (step for step in self._waiting("call", scope, within) if step.key[0] == name and not step.is_pause)
         return next((self.use_of(step) for step in steps if self._is_approved(step)), None)
 
@@ -166,12 +167,13 @@ class Steps:
     def saved(self, saved: m.Saved) -> None:
         before = self._live
         done = (step for step in self._live if any(scope in step.scope for scope in saved.done))
-        self._spend([s for s in done if s.kind != "call" or self.use_of(s).state != "ready"])  # as is one that paused
+        # A call that paused is "ready" too, and stays available for replay.
+        self._spend([s for s in done if s.kind != "call" or self.use_of(s).state != "ready"])
         self._spend([s for s in self._live if s.kind == "act" and any(scope in s.scope for scope in saved.paused)])
         self.add("state", value=saved.parts, spent=[step.number for step in before if step.is_spent])
 
     def returned(self, use: ToolUse, is_paused: bool = False) -> None:
-        """What was done within it is not asked for again, unless its SDK runs it anew after a pause."""
+        """Retire the steps made within a call that has returned. If it paused, the SDK reruns it: retire only acts."""
         numbers, inner = {use.number}, []
         for step in self._live:
             if step.within in numbers:
@@ -180,7 +182,7 @@ class Steps:
         self._spend([step for step in inner if step.kind == "act" or not is_paused])
 
     def _is_approved(self, step: Step) -> bool:
-        """An SDK may ask for a person in one place, and make the call in another."""
+        """An approved call that has not run. It matches in any scope, as an SDK may ask in one and call in another."""
         return step.kind == "call" and (self.use_of(step).decision, self.use_of(step).state) == ("approved", "ready")
 
     def _waiting(self, kind: str, scope: str, within: int | None) -> Iterator[Step]:

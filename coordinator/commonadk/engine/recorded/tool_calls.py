@@ -1,4 +1,4 @@
-"""The gate of a recorded turn: each call is journalled and let run, held for a person, or given its earlier result."""
+"""The gate of a recorded turn: each call is journalled and then runs, waits for a person, or gets its old result."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from .program import Program
 from .steps import Steps
 
 Event = asyncio.Task[Any]
-"""A brokered call has been seen to, or a new call has waited long enough."""
+"""A finished task: a brokered call has been handled, or a new call's wait for the replay has timed out."""
 
 _CATCH_UP_SECONDS = 5
 
@@ -33,13 +33,13 @@ class ToolCalls:
         )
         self._line, self._deliver = line, deliver
         self._run_state, self._recorder = program.context.run_state, program.context.recorder
-        self._invoked: dict[int, Step] = {}  # by the worker's number
+        self._invoked: dict[int, Step] = {}  # by the worker's number for the call
         self._edges: dict[ToolUse, m.Invoke] = {}
-        self._early: list[m.Invoke] = []  # new calls, which wait until the earlier ones have been made again
+        self._early: list[m.Invoke] = []  # new calls, which wait until the recorded ones have been replayed
         self._timer: asyncio.Task[None] | None = None
 
     def number_of(self, call: int | None) -> int | None:
-        """The run's number for a call of the worker's."""
+        """Translate the worker's number for a call into the run's."""
         return None if call is None else self._invoked[call].use
 
     async def take(self, report: m.Invoke | m.Returned | m.Passed | m.Acting | Event) -> None:
@@ -59,7 +59,7 @@ class ToolCalls:
         await self.admit_waiting()
 
     async def admit_waiting(self) -> None:
-        """A new call that comes in place of an earlier one may be the same work, which must not be done twice."""
+        """Admit the calls that nothing blocks. A new call waits for the replay, as it may redo a recorded one."""
         count = len(self._early)
         while report := next((each for each in self._early if not self._obstacle(each)), None):
             self._early.remove(report)
@@ -98,7 +98,7 @@ class ToolCalls:
         use = self._steps.use_of(step)
         if report.pause == "approval":
             self._steps.give_back(step)
-            if use.state == "ready" and not use.decision:  # the tool has begun, and has itself asked for this
+            if use.state == "ready" and not use.decision:  # the running tool has itself asked for approval
                 self._run_state.change(use, state="waiting", request="approval")
             if use.state == "waiting" or use.decision == "denied":
                 return self._answer(report, use)
@@ -134,7 +134,11 @@ class ToolCalls:
         return self._program.calls_of(self._run_state.threads[use.thread])
 
     def _may_run_again(self, use: ToolUse) -> bool:
-        """An existing agent's tool that has been seen only to run models, tools or delegates gets their results."""
+        """Whether a call that was cut short is safe to rerun.
+
+        It is if it is harmless, or is an existing agent's tool that was seen only to run models, tools or delegates,
+        whose results are replayed.
+        """
         is_seen_through = use.own and self._steps.has_any_within(use) and not self._steps.act(within=[use.number])
         return use.harmless or is_seen_through
 
@@ -173,11 +177,11 @@ class ToolCalls:
 
 
 def close_calls(context: RunContext, steps: Steps) -> None:
-    """As the turn ends."""
+    """Close the calls that are still open as the turn ends, and release the withheld results."""
     for step in (step for step in steps.all if step.kind == "call"):
-        if (use := steps.use_of(step)).state == "ready" and step.is_pause:  # which was for no tool
+        if (use := steps.use_of(step)).state == "ready" and step.is_pause:  # an approved pause that led to no tool call
             context.recorder.finish(use, Outcome("approved"))
         elif use.is_open:
             context.recorder.abandon_call(use)
-        if use.unchecked:  # no model was sent it, so nothing shows what its guardrails have made of it
+        if use.unchecked:  # no model was sent the result, so what the guardrails made of it is unknown
             context.recorder.release(use, use.result)

@@ -1,4 +1,4 @@
-"""A recorded turn, on however many workers it takes."""
+"""Runs a recorded turn, and replays it after a lost worker or a provider's error."""
 
 from commonadk.engine.context import Waiting
 from commonadk.engine.services import WorkerLost
@@ -9,7 +9,7 @@ from .program import Program
 
 
 async def take_recorded_turn(program: Program, backoff: Backoff) -> None:
-    """Until the program is over. Raises Waiting or RunFailed."""
+    """Run and replay the program until it is over. Raises Waiting or RunFailed."""
     context, crashes = program.context, program.crashes
     fault: ProviderFault | None = None
     try:

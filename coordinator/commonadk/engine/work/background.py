@@ -18,11 +18,11 @@ class Background:
     def __init__(self, run_state: RunState, recorder: Recorder) -> None:
         self._run_state = run_state
         self._recorder = recorder
-        self._going: dict[ToolUse, asyncio.Task[None]] = {}  # an open one that is not here waits for a person
+        self._going: dict[ToolUse, asyncio.Task[None]] = {}  # an open task that is not here waits for a person
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """The block ends once no task can go on. What one of them raises ends all."""
+        """Run tasks within this block, which ends once none can continue. An exception in one cancels the rest."""
         try:
             async with asyncio.TaskGroup() as self._group:
                 yield
@@ -43,7 +43,7 @@ class Background:
         return [name for name, task in self.untold(thread).items() if not task.is_open]
 
     async def wait(self, thread: Thread, asked: WaitForTasks) -> Outcome | None:
-        """None if only a person can help."""
+        """Wait for tasks and return their results, or None if all that are still open wait for a person."""
         if problem := self._unknown(thread, asked.tasks):
             return problem
         tasks = {name: self._run_state.tasks[name] for name in asked.tasks} or self.untold(thread)
@@ -67,7 +67,7 @@ class Background:
         return self._tell({name: task})
 
     async def stop_within(self, top: Thread) -> None:
-        """Whatever runs this thread, or one that it has led to. The caller then closes their records."""
+        """Cancel the tasks that run `top` or a thread below it. The caller then closes their records."""
         while going := [each for task, each in self._going.items() if self._is_within(task.child, top)]:
             for each in going:
                 if not each.cancelling():

@@ -32,11 +32,11 @@ _INSTRUCTIONS = (
 class _Summary(NamedTuple):
     text: str = ""
     covers: int = 0
-    """How many entries."""
+    """How many entries of the history the summary replaces."""
 
 
 def history_for(context: RunContext, thread: Thread, settings: Compaction | None) -> History:
-    """The user's latest message stays as it is, however old."""
+    """The history as the model gets it, compacted. The user's latest message is never replaced, however old."""
     history = context.run_state.history(thread)
     if not settings:
         return history
@@ -57,7 +57,7 @@ def is_due(context: RunContext, thread: Thread, settings: Compaction | None) -> 
 
 
 def begin(context: RunContext, thread: Thread, settings: Compaction | None) -> bool:
-    """If it is due, add a call that summarises."""
+    """Add a call that summarises the history, if compaction is due. Returns whether it was."""
     if not (part := settings and _next_part(context, thread, settings)):
         return False
     use = context.own_call(thread, _TOOL, {"entries": part.covers})
@@ -89,16 +89,17 @@ def _summary_of(run_state: RunState, thread: Thread, history: History) -> _Summa
     for use in reversed(run_state.uses_of(thread)):
         if is_summary(use) and use.state == "done" and not use.failed:
             return _Summary(use.result, parse_arguments(use.arguments)["entries"])
-    # The run that wrote it may have failed, and a client that keeps the conversation may have edited that.
+    # Check that the session's summary matches this history: the run that wrote it may have failed, and a client that
+    # keeps the conversation may have edited it.
     kept = run_state.earlier_notes.get(_NOTE) if thread.number == 0 else None
     is_of_these = kept and kept["covers"] < len(history) and kept["digest"] == digest(history[: kept["covers"]])
     return _Summary(kept["text"], kept["covers"]) if kept and is_of_these else _Summary()
 
 
 def _next_part(context: RunContext, thread: Thread, settings: Compaction) -> _Summary | None:
-    """The text to summarise next, which is about `after_tokens` at most, and how far that gets."""
+    """The text to summarise next (about `after_tokens` at most), and how many entries the summary will cover."""
     run_state = context.run_state
-    resumed_at = run_state.stops[-1].calls if run_state.stops else 0  # what made one fail may have been put right
+    resumed_at = run_state.stops[-1].calls if run_state.stops else 0  # resuming retries a failed summary
     if any(is_summary(use) and use.failed and use.number >= resumed_at for use in run_state.uses_of(thread)):
         return None
     history = run_state.history(thread)

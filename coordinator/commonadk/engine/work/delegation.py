@@ -21,7 +21,7 @@ async def delegate(context: RunContext, use: ToolUse, edge: Edge) -> None:
     if edge.background:
         context.budget.delegation(
             source.depth + 1, (*source.path, edge.to)
-        )  # before the model is told that it has begun
+        )  # check `max_depth` before the model is told that the task has begun
         name = f"t{len(run_state.tasks) + 1}"
         use = context.own_call(
             run_state.threads[use.thread], "task", {"id": name, "agent": edge.to}, task_of=use.number
@@ -48,13 +48,16 @@ async def spawn(context: RunContext, use: ToolUse, asked: Spawn) -> None:
 
 
 def begin_within_sdk(context: RunContext, use: ToolUse, to: str) -> None:
-    """The thread of a delegate that its caller's SDK runs."""
+    """Open the thread of a delegate that its caller's SDK runs."""
     place = context.transfer(_source(context, use), "delegate", to, use.number)
     context.open_child(use, place, parse_arguments(use.arguments)["message"])
 
 
 async def follow(context: RunContext, use: ToolUse) -> None:
-    """To its result, or until it waits for a person. A failure is a result. Only a limit of the whole run raises."""
+    """Run the delegate until it has a result or waits for a person.
+
+    A failure becomes the call's result. Only a limit of the whole run raises.
+    """
     run_state, child = context.run_state, context.run_state.threads[use.child or 0]
     try:
         answer = await context.converse(child)
@@ -74,7 +77,7 @@ async def fail(context: RunContext, use: ToolUse, error: RunFailed) -> None:
     for task in context.background.untold(child).values():
         await context.background.stop_within(run_state.threads[task.child or 0])
     context.recorder.abandon(child)
-    # A worker's last output may be of other people's runs.
+    # Only the first line goes to the model: the rest may be a worker's last output, from other people's runs.
     cause, _, detail = context.recorder.mask(error.message).partition("\n")
     outcome = failed(cause + deliverables.stale_warning(run_state, child))._replace(detail=detail)
     is_unknown = effects.may_have_acted(run_state, child) and not use.harmless
@@ -84,7 +87,7 @@ async def fail(context: RunContext, use: ToolUse, error: RunFailed) -> None:
 def conclude(context: RunContext, use: ToolUse, outcome: Outcome) -> None:
     run_state, recorder = context.run_state, context.recorder
     calls = [*effects.calls_within(run_state, run_state.threads[use.child or 0])]
-    if outcome.failed or any(call.state == "unknown" for call in calls):  # so its caller may well try again
+    if outcome.failed or any(call.state == "unknown" for call in calls):  # the caller is likely to retry
         effects.give_up(run_state, calls)
     if outcome.failed:
         outcome = outcome._replace(result=outcome.result + effects.report(calls, recorder.secrets))

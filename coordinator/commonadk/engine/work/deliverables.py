@@ -1,8 +1,9 @@
 """`after` and `review`: which results a session holds, and whether other work may build on them.
 
-A deliverable is a note. It has the run and thread that last `began` it, the latest `result`, and under `on` the `began`
-of each deliverable that it was built on. It counts once `done`, unless one of those has changed or is stale itself.
-Staleness is worked out and never stored, so it is right whichever of two runs on a session ends first.
+A deliverable is stored as a note: `began` is the run and thread that last started it, `result` is its latest result,
+and `on` has the `began` of each deliverable that it was built on. It counts once `done`, unless one of those inputs has
+been run again or is stale itself. Staleness is computed and never stored, so it is right whichever of two runs on a
+session ends first.
 """
 
 from collections import defaultdict
@@ -45,7 +46,7 @@ def begin(run_state: RunState, edge: Edge, thread: Thread) -> None:
 
 
 def is_current(run_state: RunState, thread: Thread) -> bool:
-    """Whether this thread's answer is, or may yet become, one that counts."""
+    """Whether this thread is its deliverable's latest attempt and is not stale, so that its answer can count."""
     return _is_latest(run_state, thread) and thread.delivers not in _stale(run_state)
 
 
@@ -67,7 +68,7 @@ def conclude(run_state: RunState, thread: Thread, answer: str) -> Outcome:
 
 
 def stale_warning(run_state: RunState, thread: Thread) -> str:
-    """Of this thread's deliverable, and all that was built on it."""
+    """A warning that names what is stale among this thread's deliverable and all that was built on it."""
     if not thread.delivers:
         return ""
     stale = _stale(run_state)
@@ -97,7 +98,7 @@ def _is_latest(run_state: RunState, thread: Thread) -> bool:
 
 
 def _stale(run_state: RunState) -> dict[str, str]:
-    """Each with the agent whose new run is the cause."""
+    """The stale deliverables, each with the agent whose new run made it stale."""
     changed = {
         name: needed for name, needed, began in _links(run_state) if _of(run_state, needed).get("began") != began
     }
@@ -105,7 +106,7 @@ def _stale(run_state: RunState) -> dict[str, str]:
 
 
 def _spread(run_state: RunState, causes: dict[str, str]) -> dict[str, str]:
-    """Add all that was built on these, directly or not."""
+    """Add to `causes` every deliverable that was built on one in it, directly or not."""
     users = defaultdict(list)
     for name, needed, _ in _links(run_state):
         users[needed].append(name)

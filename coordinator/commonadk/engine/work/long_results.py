@@ -14,7 +14,7 @@ _ALWAYS_WHOLE_BYTES = 8_000
 
 
 def are_too_long(results: Iterable[str], settings: Compaction | None) -> bool:
-    """Those of one reply, which no summary can part."""
+    """Whether the results of one reply are too long together. A summary cannot split a reply."""
     return settings is not None and sum(map(size_of, results)) > _most(settings)
 
 
@@ -58,7 +58,7 @@ def _part(result: str, start: int, length: int, secrets: Secrets) -> str:
 
 
 def _id_of(result: str) -> str:
-    """From its text, so that it is the same in a session's later runs."""
+    """A hash of the result's text, so that the id is the same in a session's later runs."""
     return hashlib.sha256(result.encode(errors="replace")).hexdigest()[:10]
 
 
