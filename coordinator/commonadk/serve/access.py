@@ -26,6 +26,8 @@ _USUAL_PORTS = {"http": 80, "https": 443}
 
 @dataclass(frozen=True)
 class Access:
+    """The server's access rules: its bearer token, its addresses and the origins that it allows."""
+
     host: str
     token: str | None
     url: str | None
@@ -43,7 +45,7 @@ class Access:
     def refusal(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
         if path in _OPEN_PATHS and self.token:
             return None
-        if not (self.token or self._is_ours(headers.get("host", ""))):  # a page can point its own name at loopback
+        if not (self.token or self._is_ours(headers.get("host", ""))):  # guards against DNS rebinding
             return 403, "a server with --no-token answers only to a loopback name"
         if path in _OPEN_PATHS:
             return None
@@ -58,7 +60,8 @@ class Access:
                 f"send `Authorization: Bearer TOKEN`, with the token that the server printed or its {SERVER_TOKEN}",
             )
         kind = headers.get("content-type", "").partition(";")[0].strip().lower()
-        if method == "POST" and kind not in ("application/json", "application/a2a+json"):  # no form can send these
+        # against CSRF: an HTML form cannot send these content types
+        if method == "POST" and kind not in ("application/json", "application/a2a+json"):
             return 415, "send JSON, with `Content-Type: application/json`"
         return None
 
@@ -71,6 +74,8 @@ class Access:
 
 
 class Guard:
+    """ASGI middleware that answers with an error when `Access` refuses a request."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
@@ -104,6 +109,6 @@ def _address(flag: str, written: str) -> SplitResult:
 
 
 def _origin(written: str) -> str:
-    """As a browser writes it."""
+    """Normalise an origin to the form of a browser's `Origin` header."""
     url = _address("--allow-origin", written)
     return f"{url.scheme}://{url.netloc.lower().removesuffix(f':{_USUAL_PORTS[url.scheme]}')}"

@@ -1,4 +1,4 @@
-"""The fleet behind the server. It is started again if it goes, and the runs that it had are carried on."""
+"""The fleet behind the server. It is restarted if it dies, and its runs are resumed."""
 
 import asyncio
 import contextlib
@@ -18,12 +18,12 @@ from commonadk.project.state_folder import StateFolder
 from commonadk.terminal import print_notice
 from commonadk_protocol.events import Event, LLMCall, RunError, ToolCall
 
-_PAUSES = (0.1, 0.5, 1, 2, 4)  # before each try at carrying a run on, until it has made progress
+_PAUSES = (0.1, 0.5, 1, 2, 4)  # seconds before each retry of a resume; progress starts the sequence over
 _HEALTH_SECONDS = 3
 
 
 def public(error: Exception | str) -> str:
-    """Further lines, such as a worker's last output, may be of other people's runs."""
+    """The error as a client may see it. Lines after the first, such as a worker's output, may be from others' runs."""
     if isinstance(error, ValidationError):
         return "the project's files are not valid; the server's output says why"
     return str(error).partition("\n")[0].encode(errors="backslashreplace").decode()
@@ -54,7 +54,7 @@ class Backend:
         except FleetError:
             if self._launch:
                 raise
-            await asyncio.sleep(1)  # it may be that of a server before this one, on its way down
+            await asyncio.sleep(1)  # the fleet may be an earlier server's, still shutting down
             await (await self.fleet()).prepare()
 
     async def fleet(self) -> Fleet:
@@ -72,7 +72,7 @@ class Backend:
             return self._fleet
 
     async def is_healthy(self) -> bool:
-        """Whether the coordinator answers. However many ask, it is asked once at a time."""
+        """Whether the coordinator answers. Concurrent callers share one probe."""
 
         async def probe() -> bool:
             with contextlib.suppress(CommonADKError, OSError):
@@ -85,7 +85,7 @@ class Backend:
         return any(each.result() for each in done)
 
     async def read(self, run_id: str, brief: bool = True) -> StoredRun | None:
-        """Only by its whole id."""
+        """The stored run with exactly this id, or None. A prefix of an id does not match."""
         with contextlib.suppress(InvalidRequest):
             if (stored := await asyncio.to_thread(self.archive.read, run_id, brief)).run_state.run_id == run_id:
                 return stored
@@ -93,7 +93,7 @@ class Backend:
 
     @contextlib.contextmanager
     def holding(self, handle: RunHandle) -> Iterator[None]:
-        """So that a shutdown waits for it."""
+        """Count the run as in progress within the block, so that a shutdown waits for it."""
         self._handles.add(handle)
         if self._is_stopping:
             handle.interrupt()
@@ -103,7 +103,7 @@ class Backend:
             self._handles.discard(handle)
 
     async def events(self, handle: RunHandle) -> AsyncGenerator[Event, None]:
-        """A run's new events, through any loss of the coordinator. Leaving early interrupts it."""
+        """Yield a run's new events, resuming it if the coordinator is lost. Stopping early interrupts the run."""
         pauses, lost = iter(_PAUSES), None
         while True:
             handle.on_leaving = handle.interrupt
@@ -138,7 +138,7 @@ class Backend:
         return None
 
     def interrupt(self) -> None:
-        """Start nothing more, and leave the runs to be carried on."""
+        """Start nothing more, and interrupt the runs so that they can be resumed later."""
         self._is_stopping = True
         for handle in self._handles:
             handle.interrupt()
@@ -167,5 +167,5 @@ class Backend:
 
 
 def key_of(*parts: Any) -> str:
-    """The same for a request that is sent again."""
+    """An idempotency key: the same for a request that is sent again."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

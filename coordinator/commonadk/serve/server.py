@@ -36,13 +36,13 @@ _BACKLOG = 2_048
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # uvicorn would wait only for connections, and a task may have none
+        yield  # `run_server` handles signals: uvicorn waits only for connections, and a task may have none
 
 
 async def run_server(
     project: Project, backend: Backend, access: Access, port: int, drain: float, show_token: bool
 ) -> None:
-    AppStatus.enable_automatic_graceful_drain = False  # it would cut every stream at once
+    AppStatus.enable_automatic_graceful_drain = False  # that would cut every stream at once on shutdown
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs a traceback, with the text, for each bad request
     with _bound(access.host, port) as listener:
         try:
@@ -95,7 +95,7 @@ def _app(project: Project, backend: Backend, access: Access, handler: Handler) -
 
 
 def _bound(host: str, port: int) -> socket.socket:
-    """Before the fleet starts, which may take minutes."""
+    """Bind the port early, so that an error shows before the fleet starts, which may take minutes."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)

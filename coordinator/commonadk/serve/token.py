@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 
 def find_token(project: Project, wants_none: bool) -> tuple[str | None, bool]:
-    """And whether it is a made one, which the user has yet to see."""
+    """The token, and whether it is a generated one that has to be shown to the user."""
     dotenv = Dotenv.of(project, report := Report())
     report.raise_errors()
     given = dotenv.under({name: value for name, value in os.environ.items() if value}).get(SERVER_TOKEN, "").strip()
@@ -33,7 +33,7 @@ def find_token(project: Project, wants_none: bool) -> tuple[str | None, bool]:
 
 
 def _kept(path: Path) -> str:
-    """So that clients outlast a restart. Of two servers that start together, one makes it."""
+    """Read or create the stored token, so clients outlast a restart. If two servers race, only one creates it."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as new, contextlib.suppress(FileExistsError):  # mode 0600
         json.dump({"format_version": FORMAT_VERSION, "token": secrets.token_urlsafe(32)}, new)
         new.flush()

@@ -1,4 +1,4 @@
-"""The agent card. Anybody may read it, so it tells of the entry agent alone."""
+"""The agent card. Anybody may read it, so it describes only the entry agent."""
 
 from collections.abc import Awaitable, Callable
 from email.utils import formatdate
@@ -22,7 +22,8 @@ def card_endpoint(project: Project, url: str | None, needs_token: bool) -> Calla
 
     async def respond(request: Request) -> Response:
         card = _card_of(project, url or str(request.base_url).rstrip("/"), needs_token)
-        [route] = create_agent_card_routes(card, cache_control=f"max-age={_FRESH_SECONDS}")  # it has the ETag
+        # the SDK's route sets the ETag
+        [route] = create_agent_card_routes(card, cache_control=f"max-age={_FRESH_SECONDS}")
         response: Response = await route.endpoint(request)
         response.headers["Last-Modified"] = since
         return response

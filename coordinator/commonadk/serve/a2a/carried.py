@@ -1,4 +1,4 @@
-"""A run that the server carries on, whether or not any client listens."""
+"""A run that the server keeps driving, whether or not any client listens."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -13,12 +13,12 @@ Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
 
 class Carried:
-    """Listeners take what is new when they are ready for it, so a slow one holds up nothing and piles up nothing."""
+    """Streams a run's updates. Listeners pull what is new when ready, so a slow one blocks and queues nothing."""
 
     def __init__(self) -> None:
         self.is_over = False
         self._agent: str | None = None
-        self._pieces: list[str] = []  # of the latest reply to the user
+        self._pieces: list[str] = []  # the text so far of the latest reply to the user
         self._is_whole = True
         self._changed = asyncio.Event()
 
@@ -40,7 +40,7 @@ class Carried:
             self._tell()
 
     async def updates(self, task: a2a.Task) -> AsyncGenerator[Update, None]:
-        """Each reply replaces the one before it, since only its end shows whether it is the answer."""
+        """Yield the task's updates. Each reply replaces the last, since only its end shows whether it is the answer."""
         ids = ids_of(task)
         agent, pieces, sent = None, None, 0
         while True:

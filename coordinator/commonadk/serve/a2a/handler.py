@@ -25,7 +25,7 @@ from .carried import Carried, Update
 from .messages import decision_of, prompt_of
 from .tasks import STATES, answer, ids_of, task_of
 
-_POLL_SECONDS = 0.25  # for a run that another process carries on
+_POLL_SECONDS = 0.25  # for a run that another process is driving
 _MAX_ID_CHARACTERS = 1_024
 
 
@@ -36,7 +36,7 @@ class Handler(RequestHandler):
         self._following: set[asyncio.Task[None]] = set()
 
     async def carry_on(self) -> None:
-        """The tasks that an earlier server left."""
+        """Resume the unfinished tasks that an earlier server left."""
         for run_id in await asyncio.to_thread(self._backend.archive.served_unfinished):
             await self._adopt(run_id)
 
@@ -128,23 +128,24 @@ class Handler(RequestHandler):
                     except FleetError:
                         if message.task_id or not handle.kept_id:
                             raise
-                        return handle.kept_id  # and whoever reads it carries it on
+                        return handle.kept_id  # the run is journalled, and reading the task resumes it
             except (InvalidRequest, errors.UnsupportedOperationError):
-                if run_id := await self._earlier(message, key):  # its twin has just been let in
+                if run_id := await self._earlier(message, key):  # a concurrent duplicate was just accepted
                     return run_id
                 raise
         self._carry(run_id, handle)
         return run_id
 
     async def _earlier(self, message: a2a.Message, key: str) -> str | None:
-        """The task that has already had this very message."""
+        """The id of the task that has already received this same message, if any."""
         if message.task_id:
             uses = (await self._stored(message.task_id)).run_state.uses
             return message.task_id if any(use.decision_key == key for use in uses) else None
         find = self._backend.archive.started_with
         if (run_id := await asyncio.to_thread(find, key)) or not message.context_id:
             return run_id
-        run_id = await asyncio.to_thread(find, key_of(message.message_id, prompt_of(message), ""))  # sent without it
+        # The message may first have been sent without a `contextId`.
+        run_id = await asyncio.to_thread(find, key_of(message.message_id, prompt_of(message), ""))
         return run_id if run_id and (await self._stored(run_id)).run_state.start.session == message.context_id else None
 
     async def _start(self, message: a2a.Message, key: str, context: ServerCallContext) -> RunHandle:
@@ -172,7 +173,7 @@ class Handler(RequestHandler):
         return (await self._backend.fleet()).reopen_run(task.id, decided | {"key": key}, deltas=True, as_begun=True)
 
     async def _updates(self, task: a2a.Task) -> AsyncGenerator[Update]:
-        """Until it ends or waits, or nobody carries it on. `task` is brought up to date."""
+        """Yield updates until the task ends, waits or is interrupted. `task` is updated in place."""
         if task.status.state != TaskState.TASK_STATE_WORKING:
             return
         streamed: list[str] = []
@@ -208,7 +209,7 @@ class Handler(RequestHandler):
         raise errors.TaskNotFoundError(f"there is no task {run_id!r:.100}")
 
     async def _adopt(self, run_id: str) -> None:
-        with contextlib.suppress(FleetError):  # it stays as it is
+        with contextlib.suppress(FleetError):  # the run stays interrupted
             fleet = await self._backend.fleet()
             if run_id not in self._carried:
                 self._carry(run_id, fleet.reopen_run(run_id, deltas=True, as_begun=True))

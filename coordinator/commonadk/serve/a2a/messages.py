@@ -27,7 +27,7 @@ def prompt_of(message: a2a.Message) -> str:
 
 
 def decision_of(message: a2a.Message, run: dict[str, Any]) -> dict[str, Any]:
-    """`run` is as `runs show` has it. Raises InvalidRequest."""
+    """Read a message as a decision, or raise InvalidRequest. `run` is the summary that `runs show` prints."""
     text, data = prompt_of(message), [data_of(part) for part in message.parts if part.HasField("data")]
     metadata = MessageToDict(message.metadata)
     refuse_unknown({name: None for name in _CHANGES if name in metadata}, ["request"])
@@ -42,7 +42,7 @@ def decision_of(message: a2a.Message, run: dict[str, Any]) -> dict[str, Any]:
             return _of_data(said, _request(run, *names))
     named = _NAMED.match(text)
     if named and not any(call["request"] == named[1].lower() for call in run["calls"]):
-        named = None  # an answer may begin with R2
+        named = None  # no request has that id: an answer may itself begin with "R2"
     verdict = _APPROVAL.fullmatch(text.strip()) or _DENIAL.fullmatch(text.strip())
     request = _request(run, metadata.get("request"), named and named[1], verdict and verdict["name"])
     if request["kind"] == "question" and not (verdict and verdict["name"]):
@@ -55,7 +55,7 @@ def decision_of(message: a2a.Message, run: dict[str, Any]) -> dict[str, Any]:
 
 
 def _request(run: dict[str, Any], *given: Any) -> dict[str, Any]:
-    """`given` is what each part of the message names, if anything."""
+    """The request that a message is about. `given` has the id, if any, that each part of the message names."""
     if len(names := sorted({str(name).strip().lower() for name in given if name is not None})) > 1:
         raise InvalidRequest(f"the message names {' and '.join(names):.200}; decide one request at a time")
     if not names and has_been_another(run):

@@ -1,4 +1,4 @@
-"""A stored run as a task."""
+"""Converts a stored run to an A2A task."""
 
 import contextlib
 import json
@@ -83,9 +83,9 @@ def _reply(use: ToolUse) -> str:
 
 
 def _data(value: Any) -> list[a2a.Part]:
-    """None where protobuf cannot hold it. A text part beside it has the same."""
+    """The value as a data part, or no part if protobuf cannot hold it. A text part beside it says the same."""
     with contextlib.suppress(ParseError, ValueError, OverflowError):
         part = a2a.Part(media_type="application/json")
-        ParseDict(value, part.data, max_recursion_depth=24)  # each level is three of the 100 that protobuf can read
+        ParseDict(value, part.data, max_recursion_depth=24)  # protobuf reads 100 levels, and each of JSON's takes 3
         return [part]
     return []

@@ -1,1 +1,1 @@
-"""AG-UI: the client keeps the conversation, and each request is a run or carries one on."""
+"""AG-UI: the client keeps the conversation, and each request starts a run or resumes one."""

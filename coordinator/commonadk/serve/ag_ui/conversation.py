@@ -1,4 +1,4 @@
-"""A client's messages as a prompt and a history."""
+"""Converts a client's messages to a prompt and a history."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from commonadk.errors import InvalidRequest
 from commonadk.serve.backend import key_of
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 
-_OPENING = "(The conversation begins.)"  # some providers refuse one that the model has begun
+_OPENING = "(The conversation begins.)"  # some providers refuse a history that begins with the model's message
 
 
 def is_answered(given: ui.RunAgentInput) -> bool:
@@ -19,7 +19,7 @@ def is_answered(given: ui.RunAgentInput) -> bool:
 
 
 def start_of(given: ui.RunAgentInput) -> dict[str, Any]:
-    """The fields of `start_run`, for the user's last message. Who answers it is for the journal to say."""
+    """The fields of `start_run` for the user's last message. The journal decides which agent answers it."""
     own = [message for message in given.messages if not _is_inner(message)]
     said = [message for message in own if isinstance(message, ui.UserMessage | ui.AssistantMessage)]
     while said and isinstance(said[-1], ui.AssistantMessage):

@@ -39,7 +39,7 @@ class Endpoint:
         return EventSourceResponse(self._encoded(given, request.headers.get("traceparent")), sep="\n")
 
     async def _encoded(self, given: ui.RunAgentInput, traceparent: str | None) -> AsyncGenerator[bytes]:
-        """The run does not wait for its reader, so one that has stalled is cut off."""
+        """Yield the encoded events. The run does not wait for the client, so a client that stalls is cut off."""
         encode, unread, size = EventEncoder().encode, asyncio.Queue[bytes](), 0
 
         async def fill() -> None:
@@ -74,7 +74,7 @@ class Endpoint:
         yield ui.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id, protocol_version=ui.PROTOCOL_VERSION)
         intent = Intent(self._backend, given, traceparent)
         while True:
-            with suppress(AlreadyStarted):  # by its twin, a moment ago
+            with suppress(AlreadyStarted):  # a concurrent duplicate started the run: plan again
                 async with aclosing(self._follow(given, intent)) as stream:
                     async for event in stream:
                         yield event

@@ -1,4 +1,4 @@
-"""What a request asks for: a new run, decisions, or that a run which it asked for before goes on."""
+"""Works out what a request asks for: a new run, decisions, or resuming a run that it started earlier."""
 
 import asyncio
 from collections.abc import Callable
@@ -18,12 +18,14 @@ from .conversation import is_answered, start_of
 from .interrupts import decisions_of, run_of
 
 Leg = Callable[[Fleet], RunHandle]
-"""Starts a run, makes one decision or carries a run on, after which it goes as far as it can."""
+"""Starts a run, makes one decision or resumes a run. The run then goes on until it ends or waits."""
 
 _POLL_SECONDS = 0.1
 
 
 class Course(NamedTuple):
+    """The plan for one request: the legs to run in order, and the run's state so far if it exists already."""
+
     legs: list[Leg]
     so_far: RunState | None = None
     is_repeat: bool = False
@@ -55,20 +57,20 @@ class Intent:
         return Course([lambda fleet: fleet.open_run(**fields, traceparent=self._traceparent, deltas=True)])
 
     async def read(self, run_id: str, brief: bool = True) -> tuple[str, RunState]:
-        """With its status."""
+        """The status and state of a run. Raises InvalidRequest unless the run belongs to this request's thread."""
         stored = await self._backend.read(run_id, brief)
         if not (stored and stored.run_state.start.session == self._given.thread_id):
             raise InvalidRequest(f"this thread has no run {run_id!r:.100}")
         return stored.heading["status"], stored.run_state
 
     async def _at_rest(self, run_id: str) -> RunState:
-        """The stream that the client has lost may not have ended here yet."""
+        """Wait until the run has stopped, and read it. It may still be running for a stream that the client lost."""
         while (await self.read(run_id))[0] == "running":
             await asyncio.sleep(_POLL_SECONDS)
         return (await self.read(run_id, brief=False))[1]
 
     async def _stands(self, earlier: RunState) -> bool:
-        """Whether it is the answer to the request. Where that had no effects, a client can have it written anew."""
+        """Whether the earlier run still answers this request. A client can have one without effects regenerated."""
         if earlier.status == "finished":
             return is_answered(self._given) or not all(use.harmless or use.unasked for use in earlier.uses)
         if earlier.status == "failed":
@@ -76,7 +78,7 @@ class Intent:
         return earlier.status != "cancelled"
 
     async def _clear_thread(self, key: str) -> None:
-        """The user has moved on from a run that has not ended. Cancelling it leaves the session what it did."""
+        """Cancel the unfinished runs that the user has moved on from. The session keeps what they did."""
         archive = self._backend.archive
         unfinished = await asyncio.to_thread(archive.unfinished_in, self._given.thread_id)
         twin = await asyncio.to_thread(archive.started_with, key)
@@ -86,7 +88,7 @@ class Intent:
             if status == "waiting":
                 names = (f"{run_id}:{request['id']}" for request in pending((await self.read(run_id))[1].uses))
                 raise InvalidRequest(f"this thread waits for a person; `resume` must answer {', '.join(names)}")
-            with suppress(InvalidRequest):  # it has just ended
+            with suppress(InvalidRequest):  # the run has just ended
                 await asyncio.to_thread(archive.cancel, run_id)
 
 

@@ -31,7 +31,7 @@ def run_of(resume: list[ui.ResumeEntry]) -> str:
 
 
 def decisions_of(resume: list[ui.ResumeEntry], run_state: RunState) -> list[dict[str, Any]]:
-    """Those that have yet to be made, so that a request can be sent again. Raises before any is made."""
+    """The decisions not yet made, so that a request can be sent again. All are checked before any is made."""
     asked = {f"{run_state.run_id}:{request_id(use)}": use for use in run_state.uses if use.request}
     decisions: dict[str, dict[str, Any]] = {}
     for entry in resume:

@@ -1,4 +1,4 @@
-"""A run's events as AG-UI's. Whatever it opens it closes, also where a crash has lost or repeated some."""
+"""Translates a run's events into AG-UI's. Each start gets its end, even if a crash lost or repeated events."""
 
 import json
 import uuid
@@ -22,7 +22,7 @@ Speaker = tuple[int, str | None]
 
 
 class Translator:
-    """A turn is a step, and a delegation a subagent. A client from before 1.0 knows none, and sees only the call."""
+    """Shows a turn as a step and a delegation as a subagent. Clients before 1.0 see only the delegating call."""
 
     def __init__(self, given: ui.RunAgentInput, so_far: RunState | None) -> None:
         self._ids: dict[str, Any] = {"thread_id": given.thread_id, "run_id": given.run_id}
@@ -32,13 +32,13 @@ class Translator:
         self._announced = {use.number: use.thread for use in so_far.uses} if so_far else {}
         self._subagents: dict[int, OutlineNode] = {}  # the delegation, by thread
         self._steps: dict[Speaker, None] = {}
-        self._texts: dict[Speaker, str] = {}  # the message that is open
-        self._replies: dict[Speaker, str] = {}  # the message that calls belong to
-        self._said: list[str] = []  # to the user, in the latest message
+        self._texts: dict[Speaker, str] = {}  # the id of the open message
+        self._replies: dict[Speaker, str] = {}  # the id of the message that calls belong to
+        self._said: list[str] = []  # the text of the latest message to the user
         self._is_scripted = Trace(so_far.events if so_far else []).is_scripted
 
     def catch_up(self, so_far: RunState, given: ui.RunAgentInput) -> Out:
-        """The calls that a client lacks in its conversation, having lost the stream."""
+        """Yield the calls and results that a client's conversation lacks because it lost the stream."""
         replies = [message for message in given.messages if isinstance(message, ui.AssistantMessage)]
         has_call = {call.id for reply in replies for call in reply.tool_calls or ()}
         has_result = {message.tool_call_id for message in given.messages if isinstance(message, ui.ToolMessage)}
