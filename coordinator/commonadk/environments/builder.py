@@ -1,6 +1,6 @@
 """Builds a virtualenv from a lock, with uv.
 
-An environment is built under another name and then renamed, so one that has its name is whole.
+An environment is built under a temporary name and then renamed, so a folder with the final name is complete.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ _LAYOUT_VERSION = 1
 
 
 class Environment:
-    """`pins` is what the recipe resolved to, unless it is settled."""
+    """A virtualenv in the cache. `pins` is what the recipe resolved to; a settled recipe needs none."""
 
     def __init__(self, recipe: Recipe, pins: Pins | None = None) -> None:
         self._name = recipe.runtime.name
@@ -46,7 +46,7 @@ class Environment:
 
     @contextlib.asynccontextmanager
     async def used(self, progress: Callable[[str], None]) -> AsyncIterator[None]:
-        """Built, and spared by `env prune`, for the length of the block."""
+        """Build the environment if need be, and keep `env prune` from removing it during the block."""
         while True:
             await self.ensure(progress)
             with in_use(self.folder) as is_held:

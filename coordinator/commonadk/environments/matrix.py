@@ -15,7 +15,7 @@ from .resolver import newest_version, resolve
 
 
 async def rows(recipes: Iterable[Recipe], kinds: Collection[str]) -> list[dict[str, Any]]:
-    """One for each version of each runtime, however many kinds or recipes lead to it."""
+    """One row for each version of each runtime, however many kinds or recipes lead to that version."""
     by_runtime: dict[str, list[Recipe]] = {}
     for recipe in recipes:
         by_runtime.setdefault(recipe.runtime.name, []).append(recipe)

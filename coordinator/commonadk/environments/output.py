@@ -15,7 +15,7 @@ class Output:
         self._reading = asyncio.create_task(self._read(stream))
 
     async def has_ended(self) -> bool:
-        """It waits only briefly, since a stray grandchild could hold the pipe."""
+        """Whether the output has ended. Waits only briefly, since a stray grandchild could hold the pipe open."""
         await asyncio.wait([self._reading], timeout=0.5)
         return self._reading.done()
 

@@ -50,7 +50,7 @@ def names() -> list[str]:
 
 
 def load(name: str) -> Runtime | None:
-    """Raises InvalidRequest if the plugin is there and unusable."""
+    """The runtime of the plugin with this name, or None. Raises InvalidRequest if it is installed but unusable."""
     if not (module := _modules().get(name)):
         return None
     top, *inner = module.split(".")
@@ -69,7 +69,7 @@ def load(name: str) -> Runtime | None:
 
 
 def _modules() -> dict[str, str]:
-    """Looked up each time, since a plugin may be installed while a fleet is up."""
+    """Each plugin's module, by runtime name. Not cached, since a plugin may be installed while a fleet is up."""
     from importlib.metadata import entry_points
 
     importlib.invalidate_caches()

@@ -20,12 +20,12 @@ def package_folder(name: str) -> Path:
 
 
 def reaped(command: list[str]) -> list[str]:
-    """The same, ended with all its descendants once standard input closes."""
+    """Wrap a command in the reaper, which ends it and all its descendants once standard input closes."""
     return [sys.executable, "-I", "-S", str(package_folder("commonadk_workers") / "process/reaper.py"), *command]
 
 
 def path_for_commands() -> str:
-    """With our own `python` and `uvx` last, for a virtualenv that was not activated."""
+    """PATH with the folder of our own `python` and `uvx` appended, for a virtualenv that was not activated."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
 
 
@@ -70,7 +70,7 @@ class ReapedProcess:
 
 
 def end_leftovers(reaper: asyncio.subprocess.Process) -> None:
-    """If it was killed itself, it could not. They are still in its session."""
+    """Kill what is left in the session of a reaper that was itself killed, and so could not clean up."""
     import psutil
 
     for pid in psutil.pids() if (reaper.returncode or 0) < 0 else ():
@@ -80,7 +80,7 @@ def end_leftovers(reaper: asyncio.subprocess.Process) -> None:
 
 
 async def exit_of(process: asyncio.subprocess.Process, output: Output) -> int:
-    """Not Process.wait() alone, which also waits for the pipes."""
+    """Wait for the exit status. Process.wait() alone would also wait for the pipes, which a grandchild may hold."""
     while process.returncode is None:
         if await output.has_ended():
             await process.wait()

@@ -15,20 +15,20 @@ from .runtime import Runtime, worker_requirements
 class Recipe:
     runtime: Runtime
     packages: tuple[str, ...] = ()
-    """Beyond the runtime's own requirements."""
+    """Extra requirements, beyond the runtime's own."""
     python: str | None = None
     basis: tuple[str, ...] | None = None
-    """The pins to keep where possible, if not those of the runtime's lock."""
+    """The pins to keep where possible. None means those of the runtime's lock."""
     covered: tuple[str, ...] = ()
     """The packages that the basis was resolved for."""
     is_outdated: bool = False
     """Whether the basis may hold packages that are no longer asked for."""
     project: str | None = None
-    """For a team's own project, a digest of its lock. Of the runtime it holds the SDK alone, in any version."""
+    """For an existing agent's own project, a digest of its lock. The runtime then adds only its SDK, unpinned."""
 
     @property
     def requirements(self) -> tuple[str, ...]:
-        """Those that are not the user's."""
+        """The requirements of the worker and the runtime, without the user's packages."""
         if self.project is None:
             return self.runtime.requirements
         return *worker_requirements(), *self.runtime.sdk_packages[:1]
@@ -46,7 +46,7 @@ class Recipe:
 
     @property
     def wanted(self) -> list[str]:
-        """All its requirements. Left free, a resolver would meet a conflict by taking an SDK from long ago."""
+        """All requirements to resolve. The SDK is pinned, or a resolver might settle a conflict with an ancient one."""
         names = self.runtime.sdk_packages
         is_moved = self.project is not None or any(name_of(package) in names for package in self.packages)
         held = [] if is_moved else [f"{name}=={version}" for name in names if (version := version_in(self.pins, name))]
@@ -54,7 +54,7 @@ class Recipe:
 
     @cached_property
     def pythons(self) -> list[tuple[int, int]]:
-        """The versions that it may run on, oldest first."""
+        """The Python versions that the environment may use, oldest first."""
         return allowed_pythons(self.python, self.runtime.newest_python)
 
     def check(self) -> None:
@@ -64,19 +64,19 @@ class Recipe:
 
     @property
     def python_version(self) -> tuple[int, int]:
-        """The nearest to ours."""
+        """The allowed Python version that is nearest to this process's."""
         return min(self.pythons, key=lambda version: abs(version[1] - sys.version_info[1]))
 
     @property
     def interpreter(self) -> str:
-        """Ours where it will do. Otherwise a request, with which uv finds or fetches another."""
+        """This process's interpreter if it fits. Otherwise a version request, for uv to find or download."""
         if self.python_version == sys.version_info[:2] and is_our_python(self.python):
             return sys.executable
         return str(python_versions("{}.{}".format(*self.python_version)) & python_versions(self.python or ""))
 
     @cached_property
     def names(self) -> set[str]:
-        """Of all the packages that it is known to hold."""
+        """The names of all the packages that the environment is known to hold."""
         return set(map(name_of, (*self.packages, *self.requirements, *self.pins)))
 
     @property
@@ -88,17 +88,17 @@ class Recipe:
         return name in self.names
 
     def pinned(self, pins: Iterable[str]) -> "Recipe":
-        """With each of these, if it holds that package, in place of its own requirement."""
+        """A copy in which these pins replace its requirements. A pin of a package that it lacks is ignored."""
         fitting = [pin for pin in pins if self.holds(name_of(pin))]
         names = set(map(name_of, fitting))
-        if names & {*self.runtime.sdk_packages}:  # its other packages must be free to follow
+        if names & {*self.runtime.sdk_packages}:  # the SDK's other packages must be free to follow
             names.update(self.runtime.sdk_packages)
         kept = [_loosened(package) if name_of(package) in names else package for package in self.packages]
         return replace(self, packages=tuple(sorted({*kept, *fitting}))) if fitting else self
 
 
 def _is_plain(text: str) -> bool:
-    """A lock does not say which extras it holds."""
+    """Whether a lock can show that a requirement is met: it has no URL, marker or extras, which locks omit."""
     return not (parse(text).extras or parse(text).url or parse(text).marker)
 
 

@@ -18,7 +18,7 @@ _MAX_CHARACTERS = 1_000
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> requirements.Requirement:
-    """Raises ValueError. What it returns is shared, so leave it as it is."""
+    """Parse a requirement, or raise ValueError. The result is cached and shared, so do not modify it."""
     if len(text) > _MAX_CHARACTERS:
         raise ValueError(f"a requirement is over the limit of {_MAX_CHARACTERS:,} characters")
     try:
@@ -46,7 +46,7 @@ def name_of(text: str) -> str:
 
 
 def version_in(pins: Iterable[str], name: str) -> str | None:
-    """The version that a lock gives a package on this machine. One from a URL has none."""
+    """The version that a lock gives a package on this machine. A package from a URL has none."""
     for pin in (parse(line) for line in pins if _may_name(line, name)):
         if pin.name == name and pin.specifier and (not pin.marker or pin.marker.evaluate()):
             return next(iter(pin.specifier)).version
@@ -54,7 +54,7 @@ def version_in(pins: Iterable[str], name: str) -> str | None:
 
 
 def is_met(text: str, pins: Iterable[str]) -> bool:
-    """By a lock, on every system, apart from its extras."""
+    """Whether a lock meets a requirement on every platform. Extras are not checked."""
     wanted = parse(text)
     found = [pin for line in pins if _may_name(line, wanted.name) and (pin := parse(line)).name == wanted.name]
     versions = [clause.version for pin in found for clause in pin.specifier]
@@ -66,7 +66,7 @@ def _may_name(line: str, name: str) -> bool:
 
 
 def python_versions(written: str) -> SpecifierSet:
-    """`3.12` means any 3.12."""
+    """Parse a Python version or range. `3.12` means any 3.12."""
     text = written.strip().lower().removeprefix("python").strip()
     try:
         return SpecifierSet(f"=={text}{'.*' * (text.count('.') < 2)}" if text[:1].isdigit() else text)
@@ -75,7 +75,7 @@ def python_versions(written: str) -> SpecifierSet:
 
 
 def allowed_pythons(written: str | None, newest: tuple[int, int] = (3, _NEWEST_MINOR)) -> list[tuple[int, int]]:
-    """Oldest first."""
+    """The Python versions that `written` allows, oldest first."""
     every = [(3, minor) for minor in range(OLDEST_PYTHON[1], newest[1] + 1)]
     if not written:
         return every
@@ -94,7 +94,7 @@ def _usable_python(written: str) -> str:
 
 
 def _exact(text: str) -> str:
-    """As it is written, since an environment is named by a hash of that."""
+    """Check that a pin is exact. Its spelling is kept, since an environment is named by a hash of its pins."""
     pin = parse(text)
     if not pin.url and [clause.operator for clause in pin.specifier if "*" not in clause.version] != ["=="]:
         raise ValueError(f"{pin.name} needs one exact version")

@@ -25,7 +25,7 @@ def resolutions_folder() -> Path:
 
 
 def known_pins(recipe: Recipe) -> Pins | None:
-    """Without asking a package index."""
+    """The recipe's pins, if they are known without asking a package index."""
     if recipe.is_settled:
         return recipe.pins
     try:
@@ -42,7 +42,7 @@ async def resolve(recipe: Recipe, progress: Callable[[str], None], afresh: bool 
 
 
 async def newest_version(recipe: Recipe) -> str | None:
-    """Of its SDK: the newest that can be installed with the rest."""
+    """The newest version of the recipe's SDK that can be installed with its other requirements."""
     sdk = recipe.runtime.distribution
     if sdk is None:
         return None
@@ -51,7 +51,7 @@ async def newest_version(recipe: Recipe) -> str | None:
 
 
 def too_old(recipe: Recipe, pins: Pins) -> str | None:
-    """A team's own project runs on whichever version it has."""
+    """A warning if the SDK is older than is known to work. None for an existing agent's own project."""
     runtime = recipe.runtime
     sdk, oldest = runtime.distribution, recipe.project is None and runtime.oldest
     if sdk and oldest and (version := version_in(pins, sdk)) and not is_met(f"{sdk}>={oldest}", [f"{sdk}=={version}"]):
@@ -90,7 +90,7 @@ def _explain(recipe: Recipe, said: str) -> str:
     advice = ""
     if "requested Python version" in said:
         advice = "\n`requires.python` asks for a newer Python."
-    elif "yanked" in said:  # uv may say this of some other version than the one that is missing
+    elif "yanked" in said:  # uv may say this about another version than the missing one
         advice = "\nCheck that the package index has the version that you ask for."
     elif (sdk := recipe.runtime.distribution) and f"you require {sdk}==" in " ".join(said.split()):
         is_held = not any(package.startswith(sdk) for package in recipe.packages)

@@ -17,7 +17,7 @@ _NO_PHONING_HOME = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",  # these two do the same for older releases
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "true",
-    "LITELLM_MODE": "PRODUCTION",  # or it loads a .env file
+    "LITELLM_MODE": "PRODUCTION",  # otherwise LiteLLM loads a .env file
 }
 
 
@@ -31,10 +31,10 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Existing:
-    """How a runtime takes agents that were written on its SDK."""
+    """How a runtime supports existing agents: those that were already written with its SDK."""
 
     module: str
-    """Of commonadk_workers.existing.sdks."""
+    """The module's name within commonadk_workers.existing.sdks."""
     resumes_from: str = "the start of its turn"
     takes_tools: bool = True
     """Whether edges can be added to an agent as tools."""
@@ -49,7 +49,7 @@ class Existing:
 class Runtime:
     name: str
     distribution: str | None
-    """The package whose version is the SDK's. Without an SDK, it knows no provider's address and needs no key."""
+    """The package whose version is the SDK's. With None, the runtime knows no provider's address and needs no key."""
     adapter: str
     formats: Mapping[str, str]
     """The kinds of provider that it can use, and the wire format of each."""
@@ -71,7 +71,7 @@ class Runtime:
     forks: bool = True
     """Whether a process that has imported the SDK, and connected its clients, is safe to fork."""
     max_runs: int = 1_024
-    """How many runs that can reach it go at once, unless the project says otherwise."""
+    """The most runs that can reach this runtime to run at once, unless the project says otherwise."""
     switches: Mapping[str, str] = field(default_factory=dict)
     plugin: Plugin | None = None
     existing: Existing | None = None
@@ -82,7 +82,7 @@ class Runtime:
         return direct.pop() if len(direct) == 1 else None
 
     def guarantee(self, version: str | None = None, is_repeatable: bool = False) -> str:
-        """For an existing agent on this version of the SDK, after a wait or a crash."""
+        """Describe how an existing agent on this version of the SDK resumes after a wait or a crash."""
         assert self.existing
         said = f"it goes on from {self.existing.resumes_from}, and repeats no tool or model call; "
         if is_repeatable:
@@ -99,28 +99,28 @@ class Runtime:
 
     @cached_property
     def requirements(self) -> tuple[str, ...]:
-        """Loose ones: the worker's and the adapter's."""
+        """The unpinned requirements of the worker and of the adapter."""
         own = self.plugin.requirements if self.plugin else _lines(SHIPPED / self.name / "requirements.in")
         return *worker_requirements(), *own
 
     @cached_property
     def pins(self) -> tuple[str, ...]:
-        """Its lock. A plugin may have none."""
+        """The lines of the runtime's lock. A plugin may have none."""
         lock = self.plugin.lock if self.plugin else SHIPPED / self.name / "lock.txt"
         return _lines(lock) if lock else ()
 
     @property
     def default_variables(self) -> dict[str, str]:
-        """Telemetry off. A user who sets one of these has asked for it."""
+        """Variables that turn telemetry off. They are only defaults: a user's own value wins."""
         return {**_NO_PHONING_HOME, **self.switches}
 
 
 REMOTE = Runtime("a2a", None, "", {})
-"""Of an agent that somebody else runs. It has no worker and no environment."""
+"""The runtime of an agent that somebody else runs. It has no worker and no environment."""
 MCP = Runtime("mcp", "mcp", "", {})
-"""Of the MCP client. It has an environment, and runs no agent."""
+"""The runtime of the MCP client. It has an environment, and runs no agent."""
 PYTHON = Runtime("python", None, "", OWN_FORMATS, existing=Existing("python", takes_tools=False))
-"""Of a plain function, which only an existing agent can be."""
+"""The runtime of a plain Python function, which is only for existing agents."""
 
 
 @cache

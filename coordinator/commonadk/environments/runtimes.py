@@ -125,7 +125,7 @@ RUNTIMES = {
 
 
 def runtime_names() -> list[str]:
-    """Those of plugins too."""
+    """The names of the shipped runtimes and of those that plugins add."""
     return sorted({*RUNTIMES, *plugins.names()})
 
 

@@ -40,7 +40,7 @@ def environments_folder() -> Path:
 
 @contextlib.contextmanager
 def in_use(folder: Path) -> Iterator[bool]:
-    """Gives False if the environment is being removed, or has been."""
+    """Hold a shared lock on an environment. Yields False if it is being removed, or has been."""
     with _locked(folder, fcntl.LOCK_SH) as is_held:
         _touch(folder)
         try:
@@ -56,7 +56,7 @@ def stored() -> list[StoredEnvironment]:
 def prune(
     spared: Collection[Path], older_than_days: float, dry_run: bool
 ) -> tuple[list[StoredEnvironment], list[StoredEnvironment]]:
-    """Returns those removed and those kept."""
+    """Remove the old environments that are not in use. Returns those removed and those kept."""
     removed, kept = [], []
     for environment in stored():
         is_due = environment.path not in spared and time.time() - environment.last_used >= older_than_days * 86_400
@@ -65,27 +65,28 @@ def prune(
     if not dry_run:
         _remove_leftovers()
         runtimes = {environment.runtime for environment in kept}
-        for resolution in resolutions_folder().glob("*.txt"):  # a kept environment may be found through any of its
+        # Keep every resolution of a runtime that still has an environment, as any of them may lead to it.
+        for resolution in resolutions_folder().glob("*.txt"):
             if resolution.stem.rpartition("-")[0] not in runtimes:
                 resolution.unlink(missing_ok=True)
     return removed, kept
 
 
 def _folders() -> list[tuple[Path, re.Match[str]]]:
-    """Only what the builder makes, whatever else COMMONADK_CACHE_DIR holds."""
+    """The folders that the builder made. Anything else in COMMONADK_CACHE_DIR is ignored."""
     every = sorted(environments_folder().glob("*"))
     return [(p, found) for p in every if (found := _FOLDER.fullmatch(p.name)) and p.is_dir() and not p.is_symlink()]
 
 
 def _remove(folder: Path) -> bool:
     with _locked(folder, fcntl.LOCK_EX) as is_held:
-        if is_held:  # it loses its name first, so that no part of one passes for a whole one
+        if is_held:  # rename first, so that a half-deleted environment never passes for a whole one
             folder.rename(Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent), "old"))
         return is_held
 
 
 def _remove_leftovers() -> None:
-    """Of removals, and of builds that were killed."""
+    """Delete the hidden folders left by removals and by builds that were killed."""
     from filelock import FileLock, Timeout
 
     for folder, found in _folders():

@@ -7,7 +7,7 @@ from .process import ReapedProcess
 
 
 class UvFailed(Exception):
-    """Its text is uv's last lines, indented."""
+    """uv exited with an error. The message is its last lines of output, indented."""
 
 
 async def run_uv(cwd: Path, *arguments: str, on_line: Callable[[str], None] = lambda line: None) -> None:

@@ -20,7 +20,10 @@ def join_address(host: str, port: int) -> str:
 
 
 def resolved(written: str) -> str:
-    """ZeroMQ binds to no name, and does not say when it cannot find one. Raises OSError."""
+    """The address with its host as an IP. Raises OSError.
+
+    ZeroMQ cannot bind to a host name, and does not report a name that it fails to look up.
+    """
     host, port = split_address(written)
     found = sorted(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda each: each[0])  # IPv4 first
     return join_address(str(found[0][4][0]), port)

@@ -25,13 +25,13 @@ class Bundle:
     data: bytes
     digest: str
     stamps: dict[str, Stamp]
-    """Of each file before it was read, by its path in the project."""
+    """Each file's modification time and size from before it was read, by its path in the bundle."""
     left_out: list[str]
-    """Links that lead to nothing that is sent."""
+    """The symlinks that were left out, as their targets are not sent."""
     _seen: Sources | None = None
 
     def name_of(self, path: str) -> str:
-        """Within the bundle."""
+        """The name within the bundle of a local path."""
         places = zip(self.roots, _places(self.roots), strict=True)
         return next(
             str(place / Path(path).relative_to(root)) for root, place in places if Path(path).is_relative_to(root)
@@ -41,7 +41,11 @@ class Bundle:
         return _source_of(self.roots, name)
 
     def is_current(self) -> bool:
-        """This runs before every run. A folder also changes for a file that does not travel."""
+        """Whether the files are unchanged since they were packed.
+
+        This runs before every run, so it starts with a cheap check. The stamps confirm a change, since a folder also
+        changes for a file that is not sent.
+        """
         if self._seen is None or self._seen.changed():
             self._seen = None
             with contextlib.suppress(OSError, FleetError):
@@ -84,7 +88,11 @@ def _stamps(found: dict[str, os.stat_result]) -> dict[str, Stamp]:
 
 
 def _places(roots: tuple[Path, ...]) -> list[Path]:
-    """No project sends a hidden folder. Each keeps its name, since it may be a package."""
+    """Where each root goes in the bundle.
+
+    Further roots go under `.projects`, which cannot clash as hidden folders are never sent. Each keeps its name, since
+    it may be a package.
+    """
     return [Path(), *(Path(".projects", str(number), root.name) for number, root in enumerate(roots[1:]))]
 
 
@@ -104,7 +112,7 @@ def _all_files(roots: tuple[Path, ...], seen: Sources) -> tuple[dict[str, os.sta
 
 
 def _files(root: Path, seen: Sources) -> tuple[dict[str, os.stat_result], list[str]]:
-    """And the links that are left out. A link is followed only to what is sent anyway."""
+    """The files to send, and the symlinks left out. A symlink is followed only to files that are sent anyway."""
     found: dict[Path, os.stat_result] = {}
     links, folders, count = [], [(root, Ignored.above(root, seen))], 0
     for folder, outer in folders:

@@ -17,14 +17,14 @@ _NEVER_SENT = (".*", "*.env", "*.key", "*.pem", "id_rsa", "id_ecdsa", "id_ed2551
 
 @dataclass(frozen=True)
 class Ignored:
-    """The rules that hold in one folder, each with the folder that its paths are taken from. The last has most say."""
+    """The ignore rules for one folder, each with the folder that its paths are relative to. Later rules win."""
 
     rules: tuple[tuple[Path, GitIgnoreSpec], ...]
     seen: Sources
 
     @classmethod
     def above(cls, root: Path, seen: Sources) -> Self:
-        """As git has them or, outside a repository, those of the folder that holds the project."""
+        """The rules from above `root`: those that git would apply or, outside a repository, its parent folder's."""
         top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root.parent)
         personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
         folders = (folder for folder in reversed(root.parents) if folder.is_relative_to(top))
@@ -35,7 +35,7 @@ class Ignored:
         ]
         rules = []
         for base, file in files:
-            project = f"{root.relative_to(base)}/"  # a rule that ignores all of it says nothing about its files
+            project = f"{root.relative_to(base)}/"  # a rule that ignores the whole project is dropped
             kept = [line for line in _lines(file, seen) if base == root or not _spec([line]).match_file(project)]
             rules.append((base, _spec(kept)))
         return cls(tuple(rules), seen)

@@ -41,11 +41,13 @@ def new_secret() -> str:
 
 
 class WorkerKey(BaseModel):
+    """The key file with which another machine connects to a coordinator."""
+
     format_version: Literal[1] = 1
     name: str
     secret: Key = Field(repr=False)
     coordinator: Key
-    """Its public key."""
+    """The coordinator's public key."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -60,6 +62,8 @@ class Allowed(BaseModel):
 
 
 class Keys(BaseModel):
+    """The contents of keys.json: the coordinator's secret key, and the public keys that it allows or has revoked."""
+
     format_version: Literal[1] = 1
     secret: Key = Field(repr=False)
     workers: list[Allowed] = []
@@ -71,7 +75,7 @@ class Keys(BaseModel):
         )
 
     def add(self, name: str, out: Path) -> None:
-        """The worker's secret goes only into its own file."""
+        """Make a key, allow it, and write it to `out`. The worker's secret is stored only in that file."""
         if not _NAME.fullmatch(name):
             raise InvalidRequest(f"{name!r:.100} cannot name a key; use up to 63 letters, digits and `._-`")
         if any(key.name == name and not key.revoked_at for key in self.workers):
@@ -92,7 +96,7 @@ class Keys(BaseModel):
 
 @contextlib.contextmanager
 def editing(folder: Path) -> Iterator[Keys]:
-    """The coordinator's own key is made on first use. A reader sees the old file or the new one."""
+    """Edit keys.json under a lock, and replace it atomically. The coordinator's own key is made on first use."""
     path, scratch = folder / FILE_NAME, folder / f"{FILE_NAME}.new"
     with FileLock(folder / "keys.lock"):
         keys = Keys.read(folder) if path.exists() else Keys(secret=new_secret())
@@ -116,6 +120,6 @@ def _read(kind: type[F], path: Path, otherwise: str) -> F:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InvalidRequest(f"{path} is not UTF-8") from None
-    except pydantic.ValidationError as error:  # whose own text would quote the secret
+    except pydantic.ValidationError as error:  # pydantic's message would quote the secret
         is_newer = error.errors()[0]["loc"] == ("format_version",)
         raise InvalidRequest(f"{path} {'needs a newer commonadk' if is_newer else otherwise}") from None

@@ -48,7 +48,7 @@ class A2ARemotes:
 async def _open(
     remote: Remote, task: str | None, on_task: Callable[[str], None], trace: str | None
 ) -> "RemoteExchange":
-    await asyncio.to_thread(import_module, ".exchange", __package__)  # other runs go on meanwhile
+    await asyncio.to_thread(import_module, ".exchange", __package__)  # a slow import must not block other runs
     from .exchange import RemoteExchange
 
     return RemoteExchange(remote, task, on_task, trace)

@@ -23,7 +23,7 @@ from .parts import text_of
 MAX_RESPONSE_BYTES = 24 * 2**20
 
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
-_PASSING = (A2AClientError, InternalError)  # once there is a task, it can be asked about again
+_PASSING = (A2AClientError, InternalError)  # transient: if there is a task, polling it is retried
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _CONNECT_SECONDS = 10
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
@@ -59,16 +59,17 @@ class RemoteExchange:
             await client.cancel_task(a2a.CancelTaskRequest(id=self._task.id))
 
     async def _send(self, client: Client, text: str, answers: str) -> RemoteReply | None:
-        """Returns what comes instead of a task's own state."""
+        """Send the message. Returns a reply, or None if the outcome is to be read from the task."""
         message, is_answer = new_text_message(text, role=a2a.Role.ROLE_USER), bool(self._task.id)
         if is_answer:
             asked = await client.get_task(a2a.GetTaskRequest(id=self._task.id))
-            if asked.status.state not in INTERRUPTED_TASK_STATES:  # somebody has answered it there
+            if asked.status.state not in INTERRUPTED_TASK_STATES:  # somebody else has answered the question
                 return None
-            if not answers.endswith((now := text_of(asked.status.message.parts)).strip()):  # and it has asked another
+            # The remote agent has since asked another question.
+            if not answers.endswith((now := text_of(asked.status.message.parts)).strip()):
                 return RemoteReply(f"Its question has changed, so your answer was not sent.\n\n{now}", is_question=True)
             message.task_id, message.context_id = asked.id, asked.context_id
-            if asked.status.message.message_id.startswith(f"{asked.id}-"):  # as our own server names its requests
+            if asked.status.message.message_id.startswith(f"{asked.id}-"):  # our own server's form of id
                 message.metadata["request"] = asked.status.message.message_id.removeprefix(f"{asked.id}-")
         self.may_have_acted = True
         responses: Any = client.send_message(a2a.SendMessageRequest(message=message))
@@ -124,7 +125,7 @@ class RemoteExchange:
             async with httpx.AsyncClient(
                 headers=headers,
                 verify=_TLS,
-                trust_env=not _LOOPBACK.fullmatch(httpx.URL(remote.url).host),  # no proxy can reach that
+                trust_env=not _LOOPBACK.fullmatch(httpx.URL(remote.url).host),  # no proxy for loopback
                 timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
                 event_hooks={"request": [self._keep_token_home], "response": [_limit]},
             ) as http:
@@ -133,7 +134,7 @@ class RemoteExchange:
                 yield ClientFactory(config).create(await _card_at(http, remote.url))
         except RemoteFailed:
             raise
-        except Exception as error:  # whatever a stranger's reply makes the client raise
+        except Exception as error:  # whatever a foreign server's reply makes the client raise
             self.may_have_acted &= bool(self._task.id) or not _was_turned_away(error)
             raise RemoteFailed(self._describe(error)) from None
 
@@ -170,7 +171,7 @@ def _was_turned_away(error: Exception) -> bool:
 
 
 async def _card_at(http: httpx.AsyncClient, written: str) -> a2a.AgentCard:
-    """People give the card's own address, the agent's, or that of its endpoint."""
+    """Fetch the agent card. The user's URL may be that of the card, of the agent or of its endpoint."""
     url = httpx.URL(written)
     resolver = A2ACardResolver(http, str(url.join("/")))
     if url.path.endswith(".json"):

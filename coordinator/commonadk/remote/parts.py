@@ -13,7 +13,7 @@ def data_of(part: a2a.Part) -> Any:
 
 
 def text_of(parts: Iterable[a2a.Part]) -> str:
-    """Data counts where there is no text. A file is only named."""
+    """The parts as text. Data parts are used only if there is no text, and a file is only named."""
     text, data, files = [], [], []
     for part in parts:
         if part.HasField("text"):
@@ -26,7 +26,7 @@ def text_of(parts: Iterable[a2a.Part]) -> str:
 
 
 def _whole_numbers(value: Any) -> Any:
-    """Protobuf has only floats."""
+    """Turn whole floats back into ints, as protobuf's JSON values have only floats."""
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -14,7 +14,7 @@ _USAGE = ("prompt_tokens", "completion_tokens", "cost_usd")
 
 
 def side_of(target: str, sdk_version: str | None, result: RunResult, journalled: list[dict[str, Any]]) -> Side:
-    """`journalled` has the run's calls with their whole results. Events have only the start of a long one."""
+    """One run's side of a comparison. `journalled` has the calls' whole results, as events shorten long ones."""
     events, whole = result.trace.events, defaultdict(list)
     for call in journalled:
         whole[_identity(call)].append(call["result"] or "")
@@ -38,7 +38,7 @@ def side_of(target: str, sdk_version: str | None, result: RunResult, journalled:
 
 
 def aligned_calls(sides: list[Side]) -> list[list[dict[str, Any] | None]]:
-    """A row for each call, from every side that made it. Their order may be chance, so it is ignored."""
+    """A row for each distinct call, with a column for each side. The calls' order may be chance, so it is ignored."""
     rows: dict[object, list[dict[str, Any] | None]] = {}
     for index, side in enumerate(sides):
         seen = Counter[str]()
@@ -49,9 +49,9 @@ def aligned_calls(sides: list[Side]) -> list[list[dict[str, Any] | None]]:
 
 
 def differences(sides: list[Side]) -> list[str]:
-    """Time always differs, and is left out."""
+    """The names of the fields in which the runs differ. Time always differs, and is left out."""
     found = {name: differ(side[name] for side in sides) for name in ("status", "agent", "final_text", "output")}
-    if all(side["output"] is not None for side in sides):  # how the JSON is laid out is no difference
+    if all(side["output"] is not None for side in sides):  # ignore how the JSON is formatted
         found["final_text"] = found["output"]
     found["tool_calls"] = any(map(differ, aligned_calls(sides)))
     found["model_calls"] = differ(side["totals"]["llm_calls"]["count"] for side in sides)

@@ -38,7 +38,7 @@ def write_interaction_layer(common_dir: str | os.PathLike[str], graph: Interacti
 
 
 def _node_ids(names: list[str]) -> dict[str, str]:
-    """Distinct ones, or `a-b` and `a_b` would be drawn as one agent."""
+    """A distinct Mermaid id for each name, or `a-b` and `a_b` would be drawn as one agent."""
     ids, taken = {}, {*_KEYWORDS, *names}
     for name in names:
         candidate = re.sub(r"\W", "_", name, flags=re.ASCII)

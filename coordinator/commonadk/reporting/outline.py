@@ -9,7 +9,7 @@ from commonadk_protocol import events
 
 @dataclass
 class Spending:
-    """A sum that no call reported is None."""
+    """Totals of model calls. `tokens` and `cost_usd` stay None until a call reports them."""
 
     calls: int = 0
     tokens: int | None = None
@@ -25,7 +25,7 @@ class Spending:
 
 @dataclass(eq=False)
 class OutlineNode:
-    """An agent's steps are its model calls and tool calls. A delegation's are the agents that worked on it."""
+    """One step of a run. An agent's children are its model and tool calls; a delegation's are its agents."""
 
     kind: Literal["run", "agent", "model", "call"]
     name: str
@@ -45,7 +45,7 @@ class OutlineNode:
     call: int | None = None
     arguments: dict[str, Any] | None = None
     spent: Spending = field(default_factory=Spending)
-    """By an agent itself, or by the whole run."""
+    """What an agent spent itself, without its delegates. On the run's node, the whole run's total."""
 
     def walk(self) -> Iterator["OutlineNode"]:
         stack = [self]
@@ -58,7 +58,7 @@ class Outline:
     def __init__(self, so_far: Iterable[events.Event] = ()) -> None:
         self.run = OutlineNode("run", "", "run", 0)
         self.speakers: dict[int, OutlineNode] = {}
-        """Whoever last began a turn, by thread."""
+        """The agent that last began a turn, by thread."""
         self._agents: dict[tuple[int, str | None], OutlineNode] = {}
         self.calls: dict[int, OutlineNode] = {}
         self._next_under, self._next_is_handed_to = self.run, False  # a turn begins right after its transfer
@@ -66,17 +66,17 @@ class Outline:
             self.add(event)
 
     def agent_of(self, thread: int, name: str | None) -> OutlineNode:
-        """One thread has several at once where an SDK takes edges itself."""
+        """An agent's node, or else the run's. A thread has several agents at once where an SDK takes edges itself."""
         return self._agents.get((thread, name), self.run)
 
     def add(self, event: events.Event) -> OutlineNode | None:
-        """Returns the step that has ended with this."""
+        """Add an event to the tree. Returns the step that the event ends, if any."""
         match event:
             case events.RunStarted():
                 self.run.name, self.run.started = event.agent_name, event.ts
             case events.Transfer():
                 self._transfer(event)
-            case events.AgentStarted() if "/" in event.agent_name:  # an existing agent's inner one
+            case events.AgentStarted() if "/" in event.agent_name:  # an inner agent of an existing agent
                 owner = self.agent_of(event.thread, event.agent_name.partition("/")[0])
                 self._agents[event.thread, event.agent_name] = _begin("agent", event.agent_name, event, owner)
             case events.AgentStarted():

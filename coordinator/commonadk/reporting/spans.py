@@ -1,6 +1,6 @@
 """A run's steps as OpenTelemetry spans, by the GenAI conventions.
 
-Ids are derived from the run's, so that whichever coordinator carries a run on adds to the same trace.
+Ids are derived from the run's id, so that whichever coordinator resumes a run adds to the same trace.
 """
 
 import hashlib
@@ -32,13 +32,13 @@ Attributes = dict[str, Any]
 
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai", "bedrock": "aws.bedrock"}
-_QUEUED_SPANS = 65_536  # the SDK's own 2,048 are a few seconds of a busy fleet
+_QUEUED_SPANS = 65_536  # a busy fleet fills the SDK's default of 2,048 in a few seconds
 _CONTENT_CHARACTERS = 65_536
 _W3C = TraceContextTextMapPropagator()
 
 
 class Exporter(IdGenerator):
-    """Reads the `OTEL_*` variables as they are now. Raises ValueError."""
+    """A tracer set up from the `OTEL_*` variables as they are now. Raises ValueError if they are invalid."""
 
     def __init__(self, log: Callable[[str], None]) -> None:
         self.next_ids = 0, 0
@@ -82,7 +82,7 @@ class _ToLog(logging.Handler):
 
 
 class RunSpans:
-    """Give it each new event. A span is exported when its step ends."""
+    """Turns one run's events into spans. Call `add` with each new event; a span is exported when its step ends."""
 
     def __init__(self, exporter: Exporter, crew: Crew, run_state: RunState, mask: Callable[[str], str]) -> None:
         self._exporter = exporter
@@ -122,7 +122,7 @@ class RunSpans:
             {key: value for key, value in attributes.items() if value is not None},
             start_time=round(step.started * 1e9),
         )
-        if step.failed:  # its cause may quote a prompt or a result
+        if step.failed:  # the cause counts as content, as it may quote a prompt or a result
             cause = getattr(event, "message", None) or getattr(event, "error", None)
             span.set_status(trace.StatusCode.ERROR, cause if self._exporter.has_content else None)
         span.end(round(event.ts * 1e9))
@@ -153,7 +153,7 @@ class RunSpans:
         run_state = self._run_state
         if step.call is not None:
             use = run_state.uses[step.call]
-            arguments = json.dumps(step.arguments, ensure_ascii=False)  # an event's are masked
+            arguments = json.dumps(step.arguments, ensure_ascii=False)  # from the event, where secrets are masked
             return {
                 "gen_ai.tool.call.arguments": self._fit(arguments),
                 "gen_ai.tool.call.result": self._fit(use.result),

@@ -24,7 +24,7 @@ class Telemetry:
         self._exporters: dict[frozenset[tuple[str, str]], Exporter] = {}
 
     def follow(self, crew: Crew, run_state: RunState, mask: Callable[[str], str]) -> "RunSpans | None":
-        """Raises InvalidRequest if it is asked for and cannot be had."""
+        """The run's span exporter, or None if tracing is off. Raises InvalidRequest if it is on and cannot start."""
         settings = {name: value for name, value in crew.variables.items() if name.startswith("OTEL_")}
         if not _is_asked_for(settings):
             return None
@@ -42,7 +42,7 @@ class Telemetry:
         return RunSpans(self._exporters[key], crew, run_state, mask)
 
     def close(self) -> None:
-        """A collector that does not answer delays nobody for long."""
+        """Flush the exporters, waiting only briefly for a collector that does not answer."""
         deadline = time.monotonic() + _FLUSH_SECONDS
         for thread in [*map(_shut_down, self._exporters.values())]:
             thread.join(max(deadline - time.monotonic(), 0))
@@ -59,7 +59,7 @@ def _is_asked_for(settings: Mapping[str, str]) -> bool:
 
 @contextlib.contextmanager
 def _in_environ(settings: Mapping[str, str]) -> Iterator[None]:
-    """The SDK reads its settings from there alone, and a run's may be those of its client or of a `.env`."""
+    """Put a run's settings (its client's or a `.env`'s) in `os.environ`, the only place OpenTelemetry reads."""
     before = {name: os.environ.get(name) for name in settings}
     os.environ.update(settings)
     try:

@@ -1,6 +1,6 @@
 """The process that holds the official MCP client for one server. See commonadk_workers/tools/mcp_bridge.py.
 
-It has an environment of its own, so that client can clash with no SDK's pin, here or in a worker.
+It has its own environment, so that the MCP client cannot clash with an SDK's pins, here or in a worker.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _MAX_LINE_BYTES = 32 * 2**20
 
 
 class NotSent(ToolFailed):
-    """The server had gone before it was called."""
+    """The server was gone before the call was sent, so the call is safe to retry."""
 
 
 class Bridge:
@@ -82,7 +82,7 @@ class Bridge:
         return str(said["text"])
 
     def retire(self) -> None:
-        """It ends after its last call."""
+        """Take no more calls, and end the process once those in flight are done."""
         self._is_retired = True
         if self._writer and not self._calls:
             self._writer.close()
@@ -147,7 +147,7 @@ class Bridge:
 
 
 def _as_declared(arguments: dict[str, Any], tool: dict[str, Any]) -> dict[str, Any]:
-    """Where a list or an object is wanted, one that the model wrote within a string is read."""
+    """Parse a list or an object that the model wrote as a string, where the tool's schema wants one."""
     declared = tool.get("parameters", {}).get("properties") or {}
     wanted = [
         name for name, its in declared.items() if isinstance(its, dict) and its.get("type") in ("array", "object")

@@ -14,11 +14,11 @@ MAX_FILE_BYTES = 16 * 2**20
 MAX_READ_CHARACTERS = 100_000
 MAX_LISTED = 1_000
 
-_changing = threading.RLock()  # or one of two edits at once would be lost
+_changing = threading.RLock()  # otherwise one of two concurrent edits would be lost
 
 
 class Folder:
-    """Every method blocks, and raises ToolFailed. A path that begins with `/` is taken from the folder too."""
+    """File tools confined to one folder, which `/` also stands for. Every method blocks and may raise ToolFailed."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
@@ -43,7 +43,7 @@ class Folder:
             if path.is_dir():
                 raise ToolFailed(f"{given} is a folder")
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".", dir=self._root.parent) as scratch:  # whole, or not at all
+            with tempfile.TemporaryDirectory(prefix=".", dir=self._root.parent) as scratch:  # an atomic write
                 with (new := Path(scratch, "new")).open("wb") as file:
                     file.write(data)
                     file.flush()
@@ -82,14 +82,15 @@ class Folder:
     @contextmanager
     def _path(self, given: str) -> Iterator[Path]:
         try:
-            is_whole = given.startswith("/") and Path(given).resolve().is_relative_to(self._root)  # as `pwd` gives
+            # a real absolute path, as `pwd` prints it
+            is_whole = given.startswith("/") and Path(given).resolve().is_relative_to(self._root)
             path = (self._root / (given if is_whole else given.lstrip("/"))).resolve()
             if not path.is_relative_to(self._root):
                 raise ToolFailed(f"{given} lies outside the folder")
             yield path
         except OSError as error:
             raise ToolFailed(f"{given:.300}: {error.strerror}") from None
-        except (ValueError, RuntimeError):  # a NUL; links in a circle
+        except (ValueError, RuntimeError):  # a NUL in the path, or a symlink loop
             raise ToolFailed(f"{given!r:.300} is no path of a file") from None
 
 

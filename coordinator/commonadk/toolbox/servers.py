@@ -24,7 +24,7 @@ class Servers:
         self._listed: dict[Server, dict[str, Any]] = {}
 
     async def describe(self, tool: CrewTool, notify: Notify) -> BrokeredTool:
-        """One that has been up stays on offer while it is down, so that only its calls fail."""
+        """The tool's definition. If its server was up and is now down, it is still offered, and only its calls fail."""
         assert tool.server
         try:
             listed = (await self._bridge(tool.server, notify)).tools

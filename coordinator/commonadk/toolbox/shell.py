@@ -1,4 +1,4 @@
-"""`execute`: a shell command, which ends with all that it started."""
+"""The `execute` tool: runs a shell command, and ends every process that the command started."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ _INHERITED = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
 
 
 class CommandOutput:
-    """Both ends of what a command has printed so far."""
+    """The beginning and the end of what a command has printed so far."""
 
     def __init__(self) -> None:
         self._head, self._tail, self._size = b"", b"", 0
@@ -34,7 +34,7 @@ class CommandOutput:
 
 async def execute(command: str, folder: Path, variables: Mapping[str, str], output: CommandOutput) -> str:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    with tempfile.TemporaryFile() as script:  # a command line can be read by every user
+    with tempfile.TemporaryFile() as script:  # not an argument, since every user can read a command line
         script.write(command.encode(errors="backslashreplace"))
         script.seek(0)
         process = await asyncio.create_subprocess_exec(
@@ -65,7 +65,7 @@ async def execute(command: str, folder: Path, variables: Mapping[str, str], outp
 
 
 async def _exit_of(reaper: asyncio.subprocess.Process, reading: asyncio.Task[None]) -> int:
-    """Not Process.wait(), which also waits for a pipe that the orphans of a killed keeper hold."""
+    """Wait for the exit status. Process.wait() also waits for the pipe, which a killed reaper's orphans hold."""
     while reaper.returncode is None:
         await (asyncio.sleep(0.002) if reading.done() else asyncio.wait([reading], timeout=0.1))
     return reaper.returncode

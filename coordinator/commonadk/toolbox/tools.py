@@ -23,6 +23,8 @@ from .shell import CommandOutput, execute
 
 @dataclass
 class Tools:
+    """Runs one run's MCP, skill, file and shell tools, each within a timeout."""
+
     servers: Servers
     state: Path
     run_state: RunState

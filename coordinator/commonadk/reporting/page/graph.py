@@ -28,7 +28,7 @@ class Node:
 class Arrow:
     link: Link
     order: list[int]
-    """Which of the run's transfers took it."""
+    """The numbers, from 1, of the run's transfers that took this edge."""
     path: str
     label_at: tuple[float, float]
 
@@ -47,7 +47,7 @@ class Drawing:
 
 
 def graph_of(runtimes: Mapping[str, str | None], links: Iterable[Link], run: list[events.Event]) -> Drawing:
-    """`runtimes` and `links` are of the project as it is now. What the run used is drawn even if it has gone."""
+    """Lay out the project's present `runtimes` and `links`, and what the run used even if it was since removed."""
     visited = {event.agent_name: event.runtime for event in run if isinstance(event, events.AgentStarted)}
     taken: dict[Link, list[int]] = {}
     edges = (e for e in run if isinstance(e, events.Transfer) and e.transfer_kind in ("delegate", "handoff"))
@@ -65,7 +65,7 @@ def graph_of(runtimes: Mapping[str, str | None], links: Iterable[Link], run: lis
         node.x = _MARGIN + places[column] * _COLUMN
         node.y = _MARGIN + (rows[column] + (tallest - heights[column]) / 2) * _ROW
         rows[column] += 1
-    for link, order in reversed(orders.items()):  # those that were taken on top
+    for link, order in reversed(orders.items()):  # so the edges that were taken are drawn on top
         if link[0] in shown and link[1] in shown:
             has_twin = (*link[:2], "delegate") in orders and link[2] == "handoff"
             graph.arrows.append(Arrow(link, order, *_curve(nodes[link[0]], nodes[link[1]], 12 * has_twin)))
@@ -75,7 +75,7 @@ def graph_of(runtimes: Mapping[str, str | None], links: Iterable[Link], run: lis
 
 
 def _columns(names: list[str], links: Iterable[Link]) -> dict[str, int]:
-    """Breadth first."""
+    """Each agent's column: its breadth-first distance from the first name that leads to it."""
     targets = defaultdict(list)
     for source, target, _ in links:
         targets[source].append(target)

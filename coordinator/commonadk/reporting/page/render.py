@@ -71,7 +71,7 @@ def page_of(root: Path, heading: dict[str, Any], run_state: RunState) -> str:
 
 
 def _crew(root: Path, run_state: RunState) -> _Crew:
-    """A run can be shown without its project."""
+    """The project's agents and edges, or none if it does not load: a run can be shown without its project."""
     with contextlib.suppress(CommonADKError):
         project, _ = load_with_warnings(root)
         runtimes = {name: project.effective_runtime(name, run_state.start.target) for name in project.agents}
@@ -80,7 +80,7 @@ def _crew(root: Path, run_state: RunState) -> _Crew:
 
 
 def _outline(run_state: RunState) -> Outline:
-    """With the calls that have not ended, of which no event is stored."""
+    """The run's outline, including its open calls, for which no event is stored."""
     outline = Outline(run_state.events)
     for use in run_state.uses:
         if use.is_open:
@@ -96,7 +96,7 @@ def _outline(run_state: RunState) -> Outline:
 
 
 def _rows(run: OutlineNode) -> Iterator[tuple[int, OutlineNode]]:
-    """Flat, since a browser gives up on deep nesting."""
+    """Each step with its depth. The page lists them flat, since a browser gives up on deep nesting."""
     depths = {run: -1}
     for step in itertools.islice(run.walk(), 1, None):
         depths[step] = depths[step.parent or run] + 1

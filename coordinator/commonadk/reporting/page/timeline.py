@@ -7,7 +7,7 @@ from typing import NamedTuple
 from commonadk.engine.state.run_state import RunState
 from commonadk.reporting.outline import OutlineNode
 
-_MOST_ROWS = 16  # of a lane; more calls at once than that overlap
+_MOST_ROWS = 16  # per lane; further concurrent calls overlap
 _LONG_PAUSE_SECONDS = 10
 _PAUSE_SHARE = 0.06
 _TICKS = 8
@@ -34,11 +34,11 @@ class Bar(NamedTuple):
 class Lane:
     bars: list[Bar] = field(default_factory=list)
     ends: list[float] = field(default_factory=list)
-    """Of each row."""
+    """The time at which each row's last bar ends."""
 
 
 class Timeline:
-    """A long stretch in which no worker did anything is shortened, or a night's wait would leave no room."""
+    """A run's time axis and lanes. Long idle stretches are shortened, or a night's wait would crowd out the rest."""
 
     def __init__(self, run: OutlineNode, run_state: RunState) -> None:
         spans = sorted(_spans(run, run_state), key=lambda span: span.start)
@@ -65,11 +65,11 @@ class Timeline:
 
     @property
     def pauses(self) -> list[tuple[float, float, float]]:
-        """Left, width and seconds."""
+        """Each shortened pause: its left edge and width as percentages, and its real length in seconds."""
         return [(self._at(start), self._at(stop) - self._at(start), stop - start) for start, stop in self._pauses]
 
     def ticks(self, zoom: int) -> list[tuple[float, float]]:
-        """Left, and seconds since the start."""
+        """Each tick: its position as a percentage, and its seconds since the start."""
         shares = (number / (_TICKS * zoom) for number in range(_TICKS * zoom))
         return [
             (100 * share, _between(share * self._length, self._places, self._times) - self._start) for share in shares
