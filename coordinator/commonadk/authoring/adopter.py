@@ -17,7 +17,7 @@ _BY_HAND = "Write its agent-config.yaml with `runtime:`, `entrypoint: MODULE:NAM
 
 
 def adopt(folder: Path, repository: Path) -> tuple[Path, dict[str, Found], list[str]]:
-    """The project's folder, which is made if need be, its new agents by name, and warnings."""
+    """Returns the project's folder (created if need be), its new agents by name, and warnings."""
     if not repository.is_dir():
         raise InvalidRequest(f"{repository}: no such folder")
     root = find_root(folder) if folder.is_dir() else folder.resolve()

@@ -40,7 +40,7 @@ class FileChanges:
         path.chmod(source.stat().st_mode & 0o777 | 0o600)  # a script stays executable
 
     def render(self, root: Path) -> None:
-        """Raises unless the project is valid as it now stands."""
+        """Redraw the project's diagram. Raises unless the project is valid as it now stands."""
         self.write(root / FILE_NAME, interaction_layer(load_with_warnings(root)[0].graph))
 
     def _make_folder(self, folder: Path) -> None:
@@ -62,7 +62,7 @@ def is_in_use(folder: Path) -> bool:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """By a rename, so that a full disk leaves the old file whole."""
+    """Replace a file by a rename, so that a full disk leaves the old file whole."""
     path.open("ab").close()  # a rename would not respect a read-only file
     new = path.with_name(f".{uuid.uuid4().hex}")
     try:

@@ -32,15 +32,17 @@ _MAKERS = {
 
 @dataclass
 class Found:
+    """An agent that was found in a repository."""
+
     name: str
     runtime: str
     project: Path
     entrypoint: str
     description: str = ""
     uses: set[str] = field(default_factory=set)
-    """The names in its definition. An agent that another uses is a part of that one."""
+    """The names that its definition refers to. An agent that another refers to counts as part of that other."""
     rank: int = 0
-    """How many agents it uses. Of two that hand off to each other, the higher is taken for the first."""
+    """How many agents it uses. Of two agents that hand off to each other, the higher ranked is taken as the entry."""
 
     @property
     def attribute(self) -> str:
@@ -89,7 +91,7 @@ def _listed(file: Path, report: Report) -> Iterator[Found]:
         graphs = json.loads(report.read_text(file) or "{}").get("graphs", {})
         for name, given in graphs.items():
             given = {"path": given} if isinstance(given, str) else given
-            if ".py:" in given["path"] or "/" not in given["path"]:  # and not JavaScript
+            if ".py:" in given["path"] or "/" not in given["path"]:  # skip JavaScript graphs
                 name = file.parent.name if len(graphs) == 1 and name in ("agent", "graph") else name
                 yield Found(
                     name, "langgraph", file.parent, given["path"].removeprefix("./"), given.get("description", "")
@@ -152,7 +154,7 @@ class _Module:
         return None
 
     def _made_by(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
-        """If it takes no arguments and returns an agent."""
+        """The runtime of the agent that a function returns, if the function needs no arguments."""
         if len(function.args.args) > len(function.args.defaults) or function.decorator_list:
             return None
         local: dict[str, Found] = {}

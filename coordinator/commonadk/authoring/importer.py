@@ -19,7 +19,7 @@ DEFAULT_MODEL = "anthropic/claude-sonnet-5"
 def import_skills(
     library: Path, folder: Path, entry: str | None, name: str | None, model: str | None
 ) -> tuple[dict[str, LibrarySkill], list[str]]:
-    """The new agents by name, and warnings."""
+    """Import the skills, and return the new agents by name, and warnings."""
     if not library.is_dir():
         raise InvalidRequest(f"{library}: no such folder")
     root = find_root(folder) if folder.is_dir() else folder.resolve()

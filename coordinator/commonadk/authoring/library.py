@@ -25,12 +25,12 @@ class LibrarySkill:
     path: Path
     text: str
     name: str
-    """As the library has it."""
+    """The skill's name in the library, which may differ from its agent's."""
     description: str
     has_name: bool
-    """Whether its frontmatter has the key."""
+    """Whether its frontmatter has a `name` key."""
     files: dict[Path, Path]
-    """From a path within the skill to the file."""
+    """The skill's other files: each one's path within the skill, and where it is now."""
 
 
 class Library:
@@ -49,7 +49,7 @@ class Library:
             is_declared = frontmatter_span(Report().read_text(path) or "") and path.stem.lower() != "readme"
             if is_declared or not (is_one_skill or _ABOUT_THE_LIBRARY.fullmatch(path.name)):
                 paths.append(path)
-            elif not is_one_skill:  # where it is one of that skill's files
+            elif not is_one_skill:  # in a one-skill library, it is one of that skill's files
                 self._report.warn(path, 0, "skipped, as it is about the library; frontmatter would make it a skill")
         once = {path.resolve(): path for path in sorted(paths, key=Path.is_symlink, reverse=True)}
         return [self._read(path) for path in paths if once[path.resolve()] == path]
@@ -70,7 +70,7 @@ class Library:
         entries = list(self._entries(folder))
         yield from (own := [path for path in entries if _is_skill_file(path)][:1])
         for path in entries:
-            # What a link leads to is found in its own place.
+            # A symlink is not followed, as its target is found where it really is.
             if path.is_dir() and not path.is_symlink() and not (own and path.name in _RESOURCE_FOLDERS):
                 yield from self._skill_files(path)
 

@@ -43,7 +43,8 @@ def append_item(text: str, key: str, item: dict[str, str]) -> str:
             edit.insert(edit.end_of_line(node), new)
     elif node is None:
         edit.add_key(key, f" [{inline}]" if edit.is_flow else block(edit.indent + 2))
-    elif isinstance(node, yaml.SequenceNode) and node.end_mark.line > node.start_mark.line:  # it may hold comments
+    # An empty list that spans lines may hold comments.
+    elif isinstance(node, yaml.SequenceNode) and node.end_mark.line > node.start_mark.line:
         edit.insert(node.start_mark.index + 1, inline)
     elif edit.is_flow:
         edit.replace(node, f"[{inline}]")
@@ -68,7 +69,7 @@ class _Edit:
         return next((value for name, value in self._pairs if name.value == key), None)
 
     def end_of_line(self, node: yaml.Node) -> int:
-        """Of the line on which the node's last value ends. A block's own end lies past the comments after it."""
+        """Where the line of the node's last value ends. A block's own end mark lies past the comments after it."""
         while isinstance(node, yaml.CollectionNode) and node.value and not node.flow_style:
             node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
         end = len(self._text[: node.end_mark.index].rstrip())
@@ -87,7 +88,7 @@ class _Edit:
             self.insert(self._root.start_mark.index + 1, f"{key}:{rest}{', ' if self._pairs else ''}")
         elif self._pairs:
             self.insert(self.end_of_line(self._root), f"{self.newline}{' ' * self.indent}{key}:{rest}")
-        elif self._root:  # a document of nothing, between markers
+        elif self._root:  # an empty document between markers
             self.insert(self.end_of_line(self._root), f"{self.newline}{key}:{rest}")
         else:
             self._text = (self._text.rstrip() + f"{self.newline}{key}:{rest}{self.newline}").lstrip("\r\n")
@@ -104,4 +105,4 @@ class _Edit:
 
 
 def _for_parser(text: str) -> str:
-    return text.replace("\xa0", " ")  # the loader takes them for spaces; the positions stay the same
+    return text.replace("\xa0", " ")  # as the project loader does; positions stay the same

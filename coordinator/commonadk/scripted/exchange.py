@@ -55,7 +55,7 @@ class Request:
 
     @property
     def prompt(self) -> str:
-        """The latest user message, apart from those that ask for structured output again, or else all that was said."""
+        """The latest user message, skipping retries for structured output. With no messages, the instructions."""
         said = (message.text for message in reversed(self.messages) if message.role == "user")
         return next(
             filter(None, (text.partition(ANSWER_AGAIN)[0] for text in said)), "" if self.messages else self.instructions
@@ -92,7 +92,7 @@ class Request:
 
     def check(self) -> None:
         self._check_answered()
-        if self.format.startswith("openai") and (self.messages or self.instructions):  # in any order
+        if self.format.startswith("openai") and (self.messages or self.instructions):  # OpenAI takes any order
             return
         if not self.messages or self.messages[0].role != "user":
             raise Refusal("the conversation must start with a user message")
@@ -110,7 +110,7 @@ class Tokens(NamedTuple):
     input: int
     output: int
     cached: int = 0
-    """Part of `input`."""
+    """The cached tokens, which are included in `input`."""
 
     @property
     def total(self) -> int:
@@ -143,7 +143,7 @@ def text_of(content: Any) -> str:
 
 
 def halves(text: str) -> tuple[str, str]:
-    """Arguments are streamed in pieces too."""
+    """Split text in two, so that arguments are streamed in pieces as a provider's are."""
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 

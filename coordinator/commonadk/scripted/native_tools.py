@@ -15,7 +15,7 @@ _EDGE = re.compile("(?:delegate|transfer)_to_(.+)")
 
 
 def loosely(name: str) -> str:
-    """Without an MCP prefix, case or punctuation."""
+    """A tool's name for loose comparison: without an MCP prefix, case or punctuation."""
     return re.sub(r"^mcp__.+?__|[\W_]", "", name).lower()
 
 

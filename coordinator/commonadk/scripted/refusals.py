@@ -43,7 +43,7 @@ def _causes(request: Request) -> Iterator[str]:
 
 
 def _of_messages(messages: list[dict[str, Any]], address: str) -> Iterator[str]:
-    """A provider is known by its name in the URL or the model."""
+    """Why a provider would refuse these chat messages. `address`, the URL's path and the model, tells which one."""
     has_reasoning = ["reasoning_content" in message for message in messages if message["role"] == "assistant"]
     if "groq" in address and any(has_reasoning):
         yield "the property `reasoning_content` is unsupported"

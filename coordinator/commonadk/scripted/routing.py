@@ -29,5 +29,5 @@ def redirect_to(url: str) -> Callable[[str, Model], Model]:
 
 
 def agent_of(path: str, model: str) -> str:
-    """The model's name, for a request that no agent's own client made."""
+    """The agent that is tagged in the path, or the model's name for a request that no agent's own client made."""
     return bytes.fromhex(tagged[1]).decode() if (tagged := _TAG.match(path)) else model

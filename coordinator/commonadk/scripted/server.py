@@ -100,7 +100,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = socket.SOMAXCONN
 
     def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer's own looks up the host's name, which can take seconds
+        TCPServer.server_bind(self)  # HTTPServer's version does a DNS lookup, which can take seconds
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), ConnectionError):  # a cancelled run hangs up
@@ -140,7 +140,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(400, (wire or openai_chat).error(400, f"invalid request or script: {error!r}"))
 
     def _wait(self, seconds: float) -> None:
-        """A client says nothing while it waits, so anything to read means that it has hung up."""
+        """Sleep, or raise if the client hangs up. A waiting client sends nothing, so a readable socket means it has."""
         poll = select.poll()
         poll.register(self.connection, select.POLLIN)
         if poll.poll(seconds * 1000):

@@ -66,7 +66,7 @@ def error(status: int, message: str) -> dict[str, Any]:
 
 
 def framed(request: Request, name: str, text: str) -> bytes:
-    """One event. That of another format than Converse is wrapped in a chunk."""
+    """One event in Bedrock's binary framing. An event of a format other than Converse is wrapped in a `chunk`."""
     if not request.path.endswith("/converse-stream"):
         name, text = "chunk", json.dumps({"bytes": base64.b64encode(text.encode()).decode()})
     fields = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}

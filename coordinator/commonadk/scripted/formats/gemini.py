@@ -67,7 +67,7 @@ def _result_text(response: dict[str, Any]) -> str:
 
 
 def _get(data: dict[str, Any], snake_case: str) -> Any:
-    """The API takes each field in either spelling."""
+    """Read a field in snake_case or camelCase, as the API takes either."""
     return data.get(snake_case) or data.get(re.sub(r"_(.)", lambda match: match[1].upper(), snake_case))
 
 

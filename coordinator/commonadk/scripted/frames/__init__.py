@@ -1,4 +1,4 @@
-"""Takes off what an SDK puts around a prompt or a result, so that one script serves every runtime.
+"""Strips the text that an SDK adds around a prompt or a result, so that one script serves every runtime.
 
 Each module has `unframe(request)`, which leaves another SDK's request alone. `request.body` stays as it came.
 """

@@ -6,7 +6,7 @@ from commonadk.scripted.exchange import Request, SeenCall, SeenMessage
 
 _REMINDER = r"<system-reminder>\n(?:(?!</system-reminder>).)*</system-reminder>\n*"
 _REMINDERS = re.compile(rf"(?:\A|\n\n?)(?:{_REMINDER})+\Z", re.DOTALL)
-_HAND_BACK = re.compile(r"^\[Subagent hand-back\].*\n((?:  .*\n|\n)*)", re.MULTILINE)  # it also indents the answer
+_HAND_BACK = re.compile(r"^\[Subagent hand-back\].*\n((?:  .*\n|\n)*)", re.MULTILINE)  # the CLI indents the answer
 _REFUSAL = re.compile(r"\APreToolUse:\S+ hook (?:blocking )?error: ")
 _FILLERS = {"user": "Continue from where you left off.", "assistant": "No response requested."}
 

@@ -10,7 +10,7 @@ _IDENTITY = 'You are an agent. Your internal name is "'
 
 def unframe(request: Request) -> None:
     wraps = request.format in ("openai-chat", "bedrock") or "litellm" in request.headers.get("user-agent", "")
-    opening = request.instructions or request.messages[0].text  # LiteLLM gives o3 its instructions as a user's
+    opening = request.instructions or request.messages[0].text  # LiteLLM sends o3's instructions as a user message
     if not wraps or _IDENTITY not in opening:
         return
     for call in request.calls:
