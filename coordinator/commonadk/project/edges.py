@@ -14,7 +14,7 @@ from .files.document import Key
 def delivering(graph: InteractionGraph) -> list[bool]:
     """For each edge, whether its answer becomes the destination's deliverable.
 
-    Where some edges to an agent have `after` or `review`, only theirs do.
+    If some edges to an agent have `after` or `review`, only the answers on those edges do.
     """
     needs = _needs(graph)
     needed = set().union(*needs.values()) - {edge.to for edge in graph.edges if edge.after or edge.review}
@@ -25,7 +25,7 @@ def delivering(graph: InteractionGraph) -> list[bool]:
 
 
 def asking(graph: InteractionGraph) -> list[bool]:
-    """For each edge, whether it has no gate only because its source comes after its destination's."""
+    """For each edge, whether it only asks about a result that its source builds on, and so skips the gate."""
     needs, gated = _needs(graph), {edge.to for edge in graph.edges if edge.after or edge.review}
     return [e.to in gated and "after" not in e.model_fields_set and _is_question(e, needs) for e in graph.edges]
 
@@ -60,7 +60,7 @@ def edge_problems(graph: InteractionGraph) -> Iterator[tuple[Key, str]]:
 
 
 def _bypasses(graph: InteractionGraph) -> Iterator[tuple[Key, str]]:
-    """Edges that reach an agent past a gate that another edge has, and do not say so."""
+    """Report edges that bypass another edge's `after` or `review` to the same agent without opting out."""
     needs, reviewed = _needs(graph), {edge.to for edge in graph.edges if edge.review and edge.type == "delegate"}
     for index, edge in enumerate(graph.edges):
         written = edge.model_fields_set
@@ -83,7 +83,7 @@ def _needs(graph: InteractionGraph) -> defaultdict[str, set[str]]:
 
 
 def _is_question(edge: InteractionEdge, needs: defaultdict[str, set[str]]) -> bool:
-    """Whether it is a plain delegation by an agent that builds on its destination."""
+    """Whether the edge is a plain delegation by an agent that comes `after` its destination, directly or not."""
     found, latest = set[str](), needs[edge.from_]
     while latest and edge.to not in latest:
         found |= latest

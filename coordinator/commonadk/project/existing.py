@@ -28,7 +28,7 @@ def entrypoint_of(config: AgentConfig, folder: Path, repository: Repository | No
 
 
 def problems(config: AgentConfig, runtime: Runtime, edges: list[InteractionEdge]) -> Iterator[tuple[str, str]]:
-    """Each with the key that it is about."""
+    """What is wrong with an existing agent's config, each problem with the key that it is about."""
     if not runtime.existing:
         yield "runtime", f"{runtime.name} cannot run an existing agent; `runtime: python` runs any function"
         return
@@ -68,7 +68,7 @@ def _texts_in(given: Any) -> Iterator[str]:
 
 
 def _as_module(reference: str, paths: list[Path]) -> str:
-    """`langgraph.json` names a file, as in `./src/agent/graph.py:graph`."""
+    """Convert a reference to a file, as in `langgraph.json`'s `./src/agent/graph.py:graph`, to `module:name`."""
     place, _, name = reference.partition(":")
     if not (place.endswith(".py") or "/" in place):
         return reference

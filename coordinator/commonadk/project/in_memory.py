@@ -21,17 +21,17 @@ from .tools.spec import ToolSpec
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 Describe = Callable[[str, Callable[..., Any]], Any]
-"""From a tool's name and function to an object with its `description` and `parameters`."""
+"""Takes a tool's name and function, and returns an object with its `description` and `parameters`."""
 
 
 @dataclass
 class PackedProject:
     json: str | None = None
-    """None if the project is as its files have it."""
+    """The project as JSON, or None if it is unchanged from its files."""
     functions: dict[tuple[str, str], Any] = field(default_factory=dict)
-    """By agent and tool: those that stay in this process."""
+    """The tool functions that stay in this process, by agent and tool."""
     types: dict[str | None, Any] = field(default_factory=dict)
-    """Of outputs, by agent."""
+    """The Python type of each agent's output, by agent."""
 
 
 def is_assembled(project: Project) -> bool:
@@ -43,7 +43,7 @@ def has_folder(project: Project) -> bool:
 
 
 def pack(project: Project, describe: Describe) -> PackedProject:
-    """Raises ValidationError."""
+    """Check and serialise a project for a coordinator. Raises ValidationError."""
     tools = {name: list(map(_as_spec, agent.tools)) for name, agent in project.agents.items()}
     kept = {(n, t.name): t for n, own in tools.items() for t in own if _stays_here(project, project.agents[n], t)}
     if not kept and repr(project) == project._as_loaded:
@@ -53,7 +53,7 @@ def pack(project: Project, describe: Describe) -> PackedProject:
     packed, agents, schemas = PackedProject(), {}, {}
     for name, agent in project.agents.items():
         config = _checked_agent(agent.config)
-        schemas[name] = config.output_schema  # apart, since one that is made from a type is not held to our rules
+        schemas[name] = config.output_schema  # sent separately: one made from a type skips our strict checks
         if config._output_type:
             packed.types[name] = config._output_type
         described = [tool.model_dump(mode="json") for tool in tools[name]]
@@ -65,7 +65,7 @@ def pack(project: Project, describe: Describe) -> PackedProject:
         agents[name] = {"config": config.model_dump(mode="json", exclude={"output_schema"}), **rest}
     settings = _checked("config", ProjectConfig, project.config.model_dump(warnings=False)).model_dump(mode="json")
     edges = [e.model_dump(exclude=None if e.after else {"after"} - e.model_fields_set) for e in project.graph.edges]
-    graph = {"entry": project.graph.entry, "edges": edges}  # `after: []` says more than no `after`
+    graph = {"entry": project.graph.entry, "edges": edges}  # keeps `after: []`, which differs from no `after`
     data = {"config": settings, "agents": agents, "graph": graph, "root": str(project.root)}
     flags = {"assembled": is_assembled(project), "has_folder": has_folder(project)}
     packed.json = json.dumps({"project": data, "output_schemas": schemas, **flags})
@@ -73,7 +73,7 @@ def pack(project: Project, describe: Describe) -> PackedProject:
 
 
 def unpack(text: str) -> tuple[Project, bool]:
-    """The project, and whether it was assembled."""
+    """The project, and whether it was assembled in code and not loaded from files."""
     data = json.loads(text)
     project = Project.model_validate(data["project"])
     for name, schema in data["output_schemas"].items():
@@ -92,7 +92,7 @@ def _stays_here(project: Project, agent: AgentSpec, tool: ToolSpec) -> bool:
 
 
 def _checked(what: str, model: type[M], fields: Any) -> M:
-    """Assigning to a field checks nothing."""
+    """Validate a model's fields again, as pydantic does not check assignments."""
     try:
         return model.model_validate(fields)
     except pydantic.ValidationError as invalid:
@@ -126,7 +126,7 @@ def _ignored(config: AgentConfig) -> Iterator[str]:
 
 
 def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[str]:
-    """The loader's checks of how things fit together, for what never was in a file."""
+    """The loader's consistency checks, for a project that was made or changed in memory."""
     for edge in project.graph.edges:
         for end in {edge.from_, edge.to} - project.agents.keys():
             yield f"an edge has the unknown agent `{end}`{suggest(end, project.agents)}"

@@ -56,7 +56,7 @@ def load_with_warnings(path: str | os.PathLike[str], kind: type[Project] = Proje
     agents: dict[str, AgentSpec | None] = {}
     edges = _edges_by_source(graph) if graph else None
     for inner in _agent_folders(files, report):
-        name = unicodedata.normalize("NFC", inner.path.name)  # macOS may store accents apart
+        name = unicodedata.normalize("NFC", inner.path.name)  # macOS may store accents decomposed
         agents[name] = _load_agent(name, inner, settings, None if edges is None else edges[name], report)
     if settings and config and not config.default_model:
         _check_own_models(settings, agents)
@@ -108,7 +108,7 @@ class _Folder:
 
 
 def _agent_folders(root: _Folder, report: Report) -> Iterator[_Folder]:
-    """One with only a skill.md is an agent that lacks its config, unless another has by then read it as a skill."""
+    """The agents' folders. One with only a skill.md counts too, unless an agent has by then read it as a skill."""
     folders = [_Folder(path, report) for path in root.subfolders()]
     yield from (folder for folder in folders if folder.has("agent-config.yaml"))
     others = (folder for folder in folders if folder.has("skill.md") and not folder.has("agent-config.yaml"))
@@ -158,7 +158,7 @@ def _load_agent(
     read_skills(skills, files.path, files.path.parent, report, lambda at, text: document.error(("skills", at), text))
     _check_params(document)
     _check_targets(document, report)
-    if edges is not None and not is_existing:  # whose worker checks them
+    if edges is not None and not is_existing:  # an existing agent's worker checks its lists
         _check_tool_lists(document, edges)
     if settings:
         spawned = (("spawn", "models", index) for index in document.keys("spawn", "models"))
@@ -227,7 +227,7 @@ def _check_model(document: Document, key: Key, settings: Document) -> None:
 
 
 def _check_fit(agent: Document, settings: Document, runtime: Runtime | None) -> None:
-    """An agent's own runtime has to suit its model. A default one is checked when it is used."""
+    """Check that an agent's own runtime suits its model. A default runtime is checked when it is used."""
     written = agent.text("model") or settings.text("default_model")
     if runtime and written:
         override = agent.text("targets", runtime.name, "model")
@@ -273,7 +273,7 @@ def _listed(document: Document, key: str) -> dict[int, str]:
 
 
 def _check_tool_lists(agent: Document, edges: list[InteractionEdge]) -> None:
-    """A misspelt name under `approval:` would let the tool run unasked, so it is an error."""
+    """Check tool names. A misspelt one under `approval:` would let the tool run unapproved, so it is an error."""
     functions = set(_listed(agent, "tools").values())
     provided = list(provided_tools(agent.data, any(edge.background for edge in edges)))
     for place, problem in clashes(provided, functions):

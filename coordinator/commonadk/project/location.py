@@ -21,7 +21,7 @@ def find_root(path: str | os.PathLike[str]) -> Path:
 
 
 def require_project(root: Path) -> None:
-    """A quick look, before anything is written there."""
+    """Raise unless `root` has a config file: a quick check before anything is written there."""
     if not any(root.glob("[cC]onfig.y*ml")):
         raise ValidationError(
             [f"{shown(root / 'config.yaml')}: this file is missing; `commonadk init` writes a project"]

@@ -17,7 +17,7 @@ from .variables.shell import shell_variables
 
 
 class AgentSpec(BaseModel):
-    """In code, the keys of agent-config.yaml may stand in for `config`, and functions for ToolSpecs."""
+    """One agent. In code, the keys of agent-config.yaml may stand in for `config`, and functions for ToolSpecs."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -70,13 +70,13 @@ class Project(BaseModel):
         return self.resolve_model_string(self.model_of(agent_name))
 
     def model_of(self, agent_name: str) -> str:
-        """As it is written."""
+        """The agent's model as it is written, which may be an alias."""
         if not (written := self.agent(agent_name).config.model or self.config.default_model):
             raise InvalidRequest("no model; give it `model:`, or set `default_model` in config.yaml")
         return written
 
     def repository(self, agent_name: str) -> Repository | None:
-        """What its `requires.project` names."""
+        """The repository that the agent's `requires.project` names, if any."""
         agent = self.agent(agent_name)
         if not (place := agent.config.requires.project):
             return None

@@ -23,7 +23,7 @@ class FleetRecord:
 
 
 def socket_folder() -> Path:
-    """Mode 0700, which is what keeps other users out: a socket file's own mode is not honoured everywhere."""
+    """Make a folder of mode 0700 for sockets, as not every system honours a socket file's own mode."""
     import tempfile
 
     fits = len(os.fsencode(tempfile.gettempdir())) + len("/commonadk-12345678/workers") <= _MAX_SOCKET_PATH
@@ -59,7 +59,7 @@ class StateFolder:
             raise FleetError(message) from None
 
     def remove_scratch(self) -> None:
-        """For a root that was made only to hold this folder."""
+        """Delete this folder and its root, for a temporary root that was made only to hold it."""
         import shutil
 
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -86,7 +86,7 @@ class StateFolder:
         return True
 
     def keep_claim(self, record: FleetRecord) -> bool:
-        """Claim again if the folder was deleted, as `git clean` does, or no command could find the fleet."""
+        """Claim again if the folder was deleted, as by `git clean`. Otherwise no command could find the fleet."""
         with contextlib.suppress(OSError):
             if os.path.samestat(self._claimed, self._record.stat()):
                 return True

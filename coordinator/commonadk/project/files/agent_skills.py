@@ -12,7 +12,7 @@ from .frontmatter import repaired
 from .report import Report
 from .skill import frontmatter_span
 
-_MAX_DESCRIPTION = 1_024  # the specification's
+_MAX_DESCRIPTION = 1_024  # the limit in the Agent Skills specification
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Skill:
 def read_skills(
     names: Iterable[tuple[int, str]], agent: Path, root: Path, report: Report, complain: Callable[[int, str], None]
 ) -> dict[str, Skill]:
-    """`complain` hears of a name, by its index. What is wrong within a skill goes to the report."""
+    """Read the named skills. A bad name goes to `complain`, with its index; a problem within a skill to `report`."""
     skills: dict[str, Skill] = {}
     for index, name in names:
         given = os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111 - Path's raises for an unknown user
@@ -42,7 +42,7 @@ def read_skills(
 
 
 def _files_in(place: Path, report: Report) -> Iterator[Path]:
-    """Of a skill, or else of the skills within."""
+    """The SKILL.md of the skill at `place`, or else those of the skills in its subfolders."""
     folder = place.parent if place.name.lower() == "skill.md" else place
     if own := _file_of(folder, report):
         yield own
@@ -52,7 +52,7 @@ def _files_in(place: Path, report: Report) -> Iterator[Path]:
 
 
 def _file_of(folder: Path, report: Report) -> Path | None:
-    """An agent's own skill.md is not one."""
+    """The folder's SKILL.md. An agent's own skill.md does not count."""
     report.sources.add(folder)
     found = {entry.name.lower(): entry for entry in _entries(folder)}
     return None if found.keys() & {"agent-config.yaml", "agent-config.yml"} else found.get("skill.md")

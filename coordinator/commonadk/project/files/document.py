@@ -72,7 +72,7 @@ class Document:
         return value
 
     def text(self, *key: str | int) -> str | None:
-        """None unless the value is text, so that checks can go on in a file that has other errors."""
+        """The value at `key` if it is text, or else None, so that checks can go on in a file with other errors."""
         value = self.get(*key)
         return value if isinstance(value, str) and value else None
 

@@ -1,4 +1,4 @@
-"""Makes sound YAML of frontmatter as libraries have it, where a value is often just the rest of the line."""
+"""Repairs the frontmatter of skill libraries, where a value is often just the rest of the line and not valid YAML."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _KEY = re.compile(r"^([\w.-]+):(?=\s|$)", re.MULTILINE)
 
 
 def repaired(text: str, path: Path) -> str:
-    """Values that YAML cannot read are quoted. Of a repeated key the last counts, and the others become comments."""
+    """Quote the values that YAML cannot read. If a key is repeated, the last wins and the others become comments."""
     if _is_sound(text, path):
         return text
     before, *parts = _KEY.split(text)

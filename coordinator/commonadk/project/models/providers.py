@@ -14,7 +14,7 @@ from commonadk_protocol.providers import is_chat_model, needs_responses
 from commonadk_protocol.references import filled
 
 _KINDS = {name: name for name in ("openai", "anthropic", "gemini", "azure", "bedrock")} | {"vertex_ai": "vertex"}
-# In each of these two, the first that is set wins.
+# In ADDRESSES and KEYS, the first variable that is set wins.
 ADDRESSES = {
     "openai": ("OPENAI_BASE_URL",),
     "anthropic": ("ANTHROPIC_BASE_URL",),
@@ -54,7 +54,7 @@ _FAMILIES = {
 
 
 def with_each_spelling(variables: Mapping[str, str]) -> dict[str, str]:
-    """A key that has two names, under both: a coordinator cannot know which one another machine uses."""
+    """Each API key under all its variable names, as a coordinator cannot know which one another machine uses."""
     spellings = [*(KEYS | {"azure": _AZURE_KEY}).values(), _AZURE_TOKEN]
     found = ((names, next(filter(None, map(variables.get, names)), None)) for names in spellings)
     return {name: variables.get(name) or key for names, key in found if key for name in names}
@@ -99,11 +99,11 @@ def effort_in(params: Mapping[str, Any]) -> object:
 
 
 def prefix_at(url: str, config: ProjectConfig, variables: Mapping[str, str]) -> str:
-    """Of the provider that serves this address, or else its host."""
+    """The prefix of the provider that serves this URL, or else the URL's host."""
     bases = [(prefix, filled(provider.base_url, variables)) for prefix, provider in config.providers.items()]
     bases += [(prefix, variables.get(name, "")) for prefix, names in ADDRESSES.items() for name in names]
     under = [(len(base), prefix) for prefix, base in bases if base and url.startswith(base.rstrip("/") + "/")]
-    # A proxy may serve several at one address.
+    # A proxy may serve several providers at one address.
     under = [each for each in under if each[1] == "gemini" and re.search(r"/v1\w*/models/", url)] or under
     host = urlsplit(url).hostname or ""
     return max(under)[1] if under else next((p for p, pattern in _HOSTS.items() if re.search(pattern, host)), host)

@@ -35,11 +35,11 @@ class ResolvedModel:
     """The variables of which one must be set; empty if none is known to be needed."""
     dropped_params: list[str]
     variables: tuple[str, ...] = ()
-    """Others, which must all be set."""
+    """Other variables, which must all be set."""
 
 
 def choose(runtime: Runtime, written: str, override: str | None, aliases: Mapping[str, str]) -> str:
-    """`override` is `targets.<runtime>.model`, which may also be in the SDK's own spelling."""
+    """The model as `provider/name`. `override` is `targets.<runtime>.model`, which may use the SDK's own spelling."""
     if not override or override in aliases:
         return expand_alias(override or written, aliases)
     prefix, _, name = override.partition(":")
@@ -55,7 +55,7 @@ def choose(runtime: Runtime, written: str, override: str | None, aliases: Mappin
 
 
 ITS_OWN = ResolvedModel("its model", Model(provider="anthropic", name="", format="anthropic"), (), [])
-"""Of an existing agent, which chooses for itself. Of this kind, so that a script's address gets no `/v1`."""
+"""A placeholder for an existing agent, which picks its own model. `anthropic` keeps `/v1` off a script's address."""
 
 
 def resolve(
@@ -99,7 +99,7 @@ def resolve(
 
 
 def label_of(name: str, url: str | None, own: ResolvedModel, config: ProjectConfig, given: Mapping[str, str]) -> str:
-    """Of a model that a request asked for. With `url`, no client of the agent's made that request."""
+    """The `provider/name` of the model that a request asked for. `url` is set if no client of the agent's sent it."""
     if url is None:
         return f"{own.label.partition('/')[0]}/{name}"
     if name == own.spec.name and own.spec.base_url and url.startswith(own.spec.base_url):
@@ -108,7 +108,7 @@ def label_of(name: str, url: str | None, own: ResolvedModel, config: ProjectConf
 
 
 def _is_service_principal(variables: Mapping[str, str]) -> bool:
-    """LiteLLM gets a token for one."""
+    """Whether Azure is reached as a service principal, with no key. LiteLLM can get a token for one."""
     return "AZURE_CLIENT_ID" in variables and not any(map(variables.get, KEYS["azure"]))
 
 

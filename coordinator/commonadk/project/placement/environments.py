@@ -20,7 +20,7 @@ Groups = dict[Recipe, tuple[str, ...]]
 
 
 def needed(placements: Iterable[Placement]) -> Groups:
-    """What the agents declare. Raises InvalidRequest unless each of them has a runtime."""
+    """The recipes that the agents declare. Raises InvalidRequest unless every agent has a runtime."""
     groups: Groups = {}
     for placement in placements:
         placement.check_agents()
@@ -46,7 +46,7 @@ def for_mcp(project: Project) -> Groups:
 
 
 async def lock_entries(placements: list[Placement], progress: RunState) -> list[Entry]:
-    """They share one lock, whose versions stay where they still fit."""
+    """Resolve the entries of the lock that the placements share. Locked versions stay where they still fit."""
 
     async def one(declared: Recipe) -> Entry:
         return Entry.of(declared, await resolve(first.locked(declared), progress, afresh=True))
@@ -57,7 +57,7 @@ async def lock_entries(placements: list[Placement], progress: RunState) -> list[
 
 
 async def _for_each(groups: Groups, work: Callable[[Recipe], Awaitable[T]]) -> dict[Recipe, T]:
-    """Every failure is reported, each with its agents."""
+    """Do `work` for every recipe at once. Every failure is reported, each with its agents."""
     outcomes = await asyncio.gather(*map(work, groups), return_exceptions=True)
     done, problems = {}, []
     for recipe, outcome in zip(groups, outcomes, strict=True):

@@ -38,7 +38,7 @@ class Entry(BaseModel):
         return (self.runtime, self.python, self.project, tuple(self.packages)) == asked
 
     def unmet(self, recipe: Recipe) -> str | None:
-        """A requirement that its pins no longer meet, as after an upgrade of CommonADK."""
+        """A requirement of the recipe that this entry's pins no longer meet, as after an upgrade of CommonADK."""
         wanted = (text for text in (*recipe.requirements, *recipe.packages) if not parse(text).marker)
         return next((text for text in wanted if not is_met(text, self.pins)), None)
 
@@ -51,7 +51,7 @@ class _File(BaseModel):
 
 
 def read_lock(root: Path, report: Report) -> list[Entry] | None:
-    """None if the project has none. Raises ValidationError."""
+    """The lock's entries, or None if the project has no lock. Raises ValidationError."""
     path, own = root / NAME, Report()
     report.sources.add(path)
     if not path.exists():

@@ -19,9 +19,10 @@ from .repository import Repository
 
 
 class Placement:
-    """`target` is the runtime of agents that name none or, with `everywhere`, of all.
+    """Gives each agent its runtime and its recipe.
 
-    `here` is for an SDK's own objects, which are built in the caller's process whatever their agents require.
+    `target` is the runtime of agents that name none or, with `everywhere`, of all. `here` is for an SDK's own objects,
+    which are built in the caller's process whatever their agents require.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class Placement:
         return self.target if is_moved else self.project.effective_runtime(agent, self.target)
 
     def declared(self, agent: str) -> Recipe:
-        """What its files ask for, before the lock and `--pin`. Agents share a worker where these are equal."""
+        """The recipe that an agent's files ask for, before the lock and `--pin`. Equal recipes share a worker."""
         if agent not in self._declared:
             if not (name := self.runtime_of(agent)):
                 raise InvalidRequest("no runtime; give it `runtime:`, pass --target, or list `targets:` in config.yaml")
@@ -75,7 +76,7 @@ class Placement:
         return self._here or self.declared(agent) == self.declared(other)
 
     def left_behind(self, agent: str) -> list[str]:
-        """Pins of an agent's usual SDK, which do not follow it to another."""
+        """The agent's pins of its usual SDK, which are dropped when it is moved to another runtime."""
         usual, packages = self.project.effective_runtime(agent), self.project.agents[agent].config.requires.packages
         if packages and usual and usual != (now := self.runtime_of(agent)):
             with contextlib.suppress(InvalidRequest):
@@ -90,16 +91,16 @@ class Placement:
         return self._recipes[declared]
 
     def locked(self, declared: Recipe) -> Recipe:
-        """With the lock's pins. If it is out of date, those of its nearest entry are kept where possible."""
+        """The recipe with the lock's pins. Without an exact entry, the nearest one's are kept where possible."""
         entries = [entry for entry in self.lock or () if entry.runtime == declared.runtime.name]
         if exact := self._entry(declared):
             return replace(declared, basis=tuple(exact.pins), covered=declared.packages, is_outdated=False)
-        if declared.project:  # whose own lock has the versions to keep
+        if declared.project:  # an existing agent's project has its own lock
             return declared
         names = set(map(name_of, declared.packages))
         sdk = {*declared.runtime.sdk_packages}
 
-        def is_near(entry: Entry) -> bool:  # not one with a version of the SDK that some other agent chose
+        def is_near(entry: Entry) -> bool:  # never an entry whose SDK version another agent chose
             return not entry.project and (
                 not sdk & (set(map(name_of, entry.packages)) - names) and entry.unmet(Recipe(declared.runtime)) is None
             )
@@ -109,7 +110,7 @@ class Placement:
 
     @cached_property
     def groups(self) -> dict[Recipe, tuple[str, ...]]:
-        """The agents of each declared recipe. One that has none matters only to runs that can reach it."""
+        """The agents of each declared recipe. An agent without one is left out: it fails only runs that reach it."""
         groups = defaultdict(list)
         for agent in self.project.agents:
             with contextlib.suppress(InvalidRequest):
@@ -150,7 +151,7 @@ class Placement:
         return problems + [f"{NAME} has a {entry.runtime} environment that no agent needs" for entry in unused]
 
     def may_need(self, entry: Entry) -> bool:
-        """Under any --target."""
+        """Whether some agent would use this lock entry under some `--target`."""
         with contextlib.suppress(InvalidRequest):
             return any(map(entry.is_for, Placement(self.project, entry.runtime).groups))
         return False
@@ -173,7 +174,7 @@ def _of_repository(recipe: Recipe, repository: Repository) -> Recipe:
 
 
 def read_pins(pins: Collection[str]) -> tuple[str, ...]:
-    """Of two for one package, the later counts. An empty one, as a CI matrix has for `mock`, is none."""
+    """Parse `--pin` values. The last for a package wins. An empty one, as a CI matrix has for `mock`, is skipped."""
     try:
         chosen = {name_of(pin): tidy(pin) for pin in pins if pin.strip()}
         for pin in pins:

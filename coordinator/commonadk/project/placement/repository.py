@@ -1,4 +1,4 @@
-"""What `requires.project` names: a team's own folder, with its code and its pins. It is only ever read."""
+"""Reads the folder that `requires.project` names: an existing agent's code and pins. Nothing is written there."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _PIP_OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[ =]*(.*)")
 @dataclass
 class Repository:
     folders: list[Path] = field(default_factory=list)
-    """Its own, and then those of the local packages that it depends on."""
+    """The project's folder, and then those of the local packages that it depends on."""
     paths: list[Path] = field(default_factory=list)
     """Where their code is imported from. None of it is built or installed."""
     packages: set[str] = field(default_factory=set)
@@ -40,8 +40,8 @@ class _Reader:
         self.found = Repository()
         self._report = report
         self._files: set[Path] = set()
-        self._members: dict[str, Path] = {}  # of a uv workspace
-        self._commits: dict[str, str] = {}  # that the lock has for packages from git
+        self._members: dict[str, Path] = {}  # the members of a uv workspace, by name
+        self._commits: dict[str, str] = {}  # the locked commit of each package from git
 
     def add_folder(self, folder: Path, extras: frozenset[str] = frozenset()) -> None:
         found, path = self.found, folder / "pyproject.toml"
@@ -56,7 +56,7 @@ class _Reader:
         except (ValueError, TypeError, AttributeError, KeyError) as error:
             return self._report.error(path, 0, f"its dependencies cannot be read: {error}")
         self._report.sources.add(listed := folder / "requirements.txt")
-        if listed.exists():  # beside a pyproject.toml, it is that one's lock
+        if listed.exists():  # beside a pyproject.toml with dependencies, it serves as the lock
             return self._add_requirements(listed, is_lock=has_packages)
         if not has_packages and ((folder / "setup.py").exists() or "dependencies" in _dynamic(self._toml(path))):
             self._report.warn(folder, 0, "only a build would tell its packages; list them under `requires.packages`")
@@ -108,7 +108,7 @@ class _Reader:
         try:
             wanted = parse(text)
             source, extras = sources.get(wanted.name, {}), frozenset(wanted.extras)
-            source = source if isinstance(source, dict) else {}  # a list has one for each platform
+            source = source if isinstance(source, dict) else {}  # a list has one source per platform, and is ignored
             if place := self._members.get(wanted.name) if source.get("workspace") else source.get("path"):
                 return self._add_local(path.parent / place, extras, path, line)
             if (wanted.url or "").startswith("file://") and Path(str(wanted.url)[7:]).is_dir():
@@ -121,7 +121,7 @@ class _Reader:
             return self._report.error(path, line, str(error))
 
     def _check_index(self, url: str, path: Path, line: int) -> None:
-        """On another, a stranger may own the name of a private package."""
+        """Report an index that uv is not set to use: on another index, a stranger may own a private package's name."""
         host = urlsplit(url).hostname or ""
         given = " ".join(value for name, value in os.environ.items() if re.fullmatch(r"UV_\w*INDEX(_URL)?", name))
         if host and host not in given:
@@ -137,7 +137,7 @@ class _Reader:
             self._report.error(path, line, f"it depends on {place}, which is neither a folder nor a wheel")
 
     def _add_lock(self, folder: Path) -> None:
-        """That of a workspace is above its members."""
+        """Read the folder's lock or, for a member of a uv workspace, the workspace's lock in a folder above."""
         places = [folder / name for name in _LOCKS]
         if not any(map(Path.exists, places)):
             above = (each for each in folder.parents if (each / "uv.lock").exists())

@@ -1,6 +1,6 @@
 """Checks data against JSON Schemas in helper processes: `python -m commonadk.project.schemas.checker`.
 
-A pattern can take years, and holds Python's lock meanwhile, so a thread would stop the event loop too.
+A regular expression that backtracks can take years and holds the GIL, so in a thread it would stop the event loop too.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ _MAX_MISFITS = 5
 
 
 class SchemaChecker:
-    """A helper starts when all others are busy, and stays until `close()`."""
+    """A pool of helper processes. A new one starts when all others are busy, and stays until `close()`."""
 
     def __init__(self) -> None:
         self._helpers: set[subprocess.Popen[bytes]] = set()
@@ -31,10 +31,10 @@ class SchemaChecker:
         return await asyncio.wrap_future(self._threads.submit(self.check_blocking, schema, text))
 
     def check_blocking(self, schema: Schema, text: str | None) -> list[Misfit]:
-        """How this JSON does not fit. Without any, checks the schema itself. Raises Uncheckable."""
+        """How the JSON `text` fails the schema. With None, checks the schema itself. Raises Uncheckable."""
         helper, line = self._helper(), b""
         assert helper.stdin and helper.stdout
-        with contextlib.suppress(OSError, ValueError):  # it was killed, or closed by another thread
+        with contextlib.suppress(OSError, ValueError):  # the helper was killed, or closed by another thread
             helper.stdin.write(json.dumps([schema, text]).encode() + b"\n")
             helper.stdin.flush()
             line = helper.stdout.readline()
@@ -81,6 +81,6 @@ if __name__ == "__main__":
     import jsonschema  # noqa: F401 - before the clock runs
 
     for request in sys.stdin.buffer:
-        signal.alarm(MAX_SECONDS)  # which ends this process
+        signal.alarm(MAX_SECONDS)  # SIGALRM ends this process
         print(json.dumps(_answer(*json.loads(request))), flush=True)
         signal.alarm(0)

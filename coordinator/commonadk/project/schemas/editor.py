@@ -35,7 +35,7 @@ class _AsLoaded(GenerateJsonSchema):
         return made
 
     def generate_inner(self, schema: Any) -> dict[str, Any]:
-        """Behind a validator, pydantic leaves bounds under their Python names."""
+        """Give bounds their JSON Schema names: behind a validator, pydantic leaves them as `gt`, `le` and so on."""
         made = super().generate_inner(schema)
         for name in made.keys() & _BOUNDS.keys():
             made[_BOUNDS[name]] = made.pop(name)

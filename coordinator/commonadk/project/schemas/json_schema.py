@@ -12,7 +12,7 @@ Schema = dict[str, Any]
 
 
 class Uncheckable(ValueError):
-    """Its text follows the name of what was to be checked."""
+    """The check could not be made. The message has no subject: the caller puts the checked thing's name first."""
 
 
 class Misfit(NamedTuple):
@@ -22,7 +22,7 @@ class Misfit(NamedTuple):
 
 
 def check_schema(schema: Any) -> None:
-    """Raises ValueError, with a text that follows the schema's name."""
+    """Raise ValueError for an invalid schema. The caller puts the schema's name before the message."""
     import jsonschema
 
     try:
@@ -37,7 +37,7 @@ def check_schema(schema: Any) -> None:
 
 
 def misfits(schema: Schema, value: Any, most: int = 1) -> list[Misfit]:
-    """The most telling ones. Raises Uncheckable. It may take for ever, so others' data goes through checker.py."""
+    """The most relevant errors. Raises Uncheckable. It may never end, so untrusted data goes through checker.py."""
     import jsonschema
     import referencing
 
@@ -45,7 +45,7 @@ def misfits(schema: Schema, value: Any, most: int = 1) -> list[Misfit]:
     kind = extend(
         _validator_of(schema), {"multipleOf": _multiple_of, "pattern": _pattern, "uniqueItems": _unique_items}
     )
-    validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)  # it fetches nothing
+    validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)  # fetches no `$ref`
     try:
         errors = sorted(validator.iter_errors(value), key=jsonschema.exceptions.relevance, reverse=True)
     except Exception:
@@ -55,7 +55,7 @@ def misfits(schema: Schema, value: Any, most: int = 1) -> list[Misfit]:
 
 
 def frozen(value: Any) -> Hashable:
-    """Comparable as JSON is: 1 equals 1.0, and not true."""
+    """A hashable form that compares as JSON does: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, frozen(item)) for key, item in value.items())
     if isinstance(value, list):
@@ -77,7 +77,7 @@ def _validator_of(schema: Schema) -> Any:
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Any]:
-    """In decimal: in binary, 19.99 is no multiple of 0.01."""
+    """Check `multipleOf` in decimal: in binary, 19.99 is no multiple of 0.01."""
     import jsonschema
 
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
@@ -93,7 +93,7 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[
 
 @lru_cache
 def _matcher(pattern: str) -> Callable[[str], object]:
-    """Pydantic's engine takes linear time, where Python's can take years. It has no lookaround."""
+    """Prefer pydantic's engine, which takes linear time. `re` can take years, but only it has lookaround."""
     try:
         return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
     except SchemaError:
@@ -101,7 +101,7 @@ def _matcher(pattern: str) -> Callable[[str], object]:
 
 
 def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> Iterator[Any]:
-    """jsonschema compares each object with each other one."""
+    """Check `uniqueItems` in linear time. jsonschema's own check compares every pair of objects."""
     import jsonschema
 
     if is_wanted and isinstance(value, list) and len(set(map(frozen, value))) < len(value):
@@ -109,4 +109,4 @@ def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> I
 
 
 def _brief(message: str) -> str:
-    return message if len(message) <= 300 else f"{message[:150]}...{message[-150:]}"  # the value comes first
+    return message if len(message) <= 300 else f"{message[:150]}...{message[-150:]}"  # the reason follows the value

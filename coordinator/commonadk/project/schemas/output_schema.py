@@ -1,4 +1,4 @@
-"""`output_schema`, as people write it. A slip in a schema tends to allow everything, so it is read strictly."""
+"""`output_schema`, as people write it. A mistake in a schema tends to allow everything, so it is read strictly."""
 
 import json
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ _ONE, _LIST, _NAMED = (
 
 @any_typed_dict()
 def schema_of(given: Any) -> Schema:
-    """From a mapping, or from a type that pydantic can validate. Raises ValueError."""
+    """A JSON Schema from a mapping, or from a type that pydantic can validate. Raises ValueError."""
     if isinstance(given, str):
         raise ValueError("can name a file only in agent-config.yaml; give a mapping or a type")
     if isinstance(given, list | int | float):
@@ -58,7 +58,7 @@ def schema_of(given: Any) -> Schema:
 
 
 def read_output_schema(agent: Document, report: Report) -> None:
-    """Where the agent's config names a file beside it, put that file's contents in its place."""
+    """If `output_schema` names a file beside the agent's config, replace the name with that file's contents."""
     if not (name := agent.text("output_schema")):
         return
     del agent.data["output_schema"]

@@ -21,7 +21,7 @@ _TAKE_NO_RULES = ("ask_user", "wait_for_tasks")
 
 
 def provided_tools(config: Mapping[str, Any], has_background: bool) -> Iterator[tuple[Key, str]]:
-    """Each with the key that gives it. `config` is as it was written, and may have other errors."""
+    """Each provided tool's name, with the config key that gives it. `config` is raw, and may have other errors."""
     for index, name in _listed(config.get("builtins")):
         yield from ((("builtins", index), tool) for tool in OF_BUILTINS.get(str(name), ()))
     if config.get("skills"):
@@ -49,7 +49,7 @@ def clashes(provided: list[tuple[Key, str]], functions: Collection[str]) -> Iter
 
 
 def open_to_rules(provided: list[tuple[Key, str]]) -> list[str]:
-    """Those that may be listed under `approval:` and `idempotent:`."""
+    """The provided tools that may be listed under `approval:` and `idempotent:`."""
     return [name for key, name in provided if name not in _TAKE_NO_RULES or key[:1] == ("mcp",)]
 
 

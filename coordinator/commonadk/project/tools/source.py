@@ -40,7 +40,7 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
 
 
 def check_function(reference: str, config: Document, key: Key, report: Report) -> None:
-    """`module:function`, beside the config's file."""
+    """Check that the `module:function` in `reference` exists beside the config's file."""
     stem, _, name = reference.partition(":")
     path = config.path.with_name(f"{stem}.py")
     if not (module := _parse(path, report)) or {name, "*"}.intersection(_bound_names(module)):
@@ -63,7 +63,7 @@ def _parse(path: Path, report: Report) -> ast.Module | None:
 
 
 def _check_connections(module: ast.Module, path: Path, report: Report) -> None:
-    """It would load without complaint, and then fail in every call."""
+    """Warn of a module-level SQLite connection, which would load and then fail in every tool call."""
     for statement in module.body:
         text = ast.unparse(statement.value) if isinstance(statement, ast.Assign) else ""
         if text.startswith("sqlite3.connect(") and "check_same_thread" not in text:
@@ -81,13 +81,13 @@ def _definitions(node: ast.AST) -> Iterator[Definition]:
 
 
 def _is_described_by_decorator(function: Definition) -> bool:
-    """As by the Claude Agent SDK's `@tool(name, description, schema)`, whose function takes one dict."""
+    """Whether a decorator describes the tool, as Claude's `@tool(name, description, schema)` on a one-dict function."""
     calls = (each for each in function.decorator_list if isinstance(each, ast.Call))
     return any(ast.unparse(call.func).endswith("tool") and len(call.args + call.keywords) >= 3 for call in calls)
 
 
 def _bound_names(node: ast.AST) -> Iterator[str]:
-    """Those that the module imports or assigns, as in `refund = Shop().refund`."""
+    """The names that the module imports or assigns, as in `refund = Shop().refund`."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.ImportFrom):
             yield from (alias.asname or alias.name for alias in child.names)

@@ -23,7 +23,7 @@ class ToolSpec(BaseModel):
     has_docstring: bool = False
     fully_typed: bool = False
     json_schema: dict[str, Any] | None = None
-    """Of its arguments. Set only on the way to a coordinator, for a function that stays in the caller's process."""
+    """The arguments' schema. Set only on the way to a coordinator, for a function kept in the caller's process."""
     _file: Path | None = PrivateAttr(None)
     _given: Callable[..., Any] | None = PrivateAttr(None)
 

@@ -21,7 +21,7 @@ _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 
 
 class Dotenv:
-    """Of two that set a variable, the later wins."""
+    """The `.env` files of several folders. If two set a variable, the later wins."""
 
     def __init__(self, folders: list[Path], report: Report) -> None:
         self._lines: list[tuple[str, list[Atom]]] = []
@@ -42,12 +42,12 @@ class Dotenv:
 
     @classmethod
     def of(cls, project: Project, report: Report) -> Self:
-        """The one beside the project folder, and the one inside it."""
+        """The `.env` beside the project folder, and the one inside it."""
         return cls([project.root.parent, project.root], report)
 
     @property
     def names(self) -> set[str]:
-        """Those that it sets, and those that it refers to."""
+        """The variables that the files set or refer to."""
         used = {atom.name for _, atoms in self._lines for atom in atoms if isinstance(atom, Variable)}
         return used | {name for name, _ in self._lines}
 
@@ -61,7 +61,7 @@ class Dotenv:
 
 
 def _exposure(path: Path, root: Path) -> str | None:
-    """Why it cannot be trusted, if so. Whoever can change the project itself is trusted already."""
+    """Why a `.env` file cannot be trusted, if so. Whoever can change the project itself is trusted already."""
     file, project = path.stat(), (root if root.is_dir() else Path.home()).stat()
     if not {file.st_uid, path.lstat().st_uid} <= {0, os.geteuid(), project.st_uid}:
         return "another user owns it; remove it, or move the project to a folder of your own"
@@ -74,7 +74,7 @@ def _exposure(path: Path, root: Path) -> str | None:
 
 
 def _is_own_group(file: os.stat_result) -> bool:
-    """Many systems give each user a group, and let it write to new files."""
+    """Whether the file's group holds only its owner. Many systems give each user such a group, with write access."""
     with contextlib.suppress(KeyError):
         group = grp.getgrgid(file.st_gid)
         return {group.gr_name, *group.gr_mem} == {pwd.getpwuid(file.st_uid).pw_name}

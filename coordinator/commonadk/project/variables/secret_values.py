@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 SERVER_TOKEN = "COMMONADK_TOKEN"
-"""It decides approvals, so no tool may have it."""
+"""The variable with the server's token. Its holder can approve calls, so no tool may have it."""
 
 _MAY_BE_SECRET = re.compile("(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(?![A-Z])|^OTEL_.*HEADERS", re.IGNORECASE)
 _IS_SECRET = re.compile(r"(API_?KEY|(ACCESS|PRIVATE|SECRET)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)(_?\d+)?$", re.IGNORECASE)
@@ -19,13 +19,13 @@ _PLACE = re.compile(r"[~.]{0,2}/[\w./ -]*(/[a-z_.-]+|\.[a-z0-9]{2,5})|https?://[
 
 
 def secrets_in(variables: Mapping[str, str], keys: Collection[str] = ()) -> set[str]:
-    """The texts to mask. `keys` names some that are secret whatever they are called."""
+    """The texts to mask. `keys` names variables that are secret whatever they are called."""
     found = {value.strip() for name, value in variables.items() if _is_masked(name, value.strip(), name in keys)}
     return found | {password for value in variables.values() for password in passwords_in(value)}
 
 
 def passwords_in(text: str) -> Iterator[str]:
-    """Of URLs and connection strings. One that is a word is masked only where it stands in a login."""
+    """The passwords in URLs and connection strings. One that is an ordinary word is masked only within its login."""
     for login in _LOGIN.finditer(text):
         yield login[0] if _is_ordinary(password := login[1] or login[2]) else password
 
@@ -35,7 +35,7 @@ def may_be_secret(name: str) -> bool:
 
 
 def setting_in(name: str, value: str) -> str | None:
-    """The part of a value that says what tools act on, and not with whose permission. None for a secret."""
+    """The part of a value that says what tools act on, without any login. None for a secret."""
     return None if _IS_SECRET.search(name) or _is_masked(name, value.strip(), False) else _LOGIN.sub("", value)
 
 
@@ -48,7 +48,7 @@ def _is_masked(name: str, value: str, is_key: bool) -> bool:
 
 
 def _is_a_name(value: str) -> bool:
-    """As in SORT_KEY=createdAt or S3_KEY=reports/2024/q1.csv."""
+    """Whether the value reads as a name and not a secret, as in SORT_KEY=createdAt or S3_KEY=reports/2024/q1.csv."""
     parts = re.split(r"[ _:,./@-]+", _YEAR.sub("", value))
     is_spelt = all(_PART_OF_A_NAME.fullmatch(part) and not _NO_WORD.search(part) for part in parts)
     return is_spelt and not _OF_A_KEY.search(value)

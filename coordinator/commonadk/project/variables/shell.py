@@ -9,12 +9,12 @@ _exported: dict[str, str] = {}
 
 
 def shell_variables() -> dict[str, str]:
-    """Without the exported ones, or one project's key would be taken for the next one's."""
+    """`os.environ` without what `export` put there, or one project's key would be taken for the next project's."""
     return {name: value for name, value in os.environ.items() if _exported.get(name) != value}
 
 
 def export(variables: Mapping[str, str]) -> list[str]:
-    """Returns the names whose exported value this replaces."""
+    """Put variables in `os.environ`. Returns the names for which this replaces an earlier export's value."""
     changed = {
         name: value for name, value in variables.items() if os.environ.get(name) != value and name != SERVER_TOKEN
     }

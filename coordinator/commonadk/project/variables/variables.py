@@ -38,7 +38,7 @@ def declared(project: Project, agents: Iterable[str]) -> set[str]:
 
 
 def _for_servers(configs: list[AgentConfig]) -> set[str]:
-    """Of remote agents and of MCP. They are secret whatever they are called."""
+    """The variables for remote agents and MCP servers. They are secret whatever they are called."""
     of_mcp = {name for config in configs for server in config.mcp for name in server.variables}
     return of_mcp | {config.token_env for config in configs if config.token_env}
 
@@ -73,7 +73,7 @@ class Variables:
                         self._watched.add((read or quoted).decode())
 
     def watched(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Those that the project or an SDK is known to read."""
+        """The variables that the project or an SDK is known to read."""
         return {k: v for k, v in environ.items() if v and (k in self._watched or _READ_BY_SDKS.fullmatch(k))}
 
     def given(self, inherited: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
@@ -85,7 +85,7 @@ class Variables:
         return self._dotenv.under({name: value for name, value in shell.items() if value})
 
     def of_repositories(self, shell: Mapping[str, str]) -> dict[str, dict[str, str]]:
-        """By existing agent. Each team's `.env` is its own, and gives way only to the shell."""
+        """Each existing agent's variables: those of its own repository's `.env`, overridden only by the shell."""
         given = {name: value for name, value in shell.items() if value}
         return {agent: dotenv.under(given) for agent, dotenv in self._of_repositories.items()}
 
@@ -94,8 +94,9 @@ class Variables:
         return secrets_in(variables, self._keys) | in_urls | self._written
 
     def settings(self, variables: Mapping[str, str], asked_for: Collection[str]) -> dict[str, str]:
-        """A digest of each that the project names and that is no secret. A provider's address is left out, since
-        putting that right is how a failed run is resumed.
+        """A digest of each variable that the project names and that is not secret.
+
+        A provider's address is left out, since correcting that is how a failed run is resumed.
         """
         named = (n for n in self._watched if not _OF_A_SHELL.fullmatch(n))
         named = (n for n in named if n in self._read or not _OF_A_CONNECTION.fullmatch(n))
@@ -109,7 +110,7 @@ def secret_names(project: Project) -> set[str]:
 
 
 def _of_providers(project: Project) -> set[str]:
-    """Their keys, and the variables in their headers."""
+    """The variables that hold the providers' keys, and those that their headers refer to."""
     providers = project.config.providers.values()
     in_headers = referred_to(text for provider in providers for text in provider.headers.values())
     return {provider.api_key_env for provider in providers if provider.api_key_env} | in_headers.keys()
