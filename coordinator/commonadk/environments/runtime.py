@@ -71,7 +71,7 @@ class Runtime:
     forks: bool = True
     """Whether a process that has imported the SDK, and connected its clients, is safe to fork."""
     max_runs: int = 1_024
-    """The most runs that can reach this runtime to run at once, unless the project says otherwise."""
+    """The default limit on concurrent runs that can reach this runtime. The project's `max_runs` replaces it."""
     switches: Mapping[str, str] = field(default_factory=dict)
     plugin: Plugin | None = None
     existing: Existing | None = None

@@ -60,7 +60,7 @@ class Access:
                 f"send `Authorization: Bearer TOKEN`, with the token that the server printed or its {SERVER_TOKEN}",
             )
         kind = headers.get("content-type", "").partition(";")[0].strip().lower()
-        # against CSRF: an HTML form cannot send these content types
+        # This guards against CSRF: an HTML form cannot send these content types.
         if method == "POST" and kind not in ("application/json", "application/a2a+json"):
             return 415, "send JSON, with `Content-Type: application/json`"
         return None

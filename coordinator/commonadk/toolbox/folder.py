@@ -82,7 +82,7 @@ class Folder:
     @contextmanager
     def _path(self, given: str) -> Iterator[Path]:
         try:
-            # a real absolute path, as `pwd` prints it
+            # The model may give the real absolute path, as `pwd` prints it.
             is_whole = given.startswith("/") and Path(given).resolve().is_relative_to(self._root)
             path = (self._root / (given if is_whole else given.lstrip("/"))).resolve()
             if not path.is_relative_to(self._root):

@@ -116,7 +116,7 @@ class ExistingAgent(Program):
             recorded := replay.recorded(use, tool, run_state, self.context.crew)
         ):
             self.context.recorder.finish(use, recorded)
-            # that notice is only for a model
+            # The NOT_RUN_AGAIN notice is only for a model to read.
             if report.is_direct or not recorded.result.startswith(replay.NOT_RUN_AGAIN):
                 run_state.change(use, value=recorded.value)
             if recorded.unknown:

@@ -39,7 +39,10 @@ async def island_for(context: RunContext, thread: Thread, calls: Calls, crashes:
 
 
 def _digest(graph: m.Graph) -> str:
-    """Hash all that decides what the SDK does, except `base_url`: a scripted model's differs per coordinator."""
+    """Hash all that decides what the SDK does.
+
+    `tool_timeout` is left out, and so is `base_url`, since a scripted model's differs from one coordinator to the next.
+    """
     may_move: Any = {"agents": {"__all__": {"model": {"base_url"}}}, "tool_timeout": True}
     return hashlib.sha256(graph.model_dump_json(exclude=may_move).encode()).hexdigest()
 

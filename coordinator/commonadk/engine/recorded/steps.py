@@ -62,7 +62,7 @@ class Steps:
         timeless = [step for step in earlier if step.key[1] == key[1]]
         failed = [step for step in timeless if step.value is None]
         timeless = [step for step in timeless if step.value] or failed  # the SDK's client may have retried
-        # `timeless` can miss these: the request may hold the date of the day when it was recorded
+        # `timeless` can miss an exact match: the request may hold the date of the day when it was recorded.
         exact = [step for step in earlier if step.key[0] == key[0]]
         step = next((step for step in exact if step.value), None) or next(iter(exact), None)
         if not step and timeless and not (timeless[1:] and timeless[0].is_concurrent):

@@ -22,7 +22,7 @@ def card_endpoint(project: Project, url: str | None, needs_token: bool) -> Calla
 
     async def respond(request: Request) -> Response:
         card = _card_of(project, url or str(request.base_url).rstrip("/"), needs_token)
-        # the SDK's route sets the ETag
+        # The SDK's route sets the ETag.
         [route] = create_agent_card_routes(card, cache_control=f"max-age={_FRESH_SECONDS}")
         response: Response = await route.endpoint(request)
         response.headers["Last-Modified"] = since
