@@ -1,4 +1,4 @@
-"""The messages between a coordinator and a host, which is a `commonadk worker` on any machine. See docs/reference/protocol.md."""
+"""The messages between a coordinator and a host, which is a `commonadk worker`. See docs/reference/protocol.md."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from commonadk.cli import app
 from commonadk.cli.commands import SECTIONS
 from commonadk.project.config import AgentConfig, InteractionGraph, ProjectConfig, Target
-from commonadk.project.schemas.editor import MODELS, descriptions_of, schema_of
+from commonadk.project.schemas.editor import MODELS, descriptions_of, editor_schema
 from commonadk.scripted.script import Script
 
 from .capabilities import GENERATED
@@ -45,7 +45,7 @@ def files():
     """What each should hold, by its path."""
     pages = {FOLDER / "commands.md": _commands(), FOLDER / "keys.md": _keys()}
     made = {path: GENERATED.sub(lambda _, text=text: text, path.read_text()) for path, text in pages.items()}
-    return made | {FOLDER / f"schemas/{name}.json": json.dumps(schema_of(name), indent=2) + "\n" for name in MODELS}
+    return made | {FOLDER / f"schemas/{name}.json": json.dumps(editor_schema(name), indent=2) + "\n" for name in MODELS}
 
 
 def _table(heads, rows):

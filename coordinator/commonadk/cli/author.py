@@ -14,7 +14,7 @@ from commonadk.authoring.importer import import_skills
 from commonadk.authoring.scaffold import add_agent, init_project, write_plugin
 from commonadk.project.files.report import shown
 from commonadk.project.loader import load_with_warnings
-from commonadk.project.schemas.editor import schema_of
+from commonadk.project.schemas.editor import editor_schema
 
 from .options import (
     Folder,
@@ -121,7 +121,7 @@ def schema(
     Examples:
       commonadk schema agent-config > agent-config.schema.json
     """
-    out(json.dumps(schema_of(file), indent=2))
+    out(json.dumps(editor_schema(file), indent=2))
 
 
 def scaffold_plugin(

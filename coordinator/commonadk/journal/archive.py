@@ -74,7 +74,7 @@ class Archive:
     ) -> tuple[builtins.list[StoredRun], int]:
         """Return one page of matching runs, and the number of matches on all pages.
 
-        The runs are brief (see `rows.progress_of`) and the latest changed comes first. `after` is the `updated_at` and
+        The runs are brief (see `rows.run_state_of`) and the latest changed comes first. `after` is the `updated_at` and
         id of the previous page's last run.
         """
         values = {**wanted._asdict(), "time": after and after[0], "id": after and after[1], "size": size}
@@ -119,7 +119,7 @@ class Archive:
                     if self._is_running(run["id"]):
                         connection.execute("UPDATE runs SET cancel = 1 WHERE id = ?", (run["id"],))
                     else:
-                        _cancel(connection, rows.progress_of(run, rows.records_of(connection, run), rows.as_it_is))
+                        _cancel(connection, rows.run_state_of(run, rows.records_of(connection, run), rows.as_it_is))
                         continue
                 if time.monotonic() > deadline:
                     cause = f"the coordinator of run {run['id']} has not answered for {_CANCEL_SECONDS} s"
@@ -136,7 +136,7 @@ class Archive:
         heading = self._heading(connection, rows.find(connection, given))
         with transaction(connection, writing=False):
             run = rows.find(connection, heading["run_id"])
-            run_state = rows.progress_of(run, rows.records_of(connection, run), mask_seals, brief)
+            run_state = rows.run_state_of(run, rows.records_of(connection, run), mask_seals, brief)
         if run_state.status != "running" or heading["status"] == "waiting":  # it may have changed since
             heading["status"] = run_state.status
         return StoredRun(heading, run_state)

@@ -13,7 +13,7 @@ from commonadk.errors import JournalError
 from commonadk_protocol.events import Event
 
 from . import rows
-from .writer import Step, Writer
+from .writer import Operation, Writer
 
 
 class Claim:
@@ -74,7 +74,7 @@ class Claim:
             self.run_state.store, self.on_cancel = Unkept(), lambda: None  # break the reference cycle
             self.released.set()
 
-    def take(self) -> Step[None]:
+    def take(self) -> Operation[None]:
         start = self.run_state.start
         # Drop the history that the client sent: only a failed run can be resumed and needs it. Otherwise each run of a
         # long conversation would store the whole conversation.

@@ -112,8 +112,8 @@ class Journal:
             )
             run, records = await self._writer.read(read)
             with database.explained(self._path):
-                learn_secrets(rows.progress_of(run, (r for r in records if r["kind"] == "start"), rows.as_it_is).start)
-                return self._claim(rows.progress_of(run, records, self._secrets.unseal_within))
+                learn_secrets(rows.run_state_of(run, (r for r in records if r["kind"] == "start"), rows.as_it_is).start)
+                return self._claim(rows.run_state_of(run, records, self._secrets.unseal_within))
         except BaseException:
             self._locks.release(run_id)
             raise
@@ -155,7 +155,7 @@ class Journal:
         """
         values = run_state.start.kept_session, run_state.run_id
         found = await self._writer.read(lambda connection: connection.execute(query, values).fetchall())
-        with database.explained(self._path), rows.sound():
+        with database.explained(self._path), rows.decoding():
             dumped = [entry for row in found for entry in json.loads(row["entries"])]
             if any(has_seal(row["entries"]) for row in found):
                 dumped = self._secrets.unseal_within(dumped)
@@ -164,7 +164,7 @@ class Journal:
     async def notes(self, session: str) -> dict[str, Any]:
         query = "SELECT key, value FROM notes WHERE session = ?"
         found = await self._writer.read(lambda connection: connection.execute(query, (session,)).fetchall())
-        with database.explained(self._path), rows.sound():
+        with database.explained(self._path), rows.decoding():
             return {key: self._secrets.unseal_within(json.loads(value)) for key, value in found}
 
     def _claim(self, run_state: RunState) -> Claim:

@@ -94,13 +94,13 @@ def records_of(database: sqlite3.Connection, run: sqlite3.Row) -> Iterator[sqlit
         )
 
 
-def progress_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change, brief: bool = False) -> RunState:
+def run_state_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Change, brief: bool = False) -> RunState:
     """Rebuild a run's state from its rows.
 
     A `brief` state has the prompt, the requests, one scripted reply and the last event, and nothing large.
     """
     merged: _Merged = defaultdict(dict)
-    with sound():
+    with decoding():
         for row in records:
             data = json.loads(row["data"])
             for kind, number, fields in data if row["kind"] == "changes" else [(row["kind"], row["number"], data)]:
@@ -157,7 +157,7 @@ def key_of(item: Record | Event) -> tuple[str, int]:
 
 
 @contextmanager
-def sound() -> Iterator[None]:
+def decoding() -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, KeyError, AttributeError) as error:

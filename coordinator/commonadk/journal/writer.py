@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 from .database import explained, transaction
 
 T = TypeVar("T")
-Step = Callable[[sqlite3.Connection], T]
+Operation = Callable[[sqlite3.Connection], T]
 _Then = Callable[[Any, Exception | None], None]
 
 _UNAWAITED_SECONDS = 0.002  # delay a write that nobody awaits: an awaited one usually follows and shares the commit
@@ -22,7 +22,7 @@ _UNAWAITED_SECONDS = 0.002  # delay a write that nobody awaits: an awaited one u
 class Source(Protocol):
     """Holds unsaved changes, which the writer collects at each commit."""
 
-    def take(self) -> Step[None]:
+    def take(self) -> Operation[None]:
         """Snapshot the unsaved changes, and return a step that writes them."""
 
     def restore(self) -> None:
@@ -32,7 +32,7 @@ class Source(Protocol):
 @dataclass
 class _Batch:
     sources: dict[Source, None] = field(default_factory=dict)
-    steps: list[Step[None]] = field(default_factory=list)
+    steps: list[Operation[None]] = field(default_factory=list)
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
     synced: bool = False
 
@@ -54,7 +54,7 @@ class Writer:
         if not (self._due or self._is_committing):
             self._due = self._loop.call_later(_UNAWAITED_SECONDS, self._begin)
 
-    def write(self, step: Step[Any] | None = None, synced: bool = False) -> asyncio.Future[None]:
+    def write(self, step: Operation[Any] | None = None, synced: bool = False) -> asyncio.Future[None]:
         """Queue a step. The future is done once it is committed, along with all other pending changes."""
         batch, done = self._next, self._loop.create_future()
         if not (batch.waiters or self._is_committing):
@@ -66,7 +66,7 @@ class Writer:
         batch.synced |= synced
         return done
 
-    def read(self, step: Step[T]) -> asyncio.Future[T]:
+    def read(self, step: Operation[T]) -> asyncio.Future[T]:
         def read() -> T:
             with explained(self._path), transaction(self._database, writing=False):
                 return step(self._database)

@@ -48,7 +48,7 @@ async def run_server(
         try:
             await backend.prepare()
             handler = Handler(backend)
-            await handler.carry_on()
+            await handler.resume_unfinished()
             config = uvicorn.Config(
                 _app(project, backend, access, handler), lifespan="off", ws="none", log_level="error", backlog=_BACKLOG
             )

@@ -12,7 +12,7 @@ from commonadk.authoring.yaml_edits import append_item, set_value
 from commonadk.cli import main
 from commonadk.conformance.kit.projects import snapshot, write, write_project
 from commonadk.errors import InvalidRequest
-from commonadk.project.schemas.editor import MODELS, schema_of
+from commonadk.project.schemas.editor import MODELS, editor_schema
 from support import commands
 from support.machine import CHECKOUT
 
@@ -149,4 +149,4 @@ def test_the_published_schemas_accept_the_examples(name):
     ],
 )
 def test_a_schema_agrees_with_the_loader(name, text, is_valid):
-    assert jsonschema.Draft202012Validator(schema_of(name)).is_valid(yaml.safe_load(text)) == is_valid
+    assert jsonschema.Draft202012Validator(editor_schema(name)).is_valid(yaml.safe_load(text)) == is_valid

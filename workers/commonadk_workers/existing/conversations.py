@@ -90,7 +90,7 @@ class Conversations:
     async def write(self, holder: Any, state: State) -> None:
         raise NotImplementedError
 
-    def is_within_reach(self, holder: Any) -> bool:
+    def may_change_unseen(self, holder: Any) -> bool:
         """Whether any tool may change this object undetected, as it may a memory."""
         return False
 
@@ -140,7 +140,7 @@ class Conversations:
         """
         changes = {} if within else dict(self._saved)
         for key, holder in list(self._objects.items()):
-            if not within or id(holder) in self._ran[within] or self.is_within_reach(holder):
+            if not within or id(holder) in self._ran[within] or self.may_change_unseen(holder):
                 with unwatched():
                     now = await self.read(holder)
                 changes[key] = {name: value for name, value in now.items() if value != self._first[key].get(name)}
@@ -150,7 +150,7 @@ class Conversations:
         """Apply the changes of a replayed tool call. `is_latest` is False if a later call was replayed already."""
         if changes.keys() - self._objects.keys():
             await self._take_imported([])
-        keys = (key for key, holder in self._objects.items() if is_latest or not self.is_within_reach(holder))
+        keys = (key for key, holder in self._objects.items() if is_latest or not self.may_change_unseen(holder))
         await self._write({key: changes[key] for key in keys if key in changes})
 
     async def _note_first_uses(self, holders: list[Any]) -> None:

@@ -60,7 +60,7 @@ class IslandTurn(RecordedTurn):
         within = self._entered.get(gated)
         exchange.agent = gated.agent if gated else self.agent
         if owner and (not within or within.asked.runs_agent):
-            exchange.agent, exchange.is_own = owner.name, True
+            exchange.agent, exchange.is_step = owner.name, True
             exchange.schemas, exchange.memory = owner.schemas, self._memory
             # The same graph makes the same calls in the same order, whatever the SDK puts into them.
             key = f"{owner.name} {exchange.is_streamed}"
@@ -68,7 +68,7 @@ class IslandTurn(RecordedTurn):
         else:
             request = fingerprint(exchange, None)
         at = m.Position(within=within.number if within else None)
-        self._steps[exchange] = Step(at, request, self.start.deltas and exchange.is_own, not exchange.is_own)
+        self._steps[exchange] = Step(at, request, self.start.deltas and exchange.is_step, not exchange.is_step)
         return True
 
     async def _enter(self, agent: Agent, intended: IntendedCall) -> GatedCall:
@@ -95,7 +95,7 @@ class IslandTurn(RecordedTurn):
         return asked
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:
-        if exchange.is_own:
+        if exchange.is_step:
             self._latest[self._steps[exchange].at.within] = exchange.reply
         super()._ended(exchange)
 
@@ -103,5 +103,5 @@ class IslandTurn(RecordedTurn):
         return self._agents.get(exchange.route.model.route) if exchange.route else None
 
     def _which(self, exchange: Exchange) -> dict[str, Any]:
-        which = {"agent": exchange.agent} if exchange.is_own else super()._which(exchange)
+        which = {"agent": exchange.agent} if exchange.is_step else super()._which(exchange)
         return which | {"step": self._steps[exchange].number}

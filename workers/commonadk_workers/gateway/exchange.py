@@ -32,7 +32,7 @@ class Observer(Protocol):
     script: str | None
     """The address of a scripted model, which is to get every call."""
 
-    def heir(self, is_routed: bool) -> "Observer | None":
+    def observer_for(self, is_routed: bool) -> "Observer | None":
         """The observer to use: this one, unless the calling code has outlived its work or is in a forked process."""
 
     def admit(self, exchange: "Exchange") -> bool:
@@ -60,7 +60,7 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     tag = headers.get(routes.HEADER) if is_signed else headers.pop(routes.HEADER, None)
     route, observer = routes.find(tag or ""), current_observer.get()
     script = observer.script if observer else None
-    observer = observer.heir(bool(route)) if observer else default_observer
+    observer = observer.observer_for(bool(route)) if observer else default_observer
     if script and method.upper() == "POST" and formats.BESIDE_MODEL_CALLS.search(urlsplit(url).path):
         (exchange := Exchange(url, headers, {}, formats.unread, "", None, None)).divert(
             script
@@ -83,7 +83,7 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
         return None
     if script:
         exchange.divert(script)
-    if not is_signed and (route or exchange.is_own):
+    if not is_signed and (route or exchange.is_step):
         exchange.repair()
     elif route and exchange.wire is anthropic and signing.is_signed(headers):  # Converse has no repairs
         del headers[routes.HEADER]
@@ -117,7 +117,7 @@ class Exchange:
         """Shuts the socket, to wake a thread that is blocked reading the reply."""
         # The observer sets the public attributes below.
         self.agent = ""
-        self.is_own = False
+        self.is_step = False
         """Whether the call is a step of an agent's conversation, and not made by a tool or a guardrail."""
         self.is_within_tool = False
         self.is_recorded = False

@@ -142,7 +142,11 @@ class _Tap:
     def _check_whole(self) -> None:
         """Raise if the reply broke off. Many SDKs would treat the part that arrived as the whole reply."""
         (exchange := self._exchange).end()
-        if (exchange.is_own or exchange.is_recorded) and exchange.failure and exchange.failure.error_type == "BadReply":
+        if (
+            (exchange.is_step or exchange.is_recorded)
+            and exchange.failure
+            and exchange.failure.error_type == "BadReply"
+        ):
             raise self._httpx.RemoteProtocolError(exchange.failure.message)
 
 

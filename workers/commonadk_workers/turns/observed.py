@@ -46,7 +46,7 @@ class Observed(Scope):
                 with contextlib.suppress(OSError):
                     exchange.hang_up and exchange.hang_up()
 
-    def heir(self, is_routed: bool) -> Observer | None:
+    def observer_for(self, is_routed: bool) -> Observer | None:
         """Who observes a call made in this turn's context, which a thread or a fork may have outlived."""
         if os.getpid() != self._pid:
             return None
@@ -80,7 +80,7 @@ class Observed(Scope):
         self.soon(self._ended, exchange)
 
     async def _permit(self, exchange: Exchange) -> None:
-        await self.ask(m.Continue, next(self.numbers), aside=not exchange.is_own, **self._which(exchange))
+        await self.ask(m.Continue, next(self.numbers), aside=not exchange.is_step, **self._which(exchange))
         self._open.add(exchange)
 
     def _ended(self, exchange: Exchange, **of_conversation: Any) -> None:
@@ -89,7 +89,7 @@ class Observed(Scope):
             self.tell(m.Unanswered, billable=exchange.is_billable, failure=exchange.failure, **self._which(exchange))
             return
         reply = exchange.reply
-        ending = {"finish_reason": reply.finish_reason, "has_calls": bool(reply.calls), "aside": not exchange.is_own}
+        ending = {"finish_reason": reply.finish_reason, "has_calls": bool(reply.calls), "aside": not exchange.is_step}
         cost = {"usage": reply.usage, "duration_ms": exchange.duration_ms}
         self.tell(m.Replied, **self._which(exchange), **ending, **cost, **of_conversation)
 
@@ -110,7 +110,7 @@ class Strays:
     def __init__(self, turns: Callable[[], list[Observed]]) -> None:
         self._turns = turns
 
-    def heir(self, is_routed: bool) -> Observer | None:
+    def observer_for(self, is_routed: bool) -> Observer | None:
         return self
 
     def admit(self, exchange: Exchange) -> bool:

@@ -167,7 +167,7 @@ class Turn(Observed):
         return not agent.names or bool(exchange.offered and _is_of(agent, exchange))
 
     def _follow(self, exchange: Exchange) -> None:
-        exchange.agent, exchange.is_own = self.agent, True
+        exchange.agent, exchange.is_step = self.agent, True
         exchange.needs_no_sdk = not self._is_vetted
         exchange.schemas, exchange.memory = self.root.schemas, self._memory
         if self.start.deltas and not self.root.is_guarded:
@@ -176,12 +176,12 @@ class Turn(Observed):
     async def _permit(self, exchange: Exchange) -> None:
         if results := self._gate.settle_others(exchange):
             self.tell(m.Passed, results=results)
-        if exchange.is_own:
+        if exchange.is_step:
             await self._before_step(exchange)
-        if self._gate.is_holding and (exchange.is_own or HELD in json.dumps(exchange.body)):
+        if self._gate.is_holding and (exchange.is_step or HELD in json.dumps(exchange.body)):
             await self._gate.until_idle()
             await self.stop()
-        if self._is_replay_due and exchange.is_own and exchange.wire is not unread:
+        if self._is_replay_due and exchange.is_step and exchange.wire is not unread:
             await self._replay(exchange)
         elif self._is_permitted:
             self._is_permitted = False
@@ -190,7 +190,7 @@ class Turn(Observed):
             await super()._permit(exchange)
         if not exchange.is_within_tool:
             self._failed = None
-        if exchange.is_own:
+        if exchange.is_step:
             self._replying = self._replying or self._loop.create_future()
 
     async def _replay(self, exchange: Exchange) -> None:
@@ -219,10 +219,10 @@ class Turn(Observed):
             self.tell(m.Passed, **found)
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:
-        if exchange.is_own and self._replying:
+        if exchange.is_step and self._replying:
             self._replying.set_result(None)
             self._replying = None
-        if exchange.failure or not exchange.is_own:
+        if exchange.failure or not exchange.is_step:
             self._deltas.send()
             if not exchange.is_within_tool:
                 self._failed = exchange if exchange.failure else self._failed

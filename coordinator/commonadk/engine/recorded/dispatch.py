@@ -13,7 +13,7 @@ from commonadk_protocol.inbox import Inbox
 
 from .program import Program
 from .steps import reply_of, was_cut
-from .tool_calls import Event, ToolCalls, close_calls
+from .tool_calls import FinishedTask, ToolCalls, close_calls
 
 
 @dataclass
@@ -37,7 +37,7 @@ class RecordedDispatch:
         )
         self._run_state, self._recorder = program.context.run_state, program.context.recorder
         self._number = next(turn_numbers)
-        self._inbox: Inbox[m.TurnReport | Event | Exception] = Inbox()
+        self._inbox: Inbox[m.TurnReport | FinishedTask | Exception] = Inbox()
         self._meters: dict[Thread, Meter] = {}
         self._asking: dict[int | None, _ModelCall] = {}  # by the worker's number for the call
         self._failed: m.Unanswered | None = None
@@ -48,7 +48,7 @@ class RecordedDispatch:
     def held(self) -> list[ToolUse]:
         return self._tools.held
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         start = self._program.start_message(self._number)
         start.traceparent, start.deltas = self._recorder.traceparent(self._thread.number), self._recorder.wants_deltas
         async with self._context.workers.open(self._program.agents, self._number, self._inbox.put, self.alone) as line:
@@ -59,9 +59,9 @@ class RecordedDispatch:
                 while await self._take(await self._inbox.get()):
                     pass
             finally:
-                self._tools.leave()
+                self._tools.close()
 
-    async def _take(self, report: m.TurnReport | Event | Exception) -> bool:
+    async def _take(self, report: m.TurnReport | FinishedTask | Exception) -> bool:
         """Handle one report. Returns False once the worker has ended the turn."""
         match report:
             case Exception():

@@ -16,14 +16,14 @@ from commonadk_protocol import messages as m
 from .program import Program
 from .steps import Steps
 
-Event = asyncio.Task[Any]
+FinishedTask = asyncio.Task[Any]
 """A finished task: a brokered call has been handled, or a new call's wait for the replay has timed out."""
 
 _CATCH_UP_SECONDS = 5
 
 
 class ToolCalls:
-    def __init__(self, program: Program, line: Line, deliver: Callable[[Event], None]) -> None:
+    def __init__(self, program: Program, line: Line, deliver: Callable[[FinishedTask], None]) -> None:
         self.held: list[ToolUse] = []
         self._program, self._context, self._thread, self._steps = (
             program,
@@ -42,7 +42,7 @@ class ToolCalls:
         """Translate the worker's number for a call into the run's."""
         return None if call is None else self._invoked[call].use
 
-    async def take(self, report: m.Invoke | m.Returned | m.Passed | m.Acting | Event) -> None:
+    async def take(self, report: m.Invoke | m.Returned | m.Passed | m.Acting | FinishedTask) -> None:
         match report:
             case m.Invoke():
                 self._early.append(report)
@@ -65,12 +65,12 @@ class ToolCalls:
             self._early.remove(report)
             await self._invoke(report)
         if len(self._early) < count or not self._timer:
-            self.leave()
+            self.close()
             if self._early:
                 self._timer = asyncio.create_task(asyncio.sleep(_CATCH_UP_SECONDS))
                 self._timer.add_done_callback(self._deliver)
 
-    def leave(self) -> None:
+    def close(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None

@@ -20,7 +20,7 @@ async def take_recorded_turn(program: Program, backoff: Backoff) -> None:
             crashes.check()
             dispatch, fault = RecordedDispatch(program), None
             try:
-                await dispatch.play()
+                await dispatch.run()
             except WorkerLost as error:
                 crashes.lost(error, in_tool=False, alone=dispatch.alone)
             except ProviderFault as error:

@@ -15,7 +15,7 @@ from .lockfile import Entry
 from .placement import Placement, name_agents
 
 T = TypeVar("T")
-RunState = Callable[[str], None]
+Notify = Callable[[str], None]
 Groups = dict[Recipe, tuple[str, ...]]
 
 
@@ -28,7 +28,7 @@ def needed(placements: Iterable[Placement]) -> Groups:
     return groups
 
 
-async def build(placement: Placement, progress: RunState) -> dict[Recipe, Environment]:
+async def build(placement: Placement, progress: Notify) -> dict[Recipe, Environment]:
     async def one(declared: Recipe) -> Environment:
         recipe = declared if declared.runtime is MCP else placement.locked(declared).pinned(placement.pins)
         pins = await resolve(recipe, progress)
@@ -45,7 +45,7 @@ def for_mcp(project: Project) -> Groups:
     return {Recipe(MCP): agents} if agents else {}
 
 
-async def lock_entries(placements: list[Placement], progress: RunState) -> list[Entry]:
+async def lock_entries(placements: list[Placement], progress: Notify) -> list[Entry]:
     """Resolve the entries of the lock that the placements share. Locked versions stay where they still fit."""
 
     async def one(declared: Recipe) -> Entry:

@@ -49,7 +49,7 @@ class _AsLoaded(GenerateJsonSchema):
         return {"anyOf": choices, **notes}
 
 
-def schema_of(name: str) -> dict[str, Any]:
+def editor_schema(name: str) -> dict[str, Any]:
     schema = MODELS[name].model_json_schema(schema_generator=_AsLoaded)
     properties = schema["properties"]
     if name == "agent-config":

@@ -21,7 +21,7 @@ from commonadk.journal.summary import summarise
 from commonadk.serve.backend import Backend, key_of, public
 from commonadk.terminal import print_notice
 
-from .carried import Carried, Update
+from .live_task import LiveTask, Update
 from .messages import decision_of, prompt_of
 from .tasks import STATES, answer, ids_of, task_of
 
@@ -32,10 +32,10 @@ _MAX_ID_CHARACTERS = 1_024
 class Handler(RequestHandler):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._carried: dict[str, Carried] = {}
+        self._carried: dict[str, LiveTask] = {}
         self._following: set[asyncio.Task[None]] = set()
 
-    async def carry_on(self) -> None:
+    async def resume_unfinished(self) -> None:
         """Resume the unfinished tasks that an earlier server left."""
         for run_id in await asyncio.to_thread(self._backend.archive.served_unfinished):
             await self._adopt(run_id)
@@ -224,7 +224,7 @@ class Handler(RequestHandler):
                 if self._carried.get(run_id) is carried:
                     del self._carried[run_id]
 
-        carried = self._carried[run_id] = Carried()
+        carried = self._carried[run_id] = LiveTask()
         self._following.add(following := asyncio.create_task(follow()))
         following.add_done_callback(self._following.discard)
 

@@ -198,7 +198,7 @@ class _Chat(Conversations):
         """Write teams before agents. A team's state includes its agents' states, and the agents' own must win."""
         return sorted(holders, key=lambda each: isinstance(each, BaseChatAgent))
 
-    def is_within_reach(self, holder: Any) -> bool:
+    def may_change_unseen(self, holder: Any) -> bool:
         return stores.is_store(holder)
 
     async def read(self, holder: Any) -> State:

@@ -12,7 +12,7 @@ from .tasks import answer, ids_of
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
 
-class Carried:
+class LiveTask:
     """Streams a run's updates. Listeners pull what is new when ready, so a slow one blocks and queues nothing."""
 
     def __init__(self) -> None:
