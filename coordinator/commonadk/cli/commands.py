@@ -1,5 +1,6 @@
 """The list of commands. A command's module is imported only when it is named, which keeps `run` quick."""
 
+import gc
 import re
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -96,6 +97,12 @@ class Command(TyperCommand):
         rest = super().parse_args(ctx, marked)
         ctx.params |= {name: v.removeprefix(_NO_FLAG) for name, v in ctx.params.items() if isinstance(v, str)}
         return rest
+
+    def invoke(self, ctx: Any) -> Any:
+        if not gc.isenabled():  # see commonadk/__main__.py
+            gc.freeze()
+            gc.enable()
+        return super().invoke(ctx)
 
 
 def _load(name: str) -> Any:

@@ -1,6 +1,6 @@
-"""`commonadk.Project` and `commonadk.load`: a project that can also build its SDKs' own objects.
+"""`commonadk.Project` and `commonadk.load`: a project with the methods that only users call.
 
-Building needs the engine and the client, which both depend on `project/`. So these methods are added here, above them.
+They need code that itself depends on a project, such as the engine and the client. So they are added here, above it.
 """
 
 import os
@@ -8,13 +8,22 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from commonadk.project import project
+from commonadk.project.files.report import Report
 from commonadk.project.loader import load_with_warnings
+from commonadk.project.variables.shell import shell_variables
+from commonadk.project.variables.variables import Variables
 
 if TYPE_CHECKING:
     from .mixed import MixedSystem
 
 
 class Project(project.Project):
+    def check_env(self, agent_name: str) -> list[str]:
+        """The variables that the agent requires and that neither the shell nor a `.env` sets."""
+        needs = self.agent(agent_name).config.requires.env
+        variables = Variables(self, Report()).effective(shell_variables())
+        return [need.name for need in needs if need.required and not variables.get(need.name)]
+
     def build(self, agent_name: str, target: str) -> Any:
         """The SDK's own object for this agent, with all that it can reach on that one SDK."""
         from .build import get_adapter

@@ -13,7 +13,6 @@ from .files.sources import Sources
 from .models.aliases import expand_alias
 from .placement.repository import Repository, read_repository
 from .tools.spec import ToolSpec
-from .variables.shell import shell_variables
 
 
 class AgentSpec(BaseModel):
@@ -88,11 +87,3 @@ class Project(BaseModel):
 
     def resolve_model_string(self, raw: str) -> str:
         return expand_alias(raw, self.config.model_aliases)
-
-    def check_env(self, agent_name: str) -> list[str]:
-        """The variables that the agent requires and that neither the shell nor a `.env` sets."""
-        from .variables.variables import Variables
-
-        needs = self.agent(agent_name).config.requires.env
-        variables = Variables(self, Report()).effective(shell_variables())
-        return [need.name for need in needs if need.required and not variables.get(need.name)]
