@@ -5,10 +5,12 @@ import gc
 
 def main() -> int:
     gc.disable()  # imports make many objects and little garbage; it is enabled again as a command begins
-    from . import cli
-
     try:
+        from . import cli
+
         return cli.main()
+    except KeyboardInterrupt:  # during the imports
+        return 130
     finally:
         gc.freeze()  # or exiting would look through them all
 

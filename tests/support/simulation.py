@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass, field
 
 from commonadk.engine.services import WorkerLost
-from commonadk.engine.state.run_state import Progress
+from commonadk.engine.state.run_state import RunState
 from commonadk.journal.rows import key_of
 from commonadk_protocol import messages as m
 
@@ -17,7 +17,7 @@ class Disk:
 
     def __init__(self, state):
         status, records = copy.deepcopy(state)
-        self.run_state = Progress("run", records.pop(("start", 0)), [records[key] for key in sorted(records)])
+        self.run_state = RunState("run", records.pop(("start", 0)), [records[key] for key in sorted(records)])
         self.run_state.status, self.run_state.store = status, self
         self.is_quick = asyncio.Event()
         self.is_quick.set()

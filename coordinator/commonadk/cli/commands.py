@@ -55,8 +55,7 @@ SECTIONS: dict[str, dict[str, str | Group]] = {
 """By the heading that help shows them under. Each is `module:function`."""
 
 _SECTION_OF = {name: section for section, commands in SECTIONS.items() for name in commands}
-_TEXT = re.compile(r"-\d*\.?\d+|-[^=]* .*", re.DOTALL)  # no flag is a number or has a space
-_NO_FLAG = "\0"  # no argument of a process can hold it
+_TEXT = re.compile(r"-|-\d*\.?\d+|-[^=]* .*", re.DOTALL)  # no flag is a number or has a space
 
 
 class Commands(TyperGroup):
@@ -82,21 +81,28 @@ class Commands(TyperGroup):
 
 
 class Command(TyperCommand):
-    """Adds two things that typer's parser lacks.
+    """Reads three things otherwise than typer's parser would.
 
-    A prompt such as "-5 degrees: is that cold?" is text and no row of flags, and `--html` may go without its file.
+    A prompt such as "-5 degrees: is that cold?" is text and no row of flags. `--html` may go without its file. And
+    in `--session --json`, as from an unset variable, the flag is not taken for the session's id.
     """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with_value = {flag for each in self.params if not getattr(each, "is_flag", False) for flag in each.opts}
-        marked = []
-        for before, arg, after in zip(["", *args], args, [*args[1:], "--"], strict=False):
-            if before not in with_value and _TEXT.fullmatch(arg):
-                arg = _NO_FLAG + arg
-            marked.append("--html=" if arg == "--html" and after.startswith("-") and after != "-" else arg)
-        rest = super().parse_args(ctx, marked)
-        ctx.params |= {name: v.removeprefix(_NO_FLAG) for name, v in ctx.params.items() if isinstance(v, str)}
-        return rest
+        options = {flag: each for each in self.get_params(ctx) for flag in each.opts if flag.startswith("-")}
+        with_value = {flag for flag, each in options.items() if not getattr(each, "is_flag", False)}
+        flags, texts, rest = [], [], args[::-1]
+        while rest and (arg := rest.pop()) != "--":
+            if arg in with_value and rest and rest[-1].partition("=")[0] not in (*options, "--"):
+                flags += [arg, rest.pop()]
+            elif arg == "--html":
+                flags.append("--html=")
+            elif arg in with_value and not ctx.resilient_parsing:
+                ctx.fail(f"Option '{arg}' requires an argument.")
+            elif arg.startswith("-") and not _TEXT.fullmatch(arg):
+                flags.append(arg)
+            else:
+                texts.append(arg)
+        return super().parse_args(ctx, [*flags, "--", *texts, *rest[::-1]])
 
     def invoke(self, ctx: Any) -> Any:
         if not gc.isenabled():  # see commonadk/__main__.py

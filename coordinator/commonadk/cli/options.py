@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from commonadk.client.fleet import Fleet
-from commonadk.errors import CommonADKError
+from commonadk.errors import CommonADKError, InvalidRequest
 
 _CREW, _OUTPUT = "Runtimes and models", "Output"
 
@@ -38,6 +38,8 @@ def _recent_runs(ctx: typer.Context) -> list[tuple[str, str]]:
 
 def text_of(given: str) -> str:
     """`-` stands for standard input."""
+    if given == "-" and not sys.stdin:
+        raise InvalidRequest("`-` reads standard input, which is closed")
     return sys.stdin.read() if given == "-" else given
 
 

@@ -34,6 +34,7 @@ from .options import (
     Target,
     TraceFile,
     fleet_of,
+    text_of,
 )
 from .output import err, out, table, when
 from .requests import can_ask, confirm, instructions
@@ -84,7 +85,7 @@ def show(
         Option(
             "--html",
             metavar="FILE",
-            help="Write one page. Without FILE: to standard output if that is redirected, else to run-ID.html.",
+            help="After RUN_ID: write one page, to FILE, or to standard output if redirected, or to run-ID.html.",
         ),
     ] = None,
     as_json: Json = False,
@@ -200,7 +201,7 @@ def answer(
     follower = Follower(
         folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
     )
-    return _decide(follower, "answer", run_id, request, sys.stdin.read().strip() if answer == "-" else answer)
+    return _decide(follower, "answer", run_id, request, text_of(answer).strip() if answer == "-" else answer)
 
 
 def cancel(folder: Folder, run_id: RunId, as_json: Json = False) -> None:

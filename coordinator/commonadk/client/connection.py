@@ -43,6 +43,7 @@ class OpenRequest:
         """Whether the request has failed and left a run to carry on."""
         self._connection = connection
         self._number = number
+        self._ending: replies.Done | replies.Failed | None = None
 
     @property
     def is_open(self) -> bool:
@@ -50,17 +51,17 @@ class OpenRequest:
 
     async def next(self, wanted: type[R]) -> R | None:
         """The next reply of that kind, or None once the request is done. Raises if it has failed."""
-        while not isinstance(reply := await self.inbox.get(), wanted):
+        while not isinstance(reply := self._ending or await self.inbox.get(), wanted):
             match reply:
                 case replies.Notice():
                     self._connection.notice(reply)
                 case replies.Accepted():
                     self.run_id = reply.run_id
                 case replies.Failed():
-                    self.resumable = reply.resumable
+                    self._ending, self.resumable = reply, reply.resumable
                     raise _error(reply)
                 case replies.Done():
-                    self.result = reply.result
+                    self._ending, self.result = reply, reply.result
                     return None
         return reply
 

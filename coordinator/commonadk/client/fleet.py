@@ -48,6 +48,15 @@ class RunOptions(TypedDict, total=False):
     traceparent: str | None
 
 
+_TYPES = dict.fromkeys(("prompt", *RunOptions.__annotations__), str) | {
+    "timeout": object,
+    "deltas": bool,
+    "everywhere": bool,
+    "pins": list,
+    "history": list,
+}
+
+
 def script_address(scripted: "ScriptedModel | str | os.PathLike[str] | None") -> str | None:
     if isinstance(scripted, str | os.PathLike):
         return str(Path(scripted).expanduser().absolute())
@@ -267,15 +276,16 @@ class Fleet:
         return RunHandle(request, self._folder, on_waiting=keep_schema)
 
     def _run_fields(self, prompt: str, options: RunOptions) -> dict[str, Any]:
-        if unknown := sorted(options.keys() - RunOptions.__annotations__):
-            raise TypeError(f"a run has no option `{unknown[0]}`")
-        for name, value in {"prompt": prompt, **{n: options.get(n) for n in ("agent", "model", "session")}}.items():
-            if not isinstance(value, str) and (value is not None or name == "prompt"):
-                raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        for name, value in {"prompt": prompt, **given}.items():
+            if name not in _TYPES:
+                raise TypeError(f"a run has no option `{name}`")
+            if not isinstance(value, _TYPES[name]):  # the coordinator would refuse it, and with it every open request
+                raise TypeError(f"{name} must be a {_TYPES[name].__name__}, not {type(value).__name__}")
         require_utf8("the prompt", prompt)
-        timeout, traceparent = options.get("timeout"), options.get("traceparent") or _traceparent()
-        own = {"prompt": prompt, "timeout": None if timeout is None else float(timeout), "traceparent": traceparent}
-        return {**self._crew(), **options, **own}
+        if "timeout" in given:
+            given["timeout"] = float(given["timeout"])
+        return self._crew() | given | {"prompt": prompt, "traceparent": given.get("traceparent") or _traceparent()}
 
     def _crew(self) -> dict[str, Any]:
         # The variables go with each request, so that a fleet never runs on values that have since changed.

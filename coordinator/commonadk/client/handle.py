@@ -6,7 +6,7 @@ from typing import Any
 
 from commonadk.engine.state.result import RunResult, plain_json
 from commonadk.engine.state.trace import Trace
-from commonadk.errors import CommonADKError
+from commonadk.errors import CommonADKError, InvalidRequest
 from commonadk_protocol import replies
 from commonadk_protocol.events import Event, RunError, RunWaiting, from_wire
 
@@ -30,11 +30,12 @@ class RunHandle:
         self._on_waiting = on_waiting
         self._trace = Trace()
         self._pause: RunWaiting | None = None
-        self._is_over = False
 
     @property
     def outcome(self) -> RunResult:
         """The result, once `events()` has ended."""
+        if not (self._pause or self._trace.final_event()):
+            raise InvalidRequest("the run has no outcome yet; read `events()` to their end, or await `result()`")
         code, done = self._request.code, self._done
         read = code.read if code else plain_json
         return RunResult.of(self._trace, self._pause, read if done["structured"] else None, done["answer"])
@@ -75,7 +76,7 @@ class RunHandle:
         """
         seq = 0
         try:
-            while not self._is_over and (reply := await self._request.next(replies.RunEvent)):
+            while reply := await self._request.next(replies.RunEvent):
                 event = from_wire(reply.event)
                 seq = event.seq
                 if isinstance(event, RunWaiting):
@@ -85,9 +86,7 @@ class RunHandle:
                     self._trace.append(event)
                 if past or not reply.past:
                     yield event
-            self._is_over = True
         except CommonADKError as error:
-            self._is_over = True
             if not (run_id := self.kept_id):
                 raise
             if not (self._pause or self._trace.final_event()):

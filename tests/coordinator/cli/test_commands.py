@@ -39,6 +39,7 @@ def test_a_prompt_may_begin_with_a_dash(crew, prompt):
         ("rnu common", "Did you mean 'run'?"),
         ("run common hi --targte mock", "--target"),
         ("run common", "PROMPT"),
+        ("run common hi --session --json", "'--session' requires an argument"),
         ("run common hi --timeout 0", "a positive number"),
         ("run common hi --timeout nan", "a positive number"),
         ("runs list common --limit -1", "--limit"),

@@ -172,7 +172,7 @@ def test_the_run_ends_with_its_client(crew, tmp_path, number):
         ([" "], 1, "the prompt is empty"),
         ([os.fsdecode(b"caf\xe9")], 1, "the prompt is not valid UTF-8"),
         (["hi", "--timeout", "-1"], 2, "expected a positive number of seconds"),
-        ([], 2, "required: PROMPT"),
+        ([], 2, "Missing argument 'PROMPT'"),
     ],
 )
 def test_bad_arguments(crew, arguments, status, message):

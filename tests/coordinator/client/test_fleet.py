@@ -220,3 +220,31 @@ async def test_misuse_is_explained(root):
     project = commonadk.load(write_project(root, {"a": {}}))
     with pytest.raises(FleetError, match="async with"):
         await Fleet(project).run("Go.")
+
+
+async def test_a_handle_gives_events_and_then_the_result(root, model):
+    async with Fleet(write_project(root, {"a": {"code": tool("7")}}), scripted=model) as fleet:
+        handle = fleet.open_run("Go.", deltas=True, scripted=None)  # None leaves the fleet's script
+        with pytest.raises(commonadk.CommonADKError, match="no outcome yet"):
+            _ = handle.outcome
+        assert "text_delta" in [event.kind async for event in handle.events()]
+        assert (handle.outcome.final_text, (await handle.result()).final_text) == ("7", "7")
+        refused = fleet.open_run("Go.", agent="nobody")
+        for _ in range(2):
+            with pytest.raises(commonadk.CommonADKError, match="unknown agent"):
+                await refused.result()
+        for options in {"pins": "a==1"}, {"sesion": "s"}:
+            with pytest.raises(TypeError, match=next(iter(options))):
+                fleet.open_run("Go.", **options)
+
+
+async def test_an_interrupted_handles_run_can_be_reopened(root, model):
+    model.play({"a": [{"delay": 600}]})
+    async with Fleet(write_project(root, {"a": {}}), scripted=model) as fleet:
+        handle = fleet.open_run("Go.")
+        await until(lambda: model.in_flight)
+        handle.interrupt()
+        interrupted = await handle.result()
+        model.play({"a": ["Done."]})
+        assert interrupted.trace.final_event().error_type == "Interrupted"
+        assert (await fleet.reopen_run(interrupted.run_id).result()).final_text == "Done."

@@ -170,10 +170,11 @@ def test_a_mixed_system_runs_and_hands_off_across_sdks(do, script):
     script.play({"giver": [{"call": "secret_code"}, {"call": "transfer_to_far"}], "far": ["Mine now."]})
     code = """
         with commonadk.build_mixed(project, "giver", sdk) as system:
-            done = system.run_sync("Go on.").raise_for_status()
-        result = [done.final_text, done.agent, done.totals["llm_calls"]["count"]]
+            done = system.run_sync("Go on.", session="s").raise_for_status()
+            later = system.run_sync("And now?", session="s").raise_for_status()
+        result = [done.final_text, done.agent, done.totals["llm_calls"]["count"], later.trace.events[0].agent_name]
     """
-    assert do(code) == ["Mine now.", "far", 3]
+    assert do(code) == ["Mine now.", "far", 3, "far"]
     assert all(text in script.heard_by("far") for text in ("Go on.", "CODE-4711"))
     assert "MixedSystem.run() hands off fully" in do.warnings[0]
 

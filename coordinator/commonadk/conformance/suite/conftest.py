@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from commonadk import Fleet, ScriptedModel
-from commonadk.client.launcher import Launch
+from commonadk.client.launcher import Launcher
 from commonadk.conformance.kit.clouds import Credentials
 from commonadk.conformance.kit.ledger import Ledger
 from commonadk.conformance.kit.models import MODELS
@@ -112,7 +112,7 @@ def crew(model, credentials, tmp_path_factory):
         LEDGER=str(tmp_path_factory.mktemp("ledger") / "ledger"),
     )
     root = write_crew(tmp_path_factory.mktemp("crew"), model.url)
-    launch = Launch(root, "shared", {"pins": json.loads(os.environ[PINS_VARIABLE])})
+    launch = Launcher(root, "shared", {"pins": json.loads(os.environ[PINS_VARIABLE])})
 
     async def start():
         await launch.address()
