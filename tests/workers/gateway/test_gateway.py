@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from commonadk import ScriptedModel
 from commonadk.conformance.kit.waiting import until
-from commonadk.engine.turns.failures import _may_pass
+from commonadk.engine.turns.failures import _is_worth_retrying
 from commonadk_protocol.messages import Model, Played
 from commonadk_workers.gateway import intercept, routes
 from commonadk_workers.gateway.exchange import begin, current_observer
@@ -177,7 +177,7 @@ def answered(status, body, headers=(), path="/v1/chat/completions", error=None):
 )
 def test_a_passing_fault_is_tried_again_after_the_wait_that_it_asks_for(status, error, headers, wait):
     failure = answered(status, json.dumps({"error": error}), headers).failure
-    assert (failure.status, failure.retry_after, _may_pass(failure)) == (status, wait, True)
+    assert (failure.status, failure.retry_after, _is_worth_retrying(failure)) == (status, wait, True)
     assert failure.message.startswith(error["message"])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from commonadk import Fleet, ValidationError
-from commonadk.client.launcher import Launch
+from commonadk.client.launcher import Launcher
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.requests import texts
@@ -74,7 +74,7 @@ def project(crew, tmp_path_factory):
     edges = [("far", kind, "clerk") for kind in ("delegate", "handoff") if _BODY]
     edges += [("source", kind, "far") for kind in ("delegate", "handoff") if _BODY and RUNTIME.existing.takes_tools]
     root = write_project(folder / "common", agents, edges, limits={"retry_for": 30})
-    launch = Launch(root, "shared", {})
+    launch = Launcher(root, "shared", {})
     try:
         _loop.run(launch.address())
         yield root
