@@ -43,7 +43,7 @@ class Observer(list):
 
     script = None
 
-    def heir(self, is_routed):
+    def observer_for(self, is_routed):
         return self
 
     def admit(self, exchange):
