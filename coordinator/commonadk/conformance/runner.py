@@ -30,10 +30,10 @@ _KEPT_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
 _CHECKS_A_NOTICE = 100
 _NO_CHECKS = 5  # pytest's exit status
 
-RunState = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
-async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, progress: RunState) -> SuiteReport:
+async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, progress: Notify) -> SuiteReport:
     """`pins` that are for other runtimes are left out."""
     pins = [pin for pin in pins if Recipe(runtime).holds(name_of(pin))]
     async with contextlib.AsyncExitStack() as stack:
@@ -50,7 +50,7 @@ async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, pro
 
 
 async def _pytest(
-    report: SuiteReport, only: str | None, scratch: Path, variables: dict[str, str], progress: RunState
+    report: SuiteReport, only: str | None, scratch: Path, variables: dict[str, str], progress: Notify
 ) -> None:
     def hear(line: str) -> None:
         if line.startswith(RESULT_MARK):
