@@ -8,14 +8,12 @@ import json
 import os
 import resource
 import signal
-import threading
 from pathlib import Path
 
 from commonadk.errors import CommonADKError
 from commonadk.project.state_folder import FleetRecord, StateFolder, remove_sockets, socket_folder
 
 _CLAIM_SECONDS = 0.1  # less than a command takes to start
-_FIRST_REQUEST_SECONDS = 0.1  # until it has started its workers, no thread should compete with it
 _YOUNG_OBJECTS = 10_000  # between collections; most are freed without one
 
 
@@ -27,7 +25,6 @@ def _announce(line: str) -> None:
 
 async def _serve(options: argparse.Namespace, sockets: Path) -> None:
     gc.disable()  # imports make many objects and little garbage
-    from commonadk.engine.limits.prices import load_table
     from commonadk.pool.log import FleetLog
 
     from .coordinator import Coordinator
@@ -62,7 +59,6 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
         _announce(str(error))
         return
     _announce(address)
-    loop.call_later(_FIRST_REQUEST_SECONDS, threading.Thread(target=load_table, daemon=True).start)
     log.write("coordinator", f"started, pid {os.getpid()}")
     while not stopping.is_set() and (not is_shared or state.keep_claim(record)):
         if is_left.is_set() and coordinator.is_idle:

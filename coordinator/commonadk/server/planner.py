@@ -1,13 +1,16 @@
 """Turns a request into a crew and its workers, from the files and variables as they are right now."""
 
+import asyncio
 import contextlib
 import os
+import threading
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from commonadk.engine.crew.crew import Crew
+from commonadk.engine.limits.prices import load_table
 from commonadk.engine.state.secrets import Secrets
 from commonadk.environments.recipe import Recipe
 from commonadk.errors import InvalidRequest, require_extra
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from commonadk.scripted.server import ScriptedModel
 
 _MAX_PLANS = 64
+_PRICES_DELAY_SECONDS = 0.1
 _ANY_KEYS = {f"{name}_API_KEY": "not-needed" for name in ("OPENAI", "ANTHROPIC", "GEMINI")}
 _NO_METADATA = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 _BEDROCK_KEY = {"AWS_BEARER_TOKEN_BEDROCK": "not-needed"}  # unlike an access key, it leaves tools their own login
@@ -131,6 +135,12 @@ def _suits(target: str | None, everywhere: bool, asked: Recipe, agents: tuple[st
     return False
 
 
+@cache
+def _load_prices_soon() -> None:
+    """In a thread, and only once the workers have been started, since that thread competes for the interpreter."""
+    asyncio.get_running_loop().call_later(_PRICES_DELAY_SECONDS, threading.Thread(target=load_table, daemon=True).start)
+
+
 class _Snapshot:
     """A project, its lock and its .env files, as they were at one moment."""
 
@@ -189,6 +199,8 @@ class Planner:
                 notices.append(f"{', '.join(kept)}: not set here, so the fleet keeps what it was started with")
             if script:
                 notices.append(f"the model is scripted ({script}); it gets every model call, but the tools are real")
+            else:
+                _load_prices_soon()
             redirect = redirect_to(url) if url else None
             crew = Crew(placement, variables, request.model, redirect, partial(self._is_away, project))
             settings = snapshot.variables.settings(variables, declared(project, project.agents))

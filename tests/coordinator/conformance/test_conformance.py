@@ -27,13 +27,19 @@ ON_EVERY_PROVIDER = (
     "null_or_empty",
 )
 ON_THE_FIRST = ("deepagents", "mock")  # their model clients are those of other runtimes
+# Each of these starts a worker of its own, for what the coordinator does alike on every SDK.
+ON_LANGGRAPH_ALONE = "an_output_schema_applies_to or other_code_runs_again"
+# deepagents has langgraph's module and apps for existing agents.
+AS_ON_LANGGRAPH = "test_existing.py and not (is_counted or source_of_either_edge)"
 
 
 def chosen(runtime):
-    """Every check, with its runtime's first provider, and some with the others. `make capabilities` runs them all."""
+    """Nearly every check with its runtime's first provider, and some with the others. `make capabilities` runs all."""
     others = [f"[{name}" for name in MODELS if name in get_runtime(runtime).formats][1:]
     kept = ("provider_gets", "each_parameter") if runtime in ON_THE_FIRST else ON_EVERY_PROVIDER
-    return f"{' or '.join(kept)} or not ({' or '.join(others)})" if others else "test_"
+    by_provider = f"{' or '.join(kept)} or not ({' or '.join(others)})" if others else "test_"
+    left_out = AS_ON_LANGGRAPH if runtime == "deepagents" else ON_LANGGRAPH_ALONE
+    return by_provider if runtime == "langgraph" else f"({by_provider}) and not ({left_out})"
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

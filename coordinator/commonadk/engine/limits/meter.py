@@ -48,7 +48,8 @@ class Meter:
         context, member, label = self._context, self._context.member(self._thread, reply.agent), self.label(reply)
         self._close([reply.agent, label])
         usage = reply.usage
-        cost = cost_usd(member.config, label, usage) if usage else None
+        needs_price = not member.is_scripted or member.config.limits.max_cost_usd
+        cost = cost_usd(member.config, label, usage) if usage and needs_price else None
         context.budget.charge(usage.prompt_tokens + usage.completion_tokens if usage else 0, cost or 0)
         if usage is None and context.budget.counts_usage:
             context.recorder.warn(f"{label} reported no usage, so `limits:` cannot count it")
