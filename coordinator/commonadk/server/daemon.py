@@ -1,6 +1,5 @@
 """The coordinator's process: `python -m commonadk.server.daemon ROOT MODE DEFAULTS`. See client/launcher.py."""
 
-import argparse
 import asyncio
 import contextlib
 import gc
@@ -8,7 +7,9 @@ import json
 import os
 import resource
 import signal
+import sys
 from pathlib import Path
+from typing import Any
 
 from commonadk.errors import CommonADKError
 from commonadk.project.state_folder import FleetRecord, StateFolder, remove_sockets, socket_folder
@@ -23,7 +24,7 @@ def _announce(line: str) -> None:
     os.dup2(2, 1)
 
 
-async def _serve(options: argparse.Namespace, sockets: Path) -> None:
+async def _serve(root: Path, mode: str, defaults: dict[str, Any], sockets: Path) -> None:
     gc.disable()  # imports make many objects and little garbage
     from commonadk.pool.log import FleetLog
 
@@ -40,11 +41,11 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
     def on_lifeline() -> None:
         loop.remove_reader(0)
         if os.read(0, 1) != b"d":
-            (is_left if options.mode == "served" else stopping).set()
+            (is_left if mode == "served" else stopping).set()
 
     loop.add_reader(0, on_lifeline)
-    state, address = StateFolder(options.root), f"ipc://{sockets}/clients"
-    record, is_shared = FleetRecord(os.getpid(), address), options.mode in ("shared", "served")
+    state, address = StateFolder(root), f"ipc://{sockets}/clients"
+    record, is_shared = FleetRecord(os.getpid(), address), mode in ("shared", "served")
     try:
         if is_shared and not state.claim(record):
             _announce("taken")
@@ -54,7 +55,7 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
         return
     log = FleetLog(state.log)
     try:
-        coordinator = Coordinator(options.root, address, f"ipc://{sockets}/workers", log, options.defaults)
+        coordinator = Coordinator(root, address, f"ipc://{sockets}/workers", log, defaults)
     except CommonADKError as error:
         _announce(str(error))
         return
@@ -70,21 +71,18 @@ async def _serve(options: argparse.Namespace, sockets: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("root", type=Path)
-    parser.add_argument("mode")
-    parser.add_argument("defaults", type=json.loads)
+    root, mode, defaults = sys.argv[1:]
     # Each model call in flight holds a connection, and the usual soft limit is 1,024 or 256.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
-    options, sockets = parser.parse_args(), socket_folder()
+    sockets = socket_folder()
     try:
-        asyncio.run(_serve(options, sockets))
+        asyncio.run(_serve(Path(root), mode, json.loads(defaults), sockets))
     finally:
         remove_sockets(sockets)
-        if options.mode == "scratch":
-            StateFolder(options.root).remove_scratch()
+        if mode == "scratch":
+            StateFolder(Path(root)).remove_scratch()
     os._exit(0)  # a client is waiting, and tearing down the interpreter takes a while
 
 

@@ -52,7 +52,7 @@ def main(cluster: str, listening: str) -> None:
     if host in ("0.0.0.0", "::"):
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
     address = join_address(host, port)
-    keeper = ray.remote(max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(HostActor)
+    actor_class = ray.remote(max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(HostActor)
     actors: dict[str, Any] = {}
     while True:
         wanted = json.loads(orders.get())
@@ -61,16 +61,16 @@ def main(cluster: str, listening: str) -> None:
                 ray.kill(actor)
         for name, (runtime, options, key) in wanted.items():
             if name not in actors:
-                actors[name] = _place(keeper, address, runtime, options, key)
+                actors[name] = _place(actor_class, address, runtime, options, key)
 
 
-def _place(keeper: Any, address: str, runtime: str, options: dict[str, Any], key: str) -> Any:
+def _place(actor_class: Any, address: str, runtime: str, options: dict[str, Any], key: str) -> Any:
     def report(error: BaseException | None) -> None:
         if error and "ray.kill" not in str(error):
             _fail(runtime, f"Ray could not start a worker for {runtime}: {str(error).strip().splitlines()[-1]}")
 
     try:
-        actor = keeper.options(**options).remote(address, runtime, key)
+        actor = actor_class.options(**options).remote(address, runtime, key)
     except (ValueError, TypeError) as error:
         return report(error)
     actor.exists.remote().future().add_done_callback(lambda done: report(done.exception()))
