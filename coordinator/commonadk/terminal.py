@@ -3,6 +3,10 @@
 import logging
 import re
 import sys
+from collections.abc import Callable
+
+Notify = Callable[[str], None]
+"""Takes a line of progress or a warning, as `print_notice` does."""
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # Unicode's default ignorable code points, less those that Python already calls unprintable.

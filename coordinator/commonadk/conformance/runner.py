@@ -7,7 +7,7 @@ import os
 import site
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from commonadk.environments.builder import Environment
@@ -19,6 +19,7 @@ from commonadk.environments.resolver import resolve
 from commonadk.environments.runtime import Runtime
 from commonadk.environments.runtimes import RUNTIMES
 from commonadk.errors import FleetError, InvalidRequest
+from commonadk.terminal import Notify
 
 from .results import Check, SuiteReport
 
@@ -29,8 +30,6 @@ _SUITE = Path(__file__).with_name("suite")
 _KEPT_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
 _CHECKS_A_NOTICE = 100
 _NO_CHECKS = 5  # pytest's exit status
-
-Notify = Callable[[str], None]
 
 
 async def run_suite(runtime: Runtime, pins: Sequence[str], only: str | None, progress: Notify) -> SuiteReport:

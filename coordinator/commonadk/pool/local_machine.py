@@ -10,11 +10,12 @@ from functools import partial
 
 from commonadk.environments.builder import Environment
 from commonadk.project.files.sources import Stamp
+from commonadk.terminal import Notify
 from commonadk_protocol import messages as m
 from commonadk_protocol.link import Router
 
 from .forkserver import Forked, Forkserver
-from .machine import Notify, ProcessListener, StartProcess, pins_of
+from .machine import ProcessListener, StartProcess, pins_of
 from .spec import WorkerSpec
 
 

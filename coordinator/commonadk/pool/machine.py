@@ -6,10 +6,9 @@ from typing import Protocol
 
 from commonadk.environments.resolver import Pins, resolve, too_old
 from commonadk.project.files.sources import Stamp
+from commonadk.terminal import Notify
 
 from .spec import WorkerSpec
-
-Notify = Callable[[str], None]
 
 
 class Process(Protocol):

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from commonadk.errors import FleetError, ValidationError
 from commonadk.project.config import WorkerSettings
 from commonadk.project.project import Project
+from commonadk.terminal import Notify
 from commonadk_protocol.link import HEARTBEAT_SECONDS
 from commonadk_protocol.replies import WorkerStatus
 
 from .lease import Lease
 from .local_machine import LocalMachine
 from .log import FleetLog
-from .machine import Machine, Notify
+from .machine import Machine
 from .replica_set import Needs, ReplicaSet
 from .spec import WorkerSpec
 from .worker import Worker

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 from commonadk.errors import FleetError, MissingVariables, ValidationError
+from commonadk.terminal import Notify
 
-from .machine import Machine, Notify
+from .machine import Machine
 from .spec import WorkerSpec
 from .supervisor import Supervisor
 from .worker import Worker

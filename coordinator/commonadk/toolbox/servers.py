@@ -10,11 +10,10 @@ from typing import Any
 from commonadk.engine.crew.tools import CrewTool, Server
 from commonadk.engine.services import ToolFailed
 from commonadk.errors import suggest
+from commonadk.terminal import Notify
 from commonadk_protocol.messages import BrokeredTool
 
 from .bridge import Bridge, NotSent
-
-Notify = Callable[[str], None]
 
 
 class Servers:

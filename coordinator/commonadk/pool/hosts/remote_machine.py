@@ -15,9 +15,10 @@ from commonadk.environments.output import TAIL_LINES
 from commonadk.environments.resolver import Pins
 from commonadk.errors import FleetError
 from commonadk.network.bundle import Bundle
-from commonadk.pool.machine import Notify, ProcessListener, StartProcess, pins_of
+from commonadk.pool.machine import ProcessListener, StartProcess, pins_of
 from commonadk.pool.spec import WorkerSpec
 from commonadk.project.files.sources import Stamp
+from commonadk.terminal import Notify
 from commonadk_protocol import hosts as h
 from commonadk_protocol.codec import ProtocolError
 from commonadk_protocol.replies import HostStatus

@@ -10,12 +10,12 @@ from commonadk.environments.resolver import resolve, too_old
 from commonadk.environments.runtime import MCP
 from commonadk.errors import FleetError
 from commonadk.project.project import Project
+from commonadk.terminal import Notify
 
 from .lockfile import Entry
 from .placement import Placement, name_agents
 
 T = TypeVar("T")
-Notify = Callable[[str], None]
 Groups = dict[Recipe, tuple[str, ...]]
 
 
