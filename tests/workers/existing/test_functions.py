@@ -329,3 +329,16 @@ def test_validate_says_what_is_guaranteed_and_refuses_a_handoff(root):
     assert first.endswith("the outcome is unknown") and second.endswith("its other code runs again")
     write_project(root, {"a": function(""), "b": {}}, [("a", "handoff", "b")])
     assert 'call `commonadk.delegate("b", message)`' in commonadk("validate", root, status=1).stderr
+
+
+async def test_a_cut_reply_fails_the_run_though_its_code_has_reworded_it(root, scripted_model):
+    code = "def main(text):\n    return ask(text).upper()"
+    half = "The refund for the kettle and the four mugs comes to $7"
+    async with Fleet(write_project(root, {"a": function(code)}), scripted=scripted_model) as fleet:
+        scripted_model.play({"a": [{"say": half, "finish": "length"}]})
+        cut = await fleet.run("Go.")
+        assert "raise `max_tokens` in the agent's own code" in cut.error
+        scripted_model.play({"a": [f"{half}5."]})
+        assert (await fleet.runs.resume(cut.run_id)).final_text == f"{half}5.".upper()
+        scripted_model.play({"a": [{"say": "spam", "finish": "length"}]})
+        assert (await fleet.run("Which kind?")).final_text == "SPAM"

@@ -13,7 +13,7 @@ from commonadk.engine.state.run_state import RunState, likeness
 from commonadk_protocol import messages as m
 from commonadk_protocol.providers import ending_of
 
-_SHORTEST_QUOTE = 40  # a shorter reply may be a label, which an agent asks for with a low `max_tokens` on purpose
+_SHORTEST_ANSWER = 40  # a shorter reply may be a label, which an agent asks for with a low `max_tokens` on purpose
 
 
 class Steps:
@@ -93,13 +93,17 @@ class Steps:
             self._run_state.change(step, ending=[_digest(reply.text), reply.finish_reason, *[reply.text] * is_cut])
 
     def source_of(self, answer: str) -> Step | None:
-        """The model call whose reply is this answer, or was cut and is part of it. It may precede a saved state."""
+        """The model call that this answer comes from. It may precede a saved state.
+
+        A cut reply counts if the answer quotes it, or if it is the agent's last, however its code has reworded it.
+        """
         wanted = _digest(answer)
+        last = next((step for step in reversed(self.all) if step.kind == "model" and step.within is None), None)
         for step in reversed(self.all):
             match step.ending:
                 case [digest, *_] if digest == wanted:
                     return step
-                case [_, _, cut] if len(cut) >= _SHORTEST_QUOTE and cut.strip() in answer:
+                case [_, _, cut] if len(cut) >= _SHORTEST_ANSWER and (step is last or cut.strip() in answer):
                     return step
         return None
 
