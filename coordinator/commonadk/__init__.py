@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from commonadk_protocol.context import Context as Context
+    from commonadk_protocol.files import File as File
+
     from .client.fleet import Fleet as Fleet
     from .client.handle import RunHandle as RunHandle
     from .delegating import delegate as delegate
@@ -40,7 +43,9 @@ _HOMES = {
     "AgentConfig": ".project.config",
     "AgentSpec": ".project.project",
     "CommonADKError": ".errors",
+    "Context": "commonadk_protocol.context",
     "EnvRequirement": ".project.config",
+    "File": "commonadk_protocol.files",
     "Fleet": ".client.fleet",
     "InteractionEdge": ".project.config",
     "InteractionGraph": ".project.config",

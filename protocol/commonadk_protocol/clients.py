@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from .conversation import Entry
-from .messages import Data, decoder
+from .messages import Data, FileData, decoder
 
 
 class Request(Data):
@@ -48,6 +48,12 @@ class StartRun(RunRequest):
     key: str | None = None
     """An idempotency key. A second request with the same key starts no run, and fails with `AlreadyStarted`."""
     traceparent: str | None = None
+    user: str | None = None
+    values: str | None = None
+    state: str | None = None
+    """`values` and `state` are JSON objects. This state replaces the session's."""
+    files: list[FileData] = []
+    """The files that `prompt` and `history` link to."""
 
 
 class Decision(Data):
@@ -57,6 +63,10 @@ class Decision(Data):
     """An answer, or the reason for a denial."""
     key: str | None = None
     """An idempotency key, stored with the request so that a repeat of this decision can be recognised."""
+    by: str | None = None
+    changes: str | None = None
+    removed: list[str] = []
+    """For an approval: a JSON object of arguments to set, and the names of those to leave out."""
 
 
 class ResumeRun(RunRequest):
@@ -76,6 +86,8 @@ class Result(Request):
     failed: bool = False
     timed_out: bool = False
     duration_ms: float | None = None
+    files: list[FileData] = []
+    state: str | None = None
 
 
 class Status(Request):

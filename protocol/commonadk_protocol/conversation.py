@@ -15,6 +15,8 @@ ANSWER_AGAIN = "Your answer does not fit the output schema"
 """The start of the message that asks a model to retry its answer."""
 RAN_BUT = "Error: {} ran, but"
 """The start of the result of a function that ran, but whose return value cannot be sent to the model."""
+EDITED = "\n\n(A person changed the arguments before approving this call. It ran with: {})"
+"""The end of the result of a call that was edited."""
 DROPPED_FOR = "dropped, as the handoff to {} came first"
 
 

@@ -123,6 +123,26 @@ class PlanUpdated(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class StateUpdated(Event):
+    """The session's `state`, when a run takes it up and when it changes."""
+
+    kind = "state_updated"
+    is_stored = False
+    state: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSwitched(Event):
+    """An agent goes on with another of its models."""
+
+    kind = "model_switched"
+    agent_name: str
+    from_model: str
+    to_model: str
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Transfer(Event):
     kind = "transfer"
     from_agent: str
@@ -175,7 +195,12 @@ def event_from_dict(data: dict[str, Any]) -> Event:
 
 
 # msgpack cannot carry every JSON number.
-_AS_JSON = {ToolRequested.kind: "arguments", ToolCall.kind: "arguments", RunWaiting.kind: "requests"}
+_AS_JSON = {
+    ToolRequested.kind: "arguments",
+    ToolCall.kind: "arguments",
+    RunWaiting.kind: "requests",
+    StateUpdated.kind: "state",
+}
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 

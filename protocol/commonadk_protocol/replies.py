@@ -100,6 +100,16 @@ class RunEvent:
 
 
 @dataclass
+class Artifact:
+    """A file that the run has made. These come just before `done`."""
+
+    type: ClassVar = "artifact"
+    data: bytes
+    name: str
+    media_type: str
+
+
+@dataclass
 class CallTool:
     """Run a tool that lives in the client's process, and send a `result`."""
 
@@ -109,6 +119,10 @@ class CallTool:
     tool: str
     arguments: str
     tool_timeout: float
+    context: dict[str, Any] | None = None
+    files: list[dict[str, Any]] = field(default_factory=list)
+    only_check: bool = False
+    """These three are as in `start_call`."""
 
 
 @dataclass
@@ -149,7 +163,7 @@ class Failed:
 
 
 Callback = CallTool | CheckOutput | StopCall
-Reply = Notice | Accepted | Admitted | RunEvent | Callback | Done | Failed
+Reply = Notice | Accepted | Admitted | RunEvent | Artifact | Callback | Done | Failed
 
 _KINDS: dict[str, type[Reply]] = {kind.type: kind for kind in get_args(Reply)}
 

@@ -101,7 +101,7 @@ def _key_rows(model, prefix=""):
         yield f"`{prefix}{key}`", shown, described[key] + f" Values: {choices}." * bool(choices)
         annotation = dict[str, Target] if (model, key) == (AgentConfig, "targets") else field.annotation
         for path, inner in _sections(annotation):
-            if (model, key) != (AgentConfig, "compaction"):
+            if (model, key) != (AgentConfig, "compaction") and inner is not model:
                 yield from _key_rows(inner, f"{prefix}{key}{path}.")
 
 

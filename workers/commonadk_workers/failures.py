@@ -16,6 +16,10 @@ class Unsupported(ValueError):
     """The SDK has no form for this graph or this model."""
 
 
+class UnsupportedFile(Unsupported):
+    """The model cannot be shown a file that it needs."""
+
+
 class ModelFailed(Exception):
     """What the gateway saw of a model call, whatever the SDK has made of it."""
 

@@ -41,7 +41,8 @@ class FileChanges:
 
     def render(self, root: Path) -> None:
         """Redraw the project's diagram. Raises unless the project is valid as it now stands."""
-        self.write(root / FILE_NAME, interaction_layer(load_with_warnings(root)[0].graph))
+        project, _ = load_with_warnings(root)
+        self.write(root / FILE_NAME, interaction_layer(project.graph, project.flows))
 
     def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():

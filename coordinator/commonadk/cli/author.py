@@ -98,7 +98,7 @@ def adopt(
 
 
 def render(folder: Folder) -> None:
-    """Draw the edges as a Mermaid flowchart, in interaction-layer.md.
+    """Draw the edges and the flows as a Mermaid flowchart, in interaction-layer.md.
 
     Examples:
       commonadk render common

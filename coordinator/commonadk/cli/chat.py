@@ -11,13 +11,15 @@ from typing import Any
 
 from commonadk import loop_thread
 from commonadk.client.fleet import Fleet
+from commonadk.client.options import attachments
 from commonadk.engine.state.result import RunResult
 from commonadk.errors import CommonADKError, FleetError
 
 from . import FAILED, WAITING
-from .follow import Begin
+from .follow import Begin, list_artifacts
 from .options import (
     Agent,
+    Attach,
     Folder,
     Locked,
     Model,
@@ -26,7 +28,10 @@ from .options import (
     Scripted,
     Session,
     Target,
+    User,
+    Values,
     fleet_of,
+    pairs_of,
 )
 from .output import LiveText, answer, can_draw_tree, draw_tree, err
 from .requests import ask, can_ask, instructions
@@ -36,6 +41,9 @@ def chat(
     folder: Folder,
     agent: Agent = None,
     session: Session = None,
+    user: User = None,
+    context: Values = None,
+    attach: Attach = None,
     model: Model = None,
     target: Target = None,
     pins: Pins = None,
@@ -45,7 +53,7 @@ def chat(
 ) -> int:
     """Talk to the crew, a line at a time.
 
-    Ctrl-C cancels a reply. Ctrl-D or /exit ends the chat.
+    Ctrl-C cancels a reply. Ctrl-D or /exit ends the chat. Attached files go with the first message.
 
     Examples:
       commonadk chat common
@@ -54,12 +62,22 @@ def chat(
     is_live, has_tree = sys.stdin.isatty() and sys.stdout.isatty(), can_draw_tree() and not quiet
     session, status = session or uuid.uuid4().hex, 0
     has_talked, way_back = False, f"The conversation can go on with --session {shlex.quote(session)}"
+    values, files = pairs_of("--context", context), attachments(attach or ())
     fleet = fleet_of(folder, target, pins, locked, scripted)
     loop_thread.wait(fleet.__aenter__())  # in a thread, so that Ctrl-C and line editing work as at any prompt
     try:
         for prompt in _prompts(is_live):
             try:
-                begin = partial(fleet.open_run, prompt, agent=agent, model=model, session=session)
+                begin = partial(
+                    fleet.open_run,
+                    prompt,
+                    agent=agent,
+                    model=model,
+                    session=session,
+                    user=user,
+                    context=values,
+                    attach=files,
+                )
                 result = _exchange(fleet, begin, partial(_listen, is_live=is_live, has_tree=has_tree))
             except KeyboardInterrupt:
                 if not is_live:
@@ -70,6 +88,7 @@ def chat(
                 if not has_talked:
                     raise
                 result = RunResult(status="failed", error=str(error))  # leaving would lose the conversation
+            list_artifacts(folder, result)
             if result.run_id and result.requests:  # the session can take no further message
                 err(instructions(folder, result.run_id, result.requests))
                 err(f"\n{way_back}")
@@ -81,7 +100,7 @@ def chat(
                     return FAILED
                 status = 0 if is_live else FAILED
             else:
-                agent, has_talked = None, True  # the next message goes to whoever answered
+                agent, files, has_talked = None, [], True  # the next message goes to whoever answered
     finally:
         loop_thread.wait(fleet.__aexit__())
     return status

@@ -12,7 +12,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from commonadk.client.fleet import Fleet, RunOptions
+from commonadk.client.fleet import Fleet
+from commonadk.client.options import RunOptions
 from commonadk.engine.state.result import RunResult
 from commonadk.environments.requirements import name_of, version_in
 from commonadk.environments.resolver import known_pins
@@ -51,7 +52,7 @@ class _Choice:
 
     @property
     def sdk_version(self) -> str | None:
-        if self.placement.is_remote(self.agent):
+        if not self.placement.has_worker(self.agent):
             return None
         recipe = self.placement.recipe(self.agent)
         sdk = recipe.runtime.distribution

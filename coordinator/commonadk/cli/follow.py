@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -14,6 +15,7 @@ from commonadk.client.handle import RunHandle, resume_command
 from commonadk.engine.state.result import RunResult
 from commonadk.errors import CommonADKError, FleetError, RunFailed
 from commonadk_protocol import events
+from commonadk_protocol.files import File
 
 from . import FAILED, INTERRUPTED, WAITING
 from .options import Display
@@ -107,9 +109,7 @@ class Follower:
         live, write = LiveText(err, indent="    "), err if self._display.as_json else out
         async for event in handle.events():
             live.show(event)
-            if self._display.stream and not isinstance(
-                event, events.TextDelta | events.ToolRequested | events.PlanUpdated
-            ):
+            if self._display.stream and (event.is_stored or isinstance(event, events.RunWaiting)):
                 write(event_line(event))
 
     def _print(self, result: RunResult) -> None:
@@ -123,8 +123,23 @@ class Follower:
                 err(f"Once that is put right, this carries it on: {resume_command(self._folder, result.run_id)}")
         elif result.run_id and result.requests:
             err(instructions(self._folder, result.run_id, result.requests))
+        if self._display.save:
+            save_artifacts(result.artifacts, self._display.save)
+        elif not self._display.as_json:
+            list_artifacts(self._folder, result)
         if self._display.trace:  # last, so that a path that cannot be written loses no answer
             result.trace.write(self._display.trace)
+
+
+def list_artifacts(folder: str, result: RunResult) -> None:
+    if result.artifacts:
+        err(f"The run has made {', '.join(file.name for file in result.artifacts)}. This writes its files here:")
+        err(f"  commonadk runs show {shlex.quote(folder)} {result.run_id} --save .")
+
+
+def save_artifacts(files: Iterable[File], folder: str) -> None:
+    for file in files:
+        err(f"Wrote {file.save(folder)}")
 
 
 def event_line(event: events.Event) -> str:
@@ -144,6 +159,8 @@ def _details(event: events.Event) -> str:
             return f"agent={event.agent_name} model={event.model} tokens={tokens}"
         case events.Transfer():
             return f"{event.from_agent} -> {event.to_agent} ({event.transfer_kind})"
+        case events.ModelSwitched():
+            return f"agent={event.agent_name} {event.from_model} -> {event.to_model}: {event.error}"
         case events.RunError():
             return f"{event.error_type}: {event.message}"
         case events.RunWaiting():

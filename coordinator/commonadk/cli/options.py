@@ -1,18 +1,19 @@
 """The arguments and options that several commands share, with their checks and their completion."""
 
 import contextlib
+import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from commonadk.client.fleet import Fleet
-from commonadk.errors import CommonADKError, InvalidRequest
+from commonadk.errors import CommonADKError, InvalidRequest, require_utf8
 
-_CREW, _OUTPUT = "Runtimes and models", "Output"
+_CREW, _CONTEXT, _OUTPUT = "Runtimes and models", "Context and files", "Output"
 
 
 def positive(seconds: float | None) -> float | None:
@@ -41,6 +42,25 @@ def text_of(given: str) -> str:
     if given == "-" and not sys.stdin:
         raise InvalidRequest("`-` reads standard input, which is closed")
     return sys.stdin.read() if given == "-" else given
+
+
+def pairs_of(
+    flag: str, written: list[str] | None, read: Callable[[str, str], Any] = lambda key, text: text
+) -> dict[str, Any] | None:
+    """`KEY:=JSON` is that value. `read` makes one of `KEY=TEXT`."""
+    pairs: dict[str, Any] = {}
+    for pair in written or ():
+        key, sign, text = pair.partition("=")
+        if not (sign and (name := key.removesuffix(":").strip())):
+            raise InvalidRequest(f"{flag} takes KEY=VALUE, or KEY:=JSON")
+        if name in pairs:
+            raise InvalidRequest(f"{flag} has `{name}` twice")
+        require_utf8(f"{flag} {name}", text)
+        try:
+            pairs[name] = json.loads(text) if key.endswith(":") else read(name, text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidRequest(f"{flag} {name}: that is not valid JSON: {error}") from None
+    return pairs or None
 
 
 Folder = Annotated[str, Argument(metavar="DIR", help="A common/ folder, or a folder that holds one.")]
@@ -85,6 +105,34 @@ Session = Annotated[str | None, Option("--session", metavar="ID", help="Continue
 Timeout = Annotated[
     float | None, Option("--timeout", metavar="SECONDS", callback=positive, help="Use this instead of limits.timeout.")
 ]
+User = Annotated[
+    str | None,
+    Option(
+        "--user",
+        metavar="NAME",
+        help="Whom the run is for. Tools get it as the Context's `user`.",
+        rich_help_panel=_CONTEXT,
+    ),
+]
+Values = Annotated[
+    list[str] | None,
+    Option(
+        "--context",
+        metavar="KEY=VALUE",
+        help="Put this text into the Context's `values`; KEY:=JSON for any other value. May be repeated.",
+        rich_help_panel=_CONTEXT,
+    ),
+]
+Attach = Annotated[
+    list[str] | None,
+    Option(
+        "--attach", metavar="FILE", help="Send this file with the prompt. May be repeated.", rich_help_panel=_CONTEXT
+    ),
+]
+Save = Annotated[
+    str | None,
+    Option("--save", metavar="FOLDER", help="Write the files that tools have returned there.", rich_help_panel=_OUTPUT),
+]
 Drain = Annotated[
     float, Option("--drain", metavar="SECONDS", callback=positive, help="How long its work may go on after SIGTERM.")
 ]
@@ -108,6 +156,7 @@ class Display:
     quiet: bool = False
     stream: bool = False
     trace: str | None = None
+    save: str | None = None
 
 
 def fleet_of(folder: str, target: str | None, pins: Sequence[str] | None, locked: bool, scripted: str | None) -> Fleet:

@@ -33,6 +33,12 @@ def can_ask() -> bool:
 
 def ask(request: Request) -> dict[str, Any] | None:
     """A decision, or None if the person leaves it for later."""
+    from commonadk.client.runs import decider
+
+    return (decided := _ask(request)) and decided | {"by": decider(None)}
+
+
+def _ask(request: Request) -> dict[str, Any] | None:
     from commonadk.client.runs import decision
 
     _show(request)

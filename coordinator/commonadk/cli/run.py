@@ -11,6 +11,7 @@ from typer import Option
 
 from commonadk.client.fleet import Fleet
 from commonadk.client.launcher import Launcher
+from commonadk.client.options import PromptOptions, attachments
 from commonadk.engine.state.result import RunResult
 from commonadk.errors import CommonADKError, InvalidRequest
 from commonadk.project.location import find_root
@@ -20,6 +21,7 @@ from commonadk.terminal import print_notice
 from .follow import Follower
 from .options import (
     Agent,
+    Attach,
     Display,
     Folder,
     Json,
@@ -28,13 +30,17 @@ from .options import (
     Pins,
     Prompt,
     Quiet,
+    Save,
     Scripted,
     Session,
     Stream,
     Target,
     Timeout,
     TraceFile,
+    User,
+    Values,
     fleet_of,
+    pairs_of,
     text_of,
 )
 from .output import out
@@ -46,6 +52,9 @@ def run(
     agent: Agent = None,
     session: Session = None,
     timeout: Timeout = None,
+    user: User = None,
+    context: Values = None,
+    attach: Attach = None,
     detach: Annotated[
         bool,
         Option(
@@ -61,6 +70,7 @@ def run(
     quiet: Quiet = False,
     stream: Stream = False,
     trace: TraceFile = None,
+    save: Save = None,
 ) -> int:
     """Run the crew on a prompt, and print its answer.
 
@@ -69,18 +79,21 @@ def run(
     Examples:
       commonadk run common "Where is order A124?"
       commonadk run common "And A125?" --session customer-7 --json
+      commonadk run common "Settle this." --user dana --context region=north --attach claim.pdf
       commonadk run common "Hello" --target strands --scripted script.yaml
     """
     prompt, fleet = text_of(prompt), fleet_of(folder, target, pins, locked, scripted)
-    follower = Follower(folder, fleet, Display(as_json, quiet, stream, trace))
-    if not detach:
-        return follower.follow(
-            partial(fleet.open_run, prompt, agent=agent, model=model, session=session, timeout=timeout)
-        )
-    if stream or trace:
-        raise InvalidRequest("--detach leaves nothing to stream or trace; `commonadk runs resume` takes those flags")
+    follower = Follower(folder, fleet, Display(as_json, quiet, stream, trace, save))
+    options = PromptOptions(agent=agent, model=model, session=session, timeout=timeout, user=user)
     with follower.reporting():
-        start = partial(fleet.start, prompt, agent=agent, model=model, session=session, timeout=timeout)
+        options |= {"context": pairs_of("--context", context), "attach": attachments(attach or ())}
+    if not detach:
+        return follower.follow(partial(fleet.open_run, prompt, **options))
+    if stream or trace or save:
+        cause = "--detach leaves nothing to stream, trace or save"
+        raise InvalidRequest(f"{cause}; `commonadk runs resume` and `runs show` take those flags")
+    with follower.reporting():
+        start = partial(fleet.start, prompt, **options)
         run_id = asyncio.run(_detach(find_root(folder), fleet, start))
     out(json.dumps(RunResult(run_id=run_id, status="running").to_dict()) if as_json else run_id)
     return 0

@@ -1,6 +1,7 @@
 """`commonadk runs`."""
 
 import asyncio
+import contextlib
 import json
 import sys
 from functools import partial
@@ -11,7 +12,7 @@ from typer import Argument, Option
 
 from commonadk.client.fleet import Fleet
 from commonadk.client.handle import resume_command
-from commonadk.client.runs import chosen, decision, has_been_another
+from commonadk.client.runs import chosen, decider, decision, has_been_another
 from commonadk.engine.people.request_text import describe
 from commonadk.errors import InvalidRequest
 from commonadk.journal.archive import Archive
@@ -20,7 +21,7 @@ from commonadk.project.state_folder import StateFolder
 from commonadk.terminal import visible
 from commonadk_protocol.events import event_from_dict
 
-from .follow import Follower, event_line
+from .follow import Follower, event_line, save_artifacts
 from .options import (
     Display,
     Folder,
@@ -29,11 +30,13 @@ from .options import (
     Pins,
     Quiet,
     RunId,
+    Save,
     Scripted,
     Stream,
     Target,
     TraceFile,
     fleet_of,
+    pairs_of,
     text_of,
 )
 from .output import err, out, table, when
@@ -46,6 +49,9 @@ _NAMED = ("session", "agent", "prompt")
 Request = Annotated[
     str | None,
     Option("--request", metavar="ID", help="The request that you mean. It is needed once the run has had several."),
+]
+Decider = Annotated[
+    str | None, Option("--user", metavar="NAME", help="Who decides, for the journal. It is your account by default.")
 ]
 
 
@@ -89,18 +95,22 @@ def show(
         ),
     ] = None,
     as_json: Json = False,
+    save: Save = None,
 ) -> None:
     """Show what a run did, and what it waits for.
 
     Examples:
       commonadk runs show common 9e56
       commonadk runs show common 9e56 --html run.html
+      commonadk runs show common 9e56 --save out
     """
     if html is not None and as_json:
         raise InvalidRequest("give --html or --json, not both")
+    if save:
+        save_artifacts(asyncio.run(Fleet(folder).runs.artifacts(run_id)), save)
     if html is not None:
         _write_page(folder, run_id, html)
-    else:
+    elif as_json or not save:
         run = asyncio.run(Fleet(folder).runs.show(run_id))
         out(json.dumps(run) if as_json else _story(folder, run))
 
@@ -133,7 +143,12 @@ def resume(
 def approve(
     folder: Folder,
     run_id: RunId,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change this argument of the call first. May be repeated."),
+    ] = None,
     request: Request = None,
+    user: Decider = None,
     target: Target = None,
     pins: Pins = None,
     locked: Locked = False,
@@ -147,11 +162,12 @@ def approve(
 
     Examples:
       commonadk runs approve common 9e56 --request r1
+      commonadk runs approve common 9e56 --request r1 --set amount=80
     """
     follower = Follower(
         folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
     )
-    return _decide(follower, "approve", run_id, request, "")
+    return _decide(follower, "approve", run_id, request, "", user, changes)
 
 
 def deny(
@@ -159,6 +175,7 @@ def deny(
     run_id: RunId,
     reason: Annotated[str, Option("--reason", metavar="TEXT", help="What the agent is told.")] = "",
     request: Request = None,
+    user: Decider = None,
     target: Target = None,
     pins: Pins = None,
     locked: Locked = False,
@@ -176,7 +193,7 @@ def deny(
     follower = Follower(
         folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
     )
-    return _decide(follower, "deny", run_id, request, reason)
+    return _decide(follower, "deny", run_id, request, reason, user)
 
 
 def answer(
@@ -184,6 +201,7 @@ def answer(
     run_id: RunId,
     answer: Annotated[str, Argument(metavar="ANSWER", help="Text, a choice or JSON. - reads it from standard input.")],
     request: Request = None,
+    user: Decider = None,
     target: Target = None,
     pins: Pins = None,
     locked: Locked = False,
@@ -201,7 +219,7 @@ def answer(
     follower = Follower(
         folder, fleet_of(folder, target, pins, locked, scripted), Display(as_json, quiet, stream, trace), run_id
     )
-    return _decide(follower, "answer", run_id, request, text_of(answer).strip() if answer == "-" else answer)
+    return _decide(follower, "answer", run_id, request, text_of(answer).strip() if answer == "-" else answer, user)
 
 
 def cancel(folder: Folder, run_id: RunId, as_json: Json = False) -> None:
@@ -251,16 +269,33 @@ def _write_page(folder: str, run_id: str, file: str) -> None:
     out(str(path))
 
 
-def _decide(follower: Follower, verb: str, run_id: str, wanted: str | None, given: str) -> int:
+def _decide(
+    follower: Follower,
+    verb: str,
+    run_id: str,
+    wanted: str | None,
+    given: str,
+    user: str | None,
+    changes: list[str] | None = None,
+) -> int:
     with follower.reporting():  # a decision that cannot be taken starts no fleet
         run = asyncio.run(follower.fleet.runs.show(run_id))
         request = chosen(verb, run, wanted, will_show=can_ask())
-        decided = decision(verb, request, given)
+        new = pairs_of("--set", changes, partial(_like, request.get("arguments", {})))
+        decided = decision(verb, request, given, new) | {"by": decider(user)}
+        request |= {"arguments": request["arguments"] | new} if new else {}
         if wanted is None and has_been_another(run):
             confirm(verb, request)
         elif verb == "approve":
             err(f"commonadk: approving {describe(request)}")
     return follower.follow(partial(follower.fleet.reopen_run, run["run_id"], decided))
+
+
+def _like(arguments: dict[str, Any], name: str, text: str) -> Any:
+    """An argument that was text stays text, as an order's number does. Any other is read as JSON if it is that."""
+    with contextlib.suppress(ValueError):
+        return text if isinstance(arguments.get(name), str) else json.loads(text)
+    return text
 
 
 def _story(folder: str, run: dict[str, Any]) -> str:
@@ -273,16 +308,19 @@ def _story(folder: str, run: dict[str, Any]) -> str:
         "Status": run["status"],
         "Started": when(run["created_at"]),
         "Session": run["session"],
+        "User": run["user"],
         "Spent": ", ".join(spent),
         "Prompt": run["prompt"],
         "Answer": run["final_text"],
         "Error": run["error"],
+        "Made": ", ".join(file["name"] for file in run["artifacts"]),
         "Files": run["workspace"],
     }
     parts = [
         "\n".join(f"{name + ':':<9}{value}".replace("\n", "\n" + " " * 9) for name, value in facts.items() if value),
         "\n".join(event_line(event_from_dict(event)) for event in run["events"]),
     ]
+    parts.append("\n".join(_decided(call) for call in run["calls"] if call["decided_at"]))
     is_interrupted = run["status"] == "interrupted"
     states = ("unknown", "started") if is_interrupted else ("unknown",)
     if cut := [c for c in run["calls"] if c["state"] in states and not (c["replayed"] or c["delegated"])]:
@@ -295,6 +333,13 @@ def _story(folder: str, run: dict[str, Any]) -> str:
     if run["requests"]:
         parts.append(instructions(folder, run["run_id"], run["requests"]))
     return "\n\n".join(filter(None, parts))
+
+
+def _decided(call: dict[str, Any]) -> str:
+    by = f" by {call['decided_by']}" if call["decided_by"] else ""
+    said = f"[{call['request']}] {call['tool']} was {call['decision']}{by} at {when(call['decided_at'])}"
+    before, after = (json.dumps(call[key], ensure_ascii=False) for key in ("proposed", "arguments"))
+    return visible(said if call["proposed"] is None else f"{said}, with {after} in place of {before}")
 
 
 def _cell(text: str | None) -> str:

@@ -11,10 +11,12 @@ from commonadk.environments.resolver import known_pins
 from commonadk.environments.runtimes import runtime_names
 from commonadk.errors import InvalidRequest, ValidationError
 from commonadk.project.config import InteractionEdge
+from commonadk.project.files.fields import listed
 from commonadk.project.files.report import Report, shown
 from commonadk.project.loader import load_with_warnings
 from commonadk.project.placement.lockfile import read_lock
 from commonadk.project.placement.placement import Placement
+from commonadk.project.steps import members_of
 from commonadk.project.variables.variables import Variables
 
 from .options import (
@@ -49,6 +51,8 @@ def validate(folder: Folder, target: Target = None) -> None:
     out(f"Project: {project.config.name}  (entry agent: {project.entry})\n\nAgents:")
     for name in sorted(project.agents):
         out("\n    ".join(_describe(crew, name, edges[name])))
+        if project.agents[name].config.steps:
+            continue
         if runtime := crew.placement.runtime_of(name):
             fit = fit_of(crew, name)
             is_chosen = target or project.agents[name].config.runtime or len(project.config.targets) == 1
@@ -72,15 +76,19 @@ def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[s
         yield from (f"  {name}", f"runtime: {config.runtime}", f"url: {config.url}")
         yield f"token: {f'{config.token_env} ({state(config.token_env)})' if config.token_env else '(none)'}"
         return
+    if config.steps:
+        yield from (f"  {name}", f"steps: {', '.join(members_of(config.steps))}")
+        return
     if config.entrypoint:
         yield from _describe_existing(crew, name)
     else:
         yield from _describe_declared(crew, name, state)
     lists = {key: getattr(config, key) for key in ("skills", "builtins")}
     lists |= {f"mcp {server.name}": server.tools for server in config.mcp}
-    lists |= {"approval": config.needs_approval, "idempotent": config.idempotent}
+    approval = [tool + f" (when {' or '.join(own)})" * bool(own) for tool, own in config.needs_approval.items()]
+    lists |= {"approval": approval, "idempotent": config.idempotent}
     lists |= {"packages": config.requires.packages, "python": [config.requires.python] * bool(config.requires.python)}
-    yield from (f"{key}: {', '.join(listed)}" for key, listed in lists.items() if listed)
+    yield from (f"{key}: {', '.join(names)}" for key, names in lists.items() if names)
     if config.output_schema:
         yield "output: structured"
     for edge in edges:
@@ -96,15 +104,15 @@ def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[s
 def _describe_declared(crew: Crew, name: str, state: Callable[..., str]) -> Iterator[str]:
     project, agent = crew.project, crew.project.agents[name]
     config = agent.config
-    written = config.model or project.config.default_model or ""
+    written = listed(config.model or project.config.default_model)
     try:
-        model, keys = crew.member(name).model.label, crew.member(name).model.keys
+        models = {model.label: model.keys for model in crew.member(name).first_model.choices}
     except InvalidRequest:
-        model, keys = project.config.model_aliases.get(written, written), ()
+        models = {project.config.model_aliases.get(each, each): () for each in written}
     yield f"  {name}"
     yield f"runtime: {crew.placement.runtime_of(name) or 'chosen with --target'}"
-    yield f"model: {written}{'' if config.model else ' (project default)'} -> {model}"
-    if keys:
+    yield f"model: {', '.join(written)}{'' if config.model else ' (project default)'} -> {', then '.join(models)}"
+    for keys in filter(None, dict.fromkeys(models.values())):
         yield f"key: {' or '.join(keys)} ({state(*keys)})"
     yield f"tools: {', '.join(sorted(tool.name for tool in agent.tools)) or '(none)'}"
 
@@ -117,5 +125,5 @@ def _describe_existing(crew: Crew, name: str) -> Iterator[str]:
     yield f"entrypoint: {config.entrypoint}"
     if repository := crew.project.repository(name):
         yield f"project: {shown(repository.folders[0])} ({len(repository.packages)} requirements)"
-    yield f"model: {config.model or 'its own'}"
+    yield f"model: {', then '.join(listed(config.model)) or 'its own'}"
     yield f"after a wait or a crash: {recipe.runtime.guarantee(version, config.repeatable)}"

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import json
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
@@ -17,9 +16,11 @@ from commonadk.project.project import Project
 from commonadk.project.schemas.output_schema import schema_of
 from commonadk_protocol import replies
 from commonadk_protocol.arguments import any_typed_dict
-from commonadk_protocol.events import ms_since
+from commonadk_protocol.files import File
+from commonadk_protocol.messages import CallContext
 from commonadk_workers.tools.execution import Executor
 from commonadk_workers.tools.functions import Function
+from commonadk_workers.tools.with_context import run_with_context
 
 _MAX_PROBLEMS = 5
 
@@ -88,10 +89,11 @@ class CallerCode:
             self._running.popitem()[1].cancel()
 
     async def _call(self, message: replies.CallTool) -> dict[str, Any]:
-        function, started = self._functions[message.agent, message.tool], time.perf_counter()
-        running = executor(own_loop=self._loop is None)
-        outcome = await running.run(function, message.arguments, message.tool_timeout)
-        return {**outcome.fields, "duration_ms": ms_since(started)}
+        given = message.context and CallContext(**message.context)
+        files = (File.restored(**fields) for fields in message.files)
+        call = message.arguments, message.tool_timeout, given or None, files, message.only_check
+        function = self._functions[message.agent, message.tool]
+        return await run_with_context(executor(own_loop=self._loop is None), function, *call)
 
     async def _check(self, message: replies.CheckOutput) -> dict[str, Any]:
         try:

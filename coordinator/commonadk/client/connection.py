@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from commonadk import errors
 from commonadk.terminal import Detail, print_notice
 from commonadk_protocol import codec, replies
+from commonadk_protocol.files import File
 from commonadk_protocol.inbox import Inbox
 from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Dealer
 
@@ -38,6 +39,7 @@ class OpenRequest:
         self.code = code
         self.inbox: Inbox[replies.Reply] = Inbox()
         self.result: Any = None
+        self.artifacts: list[File] = []
         self.run_id: str | None = None
         self.resumable = False
         """Whether the request has failed and left a run to carry on."""
@@ -55,6 +57,8 @@ class OpenRequest:
             match reply:
                 case replies.Notice():
                     self._connection.notice(reply)
+                case replies.Artifact():
+                    self.artifacts.append(File.restored(**vars(reply)))
                 case replies.Accepted():
                     self.run_id = reply.run_id
                 case replies.Failed():

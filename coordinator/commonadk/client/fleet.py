@@ -5,10 +5,10 @@ import sys
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from commonadk.engine.state.result import RunResult
-from commonadk.errors import FleetError, InvalidRequest, require_utf8
+from commonadk.errors import FleetError, InvalidRequest
 from commonadk.project.location import find_root
 from commonadk.project.state_folder import StateFolder
 from commonadk.project.variables.shell import shell_variables
@@ -20,6 +20,7 @@ from commonadk_protocol.replies import FleetStatus
 from .connection import Connection, OpenRequest
 from .handle import RunHandle
 from .launcher import Launcher
+from .options import PromptOptions, RunOptions, fields_of
 
 if TYPE_CHECKING:
     from commonadk.project.in_memory import PackedProject
@@ -28,33 +29,6 @@ if TYPE_CHECKING:
 
     from .caller import CallerCode
     from .runs import Runs
-
-
-class RunOptions(TypedDict, total=False):
-    """The fields of `start_run` that a client chooses. docs/reference/protocol.md has their meaning."""
-
-    agent: str | None
-    model: str | None
-    session: str | None
-    timeout: float | None
-    deltas: bool
-    target: str | None
-    everywhere: bool
-    pins: list[str]
-    scripted: str | None
-    history: list[dict[str, Any]] | None
-    message_id: str | None
-    key: str | None
-    traceparent: str | None
-
-
-_TYPES = dict.fromkeys(("prompt", *RunOptions.__annotations__), str) | {
-    "timeout": object,
-    "deltas": bool,
-    "everywhere": bool,
-    "pins": list,
-    "history": list,
-}
 
 
 def script_address(scripted: "ScriptedModel | str | os.PathLike[str] | None") -> str | None:
@@ -157,16 +131,7 @@ class Fleet:
 
         return Runs(self.state_folder, lambda *args, **named: self.reopen_run(*args, **named).result())
 
-    async def run(
-        self,
-        prompt: str,
-        *,
-        agent: str | None = None,
-        model: str | None = None,
-        session: str | None = None,
-        timeout: float | None = None,
-        output_schema: Any = None,
-    ) -> RunResult:
+    async def run(self, prompt: str, *, output_schema: Any = None, **options: Unpack[PromptOptions]) -> RunResult:
         """Run the crew on a prompt. Cancelling the call cancels the run.
 
         `output_schema`, a JSON Schema or a type such as a pydantic model, is for whichever agent answers.
@@ -175,40 +140,20 @@ class Fleet:
         `status` "failed", and one that needs a person is one with "waiting"; `raise_for_status()` turns
         either into an exception.
         """
-        return await self.open_run(
-            prompt, agent=agent, model=model, session=session, timeout=timeout, output_schema=output_schema
-        ).result()
+        return await self.open_run(prompt, output_schema=output_schema, **options).result()
 
     async def stream(
-        self,
-        prompt: str,
-        *,
-        agent: str | None = None,
-        model: str | None = None,
-        session: str | None = None,
-        timeout: float | None = None,
-        output_schema: Any = None,
+        self, prompt: str, *, output_schema: Any = None, **options: Unpack[PromptOptions]
     ) -> AsyncGenerator[Event, None]:
         """As `run`, but yields each event, up to RunFinished, RunError or RunWaiting. Leaving early cancels."""
-        handle = self.open_run(
-            prompt, agent=agent, model=model, session=session, timeout=timeout, output_schema=output_schema, deltas=True
-        )
+        handle = self.open_run(prompt, output_schema=output_schema, deltas=True, **options)
         async with aclosing(handle.events()) as events:
             async for event in events:
                 yield event
 
-    async def start(
-        self,
-        prompt: str,
-        *,
-        agent: str | None = None,
-        model: str | None = None,
-        session: str | None = None,
-        timeout: float | None = None,
-        output_schema: Any = None,
-    ) -> str:
+    async def start(self, prompt: str, *, output_schema: Any = None, **options: Unpack[PromptOptions]) -> str:
         """Start a run that goes on without its caller, for as long as the fleet does. Returns its id."""
-        fields = self._run_fields(prompt, RunOptions(agent=agent, model=model, session=session, timeout=timeout))
+        fields = self._run_fields(prompt, options)
         if code := self._code_for(output_schema):
             if code.needs_this_process:
                 raise InvalidRequest("a run cannot go on without its caller, which has its tools; use `fleet.run`")
@@ -275,17 +220,9 @@ class Fleet:
         request = self._connected().request(kind, code, **fields | (code.fields if code else {}))
         return RunHandle(request, self._folder, on_waiting=keep_schema)
 
-    def _run_fields(self, prompt: str, options: RunOptions) -> dict[str, Any]:
-        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        for name, value in {"prompt": prompt, **given}.items():
-            if name not in _TYPES:
-                raise TypeError(f"a run has no option `{name}`")
-            if not isinstance(value, _TYPES[name]):  # the coordinator would refuse it, and with it every open request
-                raise TypeError(f"{name} must be a {_TYPES[name].__name__}, not {type(value).__name__}")
-        require_utf8("the prompt", prompt)
-        if "timeout" in given:
-            given["timeout"] = float(given["timeout"])
-        return self._crew() | given | {"prompt": prompt, "traceparent": given.get("traceparent") or _traceparent()}
+    def _run_fields(self, prompt: str, options: PromptOptions) -> dict[str, Any]:
+        given = fields_of(prompt, options)
+        return self._crew() | given | {"traceparent": given.get("traceparent") or _traceparent()}
 
     def _crew(self) -> dict[str, Any]:
         # The variables go with each request, so that a fleet never runs on values that have since changed.

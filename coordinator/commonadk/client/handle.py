@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import replace
 from typing import Any
 
 from commonadk.engine.state.result import RunResult, plain_json
@@ -38,7 +39,8 @@ class RunHandle:
             raise InvalidRequest("the run has no outcome yet; read `events()` to their end, or await `result()`")
         code, done = self._request.code, self._done
         read = code.read if code else plain_json
-        return RunResult.of(self._trace, self._pause, read if done["structured"] else None, done["answer"])
+        result = RunResult.of(self._trace, self._pause, read if done["structured"] else None, done["answer"])
+        return replace(result, artifacts=self._request.artifacts) if self._request.artifacts else result
 
     @property
     def added(self) -> list[dict[str, Any]] | None:

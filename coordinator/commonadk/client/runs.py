@@ -2,6 +2,8 @@
 
 import asyncio
 import builtins
+import contextlib
+import getpass
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,14 @@ from commonadk.engine.people.request_text import describe
 from commonadk.engine.state.result import RunResult
 from commonadk.errors import InvalidRequest, require_utf8
 from commonadk.journal.archive import Archive
+from commonadk_protocol.context import as_json
+from commonadk_protocol.files import File
 
 KEPT_DAYS = 30
 
 
 class Runs:
-    """`list`, `show`, `cancel` and `prune` use the journal alone, so they also work outside `async with`.
+    """`list`, `show`, `artifacts`, `cancel` and `prune` use the journal alone, so they also work outside `async with`.
 
     The others carry a run on, and end as `Fleet.run` does. `request` is needed unless the run has had only that one.
     """
@@ -31,6 +35,10 @@ class Runs:
 
     async def show(self, run_id: str) -> dict[str, Any]:
         return await asyncio.to_thread(self._archive.show, run_id)
+
+    async def artifacts(self, run_id: str) -> builtins.list[File]:
+        """The files that the run's tools have returned."""
+        return await asyncio.to_thread(lambda: self._archive.artifacts(self._archive.read(run_id, True).run_state))
 
     async def cancel(self, run_id: str) -> dict[str, Any]:
         """End a run that is going, waiting or interrupted. Returns what `show` then does."""
@@ -47,21 +55,41 @@ class Runs:
         """Carry on an interrupted or a failed run, wait for one that is going, or fetch the result of any other."""
         return await self._resume(run_id, retry=True)
 
-    async def approve(self, run_id: str, *, request: str | None = None) -> RunResult:
-        return await self._decide("approve", run_id, request, "")
+    async def approve(
+        self,
+        run_id: str,
+        *,
+        request: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        user: str | None = None,
+    ) -> RunResult:
+        """`arguments` replace those of the same names. If they are invalid, this raises and the call still waits."""
+        return await self._decide("approve", run_id, request, "", user, arguments)
 
-    async def deny(self, run_id: str, *, reason: str = "", request: str | None = None) -> RunResult:
+    async def deny(
+        self, run_id: str, *, reason: str = "", request: str | None = None, user: str | None = None
+    ) -> RunResult:
         """Refuse a call, reject a result, or decline a question. The agent is told, with the reason, and goes on."""
-        return await self._decide("deny", run_id, request, reason)
+        return await self._decide("deny", run_id, request, reason, user)
 
-    async def answer(self, run_id: str, answer: Any, *, request: str | None = None) -> RunResult:
+    async def answer(
+        self, run_id: str, answer: Any, *, request: str | None = None, user: str | None = None
+    ) -> RunResult:
         """`answer` is text or, for a question with a schema, any JSON value. One that does not fit raises."""
-        return await self._decide("answer", run_id, request, answer)
+        return await self._decide("answer", run_id, request, answer, user)
 
-    async def _decide(self, verb: str, run_id: str, request: str | None, given: Any) -> RunResult:
+    async def _decide(
+        self,
+        verb: str,
+        run_id: str,
+        request: str | None,
+        given: Any,
+        user: str | None,
+        changes: Mapping[str, Any] | None = None,
+    ) -> RunResult:
         run = await self.show(run_id)
-        decided = await asyncio.to_thread(decision, verb, chosen(verb, run, request), given)
-        return await self._resume(run["run_id"], decided)
+        decided = await asyncio.to_thread(decision, verb, chosen(verb, run, request), given, changes)
+        return await self._resume(run["run_id"], decided | {"by": decider(user)})
 
 
 def chosen(verb: str, run: dict[str, Any], wanted: str | None, will_show: bool = False) -> dict[str, Any]:
@@ -99,19 +127,37 @@ def has_been_another(run: dict[str, Any]) -> bool:
     return sum(call["request"] is not None for call in run["calls"]) > 1
 
 
-def decision(verb: str, request: dict[str, Any], given: Any) -> dict[str, Any]:
+def decision(verb: str, request: dict[str, Any], given: Any, changes: Any = None) -> dict[str, Any]:
     text = read_answer(request, given) if verb == "answer" else given
     if not isinstance(text, str):
         raise TypeError(f"reason must be a str, not {type(text).__name__}")
     require_utf8("the text", text)
-    return {"request": request["id"], "approved": verb != "deny", "text": text}
+    decided = {"request": request["id"], "approved": verb != "deny", "text": text}
+    if changes is None:
+        return decided
+    if verb != "approve" or request["kind"] != "approval":
+        raise InvalidRequest("only the approval of a call can change arguments")
+    try:
+        return decided | {
+            "changes": as_json("the arguments", dict(changes) if isinstance(changes, Mapping) else changes)
+        }
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+
+
+def decider(user: str | None) -> str | None:
+    """Who decides from this process: the user that it names, or else its account."""
+    if not isinstance(user, str | None):
+        raise TypeError(f"user must be a str, not {type(user).__name__}")
+    with contextlib.suppress(KeyError, OSError):  # a container's account may have no name
+        return user or getpass.getuser()
+    return None
 
 
 def refuse_unknown(said: Mapping[str, Any], known: Collection[str]) -> None:
-    """A client that adds `arguments` to an approval means another call than the one that would run."""
+    """A client that adds a key to an approval may mean another call than the one that would run."""
     if unknown := sorted(said.keys() - known):
-        advice = "a call cannot be changed; deny it, with the change as the `reason`"
-        raise InvalidRequest(f"`{unknown[0]:.100}` is not understood here, only {', '.join(known)}; {advice}")
+        raise InvalidRequest(f"`{unknown[0]:.100}` is not understood here, only {', '.join(known)}")
 
 
 def _counted(name: str, value: Any) -> Any:

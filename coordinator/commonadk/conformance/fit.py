@@ -26,7 +26,7 @@ def fit_of(crew: Crew, agent: str) -> Fit:
         member.check_guardrails()
     except InvalidRequest as error:
         return Fit(errors=[str(error)])
-    if member.remote or member.is_existing:
+    if member.is_existing or not member.has_worker:
         return Fit(warnings=member.warnings)
     name = member.runtime.name
     if member.options is not None and not member.runtime.distribution:

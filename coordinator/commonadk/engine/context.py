@@ -1,16 +1,18 @@
 """What the turns of one run share."""
 
+import asyncio
 import itertools
 import json
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from commonadk_protocol import events
 
 from .crew.crew import Crew, Member
 from .crew.helpers import helper_of
+from .crew.tools import CrewTool
 from .limits.budget import Budget, Path
 from .services import Caller, Checker, Remotes, Toolbox, Workers
 from .state.recorder import Recorder
@@ -59,11 +61,20 @@ class RunContext:
     recorder: Recorder
     converse: Callable[[Thread], Awaitable[str]]
     """Carries a thread on to its answer."""
+    state_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held by a call that may change the session's state, from its copy of that to its result."""
 
     def member(self, thread: Thread, agent: str | None = None) -> Member:
         """The agent that has the thread's turn, or the named one that had it before."""
         member = self.crew.member(agent or thread.agent)
-        return helper_of(member, thread.brief) if thread.brief else member
+        member = helper_of(member, thread.brief) if thread.brief else member
+        return replace(member, choice=thread.model) if thread.model and member.name == thread.agent else member
+
+    def tool_of(self, use: ToolUse) -> CrewTool | None:
+        """The call's tool, or None if the project no longer has it."""
+        known = use.agent in self.crew.project.agents and not (use.unasked or use.own)
+        tool = self.member(self.run_state.threads[use.thread], use.agent).tools.get(use.name) if known else None
+        return tool if tool and tool.label == use.tool else None
 
     def sets_output(self, thread: Thread) -> bool:
         """Whether the run itself says what this thread's answer must fit."""
@@ -89,10 +100,12 @@ class RunContext:
         self.recorder.requested(use)
         return use
 
-    def open_child(self, use: ToolUse, place: Place, prompt: str, brief: dict[str, Any] | None = None) -> Thread:
+    def open_child(
+        self, use: ToolUse, place: Place, prompt: str, brief: dict[str, Any] | None = None, **fields: Any
+    ) -> Thread:
         """Open a delegate's thread. `agent_started` follows at once, since readers of events rely on that order."""
         child = self.run_state.open_thread(
-            place.path, place.depth, prompt, caller=use.thread, brief=brief, speaking=True
+            place.path, place.depth, prompt, caller=use.thread, brief=brief, speaking=True, **fields
         )
         self.run_state.change(use, state="started", started_at=time.time(), child=child.number)
         self.introduce(child, child.agent)
@@ -105,7 +118,16 @@ class RunContext:
     def hand_over(self, thread: Thread, to: str) -> None:
         self.recorder.end_turn(thread)
         place = self.transfer(Place.of(thread), "handoff", to)
-        self.run_state.change(thread, path=list(place.path), handoff=None, retries=0, speaking=True)
+        self.run_state.change(
+            thread,
+            path=list(place.path),
+            handoff=None,
+            retries=0,
+            speaking=True,
+            model=0,
+            hides_files=False,
+            input=None,
+        )
         self.introduce(thread, to)
 
     def transfer(self, source: Place, kind: str, to: str, call: int | None = None) -> Place:

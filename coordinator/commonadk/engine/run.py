@@ -16,11 +16,11 @@ from .limits.budget import Budget
 from .people import requests
 from .recorded import session_state
 from .services import Caller, Checker, Remotes, Toolbox, Workers
-from .state import replay
+from .state import replay, shared
 from .state.recorder import Outcome, Recorder, failed
 from .state.records import Thread
 from .state.run_state import RunState
-from .turns import structured_output
+from .turns import approval, structured_output
 from .turns.failures import blame
 from .turns.turn import take_turn
 from .work import delegation
@@ -66,15 +66,27 @@ class Run:
         self._recorder.emit(
             events.RunStarted, target=runtime, agent_name=agent, prompt=start.prompt, session_id=start.session
         )
+        if start.state is not None:
+            shared.set_state(self._run_state, self._recorder, start.state)
+        else:
+            self._show_state()
 
-    def resume(self, decision: Decision | None) -> None:
+    async def check(self, decision: Decision | None) -> str | None:
+        """The arguments that a decision gives its call, if it changes them. Raises unless they are valid."""
+        if not (decision and decision.approved and (decision.changes or decision.removed)):
+            return None
+        use = requests.subject(self._run_state, decision)
+        return await approval.edited(self._context, use, self._context.tool_of(use), decision)
+
+    def resume(self, decision: Decision | None, edited: str | None = None) -> None:
         run_state = self._run_state
         if run_state.status == "running":  # it was interrupted; a run that paused has the status "waiting"
             for thread in run_state.live_threads():
                 replay.interrupt(thread, run_state, self._recorder)
         if decision:
-            self._decide(decision)
+            self._decide(decision, edited)
         run_state.set_status("running")
+        self._show_state()
 
     async def execute(self) -> Ending:
         """Go as far as possible. If this raises or is cancelled, the run can be resumed."""
@@ -86,9 +98,15 @@ class Run:
         except RunFailed as error:
             return self._recorder.failure(error.message, error.error_type)
 
-    def _decide(self, decision: Decision) -> None:
+    def _show_state(self) -> None:
+        if state := shared.state_of(self._run_state):
+            self._recorder.state_updated(state)
+
+    def _decide(self, decision: Decision, edited: str | None) -> None:
         use = requests.subject(self._run_state, decision)
-        change = partial(self._run_state.change, use, decided_at=time.time(), decision_key=decision.key)
+        change = partial(
+            self._run_state.change, use, decided_at=time.time(), decided_by=decision.by, decision_key=decision.key
+        )
         if not decision.approved:
             change(decision="denied")
             did = _DENIALS[use.request or ""].format(use=use)
@@ -107,6 +125,8 @@ class Run:
             change(decision="approved", state="ready")
             if use.was_unknown:
                 replay.allow_again(use, self._run_state)
+            if edited:
+                change(proposed=use.as_asked, arguments=edited)
 
     async def _within_timeout(self) -> str:
         run_state, timeout = self._run_state, self._run_state.start.timeout or self._budget.limits.timeout
@@ -171,8 +191,8 @@ class Run:
         if problem is None:
             self._run_state.change(thread, structured=True)
             return answer
-        member = context.crew.member(thread.agent)  # a remote or an existing agent would do its work again
-        if thread.retries >= self._budget.limits.max_output_retries or member.remote or member.is_existing:
+        member = context.crew.member(thread.agent)  # a flow, a remote or an existing agent would do its work again
+        if thread.retries >= self._budget.limits.max_output_retries or member.is_existing or not member.has_worker:
             tries = f"{thread.retries + 1} tries" if thread.retries else "1 try"
             cause = f"its answer does not fit `output_schema` after {tries}: {problem}"
             session_state.take_back(self._run_state, thread)

@@ -1,13 +1,15 @@
 """All that run logic knows of workers, and of others who do work for a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, Self
 
 from commonadk.errors import FleetError
 from commonadk.project.schemas.json_schema import Misfit, Schema
-from commonadk_protocol import clients
+from commonadk_protocol import clients, replies
 from commonadk_protocol import messages as m
+from commonadk_protocol.files import File
 
 from .crew.crew import Member, Remote
 from .crew.tools import CrewTool
@@ -34,6 +36,11 @@ class Line(NamedTuple):
     send: Send
     worker: str
     """The worker's name in the log."""
+    needs: Mapping[str, Mapping[str, list[m.Need]]] = MappingProxyType({})
+    """As `ready` has them."""
+
+    def needs_of(self, agent: str, function: str) -> list[m.Need]:
+        return self.needs.get(agent, {}).get(function, [])
 
 
 class Workers(Protocol):
@@ -44,7 +51,7 @@ class Workers(Protocol):
 class Caller(Protocol):
     """The program that asked for the run, which may hold tools and output types."""
 
-    async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> clients.Result: ...
+    async def call(self, asked: replies.CallTool) -> clients.Result: ...
 
     def has_type(self, agent: str | None) -> bool:
         """Whether the caller has a type for this agent's output or, with None, for the run's."""
@@ -65,13 +72,18 @@ class ServerLost(ToolFailed):
     """An MCP server, or the process that watched a command, went away while it had the call."""
 
 
+class ToolResult(NamedTuple):
+    text: str
+    files: tuple[File, ...] = ()
+
+
 class Toolbox(Protocol):
     """A run's tools that need files, processes or a network: the workspace, `execute`, skills and MCP."""
 
     async def describe(self, tool: CrewTool) -> m.BrokeredTool:
         """Ask an MCP server for a tool's definition. Raises ToolFailed."""
 
-    async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> str:
+    async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> ToolResult:
         """Raises ToolFailed or, when those seconds are up, ToolTimedOut."""
 
 
@@ -99,6 +111,7 @@ class RemoteFailed(Exception):
 class RemoteReply(NamedTuple):
     text: str
     is_question: bool = False
+    files: tuple[File, ...] = ()
 
 
 class Remotes(Protocol):
@@ -108,6 +121,7 @@ class Remotes(Protocol):
         self,
         remote: Remote,
         text: str | None,
+        files: list[File],
         answers: str,
         task: str | None,
         on_task: Callable[[str], None],

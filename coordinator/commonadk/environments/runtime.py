@@ -117,6 +117,8 @@ class Runtime:
 
 REMOTE = Runtime("a2a", None, "", {})
 """The runtime of an agent that somebody else runs. It has no worker and no environment."""
+FLOW = Runtime("flow", None, "", {})
+"""The runtime of an agent with `steps:`, which the coordinator runs itself."""
 MCP = Runtime("mcp", "mcp", "", {})
 """The runtime of the MCP client. It has an environment, and runs no agent."""
 PYTHON = Runtime("python", None, "", OWN_FORMATS, existing=Existing("python", takes_tools=False))

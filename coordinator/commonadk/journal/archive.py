@@ -2,11 +2,13 @@
 
 import builtins
 import contextlib
+import math
 import sqlite3
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from commonadk.engine.state.files import artifacts
 from commonadk.engine.state.recorder import Recorder
 from commonadk.engine.state.records import ENDED
 from commonadk.engine.state.run_state import RunState
@@ -14,8 +16,9 @@ from commonadk.engine.state.secrets import Secrets, mask_seals
 from commonadk.engine.work.workspace import workspace_of
 from commonadk.errors import FleetError, InvalidRequest
 from commonadk.journal.summary import summarise
+from commonadk_protocol.files import File
 
-from . import database, pruning, rows
+from . import database, files, pruning, rows
 from .database import transaction
 from .locks import RunLocks
 
@@ -68,6 +71,12 @@ class Archive:
     def read(self, given: str, brief: bool = False) -> StoredRun:
         with database.opened(self._path) as connection:
             return self._read(connection, given, brief)
+
+    def artifacts(self, run_state: RunState) -> builtins.list[File]:
+        if not (ids := [each.id for each in artifacts(run_state)]):
+            return []
+        with database.opened(self._path) as connection, transaction(connection, writing=False):
+            return files.read(connection, run_state.run_id, ids, room=math.inf)
 
     def search(
         self, wanted: Search, after: tuple[float, str] | None, size: int

@@ -11,8 +11,9 @@ from commonadk.engine.state.run_state import RunState, Unkept
 from commonadk.engine.state.secrets import Secrets
 from commonadk.errors import JournalError
 from commonadk_protocol.events import Event
+from commonadk_protocol.files import File
 
-from . import rows
+from . import files, rows
 from .writer import Operation, Writer
 
 
@@ -28,6 +29,8 @@ class Claim:
         self._on_release = on_release
         self._changes = rows.RowChanges()
         self._taken = rows.RowChanges()
+        self._files: list[File] = []
+        self._taken_files: list[File] = []
         self._puts = self._saved_puts = 0
         run_state.store = self
 
@@ -43,11 +46,20 @@ class Claim:
         await self._writer.write(synced=synced)
         self._saved_puts = puts
 
+    def put_file(self, file: File) -> None:
+        self._files.append(file)
+
+    async def files(self, ids: list[str]) -> list[File]:
+        await self.saved()
+        return await self._writer.read(lambda database: files.read(database, self.run_state.run_id, ids))
+
     async def discard(self) -> None:
         """Delete a run that never began from the journal."""
 
         def delete(database: sqlite3.Connection) -> None:
             database.execute("DELETE FROM runs WHERE id = ?", (self.run_state.run_id,))
+            if self.run_state.attachments:
+                database.execute(f"DELETE FROM contents WHERE digest IN ({files.UNUSED})")
 
         with contextlib.suppress(JournalError):
             await self._writer.write(delete)
@@ -82,9 +94,11 @@ class Claim:
             start.history = []
             self._changes.add(start)
         self._taken, self._changes = self._changes, rows.RowChanges()
-        return rows.saving(self.run_state, self._taken, self._secrets)
+        self._taken_files, self._files = self._files, []
+        return rows.saving(self.run_state, self._taken, self._secrets, self._taken_files)
 
     def restore(self) -> None:
         for item, fields in self._changes.values():
             self._taken.add(item, fields)
         self._changes, self._taken = self._taken, rows.RowChanges()
+        self._files += self._taken_files

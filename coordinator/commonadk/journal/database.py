@@ -9,7 +9,7 @@ from pathlib import Path
 from commonadk.errors import JournalError
 
 FILE_NAME = "journal.db"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 BUSY_SECONDS = 30
 
 _APPLICATION_ID = int.from_bytes(b"CADK")
@@ -34,7 +34,20 @@ _NEW_IN_FORMAT_3 = (
     "CREATE UNIQUE INDEX keys ON runs (key) WHERE key IS NOT NULL",
     "CREATE INDEX conversations ON runs (conversation, number) WHERE conversation IS NOT NULL",
 )
-_MIGRATIONS = {2: _NEW_IN_FORMAT_2, 3: _NEW_IN_FORMAT_3}
+_NEW_IN_FORMAT_4 = (
+    "CREATE TABLE contents (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",  # each file's bytes, once
+    """CREATE TABLE files (
+        id TEXT NOT NULL,  -- as in its link
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        media_type TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (id, run)
+    )""",
+    "CREATE INDEX files_of_runs ON files (run)",
+    "CREATE INDEX uses_of_contents ON files (digest)",
+)
+_MIGRATIONS = {2: _NEW_IN_FORMAT_2, 3: _NEW_IN_FORMAT_3, 4: _NEW_IN_FORMAT_4}
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE runs (
@@ -53,7 +66,7 @@ CREATE INDEX unfinished ON runs (session, number) WHERE status IN ('running', 'w
 CREATE INDEX to_cancel ON runs (number) WHERE cancel AND status IN ('running', 'waiting');
 CREATE TABLE records (
     run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    kind TEXT NOT NULL,  -- `changes`, or that of one whole record: start, thread, message, call, note, stop or event
+    kind TEXT NOT NULL,  -- `changes`, or that of one whole record, such as start, thread, call or event
     number INTEGER NOT NULL,
     data TEXT NOT NULL,  -- JSON: the record's fields or, for `changes`, a list of [kind, number, new fields]
     PRIMARY KEY (run, kind, number)

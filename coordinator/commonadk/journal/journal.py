@@ -7,7 +7,7 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import Secrets, has_seal
 from commonadk.errors import AlreadyStarted, CommonADKError, JournalError
 from commonadk_protocol.conversation import Prompt, Reply, entries_from
+from commonadk_protocol.files import File
 
 from . import database, rows
 from .claim import Claim
@@ -61,7 +62,7 @@ class Journal:
         await self._writer.close()
         self._locks.close()
 
-    async def add(self, start: Start, key: str | None) -> Claim:
+    async def add(self, start: Start, key: str | None, attached: Collection[File] = ()) -> Claim:
         """Add a new run and claim it. Returns once the run is synced to disk. Do not cancel this coroutine."""
         run_state, seal, now = RunState(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
         row = (
@@ -73,7 +74,10 @@ class Journal:
             now,
             now,
         )
-        save = rows.saving(run_state, rows.RowChanges.of(start), self._secrets)
+        run_state.attach(attached)
+        save = rows.saving(
+            run_state, rows.RowChanges.of(start, *run_state.attachments.values()), self._secrets, attached
+        )
 
         is_new = False
 

@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 
+from . import files
 from .database import transaction
 
 _SLICE_SECONDS = 0.04
@@ -40,6 +41,14 @@ def prune(
             while database.execute(some, run).rowcount:
                 yield
 
+    def delete_files() -> Iterator[None]:
+        database.execute("DELETE FROM files WHERE run NOT IN (SELECT number FROM runs)")
+        for digest in database.execute(files.UNUSED).fetchall():  # a new run may take one up between two slices
+            database.execute(
+                "DELETE FROM contents WHERE digest = ? AND digest NOT IN (SELECT digest FROM files)", digest
+            )
+            yield
+
     def delete_sessions(idle: list[sqlite3.Row]) -> Iterator[None]:
         for session in idle:
             if not database.execute("SELECT 1 FROM runs WHERE conversation = ?", session).fetchone():
@@ -60,6 +69,7 @@ def prune(
     _in_slices(database, delete_runs([run for run in ended.fetchall()[keep:] if run["updated_at"] <= before]))
     orphans = database.execute("SELECT DISTINCT run FROM records WHERE run NOT IN (SELECT number FROM runs)")
     _in_slices(database, delete_records(orphans.fetchall()))
+    _in_slices(database, delete_files())
     _in_slices(database, delete_sessions(database.execute(_IDLE_SESSIONS, [before]).fetchall() if sessions else []))
     _in_slices(database, shrink())
     # Only the TRUNCATE checkpoint locks writers out, and the PASSIVE one leaves it little to do.

@@ -14,12 +14,26 @@ from typing import Any, Self
 from pydantic_core import PydanticSerializationError, to_json
 
 from commonadk.engine.state.effects import added_to_session
-from commonadk.engine.state.records import ENDED, Message, Note, Record, Start, Step, Stop, Thread, ToolUse
+from commonadk.engine.state.records import (
+    ENDED,
+    Attachment,
+    Choice,
+    Message,
+    Note,
+    Record,
+    Start,
+    Step,
+    Stop,
+    Thread,
+    ToolUse,
+)
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import Secrets
 from commonadk.errors import InvalidRequest
 from commonadk_protocol.events import Event, RunError, RunFinished, event_from_dict, in_full
+from commonadk_protocol.files import File, links_in
 
+from . import files
 from .database import Damaged
 
 Change = Callable[[Any], Any]
@@ -33,6 +47,8 @@ _KINDS: dict[str, type[Record]] = {
     "message": Message,
     "call": ToolUse,
     "step": Step,
+    "choice": Choice,
+    "attachment": Attachment,
     "note": Note,
     "stop": Stop,
 }
@@ -40,6 +56,7 @@ _NAMES = {kind: name for name, kind in _KINDS.items()}
 _TEXTS = {
     *("prompt", "history", "text", "reply_text", "arguments", "result"),
     *("unchecked", "final_text", "brief", "value", "project"),
+    *("proposed", "reason", "values", "state", "input"),
 }
 _LARGE = {"start": "history", "message": "text", "note": "value", "step": "value"}
 _SHORTEST_PREFIX = 4
@@ -115,7 +132,9 @@ def run_state_of(run: sqlite3.Row, records: Iterable[sqlite3.Row], change: Chang
     return run_state
 
 
-def saving(run_state: RunState, changes: RowChanges, secrets: Secrets) -> Callable[[sqlite3.Connection], None]:
+def saving(
+    run_state: RunState, changes: RowChanges, secrets: Secrets, new_files: Iterable[File] = ()
+) -> Callable[[sqlite3.Connection], None]:
     """Snapshot the changes and the run's status now, and return a function that writes them from any thread."""
     now, run_id, start = time.time(), run_state.run_id, run_state.start
     agent = run_state.threads[0].agent if run_state.threads else start.agent
@@ -141,6 +160,7 @@ def saving(run_state: RunState, changes: RowChanges, secrets: Secrets) -> Callab
             )
         if entries:
             database.execute(_APPEND, (changed, run_id))
+        files.save(database, run_id, new_files)
         if added:
             database.execute(
                 "REPLACE INTO exchanges SELECT number, session, agent, ?, ? FROM runs WHERE id = ?",
@@ -171,7 +191,7 @@ def _thin_out(merged: _Merged, kind: str, number: int) -> None:
         if fields.get("scripted"):
             merged[kind, 0] = fields
     elif kind == "call" and fields["state"] in ("done", "unknown") and not fields["request"]:
-        fields.update(arguments="{}", result="", value=None)
+        fields.update(arguments="{}", result="\n".join(links_in(fields["result"])), value=None)
     elif kind in _LARGE:
         fields[_LARGE[kind]] = None
 

@@ -61,6 +61,8 @@ def crew_to_build(project: Project, target: str, start: str) -> Crew:
 
 def can_build_here(crew: Crew, agent: str) -> bool:
     """Whether a mixed system can hand out this agent's island, for its SDK's own runner."""
+    if not crew.placement.has_worker(agent):
+        return False
     recipe = crew.placement.declared(agent)
     if recipe.packages or recipe.python or obstacle(crew, agent) or _needs_a_run(crew, agent):
         return False
@@ -91,6 +93,8 @@ def local_crew(project: Project, target: str, start: str, everywhere: bool = Fal
     lock = read_lock(project.root, report) if has_folder(project) and not everywhere else None
     crew = Crew(Placement(project, target, everywhere=everywhere, here=everywhere, lock=lock), variables)
     for member in map(crew.member, crew.reachable(start)) if everywhere else ():
+        if member.first_model.backups:
+            _warn(f"agent {member.name}: it is built with {member.model.label} alone; only a run takes backup models")
         if project.agents[member.name].config.output_schema:
             _warn(f"agent {member.name}: its `output_schema` is in its instructions, but only a run validates answers")
     for warning in (*report.warnings, *crew.check(crew.reachable(start), needs_keys=False)):

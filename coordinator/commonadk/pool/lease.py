@@ -37,7 +37,7 @@ class Lease:
 
             worker.turns[turn] = deliver
             try:
-                yield Line(send, worker.name)
+                yield Line(send, worker.name, worker.ready.needs if worker.ready else {})
             finally:
                 if worker.turns.pop(turn, None):
                     worker.send(m.StopTurn(turn=turn))

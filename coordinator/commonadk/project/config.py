@@ -21,8 +21,10 @@ from commonadk.environments.runtime import PYTHON, REMOTE
 from commonadk.errors import suggest
 from commonadk_protocol.references import referred_to
 
-from .files.fields import Header, Integer, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
+from .approval import Approval, rules_of
+from .files.fields import Header, Integer, Models, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
 from .schemas.output_schema import schema_of
+from .steps import FlowStep
 from .tools.mcp import McpServer, listed_servers
 
 
@@ -120,8 +122,8 @@ class Compaction(Section):
 class ProjectConfig(Section):
     name: Name
     """The project's name."""
-    default_model: Name | None = None
-    """`provider/name` or an alias, for each declared agent that has no `model`."""
+    default_model: Models | None = None
+    """`provider/name` or an alias, or a list of them, for each declared agent that has no `model`."""
     entry: str | None = None
     """The agent that gets the prompt. Give it here or in interactions.yaml."""
     targets: list[str] = []
@@ -209,8 +211,8 @@ class Target(Section):
 
     model_config = ConfigDict(extra="ignore", allow_inf_nan=False)
 
-    model: str | None = None
-    """Replaces the agent's model on this runtime. The SDK's own spelling works too."""
+    model: Models | None = None
+    """Replaces the agent's model, and its backups, on this runtime. The SDK's own spelling works too."""
     model_params: dict[str, JsonValue] = {}
     """Fields of the provider's request, which are sent unchecked."""
     options: dict[str, JsonValue] | None = None
@@ -245,6 +247,7 @@ class SpawnSettings(Section):
 
 _OF_REMOTES = ("url", "token_env", "timeout")
 _OF_ALL = ("name", "description", "runtime", "output_schema")
+_OF_FLOWS = ("name", "description", "steps", "output", "output_schema")
 _OF_EXISTING = ("entrypoint", "input", "output", "context", "repeatable")
 _OF_DECLARED = ("model_params", "tools", "mcp", "skills", "builtins", "spawn", "compaction", "unattended", "targets")
 
@@ -267,6 +270,8 @@ class AgentConfig(Section):
     """What other agents are told about it."""
     runtime: str | None = None
     """The SDK that runs it; `python` for an existing function; or `a2a` for a remote agent."""
+    steps: list[FlowStep] = []
+    """Makes it a flow: what it runs, in order. It has no model."""
     entrypoint: Reference | None = None
     """Makes it an existing agent: `MODULE:NAME` or `FILE:NAME` of an SDK's object, or of a class or function that makes
     one. It is looked for in `requires.project`, and then beside this file.
@@ -277,16 +282,19 @@ class AgentConfig(Section):
     """
     output: Name | None = None
     """For an existing agent: the key of its state that is the answer; `a.b` is a key within one. By default the answer
-    is its last message. A value that is no text is given as JSON.
+    is its last message. For a flow: an expression, in place of its last result. A value that is no text is given as
+    JSON.
     """
     context: Reference | None = None
     """For an existing agent: `MODULE:NAME` of a class or function that makes the SDK's context object. If it takes an
-    argument, that has `session` and `run_id`.
+    argument, that is the run's `Context`.
     """
     repeatable: bool = False
     """For an existing agent: its code outside tools is safe to run again."""
-    model: str | None = None
-    """`provider/name` or an alias, in place of `default_model` or of an existing agent's own model."""
+    model: Models | None = None
+    """`provider/name` or an alias, in place of `default_model` or of an existing agent's own model. In a list, each is
+    the backup of the one before.
+    """
     model_params: dict[str, Any] = {}
     """Any of `temperature`, `max_tokens`, `top_p`, `top_k`, `stop`, `presence_penalty`, `frequency_penalty` and `seed`.
     """
@@ -304,7 +312,7 @@ class AgentConfig(Section):
     """Settings of the `spawn` builtin."""
     compaction: Compaction | None = None
     """As in config.yaml, for this agent alone."""
-    approval: list[Name] = []
+    approval: list[Approval] = []
     """Its tools and edges, such as `delegate_to_legal`, that wait for a person before they run."""
     unattended: list[Literal["execute"]] = []
     """Lets `execute` run without approval."""
@@ -343,12 +351,26 @@ class AgentConfig(Section):
         return self.runtime == REMOTE.name
 
     @property
-    def needs_approval(self) -> list[str]:
-        is_guarded = "execute" in self.builtins and "execute" not in self.unattended
-        return self.approval + ["execute"] * is_guarded
+    def has_worker(self) -> bool:
+        return not (self.is_remote or self.steps)
+
+    @property
+    def needs_approval(self) -> dict[str, list[str]]:
+        """The tools that may wait for a person, each with its conditions. One that has none always waits."""
+        conditions: dict[str, list[str | None]] = {}
+        for rule in rules_of(self.approval):
+            conditions.setdefault(rule.tool, []).append(rule.when)
+        if "execute" in self.builtins and "execute" not in self.unattended:
+            conditions.setdefault("execute", [None])
+        return {tool: [*filter(None, own)] if all(own) else [] for tool, own in conditions.items()}
 
     def misplaced(self) -> Iterator[tuple[str, str]]:
         """Keys that would do nothing for an agent of this kind, each with what to say of it."""
+        if self.steps:
+            for key in (key for key in type(self).model_fields if key not in _OF_FLOWS and getattr(self, key)):
+                if getattr(self, key) != Requires():
+                    yield key, f"a flow takes no `{key}`; give that to the agents that are its steps"
+            return
         if self.is_remote and not self.url:
             yield "runtime", "a remote agent needs a `url:`"
         if self.entrypoint and not self.runtime:
@@ -361,7 +383,7 @@ class AgentConfig(Section):
         for name, count in Counter(server.name for server in self.mcp).items():
             if count > 1:
                 yield "mcp", f"two MCP servers are named `{name}`"
-        if "execute" in self.unattended and "execute" in self.approval:
+        if "execute" in self.unattended and "execute" in self.needs_approval:
             yield "unattended", "`execute` is under `approval:` too; keep one"
         for key in (key for key in type(self).model_fields if getattr(self, key)):
             if not self.is_remote and key in _OF_REMOTES:

@@ -23,7 +23,7 @@ def entrypoint_of(config: AgentConfig, folder: Path, repository: Repository | No
         context=config.context and _as_module(config.context, paths),
         home=str(repository.folders[0] if repository else folder),
         paths=tuple(map(str, paths)),
-        named=tuple(sorted({*config.approval, *config.idempotent} - {*edges})),
+        named=tuple(sorted({*config.needs_approval, *config.idempotent} - {*edges})),
     )
 
 

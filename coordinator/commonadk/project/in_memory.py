@@ -12,8 +12,10 @@ from commonadk.environments.runtimes import get_runtime
 from commonadk.errors import InvalidRequest, ValidationError, suggest
 
 from . import existing
+from .approval import condition_problems, rules_of
 from .config import AgentConfig, ModelParams, ProjectConfig, Target, edge_label, ignored_in_target
 from .edges import edge_problems
+from .flows import flow_problems
 from .project import AgentSpec, Project
 from .schemas.output_schema import schema_of
 from .tools.provided import open_to_rules, provided_tools
@@ -48,11 +50,12 @@ def pack(project: Project, describe: Describe) -> PackedProject:
     kept = {(n, t.name): t for n, own in tools.items() for t in own if _stays_here(project, project.agents[n], t)}
     if not kept and repr(project) == project._as_loaded:
         return PackedProject()
-    if problems := list(_problems(project, tools)):
+    configs = {name: _checked_agent(agent.config) for name, agent in project.agents.items()}
+    if problems := list(_problems(project, configs, tools)):
         raise ValidationError(problems)
     packed, agents, schemas = PackedProject(), {}, {}
     for name, agent in project.agents.items():
-        config = _checked_agent(agent.config)
+        config = configs[name]
         schemas[name] = config.output_schema  # sent separately: one made from a type skips our strict checks
         if config._output_type:
             packed.types[name] = config._output_type
@@ -61,6 +64,7 @@ def pack(project: Project, describe: Describe) -> PackedProject:
             if spec := kept.get((name, tool["name"])):
                 function = packed.functions[name, spec.name] = describe(spec.name, spec.func)
                 tool |= {"description": spec.description or function.description, "json_schema": function.parameters}
+                tool["needs"] = function.needs
         rest = {"instructions": agent.instructions, "folder": str(agent.folder), "tools": described}
         agents[name] = {"config": config.model_dump(mode="json", exclude={"output_schema"}), **rest}
     settings = _checked("config", ProjectConfig, project.config.model_dump(warnings=False)).model_dump(mode="json")
@@ -125,7 +129,7 @@ def _ignored(config: AgentConfig) -> Iterator[str]:
         yield from map(ignored_in_target, settings.keys() - Target.model_fields.keys())
 
 
-def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[str]:
+def _problems(project: Project, configs: dict[str, AgentConfig], tools: dict[str, list[ToolSpec]]) -> Iterator[str]:
     """The loader's consistency checks, for a project that was made or changed in memory."""
     for edge in project.graph.edges:
         for end in {edge.from_, edge.to} - project.agents.keys():
@@ -138,6 +142,12 @@ def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[st
         if agent.config.is_remote and (tools[name] or any(edge.from_ == name for edge in project.graph.edges)):
             yield f"agent {name}: a remote agent takes no tools and no edges"
         edges = [edge for edge in project.graph.edges if edge.from_ == name]
+        kinds = {edge_label(edge.type, edge.to): edge.type for edge in edges}
+        yield from (
+            f"agent {name}: {text}" for _, text in condition_problems(configs[name].approval, tools[name], kinds)
+        )
+        if configs[name].steps:
+            yield from (f"agent {name}: {text}" for _, text in flow_problems(configs[name], configs, edges))
         provided = list(provided_tools(agent.config.model_dump(warnings=False), any(e.background for e in edges)))
         names = [*(tool.name for tool in tools[name]), *(tool for _, tool in provided)]
         for unlisted in (tool.name for tool in tools[name] if tool._file == agent.folder / "tools.py"):
@@ -151,6 +161,7 @@ def _problems(project: Project, tools: dict[str, list[ToolSpec]]) -> Iterator[st
             yield from [f"agent {name}: an existing agent takes no `tools`"] * bool(tools[name])
             continue
         names = [*(t.name for t in tools[name]), *open_to_rules(provided), *(edge_label(e.type, e.to) for e in edges)]
-        for key in "approval", "idempotent":
-            for unknown in set(getattr(agent.config, key)).difference(names):
+        approved = [rule.tool for rule in rules_of(configs[name].approval)]
+        for key, listed in ("approval", approved), ("idempotent", agent.config.idempotent):
+            for unknown in set(listed).difference(names):
                 yield f"agent {name}: `{unknown}` under `{key}` is none of its tools or edges{suggest(unknown, names)}"

@@ -15,6 +15,7 @@ from commonadk.environments.runtimes import get_runtime
 from commonadk.errors import InvalidRequest, suggest
 
 from . import existing
+from .approval import condition_problems
 from .config import (
     AgentConfig,
     InteractionEdge,
@@ -30,6 +31,7 @@ from .files.agent_skills import read_skills
 from .files.document import Document, Key
 from .files.report import Report
 from .files.skill import read_skill
+from .flows import flow_problems
 from .location import find_root
 from .models import providers, resolution
 from .models.aliases import expand_alias
@@ -54,10 +56,17 @@ def load_with_warnings(path: str | os.PathLike[str], kind: type[Project] = Proje
         _check_settings(settings)
 
     agents: dict[str, AgentSpec | None] = {}
+    documents: dict[str, Document | None] = {}
     edges = _edges_by_source(graph) if graph else None
     for inner in _agent_folders(files, report):
         name = unicodedata.normalize("NFC", inner.path.name)  # macOS may store accents decomposed
-        agents[name] = _load_agent(name, inner, settings, None if edges is None else edges[name], report)
+        document = documents[name] = Document.read(inner.find("agent-config.yaml"), report)
+        agents[name] = _load_agent(name, inner, document, settings, None if edges is None else edges[name], report)
+    configs = {name: agent.config if agent else None for name, agent in agents.items()}
+    for name, document in documents.items():
+        if document and (flow := configs[name]) and flow.steps:
+            for key, problem in flow_problems(flow, configs, graph.edges if graph else ()):
+                document.error(key, problem)
     if settings and config and not config.default_model:
         _check_own_models(settings, agents)
     if interactions:
@@ -117,19 +126,24 @@ def _agent_folders(root: _Folder, report: Report) -> Iterator[_Folder]:
 
 def _check_own_models(settings: Document, agents: dict[str, AgentSpec | None]) -> None:
     configs = {name: agent.config for name, agent in agents.items() if agent}
-    if lacking := [name for name, own in configs.items() if not (own.model or own.is_remote or own.entrypoint)]:
+    if lacking := [name for name, own in configs.items() if own.has_worker and not (own.model or own.entrypoint)]:
         settings.error((), f"`default_model` is missing, and these agents have no `model:`: {', '.join(lacking)}")
 
 
 def _load_agent(
-    name: str, files: _Folder, settings: Document | None, edges: list[InteractionEdge] | None, report: Report
+    name: str,
+    files: _Folder,
+    document: Document | None,
+    settings: Document | None,
+    edges: list[InteractionEdge] | None,
+    report: Report,
 ) -> AgentSpec | None:
-    document = Document.read(files.find("agent-config.yaml"), report)
     described = (document and document.text("description")) or ""
     is_remote = document is not None and document.text("runtime") == REMOTE.name
     is_existing = document is not None and document.get("entrypoint") is not None
+    is_flow = document is not None and "steps" in document.data
     instructions, description = "", described
-    if files.has("skill.md") or not (is_remote or is_existing):
+    if files.has("skill.md") or not (is_remote or is_existing or is_flow):
         instructions, description = read_skill(files.find("skill.md"), report, name, described)
     if document is None:
         return None
@@ -145,9 +159,11 @@ def _load_agent(
         if secrets_in(server.literals):
             advice = "write `${NAME}` for it, and set that variable in the shell or in a .env"
             document.warn(("mcp",), f"the settings of the server `{server.name}` seem to hold a secret; {advice}")
-    if (is_remote or is_existing) and instructions:
-        kind = "a remote" if is_remote else "an existing"
-        report.warn(files.find("skill.md"), 0, f"{kind} agent is not sent these instructions")
+    if is_flow and not document.get("steps"):
+        document.error(("steps",), "`steps` is empty")
+    if (is_remote or is_existing or is_flow) and instructions:
+        kind = "a flow" if is_flow else "a remote agent" if is_remote else "an existing agent"
+        report.warn(files.find("skill.md"), 0, f"{kind} is not sent these instructions")
     if is_existing and config:
         _check_existing(document, config, runtime, edges or [], report)
     if is_remote and edges:
@@ -160,9 +176,12 @@ def _load_agent(
     _check_targets(document, report)
     if edges is not None and not is_existing:  # an existing agent's worker checks its lists
         _check_tool_lists(document, edges)
+    kinds = {edge_label(edge.type, edge.to): edge.type for edge in edges or ()}
+    for index, problem in condition_problems(config.approval if config else [], tools, kinds):
+        document.error(("approval", index, "when"), problem)
     if settings:
         spawned = (("spawn", "models", index) for index in document.keys("spawn", "models"))
-        for place in ("model",), ("compaction", "model"), *spawned:
+        for place in *_models_at(document, "model"), ("compaction", "model"), *spawned:
             _check_model(document, place, settings)
         _check_fit(document, settings, None if is_existing else runtime)
     if config is None:
@@ -185,7 +204,7 @@ def _check_existing(
 
 
 def _check_settings(settings: Document) -> None:
-    for key in ("default_model",), ("compaction", "model"):
+    for key in *_models_at(settings, "default_model"), ("compaction", "model"):
         _check_model(settings, key, settings)
     for model in settings.keys("prices"):
         if "/" not in str(model):
@@ -215,6 +234,11 @@ def _aliases(settings: Document) -> dict[str, str]:
     return {name: text for name in settings.keys("model_aliases") if (text := settings.text("model_aliases", name))}
 
 
+def _models_at(document: Document, *key: str) -> list[Key]:
+    """Where a model is written, and each of its backups."""
+    return [place for place in (key, *((*key, index) for index in document.keys(*key))) if document.text(*place)]
+
+
 def _check_model(document: Document, key: Key, settings: Document) -> None:
     if written := document.text(*key):
         try:
@@ -228,17 +252,20 @@ def _check_model(document: Document, key: Key, settings: Document) -> None:
 
 def _check_fit(agent: Document, settings: Document, runtime: Runtime | None) -> None:
     """Check that an agent's own runtime suits its model. A default runtime is checked when it is used."""
-    written = agent.text("model") or settings.text("default_model")
-    if runtime and written:
-        override = agent.text("targets", runtime.name, "model")
+    if not runtime:
+        return
+    own, overrides = _models_at(agent, "model"), _models_at(agent, "targets", runtime.name, "model")
+    document = agent if own or overrides else settings
+    for place in overrides or own or _models_at(settings, "default_model"):
+        written = document.text(*place) or ""
         try:
-            model = resolution.choose(runtime, written, override, _aliases(settings))
+            model = resolution.choose(runtime, written, written if overrides else None, _aliases(settings))
         except InvalidRequest:
-            return  # already reported, where it is written
+            continue  # already reported, where it is written
         try:
             providers.provider_of(model, runtime, settings.keys("providers"))
         except InvalidRequest as error:
-            agent.error(("targets", runtime.name, "model") if override else ("runtime",), str(error))
+            agent.error(place if overrides else ("runtime",), str(error))
 
 
 def _check_params(agent: Document) -> None:
@@ -281,7 +308,8 @@ def _check_tool_lists(agent: Document, edges: list[InteractionEdge]) -> None:
     leads = {edge_label(edge.type, edge.to): edge.to for edge in edges}
     known = {*functions, *leads, *open_to_rules(provided)}
     for key in "approval", "idempotent":
-        for index, name in _listed(agent, key).items():
+        in_rules = {index: name for index in agent.keys(key) if (name := agent.text(key, index, "tool"))}
+        for index, name in (_listed(agent, key) | in_rules).items():
             if name not in known:
                 meant = [label for label, to in leads.items() if to == name] if key == "approval" else []
                 hint = f"; did you mean `{meant[0]}`?" if meant else suggest(name, known)

@@ -5,13 +5,16 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+from commonadk.environments.runtime import FLOW
 from commonadk.errors import InvalidRequest, UnknownAgent, suggest
 
 from .config import AgentConfig, InteractionGraph, ProjectConfig
+from .files.fields import listed
 from .files.report import Report
 from .files.sources import Sources
 from .models.aliases import expand_alias
 from .placement.repository import Repository, read_repository
+from .steps import FlowStep
 from .tools.spec import ToolSpec
 
 
@@ -53,6 +56,10 @@ class Project(BaseModel):
     def entry(self) -> str:
         return self.graph.entry or self.config.entry or ""
 
+    @property
+    def flows(self) -> dict[str, list[FlowStep]]:
+        return {name: agent.config.steps for name, agent in self.agents.items() if agent.config.steps}
+
     def agent(self, name: str) -> AgentSpec:
         if name not in self.agents:
             if not name:
@@ -62,17 +69,19 @@ class Project(BaseModel):
 
     def effective_runtime(self, agent_name: str, default_target: str | None = None) -> str | None:
         """The agent's `runtime:`, else `default_target`, else the first of `targets:`."""
+        if self.agent(agent_name).config.steps:
+            return FLOW.name
         return self.agent(agent_name).config.runtime or default_target or next(iter(self.config.targets), None)
 
     def resolve_model(self, agent_name: str) -> str:
         """The agent's model as `provider/name`, before any `targets.RUNTIME.model`."""
-        return self.resolve_model_string(self.model_of(agent_name))
+        return self.resolve_model_string(self.models_of(agent_name)[0])
 
-    def model_of(self, agent_name: str) -> str:
-        """The agent's model as it is written, which may be an alias."""
+    def models_of(self, agent_name: str) -> list[str]:
+        """The agent's model and its backups as they are written, which may be as aliases."""
         if not (written := self.agent(agent_name).config.model or self.config.default_model):
             raise InvalidRequest("no model; give it `model:`, or set `default_model` in config.yaml")
-        return written
+        return listed(written)
 
     def repository(self, agent_name: str) -> Repository | None:
         """The repository that the agent's `requires.project` names, if any."""

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from commonadk.engine.crew.crew import Remote
 from commonadk.engine.services import RemoteFailed, RemoteReply
-
-if TYPE_CHECKING:
-    pass
+from commonadk.errors import InvalidRequest
+from commonadk_protocol.files import File
 
 _CANCEL_SECONDS = 3
 
@@ -23,6 +22,7 @@ class A2ARemotes:
         self,
         remote: Remote,
         text: str | None,
+        files: list[File],
         answers: str,
         task: str | None,
         on_task: Callable[[str], None],
@@ -31,12 +31,14 @@ class A2ARemotes:
         exchange = await _open(remote, task, on_task, trace)
         try:
             async with asyncio.timeout(remote.timeout):
-                return await exchange.follow(text, answers)
+                return await exchange.follow(text, files, answers)
         except TimeoutError:
             cause = f"{remote.url} gave no answer within {remote.timeout:g} s, which its `timeout:` sets"
             failure = RemoteFailed(cause + (f"; at last, {exchange.fault}" if exchange.fault else ""), "Timeout")
         except RemoteFailed as error:
             failure = error
+        except InvalidRequest as error:
+            failure = RemoteFailed(f"its answer has a file that cannot be kept: {error}")
         raise failure.with_unknown_outcome() if exchange.may_have_acted and not failure.is_over else failure
 
     async def cancel(self, remote: Remote, task: str) -> None:

@@ -17,10 +17,11 @@ from a2a.utils.errors import A2AError, InternalError, InvalidParamsError
 
 from commonadk.engine.crew.crew import Remote
 from commonadk.engine.services import RemoteFailed, RemoteReply
+from commonadk_protocol.files import File
 
-from .parts import text_of
+from .parts import files_of, part_of, text_of
 
-MAX_RESPONSE_BYTES = 24 * 2**20
+MAX_RESPONSE_BYTES = 32 * 2**20
 
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
 _PASSING = (A2AClientError, InternalError)  # transient: if there is a task, polling it is retried
@@ -40,9 +41,9 @@ class RemoteExchange:
         self._on_task = on_task
         self._trace = trace
 
-    async def follow(self, text: str | None, answers: str) -> RemoteReply:
+    async def follow(self, text: str | None, files: list[File], answers: str) -> RemoteReply:
         async with self._connected(polling=not self._task.id) as client:
-            if text is not None and (reply := await self._send(client, text, answers)):
+            if text is not None and (reply := await self._send(client, text, files, answers)):
                 return reply
             pause = _FIRST_PAUSE
             while self._task.status.state not in _AT_REST:
@@ -58,9 +59,10 @@ class RemoteExchange:
         async with self._connected() as client:
             await client.cancel_task(a2a.CancelTaskRequest(id=self._task.id))
 
-    async def _send(self, client: Client, text: str, answers: str) -> RemoteReply | None:
+    async def _send(self, client: Client, text: str, files: list[File], answers: str) -> RemoteReply | None:
         """Send the message. Returns a reply, or None if the outcome is to be read from the task."""
         message, is_answer = new_text_message(text, role=a2a.Role.ROLE_USER), bool(self._task.id)
+        message.parts.extend(map(part_of, files))
         if is_answer:
             asked = await client.get_task(a2a.GetTaskRequest(id=self._task.id))
             if asked.status.state not in INTERRUPTED_TASK_STATES:  # somebody else has answered the question
@@ -77,7 +79,7 @@ class RemoteExchange:
             async with aclosing(responses):
                 async for response in responses:
                     if response.HasField("message"):
-                        return RemoteReply(text_of(response.message.parts))
+                        return RemoteReply(text_of(response.message.parts), files=files_of(response.message.parts))
                     self._apply(response)
                     if (
                         response.status_update.status.state in _AT_REST
@@ -215,4 +217,5 @@ def _reply_of(task: a2a.Task) -> RemoteReply:
         raise RemoteFailed(cause, is_over=state in TERMINAL_TASK_STATES)
     made = "\n\n".join(filter(None, (text_of(artifact.parts) for artifact in task.artifacts)))
     last = next((message.parts for message in reversed(task.history) if message.role == a2a.Role.ROLE_AGENT), ())
-    return RemoteReply(made or said or text_of(last))
+    parts = [part for artifact in task.artifacts for part in artifact.parts] or task.status.message.parts or last
+    return RemoteReply(made or said or text_of(last), files=files_of(parts))

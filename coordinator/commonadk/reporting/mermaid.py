@@ -1,22 +1,36 @@
-"""Draws a project's edges as a Mermaid flowchart."""
+"""Draws a project's edges and flows as a Mermaid flowchart."""
 
 import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from commonadk.project.config import InteractionGraph
+from commonadk.project.steps import FlowStep
+
+from .flow_chart import chart_of
+
+Flows = Mapping[str, list[FlowStep]]
 
 FILE_NAME = "interaction-layer.md"
 _KEYWORDS = {"end", "graph", "flowchart", "subgraph", "style", "class", "classDef", "click", "call", "linkStyle"}
 
 
-def render_mermaid(graph: InteractionGraph) -> str:
-    names = sorted({*filter(None, [graph.entry]), *(end for edge in graph.edges for end in (edge.from_, edge.to))})
+def render_mermaid(graph: InteractionGraph, flows: Flows | None = None) -> str:
+    """`flows` has each flow's steps by its name."""
+    flows = flows or {}
+    names = sorted(
+        {*flows, *filter(None, [graph.entry]), *(end for edge in graph.edges for end in (edge.from_, edge.to))}
+    )
     ids = _node_ids(names)
     lines = ["flowchart TD"]
     for name in names:
-        label = re.sub(r'["#<>&`\x00-\x1f]', lambda match: f"#{ord(match[0])};", name)
-        lines.append(f'    {ids[name]}(["{label} (entry)"])' if name == graph.entry else f'    {ids[name]}["{label}"]')
+        label = _escaped(name) + " (entry)" * (name == graph.entry)
+        if name in flows:
+            inner = _flow_lines(flows[name], f"{max(ids.values(), key=len)}_{names.index(name)}_")
+            lines += [f'    subgraph {ids[name]}["{label}"]', *(f"        {line}" for line in inner), "    end"]
+        else:
+            lines.append(f'    {ids[name]}(["{label}"])' if name == graph.entry else f'    {ids[name]}["{label}"]')
     for edge in graph.edges:
         kind = "delegate" + ", background" * edge.background + ", review" * edge.review
         arrow = f"-- {kind} -->" if edge.type == "delegate" else "-. handoff .->"
@@ -26,15 +40,31 @@ def render_mermaid(graph: InteractionGraph) -> str:
     return "\n".join(lines)
 
 
-def interaction_layer(graph: InteractionGraph) -> str:
+def interaction_layer(graph: InteractionGraph, flows: Flows | None = None) -> str:
     notice = "<!-- GENERATED from interactions.yaml by `commonadk render`. Edits here will be lost. -->"
-    return f"{notice}\n\n# Interaction Layer\n\n```mermaid\n{render_mermaid(graph)}\n```\n"
+    return f"{notice}\n\n# Interaction Layer\n\n```mermaid\n{render_mermaid(graph, flows)}\n```\n"
 
 
-def write_interaction_layer(common_dir: str | os.PathLike[str], graph: InteractionGraph) -> Path:
+def write_interaction_layer(
+    common_dir: str | os.PathLike[str], graph: InteractionGraph, flows: Flows | None = None
+) -> Path:
     path = Path(common_dir) / FILE_NAME
-    path.write_text(interaction_layer(graph), encoding="utf-8")
+    path.write_text(interaction_layer(graph, flows), encoding="utf-8")
     return path
+
+
+def _flow_lines(steps: list[FlowStep], prefix: str) -> Iterator[str]:
+    """`prefix` is longer than any agent's id, so no step's id is one."""
+    chart = chart_of(steps)
+    for number, box in enumerate(chart.boxes):
+        opening, closing = {"step": "[]", "condition": "{}", "end": ("([", "])")}[box.kind]
+        yield f'{prefix}{number}{opening}"{_escaped(box.label)}"{closing}'
+    for source, target, label in chart.arrows:
+        yield f"{prefix}{source} {f'-- {label} -->' if label else '-->'} {prefix}{target}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r'["#<>&`\x00-\x1f]', lambda match: f"#{ord(match[0])};", text)
 
 
 def _node_ids(names: list[str]) -> dict[str, str]:

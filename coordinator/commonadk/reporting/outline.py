@@ -109,7 +109,9 @@ class Outline:
         elif event.call is None:
             self._next_under = source
         else:
-            self._next_under = self._call(event, event.from_agent, f"delegate_to_{event.to_agent}")
+            self._next_under = self._call(
+                event, event.from_agent, "step" if event.transfer_kind == "step" else f"delegate_to_{event.to_agent}"
+            )
             self._next_under.started = event.ts
 
     def _call(

@@ -1,5 +1,6 @@
 """A request and a response in no provider's form, and the rules that all providers share."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ class SeenCall:
     result: str | None = None
 
 
+class SeenFile(NamedTuple):
+    media_type: str
+    data: bytes
+
+
 @dataclass
 class SeenMessage:
     role: Literal["user", "assistant"]
@@ -52,6 +58,8 @@ class Request:
     messages: list[SeenMessage] = field(default_factory=list)
     tools: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By name: `description` and `parameters`."""
+    files: list[SeenFile] = field(default_factory=list)
+    """The images and documents of its messages and results."""
 
     @property
     def prompt(self) -> str:
@@ -73,6 +81,18 @@ class Request:
     def add_message(self, role: Literal["user", "assistant"], text: str) -> None:
         self._check_answered()
         self.messages.append(SeenMessage(role, text))
+
+    def add_file(self, media_type: str, data: str) -> None:
+        self.files.append(SeenFile(media_type, base64.b64decode(data, altchars=b"-_")))
+
+    def add_data_urls(self, content: Any) -> bool:
+        """Read the files in content of OpenAI's forms. Returns whether it has those alone."""
+        parts = [part.get("file", part) for part in content] if isinstance(content, list) else []
+        urls = [url for part in parts if (url := part.get("image_url") or part.get("file_data"))]
+        for url in (url["url"] if isinstance(url, dict) else url for url in urls):
+            if url.startswith("data:"):
+                self.add_file(*url.removeprefix("data:").split(";base64,"))
+        return bool(urls) and len(urls) == len(parts)
 
     def add_call(self, call_id: str | None, name: str, arguments: Any) -> None:
         if call_id is not None and any(call.id == call_id for call in self.messages[-1].calls):

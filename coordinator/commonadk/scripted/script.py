@@ -57,10 +57,14 @@ class ScriptedReply(_Strict):
     """
     when: re.Pattern[str] | None = None
     """A regular expression. The reply applies only if it is found in the latest user message."""
+    model: str | None = None
+    """A model's name. The reply applies only to requests for that model, as to fail one that has a backup."""
     after: str | None = None
     """A tool's name. Once an earlier turn has called it, replies with this key replace the others: for when control
     comes back.
     """
+    text_only: bool = False
+    """Refuse a request that has an image or a document, as a model that takes only text does."""
     repeat: bool = False
     """Play this reply for the rest of the turn."""
     usage: Usage | None = None
@@ -104,6 +108,7 @@ class Script(_Strict):
             raise Refusal(f"the script has no agent `{request.agent}`{suggest(request.agent, self.agents)}")
         done = _replies_so_far(request, agent.rpartition("/")[2])
         steps = [s for s in self.agents[agent] if not s.when or s.when.search(request.prompt)]
+        steps = [s for s in steps if not s.model or request.model in (s.model, s.model.partition("/")[2])]
         # Steps with `after` are for when control comes back, and then replace the others.
         earlier = {call.name for message in request.messages[: -done or None] for call in message.calls}
         steps = [s for s in steps if s.after in earlier] or [s for s in steps if s.after is None]
@@ -137,6 +142,8 @@ def _is_handoff(call: SeenCall, agent: str) -> bool:
 
 
 def perform(step: ScriptedReply, request: Request) -> Response:
+    if step.text_only and request.files:
+        raise Refusal("this model does not support image or file input")
     match = step.when and step.when.search(request.prompt)
     values = {"prompt": request.prompt, **(match.groupdict("") if match else {})}
     values |= {neutral_name(call): call.result or "" for call in request.calls}
@@ -192,7 +199,8 @@ def _look_up(reference: str, values: Mapping[str, str]) -> Any:
     if name not in values:
         raise Refusal(f"the script uses ${{{reference}}}, but `{name}` has no value here{suggest(name, values)}")
     try:
-        value: Any = json.loads(values[name]) if path else values[name]
+        # A note may follow the JSON, as that a person has edited the call.
+        value: Any = json.JSONDecoder().raw_decode(values[name].lstrip())[0] if path else values[name]
         for part in path:
             value = value[int(part) if isinstance(value, list) else part]
     except (ValueError, LookupError, TypeError):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,14 @@ from commonadk.client.connection import OpenRequest
 from commonadk.client.fleet import Fleet
 from commonadk.client.handle import RunHandle
 from commonadk.client.launcher import Launcher
+from commonadk.client.options import RunOptions
 from commonadk.errors import CommonADKError, FleetError, InvalidRequest, ValidationError
 from commonadk.journal.archive import Archive, StoredRun
 from commonadk.project.state_folder import StateFolder
 from commonadk.terminal import print_notice
 from commonadk_protocol.events import Event, LLMCall, RunError, ToolCall
 
+USER_HEADER = "commonadk-user"
 _PAUSES = (0.1, 0.5, 1, 2, 4)  # seconds before each retry of a resume; progress starts the sequence over
 _HEALTH_SECONDS = 3
 
@@ -164,6 +166,21 @@ class Backend:
             await fleet.__aexit__()
         if launch:
             await launch.stop()
+
+
+def context_of(headers: Mapping[str, str], given: Any) -> RunOptions:
+    """A run's user, values and trace. The user is in a header, as a web app passes on the body that a browser wrote."""
+    if not isinstance(values := given.get("values") if isinstance(given, dict) else None, dict | None):
+        raise InvalidRequest("`values` must be an object")
+    return RunOptions(user=user_of(headers), context=values, traceparent=headers.get("traceparent"))
+
+
+def user_of(headers: Mapping[str, str]) -> str | None:
+    """A header arrives as Latin-1, and a name in it is UTF-8."""
+    try:
+        return headers[USER_HEADER].encode("latin-1").decode() if USER_HEADER in headers else None
+    except UnicodeError:
+        raise InvalidRequest(f"the header {USER_HEADER} must be UTF-8") from None
 
 
 def key_of(*parts: Any) -> str:

@@ -28,7 +28,7 @@ from .access import HEALTH_PATH, Access, Guard
 from .ag_ui.endpoint import AG_UI_PATH, Endpoint
 from .backend import Backend
 
-MAX_REQUEST_BYTES = 8 * 2**20
+MAX_REQUEST_BYTES = 32 * 2**20  # room for a prompt's files, in base64
 _LAST_WORD_SECONDS = 3  # for clients to hear that their runs were interrupted
 _BACKLOG = 2_048
 

@@ -23,6 +23,7 @@ from .execution import CREW, FleetServices, RunExecution, crew_of
 from .planner import Planner, RunPlan
 
 _ASKED_FOR = {"prompt", "agent", "session", "timeout", "output_schema", "history", "message_id", "traceparent", *CREW}
+_OF_CONTEXT = {"user", "values", "state"}
 
 
 class Admission:
@@ -62,7 +63,9 @@ class Admission:
         try:
             if request.type == "start_run":
                 plan, journal = self._check(request), self.journal()
-                claim = await journal.add(Start(**request.model_dump(include=_ASKED_FOR)), request.key)
+                start = Start(**request.model_dump(include=_ASKED_FOR | _OF_CONTEXT))
+                claim = await journal.add(start, request.key, [each.file for each in request.files])
+                request.files = []  # the journal has them
                 client.send(replies.Accepted(claim.run_state.run_id))
             else:
                 plan, journal = None, self.journal()
@@ -81,6 +84,8 @@ class Admission:
             raise InvalidRequest(
                 "the session's id is empty"
             )  # as from an unset variable; everybody with that slip would share it
+        if request.user is not None and not request.user.strip():
+            raise InvalidRequest("the user's name is empty")
         if request.timeout is not None and not 0 < request.timeout < float("inf"):
             raise InvalidRequest("the timeout must be a positive number of seconds")
         return self._services.planner.plan(request)  # which also tells the journal what is secret

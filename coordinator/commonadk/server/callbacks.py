@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from commonadk_protocol import replies
 from commonadk_protocol.clients import Result
@@ -17,8 +18,8 @@ class Callbacks:
         self._numbers = itertools.count()
         self._open: dict[int, asyncio.Future[Result]] = {}
 
-    async def call(self, agent: str, tool: str, arguments: str, timeout: float) -> Result:
-        return await self._ask(replies.CallTool(next(self._numbers), agent, tool, arguments, timeout))
+    async def call(self, asked: replies.CallTool) -> Result:
+        return await self._ask(replace(asked, call=next(self._numbers)))
 
     def has_type(self, agent: str | None) -> bool:
         return agent in self._types

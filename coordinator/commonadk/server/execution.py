@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from commonadk.engine.people import requests
 from commonadk.engine.run import Ending, Run
-from commonadk.engine.state import effects
+from commonadk.engine.state import effects, files
 from commonadk.engine.state.recorder import Recorder
 from commonadk.engine.state.records import ENDED, Start
 from commonadk.engine.state.reopening import before_failure, reopen
@@ -125,6 +125,9 @@ class RunExecution:
             self._client.event(self._recorder.waiting())
         else:
             await self._conclude(await self._reach_ending())
+        for artifact in () if self._client.is_answered else files.artifacts(run_state):
+            for file in await self._claim.files([artifact.id]):
+                self._client.send(replies.Artifact(**file.fields))
         return self._outcome()
 
     async def _reach_ending(self) -> Ending:
@@ -167,12 +170,13 @@ class RunExecution:
             run = Run(
                 plan.crew, workers, run_state, self._recorder, services.checker, self._client.callbacks, _REMOTES, tools
             )
+            edited = await run.check(self._decision)
             self._enter(Phase.RUNNING)
             now = {name: getattr(crew, name) for name in CREW} | {"variables": plan.settings or None}
             if moved := {name: value for name, value in now.items() if value != getattr(start, name)}:
                 run_state.change(start, **moved)
             if run_state.threads:
-                run.resume(self._decision)
+                run.resume(self._decision, edited)
             else:
                 run.begin(first)
             if self._decision or self._is_retry:

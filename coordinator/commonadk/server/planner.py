@@ -60,8 +60,8 @@ class RunPlan:
         if start not in self._checked:
             agents = list(self.crew.project.agents) if start is None else self.crew.reachable(start)
             warnings = self.crew.check(agents)
-            ours = [agent for agent in agents if not self.crew.member(agent).remote]
-            if len(ours) < len(agents):
+            ours = [agent for agent in agents if self.crew.member(agent).has_worker]
+            if any(self.crew.member(agent).remote for agent in agents):
                 require_extra("a2a", "`runtime: a2a`", "a2a")
             self._checked[start] = {agent: self._spec(agent) for agent in ours}, warnings
         return self._checked[start]

@@ -4,6 +4,7 @@ It has its own environment, so that the MCP client cannot clash with an SDK's pi
 """
 
 import asyncio
+import base64
 import contextlib
 import itertools
 import json
@@ -13,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from commonadk.engine.crew.tools import Server
-from commonadk.engine.services import ServerLost, ToolFailed
+from commonadk.engine.services import ServerLost, ToolFailed, ToolResult
 from commonadk.environments.builder import Environment
 from commonadk.environments.process import ReapedProcess, package_folder, path_for_commands
 from commonadk.environments.recipe import Recipe
@@ -21,9 +22,11 @@ from commonadk.environments.runtime import MCP
 from commonadk.errors import FleetError
 from commonadk.project.files.sources import Sources
 from commonadk_protocol.arguments import unquoted
+from commonadk_protocol.conversation import RAN_BUT
+from commonadk_protocol.files import File, with_links
 
 _START_SECONDS = 120
-_MAX_LINE_BYTES = 32 * 2**20
+_MAX_LINE_BYTES = 64 * 2**20
 
 
 class NotSent(ToolFailed):
@@ -59,7 +62,7 @@ class Bridge:
         if not self._writer:
             raise ToolFailed(self._failure)
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         if self._is_retired:
             raise NotSent(f"{self._name} has gone")
         reply = self._calls[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
@@ -79,7 +82,12 @@ class Bridge:
                 raise NotSent(f"{self._name} cannot be reached: {said['text']}")
             case "lost":
                 raise ServerLost(f"{self._name} went away\n{said['text']}")
-        return str(said["text"])
+        try:
+            files = tuple(File(base64.b64decode(f["data"]), f["name"], f["media_type"]) for f in said["files"])
+        except ValueError as error:
+            cause = f"{RAN_BUT.format(tool)} a file of its result cannot be read: {error}"
+            raise ToolFailed(cause.removeprefix("Error: ")) from None
+        return ToolResult(with_links(said["text"], files), files)
 
     def retire(self) -> None:
         """Take no more calls, and end the process once those in flight are done."""

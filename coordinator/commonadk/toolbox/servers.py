@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from commonadk.engine.crew.tools import CrewTool, Server
-from commonadk.engine.services import ToolFailed
+from commonadk.engine.services import ToolFailed, ToolResult
 from commonadk.errors import suggest
 from commonadk.terminal import Notify
 from commonadk_protocol.messages import BrokeredTool
@@ -35,7 +35,7 @@ class Servers:
             raise ToolFailed(cause + suggest(tool.served_as, listed))
         return BrokeredTool(name=tool.definition.name, **listed[tool.served_as])
 
-    async def call(self, tool: CrewTool, arguments: dict[str, Any], notify: Notify) -> str:
+    async def call(self, tool: CrewTool, arguments: dict[str, Any], notify: Notify) -> ToolResult:
         assert tool.server
         try:
             return await (await self._bridge(tool.server, notify)).call(tool.served_as, arguments)

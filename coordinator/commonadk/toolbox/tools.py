@@ -9,7 +9,7 @@ from typing import Any
 from commonadk.engine.crew import builtins
 from commonadk.engine.crew.crew import Member
 from commonadk.engine.crew.tools import CrewTool
-from commonadk.engine.services import ToolFailed, ToolTimedOut
+from commonadk.engine.services import ToolFailed, ToolResult, ToolTimedOut
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.work.workspace import workspace_of
 from commonadk.errors import suggest
@@ -33,18 +33,18 @@ class Tools:
     async def describe(self, tool: CrewTool) -> BrokeredTool:
         return await self.servers.describe(tool, self.notify)
 
-    async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> str:
+    async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> ToolResult:
         printed = CommandOutput()
         try:
             async with asyncio.timeout(seconds):
-                return await self._call(member, tool, arguments, printed)
+                if not tool.builtin:
+                    return await self.servers.call(tool, arguments, self.notify)
+                return ToolResult(await self._call(member, tool.builtin.read(arguments), printed))
         except TimeoutError:
             raise ToolTimedOut(f"{tool.label} timed out after {seconds:g} s\n{printed}".strip()) from None
 
-    async def _call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], printed: CommandOutput) -> str:
-        if not tool.builtin:
-            return await self.servers.call(tool, arguments, self.notify)
-        if isinstance(asked := tool.builtin.read(arguments), builtins.LoadSkill):
+    async def _call(self, member: Member, asked: builtins.Builtin, printed: CommandOutput) -> str:
+        if isinstance(asked, builtins.LoadSkill):
             return await asyncio.to_thread(_load_skill, member.skills, asked)
         try:
             (workspace := workspace_of(self.state, self.run_state)).mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,17 @@ from pydantic import NonNegativeInt
 
 from commonadk_protocol.conversation import Entry
 
-from .parts import AgentDefinition, Graph, InnerEdge, Model, Played, TurnMessage
+from .parts import AgentDefinition, CallContext, FileData, Graph, InnerEdge, Model, Played, TurnMessage
 
 
 class Opening(TurnMessage):
     traceparent: str | None = None
+    files: list[FileData] = []
+    """The files that the conversation links to, oldest first."""
+    needed: list[str] = []
+    """The ids of those that the model must be shown. It is shown the others if it can take them."""
+    hides_files: bool = False
+    """Whether it is shown only the `needed` ones, since its provider has refused others."""
 
 
 class StartTurn(Opening, AgentDefinition):
@@ -25,8 +31,7 @@ class StartTurn(Opening, AgentDefinition):
 class StartExisting(Opening):
     type: Literal["start_existing"] = "start_existing"
     agent: str
-    run_id: str
-    session: str | None = None
+    context: CallContext
     conversation: str
     """The conversation's id for the SDK: the session's id, or else an id that no other thread of any run has."""
     prompt: str
@@ -73,6 +78,11 @@ class StartCall(Opening):
     tool_timeout: float
     model: Model | None = None
     """The agent's model, for the model calls that the function makes."""
+    context: CallContext | None = None
+    only_check: bool = False
+    """Validate the arguments, and run nothing. The result is JSON with `arguments`, and a `schema` if they are still
+    to be checked against one.
+    """
 
 
 class Answer(TurnMessage):
@@ -87,6 +97,11 @@ class Answer(TurnMessage):
     held: bool = False
     """The call may not run in this turn, and the turn must end before its next model call."""
     hands_off: bool = False
+    files: list[FileData] = []
+    """The files that `result` links to."""
+    call_id: str = ""
+    edited: str | None = None
+    """For an existing agent's tool that may run: the arguments that a person has put in place of the model's."""
 
 
 class Proceed(TurnMessage):

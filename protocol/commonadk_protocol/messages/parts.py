@@ -1,10 +1,17 @@
 """What the messages about a turn are made of."""
 
-from typing import Annotated, Any, Literal
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
+from commonadk_protocol.context import Context
+from commonadk_protocol.files import File
+
 Provider = Literal["openai", "anthropic", "gemini", "compatible", "litellm", "azure", "bedrock", "vertex"]
+Need = Literal["context", "state", "files"]
+"""What a function takes beside its arguments."""
 Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "gemini-chat", "bedrock"]
 
 
@@ -90,6 +97,39 @@ class Graph(Data):
     max_model_calls: int = 2**31
 
 
+class FileData(Data):
+    name: str
+    media_type: str
+    data: bytes
+
+    @classmethod
+    def of(cls, files: Iterable[File]) -> list[Self]:
+        return [cls(**file.fields) for file in files]
+
+    @property
+    def file(self) -> File:
+        return File.restored(self.data, self.name, self.media_type)
+
+
+class CallContext(Data):
+    """A `Context` on its way. `values` and `state` are JSON."""
+
+    user: str | None
+    session: str | None
+    run_id: str
+    call_id: str
+    values: str
+    state: str | None = None
+    """None for a function whose code cannot reach it."""
+
+    def opened(self, files: Iterable[File]) -> Context:
+        values, state = json.loads(self.values), json.loads(self.state or "{}")
+        made = Context(**self.model_dump(exclude={"values", "state"}), values=values, state=state, files=[*files])
+        if self.state is None:
+            del made.state
+        return made
+
+
 class Usage(Data):
     prompt_tokens: NonNegativeInt
     completion_tokens: NonNegativeInt
@@ -125,6 +165,8 @@ class Failure(Data):
     mid_reply: bool = False
     retry_after: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     """The seconds that the provider asked to wait before a retry."""
+    files: list[str] = []
+    """The links of the files that the gateway had put into the request."""
 
 
 class Position(Data):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from .parts import Data, Model
+from .parts import Data, Model, Need
 
 
 class Entrypoint(Data):
@@ -74,6 +74,8 @@ class Ready(Data):
     type: Literal["ready"] = "ready"
     sdk_version: str | None
     broken: dict[str, str] = {}
+    needs: dict[str, dict[str, list[Need]]] = {}
+    """By agent and function, for those that take more than arguments. An existing agent that is a function is ""."""
 
 
 # Coordinator to worker

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from .parts import Failure, Fingerprint, Played, Position, RequestedCall, TurnMessage, Usage
+from .parts import Failure, FileData, Fingerprint, Played, Position, RequestedCall, TurnMessage, Usage
 
 
 class Delta(TurnMessage):
@@ -66,6 +66,8 @@ class Invoke(TurnMessage):
     harmless: bool = False
     guarded: bool = False
     """Whether the result is withheld until `passed` reports what the guardrails have left of it."""
+    parameters: str | None = None
+    """The tool's JSON Schema as the model was offered it, for an existing agent's tool that may wait for a person."""
     at: Position | None = None
     id: str | None = None
     is_direct: bool = False
@@ -129,6 +131,9 @@ class Returned(TurnMessage):
     value: str | None = None
     """An existing agent's result in its SDK's own form, as JSON."""
     paused: bool = False
+    files: list[FileData] = []
+    state: str | None = None
+    """The session's state as JSON, if the call has changed it."""
 
 
 class Ended(TurnMessage):
@@ -156,6 +161,12 @@ class Answered(TurnMessage):
     finish_reason: str | None = None
     """The finish reason of the reply that the answer was taken from."""
     state: dict[str, str] | None = None
+    """An existing agent's own state, in parts."""
+    is_json: bool = False
+    """Whether an existing agent's answer was a value and no text."""
+    files: list[FileData] = []
+    shared_state: str | None = None
+    """The session's state as JSON, if a plain function has changed it."""
 
 
 ModelReport = Continue | Replied | Unanswered

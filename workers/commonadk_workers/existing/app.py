@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, TypeVar
 
-from commonadk_protocol.messages import Entrypoint
+from commonadk_protocol.context import Context
+from commonadk_protocol.messages import Entrypoint, Need
 from commonadk_workers.failures import BadOptions, Unsupported, brief, last_place, root_cause
 from commonadk_workers.tools.imports import ProjectImporter
 
@@ -67,6 +68,11 @@ class App:
         return threading.current_thread() is self._thread
 
     @property
+    def needs(self) -> list[Need]:
+        """What an agent that is a plain function takes beside its input."""
+        return list(getattr(self.sdk, "needs", lambda _: ())(self._given))
+
+    @property
     def has_factory(self) -> bool:
         return not self.sdk.accepts(self._given)
 
@@ -95,7 +101,7 @@ class App:
                 with unwatched():
                     await stack.aclose()
 
-    async def context(self, ours: SimpleNamespace) -> Any:
+    async def context(self, ours: Context) -> Any:
         """The SDK's own context object, if the agent has `context:`."""
         if not (make := self._make_context):
             return None

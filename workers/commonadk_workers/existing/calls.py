@@ -6,10 +6,12 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from commonadk_protocol import messages as m
+from commonadk_protocol.context import current_context
+from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.events import ms_since
 from commonadk_workers.tools.execution import MAX_RESULT_BYTES, Outcome, outcome_of, raised
 from commonadk_workers.turns.scope import Scope
@@ -61,6 +63,8 @@ class Call:
         self.is_running = self.may_run
         self.text = answer.result
         """The call's result, as the coordinator has it."""
+        self.edited = parse_arguments(answer.edited) if answer.edited else None
+        """The arguments that the tool must run with, if a person has changed the model's."""
         self._scope, self._answer, self._results = scope, answer, results
         self._started = time.perf_counter()
 
@@ -80,7 +84,8 @@ class Call:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Wrap the tool's run. An exception is reported to the coordinator, and then raised on to the SDK."""
-        token = current_call.set(self)
+        token, outer = current_call.set(self), current_context.get()
+        context_token = current_context.set(outer and replace(outer, call_id=self._answer.call_id))
         try:
             yield
         except self._results.pauses:
@@ -94,6 +99,7 @@ class Call:
             raise
         finally:
             current_call.reset(token)
+            current_context.reset(context_token)
 
     def returned(self, result: Any) -> Any:
         if self._results.is_pause(result):

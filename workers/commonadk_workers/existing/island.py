@@ -60,7 +60,7 @@ class IslandTurn(RecordedTurn):
         within = self._entered.get(gated)
         exchange.agent = gated.agent if gated else self.agent
         if owner and (not within or within.asked.runs_agent):
-            exchange.agent, exchange.is_step = owner.name, True
+            exchange.agent, exchange.is_step, exchange.files = owner.name, True, self.files
             exchange.schemas, exchange.memory = owner.schemas, self._memory
             # The same graph makes the same calls in the same order, whatever the SDK puts into them.
             key = f"{owner.name} {exchange.is_streamed}"

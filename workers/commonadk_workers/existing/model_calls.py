@@ -30,8 +30,8 @@ class ModelCalls(RecordedTurn):
         """Whether the agent has code that may block or change what its tools return. The SDK's module sets this."""
         self.shows: Callable[[str | None], bool] = lambda part: False
         """Whether this inner agent's text may be streamed, as none of the agent's code can still change it."""
+        self._schemas: dict[str, Any] = {}  # of its tools, as models were offered them
         self._part: str | None = None
-        self._refusal: Unsupported | None = None
         self._failed: Exchange | None = None
 
     def enter_part(self, name: str | None) -> None:
@@ -69,6 +69,10 @@ class ModelCalls(RecordedTurn):
         is_shown = self.start.deltas and not call and self.shows(at.part)
         request = fingerprint(exchange, at.part, getattr(self.app.sdk, "VOLATILE", None))
         self._steps[exchange] = Step(at, request, is_shown)
+        exchange.files = self.files
+        self._schemas |= {
+            declared.get("name"): declared.get(key) for declared, key in exchange.wire.tools(exchange.body)
+        }
         is_sdks, _ = self.app.watch.frame_of(getattr(self.app.sdk, "MODEL_CLIENTS", ()), sys._getframe())
         if is_sdks and repairs.ask_for_usage(exchange.wire, exchange.url, exchange.body):
             exchange.encode()
@@ -76,13 +80,8 @@ class ModelCalls(RecordedTurn):
             if model:
                 redirect.to_model(exchange, model, at.part)
         except Unsupported as refusal:
-            self._refusal = refusal
+            exchange.refusal = refusal
         return super().admit(exchange)
-
-    async def _before_model_call(self, exchange: Exchange) -> None:
-        if self._refusal:
-            await self.stop(self._refusal)
-        await super()._before_model_call(exchange)
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:
         if self._steps[exchange].at.within is None or not exchange.failure:

@@ -6,16 +6,19 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from commonadk_protocol import messages as m
+from commonadk_protocol.context import current_context
 from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.files import made_in
 from commonadk_workers.failures import BadOptions, ModelFailed, Unsupported, describe, last_place, root_cause
 from commonadk_workers.gateway.exchange import Exchange, current_observer
+from commonadk_workers.tools.results import as_file
+from commonadk_workers.tools.with_context import changed_state
 from commonadk_workers.turns import passed
 from commonadk_workers.turns.scope import TurnOver
 
@@ -64,6 +67,8 @@ class Turn(ModelCalls):
         """Tools to add to the agent, where its SDK allows that. `take_edge` runs them."""
         self.speakers: set[str] = set()
         """The names of the inner agents that get the edges' tools. The SDK's module fills this in."""
+        self.our_context = start.context.opened(self.files.all.values())
+        """The run's user, session and values."""
         self.context: Any = None
         """What the agent's `context:` has made."""
         self.at_handoff: Callable[[], Any] | None = None
@@ -192,10 +197,14 @@ class Turn(ModelCalls):
     async def run(self) -> None:
         if self.app.no_gate:
             self.tell(m.Warned, text=f"agent {self.agent}: its tools are not journalled, as {self.app.no_gate}")
+        current_context.set(self.our_context)
         answer = await self.app.run(self._run())
+        answer = as_file(answer) or answer
         text = answer if isinstance(answer, str) else to_json(answer, fallback=str).decode() * (answer is not None)
         self.check(text)
-        self.tell(m.Answered, text=text, state=self._kept)
+        files, shared = [file.fields for file in made_in(text)], changed_state(self.start.context, self.our_context)
+        is_json = not isinstance(answer, str | None)
+        self.tell(m.Answered, text=text, state=self._kept, is_json=is_json, files=files, shared_state=shared)
 
     def act(self, what: str) -> None:
         """Report an act, which is a side effect of the agent's code. Returns once it is in the journal."""
@@ -211,8 +220,7 @@ class Turn(ModelCalls):
 
     async def _run(self) -> Any:
         try:
-            ours = SimpleNamespace(user=None, session=self.start.session, run_id=self.start.run_id, values={})
-            self.context = await self.app.context(ours)
+            self.context = await self.app.context(self.our_context)
             async with self.app.agent(self.start.is_nested) as agent:
                 return await self.app.sdk.run(self, agent)
         except (Exception, SystemExit) as error:
@@ -262,6 +270,9 @@ class Turn(ModelCalls):
     def _invoke(self, asked: ToolCall, own: bool = True, **more: Any) -> Coroutine[Any, Any, m.Answer]:
         """Take a call to the gate. This is not `async`, since the position is known only in the caller's context."""
         call = m.RequestedCall(call=0, name=asked.name, arguments=_as_json(asked.arguments), own=own)
+        schema = self._schemas.get(asked.called_as or asked.name)
+        if schema and (more.get("pause") or asked.name in self.app.entry.named):
+            more["parameters"] = json.dumps(schema)
         return self._pass_gate(self.position(), call, id=asked.id, **more)
 
     def _is_busy(self) -> bool:

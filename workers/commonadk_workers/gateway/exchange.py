@@ -13,10 +13,12 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from commonadk_protocol.events import ms_since
+from commonadk_protocol.files import LINK_MARK, File
 from commonadk_protocol.messages import Failure, Played
-from commonadk_workers.failures import brief, root_cause
+from commonadk_workers.failures import Unsupported, UnsupportedFile, brief, root_cause
 
 from . import formats, repairs, routes, signing, streams
+from .files import Files
 from .formats import anthropic
 from .reply import BadReply, Json, Reader
 
@@ -73,7 +75,7 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     ):
         return None
     try:
-        body = json.loads(read())
+        body = json.loads(raw := read())
     except (ValueError, TypeError):
         return None
     if not (found := formats.recognise(urlsplit(url).path, body)):
@@ -88,6 +90,8 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     elif route and exchange.wire is anthropic and signing.is_signed(headers):  # Converse has no repairs
         del headers[routes.HEADER]
         signing.sign(url, headers, exchange.repair())
+    if exchange.files and (LINK_MARK in raw if isinstance(raw, str) else LINK_MARK.encode() in raw):
+        exchange.show(exchange.files)
     return exchange
 
 
@@ -123,11 +127,16 @@ class Exchange:
         self.is_recorded = False
         self.played: Played | None = None
         """A reply to replay to the SDK. If it is set, the request is not sent."""
+        self.files: Files | None = None
+        """The files that the model may be shown."""
+        self.refusal: Unsupported | None = None
+        """Why the request must not be sent, if it must not."""
         self.needs_no_sdk = False
         """Whether the turn can go on from the reply as it is read here, should the SDK be unable to read it."""
         self.schemas: Mapping[str, Json] = route.schemas if route else {}
         self.memory = route.memory if route else routes.Memory()
         self._observer = observer
+        self._shown: list[File] = []
         self._status = 0
         self._retry_after: float | None = None
         self._events: streams.ServerSentEvents | streams.AmazonEvents | None = None
@@ -137,13 +146,28 @@ class Exchange:
         self._started = time.perf_counter()
 
     def repair(self) -> bytes:
-        model = self.route.model if self.route else None
-        repairs.repair(repairs.Request(self.wire, self.url, self.name, self.body, model, self.schemas, self.memory))
+        repairs.repair(self._for_repairs(self.body))
         return self.encode()
 
-    def encode(self) -> bytes:
+    def show(self, files: Files) -> None:
+        """Put the linked files into what is sent. `body` stays as the SDK made it."""
+        try:
+            body, self._shown = files.shown_in(self.wire, self.url, self.name, self.body)
+        except UnsupportedFile as refusal:
+            self.refusal = refusal
+            return
+        repairs.after_files(self._for_repairs(body))
+        content = self.encode(body)
+        if signing.is_signed(self.headers):
+            if self.route or signing.is_by_our_credentials(self.headers):
+                signing.sign(self.url, self.headers, content)
+            else:
+                self.refusal = UnsupportedFile("a file cannot be put into a request that its own AWS keys have signed")
+
+    def encode(self, body: Json | None = None) -> bytes:
         """Serialise the body again. Call this after changing it."""
-        self.content = json.dumps(self.body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        text = json.dumps(body or self.body, ensure_ascii=False, separators=(",", ":"))
+        self.content = text.encode(errors="replace")
         return self.content
 
     def divert(self, to: str) -> None:
@@ -202,7 +226,7 @@ class Exchange:
             cause = brief(root_cause(error)) if error else "the stream ended before the reply did"
             self.failure = Failure(error_type="ProviderUnreachable" if is_unreachable else "BadReply", message=cause)
         if self.failure:
-            self.failure.mid_reply = bool(self.reply.text)
+            self.failure.mid_reply, self.failure.files = bool(self.reply.text), [*map(str, self._shown)]
         else:
             self.memory.keep(self.reply)
         if self._observer:
@@ -224,6 +248,10 @@ class Exchange:
     def is_billable(self) -> bool:
         """Whether a failed call may be billed. A request that was refused, or never arrived, uses no tokens."""
         return self._status < 300 and not (self.failure and self.failure.error_type == "ProviderUnreachable")
+
+    def _for_repairs(self, body: Json) -> repairs.Request:
+        model = self.route.model if self.route else None
+        return repairs.Request(self.wire, self.url, self.name, body, model, self.schemas, self.memory)
 
     def _read_the_rest(self) -> None:
         def documents() -> Iterator[Any]:

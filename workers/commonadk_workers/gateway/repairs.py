@@ -53,6 +53,12 @@ def repair(request: Request) -> None:
             function(request)
 
 
+def after_files(request: Request) -> None:
+    """The files of a tool's result may have got a user's message of their own."""
+    if request.wire is chat:
+        _reply_after_results(request)
+
+
 def ask_for_usage(wire: ModuleType, url: str, body: Json) -> bool:
     """Make a streamed request ask for token usage, and return whether that was needed.
 

@@ -1,4 +1,4 @@
-"""Signs a request to Bedrock anew, once it has been repaired."""
+"""Signs a request to Bedrock anew, once it has been changed."""
 
 from collections.abc import MutableMapping
 from functools import cache
@@ -7,6 +7,11 @@ from typing import Any
 
 def is_signed(headers: MutableMapping[str, Any]) -> bool:
     return "AWS4-" in str(headers.get("authorization"))
+
+
+def is_by_our_credentials(headers: MutableMapping[str, Any]) -> bool:
+    """Whether `sign` would sign as the same identity."""
+    return bool((found := _credentials()) and f"Credential={found.access_key}/" in headers["authorization"])
 
 
 def sign(url: str, headers: MutableMapping[str, Any], content: bytes) -> None:

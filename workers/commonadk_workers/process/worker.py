@@ -68,19 +68,23 @@ class WorkerLoop:
 
     def load_tools(self, assignment: m.Assign) -> m.Ready:
         """Called as a script is run: in the main thread, with no loop running."""
-        root, broken = Path(assignment.root), {}
+        root, broken, needs = Path(assignment.root), {}, {}
+        api.install(is_existing=any(code.entrypoint for code in assignment.agents.values()))
         importer = ProjectImporter(root, self._report_file, lambda path: self._tell(m.Wrote(path=str(path))))
         for agent, code in assignment.agents.items():
             if code.entrypoint:
                 self._app = app = App(code.entrypoint, self._adapter.module, importer)
                 if problem := self._load_app(app):
                     broken[agent] = f"agent {agent}: {problem}"
+                else:
+                    needs[agent] = {"": app.needs}
                 continue
             file = Path(code.folder, "tools.py")
             try:
                 tools = importer.load(Path(code.folder)) if code.functions else None
                 functions = {name: self._adapter.function(name, getattr(tools, name)) for name in code.functions}
                 self._code[agent] = Code(functions)
+                needs[agent] = {name: function.needs for name, function in functions.items() if function.needs}
                 if code.configure:
                     module, _, name = code.configure.partition(":")
                     (file := file.with_stem(module)).stat()  # for an agent in code, nothing has looked for it yet
@@ -88,7 +92,7 @@ class WorkerLoop:
             except BaseException as error:
                 log.exception("the tools of %s did not load", agent)
                 broken[agent] = describe_user_error(error, file, root)
-        return m.Ready(sdk_version=self._adapter.sdk_version, broken=broken)
+        return m.Ready(sdk_version=self._adapter.sdk_version, broken=broken, needs=needs)
 
     def _load_app(self, app: App) -> str | None:
         def act(what: str) -> None:
@@ -98,7 +102,6 @@ class WorkerLoop:
                 with contextlib.suppress(*() if own else (TurnOver,)):
                     turn.act(what)
 
-        api.install()
         strays, exchange.default_observer = exchange.default_observer, WhileImporting(list)
         app.watch.on_act = act
         try:

@@ -18,9 +18,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from commonadk_protocol.files import MAX_BYTES, File, made_in
+
 from . import children
-from .functions import InvalidArguments, Runnable
-from .results import as_json
+from .functions import Check, InvalidArguments, Runnable
+from .results import as_file, as_json
 
 MAX_RESULT_BYTES = 4 * 2**20
 _STUCK_SECONDS = 30
@@ -32,11 +34,13 @@ class Outcome(NamedTuple):
     text: str
     failed: bool = False
     timed_out: bool = False
+    files: tuple[File, ...] = ()
 
     @property
     def fields(self) -> dict[str, Any]:
         """As messages name them."""
-        return {"result": self.text, "failed": self.failed, "timed_out": self.timed_out}
+        files = [file.fields for file in self.files]
+        return {"result": self.text, "failed": self.failed, "timed_out": self.timed_out, "files": files}
 
 
 class Interrupted(BaseException):
@@ -59,7 +63,7 @@ class Executor:
         self._abandoned = {call: since for call, since in self._abandoned.items() if not call.finished}
         return any(time.monotonic() - since > _STUCK_SECONDS for since in self._abandoned.values())
 
-    async def run(self, function: Runnable, arguments_json: str, timeout: float) -> Outcome:
+    async def run(self, function: Runnable | Check, arguments_json: str, timeout: float) -> Outcome:
         execution = _Execution(function, arguments_json, self._tool_loop or asyncio.get_running_loop())
         try:
             async with asyncio.timeout(timeout):
@@ -78,7 +82,7 @@ class Executor:
 class _Execution:
     """One call: a sync function in a thread of its own, an async one on the loop that those share."""
 
-    def __init__(self, function: Runnable, arguments_json: str, tool_loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, function: Runnable | Check, arguments_json: str, tool_loop: asyncio.AbstractEventLoop) -> None:
         self._name = function.name
         self._call: Callable[[], Any] = lambda: function.bind(arguments_json)()
         self._tool_loop = tool_loop
@@ -164,13 +168,17 @@ async def _collect(items: AsyncIterator[Any]) -> list[Any]:
 
 def outcome_of(name: str, value: Any) -> Outcome:
     try:
+        value = as_file(value) or value
         data = _utf8(value) if isinstance(value, str) else as_json(value)
     except Exception as error:  # also of the result's own methods
         return _error(f"{name} ran, but its result cannot be written as JSON: {error}")
     if len(data) > MAX_RESULT_BYTES:
         limit = MAX_RESULT_BYTES >> 20
         return _error(f"{name} ran, but its result of {len(data):,} bytes is over the limit of {limit} MiB")
-    return Outcome(data.decode())
+    files = made_in(text := data.decode())
+    if sum(len(file.data) for file in files) > MAX_BYTES:
+        return _error(f"{name} ran, but its files are over the limit of {MAX_BYTES >> 20} MiB for one result")
+    return Outcome(text, files=tuple(files))
 
 
 def raised(error: BaseException) -> Outcome:

@@ -20,6 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
 
 _MAX_RESULT_BYTES = 4 * 2**20
+_MAX_FILE_BYTES = 20 * 2**20
 _MAX_TOOLS = _MAX_PAGES = 10_000
 _CONNECT_SECONDS = 30
 
@@ -43,7 +44,7 @@ class Session:
                     settings["url"],
                     http_client=http,
                     keep_open_on_network_error=True,
-                    max_sse_event_size=8 * _MAX_RESULT_BYTES,
+                    max_sse_event_size=2 * _MAX_FILE_BYTES,
                 )
             else:
                 command, *arguments = settings["command"]
@@ -68,7 +69,8 @@ class Session:
                 break
         raise ValueError(f"its list of tools is over the limit of {_MAX_TOOLS:,} tools or pages")
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, str]:
+    async def call(self, tool: str, arguments: dict[str, Any], files: list[dict[str, Any]]) -> tuple[str, str]:
+        """The outcome and the text. Images and other data are added to `files`, in base64."""
         if self._has_exited():
             return "not sent", "it has exited"
         try:
@@ -77,7 +79,15 @@ class Session:
             if any(map(_is_unsent, _causes(error))):
                 return "not sent", describe(error)
             return "lost" if isinstance(error, ConnectionClosedError) else "failed", describe(error)
-        texts, structured = [*map(_text, result.content)], result.structured_content
+        parts, structured = [*map(_read, result.content)], result.structured_content
+        texts = [part for part in parts if isinstance(part, str)]
+        files += (part for part in parts if isinstance(part, dict))
+        if sum(len(file["data"]) for file in files) > _MAX_FILE_BYTES * 4 // 3:
+            files.clear()
+            return (
+                "failed",
+                f"{tool} ran, but its files are over the limit of {_MAX_FILE_BYTES >> 20} MiB for one result",
+            )
         if structured is not None and not _repeats(structured, texts):
             texts.append(json.dumps(structured, ensure_ascii=False))
         text = "\n".join(texts)
@@ -102,12 +112,15 @@ def _is_unsent(cause: BaseException) -> bool:
     return isinstance(cause, SessionNotFoundError)
 
 
-def _text(block: Any) -> str:
-    """Models get only text."""
+def _read(block: Any) -> str | dict[str, Any]:
+    """A block's text, or else its file."""
     part = block.resource if block.type == "resource" else block
     if hasattr(part, "text"):
         return str(part.text)
-    return f"[a link to {part.uri}]" if block.type == "resource_link" else f"[{part.mime_type or 'data'}, left out]"
+    if block.type == "resource_link":
+        return f"[a link to {part.uri}]"
+    data, name = (part.blob, str(part.uri)) if block.type == "resource" else (part.data, None)
+    return {"data": data, "name": name, "media_type": part.mime_type}
 
 
 def _repeats(structured: Any, texts: list[str]) -> bool:
@@ -139,8 +152,9 @@ async def main(descriptor: int) -> None:
         writer.write(json.dumps(message).encode() + b"\n")
 
     async def answer(number: int, tool: str, arguments: dict[str, Any]) -> None:
-        outcome, text = await session.call(tool, arguments)
-        send(id=number, outcome=outcome, text=text)
+        files: list[dict[str, Any]] = []
+        outcome, text = await session.call(tool, arguments, files)
+        send(id=number, outcome=outcome, text=text, files=files)
 
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor), limit=2**28)
     session, calls = Session(json.loads(await reader.readline())), dict[int, asyncio.Task[None]]()

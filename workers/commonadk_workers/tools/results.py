@@ -1,12 +1,15 @@
 """A tool's result as JSON: whole, or not at all. A printout may leave rows out, so a `repr` is never used."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set, ValuesView
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from pydantic_core import to_json
+
+from commonadk_protocol.files import File, signed_type
 
 _OF_LIBRARIES = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")
 # Of numpy and torch, polars, pyarrow, SQLAlchemy's rows, and many clients' objects.
@@ -18,8 +21,20 @@ def as_json(value: Any) -> bytes:
     return to_json(_with_names(value), fallback=lambda inner: _with_names(_plain(inner)), inf_nan_mode="strings")
 
 
+def as_file(value: Any) -> File | None:
+    """A File, one of Pillow's images, or the bytes of an image or a PDF, as a file that the running code has made."""
+    if isinstance(value, File) or (isinstance(value, bytes) and signed_type(value)):
+        return File(value)
+    if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
+        (value.convert("RGB") if value.mode == "CMYK" else value).save(data := io.BytesIO(), "PNG")
+        return File(data.getvalue(), "image.png")
+    return None
+
+
 def _with_names(value: Any) -> Any:
-    """Pydantic would write a named tuple as a list."""
+    """Pydantic would write a named tuple as a list, and an image's bytes as text."""
+    if file := as_file(value):
+        return file
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):

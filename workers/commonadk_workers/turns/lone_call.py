@@ -1,14 +1,13 @@
-"""A call whose turn has left the worker: one that waited for approval, say."""
+"""A call that runs apart from its turn: one that waited for approval, say, or that takes a `Context`."""
 
-import time
 from collections.abc import Callable
 
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
-from commonadk_protocol.events import ms_since
 from commonadk_workers.tools.execution import Executor
 from commonadk_workers.tools.functions import Runnable
+from commonadk_workers.tools.with_context import run_with_context
 
 from .observed import Observed
 
@@ -19,6 +18,6 @@ class LoneCall(Observed):
         self._start = start
 
     async def run(self, executor: Executor, function: Runnable) -> None:
-        started = time.perf_counter()
-        outcome = await executor.run(function, self._start.arguments, self._start.tool_timeout)
-        self.tell(m.Returned, call=0, **outcome.fields, duration_ms=ms_since(started))
+        start = self._start
+        call = start.arguments, start.tool_timeout, start.context, self.files.all.values(), start.only_check
+        self.tell(m.Returned, call=0, **await run_with_context(executor, function, *call))

@@ -11,9 +11,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
+from commonadk_protocol.files import made_files
 from commonadk_workers.failures import Unsupported
 from commonadk_workers.gateway import exchange as gateway
 from commonadk_workers.gateway.exchange import Exchange, Observer, current_observer
+from commonadk_workers.gateway.files import Files
 from commonadk_workers.tools.gated_call import current_gated_call
 
 from .scope import Scope, TurnOver
@@ -29,6 +31,8 @@ class Observed(Scope):
         super().__init__(start.turn, send)
         self.agent = start.agent
         self.script = start.model.base_url if start.model and start.model.scripted else None
+        self.files = Files(needed=start.needed, hides_others=start.hides_files)
+        self.files.add(start.files)
         self._pid = os.getpid()
         self._open: set[Exchange] = set()
         self._unawaited: list[int] = []
@@ -39,12 +43,22 @@ class Observed(Scope):
 
     async def play(self, sdk_loop: Coroutine[Any, Any, None]) -> None:
         current_observer.set(self)
+        made_files.set({})
         try:
             await super().play(sdk_loop)
         finally:
             for exchange in self._open:
                 with contextlib.suppress(OSError):
                     exchange.hang_up and exchange.hang_up()
+
+    def receive(self, message: m.Answer | m.Proceed | m.StopTurn) -> None:
+        if isinstance(message, m.Answer):
+            self.files.add(message.files)
+        super().receive(message)
+
+    def tell(self, message: Callable[..., m.TurnMessage], **fields: Any) -> None:
+        self.files.add(m.FileData(**file) for file in fields.get("files", ()))
+        super().tell(message, **fields)
 
     def observer_for(self, is_routed: bool) -> Observer | None:
         """Who observes a call made in this turn's context, which a thread or a fork may have outlived."""
@@ -59,16 +73,18 @@ class Observed(Scope):
         return True
 
     async def permit(self, exchange: Exchange) -> None:
-        await self.on_loop(self._permit(exchange))
+        await self.on_loop(self._permit_unless_refused(exchange))
 
     def permit_blocking(self, exchange: Exchange) -> None:
         if threading.get_ident() != self._thread:
-            return self.from_thread(self._permit(exchange))
+            return self.from_thread(self._permit_unless_refused(exchange))
         # Middleware is blocking the loop that the answer would come by. So a refusal stops only later calls.
         self._unawaited = [call for call in self._unawaited if call in self._answers]
         if len(self._unawaited) >= _MAX_UNAWAITED:
             cause = f"over {_MAX_UNAWAITED} model calls in a row blocked the worker's event loop; use an async client"
             self._end(RuntimeError(cause))
+        if exchange.refusal:
+            self._end(exchange.refusal)
         if self.is_over:
             raise TurnOver
         self._unawaited.append(call := next(self.numbers))
@@ -78,6 +94,11 @@ class Observed(Scope):
 
     def ended(self, exchange: Exchange) -> None:
         self.soon(self._ended, exchange)
+
+    async def _permit_unless_refused(self, exchange: Exchange) -> None:
+        if exchange.refusal:
+            await self.stop(exchange.refusal)
+        await self._permit(exchange)
 
     async def _permit(self, exchange: Exchange) -> None:
         await self.ask(m.Continue, next(self.numbers), aside=not exchange.is_step, **self._which(exchange))

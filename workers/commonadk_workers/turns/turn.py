@@ -167,7 +167,7 @@ class Turn(Observed):
         return not agent.names or bool(exchange.offered and _is_of(agent, exchange))
 
     def _follow(self, exchange: Exchange) -> None:
-        exchange.agent, exchange.is_step = self.agent, True
+        exchange.agent, exchange.is_step, exchange.files = self.agent, True, self.files
         exchange.needs_no_sdk = not self._is_vetted
         exchange.schemas, exchange.memory = self.root.schemas, self._memory
         if self.start.deltas and not self.root.is_guarded:

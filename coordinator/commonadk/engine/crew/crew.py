@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from commonadk.engine.limits.prices import cost_usd
-from commonadk.environments.runtime import REMOTE, Runtime
+from commonadk.environments.runtime import FLOW, REMOTE, Runtime
 from commonadk.errors import InvalidRequest, MissingVariables
 from commonadk.project.config import AgentConfig, Compaction, InteractionGraph, ProjectConfig, Target
 from commonadk.project.edges import asking, delivering
@@ -15,6 +15,7 @@ from commonadk.project.files.report import Report
 from commonadk.project.models import resolution
 from commonadk.project.placement.placement import Placement
 from commonadk.project.project import AgentSpec
+from commonadk.project.steps import members_of
 from commonadk_protocol.messages import Model, Usage
 
 from .tools import QUESTION, CrewTool, Edge, tools_of
@@ -35,7 +36,7 @@ class Member:
     name: str
     runtime: Runtime
     instructions: str
-    model: resolution.ResolvedModel
+    first_model: resolution.ResolvedModel
     tools: dict[str, CrewTool]
     """By the name that the model sees."""
     config: ProjectConfig
@@ -53,10 +54,24 @@ class Member:
     allows_truncated: bool = False
     is_existing: bool = False
     """Whether it has `entrypoint:`. Its `model` then has a name only if the user has chosen one."""
+    choice: int = 0
+    """Which of its models is in use: the first, or a backup."""
+
+    @property
+    def model(self) -> resolution.ResolvedModel:
+        return self.first_model.choices[min(self.choice, len(self.first_model.backups))]
+
+    @property
+    def is_flow(self) -> bool:
+        return self.runtime is FLOW
+
+    @property
+    def has_worker(self) -> bool:
+        return not (self.remote or self.is_flow)
 
     @property
     def only_echoes(self) -> bool:
-        return not (self.runtime.distribution or self.model.spec.base_url or self.is_existing)
+        return not (self.runtime.distribution or self.model.spec.base_url or self.is_existing or self.is_flow)
 
     @property
     def is_scripted(self) -> bool:
@@ -64,7 +79,7 @@ class Member:
 
     @property
     def all_models(self) -> list[resolution.ResolvedModel]:
-        return [self.model, *self.helpers.values()]
+        return [model for first in (self.first_model, *self.helpers.values()) for model in first.choices]
 
     def check_price(self) -> None:
         for model in self.all_models if self.config.limits.max_cost_usd and not self.remote else ():
@@ -91,8 +106,8 @@ class Member:
 
     @property
     def warnings(self) -> list[str]:
-        where = f"{self.model.label} on {self.runtime.name}"
-        said = [f"{where} takes no `{param}`, so it is left out" for param in self.model.dropped_params]
+        dropped = ((model.label, param) for model in self.first_model.choices for param in model.dropped_params)
+        said = [f"{label} on {self.runtime.name} takes no `{param}`, so it is left out" for label, param in dropped]
         if self.remote and (self.config.limits.max_tokens or self.config.limits.max_cost_usd):
             said.append("a remote agent reports no usage, so `limits:` cannot count it")
         if self.runtime.name not in self.targets:
@@ -125,6 +140,8 @@ class Crew:
         self._redirect = redirect
         self._members: dict[str, Member] = {}
         self._edges = _edges_of(project.graph)
+        for name, agent in project.agents.items():
+            self._edges[name] |= {Edge("step", to): None for to in members_of(agent.config.steps)}
         self.has_background = any(edge.background for edge in project.graph.edges)
 
     def member(self, agent: str) -> Member:
@@ -156,9 +173,11 @@ class Crew:
     def needs_a_run(self, start: str) -> Iterator[tuple[str, str]]:
         """The agents that `start` can reach, and their keys, that no SDK's own object can serve."""
         for config in (self.project.agents[name].config for name in self.reachable(start)):
-            own = {"mcp": config.mcp, "skills": config.skills, "builtins": config.builtins}
+            own = {"steps": config.steps, "mcp": config.mcp, "skills": config.skills, "builtins": config.builtins}
             used = [key for key, value in own.items() if value]
             used += ["compaction"] * bool(config.compaction or self.project.config.compaction)
+            tools = self.project.agents[config.name].tools
+            used += ["Context"] * any(parameter.is_context for tool in tools for parameter in tool.parameters)
             for edge in self._edges[config.name]:
                 used += ["review"] * edge.review + ["after"] * edge.delivers + ["background"] * edge.background
             yield from ((config.name, key) for key in used)
@@ -168,7 +187,7 @@ class Crew:
         needed_by: defaultdict[str, list[str]] = defaultdict(list)
         warnings = []
         for member in map(self.member, agents):
-            is_here = member.remote or not self._is_away(member.runtime.name)
+            is_here = not member.has_worker or not self._is_away(member.runtime.name)
             for model in {
                 each.label: each for each in member.all_models if each.keys and not each.spec.api_key_env
             }.values():
@@ -210,6 +229,8 @@ class Crew:
         spec = self.project.agent(agent)
         if spec.config.is_remote:
             return self._remote(spec.config)
+        if spec.config.steps:
+            return Member(agent, FLOW, "", resolution.ITS_OWN, {}, self.project.config)
         config = spec.config
         compaction = None if config.entrypoint else config.compaction or self.project.config.compaction
         try:
@@ -250,8 +271,13 @@ class Crew:
             model = resolution.ITS_OWN
         else:
             model = resolution.resolve(self.project, agent, runtime, self._model or other, self.variables)
+        first, *backups = (self._placed(each, agent + role, runtime) for each in model.choices)
+        return replace(first, backups=tuple(backups))
+
+    def _placed(self, model: resolution.ResolvedModel, asker: str, runtime: Runtime) -> resolution.ResolvedModel:
+        """The model as its worker reaches it."""
         if self._redirect:
-            elsewhere = self._redirect(agent + role, model.spec)
+            elsewhere = self._redirect(asker, model.spec)
             return resolution.ResolvedModel(model.label, elsewhere, (), model.dropped_params)
         if model.keys and self._is_away(runtime.name):
             return replace(model, spec=model.spec.model_copy(update={"api_key_env": model.keys[0]}))

@@ -20,8 +20,8 @@ def helper_of(member: Member, brief: dict[str, Any]) -> Member:
     if any(tool.edge and tool.edge.background for tool in tools.values()):
         tools |= {name: member.tools[name] for name in OF_BACKGROUND}
     tools |= {name: tool for name, tool in member.tools.items() if tool.builtin is ReadLongResult}
-    model = member.helpers.get((brief["kind"], brief["model"]), member.model)
-    return replace(member, instructions=brief["instructions"], tools=tools, model=model)
+    model = member.helpers.get((brief["kind"], brief["model"]), member.first_model)
+    return replace(member, instructions=brief["instructions"], tools=tools, first_model=model)
 
 
 def spawn_definition(member: Member) -> BrokeredTool:

@@ -28,6 +28,7 @@ def obstacle(crew: Crew, agent: str) -> str | None:
         "`options` or `configure`": member.options is not None,
         "an `output_schema`": crew.project.agents[agent].config.output_schema,
         "`compaction`": member.compaction,
+        "a backup model": member.first_model.backups,
         "a `background` edge": any(tool.edge and tool.edge.background for tool in member.tools.values()),
     }
     return next((f"it has {key}" for key, is_set in keys.items() if is_set), None)

@@ -10,7 +10,7 @@ from commonadk.project.config import edge_label
 from commonadk.project.project import AgentSpec, Project
 from commonadk.project.tools.mcp import McpServer
 from commonadk.project.tools.provided import OF_BACKGROUND, OF_BUILTINS, OF_SKILLS
-from commonadk_protocol.messages import BrokeredTool, FunctionTool, InnerEdge
+from commonadk_protocol.messages import BrokeredTool, FunctionTool, InnerEdge, Need
 
 from .builtins import BUILTINS, Builtin, ReadLongResult
 from .names import distinct_names
@@ -25,7 +25,7 @@ _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 @dataclass(frozen=True)
 class Edge:
-    kind: Literal["delegate", "handoff"]
+    kind: Literal["delegate", "handoff", "step"]
     to: str
     after: tuple[str, ...] = ()
     review: bool = False
@@ -57,8 +57,12 @@ class CrewTool:
     definition: FunctionTool | BrokeredTool
     edge: Edge | None = None
     needs_approval: bool = False
+    conditions: tuple[str, ...] = ()
+    """Its `when:` expressions. If it has any, only a call that meets one needs approval."""
     idempotent: bool = False
     in_caller: bool = False
+    needs: tuple[Need, ...] = ()
+    """What a function in the caller's process takes beside its arguments."""
     builtin: type[Builtin] | None = None
     server: Server | None = None
     served_as: str = ""
@@ -67,7 +71,7 @@ class CrewTool:
     """Its docstring or its server, which tells it from another agent's tool of the same name."""
 
     def as_inner_edge(self) -> InnerEdge:
-        assert self.edge and self.definition.kind == "brokered"
+        assert self.edge and self.edge.kind != "step" and self.definition.kind == "brokered"
         return InnerEdge(kind=self.edge.kind, to=self.edge.to, tool=self.definition)
 
     @property
@@ -101,9 +105,14 @@ def tools_of(
     theirs = [
         replace(t, definition=t.definition.model_copy(update={"name": n})) for n, t in zip(names, theirs, strict=True)
     ]
-    approval, idempotent = set(config.needs_approval), set(config.idempotent)
+    approval, idempotent = config.needs_approval, set(config.idempotent)
     return {
-        tool.definition.name: replace(tool, needs_approval=tool.label in approval, idempotent=tool.label in idempotent)
+        tool.definition.name: replace(
+            tool,
+            needs_approval=tool.label in approval,
+            conditions=tuple(approval.get(tool.label, ())),
+            idempotent=tool.label in idempotent,
+        )
         for tool in theirs + ours
     }
 
@@ -122,7 +131,7 @@ def _functions(agent: AgentSpec) -> Iterator[CrewTool]:
             yield CrewTool(spec.name, FunctionTool(name=spec.name, function=spec.name), about=spec.description)
         else:
             definition = BrokeredTool(name=spec.name, description=spec.description, parameters=spec.json_schema)
-            yield CrewTool(spec.name, definition, in_caller=True, about=spec.description)
+            yield CrewTool(spec.name, definition, in_caller=True, needs=tuple(spec.needs), about=spec.description)
 
 
 def _served(given: McpServer, agent: AgentSpec, variables: Mapping[str, str]) -> Iterator[CrewTool]:

@@ -21,9 +21,9 @@ def pending(uses: Iterable[ToolUse]) -> list[dict[str, Any]]:
 
 def request_of(use: ToolUse) -> dict[str, Any]:
     """The request that a call makes of a person, as users see it."""
-    arguments = parse_arguments(use.arguments)
+    arguments, reason = parse_arguments(use.as_asked), _WAS_UNKNOWN if use.was_unknown else use.reason
     if use.request == "approval":
-        asks = {"tool": use.tool, "arguments": arguments} | ({"reason": _WAS_UNKNOWN} if use.was_unknown else {})
+        asks = {"tool": use.tool, "arguments": arguments} | ({"reason": reason} if reason else {})
     else:
         asks = read_question(arguments) if use.request == "question" else arguments
     return {"id": request_id(use), "kind": use.request, "agent": use.agent, **asks}

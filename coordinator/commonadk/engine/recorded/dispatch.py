@@ -1,10 +1,12 @@
 """Runs a recorded turn on one worker: records new model calls, and replays the replies of repeated ones."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass
 
 from commonadk.engine.context import turn_numbers
 from commonadk.engine.limits.meter import Meter
+from commonadk.engine.state import files
 from commonadk.engine.state.records import Step, Thread, ToolUse
 from commonadk.engine.state.secrets import has_seal
 from commonadk.engine.turns.failures import blame, failed_on_cut, refusal, unusable_answer
@@ -49,10 +51,15 @@ class RecordedDispatch:
         return self._tools.held
 
     async def run(self) -> None:
-        start = self._program.start_message(self._number)
-        start.traceparent, start.deltas = self._recorder.traceparent(self._thread.number), self._recorder.wants_deltas
-        async with self._context.workers.open(self._program.agents, self._number, self._inbox.put, self.alone) as line:
-            self._send, self._worker = line
+        async with (
+            self._context.workers.open(self._program.agents, self._number, self._inbox.put, self.alone) as line,
+            self._context.state_lock if self._program.changes_state(line) else contextlib.nullcontext(),
+        ):
+            start, thread = self._program.start_message(self._number), self._thread
+            start.traceparent, start.deltas = self._recorder.traceparent(thread.number), self._recorder.wants_deltas
+            results = (use.result for use in self._steps.uses())
+            await files.send_along(self._run_state, thread, start, [*files.seen_in(self._run_state, thread), *results])
+            self._send, self._worker = line.send, line.worker
             self._tools = ToolCalls(self._program, line, self._inbox.put)
             try:
                 self._send(start)
@@ -146,6 +153,7 @@ class RecordedDispatch:
                 if source:
                     self._steps.withdraw(source)
                 raise error
+            self._program.accept(answer)
             close_calls(self._context, self._steps)
             self._recorder.leave_parts(thread)
             if self._shown.strip() != answer.text.strip():

@@ -3,8 +3,10 @@
 import json
 
 from commonadk.engine.crew.tools import CrewTool
-from commonadk.engine.state import replay
+from commonadk.engine.services import Line
+from commonadk.engine.state import files, replay, shared
 from commonadk.engine.state.records import Thread, ToolUse
+from commonadk.engine.turns import running
 from commonadk.engine.turns.failures import blame
 from commonadk.engine.turns.structured_output import asking_for
 from commonadk.errors import RunFailed
@@ -20,6 +22,8 @@ _FIX = "Make that a tool, or set `repeatable: true` if its code outside tools is
 
 
 class ExistingAgent(Program):
+    _has_state = False
+
     @property
     def _config(self) -> AgentConfig:
         return self.context.crew.project.agents[self.thread.agent].config
@@ -52,11 +56,10 @@ class ExistingAgent(Program):
         return m.StartExisting(
             turn=turn,
             agent=member.name,
-            run_id=run_state.run_id,
-            session=run_state.start.session,
+            context=shared.context_of(run_state, f"turn-{thread.number}-{len(thread.path)}", with_state=True),
             conversation=(not thread.number and run_state.start.session) or f"{run_state.run_id}-{thread.number}",
             prompt=asking_for(context.output_schema(thread), prompt),
-            input=None if given is None else json.dumps(filled(given, run_state.last_prompt(thread).text)),
+            input=thread.input if given is None else json.dumps(filled(given, run_state.last_prompt(thread).text)),
             output=self._config.output,
             state=state | saved,
             is_resumed=bool(saved),
@@ -65,6 +68,26 @@ class ExistingAgent(Program):
             model=member.model.spec if member.model.spec.name or member.model.spec.scripted else None,
             tool_timeout=context.budget.limits.tool_timeout,
         )
+
+    def changes_state(self, line: Line) -> bool:
+        """A delegate's tool might wait for the state while the function waits for that delegate."""
+        has_edges = bool(self.context.member(self.thread).tools)
+        self._has_state = "state" in line.needs_of(self.thread.agent, "") and not has_edges
+        return self._has_state
+
+    def accept(self, answer: m.Answered) -> None:
+        context, run_state, thread = self.context, self.context.run_state, self.thread
+        if answer.shared_state is not None and not self._has_state:
+            cause = "it has changed the Context's `state`, as only a declared tool or a function without edges can"
+            raise blame(context.member(thread), cause, "Unsupported")
+        if not files.has_room(run_state, answer.files):
+            cause = f"its files are over the limit of {files.MAX_MADE_BYTES >> 20} MiB for one run"
+            raise blame(context.member(thread), cause, "LimitExceeded")
+        run_state.attach((each.file for each in answer.files), is_made=True)
+        if answer.shared_state is not None:
+            shared.set_state(run_state, context.recorder, answer.shared_state)
+        if answer.is_json and thread.is_step:
+            run_state.change(thread, structured=True)
 
     def asks_model(self, thread: Thread, asked: m.Continue) -> None:
         self.context.recorder.enter_part(thread, asked.part, self.steps.busy_parts())
@@ -83,7 +106,7 @@ class ExistingAgent(Program):
 
     async def returned(self, use: ToolUse, report: m.Returned, worker: str) -> None:
         self.context.run_state.change(use, value=report.value)
-        self.calls[self.thread].returned(use, report, worker)
+        running.returned(self.context, use, report, worker)
 
     def keep(self, answer: m.Answered) -> None:
         if answer.state is not None:
@@ -110,7 +133,11 @@ class ExistingAgent(Program):
     def _judge(self, use: ToolUse, report: m.Invoke) -> None:
         """Give a new call an earlier result if one applies, or else hold it for a person if it needs one."""
         run_state, is_question = self.context.run_state, report.pause == "question"
-        run_state.change(use, harmless=report.harmless or is_question or use.tool in self._config.idempotent)
+        run_state.change(
+            use,
+            harmless=report.harmless or is_question or use.tool in self._config.idempotent,
+            parameters=report.parameters,
+        )
         tool = CrewTool(use.tool, m.FunctionTool(name=use.name, function=use.tool))
         if not (is_question or report.harmless) and (
             recorded := replay.recorded(use, tool, run_state, self.context.crew)
@@ -121,7 +148,7 @@ class ExistingAgent(Program):
                 run_state.change(use, value=recorded.value)
             if recorded.unknown:
                 self.crashes.insisted(use.tool, recorded.result)
-        elif report.pause or use.was_unknown or use.tool in self._config.approval:
+        elif report.pause or use.was_unknown or self._config.needs_approval.get(use.tool) == []:
             run_state.change(use, state="waiting", request=report.pause or "approval")
 
     def _check_may_wait(self, held: ToolUse) -> None:

@@ -11,11 +11,12 @@ from commonadk.engine.context import RunContext
 from commonadk.engine.crew import islands
 from commonadk.engine.state.recorder import Outcome
 from commonadk.engine.state.records import Message, Thread, ToolUse
-from commonadk.engine.turns import guarded
-from commonadk.engine.turns.backoff import Backoff, ProviderFault
+from commonadk.engine.turns import guarded, running
+from commonadk.engine.turns.backoff import ProviderFault
 from commonadk.engine.turns.calls import Calls, handoff_outcome
 from commonadk.engine.turns.crash_policy import CrashPolicy
 from commonadk.engine.turns.failures import blame, refusal, unusable_reply
+from commonadk.engine.turns.retries import Retries
 from commonadk.engine.turns.tool_definitions import definitions_of, instructions_of
 from commonadk.engine.work import delegation
 from commonadk.errors import RunFailed
@@ -132,7 +133,7 @@ class Island(Program):
         if not use.is_open or (use.child and thread in self._faults):
             return
         if not use.child:
-            self.calls_of(thread).returned(use, report, worker)
+            running.returned(context, use, report, worker)
         elif report.failed:
             await self._fail(thread, blame(context.member(thread), report.result.removeprefix("Error: "), "SDKFailed"))
         else:
@@ -148,14 +149,14 @@ class Island(Program):
         if self._faults:
             raise next(iter(self._faults.values()))
 
-    async def wait_out(self, fault: ProviderFault, backoff: Backoff) -> None:
+    async def wait_out(self, fault: ProviderFault, retries: Retries) -> None:
         try:
-            await backoff.wait(fault)
+            await retries.after(fault)
         except RunFailed as error:
             if self.thread in self._faults:
                 raise
             await self._fail(next(iter(self._faults)), error)
-            backoff.reset()
+            retries.reset()
 
     async def conclude(self) -> None:
         """Leave the island. Calls that are still open are settled by the thread's ordinary turn."""

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 
 from commonadk.engine.context import RunContext
+from commonadk.engine.services import Line
 from commonadk.engine.state.records import Thread, ToolUse
-from commonadk.engine.turns.backoff import Backoff, ProviderFault
+from commonadk.engine.turns.backoff import ProviderFault
 from commonadk.engine.turns.calls import Calls
 from commonadk.engine.turns.crash_policy import CrashPolicy
+from commonadk.engine.turns.retries import Retries
 from commonadk_protocol import messages as m
 
 from .steps import Steps
@@ -46,6 +48,10 @@ class Program(ABC):
     @abstractmethod
     def start_message(self, turn: int) -> m.StartExisting | m.StartBuilt: ...
 
+    def changes_state(self, line: Line) -> bool:
+        """Whether the turn itself may change the session's state, and so must wait for the calls that may."""
+        return False
+
     @abstractmethod
     def asks_model(self, thread: Thread, asked: m.Continue) -> None:
         """Called before a model call that has no recorded reply."""
@@ -65,6 +71,9 @@ class Program(ABC):
     @abstractmethod
     async def returned(self, use: ToolUse, report: m.Returned, worker: str) -> None: ...
 
+    def accept(self, answer: m.Answered) -> None:  # noqa: B027
+        """Take what comes with an answer that is about to count. Raises if it cannot."""
+
     def keep(self, answer: m.Answered) -> None:  # noqa: B027
         """Save what the session keeps of this answer beside the conversation, such as the SDK's state."""
 
@@ -72,8 +81,8 @@ class Program(ABC):
     async def ended(self, held: list[ToolUse]) -> None:
         """Called when the worker has ended the turn. Raises if the turn cannot continue as it should."""
 
-    async def wait_out(self, fault: ProviderFault, backoff: Backoff) -> None:
-        await backoff.wait(fault)
+    async def wait_out(self, fault: ProviderFault, retries: Retries) -> None:
+        await retries.after(fault)
 
     @abstractmethod
     async def conclude(self) -> None:

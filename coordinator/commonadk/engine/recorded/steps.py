@@ -131,7 +131,7 @@ class Steps:
         steps = [*self._waiting("call", scope, within), *filter(self._is_approved, self._unclaimed)]
         named = [step for step in steps if step.key[0] == asked.name]
         wanted = likeness(asked.name, asked.arguments)
-        alike = [step for step in named if likeness(asked.name, self.use_of(step).arguments) == wanted]
+        alike = [step for step in named if likeness(asked.name, self.use_of(step).as_asked) == wanted]
         has_id = [step for step in named if report.id and step.key[1] == report.id]
         if report.pause and report.id:  # a person's decision applies only to the pause with this id
             alike = [step for step in alike if step in has_id or not self.use_of(step).request]

@@ -6,9 +6,10 @@ from typing import Any
 
 from commonadk.engine.context import RunContext
 from commonadk.engine.services import Line
-from commonadk.engine.state import replay
+from commonadk.engine.state import files, replay, shared
 from commonadk.engine.state.recorder import Outcome
 from commonadk.engine.state.records import Step, ToolUse
+from commonadk.engine.turns import running
 from commonadk.engine.turns.calls import Calls
 from commonadk.engine.turns.failures import blame
 from commonadk_protocol import messages as m
@@ -53,7 +54,7 @@ class ToolCalls:
             case m.Acting():
                 await self._let_act(report)
             case asyncio.Task() if not report.cancelled() and (invoke := self._edges.pop(use := report.result(), None)):
-                self._answer(invoke, use)
+                await self._answer(invoke, use)
             case asyncio.Task() if report is self._timer and (cause := self._obstacle(self._early[0])):
                 raise blame(self._context.member(self._thread), cause, "UnknownOutcome")
         await self.admit_waiting()
@@ -101,11 +102,12 @@ class ToolCalls:
             if use.state == "ready" and not use.decision:  # the running tool has itself asked for approval
                 self._run_state.change(use, state="waiting", request="approval")
             if use.state == "waiting" or use.decision == "denied":
-                return self._answer(report, use)
+                return await self._answer(report, use)
             return self._send(report)
         self._steps.claim(step, report.at.scope, self.number_of(report.at.within))
         calls = self._calls_of(use)
-        is_function = use.own or bool((tool := calls.tool_of(use)) and tool.definition.kind == "function")
+        await calls.apply_conditions(use)
+        is_function = running.is_left_to_sdk(self._context, use, self._line)
         if use.is_open and use.state != "waiting" and not is_function:
             if self._program.delegates_within(use):
                 return self._send(report)
@@ -116,12 +118,13 @@ class ToolCalls:
             self._recorder.finish(use, replay.cut_short(use, cause))
             self._steps.returned(use)
         if use.state not in ("ready", "started"):
-            return self._answer(report, use)
+            return await self._answer(report, use)
         if report.guarded:
             self._run_state.change(use, guarded=True)
-        await calls.permit([use])
-        if not self._line.send(m.Answer(turn=report.turn, call=report.call)):
-            calls.never_ran([use])
+        await running.permit(self._run_state, [use])
+        call_id, edited = shared.call_id(self._run_state, str(use.number)), use.proposed and use.arguments
+        if not self._line.send(m.Answer(turn=report.turn, call=report.call, call_id=call_id, edited=edited)):
+            running.never_ran(self._run_state, [use])
         return None
 
     def _add(self, report: m.Invoke) -> Step:
@@ -145,7 +148,7 @@ class ToolCalls:
     async def _returned(self, report: m.Returned) -> None:
         use = self._steps.use_of(step := self._invoked[report.call])
         if report.paused:
-            self._calls_of(use).never_ran([use])
+            running.never_ran(self._run_state, [use])
             self._steps.give_back(step)
         else:
             await self._program.returned(use, report, self._line.worker)
@@ -164,13 +167,16 @@ class ToolCalls:
             await self._run_state.store.saved(synced=True)
         self._line.send(m.Proceed(turn=report.turn, call=report.call))
 
-    def _answer(self, report: m.Invoke, use: ToolUse) -> None:
+    async def _answer(self, report: m.Invoke, use: ToolUse) -> None:
         if use.is_open:
             self.held.append(use)
             self._send(report, held=True)
         else:
             hands_off = not (use.failed or use.child) and self._calls_of(use).is_handoff(use)
-            self._send(report, result=use.real_result, failed=use.failed, value=use.value, hands_off=hands_off)
+            linked = await files.linked_in(self._run_state, use.real_result)
+            self._send(
+                report, result=use.real_result, failed=use.failed, value=use.value, hands_off=hands_off, files=linked
+            )
 
     def _send(self, report: m.Invoke, **answer: object) -> None:
         self._line.send(m.Answer.model_validate({"turn": report.turn, "call": report.call, **answer}))

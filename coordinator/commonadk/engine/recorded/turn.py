@@ -2,13 +2,14 @@
 
 from commonadk.engine.context import Waiting
 from commonadk.engine.services import WorkerLost
-from commonadk.engine.turns.backoff import Backoff, ProviderFault
+from commonadk.engine.turns.backoff import ProviderFault
+from commonadk.engine.turns.retries import Retries
 
 from .dispatch import RecordedDispatch
 from .program import Program
 
 
-async def take_recorded_turn(program: Program, backoff: Backoff) -> None:
+async def take_recorded_turn(program: Program, retries: Retries) -> None:
     """Run and replay the program until it is over. Raises Waiting or RunFailed."""
     context, crashes = program.context, program.crashes
     fault: ProviderFault | None = None
@@ -16,7 +17,7 @@ async def take_recorded_turn(program: Program, backoff: Backoff) -> None:
         while not program.is_over:
             program.begin(fault or crashes.latest)
             if fault:
-                await program.wait_out(fault, backoff)
+                await program.wait_out(fault, retries)
             crashes.check()
             dispatch, fault = RecordedDispatch(program), None
             try:
@@ -32,7 +33,7 @@ async def take_recorded_turn(program: Program, backoff: Backoff) -> None:
                 context.budget.refund(len(thread.asking))
                 context.recorder.unanswered(thread)
             if dispatch.has_progressed:
-                backoff.reset()
+                retries.reset()
         await program.conclude()
         context.run_state.change(program.thread, first_step=len(context.run_state.steps))
     finally:

@@ -30,7 +30,10 @@ def took_effect(use: ToolUse) -> bool:
 def may_have_acted(run_state: RunState, thread: Thread) -> bool:
     """Whether the thread may have had an effect that no call shows: by a remote agent, or by code outside tools."""
     acts = (step for step in run_state.steps if step.kind == "act" and step.within is None)
-    return thread.sent is not None or any(step.thread == thread.number for step in acts)
+    if thread.sent is not None or any(step.thread == thread.number for step in acts):
+        return True
+    steps = (use.child for use in run_state.uses_of(thread) if use.is_step and use.child)
+    return any(may_have_acted(run_state, run_state.threads[child]) for child in steps)
 
 
 def calls_within(run_state: RunState, thread: Thread) -> Iterator[ToolUse]:
@@ -48,7 +51,7 @@ def give_up(run_state: RunState, calls: Iterable[ToolUse]) -> None:
 def untold(run_state: RunState) -> Iterator[ToolUse]:
     """The calls that were made for the user's own thread, and that its history does not tell of."""
     for use in run_state.uses_of(run_state.threads[0]):
-        if use.task_of is not None and not use.told and use.child:
+        if use.child and (use.is_step or (use.task_of is not None and not use.told)):
             yield from calls_within(run_state, run_state.threads[use.child])
         elif use.reply is None and (use.unreported or use.redone_from is not None):
             yield use
@@ -140,8 +143,8 @@ def _as_shown(run_state: RunState, history: list[Prompt | Reply]) -> Iterator[tu
     for top in run_state.uses_of(run_state.threads[0]):
         via = None
         if top.reply is not None and not top.failed:
-            counts[key := likeness(top.name, top.arguments)] += 1
-            via = [top.name, top.arguments, counts[key]]
+            counts[key := likeness(top.name, top.as_asked)] += 1
+            via = [top.name, top.as_asked, counts[key]]
         for use in _with_inner(run_state, top):
             if took_effect(use) and use.redone_from is None and not (use.child or use.harmless or use.unasked):
                 yield use, via

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from commonadk.engine.people.requests import pending
 from commonadk_protocol import events
-from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.conversation import EDITED, parse_arguments
 
 from . import effects
 from .records import Stop, Thread, ToolUse
@@ -108,6 +108,10 @@ class Recorder:
             masked = self.secrets.mask_within(steps)
             self._sink(self._make(events.PlanUpdated, thread=thread.number, agent_name=thread.agent, steps=masked))
 
+    def state_updated(self, state: dict[str, Any]) -> None:
+        if self.wants_deltas:
+            self._sink(self._make(events.StateUpdated, state=self.secrets.mask_within(state)))
+
     def notice(self, text: str) -> None:
         self._notice(self.mask(text))
 
@@ -124,6 +128,8 @@ class Recorder:
         worker: str | None = None,
         readable: bool = True,
     ) -> None:
+        if use.proposed and not outcome.result.endswith(note := EDITED.format(use.arguments)):
+            outcome = outcome._replace(result=outcome.result + note)
         if not use.guarded or outcome.unknown or use.decision == "denied":
             return self._close(use, outcome, duration_ms, worker, readable)
         duration_ms = _ms_of(use) if duration_ms is None else duration_ms

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 Status = Literal["running", "waiting", "finished", "failed", "cancelled"]
 ENDED = ("finished", "failed", "cancelled")
+STEP = "step"
+"""The tool's name in the call that runs a flow's step."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,6 +34,10 @@ class Start:
     traceparent: str | None = None
     variables: dict[str, str] | None = None
     """A digest of each declared variable that is no secret, as the run's calls had it."""
+    user: str | None = None
+    values: str | None = None
+    state: str | None = None
+    """`values` and `state` are JSON objects. This state replaces the session's as the run begins."""
 
     @property
     def kept_session(self) -> str | None:
@@ -73,6 +79,13 @@ class Thread:
     """The inner agents of an existing agent that have begun and not finished."""
     island: dict[str, Any] | None = None
     """While an island has the turn: its `root`, its graph's `digest`, and how many `entries` the thread had before."""
+    model: int = 0
+    """Which of its agent's models has the turn: 0 is the first choice, and the others are its backups."""
+    hides_files: bool = False
+    """That model's provider has refused a request with files, so it gets only those that it needs."""
+    is_step: bool = False
+    input: str | None = None
+    """For a flow's step whose `input:` is no text: that value, as JSON."""
     reply_text: str | None = None
     """Within an island: the latest reply's text, until one of that reply's calls makes it a message."""
 
@@ -107,7 +120,9 @@ class ToolUse:
     called_as: str | None = None
     """The model's name for it, where the agent's `configure` has changed that."""
     arguments: str
-    """JSON text, as the model wrote it."""
+    """JSON text, as the model wrote it or as a person has edited it."""
+    proposed: str | None = None
+    """The model's arguments, if a person has edited them."""
     state: Literal["ready", "waiting", "started", "done", "unknown"] = "ready"
     result: str = ""
     failed: bool = False
@@ -119,6 +134,11 @@ class ToolUse:
     request: Literal["approval", "question", "review"] | None = None
     decision: Literal["approved", "denied", "answered"] | None = None
     decided_at: float | None = None
+    decided_by: str | None = None
+    reason: str | None = None
+    """Why it waits for approval, if that is by a `when:`."""
+    parameters: str | None = None
+    """For an existing agent's tool that may wait: its JSON Schema, as the model was offered it."""
     decision_key: str | None = None
     """The key of the message that decided it, by which a repeat of that message is known."""
     was_unknown: bool = False
@@ -134,7 +154,7 @@ class ToolUse:
     replay_of: int | None = None
     """The call whose result it got instead of running. Its own number stands for one of an earlier run."""
     unasked: bool = False
-    """Made by the coordinator and not by a model: a task, a wait for tasks, a review or a summary."""
+    """Made by the coordinator and not by a model: a task, a wait for tasks, a review, a summary or a step."""
     task_of: int | None = None
     """For a background task, the call that started it."""
     told: bool = False
@@ -147,6 +167,14 @@ class ToolUse:
     """Its agent has guardrails, which may block or change its result."""
     unchecked: dict[str, Any] | None = None
     """Until the guardrails have seen the result: the real `result`, and the rest of what its event will say."""
+
+    @property
+    def as_asked(self) -> str:
+        return self.proposed or self.arguments
+
+    @property
+    def is_step(self) -> bool:
+        return self.unasked and self.tool == STEP
 
     @property
     def real_result(self) -> str:
@@ -186,6 +214,31 @@ class Step:
 
 
 @dataclass(eq=False, kw_only=True)
+class Choice:
+    """What a flow's `if` or `until` gave. The state that it read may have changed since."""
+
+    number: int
+    thread: int
+    key: str
+    holds: bool
+
+
+@dataclass(eq=False, kw_only=True)
+class Attachment:
+    """A file of the run. Its bytes are stored apart."""
+
+    number: int
+    id: str
+    name: str
+    media_type: str
+    size: int
+    is_made: bool = False
+    """Whether the crew has made it. Otherwise the run's caller has sent it."""
+    call: int | None = None
+    """The call that returned it."""
+
+
+@dataclass(eq=False, kw_only=True)
 class Note:
     """What a session keeps beside its conversation: a plan, a deliverable, a summary or unfinished work."""
 
@@ -214,4 +267,4 @@ class Stop:
     withdrawn: bool = False
 
 
-Record = Start | Thread | Message | ToolUse | Step | Note | Stop
+Record = Start | Thread | Message | ToolUse | Step | Choice | Attachment | Note | Stop

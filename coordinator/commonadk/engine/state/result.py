@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from commonadk.engine.state.trace import Trace
 from commonadk.errors import RunFailed
 from commonadk_protocol.events import AgentFinished, RunError, RunFinished, RunWaiting
+from commonadk_protocol.files import File
 
 
 def plain_json(agent: str, text: str) -> Any:
@@ -25,6 +26,8 @@ class RunResult:
     error: str | None = None
     requests: list[dict[str, Any]] = field(default_factory=list)
     """The approvals and answers that it waits for."""
+    artifacts: list[File] = field(default_factory=list)
+    """The files that its tools have returned."""
     trace: Trace = field(default_factory=Trace, repr=False)
 
     @classmethod
@@ -72,4 +75,5 @@ class RunResult:
     def to_dict(self) -> dict[str, Any]:
         names = ("run_id", "status", "final_text", "output", "agent", "totals", "error", "requests", "scripted")
         plain = {} if self.output is None else {"output": json.loads(self.final_text or "")}  # it may be of a type
-        return {name: getattr(self, name) for name in names} | plain
+        files = [{"name": f.name, "media_type": f.media_type, "size": len(f.data), "id": f.id} for f in self.artifacts]
+        return {name: getattr(self, name) for name in names} | {"artifacts": files} | plain

@@ -12,8 +12,9 @@ from typing import Any, Literal, Protocol
 from commonadk.project.schemas.json_schema import frozen
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
+from commonadk_protocol.files import File
 
-from .records import Message, Note, Record, Start, Status, Step, Stop, Thread, ToolUse
+from .records import Attachment, Choice, Message, Note, Record, Start, Status, Step, Stop, Thread, ToolUse
 
 
 class Store(Protocol):
@@ -25,6 +26,12 @@ class Store(Protocol):
     async def saved(self, synced: bool = False) -> None:
         """Wait until all that was put would outlast this process or, if `synced`, a power cut."""
 
+    def put_file(self, file: File) -> None:
+        """Keep its bytes, with the next records."""
+
+    async def files(self, ids: list[str]) -> list[File]:
+        """Those that this run or its session has, in this order, as far as one message has room for them."""
+
 
 class Unkept:
     """The store of a run that has no journal."""
@@ -34,6 +41,12 @@ class Unkept:
 
     async def saved(self, synced: bool = False) -> None:
         pass
+
+    def put_file(self, file: File) -> None:
+        pass
+
+    async def files(self, ids: list[str]) -> list[File]:
+        return []
 
 
 class RunState:
@@ -57,6 +70,9 @@ class RunState:
         self.threads: list[Thread] = []
         self.uses: list[ToolUse] = []
         self.steps: list[Step] = []
+        self.choices: dict[tuple[int, str], Choice] = {}
+        """By thread and key."""
+        self.attachments: dict[str, Attachment] = {}
         self.events: list[Event] = []
         self.stops: list[Stop] = []
         self._message_count = 0
@@ -113,6 +129,12 @@ class RunState:
         self.add(message := Message(number=self._message_count, thread=thread.number, role=role, text=text))
         return message
 
+    def attach(self, files: Iterable[File], is_made: bool = False, call: int | None = None) -> None:
+        for file in (file for file in files if file.id not in self.attachments):
+            about = {"id": file.id, "name": file.name, "media_type": file.media_type}
+            self.add(Attachment(number=len(self.attachments), **about, size=len(file.data), is_made=is_made, call=call))
+            self.store.put_file(file)
+
     def withdraw(self, stop: Stop) -> None:
         self.change(stop, withdrawn=True)
         self._hide_events(stop)
@@ -120,7 +142,8 @@ class RunState:
     def alike(self, latest: ToolUse) -> list[ToolUse]:
         """The earlier calls of a tool of that name, with equal arguments."""
         for use in self.uses[self._compared : latest.number]:
-            self._alike[likeness(use.tool, use.arguments)].append(use)
+            for key in {likeness(use.tool, use.arguments), likeness(use.tool, use.as_asked)}:
+                self._alike[key].append(use)
         self._compared = latest.number
         return self._alike.get(likeness(latest.tool, latest.arguments), [])
 
@@ -150,7 +173,7 @@ class RunState:
         """What this run has added to the thread's conversation."""
         calls: defaultdict[int | None, list[Call]] = defaultdict(list)
         for use in self.uses_of(thread):
-            calls[use.reply].append(Call(name=use.name, arguments=use.arguments, result=use.result, failed=use.failed))
+            calls[use.reply].append(Call(name=use.name, arguments=use.as_asked, result=use.result, failed=use.failed))
         return [
             Prompt(text=message.text)
             if message.role == "user"
@@ -188,6 +211,10 @@ class RunState:
                     self.tasks[f"t{len(self.tasks) + 1}"] = item
             case Step():
                 self.steps.append(item)
+            case Choice():
+                self.choices[item.thread, item.key] = item
+            case Attachment():
+                self.attachments[item.id] = item
             case Note():
                 self.notes[item.key] = item
             case Stop():

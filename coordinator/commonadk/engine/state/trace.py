@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from commonadk_protocol.events import Event, LLMCall, RunError, RunFinished, ToolCall, event_from_dict
+from commonadk_protocol.events import Event, LLMCall, ModelSwitched, RunError, RunFinished, ToolCall, event_from_dict
 
-FORMAT_VERSION = 1
-"""A trace without one was written by 0.0.2, and has the same form."""
+FORMAT_VERSION = 2
+"""Only a trace with a `model_switched` event has format 2. One with no version is from 0.0.2, and has format 1."""
 
 
 @dataclass
@@ -38,7 +38,8 @@ class Trace:
 
     def to_json(self, *, indent: int | None = 2) -> str:
         stored = [event.to_dict() for event in self.events]
-        return json.dumps({"format_version": FORMAT_VERSION, "events": stored, "totals": self.rollup()}, indent=indent)
+        version = FORMAT_VERSION if any(isinstance(event, ModelSwitched) for event in self.events) else 1
+        return json.dumps({"format_version": version, "events": stored, "totals": self.rollup()}, indent=indent)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,14 @@ _LONGEST_PAUSE = 30
 
 
 class ProviderFault(RunFailed):
-    """The same request may well succeed later."""
+    """The turn may well succeed later, or on another model, or without some of its files."""
 
     retry_after: float | None = None
+    is_passing = True
+    """Whether the same request may succeed later."""
+    suits_a_backup = True
+    files: tuple[str, ...] = ()
+    """The links of the files that the request may have been refused for."""
 
 
 class Backoff:

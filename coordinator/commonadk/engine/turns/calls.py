@@ -2,15 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from typing import Any
 
-from commonadk.engine.context import RunContext, Waiting, turn_numbers
+from commonadk.engine.context import RunContext, Waiting
 from commonadk.engine.crew.builtins import Builtin, CancelTask, Plan, ReadLongResult, Spawn, WaitForTasks
 from commonadk.engine.crew.crew import Member
 from commonadk.engine.crew.helpers import brief_of
 from commonadk.engine.crew.names import legal_name
 from commonadk.engine.crew.tools import CrewTool
-from commonadk.engine.limits.meter import Meter
 from commonadk.engine.people.questions import read_question
 from commonadk.engine.services import ServerLost, Toolbox, ToolFailed, ToolTimedOut, WorkerLost
 from commonadk.engine.state import replay
@@ -19,13 +19,11 @@ from commonadk.engine.state.records import Message, Thread, ToolUse
 from commonadk.engine.work import delegation, deliverables, long_results, plans
 from commonadk.errors import suggest
 from commonadk.project.schemas.json_schema import Uncheckable
-from commonadk_protocol import clients
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH, parse_arguments
-from commonadk_protocol.inbox import Inbox
 
+from . import approval, running
 from .crash_policy import CrashPolicy
-from .failures import blame
 
 _RECORD_ONLY = (Spawn, Plan, WaitForTasks, CancelTask, ReadLongResult)
 
@@ -42,15 +40,10 @@ class Calls:
         self._run_state = context.run_state
         self._recorder = context.recorder
         self._tasks: dict[ToolUse, asyncio.Task[ToolUse]] = {}
-
-    def tool_of(self, use: ToolUse) -> CrewTool | None:
-        """The call's tool, or None if the project no longer has it."""
-        known = use.agent in self._context.crew.project.agents and not (use.unasked or use.own)
-        tool = self._context.member(self._thread, use.agent).tools.get(use.name) if known else None
-        return tool if tool and tool.label == use.tool else None
+        self._cleared: set[ToolUse] = set()  # their conditions have been applied
 
     def is_handoff(self, use: ToolUse) -> bool:
-        return bool((tool := self.tool_of(use)) and tool.edge and tool.edge.kind == "handoff")
+        return bool((tool := self._context.tool_of(use)) and tool.edge and tool.edge.kind == "handoff")
 
     def record(
         self, reply: Message | None, name: str, arguments: str = "{}", own: bool = False, part: str | None = None
@@ -156,34 +149,38 @@ class Calls:
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
             self._tasks.clear()
 
-    async def permit(self, uses: list[ToolUse]) -> None:
-        """Put the start of these calls on disk. Only then may a worker be told to run them."""
-        for use in uses:
-            self._run_state.change(use, state="started", started_at=time.time())
-        try:
-            await self._run_state.store.saved(synced=True)
-        except BaseException:
-            self.never_ran(uses)
-            raise
+    async def apply_conditions(self, use: ToolUse) -> None:
+        """Await this before a call runs. If its approval has a `when:`, it may wait for a person afterwards."""
+        while use.state == "ready" and not (use.decision or use.lost_to or use in self._cleared):
+            if not (conditions := self._conditions_of(use)):
+                return
+            self._crashes.check()
+            try:
+                alone = self._crashes.tools_alone
+                await approval.apply_conditions(self._context, use, self._context.tool_of(use), conditions, alone)
+                self._cleared.add(use)
+            except WorkerLost as error:
+                self._crashes.lost(error, in_tool=True, alone=alone)
 
-    def never_ran(self, uses: list[ToolUse]) -> None:
-        for use in uses:
-            self._run_state.change(use, state="ready")
-
-    def returned(self, use: ToolUse, report: m.Returned | clients.Result, worker: str) -> None:
-        outcome = replay.timed_out(use, report.result) if report.timed_out else Outcome(report.result, report.failed)
-        self._recorder.finish(use, outcome, report.duration_ms, worker)
+    def _conditions_of(self, use: ToolUse) -> Collection[str]:
+        if use.own:
+            return self._context.crew.project.agents[use.agent].config.needs_approval.get(use.tool, ())
+        return tool.conditions if (tool := self._context.tool_of(use)) else ()
 
     def _hold_for_person(self, use: ToolUse) -> None:
-        tool, is_undecided = self.tool_of(use), use.state == "ready" and not (use.decision or use.lost_to)
+        tool, is_undecided = self._context.tool_of(use), use.state == "ready" and not (use.decision or use.lost_to)
         if tool and tool.is_question and parse_arguments(use.arguments).get("schema"):
             return  # _ask() checks that first
-        if is_undecided and tool and (tool.is_question or tool.needs_approval or use.was_unknown):
+        always_asks = tool and tool.needs_approval and not tool.conditions
+        if is_undecided and tool and (tool.is_question or always_asks or use.was_unknown):
             self._run_state.change(use, state="waiting", request="question" if tool.is_question else "approval")
 
     async def _perform(self, use: ToolUse) -> ToolUse:
-        context, tool = self._context, self.tool_of(use)
+        context, tool = self._context, self._context.tool_of(use)
         builtin = WaitForTasks if use.unasked else tool and tool.builtin
+        await self.apply_conditions(use)
+        if use.state == "waiting" or not use.is_open:
+            return use
         if use.child:
             await delegation.follow(context, use)
         elif tool and tool.edge and tool.edge.kind == "delegate":
@@ -235,20 +232,15 @@ class Calls:
         elif use.state == "started" and not (tool and tool.may_run_again):
             cause = str(self._crashes.latest or "the run was interrupted")
             self._recorder.finish(use, replay.cut_short(use, self._recorder.mask(cause)))
-        elif tool and tool.in_caller and self._context.caller:
-            await self.permit([use])
-            timeout = self._context.budget.limits.tool_timeout
-            done = await self._context.caller.call(use.agent, use.tool, use.arguments, timeout)
-            self.returned(use, done, "caller")
         elif tool and (tool.builtin or tool.server) and self._context.toolbox:
             await self._use_toolbox(use, tool, self._context.toolbox)
-        elif tool is None or tool.definition.kind != "function":
+        elif tool is None or not (tool.definition.kind == "function" or (tool.in_caller and self._context.caller)):
             self._recorder.finish(use, failed(f"there is no tool `{use.tool}` any more"))
         else:
             self._crashes.check()
             alone = self._crashes.tools_alone
             try:
-                await self._run_function(use, tool.definition, alone)
+                await running.run_apart(self._context, use, tool, alone)
             except WorkerLost as error:
                 self._crashes.lost(error, in_tool=use.state == "started", alone=alone and use.state == "started")
                 replay.interrupt(self._thread, self._run_state, self._recorder)
@@ -256,10 +248,11 @@ class Calls:
     async def _use_toolbox(self, use: ToolUse, tool: CrewTool, toolbox: Toolbox) -> None:
         is_repeat, timeout = use.state == "started", self._context.budget.limits.tool_timeout
         if not is_repeat:
-            await self.permit([use])
+            await running.permit(self._run_state, [use])
         try:
             member = self._context.member(self._thread)
-            outcome = Outcome(await toolbox.call(member, tool, parse_arguments(use.arguments), timeout))
+            text, made = await toolbox.call(member, tool, parse_arguments(use.arguments), timeout)
+            outcome = running.with_files(self._run_state, use, Outcome(text), m.FileData.of(made))
         except ServerLost as error:
             if tool.idempotent and not is_repeat:
                 return
@@ -270,34 +263,6 @@ class Calls:
         except ToolFailed as error:
             outcome = failed(str(error))
         self._recorder.finish(use, outcome, worker="coordinator")
-
-    async def _run_function(self, use: ToolUse, definition: m.FunctionTool, alone: bool) -> None:
-        number, timeout = next(turn_numbers), self._context.budget.limits.tool_timeout
-        start = m.StartCall(
-            turn=number, agent=use.agent, function=definition.function, arguments=use.arguments, tool_timeout=timeout
-        )
-        start.traceparent = self._recorder.traceparent(use.thread)
-        start.model = self._context.member(self._thread, use.agent).model.spec
-        inbox: Inbox[m.TurnReport | Exception] = Inbox()
-        async with self._context.workers.open([use.agent], number, inbox.put, alone) as (send, worker):
-            is_repeat = use.state == "started"
-            if not is_repeat:
-                await self.permit([use])
-            if not send(start) and not is_repeat:
-                self.never_ran([use])
-            meter = Meter(self._context, self._thread, worker)
-            while not isinstance(report := await inbox.get(), m.Returned):
-                match report:
-                    case m.Continue() | m.Replied() | m.Unanswered():
-                        await meter.take(report, send)
-                    case Exception():
-                        raise report
-                    case m.Ended(failure=failure):
-                        raise blame(
-                            self._context.member(self._thread), str(failure and failure.message), "WorkerFailed"
-                        )
-            meter.close(were_made=True)
-        self.returned(use, report, worker)
 
 
 def _own_tool(name: str) -> CrewTool:

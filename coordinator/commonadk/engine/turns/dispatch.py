@@ -4,6 +4,7 @@ import asyncio
 
 from commonadk.engine.context import RunContext, turn_numbers
 from commonadk.engine.limits.meter import Meter
+from commonadk.engine.state import files
 from commonadk.engine.state.records import Message, Thread, ToolUse
 from commonadk.engine.work import compaction, long_results
 from commonadk.scripted.encoding import replayed
@@ -12,7 +13,7 @@ from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Call, Reply
 from commonadk_protocol.inbox import Inbox
 
-from . import guarded
+from . import guarded, running
 from .calls import Calls
 from .crash_policy import CrashPolicy
 from .failures import blame, refusal, unusable_answer, unusable_reply
@@ -54,13 +55,15 @@ class Dispatch:
 
     async def run(self) -> None:
         start = await self._start_message()
+        if not (self._thread.brief and self._thread.brief["kind"] == "summary"):
+            await files.send_along(self._run_state, self._thread, start, files.texts_of(start.history))
         if self._uses:
             start.history, self._replayed = guarded.split(start.history, self._run_state, self._thread)
             start.unchecked = len(self._replayed)
         start.traceparent = self._recorder.traceparent(self._thread.number)
         self._calls.first_handoff = None
         async with self._context.workers.open([start.agent], self._number, self._inbox.put, self.alone) as line:
-            self._send, self._worker = line
+            self._line, self._send, self._worker = line, line.send, line.worker
             self._meter = Meter(self._context, self._thread, self._worker)
             try:
                 if not start.unchecked:
@@ -101,7 +104,7 @@ class Dispatch:
         if not isinstance(report, asyncio.Task):
             return await self._handle(report)
         use = report.result()
-        self._answer(use, None if use.is_open else use.real_result, held=use.is_open)
+        await self._answer(use, None if use.is_open else use.real_result, held=use.is_open)
         return True
 
     async def _handle(self, report: m.TurnReport) -> bool:
@@ -123,10 +126,10 @@ class Dispatch:
                 # The model has not seen the replayed results, so this new call may be a repeat.
                 return self._release()
             case m.Invoke():
-                self._invoke(report)
+                await self._invoke(report)
             case m.Returned():
                 self.running.remove(use := self._uses[report.call])
-                self._calls.returned(use, report, self._worker)
+                running.returned(self._context, use, report, self._worker)
                 self._has_other_result |= use.real_result != report.result
             case m.Passed():
                 self._amend(report)
@@ -216,36 +219,40 @@ class Dispatch:
         self.has_progressed = True
         return use
 
-    def _invoke(self, report: m.Invoke) -> None:
+    async def _invoke(self, report: m.Invoke) -> None:
         use = self._add(report.asked) if report.asked else self._uses[report.call]
         self._invoked[use] = report.call
         if use.own and report.harmless:
             self._run_state.change(use, harmless=True)
         if report.guarded and use.is_open and not self._calls.is_handoff(use):
             self._run_state.change(use, guarded=True)
+        is_apart = self.alone or self._crashes.tools_alone
+        if not is_apart:
+            await self._calls.apply_conditions(use)
         if not use.is_open:
-            self._answer(use, use.real_result)
+            await self._answer(use, use.real_result)
         elif use.own:
             self._functions.append(use)
-        elif use.state == "waiting" or self.alone or self._crashes.tools_alone:
+        elif use.state == "waiting" or is_apart:
             # No worker waits for a person, and the spare one must not wait for a delegate, which may need it too.
-            self._answer(use, None, held=True)
-        elif (tool := self._calls.tool_of(use)) and tool.definition.kind == "function":
+            await self._answer(use, None, held=True)
+        elif running.is_left_to_sdk(self._context, use, self._line):
             self._functions.append(use)
         else:
             self._calls.start(use).add_done_callback(self._inbox.put)
 
     async def _permit_functions(self) -> None:
         uses, self._functions = self._functions, []
-        await self._calls.permit(uses)
+        await running.permit(self._run_state, uses)
         for use in uses:
-            if self._answer(use, None):
+            if await self._answer(use, None):
                 self.running.append(use)
             else:
-                self._calls.never_ran([use])
+                running.never_ran(self._run_state, [use])
 
-    def _answer(self, use: ToolUse, result: str | None, held: bool = False) -> bool:
-        return self._send(m.Answer(turn=self._number, call=self._invoked.pop(use), result=result, held=held))
+    async def _answer(self, use: ToolUse, result: str | None, held: bool = False) -> bool:
+        call, linked = self._invoked.pop(use), await files.linked_in(self._run_state, result)
+        return self._send(m.Answer(turn=self._number, call=call, result=result, held=held, files=linked))
 
     def _check_ending(self, failure: m.Failure | None) -> None:
         self._meter.close(were_made=False)

@@ -17,6 +17,12 @@ _CAUSES = {
     "unknown": "ended its reply for a reason that is not known to be good",
 }
 _CAUSES_OF_ANSWERS = _CAUSES | {"paused": "paused its reply, and the SDK did not go on"}
+# How OpenAI, Anthropic, Gemini, Bedrock, Mistral, Groq, xAI, vLLM and llama.cpp say that a conversation is too long.
+_OVERFLOW = re.compile(
+    r"(?i)context.(length|window|size|limit)|(prompt|input) is too long|maximum (prompt length|number of tokens)"
+    r"|too many (input )?tokens|request.too.large|reduce the length"
+)
+_OF_FILES = re.compile(r"(?i)image|multimodal|vision|\bfile|\bpdf")
 
 
 def unusable_reply(reply: Replied, member: Member, label: str) -> RunFailed | None:
@@ -71,13 +77,23 @@ def refusal(failure: Failure, member: Member, label: str) -> RunFailed:
         cause = f"cannot reach {label} at {address}: {failure.message}"
     elif error_type == "BadReply":
         cause = f"{label} sent no usable reply: {failure.message}"
+    elif error_type == "UnsupportedFile":
+        cause = failure.message
     elif error_type == "Unsupported":
         cause = failure.message + "; without `wiring: native`, any graph runs" * (member.config.wiring == "native")
-    if not _is_worth_retrying(failure):
-        return blame(member, cause, error_type)
+    is_overflow = failure.status in (400, 413, 422, 500) and bool(_OVERFLOW.search(failure.message))
+    is_of_files = bool(failure.files) and (
+        failure.status in (400, 413, 415, 422)
+        or (failure.status in (404, 500) and bool(_OF_FILES.search(failure.message)))
+    )
+    if is_of_files and not is_overflow:
+        names = ", ".join(link.rpartition("](")[0][1:] for link in failure.files)
+        cause += f" (the request had {names}, and not every model takes every type of file)"
     fault = ProviderFault(blame(member, cause, error_type).message, error_type)
-    fault.retry_after = failure.retry_after
-    return fault
+    fault.retry_after, fault.files = failure.retry_after, tuple(failure.files if is_of_files else ())
+    fault.is_passing = _is_worth_retrying(failure) and not (is_overflow or is_of_files)
+    fault.suits_a_backup = bool(member.first_model.backups) and (is_overflow or failure.status in (402, 429))
+    return fault if fault.is_passing or fault.suits_a_backup or fault.files else blame(member, cause, error_type)
 
 
 def _is_worth_retrying(failure: Failure) -> bool:

@@ -9,6 +9,7 @@ from commonadk.engine.context import RunContext, turn_numbers
 from commonadk.engine.crew.crew import Crew, Member
 from commonadk.engine.people.questions import ASK_USER
 from commonadk.engine.services import RemoteFailed, RemoteReply, Remotes
+from commonadk.engine.state import files
 from commonadk.engine.state.records import Thread
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.transcript import as_prompt
@@ -35,6 +36,7 @@ async def ask_remote(context: RunContext, thread: Thread, calls: Calls) -> None:
         question = json.dumps({"question": reply.text.strip() or f"{member.name} needs more input."})
         calls.record(run_state.say(thread, "assistant", ""), ASK_USER.name, question)
     else:
+        run_state.attach(reply.files, is_made=True)
         run_state.say(thread, "assistant", reply.text)
         run_state.change(thread, sent=None, task=None)
 
@@ -49,6 +51,7 @@ async def cancel_leftovers(crew: Crew, run_state: RunState, remotes: Remotes) ->
 async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, member: Member) -> RemoteReply:
     assert member.remote
     run_state, recorder, text = context.run_state, context.recorder, _next_message(context, thread)
+    linked = [each.file for each in await files.linked_in(run_state, text)]
     context.budget.model_call(tuple(thread.path))
     run_state.change(thread, sent=len(run_state.uses_of(thread)))
     await run_state.store.saved(synced=True)
@@ -57,7 +60,7 @@ async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, membe
     took: float | None = None  # it stays None if the exchange fails
     try:
         reply = await remotes.exchange(
-            member.remote, text, answers, thread.task, lambda task: run_state.change(thread, task=task), trace
+            member.remote, text, linked, answers, thread.task, lambda task: run_state.change(thread, task=task), trace
         )
         took = events.ms_since(started)
         recorder.delta(thread, member.name, next(turn_numbers), "" if reply.is_question else reply.text)

@@ -9,30 +9,34 @@ from commonadk.engine.services import WorkerLost
 from commonadk.engine.state import replay
 from commonadk.engine.state.records import Thread
 from commonadk.engine.work import compaction, plans
+from commonadk.engine.work.flow import Flow
 from commonadk.errors import FleetError
 from commonadk_protocol.codec import MessageTooLarge
 
 from . import guarded
-from .backoff import Backoff, ProviderFault
+from .backoff import ProviderFault
 from .calls import Calls
 from .crash_policy import CrashPolicy
 from .dispatch import Dispatch
 from .failures import lost
 from .remote import ask_remote
+from .retries import Retries
 
 
 async def take_turn(context: RunContext, thread: Thread) -> None:
     """Go on from wherever the thread is, until it has an answer or a handoff. Raises Waiting or RunFailed."""
     member = context.member(thread)
+    if member.is_flow:
+        return await Flow(context, thread).run()
     plans.show(context.run_state, context.recorder, thread)
     crashes = CrashPolicy(member)
     calls = Calls(context, thread, crashes)
-    backoff = Backoff(context.budget.limits.retry_for, context.recorder.notice)
+    retries = Retries(context, thread)
     try:
         if member.is_existing:
-            return await take_recorded_turn(ExistingAgent(context, thread, calls, crashes), backoff)
+            return await take_recorded_turn(ExistingAgent(context, thread, calls, crashes), retries)
         if thread.island and (island := await island_for(context, thread, calls, crashes)):
-            await take_recorded_turn(island, backoff)
+            await take_recorded_turn(island, retries)
         while True:
             await calls.settle()
             is_over = thread.handoff or context.run_state.answer_of(thread) is not None
@@ -48,7 +52,7 @@ async def take_turn(context: RunContext, thread: Thread) -> None:
                 await ask_remote(context, thread, calls)
                 continue
             if island := await island_for(context, thread, calls, crashes):
-                await take_recorded_turn(island, backoff)
+                await take_recorded_turn(island, retries)
                 continue
             crashes.check()
             dispatch = Dispatch(context, thread, calls, crashes)
@@ -60,11 +64,11 @@ async def take_turn(context: RunContext, thread: Thread) -> None:
             except ProviderFault as fault:
                 _interrupt(context, thread)
                 if dispatch.has_progressed:
-                    backoff.reset()
-                await backoff.wait(fault)
+                    retries.reset()
+                await retries.after(fault)
                 continue
             if dispatch.has_progressed:
-                backoff.reset()
+                retries.reset()
     except (FleetError, MessageTooLarge) as error:
         raise lost(error, member) from None
     finally:

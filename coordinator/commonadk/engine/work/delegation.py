@@ -5,11 +5,12 @@ from commonadk.engine.crew.builtins import Spawn
 from commonadk.engine.crew.helpers import brief_of
 from commonadk.engine.crew.tools import Edge
 from commonadk.engine.limits.budget import LimitExceeded
-from commonadk.engine.state import effects, replay
+from commonadk.engine.state import effects, files, replay
 from commonadk.engine.state.recorder import Outcome, failed
 from commonadk.engine.state.records import Thread, ToolUse
 from commonadk.errors import RunFailed
 from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.files import ids_in, with_links
 
 from . import compaction, deliverables
 
@@ -29,7 +30,7 @@ async def delegate(context: RunContext, use: ToolUse, edge: Edge) -> None:
         context.recorder.finish(call, Outcome(f"{edge.to} has begun, as task {name}."))
     place = context.transfer(source, "delegate", edge.to, use.number)
     message = deliverables.briefing(run_state, edge, parse_arguments(call.arguments)["message"])
-    child = context.open_child(use, place, message)
+    child = context.open_child(use, place, _with_files(context, use, message))
     if edge.delivers:
         deliverables.begin(run_state, edge, child)
     if edge.background:
@@ -43,7 +44,12 @@ async def spawn(context: RunContext, use: ToolUse, asked: Spawn) -> None:
     except ValueError as error:  # the project has changed while the call waited
         context.recorder.finish(use, failed(str(error)))
         return
-    context.open_child(use, context.transfer(_source(context, use), "spawn", use.agent, use.number), asked.task, brief)
+    context.open_child(
+        use,
+        context.transfer(_source(context, use), "spawn", use.agent, use.number),
+        _with_files(context, use, asked.task),
+        brief,
+    )
     await follow(context, use)
 
 
@@ -67,6 +73,8 @@ async def follow(context: RunContext, use: ToolUse) -> None:
         raise
     except RunFailed as error:
         return await fail(context, use, error)
+    if not child.structured:
+        answer = with_links(answer, files.made_within(run_state, child))
     return conclude(
         context, use, deliverables.conclude(run_state, child, answer) if child.delivers else Outcome(answer)
     )
@@ -100,6 +108,12 @@ def ask_for_review(context: RunContext, thread: Thread, answer: str) -> None:
     if not deliverables.review_of(run_state, thread) and deliverables.is_current(run_state, thread):
         context.own_call(thread, "review", {"result": answer}, state="waiting", request="review")
         raise Waiting
+
+
+def _with_files(context: RunContext, use: ToolUse, message: str) -> str:
+    """A message that links to no file gets the links of all that its writer has seen."""
+    source = context.run_state.threads[use.thread]
+    return message if ids_in(message) else with_links(message, files.links_of(context.run_state, source))
 
 
 def _source(context: RunContext, use: ToolUse) -> Place:

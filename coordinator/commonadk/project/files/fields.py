@@ -1,11 +1,13 @@
 """What the sections of the YAML files are made of."""
 
+import json
 import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from commonadk.project.expressions import expression
 from commonadk.project.variables.secret_values import SERVER_TOKEN
 
 
@@ -60,6 +62,24 @@ def _variable(name: str) -> str:
     return name
 
 
+def _models(given: Any) -> Any:
+    names = given if isinstance(given, list) else [given]
+    if not (names and all(isinstance(name, str) for name in names)):
+        raise ValueError("must be a model's name, or a list of them with the first choice first")
+    return given
+
+
+def listed(models: str | list[str] | None) -> list[str]:
+    return [models] if isinstance(models, str) else models or []
+
+
+Models = Annotated[str | list[str], BeforeValidator(_models)]
+"""A model, or a model and its backups."""
+Condition = Annotated[
+    str,
+    BeforeValidator(lambda given: json.dumps(given) if isinstance(given, bool) else given),
+    AfterValidator(lambda text: expression(text).text),
+]
 Url = Annotated[Name, AfterValidator(http_url)]
 RemoteUrl = Annotated[Url, AfterValidator(_remote_url)]
 Variable = Annotated[Name, AfterValidator(_variable)]

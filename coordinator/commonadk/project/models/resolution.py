@@ -1,11 +1,13 @@
 """From a model as users write it to the provider, address, key and parameters that a worker needs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from commonadk.environments.runtime import Runtime
 from commonadk.errors import InvalidRequest
 from commonadk.project.config import ModelParams, ProjectConfig
+from commonadk.project.files.fields import listed
 from commonadk.project.project import Project
 from commonadk_protocol.messages import Model
 from commonadk_protocol.providers import is_reasoning
@@ -36,6 +38,11 @@ class ResolvedModel:
     dropped_params: list[str]
     variables: tuple[str, ...] = ()
     """Other variables, which must all be set."""
+    backups: tuple["ResolvedModel", ...] = ()
+
+    @property
+    def choices(self) -> tuple["ResolvedModel", ...]:
+        return self, *self.backups
 
 
 def choose(runtime: Runtime, written: str, override: str | None, aliases: Mapping[str, str]) -> str:
@@ -61,10 +68,21 @@ ITS_OWN = ResolvedModel("its model", Model(provider="anthropic", name="", format
 def resolve(
     project: Project, agent: str, runtime: Runtime, replacement: str | None, variables: Mapping[str, str]
 ) -> ResolvedModel:
+    target, aliases = project.agents[agent].config.target(runtime.name), project.config.model_aliases
+    if target.model and not replacement:
+        labels = [choose(runtime, "", override, aliases) for override in listed(target.model)]
+    else:
+        labels = [choose(runtime, each, None, aliases) for each in listed(replacement) or project.models_of(agent)]
+    # A target's `model_params` are fields of one provider's request, which another would refuse.
+    own = (target.model_params if each.partition("/")[0] == labels[0].partition("/")[0] else {} for each in labels)
+    first, *backups = (_resolve(project, agent, runtime, *each, variables) for each in zip(labels, own, strict=True))
+    return replace(first, backups=tuple(backups))
+
+
+def _resolve(
+    project: Project, agent: str, runtime: Runtime, label: str, fields: dict[str, Any], variables: Mapping[str, str]
+) -> ResolvedModel:
     config, settings = project.agents[agent].config, project.config
-    target = config.target(runtime.name)
-    override = None if replacement else target.model
-    label = choose(runtime, replacement or project.model_of(agent), override, settings.model_aliases)
     provider = provider_of(label, runtime, settings.providers)
     prefix, _, name = label.partition("/")
 
@@ -80,10 +98,10 @@ def resolve(
         provider, keys = "litellm", ()
     elif provider == "azure" and not url and runtime.distribution:
         needs = [ADDRESSES[prefix][0]]
-    wire = format_of(runtime, provider, name, target.model_params, _has_tools(project, agent))
+    wire = format_of(runtime, provider, name, fields, _has_tools(project, agent))
     params = ModelParams.model_validate(config.model_params).model_dump(exclude_none=True)
     lacking = {*_PROVIDER_LACKS.get(provider, ()), *_FORMAT_LACKS.get(wire, ())}
-    if wire.startswith("openai") and is_reasoning(name, effort_in(target.model_params)):
+    if wire.startswith("openai") and is_reasoning(name, effort_in(fields)):
         lacking |= _REASONING_LACKS
     dropped = params.keys() & lacking
     spec = Model(
@@ -93,7 +111,7 @@ def resolve(
         base_url=url,
         api_key_env=next((key for key in keys if variables.get(key)), None),
         headers=headers,
-        params={key: value for key, value in params.items() if key not in dropped} | target.model_params,
+        params={key: value for key, value in params.items() if key not in dropped} | fields,
     )
     return ResolvedModel(label, spec, keys if url or runtime.distribution else (), sorted(dropped), tuple(needs))
 

@@ -44,11 +44,11 @@ class Placement:
         self._declared: dict[str, Recipe] = {}
         self._recipes: dict[Recipe, Recipe] = {}
 
-    def is_remote(self, agent: str) -> bool:
-        return self.project.agent(agent).config.is_remote
+    def has_worker(self, agent: str) -> bool:
+        return self.project.agent(agent).config.has_worker
 
     def _is_foreign(self, agent: str) -> bool:
-        return self.is_remote(agent) or bool(self.project.agent(agent).config.entrypoint)
+        return not self.has_worker(agent) or bool(self.project.agent(agent).config.entrypoint)
 
     def runtime_of(self, agent: str) -> str | None:
         is_moved = self.everywhere and not self._is_foreign(agent)
@@ -112,7 +112,7 @@ class Placement:
     def groups(self) -> dict[Recipe, tuple[str, ...]]:
         """The agents of each declared recipe. An agent without one is left out: it fails only runs that reach it."""
         groups = defaultdict(list)
-        for agent in self.project.agents:
+        for agent in filter(self.has_worker, self.project.agents):
             with contextlib.suppress(InvalidRequest):
                 groups[self.declared(agent)].append(agent)
         return {recipe: tuple(agents) for recipe, agents in groups.items()}
@@ -120,7 +120,7 @@ class Placement:
     def check_agents(self) -> None:
         for agent in self.project.agents:
             try:
-                if not self.is_remote(agent):
+                if self.has_worker(agent):
                     self.declared(agent)
             except InvalidRequest as error:
                 raise InvalidRequest(f"agent {agent}: {error}") from None

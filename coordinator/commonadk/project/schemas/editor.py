@@ -65,6 +65,13 @@ def editor_schema(name: str) -> dict[str, Any]:
         server["env"]["anyOf"][0]["additionalProperties"] = {"type": ["string", "integer", "boolean", "null"]}
         server["env"]["anyOf"].insert(0, {"type": "array", "items": {"type": "string"}})
         properties["mcp"]["anyOf"].insert(1, {"type": "object", "additionalProperties": {"type": "object"}})
+        step = schema["$defs"]["FlowStep"]
+        for group in "parallel", "loop", "steps":
+            step["properties"][group]["anyOf"].insert(0, {"type": "string"})
+        for condition in step["properties"]["if"], step["properties"]["until"]:
+            condition["anyOf"].insert(0, {"type": "boolean"})
+        sequence = {"type": "array", "items": {"$ref": "#/$defs/FlowStep"}}
+        schema["$defs"]["FlowStep"] = {"anyOf": [{"type": "string"}, sequence, step]}
         properties["runtime"]["examples"] = sorted(RUNTIMES)  # plugins add others
         schema["$defs"]["Requires"]["properties"]["python"]["anyOf"].insert(0, {"type": "number"})
     elif name == "interactions":

@@ -1,11 +1,14 @@
 """A tool as a project describes it."""
 
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, PrivateAttr
+
+from commonadk_protocol.messages import Need
 
 
 class ToolParameter(BaseModel):
@@ -13,6 +16,11 @@ class ToolParameter(BaseModel):
     type: str
     required: bool = True
     default: str | None = None
+
+    @property
+    def is_context(self) -> bool:
+        """Whether its type is written as ours usually is. Only importing the function tells for certain."""
+        return bool(re.search(r"(?<![\w.])(commonadk(_protocol\.context)?\.)?Context\b", self.type))
 
 
 class ToolSpec(BaseModel):
@@ -24,6 +32,8 @@ class ToolSpec(BaseModel):
     fully_typed: bool = False
     json_schema: dict[str, Any] | None = None
     """The arguments' schema. Set only on the way to a coordinator, for a function kept in the caller's process."""
+    needs: list[Need] = []
+    """What that function takes beside its arguments."""
     _file: Path | None = PrivateAttr(None)
     _given: Callable[..., Any] | None = PrivateAttr(None)
 

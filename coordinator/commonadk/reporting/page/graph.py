@@ -50,7 +50,7 @@ def graph_of(runtimes: Mapping[str, str | None], links: Iterable[Link], run: lis
     """Lay out the project's present `runtimes` and `links`, and what the run used even if it was since removed."""
     visited = {event.agent_name: event.runtime for event in run if isinstance(event, events.AgentStarted)}
     taken: dict[Link, list[int]] = {}
-    edges = (e for e in run if isinstance(e, events.Transfer) and e.transfer_kind in ("delegate", "handoff"))
+    edges = (e for e in run if isinstance(e, events.Transfer) and e.transfer_kind in ("delegate", "handoff", "step"))
     for number, event in enumerate(edges, 1):
         taken.setdefault((event.from_agent, event.to_agent, event.transfer_kind), []).append(number)
     orders: dict[Link, list[int]] = taken | {link: [] for link in links if link not in taken}

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,6 +17,7 @@ from commonadk.engine.state.run_state import RunState
 from commonadk.errors import CommonADKError
 from commonadk.journal.summary import summarise
 from commonadk.project.loader import load_with_warnings
+from commonadk.project.steps import FlowStep, members_of
 from commonadk.reporting.outline import Outline, OutlineNode
 from commonadk.terminal import harmless
 from commonadk.units import dollars, duration
@@ -35,6 +36,7 @@ class _Crew:
     name: str
     runtimes: dict[str, str | None] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
+    flows: dict[str, list[FlowStep]] = field(default_factory=dict)
 
 
 def page_of(root: Path, heading: dict[str, Any], run_state: RunState) -> str:
@@ -60,6 +62,9 @@ def page_of(root: Path, heading: dict[str, Any], run_state: RunState) -> str:
         began=datetime.fromtimestamp(heading["created_at"]).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z"),
         hues=dict(zip(dict.fromkeys(filter(None, used)), itertools.cycle(_HUES))),
         graph=graph,
+        flows={name: steps for name, steps in crew.flows.items() if name in turns},
+        rounds=Counter((use.agent, parse_arguments(use.arguments)["name"]) for use in run_state.uses if use.is_step),
+        switches=[event for event in run_state.events if isinstance(event, events.ModelSwitched)],
         box=(WIDTH, HEIGHT),
         timeline=Timeline(run, run_state),
         zooms=_ZOOMS,
@@ -75,7 +80,9 @@ def _crew(root: Path, run_state: RunState) -> _Crew:
     with contextlib.suppress(CommonADKError):
         project, _ = load_with_warnings(root)
         runtimes = {name: project.effective_runtime(name, run_state.start.target) for name in project.agents}
-        return _Crew(project.config.name, runtimes, [(edge.from_, edge.to, edge.type) for edge in project.graph.edges])
+        links: list[Link] = [(edge.from_, edge.to, edge.type) for edge in project.graph.edges]
+        links += [(name, to, "step") for name, steps in project.flows.items() for to in members_of(steps)]
+        return _Crew(project.config.name, runtimes, links, project.flows)
     return _Crew(root.parent.name)
 
 

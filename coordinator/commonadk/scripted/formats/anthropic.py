@@ -26,13 +26,16 @@ def read(path: str, body: dict[str, Any]) -> Request:
         request.add_tool(tool["name"], tool.get("description"), tool["input_schema"])
     for message in body["messages"]:
         content = message["content"]
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        blocks: list[Any] = [{"type": "text", "text": content}] if isinstance(content, str) else content
         texts = [block["text"] for block in blocks if block["type"] == "text"]
         if not (blocks or message.get("output_config")) or not all(text.strip() for text in texts):
             raise Refusal("messages and text blocks must not be blank")
         for block in blocks:
             if block["type"] == "thinking" and block.get("signature") != _SIGNATURE:
                 raise Refusal("a thinking block has a missing or foreign signature")
+            for part in block["content"] if isinstance(block.get("content"), list) else [block]:
+                if part.get("source", {}).get("type") == "base64":
+                    request.add_file(part["source"]["media_type"], part["source"]["data"])
             if block["type"] == "tool_result":
                 request.add_result(text_of(block.get("content")), block["tool_use_id"])
         if message["role"] == "assistant":

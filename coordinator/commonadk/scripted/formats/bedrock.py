@@ -27,6 +27,10 @@ def read(path: str, body: dict[str, Any]) -> Request:
         texts = [block["text"] for block in blocks if "text" in block]
         if not blocks or not all(text.strip() for text in texts):
             raise Refusal("messages and text blocks must not be blank")
+        for part in (part for block in blocks for part in block.get("toolResult", {}).get("content", [block])):
+            for key, family in ("image", "image"), ("document", "application"):
+                if key in part:
+                    request.add_file(f"{family}/{part[key]['format']}", part[key]["source"]["bytes"])
         for result in (block["toolResult"] for block in blocks if "toolResult" in block):
             request.add_result(text_of(result["content"]), result["toolUseId"])
         for text in ["".join(texts)] if message["role"] == "assistant" else texts:

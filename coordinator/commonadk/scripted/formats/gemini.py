@@ -42,6 +42,8 @@ def read(path: str, body: dict[str, Any]) -> Request:
         for part in content["parts"]:
             if "text" in part:
                 request.add_message("user", part["text"])
+            elif inline := _get(part, "inline_data"):
+                request.add_file(_get(inline, "mime_type"), inline["data"])
     return request
 
 

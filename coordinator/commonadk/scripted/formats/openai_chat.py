@@ -24,6 +24,8 @@ def read(path: str, body: dict[str, Any]) -> Request:
             request.instructions += text
         elif message["role"] == "tool":
             request.add_result(text, message["tool_call_id"])
+        elif request.add_data_urls(message.get("content")) and request.messages:
+            request.check()  # files that follow results, and so no new prompt
         else:
             request.add_message(message["role"], text)
             for position, call in enumerate(message.get("tool_calls") or ()):

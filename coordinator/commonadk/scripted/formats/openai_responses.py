@@ -22,6 +22,7 @@ def read(path: str, body: dict[str, Any]) -> Request:
     replying = False  # a reply is a run of items: its text, then its calls
     for item in items:
         kind, role = item.get("type", "message"), item.get("role")
+        request.add_data_urls(item.get("content") or item.get("output"))
         if kind == "function_call":
             if not item.get("id", "fc").startswith("fc"):
                 raise Refusal("the id of a function call must begin with fc")

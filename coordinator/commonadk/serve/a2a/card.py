@@ -13,7 +13,7 @@ from commonadk.project.project import Project
 
 A2A_PATH = "/a2a"
 _FRESH_SECONDS = 300
-_MODES = ("text/plain", "application/json")
+_MODES = ("text/plain", "application/json", "application/pdf", "image/png", "image/jpeg", "image/webp")
 
 
 def card_endpoint(project: Project, url: str | None, needs_token: bool) -> Callable[[Request], Awaitable[Response]]:

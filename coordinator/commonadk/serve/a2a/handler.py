@@ -18,12 +18,13 @@ from commonadk.client.handle import RunHandle
 from commonadk.errors import CommonADKError, FleetError, InvalidRequest
 from commonadk.journal.archive import Search, StoredRun
 from commonadk.journal.summary import summarise
-from commonadk.serve.backend import Backend, key_of, public
+from commonadk.remote.parts import files_of, metadata_of
+from commonadk.serve.backend import Backend, context_of, key_of, public, user_of
 from commonadk.terminal import print_notice
 
 from .live_task import LiveTask, Update
 from .messages import decision_of, prompt_of
-from .tasks import STATES, answer, ids_of, task_of
+from .tasks import ANSWER, STATES, answer, ids_of, task_of
 
 _POLL_SECONDS = 0.25  # for a run that another process is driving
 _MAX_ID_CHARACTERS = 1_024
@@ -115,9 +116,9 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError("a client's message has the role ROLE_USER")
         if max(len(message.context_id), len(message.message_id)) > _MAX_ID_CHARACTERS:
             raise errors.InvalidParamsError(f"an id may have at most {_MAX_ID_CHARACTERS} characters")
-        key = key_of(message.message_id, prompt_of(message), message.task_id or message.context_id)
         admit = self._decide if message.task_id else self._start
         with _as_a2a():
+            key = key_of(message.message_id, prompt_of(message), message.task_id or message.context_id)
             if run_id := await self._earlier(message, key):
                 return run_id
             try:
@@ -153,14 +154,10 @@ class Handler(RequestHandler):
         unfinished = await asyncio.to_thread(self._backend.archive.unfinished_in, session) if session else {}
         if waiting := next((run_id for run_id, status in unfinished.items() if status == "waiting"), None):
             raise InvalidRequest(f"task {waiting} of this context waits for input; give its `taskId`, or cancel it")
-        return (await self._backend.fleet()).open_run(
-            prompt_of(message),
-            session=session or uuid.uuid4().hex,
-            message_id=message.message_id,
-            key=key,
-            traceparent=context.state["headers"].get("traceparent"),
-            deltas=True,
-        )
+        options = context_of(context.state["headers"], metadata_of(message))
+        options |= {"session": session or uuid.uuid4().hex, "message_id": message.message_id, "key": key}
+        options |= {"attach": files_of(message.parts), "deltas": True}
+        return (await self._backend.fleet()).open_run(prompt_of(message), **options)
 
     async def _decide(self, message: a2a.Message, key: str, context: ServerCallContext) -> RunHandle:
         task = task_of(stored := await self._stored(message.task_id))
@@ -170,7 +167,8 @@ class Handler(RequestHandler):
             advice = "a message with its `contextId` and no `taskId` starts the next one"
             raise errors.UnsupportedOperationError(f"task {task.id} waits for no input, as it is {status}; {advice}")
         decided = await asyncio.to_thread(decision_of, message, stored.heading | summarise(stored.run_state))
-        return (await self._backend.fleet()).reopen_run(task.id, decided | {"key": key}, deltas=True, as_begun=True)
+        decided |= {"key": key, "by": user_of(context.state["headers"]) or "an A2A client"}
+        return (await self._backend.fleet()).reopen_run(task.id, decided, deltas=True, as_begun=True)
 
     async def _updates(self, task: a2a.Task) -> AsyncGenerator[Update]:
         """Yield updates until the task ends, waits or is interrupted. `task` is updated in place."""
@@ -188,10 +186,10 @@ class Handler(RequestHandler):
                 break
             if task.id not in self._carried:
                 await asyncio.sleep(_POLL_SECONDS)
-        task.CopyFrom(task_of(stored))
+        task.CopyFrom(await self._whole(stored))
         ids = ids_of(task)
         for whole in task.artifacts:
-            is_sent = bool(streamed) and "".join(streamed) == whole.parts[0].text
+            is_sent = bool(streamed) and whole.artifact_id == ANSWER and "".join(streamed) == whole.parts[0].text
             rest = answer(*whole.parts[1:] or [a2a.Part(text="")]) if is_sent else whole
             yield a2a.TaskArtifactUpdateEvent(**ids, artifact=rest, append=is_sent, last_chunk=True)
         yield a2a.TaskStatusUpdateEvent(**ids, status=task.status, metadata=task.metadata or None)
@@ -200,7 +198,14 @@ class Handler(RequestHandler):
         stored = await self._stored(run_id)
         if stored.heading["status"] == "interrupted" and stored.run_state.start.message_id:
             await self._adopt(run_id)
-        return task_of(stored)
+        return await self._whole(stored)
+
+    async def _whole(self, stored: StoredRun) -> a2a.Task:
+        """The task with its files, which a list of tasks leaves out."""
+        if not stored.run_state.attachments:
+            return task_of(stored)
+        with _as_a2a():
+            return task_of(stored, await asyncio.to_thread(self._backend.archive.artifacts, stored.run_state))
 
     async def _stored(self, run_id: str) -> StoredRun:
         with _as_a2a():

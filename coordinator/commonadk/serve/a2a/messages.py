@@ -10,7 +10,8 @@ from google.protobuf.json_format import MessageToDict
 
 from commonadk.client.runs import chosen, decision, has_been_another, refuse_unknown
 from commonadk.errors import InvalidRequest
-from commonadk.remote.parts import data_of
+from commonadk.remote.parts import data_of, files_of
+from commonadk_protocol.files import with_links
 
 _NAME = r"(?:\s+(?P<name>r\d+)\b)?"
 _APPROVAL = re.compile(rf"(?:approved?|yes|y){_NAME}[.!]*", re.I)
@@ -20,15 +21,18 @@ _NAMED = re.compile(r"\s*(r\d+)(?::\s*|\s+)", re.I)
 
 
 def prompt_of(message: a2a.Message) -> str:
-    if any(part.HasField("raw") or part.HasField("url") for part in message.parts):
-        raise ContentTypeNotSupportedError("this agent takes text and data, and no files")
+    """Its text and data, and the links of its files."""
+    if any(part.HasField("url") for part in message.parts):
+        raise ContentTypeNotSupportedError("this agent fetches no address; send a file's bytes")
     texts = (json.dumps(data_of(p), ensure_ascii=False) if p.HasField("data") else p.text for p in message.parts)
-    return "\n".join(filter(None, texts))
+    return with_links("\n".join(filter(None, texts)), files_of(message.parts))
 
 
 def decision_of(message: a2a.Message, run: dict[str, Any]) -> dict[str, Any]:
     """Read a message as a decision, or raise InvalidRequest. `run` is the summary that `runs show` prints."""
     text, data = prompt_of(message), [data_of(part) for part in message.parts if part.HasField("data")]
+    if files_of(message.parts):
+        raise InvalidRequest("a decision or an answer takes no files")
     metadata = MessageToDict(message.metadata)
     refuse_unknown({name: None for name in _CHANGES if name in metadata}, ["request"])
     is_asked = all(request["kind"] == "question" for request in run["requests"])
@@ -67,10 +71,12 @@ def _request(run: dict[str, Any], *given: Any) -> dict[str, Any]:
 
 def _of_data(said: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
     is_answer = request["kind"] == "question" and "answer" in said
-    refuse_unknown(said, ("request", "answer") if is_answer else ("request", "approved", "reason"))
+    refuse_unknown(said, ("request", "answer") if is_answer else ("request", "approved", "reason", "arguments"))
     if is_answer:
         return decision("answer", request, said["answer"])
     if said.get("approved") is False or (said.get("approved") is True and request["kind"] != "question"):
-        return decision("approve" if said["approved"] else "deny", request, str(said.get("reason") or ""))
+        return decision(
+            "approve" if said["approved"] else "deny", request, str(said.get("reason") or ""), said.get("arguments")
+        )
     needs = "`answer`" if request["kind"] == "question" else "`approved`, as true or false"
     raise InvalidRequest(f"request {request['id']} needs {needs}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from a2a import types as a2a
@@ -13,11 +14,13 @@ from commonadk.engine.people.requests import pending, request_of
 from commonadk.engine.state.records import ToolUse
 from commonadk.engine.state.trace import Trace
 from commonadk.journal.archive import StoredRun
+from commonadk.remote.parts import part_of
 from commonadk.serve.backend import public
 from commonadk_protocol.events import RunError, RunFinished
+from commonadk_protocol.files import File
 
 ANSWER = "answer"
-"""The id of a task's one artifact."""
+"""The id of the artifact that has a task's answer. Each file is another."""
 
 STATES = {
     "running": TaskState.TASK_STATE_WORKING,
@@ -28,7 +31,7 @@ STATES = {
 }
 
 
-def task_of(stored: StoredRun) -> a2a.Task:
+def task_of(stored: StoredRun, files: Iterable[File] = ()) -> a2a.Task:
     heading, run_state = stored
     task = a2a.Task(id=run_state.run_id, context_id=heading["session"] or run_state.run_id)
     task.status.state = STATES[run_state.status]
@@ -60,6 +63,7 @@ def task_of(stored: StoredRun) -> a2a.Task:
         case _ if heading["status"] == "interrupted":
             said = a2a.Part(text="The run was interrupted, and is kept to be carried on.")
             task.status.message.CopyFrom(message("interrupted", Role.ROLE_AGENT, said))
+    task.artifacts.extend(a2a.Artifact(artifact_id=file.id, name=file.name, parts=[part_of(file)]) for file in files)
     return task
 
 

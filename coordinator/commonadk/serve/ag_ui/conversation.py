@@ -1,5 +1,6 @@
 """Converts a client's messages to a prompt and a history."""
 
+import base64
 from typing import Any
 
 from ag_ui import core as ui
@@ -8,6 +9,7 @@ from commonadk.engine.crew.names import legal_name
 from commonadk.errors import InvalidRequest
 from commonadk.serve.backend import key_of
 from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
+from commonadk_protocol.files import File, with_links
 
 _OPENING = "(The conversation begins.)"  # some providers refuse a history that begins with the model's message
 
@@ -26,14 +28,19 @@ def start_of(given: ui.RunAgentInput) -> dict[str, Any]:
         said.pop()
     if not (said and isinstance(last := said.pop(), ui.UserMessage)):
         raise InvalidRequest("the last message must be the user's")
-    if not isinstance(last.content, str) and any(part.type != "text" for part in last.content):
-        raise InvalidRequest("this agent takes text, and no files")
-    if not _text(last.content).strip():
+    if not isinstance(last.content, str) and any(p.type != "text" and p.source.type != "data" for p in last.content):
+        raise InvalidRequest("this agent fetches no file; send its bytes, in a source of type `data`")
+    if not isinstance(given.state, dict | None):
+        raise InvalidRequest("`state` must be an object")
+    prompt, attached = _with_files(last.content)
+    if not prompt.strip():
         raise InvalidRequest("the user's message is empty")
     results = {message.tool_call_id: message for message in own if isinstance(message, ui.ToolMessage)}
     history: list[Prompt | Reply] = []
+    earlier: list[File] = []
     for message in said:
-        text = _text(message.content or "")
+        text, files = _with_files(message.content or "")
+        earlier += files
         if isinstance(message, ui.UserMessage):
             history += [Prompt(text=text)] if text.strip() else []
         elif (calls := [_call(call, results.get(call.id)) for call in message.tool_calls or ()]) or text.strip():
@@ -44,10 +51,13 @@ def start_of(given: ui.RunAgentInput) -> dict[str, Any]:
     preface = "\n".join(["Context from the application:", *context, "\n"]) if context else ""
     dumped = [entry.model_dump() for entry in history]
     return {
-        "prompt": preface + _text(last.content),
+        "prompt": preface + prompt,
+        "attach": attached,
+        "history_files": earlier,
+        "state": given.state or None,  # a client that knows nothing of state sends {}
         "history": dumped,
         "session": given.thread_id,
-        "key": key_of(given.thread_id, dumped, last.id, _text(last.content)),
+        "key": key_of(given.thread_id, dumped, last.id, prompt),
     }
 
 
@@ -63,6 +73,24 @@ def _call(call: ui.ToolCall, result: ui.ToolMessage | None) -> Call:
     text = (_text(result.content) or result.error or "") if result else "Error: this call has no result"
     failed = not result or bool(result.error)
     return Call(name=legal_name(call.function.name), arguments=arguments, result=text, failed=failed)
+
+
+def _with_files(content: Any) -> tuple[str, list[File]]:
+    """A message's text, with the links of the files whose bytes it has, and those files."""
+    if isinstance(content, str):
+        return content, []
+    sent = [part for part in content if part.type != "text" and part.source.type == "data"]
+    files = [*map(_file, sent)]
+    return with_links(_text([part for part in content if part not in sent]), files), files
+
+
+def _file(part: Any) -> File:
+    about = part.metadata if isinstance(part.metadata, dict) else {}
+    try:
+        data = base64.b64decode("".join(part.source.value.rpartition(";base64,")[2].split()), validate=True)
+        return File(data, str(about.get("filename") or about.get("name") or ""), part.source.mime_type)
+    except ValueError as error:
+        raise InvalidRequest(f"a file cannot be read: {error}") from None
 
 
 def _text(content: Any) -> str:

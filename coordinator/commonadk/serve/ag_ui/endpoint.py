@@ -1,7 +1,7 @@
 """AG-UI's one route."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 
 import pydantic
@@ -36,18 +36,20 @@ class Endpoint:
             first = error.errors(include_input=False)[0]
             where = ".".join(map(str, first["loc"])) or "the body"
             return JSONResponse({"error": f"not a RunAgentInput: {where:.200}: {first['msg']:.300}"}, 422)
-        return EventSourceResponse(self._encoded(given, request.headers.get("traceparent")), sep="\n")
+        return EventSourceResponse(self._encoded(given, request.headers), sep="\n")
 
-    async def _encoded(self, given: ui.RunAgentInput, traceparent: str | None) -> AsyncGenerator[bytes]:
+    async def _encoded(self, given: ui.RunAgentInput, headers: Mapping[str, str]) -> AsyncGenerator[bytes]:
         """Yield the encoded events. The run does not wait for the client, so a client that stalls is cut off."""
         encode, unread, size = EventEncoder().encode, asyncio.Queue[bytes](), 0
 
         async def fill() -> None:
             nonlocal size
-            async with aclosing(self._events(given, traceparent)) as stream:
+            has_ended = False
+            async with aclosing(self._events(given, headers)) as stream:
                 async for event in stream:
-                    if size > MAX_UNREAD_BYTES:
+                    if size > MAX_UNREAD_BYTES and not has_ended:
                         break
+                    has_ended |= isinstance(event, ui.CustomEvent)  # files come last, and may be large
                     unread.put_nowait(data := encode(event).encode())
                     size += len(data)
                     await asyncio.sleep(0)
@@ -70,9 +72,9 @@ class Endpoint:
         finally:
             filling.cancel()
 
-    async def _events(self, given: ui.RunAgentInput, traceparent: str | None) -> AsyncGenerator[ui.BaseEvent]:
+    async def _events(self, given: ui.RunAgentInput, headers: Mapping[str, str]) -> AsyncGenerator[ui.BaseEvent]:
         yield ui.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id, protocol_version=ui.PROTOCOL_VERSION)
-        intent = Intent(self._backend, given, traceparent)
+        intent = Intent(self._backend, given, headers)
         while True:
             with suppress(AlreadyStarted):  # a concurrent duplicate started the run: plan again
                 async with aclosing(self._follow(given, intent)) as stream:
@@ -101,7 +103,8 @@ class Endpoint:
             else:
                 assert isinstance(last, events.RunFinished)
                 _, done = await intent.read(last.run_id)
-                ending = translator.finish(last.final_text or "", done.threads[0].agent, done.is_structured)
+                files = await asyncio.to_thread(self._backend.archive.artifacts, done)
+                ending = translator.finish(last.final_text or "", done.threads[0].agent, done.is_structured, files)
         except AlreadyStarted:
             raise
         except CommonADKError as error:

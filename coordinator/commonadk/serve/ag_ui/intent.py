@@ -1,7 +1,7 @@
 """Works out what a request asks for: a new run, decisions, or resuming a run that it started earlier."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from commonadk.client.handle import RunHandle
 from commonadk.engine.people.requests import pending
 from commonadk.engine.state.run_state import RunState
 from commonadk.errors import AlreadyStarted, InvalidRequest
-from commonadk.serve.backend import Backend, key_of
+from commonadk.serve.backend import Backend, context_of, key_of, user_of
 
 from .conversation import is_answered, start_of
 from .interrupts import decisions_of, run_of
@@ -33,20 +33,24 @@ class Course(NamedTuple):
 
 
 class Intent:
-    def __init__(self, backend: Backend, given: ui.RunAgentInput, traceparent: str | None) -> None:
+    def __init__(self, backend: Backend, given: ui.RunAgentInput, headers: Mapping[str, str]) -> None:
         self._backend = backend
         self._given = given
-        self._traceparent = traceparent
+        self._headers = headers
 
     async def plan(self) -> Course:
         given, archive = self._given, self._backend.archive
         if given.resume:
             so_far = await self._at_rest(run_of(given.resume))
             decisions = await asyncio.to_thread(decisions_of, given.resume, so_far)
-            return Course([_resuming(so_far, each) for each in decisions], so_far) if decisions else _repeat(so_far)
+            by = {"by": user_of(self._headers) or "an AG-UI client"}
+            return (
+                Course([_resuming(so_far, each | by) for each in decisions], so_far) if decisions else _repeat(so_far)
+            )
         if not given.thread_id.strip():
             raise InvalidRequest("`threadId` is empty")
-        fields = start_of(given)
+        fields = await asyncio.to_thread(start_of, given)
+        fields.update(context_of(self._headers, given.forwarded_props))
         while run_id := await asyncio.to_thread(archive.started_with, fields["key"]):
             if await self._stands(earlier := await self._at_rest(run_id)):
                 return _repeat(earlier)
@@ -54,7 +58,7 @@ class Intent:
         if is_answered(given):
             raise InvalidRequest("the last message must be the user's")
         await self._clear_thread(fields["key"])
-        return Course([lambda fleet: fleet.open_run(**fields, traceparent=self._traceparent, deltas=True)])
+        return Course([lambda fleet: fleet.open_run(**fields, deltas=True)])
 
     async def read(self, run_id: str, brief: bool = True) -> tuple[str, RunState]:
         """The status and state of a run. Raises InvalidRequest unless the run belongs to this request's thread."""

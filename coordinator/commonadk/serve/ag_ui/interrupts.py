@@ -7,10 +7,12 @@ from ag_ui import core as ui
 from commonadk.client.runs import decision, refuse_unknown
 from commonadk.engine.people.request_text import describe
 from commonadk.engine.people.requests import request_id, request_of
+from commonadk.engine.state.records import ToolUse
 from commonadk.engine.state.run_state import RunState
 from commonadk.errors import InvalidRequest
+from commonadk_protocol.conversation import parse_arguments
 
-_VERDICT = {
+_VERDICT: dict[str, Any] = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
     "required": ["approved"],
@@ -20,6 +22,8 @@ _VERDICT = {
 def interrupt_of(run_id: str, request: dict[str, Any], **where: Any) -> ui.Interrupt:
     if request["kind"] != "question":
         reason, message, schema = "tool_call", describe(request).partition(" ")[2], _VERDICT
+        if request["kind"] == "approval":
+            schema = _VERDICT | {"properties": _VERDICT["properties"] | {"editedArgs": {"type": "object"}}}
     else:
         text = {"type": "string"} | ({"enum": request["choices"]} if request["choices"] else {})
         reason, message, schema = "input_required", request["question"], request["schema"] or text
@@ -43,11 +47,20 @@ def decisions_of(resume: list[ui.ResumeEntry], run_state: RunState) -> list[dict
                 raise InvalidRequest(f"`resume` has two answers to {entry.interrupt_id}")
         elif use.decision and decided["approved"] == (use.decision == "denied"):
             raise InvalidRequest(f"interrupt {entry.interrupt_id} was already {use.decision}")
+        elif decided["approved"] and not _has_been_made(decided, use):
+            raise InvalidRequest(f"interrupt {entry.interrupt_id} was already approved with other arguments")
     if decisions and (
         left := [name for name, use in asked.items() if use.state == "waiting" and name not in decisions]
     ):
         raise InvalidRequest(f"`resume` must also answer {', '.join(left)}")
     return list(decisions.values())
+
+
+def _has_been_made(decided: dict[str, Any], use: ToolUse) -> bool:
+    kept = {
+        name: value for name, value in parse_arguments(use.as_asked).items() if name not in decided.get("removed", ())
+    }
+    return kept | parse_arguments(decided.get("changes", "")) == parse_arguments(use.arguments)
 
 
 def _decision(entry: ui.ResumeEntry, request: dict[str, Any]) -> dict[str, Any]:
@@ -58,6 +71,12 @@ def _decision(entry: ui.ResumeEntry, request: dict[str, Any]) -> dict[str, Any]:
         return decision("answer", request, payload)
     if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
         raise InvalidRequest(f"the payload for {entry.interrupt_id} needs `approved`, as true or false")
-    is_unedited = not payload["approved"] or payload.get("editedArgs") in (None, request.get("arguments"))
-    refuse_unknown(payload, ("approved", "reason", *["editedArgs"] * is_unedited))
-    return decision("approve" if payload["approved"] else "deny", request, str(payload.get("reason") or ""))
+    refuse_unknown(payload, ("approved", "reason", "editedArgs"))
+    if not payload["approved"] or (edited := payload.get("editedArgs")) is None:
+        return decision("approve" if payload["approved"] else "deny", request, str(payload.get("reason") or ""))
+    if not isinstance(edited, dict):
+        raise InvalidRequest(f"`editedArgs` for {entry.interrupt_id} must be an object")
+    # These replace all the arguments. Only what differs is sent, as the client has seen secrets masked.
+    shown = request.get("arguments", {})
+    changes = {name: value for name, value in edited.items() if name not in shown or shown[name] != value}
+    return decision("approve", request, "", changes) | {"removed": sorted(shown.keys() - edited.keys())}

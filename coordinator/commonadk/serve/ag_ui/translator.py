@@ -1,5 +1,6 @@
 """Translates a run's events into AG-UI's. Each start gets its end, even if a crash lost or repeated events."""
 
+import base64
 import json
 import uuid
 from collections.abc import Iterator
@@ -7,12 +8,14 @@ from typing import Any
 
 from ag_ui import core as ui
 
+from commonadk.engine.state import shared
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.trace import Trace
 from commonadk.reporting.outline import Outline, OutlineNode
 from commonadk.serve.backend import public
 from commonadk_protocol import events
 from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.files import File
 
 from .interrupts import interrupt_of
 
@@ -49,9 +52,11 @@ class Translator:
         for use in (use for use in so_far.uses if not use.thread and use.reply is not None):
             call_id, parent = self._call_id(use.number), f"{self._run_id}-reply-{use.reply}"
             if call_id not in has_call:
-                yield from _call(call_id, use.tool, parse_arguments(use.arguments), parent)
+                yield from _call(call_id, use.tool, parse_arguments(use.as_asked), parent)
             if call_id not in has_result and not use.is_open and use.number not in reopened:
                 yield _result(call_id, use.result)
+        if shared.has_changed(so_far):
+            yield ui.StateSnapshotEvent(snapshot=shared.state_of(so_far))
 
     def translate(self, event: events.Event) -> Out:
         self._run_id = event.run_id
@@ -73,14 +78,19 @@ class Translator:
                 self._announced[event.call] = event.thread
             case events.ToolCall():
                 yield from self._result(speaker, event)
+            case events.StateUpdated():
+                yield ui.StateSnapshotEvent(snapshot=event.state)
             case events.AgentFinished():
                 yield from self._leave(speaker)
 
-    def finish(self, text: str, agent: str, is_structured: bool) -> Out:
+    def finish(self, text: str, agent: str, is_structured: bool, files: list[File]) -> Out:
         yield from self._close()
         if text and text != "".join(self._said):
             yield from self._write((0, agent), text)
             yield from self._end_text((0, agent))
+        for file in files:
+            source = {"type": "data", "value": base64.b64encode(file.data).decode(), "mimeType": file.media_type}
+            yield ui.CustomEvent(name="artifact", value={"id": file.id, "name": file.name, "source": source})
         result = json.loads(text) if is_structured else text
         yield ui.RunFinishedEvent(**self._ending, result=result, outcome=ui.RunFinishedSuccessOutcome())
 

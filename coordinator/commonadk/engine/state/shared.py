@@ -1,0 +1,46 @@
+"""What tools and expressions know of a run: its user, session and values, and the state that its crew shares."""
+
+import json
+from typing import Any
+
+from commonadk_protocol.messages import CallContext
+
+from .recorder import Recorder
+from .run_state import RunState
+
+_NOTE = "state"
+
+
+def state_of(run_state: RunState) -> dict[str, Any]:
+    return run_state.note(_NOTE) or {}
+
+
+def has_changed(run_state: RunState) -> bool:
+    return _NOTE in run_state.notes
+
+
+def set_state(run_state: RunState, recorder: Recorder, state: str) -> None:
+    run_state.set_note(_NOTE, json.loads(state))
+    recorder.state_updated(state_of(run_state))
+
+
+def names_of(run_state: RunState) -> dict[str, Any]:
+    """For an expression."""
+    start, values = run_state.start, json.loads(run_state.start.values or "{}")
+    return {"user": start.user, "session": start.session, "values": values, "state": state_of(run_state)}
+
+
+def context_of(run_state: RunState, call: str, with_state: bool) -> CallContext:
+    """For the user's code. `call` tells the call from the run's others."""
+    return CallContext(
+        user=run_state.start.user,
+        session=run_state.start.session,
+        run_id=run_state.run_id,
+        call_id=call_id(run_state, call),
+        values=run_state.start.values or "{}",
+        state=json.dumps(state_of(run_state)) if with_state else None,
+    )
+
+
+def call_id(run_state: RunState, call: str) -> str:
+    return f"{run_state.run_id}-{call}"

@@ -1,0 +1,112 @@
+"""A call's validated arguments, which decide by `when:` whether it waits, and which a person may edit."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from commonadk.engine.context import RunContext
+from commonadk.engine.crew.tools import CrewTool
+from commonadk.engine.services import ToolFailed
+from commonadk.engine.state import shared
+from commonadk.engine.state.recorder import failed
+from commonadk.engine.state.records import ToolUse
+from commonadk.errors import InvalidRequest, suggest
+from commonadk.project.approval import must_ask
+from commonadk.project.expressions import Unevaluable
+from commonadk.project.schemas.json_schema import Schema, Uncheckable
+from commonadk_protocol.clients import Decision
+from commonadk_protocol.conversation import parse_arguments
+
+from . import running
+
+_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
+
+
+class Invalid(Exception):
+    """The tool would refuse these arguments."""
+
+
+async def apply_conditions(
+    context: RunContext, use: ToolUse, tool: CrewTool | None, conditions: Iterable[str], alone: bool
+) -> None:
+    """Make the call wait unless every condition is known to be false. Raises WorkerLost."""
+    reason = None
+    try:
+        arguments = await _validated(context, use, tool, use.arguments, alone)
+        names = shared.names_of(context.run_state)
+        reason = next((f"It waits because {when}." for when in conditions if must_ask(when, arguments, names)), None)
+    except Invalid as error:
+        return context.recorder.finish(use, failed(str(error)))
+    except Unevaluable as error:
+        reason = f"It waits because its `when` cannot be evaluated: {error}."
+    if reason:
+        context.run_state.change(use, state="waiting", request="approval", reason=reason)
+    return None
+
+
+async def edited(context: RunContext, use: ToolUse, tool: CrewTool | None, decision: Decision) -> str | None:
+    """The arguments with a person's changes, or None if there are none. Raises InvalidRequest unless they are valid."""
+    asked, changes = parse_arguments(use.arguments), parse_arguments(decision.changes or "")
+    arguments = {name: value for name, value in (asked | changes).items() if name not in decision.removed}
+    if (text := json.dumps(arguments, ensure_ascii=False)) == json.dumps(asked, ensure_ascii=False):
+        return None
+    try:
+        if use.request != "approval":
+            raise Invalid(f"a {use.request} has no arguments to change")
+        await _validated(context, use, tool, text, alone=False, new=changes.keys() - asked.keys())
+    except (Invalid, Unevaluable) as error:
+        raise InvalidRequest(context.recorder.mask(f"request {decision.request} goes on waiting: {error}")) from None
+    return text
+
+
+async def _validated(
+    context: RunContext, use: ToolUse, tool: CrewTool | None, text: str, alone: bool, new: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The arguments as the tool would get them, with its defaults. Raises Invalid or, in doubt, Unevaluable."""
+    arguments = parse_arguments(text)
+    if use.own:
+        offered = json.loads(use.parameters or "{}")
+        schema = offered if offered.get("type") == "object" else _schema_like(parse_arguments(use.arguments))
+    elif tool and tool.builtin:
+        try:
+            return tool.builtin.read(arguments).model_dump()
+        except ValueError as error:
+            raise Invalid(f"invalid arguments for {use.tool}: {error}") from None
+    elif tool and tool.server and context.toolbox:
+        try:
+            schema = (await context.toolbox.describe(tool)).parameters
+        except ToolFailed as error:
+            raise Unevaluable(str(error).partition("\n")[0]) from None
+    elif tool and tool.definition.kind == "brokered" and not tool.in_caller:
+        schema = tool.definition.parameters
+    elif tool:
+        if (report := await running.check_apart(context, use, tool, alone, text)).failed:
+            raise (Unevaluable if report.timed_out else Invalid)(report.result.removeprefix("Error: "))
+        if not (schema := (checked := json.loads(report.result)).get("schema")):
+            return dict(checked["arguments"])
+    else:
+        raise Invalid(f"there is no tool `{use.tool}` any more")
+    return await _fitted(context, use, arguments, schema, new)
+
+
+async def _fitted(
+    context: RunContext, use: ToolUse, arguments: dict[str, Any], schema: Schema, new: Iterable[str]
+) -> dict[str, Any]:
+    """A server or an SDK may still convert arguments that do not fit, so those are in doubt, and not invalid."""
+    fields = {name: its if isinstance(its, dict) else {} for name, its in (schema.get("properties") or {}).items()}
+    if not schema.get("additionalProperties") and (unknown := next((name for name in new if name not in fields), None)):
+        raise Invalid(f"{use.tool} has no argument `{unknown}`{suggest(unknown, fields)}")
+    arguments = {name: its["default"] for name, its in fields.items() if "default" in its} | arguments
+    try:
+        misfits = await context.checker.check(schema, json.dumps(arguments))
+    except Uncheckable as error:
+        raise Unevaluable(f"the schema of {use.tool} {error}") from None
+    if misfits:
+        raise Unevaluable(f"invalid arguments for {use.tool}: {misfits[0].path}: {misfits[0].message}")
+    return arguments
+
+
+def _schema_like(arguments: dict[str, Any]) -> Schema:
+    """For a tool that no model was offered with a JSON Schema: an edit must keep the call's names and types."""
+    types = {name: {"type": _TYPES[type(value)]} if value is not None else {} for name, value in arguments.items()}
+    return {"type": "object", "properties": types, "required": [*arguments]}
