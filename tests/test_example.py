@@ -1,6 +1,7 @@
 """The examples. The support desk is run by a commonadk that is installed outside the checkout."""
 
 import os
+import shlex
 import shutil
 import sqlite3
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from commonadk import load
+from commonadk import Fleet, load
 from commonadk.conformance.kit.projects import snapshot
 from commonadk.project.placement.placement import Placement
 from support.commands import commonadk, fleet_up, json_of
@@ -132,3 +133,43 @@ def test_three_teams_settle_a_claim_though_their_pins_conflict(tmp_path):
     command = [find_uv_bin(), "pip", "compile", "--quiet", "--python", sys.executable, "-"]
     resolving = subprocess.run(command, input=together, env=INSTALLER_VARIABLES, capture_output=True, text=True)
     assert "No solution found" in resolving.stderr
+
+
+async def test_a_claim_goes_from_its_form_to_a_letter(tmp_path, scripted_model, monkeypatch):
+    """The commands are the README's."""
+    example = tmp_path / "examples/claims"
+    shutil.copytree(CHECKOUT / "examples/claims", example, ignore=shutil.ignore_patterns(".commonadk", "*.db"))
+    monkeypatch.chdir(tmp_path)
+    commands = (example / "README.md").read_text().split("```")[1].replace("\\\n", "").splitlines()[1:]
+    run, approve, save = (shlex.split(command)[1:] for command in commands)
+    scripted_model.play(example / "script.yaml")
+    async with Fleet(example, scripted=scripted_model) as fleet:
+        refused = await fleet.run("Settle.", user="sam", attach=example / "claim.pdf")
+        assert "sam does not hold the policy H-1042" in refused.error
+        shown = [(request.model, request.files) for request in scripted_model.requests_of("extract")]
+        form = [("application/pdf", (example / "claim.pdf").read_bytes())]
+        assert shown == [("gemini-2.5-flash", form), ("gpt-5-mini", form)]
+        assert {worker["runtime"] for worker in (await fleet.status())["workers"]} == {
+            "google-adk",
+            "langgraph",
+            "openai",
+            "python",
+        }
+
+        run_id = json_of(*run, "--session", "today", status=3)["run_id"]
+        answer = commonadk(*(run_id if word == "RUN_ID" else word for word in approve)).stdout
+        assert answer == "We have paid 1,500.00. To appeal, answer this letter within 30 days.\n"
+        commonadk(*(run_id if word == "RUN_ID" else word for word in save))
+        assert Path("out/letter.txt").read_text() == f"Example Mutual\n\nDear dana,\n\n{answer}"
+        again = json_of(*run, "--session", "today")  # it is now taken for a false claim
+        assert ("pay" in again["totals"]["per_agent"], again["status"]) == (False, "finished")
+    with closing(sqlite3.connect(example / "common/pay/bank.db")) as bank:
+        assert bank.execute("SELECT payee, amount FROM payments").fetchall() == [("dana", 1500)]
+    page = commonadk("runs", "show", example, run_id, "--html").stdout
+    assert all(
+        text in page
+        for text in ("loop until judge.ok, max 3", "<bdi>judge</bdi> \u00d7 2", "went on with openai/gpt-5-mini")
+    )
+    drawn = (example / "common/interaction-layer.md").read_text()
+    commonadk("render", example)
+    assert (example / "common/interaction-layer.md").read_text() == drawn

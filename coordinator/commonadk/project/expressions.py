@@ -17,6 +17,7 @@ from commonadk.errors import suggest
 MAX_CHARACTERS = 2_000
 CONTEXT_FIELDS = ("user", "session", "values", "state")
 
+_MAX_DEPTH = 50
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (len, abs, round, sum, min, max, int, str)},
@@ -27,7 +28,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _METHODS = {"get": dict, **dict.fromkeys(("lower", "upper", "strip", "startswith", "endswith", "split"), str)}
 _SYNTAX = (
     *(ast.Expression, ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Slice, ast.Call, ast.expr_context),
-    *(ast.List, ast.Tuple, ast.ListComp, ast.GeneratorExp, ast.comprehension, ast.IfExp),
+    *(ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.GeneratorExp, ast.comprehension, ast.IfExp),
     *(ast.BoolOp, ast.boolop, ast.Compare, ast.cmpop, ast.UnaryOp, ast.Not, ast.USub),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
 )
@@ -39,7 +40,7 @@ _HINTS = {
     r"(?<![=!<>])=(?!=)": "compare with `==`",
 }
 _KINDS = {str: "text", bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
-_PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]*)\}")
+_PLACEHOLDER = re.compile(r"""\$\$\{|\$\{(?:((?:[^{}"']|"[^"]*"|'[^']*'|\{[^{}]*\})*+)\})?""")
 
 
 class Unevaluable(Exception):
@@ -53,9 +54,11 @@ class Expression:
         self.text = text = text.replace("\xa0", " ").strip()
         if len(text) > MAX_CHARACTERS:
             raise ValueError(f"an expression may have {MAX_CHARACTERS:,} characters at most")
+        if "#" in re.sub(r""""[^"]*"|'[^']*'""", "", text):  # on several lines, it would swallow the later ones
+            raise ValueError(f"`{text}` has a comment; put that outside it")
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._tree = ast.parse(f"({text}\n)" if text else "", mode="eval")
+                self._tree = ast.parse(text.replace("\n", " "), mode="eval")
         except (SyntaxError, RecursionError, MemoryError):
             hint = next((f"; {hint}" for slip, hint in _HINTS.items() if re.search(slip, text)), "")
             raise ValueError(f"`{text}` is no expression{hint}") from None
@@ -63,6 +66,8 @@ class Expression:
             raise ValueError(
                 f"`{text}` has a comma; write a number without one, and join conditions with `and` or `or`"
             )
+        if _depth(self._tree) > _MAX_DEPTH:
+            raise ValueError(f"an expression may be nested {_MAX_DEPTH} levels deep at most")
         for node in ast.walk(self._tree):
             if problem := _problem_with(node):
                 raise ValueError(f"`{text}` {problem}")
@@ -130,7 +135,11 @@ expression = lru_cache(4_096)(Expression)
 def expressions_in(template: Any) -> Iterator[Expression]:
     """Those in the `${...}` of any JSON value. Raises ValueError."""
     if isinstance(template, str):
-        yield from (expression(text) for escaped, text in _PLACEHOLDER.findall(template) if not escaped)
+        for found in _PLACEHOLDER.finditer(template):
+            if found[0] == "${":
+                raise ValueError("a `${` is not closed; write `$${` for those two characters themselves")
+            if found[1] is not None:
+                yield expression(found[1])
     for inner in template.values() if isinstance(template, dict) else template if isinstance(template, list) else ():
         yield from expressions_in(inner)
 
@@ -139,7 +148,7 @@ def filled(template: Any, value_of: Callable[[Expression], Any]) -> Any:
     """A string that is one `${...}` becomes its value, of whatever type. `$${` stands for `${`."""
 
     def as_text(found: re.Match[str]) -> str:
-        value = found[0][1:] if found[1] else value_of(expression(found[2]))
+        value = "${" if found[1] is None else value_of(expression(found[1]))
         return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
 
     if isinstance(template, dict):
@@ -149,7 +158,7 @@ def filled(template: Any, value_of: Callable[[Expression], Any]) -> Any:
     if not isinstance(template, str):
         return template
     whole = _PLACEHOLDER.fullmatch(template)
-    return value_of(expression(whole[2])) if whole and not whole[1] else _PLACEHOLDER.sub(as_text, template)
+    return value_of(expression(whole[1])) if whole and whole[1] else _PLACEHOLDER.sub(as_text, template)
 
 
 def _problem_with(node: ast.AST) -> str | None:
@@ -164,9 +173,18 @@ def _problem_with(node: ast.AST) -> str | None:
             return "has a value that JSON lacks"
         case ast.comprehension(target=target) if not isinstance(target, ast.Name):
             return "must have one name after `for`"
+    if isinstance(node, ast.Set):
+        return "has braces; write it without them, or write a list in square brackets"
     if isinstance(node, ast.BitAnd | ast.BitOr):
         return "has `&` or `|`; write `and` and `or`"
     return None if isinstance(node, _SYNTAX) else f"uses Python's {type(node).__name__}, which expressions lack"
+
+
+def _depth(tree: ast.AST) -> int:
+    depth, level = 0, [tree]
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
 
 
 def _kind(value: Any) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit import app_tools, crew_tools
 from commonadk.conformance.kit.ledger import CLERK
 from commonadk.conformance.kit.models import MODELS, PARAMS, TRICKY
 from commonadk.conformance.kit.projects import write_project
@@ -14,6 +14,7 @@ from commonadk.environments.runtimes import get_runtime
 RUNTIME = get_runtime(os.environ[RUNTIME_VARIABLE])
 PROVIDERS = [provider for provider in MODELS if provider in RUNTIME.formats]
 USUAL_MODEL = MODELS[PROVIDERS[0]]
+BACKUP_MODEL = MODELS[PROVIDERS[1]] if PROVIDERS[1:] else f"{USUAL_MODEL}-other"
 NATIVE = ("openai", "anthropic", "gemini")
 ORDER_SCHEMA = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
 LONG_NAME = "n" * 63
@@ -25,6 +26,7 @@ SAMPLE = _SAMPLE.read_text() if _SAMPLE.exists() else ""
 ADJUSTMENTS = re.findall(r"^def ([a-z]\w*)\(options\)", SAMPLE, re.MULTILINE)
 
 _FEW = {"code": Path(crew_tools.__file__).read_text(), "tools": ["add", "secret_code", "meet", "linger"]}
+_APP = {"code": Path(app_tools.__file__).read_text()}
 _OWN = {"runtime": RUNTIME.name, "model": USUAL_MODEL}
 # A requirement of their own keeps them apart from the others, also when it is `mock` that is tested.
 _FAR = {"runtime": "mock", "model": MODELS["openai"], "requires": {"packages": ["httpx"]}}
@@ -72,6 +74,8 @@ def write_crew(root, model_url):
         "typist": _FEW | {"output_schema": ORDER_SCHEMA},
         "clerk": CLERK,
         "teller": CLERK,
+        "spender": _APP | {"approval": [{"tool": "spend", "when": "amount > 100"}]},
+        "backed": _APP | {"model": [USUAL_MODEL, BACKUP_MODEL]},
         "builder": {
             "builtins": ["plan", "spawn", "workspace"],
             "skills": ["verse"],

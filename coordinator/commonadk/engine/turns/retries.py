@@ -43,7 +43,7 @@ class Retries:
         if chosen != present:
             context.run_state.change(thread, model=chosen, hides_files=False)
             cause, labels = fault.message.partition("\n")[0], (models[present].label, models[chosen].label)
-            context.recorder.notice(f"{cause}; going on with {labels[1]}")
+            context.recorder.notice(f"{cause.removesuffix('.')}; going on with {labels[1]}")
             switch = {"from_model": labels[0], "to_model": labels[1], "error": cause.partition("): ")[2]}
             context.recorder.emit(events.ModelSwitched, thread=thread.number, agent_name=thread.agent, **switch)
         return None

@@ -72,7 +72,9 @@ def resolve(
     if target.model and not replacement:
         labels = [choose(runtime, "", override, aliases) for override in listed(target.model)]
     else:
-        labels = [choose(runtime, each, None, aliases) for each in listed(replacement) or project.models_of(agent)]
+        labels = [
+            choose(runtime, each, None, aliases) for each in listed(replacement or None) or project.models_of(agent)
+        ]
     # A target's `model_params` are fields of one provider's request, which another would refuse.
     own = (target.model_params if each.partition("/")[0] == labels[0].partition("/")[0] else {} for each in labels)
     first, *backups = (_resolve(project, agent, runtime, *each, variables) for each in zip(labels, own, strict=True))

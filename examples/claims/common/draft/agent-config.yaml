@@ -1,0 +1,3 @@
+name: draft
+runtime: openai
+tools: [write_letter]

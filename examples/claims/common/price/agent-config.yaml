@@ -1,0 +1,3 @@
+name: price
+runtime: python
+entrypoint: cover:price
