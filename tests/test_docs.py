@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 import commonadk
 from commonadk.conformance.kit.projects import write, write_project
+from commonadk.project.expressions import Expression
 from commonadk_protocol import clients, hosts, messages, replies
 from support import reference
 from support.commands import json_of
@@ -109,8 +110,10 @@ def test_the_sample_files_load(tmp_path):
     for name, text in zip(files, blocks("docs/guides/agents.md", "(?:yaml|python)"), strict=True):
         write(root / name, text)
     commonadk.load(root)
-    for name, text in zip(files[3:], blocks("docs/guides/models.md", "yaml"), strict=True):
+    for name, text in zip(files[3:], blocks("docs/guides/models.md", "yaml"), strict=False):
         write(root / name, text)
+    commonadk.load(root)
+    write(root / files[-1], blocks("docs/guides/models.md", "yaml")[2])
     assert commonadk.load(root).agents["orders"].tools[0].name == "find_order"
     commonadk.ScriptedModel(write(root / "script.yaml", blocks("docs/guides/testing.md", "yaml")[0])).close()
 
@@ -125,9 +128,30 @@ def test_the_samples_of_long_work_load(tmp_path):
     assert commonadk.load(root).agents["analyst"].config.mcp[1].prefix == "tracker_"
 
 
+def test_the_samples_of_context_and_files_run():
+    code = "\n".join(blocks("docs/guides/context.md", "python") + blocks("docs/guides/files.md", "python"))
+    exec(code, names := {})
+    names["test_adding"]()
+    assert names["first_line"](commonadk.File(b"a\nb", "x.txt")) == commonadk.File(b"a", "first-x.txt")
+
+
+def test_the_samples_of_flows_and_policies_load(tmp_path):
+    members = {name: {} for name in ("extract", "risk", "draft", "judge", "escalate")}
+    root = write_project(
+        tmp_path, members | {"refunds": {"code": 'def issue_refund(amount: int) -> None:\n    "Pay."'}}
+    )
+    *flows, function = blocks("docs/guides/flows.md", "yaml")
+    write(root / "price/agent-config.yaml", function)
+    write(root / "refunds/agent-config.yaml", blocks("docs/guides/people.md", "yaml")[1])
+    for flow in flows:
+        write(root / "claims/agent-config.yaml", flow)
+        assert [*commonadk.load(root).flows] == ["claims"]
+    assert all(Expression(line).references for line in blocks("docs/guides/flows.md", "text")[0].splitlines())
+
+
 def test_every_link_leads_somewhere():
     for file in *CHECKOUT.glob("*.md"), *CHECKOUT.glob("examples/*/*.md"), CHECKOUT / "docs/README.md", *PAGES:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", file.read_text()):
+        for path, anchor in re.findall(r"\]\((?!https?:|attachment:)([^)#]*)#?([^)]*)\)", file.read_text()):
             target = file.parent / path if path else file
             assert target.exists(), (file.name, path)
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else ()

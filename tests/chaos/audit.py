@@ -21,6 +21,7 @@ def audit(jobs, runs, ledger):
             for job, result in jobs.items()
             if result["final_text"] != f"{job}: yes" or whole[job] != 1
         },
+        "states_wrong": [run["prompt"] for run in runs if not _state_agrees(run)],
         "effects_repeated": [line for line, count in effects.items() if count > 1 and not line.startswith("peek")],
         "effects_misreported": [
             line for line in effects.keys() | recorded.keys() if not _agrees(recorded.get(line), effects[line])
@@ -29,7 +30,7 @@ def audit(jobs, runs, ledger):
 
 
 def harm(figures):
-    names = "runs_lost", "effects_repeated", "effects_misreported", "processes_left"
+    names = "runs_lost", "effects_repeated", "effects_misreported", "states_wrong", "processes_left"
     return {name: figures[name] for name in names if figures.get(name)}
 
 
@@ -37,12 +38,19 @@ def _is_whole(run):
     kinds = Counter(event["type"] for event in run["events"] if not _is_of_an_inner_agent(event))
     expected = {
         "run_started": 1,
-        "agent_started": 3,
-        "agent_finished": 3,
-        "transfer": 2,
+        "agent_started": 4,
+        "agent_finished": 4,
+        "transfer": 3,
     }
     expected["tool_call"] = calls_of(run["prompt"])
     return run["status"] == "finished" and all(kinds[kind] == count for kind, count in expected.items())
+
+
+def _state_agrees(run):
+    """An existing helper's payment, which is the fifth, has no Context."""
+    paid = (call["arguments"]["what"] for call in run["calls"] if call["tool"] == "pay" and not call["failed"])
+    noted = (run["state"] or {}).get("paid", [])
+    return sorted(each for each in paid if each[-1] != "5") == sorted(each for each in noted if each[-1] != "5")
 
 
 def _is_of_an_inner_agent(event):

@@ -1,4 +1,4 @@
-"""The crew under test. A job passes through three runtimes, by a delegation and a handoff.
+"""The crew under test. A job passes through three runtimes, by a delegation, a handoff and a flow's step.
 
 The delegate is an existing agent, where there is an app for its SDK. With `islands`, it is in its caller's island.
 """
@@ -38,12 +38,21 @@ def stall(what: str) -> str:
         time.sleep(0.05)
 '''
 
+_WITH_STATE = f'''{_CODE}
+from commonadk import Context
+
+def pay(what: str, ctx: Context) -> str:
+    """Must not be repeated, and the state must list it exactly if it has a result."""
+    ctx.state.setdefault("paid", []).append(what)
+    return _effect(f"pay {{what}}")
+'''
+
 NEVER_APPROVED = "/9"
 _STALLING = r"(?P<job>job-\d*[27])\b"
 
 
 def calls_of(job):
-    return 12 + 2 * bool(re.match(_STALLING, job))
+    return 13 + 2 * bool(re.match(_STALLING, job))
 
 
 def _step(*calls, say=""):
@@ -58,7 +67,14 @@ def write_crew(folder, runtimes, islands=False):
     for index, runtime in enumerate(runtimes):
         lead, helper, closer = f"{runtime}-lead", f"{runtime}-helper", f"{runtime}-closer"
         provider = "anthropic" if runtime == "claude" else "openai"
-        config = {"code": _CODE, "approval": ["wire"], "idempotent": ["peek"], "builtins": ["ask_user"]}
+        rule = {"tool": "wire", "when": "'/' in what"}
+        config = {
+            "code": _WITH_STATE,
+            "tools": ["pay", "wire", "peek", "stall"],
+            "approval": [rule],
+            "idempotent": ["peek"],
+            "builtins": ["ask_user"],
+        }
         agents |= {
             name: {"runtime": runtime, "model": f"{provider}/{name}", **config} for name in (lead, helper, closer)
         }
@@ -69,12 +85,16 @@ def write_crew(folder, runtimes, islands=False):
             guard = {"files": {"guard.py": "def nothing(options): pass"}}
             agents[closer] |= guard | {"targets": {runtime: {"configure": "guard:nothing"}}}
         second, third = (runtimes[(index + step) % len(runtimes)] for step in (0 if islands else 1, 2))
-        edges += [(lead, "delegate", f"{second}-helper"), (lead, "handoff", f"{third}-closer")]
+        edges += [(lead, "delegate", f"{second}-helper"), (lead, "handoff", f"{third}-flow")]
+        agents[f"{runtime}-flow"] = {
+            "steps": [{"run": closer, "if": "len(prompt) > 0", "input": "${prompt}"}],
+            "skill": "",
+        }
         script[lead] = [
             _step("pay 1"),
             *[_step("stall 0") | {"when": _STALLING}] * 2,  # the model asks again
             _step("pay 2", delegate(f"{second}-helper", "${job}"), "peek 3"),
-            _step("pay 4", {f"transfer_to_{third}-closer": {}}),
+            _step("pay 4", {f"transfer_to_{third}-flow": {}}),
         ]
         script[helper] = [_step("pay 5", "wire 6"), _step("peek 7"), _step(say="Helped.")]
         script[closer] = [_step("wire 9"), _step(question("Close ${job}?")), _step("pay 8")]

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from commonadk.conformance.kit import crew_tools
+from commonadk.conformance.kit import app_tools, crew_tools
 from commonadk.conformance.kit.ledger import CLERK
 from commonadk.conformance.kit.models import MODELS, PARAMS, TRICKY
 from commonadk.conformance.kit.projects import write, write_project
@@ -46,6 +46,7 @@ _EDGES = """
     chief delegate far
     teller handoff far
     teller delegate clerk
+    patron delegate spender
 """
 
 
@@ -60,6 +61,12 @@ def write_native_crew(root, sdk, url):
     agents["mute"] = {"model": "anthropic/mute"}
     for name in "chief", "clerk", "cashier", "teller":
         agents[name] = CLERK | {"model": f"{provider}/{name}"}
+    rule = {"tool": "spend", "when": "amount > 100"}
+    agents["spender"] = {
+        "code": Path(app_tools.__file__).read_text(),
+        "model": f"{provider}/spender",
+        "approval": [rule],
+    }
     agents["tuned"] |= {"model_params": PARAMS}
     agents["far"] |= {"runtime": "mock", "model": "openai/far"}
     providers = {"local": {"base_url": f"{url}/v1"}}

@@ -47,8 +47,9 @@ def served(root, *options, env=None, is_open=True):
 
 
 @contextlib.asynccontextmanager
-async def a2a_client(url, token=None, **config):
+async def a2a_client(url, token=None, user=None, **config):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
+    headers |= {"CommonADK-User": user.encode()} if user else {}
     async with httpx.AsyncClient(headers=headers, timeout=None) as http:
         yield await ClientFactory(ClientConfig(httpx_client=http, **config)).create_from_url(url)
 

@@ -41,8 +41,10 @@ class Stranger(AgentExecutor):
             await self.may_go.wait()
         if text == "data":
             await task.add_artifact([new_data_part({"cm": 3})])
+        elif files := [part for part in context.message.parts if part.raw]:
+            await task.add_artifact([a2a.Part(raw=part.raw[::-1], filename=f"back-{part.filename}") for part in files])
         elif text == "flood":
-            await task.add_artifact([new_text_part("x" * 2**20)] * 25)
+            await task.add_artifact([new_text_part("x" * 2**20)] * 33)
         else:
             await task.add_artifact([new_text_part("heard ")], "out")
             await task.add_artifact([new_text_part(text)], "out", append=True, last_chunk=True)

@@ -107,7 +107,13 @@ class Adapter:
         _keep(self._graphs, key, (root, native if is_shared else None))
         for warning in (warning for agent in agents for warning in agent.warnings):
             turn.tell(m.Warned, text=warning)
-        await turn.conclude(self.module.run(turn, native))
+        await turn.conclude(self._run_sdk(turn, native))
+
+    async def _run_sdk(self, turn: GraphTurn, native: Any) -> Any:
+        try:
+            return await self.module.run(turn, native)
+        except SystemExit as error:  # CrewAI's way to say that a conversation is too long. It would stop the event loop
+            raise RuntimeError(f"the SDK exited: {error}") from error
 
     async def _client(self, model: m.Model) -> Any:
         if model.route not in self._clients:

@@ -109,7 +109,7 @@ DAMAGE = {
     "header": (lambda path: overwrite(path, 0), "is damaged"),
     "pages": (lambda path: overwrite(path, 8192, path.stat().st_size - 8192), "is damaged"),
     "cut": (lambda path: os.truncate(path, 10_000), "is damaged"),
-    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 4"), "needs a newer commonadk"),
+    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 5"), "needs a newer commonadk"),
     "foreign": (lambda path: sql(path.parents[1], "PRAGMA application_id = 7"), "another program's database"),
 }
 
@@ -145,7 +145,7 @@ async def test_a_journal_of_format_2_opens_whole_and_its_runs_go_on(project, mod
         assert (await fleet.runs.resume(runs["failed"])).final_text == "paid fee"
         assert (await fleet.runs.resume(runs["interrupted"])).final_text == "paid toll"
         assert [c["state"] for c in (await fleet.runs.show(runs["interrupted"]))["calls"]] == ["done", *["unknown"] * 2]
-    assert (ledger.lines, sql(project, "PRAGMA user_version")) == (["wire production"], [(3,)])
+    assert (ledger.lines, sql(project, "PRAGMA user_version")) == (["wire production"], [(4,)])
 
 
 @pytest.mark.parametrize("kind", DAMAGE)

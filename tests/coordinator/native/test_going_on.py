@@ -4,6 +4,7 @@ import pytest
 
 import commonadk
 from commonadk.conformance.kit.ledger import call, delegate, question
+from commonadk.conformance.kit.models import PNG
 from commonadk.conformance.kit.traces import events_of, tool_calls, transfers
 from commonadk.events import AgentFinished
 
@@ -142,3 +143,14 @@ class TestOnOneSdk:
             result = (await fleet.run("Go.", agent="chief")).raise_for_status()
         assert "the outcome of hold is unknown" in script.model.requests_of("clerk")[1].calls[0].result
         assert (ledger.lines, "is unknown" in result.final_text) == (["hold on"], True)
+
+
+async def test_an_islands_delegate_has_its_context_its_files_and_an_edit(wired, script):
+    scan = commonadk.File(PNG, "scan.png")
+    spender = [{"call": ["draw", {"spend": {"amount": 1}}]}, call({"spend": {"amount": 500}}), "${spend}"]
+    script.play({"patron": [call(delegate("spender")), "Heard: ${delegate_to_spender}"], "spender": spender})
+    waiting = await wired.run("Go.", agent="patron", user="dana", attach=scan)
+    result = (await wired.runs.approve(waiting.run_id, arguments={"amount": 200})).raise_for_status()
+    assert "Heard: dana has spent 201" in result.final_text
+    assert [len(request.files) for request in script.requests] == [1, 1, 3, 3, 3]
+    assert not [notice for notice in wired.notices if "not wired" in notice]

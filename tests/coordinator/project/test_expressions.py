@@ -1,5 +1,7 @@
 """Expressions, and what validation says of flows, `when:` and backup models."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +13,7 @@ from commonadk.project.approval import must_ask
 from commonadk.project.expressions import Expression, Unevaluable, expressions_in, filled
 from commonadk.project.placement.placement import Placement
 
+WORDS = "== in not and for if else 'a' {} len get"
 NAMES = {"n": 5, "word": "No", "none": None, "order": {"items": [{"price": 2}, {"price": 3}], "get": 1, "a-b": True}}
 
 
@@ -68,42 +71,7 @@ def test_a_slip_is_named(text, cause):
         Expression(text)
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                *NAMES,
-                *[
-                    ".",
-                    "[",
-                    "]",
-                    "(",
-                    ")",
-                    ",",
-                    "+",
-                    "-",
-                    "*",
-                    "%",
-                    "/",
-                    "<",
-                    "==",
-                    "in",
-                    "not",
-                    "and",
-                    "for",
-                    "if",
-                    "else",
-                    "0",
-                    "'a'",
-                    "{}",
-                    "len",
-                    "get",
-                ],
-            ]
-        ),
-        max_size=8,
-    )
-)
+@given(st.lists(st.sampled_from([*NAMES, *".[](),+-*%/<0", *re.findall(r"\S+", WORDS)]), max_size=8))
 def test_any_text_is_refused_or_evaluated_or_unevaluable(words):
     try:
         parsed = Expression(" ".join(words))

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import commonadk
-from commonadk import Fleet
+from commonadk import File, Fleet
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write, write_project, write_script
 from commonadk.conformance.kit.waiting import until
@@ -81,7 +81,7 @@ async def test_a_handoff_sends_the_conversation(root, stranger, scripted_model):
     [
         ("fail", {}, "its task ended as `failed`: Out of stock."),
         ("raise", {}, "failed"),
-        ("flood", {}, "over the limit of 24 MiB"),
+        ("flood", {}, "over the limit of 32 MiB"),
         ("hi", {"url": NOWHERE}, f"cannot reach {NOWHERE}"),
         ("hi", {"output_schema": {"type": "object"}}, "does not fit `output_schema` after 1 try"),
     ],
@@ -185,3 +185,9 @@ def test_what_is_refused(root, settings, cause):
     with pytest.raises(ValidationError, match=f"far/agent-config.yaml:.*{cause}") as raised:
         commonadk.load(write_crew(root, **{"url": NOWHERE} | settings))
     assert "secret" not in str(raised.value) and "sk-123" not in str(raised.value)
+
+
+async def test_files_go_there_and_come_back(calling):
+    result = await calling().run("Turn it.", attach=File(b"abc", "a.txt"))
+    [back] = result.artifacts
+    assert (back.name, back.data, back in result.final_text) == ("back-a.txt", b"cba", True)

@@ -23,8 +23,17 @@ TALES = {
     "ship": [call("pay goods"), call("watch ship"), {"say": "${pay}, ${watch}"}],
     "sublet": [call(delegate("b", "pay")), call("watch sublet"), {"say": "Over."}],
     "mixed": [call("wire a", question("Which?")), {"say": "${ask_user}"}],
+    "stamp": [call({"transfer_to_stamper": {}})],
     "burst": [{"error": 400}],
 }
+STAMPER = '''
+from commonadk import Context, File
+
+def stamp(ctx: Context) -> File:
+    """Stamp."""
+    ctx.state["stamps"] = ctx.state.get("stamps", 0) + 1
+    return File(repr([ctx.user, ctx.values, [(file.name, file.data) for file in ctx.files]]).encode(), "stamp.txt")
+'''
 
 
 def write_crew(folder):
@@ -34,6 +43,8 @@ def write_crew(folder):
     agents["d"], others["d"] = {}, [{"say": "A draft."}]
     edges = [("a", "delegate", "b"), ("a", "handoff", "c"), ("a", "handoff", "shaper")]
     edges += [("a", "delegate", "d", {"review": True, "background": True})]
+    agents["stamper"], others["stamper"] = {"code": STAMPER}, [call({"stamp": {}}), {"say": "Stamped."}]
+    edges += [("a", "handoff", "stamper")]
     write_project(folder / "common", agents, edges)
     (folder / ".env").write_text(f"LEDGER={folder / 'ledger'}\n")
     return write_script(folder / "script.yaml", {"a": steps, "b": steps, **others})

@@ -247,3 +247,26 @@ async def test_what_is_refused(client):
 async def test_many_clients_at_once(client, ledger):
     tasks = await asyncio.gather(*(send(client, "pay") for _ in range(40)))
     assert ({answer(task) for task in tasks}, len(ledger.lines)) == ({"paid rent"}, 40)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+async def test_a_user_values_and_files_come_in_and_files_go_out(server, is_streamed):
+    asked = request("stamp")
+    asked.message.parts.add(raw=b"%PDF-1", filename="claim.pdf")
+    asked.message.metadata.update({"user": "forged", "values": {"limit": 5}})
+    async with a2a_client(server.url, user="Zoë", streaming=is_streamed) as client:
+        responses = [each async for each in client.send_message(asked)]
+    *_, made = (each for r in responses for each in (*r.task.artifacts, r.artifact_update.artifact) if each.parts)
+    [part] = made.parts
+    assert (part.filename, part.media_type) == ("stamp.txt", "text/plain")
+    assert part.raw.decode() == "['Zoë', {'limit': 5}, [('claim.pdf', b'%PDF-1')]]"
+
+
+async def test_an_approval_can_change_arguments(client, crew, ledger):
+    task = await send(client, "wire")
+    with pytest.raises(errors.InvalidParamsError, match="Input should be a valid string"):
+        await send(client, {"approved": True, "arguments": {"what": 5}}, task)
+    assert answer(await send(client, {"approved": True, "arguments": {"what": "less"}}, task)).startswith(
+        "wired less\n"
+    )
+    assert json_of("runs", "show", crew, task.id)["calls"][0]["decided_by"] == "an A2A client"

@@ -1,5 +1,6 @@
 """`commonadk serve`, over AG-UI. Every stream is held to the protocol's types and to its order."""
 
+import base64
 import json
 import os
 import signal
@@ -27,11 +28,11 @@ PAIRS = {
 }
 
 
-def stream(server, prompt=None, thread=None, earlier=(), **more):
+def stream(server, prompt=None, thread=None, earlier=(), headers=None, **more):
     messages = [*earlier, *([{"role": "user", "content": prompt}] if prompt is not None else [])]
     body = {"threadId": thread or uuid.uuid4().hex, "runId": "r", "protocolVersion": "1.0", **more}
     body["messages"] = [{"id": str(number), **message} for number, message in enumerate(messages)]
-    with httpx.stream("POST", f"{server.url}/ag-ui", json=body, timeout=None) as reply:
+    with httpx.stream("POST", f"{server.url}/ag-ui", json=body, headers=headers, timeout=None) as reply:
         assert reply.headers["content-type"].startswith("text/event-stream")
         for line in reply.iter_lines():
             if line.startswith("data:"):
@@ -44,7 +45,7 @@ def checked(events):
     first, *middle, last = events = list(events)
     assert first.type == "RUN_STARTED" and last.type in ("RUN_FINISHED", "RUN_ERROR")
     opened = set()
-    for event in middle:
+    for event in (event for event in middle if event.type not in ("STATE_SNAPSHOT", "CUSTOM")):
         [family] = (name for name in PAIRS if event.type.startswith(name))
         field, opening, closings = PAIRS[family]
         within, stage = event.subagent_run_id, event.type.value.removeprefix(f"{family}_")
@@ -293,3 +294,35 @@ def test_an_existing_agent_streams_and_keeps_its_state_in_a_clients_thread(tmp_p
     assert texts(events) == [("a", "It is here.")]
     assert of(events, "STEP_STARTED", "step_name") == ["a", "a/model", "a/tools", "a/model"]
     assert [call.result for call in scripted_model.requests[-1].calls] == ["CODE-4711"]
+
+
+def test_state_a_user_values_and_files(server):
+    def asking(data):
+        source = {"type": "data", "value": base64.b64encode(data).decode(), "mimeType": "application/pdf"}
+        return [
+            {"type": "text", "text": "stamp"},
+            {"type": "document", "source": source, "metadata": {"filename": "a.pdf"}},
+        ]
+
+    context = {"headers": {"CommonADK-User": "dana"}, "forwardedProps": {"user": "forged", "values": {"limit": 5}}}
+    earlier = [{"role": "user", "content": asking(b"old")}, {"role": "assistant", "content": "Seen."}]
+    events = run(server, asking(b"new"), earlier=earlier, state={"stamps": 4, "theme": "dark"}, **context)
+    assert of(events, "STATE_SNAPSHOT", "snapshot") == [{"stamps": count, "theme": "dark"} for count in (4, 5)]
+    [(name, made)] = of(events, "CUSTOM", "name", "value")
+    assert (name, made["name"], made["source"]["mimeType"]) == ("artifact", "stamp.txt", "text/plain")
+    assert (
+        base64.b64decode(made["source"]["value"]) == b"['dana', {'limit': 5}, [('a.pdf', b'old'), ('a.pdf', b'new')]]"
+    )
+    again = run(server, "stamp", events[0].thread_id, state={})
+    assert of(again, "STATE_SNAPSHOT", "snapshot")[-1] == {"stamps": 6, "theme": "dark"}
+    assert run(server, "stamp", state=[1])[-1].message == "`state` must be an object"
+
+
+def test_an_approval_can_replace_arguments_once(server, ledger):
+    paused = run(server, "wire")
+    assert "editedArgs" in paused[-1].outcome.interrupts[0].response_schema["properties"]
+    assert "what: Field required" in resume(server, paused, {"approved": True, "editedArgs": {}})[-1].message
+    edit = {"approved": True, "editedArgs": {"what": "a tenth"}}
+    assert all(resume(server, paused, edit)[-1].result.startswith("wired a tenth\n") for _ in range(2))
+    assert "with other arguments" in resume(server, paused, {"approved": True})[-1].message
+    assert ledger.lines.count("wire a tenth") == 1

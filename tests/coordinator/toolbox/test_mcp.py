@@ -9,13 +9,14 @@ import subprocess
 
 import pytest
 
-from commonadk import CommonADKError, Fleet, ValidationError, load
+from commonadk import CommonADKError, File, Fleet, ValidationError, load
 from commonadk.conformance.kit.ledger import call
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import is_gone, until
 from commonadk.environments.builder import Environment
 from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtime import MCP
+from commonadk.errors import InvalidRequest
 from support.machine import CHECKOUT
 
 pytestmark = pytest.mark.xdist_group("mcp")
@@ -69,6 +70,7 @@ def project(folder, server):
         "pasted": {"mcp": {"mcpServers": {"shop": piped(type="stdio", env=AS_IN_A_README)}}},
         "headed": {"mcp": {"shop": far | {"type": "http", "headers": {"Authorization": "Bearer ${env:SHOP_TOKEN}"}}}},
         "careful": {"mcp": [piped(prefix="shop_")], "approval": ["shop_echo"]},
+        "wary": {"mcp": [piped()], "approval": [{"tool": "echo", "when": "len(what) > 3"}]},
         "keyless": {"mcp": [far]},
         "mistaken": {"mcp": [far | {"token_env": "SHOP_TOKEN", "tools": ["ecko"]}]},
         "absent": {"mcp": [piped(command="no-such-program")]},
@@ -87,7 +89,8 @@ async def test_the_allowed_tools_of_every_page_are_offered_and_called(attempt, m
     echoed, refused, picture, large, unlisted = await attempt(
         agent, use("echo", "café {x}"), use("refuse", "Out of stock."), "picture", "large", "unlisted"
     )
-    assert (echoed, refused, picture) == ("café {x}", "Error: Out of stock.", "[image/png, left out]")
+    assert (echoed, refused, picture) == ("café {x}", "Error: Out of stock.", File(bytes(3), None, "image/png"))
+    assert model.requests[-1].files == [("image/png", bytes(3))]
     assert large == "Error: large ran, but its result of 5,000,000 bytes is over the limit of 4 MiB"
     assert unlisted.startswith("Error: there is no tool `unlisted`")
     odd, *others = (offered := model.requests[0].tools)
@@ -212,3 +215,14 @@ def test_a_secret_among_the_settings_is_warned_of(tmp_path):
 async def test_structured_content_reaches_the_model_once(attempt):
     summed_up, repeated = await attempt("piped", {"count": {"rows": "[40, 2]"}}, {"count_twice": {"rows": [1]}})
     assert (summed_up, repeated) == ('Counted.\n{"rows": [40, 2]}', '{"rows":[1]}')
+
+
+async def test_a_servers_schema_decides_what_a_condition_and_an_edit_are_given(fleet, model, attempt, told):
+    assert await attempt("wary", use("echo", "hi")) == ["hi"]
+    model.play({"wary": [{"call": use("echo", [1])}, "Done."]})
+    waiting = await fleet.run("Go.", agent="wary")
+    assert "is not of type 'string'" in waiting.requests[0]["reason"]
+    with pytest.raises(InvalidRequest, match="is not of type 'string'"):
+        await fleet.runs.approve(waiting.run_id, arguments={"what": 5})
+    await fleet.runs.approve(waiting.run_id, arguments={"what": "edited"})
+    assert told("wary")[0].startswith("edited\n\n(A person changed")

@@ -201,8 +201,13 @@ def main(address: str, identity: str) -> NoReturn:
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
-    loop.run_until_complete(worker.serve(ready))
+    status = 0
+    try:
+        loop.run_until_complete(worker.serve(ready))
+    except SystemExit:  # of middleware, in a task of its own
+        log.exception("the worker was told to exit")
+        status = 1
     # An ordinary exit would wait for the threads of unfinished tools.
     atexit._run_exitfuncs()
     sys.stdout.flush()
-    os._exit(0)
+    os._exit(status)
