@@ -44,7 +44,7 @@ AGENTS = {
     "asker": {},
     "mailer": {},
     "remailer": {"entrypoint": "mailer", "repeatable": True},
-    "keeper": {"approval": ["wire"]} | ({"context": "app:make_context"} if "make_context" in NAMES else {}),
+    "keeper": {"approval": ["wire"]} | ({"context": "keeper_app:make_context"} if "make_context" in NAMES else {}),
     "guarded": {},
     "misnamed": {"entrypoint": "clerk", "approval": ["wyre"]},
     "hosted": {"approval": [ast.literal_eval(NAMES["HOSTED"])] if "HOSTED" in NAMES else []},
@@ -60,17 +60,24 @@ PURPOSES = {
 }
 
 
+def _app_with_only(entrypoint):
+    """The app without the other agents that it can spare. Every worker would build them, which can take seconds."""
+    used = {n.id for top in _BODY for n in ast.walk(top) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    spared = [NAMES[name] for name in AGENTS.keys() & NAMES.keys() - used - {entrypoint}]
+    return "\n".join(ast.unparse(node) for node in _BODY if not (isinstance(node, ast.Assign) and node.value in spared))
+
+
 @pytest.fixture(scope="module")
 def project(crew, tmp_path_factory):
     folder = tmp_path_factory.mktemp("existing")
-    write(folder / "theirs/app.py", _APP.read_text() if _BODY else "")
     write(folder / "theirs/effects.py", (_APPS / "effects.py").read_text())
     write(folder / "theirs/ledger_tools.py", CLERK["code"])
     agents = {"far": CLERK | {"runtime": "mock"}}
     for name, given in AGENTS.items():
         if (entrypoint := given.get("entrypoint", name)) in NAMES:
-            own = {"runtime": RUNTIME.name, "entrypoint": f"app:{entrypoint}", "requires": {"project": "../../theirs"}}
-            agents[name] = given | own
+            write(folder / f"theirs/{entrypoint}_app.py", _app_with_only(entrypoint))
+            own = {"entrypoint": f"{entrypoint}_app:{entrypoint}", "requires": {"project": "../../theirs"}}
+            agents[name] = given | own | {"runtime": RUNTIME.name}
     edges = [("far", kind, "clerk") for kind in ("delegate", "handoff") if _BODY]
     edges += [("source", kind, "far") for kind in ("delegate", "handoff") if _BODY and RUNTIME.existing.takes_tools]
     root = write_project(folder / "common", agents, edges, limits={"retry_for": 30})
