@@ -108,5 +108,6 @@ def write_crew(root, model_url):
         "groq-cloud": {"base_url": f"{model_url}/groq/v1"},
     }
     prices = {MODELS["compatible"]: {"input": 1, "cached_input": 0.5, "output": 2}}
-    limits = {"max_handoffs": 6, "retry_for": 0}
+    # An SDK may ask again for as long as its guardrail refuses the answer. No other check needs over 28 calls.
+    limits = {"max_handoffs": 6, "max_model_calls": 40, "retry_for": 0}
     return write_project(root, agents, edges, providers=providers, prices=prices, limits=limits)
