@@ -1,5 +1,6 @@
 """Every test, and every process that one starts, gets a scrubbed environment."""
 
+import contextlib
 import os
 import signal
 import uuid
@@ -12,6 +13,7 @@ from hypothesis import settings
 from commonadk.conformance.kit.ledger import Ledger
 from commonadk.conformance.kit.waiting import wait_until
 from support import machine
+from support.shared_fleet import SharedFleet
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored, also by all our children
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -43,14 +45,34 @@ def _same_variables():
         yield
 
 
+@pytest.fixture(scope="module")
+def _shared_fleet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared")
+    with contextlib.chdir(folder), mock.patch.dict(os.environ, LEDGER=str(folder / "ledger")):
+        fleet = SharedFleet(folder)
+    with fleet:
+        yield fleet
+
+
 @pytest.fixture
-def root(tmp_path, monkeypatch):
+def _test_folder(request, monkeypatch):
+    """An empty folder for `root` and `ledger`. With the mark `shared_fleet`, a fleet is already up in it."""
+    if request.node.get_closest_marker("own_fleet") or not request.node.get_closest_marker("shared_fleet"):
+        return request.getfixturevalue("tmp_path")
+    fleet = request.getfixturevalue("_shared_fleet")
+    fleet.clear()
+    monkeypatch.setenv("LEDGER", str(fleet.folder / "ledger"))  # other variables would need another fork server
+    return fleet.folder
+
+
+@pytest.fixture
+def root(_test_folder, monkeypatch):
     """Where a test writes its project. Messages show it as `common/`."""
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / "common"
+    monkeypatch.chdir(_test_folder)
+    return _test_folder / "common"
 
 
 @pytest.fixture
-def ledger(tmp_path, monkeypatch):
-    monkeypatch.setenv("LEDGER", str(tmp_path / "ledger"))
-    return Ledger(tmp_path / "ledger")
+def ledger(_test_folder, monkeypatch):
+    monkeypatch.setenv("LEDGER", str(_test_folder / "ledger"))
+    return Ledger(_test_folder / "ledger")

@@ -10,6 +10,8 @@ from commonadk.events import LLMCall
 from commonadk.scripted.script import ScriptedReply
 from support.provider import Provider
 
+pytestmark = [pytest.mark.xdist_group("cost"), pytest.mark.shared_fleet]
+
 USAGE = {"usage": {"input": 600, "output": 400}}  # 0.0055 dollars on gpt-4o
 ASK = {"call": {"delegate_to_b": {"message": "Go."}}}
 

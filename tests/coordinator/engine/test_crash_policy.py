@@ -9,6 +9,8 @@ from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import until
 
+pytestmark = [pytest.mark.xdist_group("crash policy"), pytest.mark.shared_fleet]
+
 
 @pytest.fixture
 async def fleet(root, scripted_model, ledger):

@@ -7,6 +7,8 @@ from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import transfers
 
+pytestmark = [pytest.mark.xdist_group("edge approval"), pytest.mark.shared_fleet]
+
 HANDOFF = {"transfer_to_b": {}}
 
 

@@ -16,6 +16,8 @@ from commonadk.conformance.kit.waiting import until
 from commonadk.scripted.script import ScriptedReply
 from support.provider import Provider
 
+pytestmark = [pytest.mark.xdist_group("effects"), pytest.mark.shared_fleet]
+
 BANK = '''
 import os, pathlib, signal
 
@@ -177,6 +179,7 @@ async def test_another_agents_tool_of_the_same_name_may_be_another(root, scripte
     assert ledger.lines == ["pay x"] * times
 
 
+@pytest.mark.own_fleet
 async def test_a_report_that_is_cut_cuts_no_secret(fleet, scripted_model, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", key := "sk-4f9a81c2d7" * 4)
     scripted_model.play({"a": [call(delegate("b")), "Sorry."], "b": [call(f"pay {'x' * 260}{key}"), {"error": 400}]})

@@ -15,6 +15,8 @@ from commonadk.scripted.script import ScriptedReply
 from support.commands import commonadk, fleet_up, json_of, started, status_of
 from support.provider import BROKEN, Provider
 
+pytestmark = [pytest.mark.xdist_group("failed runs"), pytest.mark.shared_fleet]
+
 TALE = {"a": [call("pay 1"), call(delegate("b")), "${pay}, ${delegate_to_b}"], "b": [call("pay 2"), "${pay}"]}
 
 
@@ -65,6 +67,7 @@ async def test_the_pauses_grow_and_honour_the_providers_wish(monkeypatch):
 
 
 @pytest.mark.parametrize("cause", ["answered 401", "max_model_calls", "timed out"])
+@pytest.mark.own_fleet
 def test_the_printed_command_carries_a_failed_run_on(root, provider, ledger, cause):
     write_crew(root, limits={"max_model_calls": 3 if cause == "max_model_calls" else 200})
     faults = {"answered 401": ("a", 2, ScriptedReply(error=401)), "timed out": ("b", 1, ScriptedReply(delay=3600))}
@@ -108,6 +111,7 @@ async def test_a_failed_run_stays_failed_once_its_session_has_moved_on(root, pro
             await fleet.runs.resume(failed.run_id)
 
 
+@pytest.mark.own_fleet
 def test_sigterm_leaves_a_run_to_be_carried_on(root, provider, ledger):
     provider.fault = lambda request: ScriptedReply(delay=3600) if request.calls else None
     with started("run", write_crew(root), "Go.") as client:
@@ -120,6 +124,7 @@ def test_sigterm_leaves_a_run_to_be_carried_on(root, provider, ledger):
     assert ledger.lines == ["pay 1", "pay 2"]
 
 
+@pytest.mark.own_fleet
 def test_a_run_whose_journal_was_deleted_offers_no_command_that_cannot_work(root, provider, ledger):
     provider.play({"a": [call("hold x"), call("wire y"), "Done."]})
     with fleet_up(write_crew(root)), started("run", root, "Go.") as client:

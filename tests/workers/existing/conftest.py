@@ -10,7 +10,8 @@ def fleet_of(request, root, scripted_model, ledger):
 
     def make(name, script=None, edges=(), **config):
         files = {"app.py": request.module.APP, **getattr(request.module, "FILES", {})}
-        agent = {"runtime": request.module.RUNTIME, "entrypoint": f"app:{name}", "files": files, **config}
+        entrypoint = name if ":" in name else f"app:{name}"
+        agent = {"runtime": request.module.RUNTIME, "entrypoint": entrypoint, "files": files, **config}
         if script:
             scripted_model.play(script)
         return Fleet(write_project(root, {"a": agent, "far": {}}, edges), scripted=scripted_model)

@@ -6,7 +6,7 @@ from commonadk.conformance.kit.ledger import call
 from commonadk.conformance.kit.traces import events_of, tool_calls
 from commonadk.events import ToolCall
 
-pytestmark = pytest.mark.xdist_group("existing-agent-framework")
+pytestmark = [pytest.mark.xdist_group("existing-agent-framework"), pytest.mark.shared_fleet]
 
 RUNTIME = "agent-framework"
 APP = """

@@ -9,7 +9,7 @@ from commonadk.conformance.kit.ledger import call, delegate
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import until
 
-pytestmark = pytest.mark.xdist_group("existing-autogen")
+pytestmark = [pytest.mark.xdist_group("existing-autogen"), pytest.mark.shared_fleet]
 
 RUNTIME = "autogen"
 APP = """

@@ -10,7 +10,7 @@ from commonadk import Fleet
 from commonadk.conformance.kit.traces import tool_calls
 from commonadk.conformance.kit.waiting import kill_worker, until
 
-pytestmark = pytest.mark.xdist_group("existing-claude")
+pytestmark = [pytest.mark.xdist_group("existing-claude"), pytest.mark.shared_fleet]
 
 RUNTIME = "claude"
 APP = """
@@ -75,9 +75,9 @@ def bash(command):
 
 
 @pytest.fixture(autouse=True)
-def work(tmp_path):
-    (tmp_path / "work/sub").mkdir(parents=True)
-    return tmp_path / "work"
+def work(root):
+    (root.parent / "work/sub").mkdir(parents=True)
+    return root.parent / "work"
 
 
 async def approved(fleet, result):

@@ -8,7 +8,7 @@ import pytest
 from commonadk.conformance.kit.ledger import call, delegate
 from commonadk.conformance.kit.traces import tool_calls
 
-pytestmark = pytest.mark.xdist_group("existing-crewai")
+pytestmark = [pytest.mark.xdist_group("existing-crewai"), pytest.mark.shared_fleet]
 
 RUNTIME = "crewai"
 APP = """
@@ -68,24 +68,6 @@ def ask_first(context):
     return context.request_human_input("Sure?") == "yes"
 
 careful = Agent(role="Clerk", goal="Help.", backstory="Kind.", llm="openai/gpt-4o", tools=[Careful()])
-
-def member(role):
-    llm = LLM(model="openai/gpt-4o", is_litellm=True)
-    return Agent(role=role, goal="Help.", backstory="Kind.", llm=llm, tools=[Wire()], verbose=True)
-
-members = [member("first"), member("second"), member("last")]
-busy = Crew(
-    agents=members,
-    tasks=[
-        Task(description="{topic}", expected_output="Text.", agent=members[0], output_file="first.md"),
-        Task(description="Wire.", expected_output="Text.", agent=members[1], async_execution=True),
-        Task(description="End.", expected_output="Text.", agent=members[2], callback=lambda output: None),
-    ],
-    before_kickoff_callbacks=[lambda inputs: inputs],
-    step_callback=lambda step: None,
-    output_log_file="log.txt",
-    verbose=True,
-)
 
 two = crew_for("Do {topic} by {year}.")
 
@@ -184,6 +166,28 @@ def knowing():
     sources = [StringKnowledgeSource(content="The sky is green.")]
     return lone_crew({"tools": [Wire()]}, knowledge_sources=sources, embedder=embedder)
 """
+# Apart from APP, since LiteLLM takes seconds to import.
+BUSY = """
+from app import LLM, Agent, Crew, Task, Wire
+
+def member(role):
+    llm = LLM(model="openai/gpt-4o", is_litellm=True)
+    return Agent(role=role, goal="Help.", backstory="Kind.", llm=llm, tools=[Wire()], verbose=True)
+
+members = [member("first"), member("second"), member("last")]
+busy = Crew(
+    agents=members,
+    tasks=[
+        Task(description="{topic}", expected_output="Text.", agent=members[0], output_file="first.md"),
+        Task(description="Wire.", expected_output="Text.", agent=members[1], async_execution=True),
+        Task(description="End.", expected_output="Text.", agent=members[2], callback=lambda output: None),
+    ],
+    before_kickoff_callbacks=[lambda inputs: inputs],
+    step_callback=lambda step: None,
+    output_log_file="log.txt",
+    verbose=True,
+)
+"""
 BANK = """
 import os
 from mcp.server.fastmcp import FastMCP
@@ -198,7 +202,7 @@ def transfer(what: str) -> str:
 
 bank.run()
 """
-FILES = {"bank.py": BANK}
+FILES = {"bank.py": BANK, "busy.py": BUSY}
 WIRE = {"call": {"wire_money": {"what": "rent"}}}
 
 
@@ -244,7 +248,7 @@ async def test_a_crew_with_two_placeholders_says_what_to_write(fleet_of, scripte
 async def test_a_crew_with_files_litellm_and_an_async_task_can_wait_and_delegate(fleet_of, scripted_model, ledger):
     last = [call(delegate("far", "Check.")), "${delegate_to_far}"]
     scripted_model.play({"a/first": ["One."], "a/second": [WIRE, "Two."], "a/last": last, "far": ["Checked."]})
-    async with fleet_of("busy", edges=[("a", "delegate", "far")], approval=["wire_money"]) as fleet:
+    async with fleet_of("busy:busy", edges=[("a", "delegate", "far")], approval=["wire_money"]) as fleet:
         waiting = await fleet.run("Go.")
         assert (waiting.status, ledger.lines) == ("waiting", []), waiting.error
         result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()

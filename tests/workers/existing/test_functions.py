@@ -14,7 +14,7 @@ from commonadk.scripted.script import ScriptedReply
 from support.commands import commonadk
 from support.provider import Provider
 
-pytestmark = pytest.mark.xdist_group("existing functions")
+pytestmark = [pytest.mark.xdist_group("existing functions"), pytest.mark.shared_fleet]
 
 PRELUDE = """
 import json, os, socket, sqlite3, subprocess, time, urllib.request
@@ -178,6 +178,7 @@ async def test_a_caller_cannot_repeat_a_delegate_that_has_acted_and_failed(root,
     assert ledger.lines == ["mail"]
 
 
+@pytest.mark.own_fleet
 async def test_it_delegates_along_an_edge_and_waits_with_its_delegate(root, scripted_model, ledger):
     code = """
 async def main(text):
@@ -274,6 +275,7 @@ async def test_another_model_takes_the_place_of_its_own_or_says_why_not(root, mo
     assert "it asks for gpt-4o in the `chat` format" in refused.error
 
 
+@pytest.mark.own_fleet
 async def test_a_secret_that_a_model_repeats_stays_out_of_the_journal(root, scripted_model, monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", secret := "a-secret-0123456789")
     write_project(root, {"a": function("def main(text): return ask(text) and ask('Plain.')")})

@@ -10,7 +10,7 @@ from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import kill_worker, until
 from commonadk.events import TextDelta
 
-pytestmark = pytest.mark.xdist_group("existing langgraph")
+pytestmark = [pytest.mark.xdist_group("existing langgraph"), pytest.mark.shared_fleet]
 
 APP = """
 import operator, os

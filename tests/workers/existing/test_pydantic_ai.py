@@ -7,7 +7,7 @@ import pytest
 from commonadk.conformance.kit.ledger import call
 from commonadk.conformance.kit.traces import tool_calls
 
-pytestmark = pytest.mark.xdist_group("existing-pydantic-ai")
+pytestmark = [pytest.mark.xdist_group("existing-pydantic-ai"), pytest.mark.shared_fleet]
 
 RUNTIME = "pydantic-ai"
 APP = """

@@ -5,7 +5,7 @@ import pytest
 from commonadk.conformance.kit.ledger import call
 from commonadk.conformance.kit.traces import tool_calls
 
-pytestmark = pytest.mark.xdist_group("existing-strands")
+pytestmark = [pytest.mark.xdist_group("existing-strands"), pytest.mark.shared_fleet]
 
 RUNTIME = "strands"
 APP = """

@@ -7,6 +7,8 @@ from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import tool_calls
 
+pytestmark = [pytest.mark.xdist_group("autogen and agent framework"), pytest.mark.shared_fleet]
+
 STAMP = '''
 import os
 

@@ -9,7 +9,7 @@ from commonadk.conformance.kit.traces import tool_calls
 from commonadk.conformance.kit.waiting import until
 from commonadk.conformance.suite.samples import langgraph, openai
 
-pytestmark = pytest.mark.xdist_group("gate")
+pytestmark = [pytest.mark.xdist_group("gate"), pytest.mark.shared_fleet]
 
 ON_OPENAI = """
 from agents import Agent, GuardrailFunctionOutput, Runner, function_tool, input_guardrail, output_guardrail
@@ -171,6 +171,7 @@ async def test_a_result_that_a_guardrail_blocks_reaches_nobody(root, scripted_mo
     assert scripted_model.requests[-1].calls[0].result.startswith("pay ran. Its result is withheld")
 
 
+@pytest.mark.own_fleet
 async def test_a_secret_in_a_withheld_result_is_sealed_in_the_journal(root, scripted_model, ledger, monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", secret := "a-secret-0123456789")
     write_project(root, {"a": configured("langgraph", "block", **CLERK)})
