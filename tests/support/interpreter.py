@@ -1,6 +1,7 @@
 """The other end of `native.Interpreter`. Code gets `project`, `sdk`, `commonadk` and the runner's names."""
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -12,6 +13,7 @@ import traceback
 import warnings
 
 if __name__ == "__main__":
+    gc.set_threshold(1_000_000)  # an SDK's imports make many objects and little garbage
     sys.executable, packages, runner, root, sdk = sys.argv[1:]  # a coordinator needs a Python that has CommonADK
     for name in "google", "opentelemetry":  # namespaces, which must not mix in the other environment's versions
         with contextlib.suppress(ImportError):
@@ -39,3 +41,4 @@ if __name__ == "__main__":
                 error = {"types": [kind.__name__ for kind in type(raised).__mro__], "message": str(raised)}
         ours = [str(warning.message) for warning in warned if str(warning.message).startswith("agent ")]
         print(json.dumps({"result": scope.get("result"), "warnings": ours, "error": error}), file=replies, flush=True)
+    gc.freeze()  # or exiting would look through them all
