@@ -3,6 +3,9 @@ BIN := .venv/bin
 EXAMPLE := examples/support-desk
 RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 
+# Many images set it. Each command, and each of pytest's processes, would then compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo environments programs test lint bench chaos live recordings capabilities locks reference
 
 demo: .venv/installed
