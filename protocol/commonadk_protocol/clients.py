@@ -51,7 +51,7 @@ class StartRun(RunRequest):
     user: str | None = None
     values: str | None = None
     state: str | None = None
-    """`values` and `state` are JSON objects. This state replaces the session's."""
+    """`values` and `state` are JSON objects. The keys of this state replace the session's."""
     files: list[FileData] = []
     """The files that `prompt` and `history` link to."""
 

@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .files import File
 
@@ -31,6 +31,12 @@ class Context:
     files: list[File] = field(default_factory=list, repr=False)
     """The files of the agent's conversation, oldest first."""
 
+    if not TYPE_CHECKING:  # which would then take any name for a field
+
+        def __getattr__(self, name: str) -> Any:
+            hint = "; a tool has it only if its own source reads that, or passes its Context on" * (name == "state")
+            raise AttributeError(f"this Context has no `{name}`{hint}")
+
     @classmethod
     def current(cls) -> "Context":
         """The context of the existing agent whose code is running."""
@@ -58,14 +64,12 @@ def as_json(what: str, value: Any) -> str:
         raise ValueError(f"{what} cannot be written as JSON: {error}") from None
     if len(text) > MAX_JSON_BYTES:
         raise ValueError(f"{what} is over the limit of {MAX_JSON_BYTES >> 20} MiB of JSON")
-    if _depth(value) > _MAX_DEPTH:
-        raise ValueError(f"{what} is nested more than {_MAX_DEPTH} levels deep")
-    return text
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, dict | list | tuple)]:
-        depth += 1
-        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
-    return depth
+    level: list[Any] = [value]
+    for _ in range(_MAX_DEPTH):
+        keys = (key for each in level if isinstance(each, dict) for key in each)
+        if odd := next((type(key) for key in keys if not isinstance(key, str)), None):  # JSON would make it text
+            raise ValueError(f"{what} has a key of type {odd.__name__}; JSON's keys are text")
+        inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        if not (level := [item for item in inner if isinstance(item, dict | list | tuple)]):
+            return text
+    raise ValueError(f"{what} is nested more than {_MAX_DEPTH} levels deep")

@@ -6,7 +6,7 @@ import copy
 import json
 from dataclasses import dataclass, field
 
-from commonadk.engine.services import WorkerLost
+from commonadk.engine.services import Line, WorkerLost
 from commonadk.engine.state.run_state import RunState
 from commonadk.journal.rows import key_of
 from commonadk_protocol import messages as m
@@ -91,7 +91,7 @@ class Workers:
         async with self._spare if alone else contextlib.nullcontext():
             self.turns[number] = Turn(number, deliver, agents[0])
             try:
-                yield self._send, "simulated"
+                yield Line(self._send, "simulated")
             finally:
                 self.turns.pop(number, None)
 

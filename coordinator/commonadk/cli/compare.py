@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from commonadk.client.fleet import Fleet
-from commonadk.client.options import RunOptions
+from commonadk.client.options import RunOptions, attachments
 from commonadk.engine.state.result import RunResult
 from commonadk.environments.requirements import name_of, version_in
 from commonadk.environments.resolver import known_pins
@@ -29,6 +29,7 @@ from commonadk.terminal import harmless, print_notice
 from . import FAILED, WAITING
 from .options import (
     Agent,
+    Attach,
     Folder,
     Json,
     Model,
@@ -36,6 +37,9 @@ from .options import (
     Prompt,
     Scripted,
     Timeout,
+    User,
+    Values,
+    pairs_of,
     runtimes,
     text_of,
 )
@@ -73,6 +77,9 @@ def compare(
     ],
     agent: Agent = None,
     timeout: Timeout = None,
+    user: User = None,
+    context: Values = None,
+    attach: Attach = None,
     model: Model = None,
     pins: Pins = None,
     scripted: Scripted = None,
@@ -89,7 +96,8 @@ def compare(
     choices = _choices(folder, targets, agent, pins or [])
     if not (prompt := text_of(prompt)).strip():
         raise InvalidRequest("the prompt is empty")
-    options = RunOptions(agent=agent, model=model, timeout=timeout, everywhere=True)
+    options = RunOptions(agent=agent, model=model, timeout=timeout, everywhere=True, user=user)
+    options |= {"context": pairs_of("--context", context), "attach": attachments(attach or ())}
     sides = asyncio.run(_run_each(Fleet(folder, scripted=scripted), choices, prompt, options))
     out(json.dumps({"runs": sides, "differences": differences(sides)}) if as_json else _describe(sides))
     statuses = {side["status"] for side in sides} - {"finished"}

@@ -13,7 +13,7 @@ from functools import partial
 from commonadk.client.fleet import Fleet
 from commonadk.client.handle import RunHandle, resume_command
 from commonadk.engine.state.result import RunResult
-from commonadk.errors import CommonADKError, FleetError, RunFailed
+from commonadk.errors import CommonADKError, FleetError, InvalidRequest, RunFailed
 from commonadk_protocol import events
 from commonadk_protocol.files import File
 
@@ -139,7 +139,11 @@ def list_artifacts(folder: str, result: RunResult) -> None:
 
 def save_artifacts(files: Iterable[File], folder: str) -> None:
     for file in files:
-        err(f"Wrote {file.save(folder)}")
+        try:
+            err(f"Wrote {file.save(folder)}")
+        except OSError as error:
+            cause = "it is no folder" if isinstance(error, FileExistsError) else error.strerror
+            raise InvalidRequest(f"cannot write {file.name} into {folder}: {cause}") from None
 
 
 def event_line(event: events.Event) -> str:

@@ -67,7 +67,7 @@ class Run:
             events.RunStarted, target=runtime, agent_name=agent, prompt=start.prompt, session_id=start.session
         )
         if start.state is not None:
-            shared.set_state(self._run_state, self._recorder, start.state)
+            shared.update_state(self._run_state, self._recorder, start.state)
         else:
             self._show_state()
 

@@ -143,7 +143,7 @@ def saving(
     entries = [(*key_of(item), fields or _all_of(item)) for item, fields in changes.values() if item is not start]
     if secrets.may_be_in(changed := _as_json(entries)):
         changed = _as_json([(kind, number, _changed(fields, secrets.seal_within)) for kind, number, fields in entries])
-    added = None
+    added, speaker = None, run_state.threads[0].next_speaker if run_state.threads else agent
     if run_state.status in ENDED and start.kept_session is not None and (said := added_to_session(run_state, secrets)):
         added = json.dumps(secrets.seal_within([entry.model_dump() for entry in said]))
     notes = []
@@ -163,8 +163,8 @@ def saving(
         files.save(database, run_id, new_files)
         if added:
             database.execute(
-                "REPLACE INTO exchanges SELECT number, session, agent, ?, ? FROM runs WHERE id = ?",
-                (added, now, run_id),
+                "REPLACE INTO exchanges SELECT number, session, ?, ?, ? FROM runs WHERE id = ?",
+                (speaker, added, now, run_id),
             )
         if notes:
             database.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?)", notes)

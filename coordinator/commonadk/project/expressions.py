@@ -122,8 +122,8 @@ class Expression:
             raise Unevaluable(f"there is no `{error.name}`") from None
         except (simpleeval.InvalidExpression, TypeError, ArithmeticError, RecursionError) as error:
             raise Unevaluable(str(error)) from None
-        except ValueError:
-            raise Unevaluable("a function cannot take the value that it is given") from None
+        except (ValueError, LookupError):
+            raise Unevaluable("a function or an operator cannot take the value that it is given") from None
 
     def holds(self, names: Mapping[str, Any], absent_is_null: bool = False) -> bool:
         return _truth(self.value(names, absent_is_null))

@@ -14,7 +14,7 @@ Problems = Iterator[tuple[Key, str]]
 Known = dict[str, str]
 """The agent behind each result that there is so far."""
 
-GIVEN = ("prompt", "files", *CONTEXT_FIELDS)
+GIVEN = ("prompt", "input", "files", *CONTEXT_FIELDS)
 """What a flow's expressions can name beside results."""
 
 

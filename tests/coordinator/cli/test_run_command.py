@@ -96,6 +96,7 @@ def test_json_and_the_trace_agree(crew, tmp_path):
         "status": "finished",
         "final_text": "b heard hand",
         "output": None,
+        "artifacts": [],
         "agent": "b",
         "totals": trace.rollup(),
         "error": None,

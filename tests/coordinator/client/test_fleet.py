@@ -93,7 +93,7 @@ async def test_a_dead_delegates_last_output_is_for_the_trace_and_not_for_the_mod
 
 async def test_a_worker_sees_its_own_sdk_and_none_of_the_coordinators_packages(root, model, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", hypothesis.__path__[0].rpartition("/")[0])
-    names = "['httpx', 'crewai', 'hypothesis', 'commonadk']"
+    names = "['httpx', 'crewai', 'hypothesis', 'typer']"
     write_project(root, {"a": {"code": tool(f"[n for n in {names} if find_spec(n)]", "from importlib.util import *")}})
     async with Fleet(root, scripted=model) as fleet:
         assert await seen(fleet) == '["httpx"]'

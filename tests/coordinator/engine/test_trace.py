@@ -29,7 +29,7 @@ def test_every_stored_kind_is_read_and_written_with_exactly_these_fields(tmp_pat
 
 def test_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="needs a newer commonadk"):
-        Trace.from_json('{"format_version": 2, "events": []}')
+        Trace.from_json('{"format_version": 3, "events": []}')
 
 
 def test_sums_cover_only_what_was_reported():

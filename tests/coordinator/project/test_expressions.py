@@ -38,7 +38,7 @@ def test_values(text, value):
     [
         *("word", "not word", "word or true", "any([word])", "n == '5'", "n in ['5']", "n != true", "word > 1"),
         *("none > 1", "none.x", "order.absent", "absent", "n / 0", "float('nan') > 1", "int(word) > 1", "n.lower()"),
-        *("word.__class__", "order.keys", "'x' * 999999999"),
+        *("word.__class__", "order.keys", "'%(a)s' % order", "'x' * 999999999"),
     ],
 )
 def test_a_doubt_is_never_a_quiet_false(text):
@@ -99,6 +99,8 @@ def test_a_models_argument_never_passes_for_the_context():
 
 
 CODE = """
+from commonadk import Context
+
 def refund(amount: int, user: str, ctx: "Context") -> str:
     "Pay."
 """
@@ -153,6 +155,12 @@ def test_a_flow_in_code_is_checked_and_drawn_too(root):
         Fleet(project)
     drawn = render_mermaid(project.graph, project.flows)
     assert '{"user == #34;#60;b#62;#34;"}' in drawn and "a -. handoff .-> b" in drawn
+
+
+def test_a_class_of_the_users_own_may_be_named_context(root):
+    code = 'class Context(dict): pass\ndef note(c: Context) -> None:\n    "Note."'
+    project = load(write_project(root, {"a": {"code": code, "approval": [{"tool": "note", "when": "c.topic == 'x'"}]}}))
+    assert [*Crew(Placement(project, "mock"), {}).needs_a_run("a")] == []
 
 
 def test_no_native_object_stands_in_for_a_flow_or_a_context(root):

@@ -44,7 +44,7 @@ async def test_a_function_adjusts_the_options_in_the_worker_and_is_reloaded(root
         ({"configure": "gone:adjust"}, "gone.py: this file is missing"),
         ({"configure": "../hooks:adjust"}, "must be `FUNCTION` of tools.py, or `FILE:FUNCTION`"),
         ({"options": ["a"]}, "must be `key: value` pairs"),
-        ({"model": 4}, "must be text"),
+        ({"model": 4}, "must be a model's name"),
     ],
 )
 def test_a_wrong_setting_is_found_without_running(root, settings, said):

@@ -120,7 +120,7 @@ async def test_several_requests_are_put_one_at_a_time(client, ledger):
     assert (answer(await send(client, "No r2.", task)), ledger.lines) == ("Both.", ["wire a"])
 
 
-@pytest.mark.parametrize("more", [{"arguments": {"what": "less"}}, {"answer": "half"}])
+@pytest.mark.parametrize("more", [{"args": {"what": "less"}}, {"answer": "half"}])
 async def test_an_approval_with_a_field_that_is_not_understood_is_refused(client, ledger, more):
     task = await send(client, "wire")
     with pytest.raises(errors.InvalidParamsError, match=f"`{next(iter(more))}` is not understood"):
@@ -237,7 +237,7 @@ async def test_what_is_refused(client):
     with pytest.raises(errors.InvalidParamsError, match="the prompt is empty"):
         await send(client, " ")
     with_file = request("hello")
-    with_file.message.parts.add(raw=b"%PDF")
+    with_file.message.parts.add(url="file:///etc/passwd")
     with pytest.raises(errors.ContentTypeNotSupportedError):
         await anext(client.send_message(with_file))
     with pytest.raises(errors.PushNotificationNotSupportedError):

@@ -127,7 +127,7 @@ def test_approvals_are_interrupts(server, ledger):
     refused = {
         "must also answer": resume(server, paused, yes),
         "true or false": resume(server, paused, yes, {"approved": "no"}),
-        "cannot be changed": resume(server, paused, yes, yes | {"editedArgs": {"what": "c"}}),
+        "must be an object": resume(server, paused, yes, yes | {"editedArgs": "c"}),
         "`arguments` is not": resume(server, paused, yes, yes | {"arguments": {"what": "c"}}),
         "has no run": resume(server, paused, yes, yes, thread="another"),
         interrupts[1].id: run(server, "hello", paused[0].thread_id),
@@ -174,7 +174,8 @@ def test_a_client_from_before_subagents_sees_only_the_calls(server, ledger):
         ("burst", "agent a"),
         (" ", "is empty"),
         (None, "must be the user's"),
-        ([{"type": "image", "source": {"type": "data", "value": "AA==", "mimeType": "image/png"}}], "no files"),
+        ([{"type": "image", "source": {"type": "url", "value": "file:///etc/passwd"}}], "fetches no file"),
+        ([{"type": "image", "source": {"type": "data", "value": "?", "mimeType": "image/png"}}], "cannot be read"),
     ],
 )
 def test_failures_end_the_stream(server, prompt, cause):
@@ -313,8 +314,8 @@ def test_state_a_user_values_and_files(server):
     assert (
         base64.b64decode(made["source"]["value"]) == b"['dana', {'limit': 5}, [('a.pdf', b'old'), ('a.pdf', b'new')]]"
     )
-    again = run(server, "stamp", events[0].thread_id, state={})
-    assert of(again, "STATE_SNAPSHOT", "snapshot")[-1] == {"stamps": 6, "theme": "dark"}
+    again = run(server, "stamp", events[0].thread_id, state={"theme": "light"})
+    assert of(again, "STATE_SNAPSHOT", "snapshot")[-1] == {"stamps": 6, "theme": "light"}
     assert run(server, "stamp", state=[1])[-1].message == "`state` must be an object"
 
 

@@ -41,7 +41,7 @@ def needs_of(function: Callable[..., Any]) -> list[Need]:
 
 def _is_context(annotation: Any, scope: dict[str, Any]) -> bool:
     if isinstance(annotation, str):  # its module may import Context only for type checkers
-        written = re.sub(r"(typing\.)?Optional\[|\]|\| *None|None *\||['\" ]", "", annotation)
+        written = re.sub(r"(typing\.)?(Optional|Annotated)\[|,.*|\]|\| *None|None *\||['\" ]", "", annotation)
         first, *rest = written.split(".")
         if first not in scope:
             return written in ("Context", "commonadk.Context")

@@ -88,6 +88,7 @@ class ExistingAgent(Program):
             shared.set_state(run_state, context.recorder, answer.shared_state)
         if answer.is_json and thread.is_step:
             run_state.change(thread, structured=True)
+            answer.text = answer.text or "null"
 
     def asks_model(self, thread: Thread, asked: m.Continue) -> None:
         self.context.recorder.enter_part(thread, asked.part, self.steps.busy_parts())

@@ -1,5 +1,6 @@
 """What failed work has already done. Its caller and its session are told, and replay.py sees that it is done once."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import takewhile
@@ -7,7 +8,7 @@ from typing import Any
 
 from commonadk_protocol.conversation import RAN_BUT, Prompt, Reply, entries_from
 
-from .records import Thread, ToolUse
+from .records import STEP, Thread, ToolUse
 from .run_state import RunState, likeness
 from .secrets import Secrets
 
@@ -30,10 +31,7 @@ def took_effect(use: ToolUse) -> bool:
 def may_have_acted(run_state: RunState, thread: Thread) -> bool:
     """Whether the thread may have had an effect that no call shows: by a remote agent, or by code outside tools."""
     acts = (step for step in run_state.steps if step.kind == "act" and step.within is None)
-    if thread.sent is not None or any(step.thread == thread.number for step in acts):
-        return True
-    steps = (use.child for use in run_state.uses_of(thread) if use.is_step and use.child)
-    return any(may_have_acted(run_state, run_state.threads[child]) for child in steps)
+    return thread.sent is not None or any(step.thread == thread.number for step in acts)
 
 
 def calls_within(run_state: RunState, thread: Thread) -> Iterator[ToolUse]:
@@ -44,14 +42,16 @@ def calls_within(run_state: RunState, thread: Thread) -> Iterator[ToolUse]:
 def give_up(run_state: RunState, calls: Iterable[ToolUse]) -> None:
     """Note that the work of these calls may be begun again, by a model that has not seen them."""
     for use in calls:
-        if use.redone_from is None and took_effect(use) and not use.unasked:
+        if use.redone_from is None and (_step_has_acted(run_state, use) if use.unasked else took_effect(use)):
             run_state.change(use, redone_from=len(run_state.threads))
 
 
 def untold(run_state: RunState) -> Iterator[ToolUse]:
     """The calls that were made for the user's own thread, and that its history does not tell of."""
     for use in run_state.uses_of(run_state.threads[0]):
-        if use.child and (use.is_step or (use.task_of is not None and not use.told)):
+        if use.is_step:
+            yield from _with_inner(run_state, use)
+        elif use.task_of is not None and not use.told and use.child:
             yield from calls_within(run_state, run_state.threads[use.child])
         elif use.reply is None and (use.unreported or use.redone_from is not None):
             yield use
@@ -59,8 +59,12 @@ def untold(run_state: RunState) -> Iterator[ToolUse]:
 
 def report(calls: Iterable[ToolUse], secrets: Secrets) -> str:
     """List what these calls have done, for the end of the error that a failed delegate's caller gets."""
-    made = [use for use in dict.fromkeys(calls) if not (use.unasked or use.harmless)]
-    done = [use for use in made if use.state == "unknown" or (took_effect(use) and not use.child)]
+    made = [
+        use
+        for use in dict.fromkeys(calls)
+        if (use.is_step and use.redone_from is not None) or not (use.unasked or use.harmless)
+    ]
+    done = [use for use in made if use.is_step or use.state == "unknown" or (took_effect(use) and not use.child)]
     if not done:
         return ""
     lines = [
@@ -91,8 +95,9 @@ def leave_notes(run_state: RunState, secrets: Secrets) -> None:
     mattering = [use for use in run_state.uses if not (use.harmless or use.unasked)]
     calls = [noted(use, "unknown") for use in mattering if use.state == "unknown" and use.replay_of is None]
     calls += [noted(use, "delegated") for use in mattering if use.redone_from is not None and not use.child]
+    calls += [step for _, step in steps_given_up(run_state)]
     if (history := run_state.start.history) is not None and run_state.threads:
-        run_state.set_note(SPEAKER, run_state.threads[0].agent)
+        run_state.set_note(SPEAKER, run_state.threads[0].next_speaker)
         # A client that keeps the conversation may have missed the end of it, or drop what has failed.
         shown = [noted(use, "shown", via=via) for use, via in _as_shown(run_state, entries_from(history))]
         if run_state.status != "finished":
@@ -101,6 +106,27 @@ def leave_notes(run_state: RunState, secrets: Secrets) -> None:
             run_state.set_note(_LAST_ANSWERED, [call | {"asked": len(history)} for call in shown])
     if calls or UNFINISHED + run_state.run_id in run_state.notes:
         run_state.set_note(UNFINISHED + run_state.run_id, calls)
+
+
+def steps_given_up(run_state: RunState) -> Iterator[tuple[ToolUse, dict[str, Any]]]:
+    """The steps of failed flows that have acted outside tools, each as its session's note has it."""
+    for use in (use for use in run_state.uses if use.is_step and use.redone_from is not None):
+        child = run_state.threads[use.child or 0]
+        result = use.result if took_effect(use) and len(use.result) <= 10 * _KEPT_CHARACTERS else None
+        about = {
+            "kind": STEP,
+            "agent": child.path[len(run_state.threads[use.thread].path)],
+            "tool": STEP,
+            "arguments": use.arguments,
+        }
+        yield (
+            use,
+            about | {"input": digest_of(run_state.prompt_of(child)), "result": result, "is_json": child.structured},
+        )
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20]
 
 
 def has_seen(history: list[Prompt | Reply], call: dict[str, Any]) -> bool:
@@ -129,6 +155,10 @@ def added_to_session(run_state: RunState, secrets: Secrets) -> list[Prompt | Rep
         return []
     ending = "was cancelled" if run_state.status == "cancelled" else "failed"
     return [entries[0], *replies, Reply(text=f"(The run {ending} before it had an answer.){apart}")]
+
+
+def _step_has_acted(run_state: RunState, use: ToolUse) -> bool:
+    return use.is_step and use.child is not None and may_have_acted(run_state, run_state.threads[use.child])
 
 
 def _with_inner(run_state: RunState, use: ToolUse) -> Iterator[ToolUse]:

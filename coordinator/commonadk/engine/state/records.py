@@ -37,7 +37,7 @@ class Start:
     user: str | None = None
     values: str | None = None
     state: str | None = None
-    """`values` and `state` are JSON objects. This state replaces the session's as the run begins."""
+    """`values` and `state` are JSON objects. The keys of this state replace the session's as the run begins."""
 
     @property
     def kept_session(self) -> str | None:
@@ -83,6 +83,8 @@ class Thread:
     """Which of its agent's models has the turn: 0 is the first choice, and the others are its backups."""
     hides_files: bool = False
     """That model's provider has refused a request with files, so it gets only those that it needs."""
+    is_flow: bool = False
+    """Whether a flow has the turn."""
     is_step: bool = False
     input: str | None = None
     """For a flow's step whose `input:` is no text: that value, as JSON."""
@@ -92,6 +94,11 @@ class Thread:
     @property
     def agent(self) -> str:
         return self.path[-1]
+
+    @property
+    def next_speaker(self) -> str:
+        """Who gets the session's next message. A flow cannot hand back, and must not run again on a "thanks"."""
+        return self.path[-2] if self.is_flow and self.path[1:] else self.agent
 
 
 @dataclass(eq=False, kw_only=True)
@@ -162,7 +169,7 @@ class ToolUse:
     part: str | None = None
     """The inner agent of an existing one that made it."""
     value: str | None = None
-    """Its result in that SDK's own form, as JSON."""
+    """Its result in that SDK's own form, as JSON. For a flow's step: a digest of how that step is written."""
     guarded: bool = False
     """Its agent has guardrails, which may block or change its result."""
     unchecked: dict[str, Any] | None = None

@@ -19,7 +19,7 @@ def reopen(run_state: RunState) -> None:
     for number in stop.given_up:
         run_state.change(run_state.uses[number], redone_from=None)
     for number in stop.speaking:
-        run_state.change(run_state.threads[number], speaking=True, retries=0)
+        run_state.change(run_state.threads[number], speaking=True, retries=0, model=0, hides_files=False)
     run_state.withdraw(stop)
     run_state.set_status("running")
 

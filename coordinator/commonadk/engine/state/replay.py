@@ -4,7 +4,8 @@ A call whose earlier result the model can see is a new call, and runs. Two kinds
 unknown, and one that is part of failed work which a model begins again without having seen it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from commonadk.engine.crew.crew import Crew
@@ -13,7 +14,7 @@ from commonadk.engine.work import deliverables
 
 from . import effects
 from .recorder import Outcome, Recorder
-from .records import Thread, ToolUse
+from .records import STEP, Thread, ToolUse
 from .run_state import RunState, likeness
 
 NOT_RUN_AGAIN = (
@@ -77,10 +78,36 @@ def allow_again(use: ToolUse, run_state: RunState) -> None:
             _forget(run_state, key, call)
 
 
+def take_earlier_step(run_state: RunState, agent: str, given: str, is_approved: bool) -> dict[str, Any] | None:
+    """What a failed flow of this run or session has left of a step that ran this agent, and acted.
+
+    One that finished on the same input has a `result`, and is given out once. Any other stays until `is_approved`.
+    """
+    left: list[tuple[dict[str, Any], Callable[[], None]]] = [
+        *((step, partial(run_state.change, use, redone_from=None)) for use, step in effects.steps_given_up(run_state)),
+        *(
+            (call, partial(_forget, run_state, key, call))
+            for key, call in _unfinished(run_state)
+            if call["kind"] == STEP
+        ),
+    ]
+    own = [(step, forget) for step, forget in left if step["agent"] == agent]
+    same = [
+        (step, forget)
+        for step, forget in own
+        if step["input"] == effects.digest_of(given) and step["result"] is not None
+    ]
+    for step, forget in (same or own)[:1]:
+        if same or is_approved:
+            forget()
+        return step if same else None if is_approved else step | {"result": None}
+    return None
+
+
 def _from_earlier_runs(use: ToolUse, run_state: RunState, crew: Crew) -> Outcome | None:
     is_the_caller = not use.thread and use.reply is not None  # it was told what its failed delegates did
     for key, call in _unfinished(run_state, use):
-        if not crew.share_tool(use.tool, use.agent, call["agent"]):
+        if call["kind"] == STEP or not crew.share_tool(use.tool, use.agent, call["agent"]):
             continue
         if call["kind"] == "unknown":
             run_state.change(use, was_unknown=True)

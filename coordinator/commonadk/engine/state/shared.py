@@ -24,6 +24,20 @@ def set_state(run_state: RunState, recorder: Recorder, state: str) -> None:
     recorder.state_updated(state_of(run_state))
 
 
+def update_state(run_state: RunState, recorder: Recorder, given: str) -> None:
+    """Take a client's keys. It may know only some, and has seen secrets masked, so those are put back."""
+
+    def restored(new: Any, old: Any) -> Any:
+        if isinstance(new, dict) and isinstance(old, dict):
+            return {key: restored(value, old.get(key)) for key, value in new.items()}
+        if isinstance(new, list) and isinstance(old, list):
+            return [*map(restored, new, old), *new[len(old) :]]
+        return old if isinstance(old, str) and new == recorder.mask(old) else new
+
+    state = state_of(run_state)
+    set_state(run_state, recorder, json.dumps(state | restored(json.loads(given), state)))
+
+
 def names_of(run_state: RunState) -> dict[str, Any]:
     """For an expression."""
     start, values = run_state.start, json.loads(run_state.start.values or "{}")

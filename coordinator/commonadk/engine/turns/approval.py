@@ -1,7 +1,7 @@
 """A call's validated arguments, which decide by `when:` whether it waits, and which a person may edit."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from commonadk.engine.context import RunContext
@@ -27,21 +27,35 @@ class Invalid(Exception):
 
 
 async def apply_conditions(
-    context: RunContext, use: ToolUse, tool: CrewTool | None, conditions: Iterable[str], alone: bool
-) -> None:
-    """Make the call wait unless every condition is known to be false. Raises WorkerLost."""
-    reason = None
+    context: RunContext, use: ToolUse, tool: CrewTool | None, conditions: Collection[str], alone: bool
+) -> Callable[[], bool]:
+    """Make the call wait unless every condition is known to be false. Raises WorkerLost.
+
+    The function that this returns does so once more, as the state then is, and says whether the call may still run.
+    """
+
+    def hold(reason: str) -> bool:
+        context.run_state.change(use, state="waiting", request="approval", reason=f"It waits because {reason}.")
+        return False
+
+    def may_run() -> bool:
+        try:
+            names = shared.names_of(context.run_state)
+            return not (met := next((each for each in conditions if must_ask(each, arguments, names)), None)) or hold(
+                met
+            )
+        except Unevaluable as error:
+            return hold(f"its `when` cannot be evaluated: {error}")
+
     try:
         arguments = await _validated(context, use, tool, use.arguments, alone)
-        names = shared.names_of(context.run_state)
-        reason = next((f"It waits because {when}." for when in conditions if must_ask(when, arguments, names)), None)
     except Invalid as error:
-        return context.recorder.finish(use, failed(str(error)))
+        context.recorder.finish(use, failed(str(error)))
     except Unevaluable as error:
-        reason = f"It waits because its `when` cannot be evaluated: {error}."
-    if reason:
-        context.run_state.change(use, state="waiting", request="approval", reason=reason)
-    return None
+        hold(f"its `when` cannot be evaluated: {error}")
+    else:
+        may_run()
+    return may_run
 
 
 async def edited(context: RunContext, use: ToolUse, tool: CrewTool | None, decision: Decision) -> str | None:
@@ -79,6 +93,8 @@ async def _validated(
             raise Unevaluable(str(error).partition("\n")[0]) from None
     elif tool and tool.definition.kind == "brokered" and not tool.in_caller:
         schema = tool.definition.parameters
+        if tool.edge and isinstance(message := arguments.get("message"), str) and not message.strip():
+            raise Invalid(f"invalid arguments for {use.tool}: `message` is empty")
     elif tool:
         if (report := await running.check_apart(context, use, tool, alone, text)).failed:
             raise (Unevaluable if report.timed_out else Invalid)(report.result.removeprefix("Error: "))

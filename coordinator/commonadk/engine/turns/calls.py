@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from commonadk.engine.context import RunContext, Waiting
@@ -40,7 +40,7 @@ class Calls:
         self._run_state = context.run_state
         self._recorder = context.recorder
         self._tasks: dict[ToolUse, asyncio.Task[ToolUse]] = {}
-        self._cleared: set[ToolUse] = set()  # their conditions have been applied
+        self._conditions: dict[ToolUse, Callable[[], bool]] = {}  # those that have been applied, to apply again
 
     def is_handoff(self, use: ToolUse) -> bool:
         return bool((tool := self._context.tool_of(use)) and tool.edge and tool.edge.kind == "handoff")
@@ -151,14 +151,13 @@ class Calls:
 
     async def apply_conditions(self, use: ToolUse) -> None:
         """Await this before a call runs. If its approval has a `when:`, it may wait for a person afterwards."""
-        while use.state == "ready" and not (use.decision or use.lost_to or use in self._cleared):
+        while use.state == "ready" and not (use.decision or use.lost_to or use in self._conditions):
             if not (conditions := self._conditions_of(use)):
                 return
             self._crashes.check()
             try:
-                alone = self._crashes.tools_alone
-                await approval.apply_conditions(self._context, use, self._context.tool_of(use), conditions, alone)
-                self._cleared.add(use)
+                alone, tool = self._crashes.tools_alone, self._context.tool_of(use)
+                self._conditions[use] = await approval.apply_conditions(self._context, use, tool, conditions, alone)
             except WorkerLost as error:
                 self._crashes.lost(error, in_tool=True, alone=alone)
 
@@ -194,7 +193,7 @@ class Calls:
         elif builtin and builtin in _RECORD_ONLY:
             await self._run_builtin(use, builtin)
         else:
-            while use.is_open:
+            while use.state in ("ready", "started"):
                 await self._try_function(use, tool)
         return use
 
@@ -240,7 +239,7 @@ class Calls:
             self._crashes.check()
             alone = self._crashes.tools_alone
             try:
-                await running.run_apart(self._context, use, tool, alone)
+                await running.run_apart(self._context, use, tool, alone, self._conditions.get(use))
             except WorkerLost as error:
                 self._crashes.lost(error, in_tool=use.state == "started", alone=alone and use.state == "started")
                 replay.interrupt(self._thread, self._run_state, self._recorder)

@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from typing import NamedTuple
 
 from commonadk.engine.context import RunContext, turn_numbers
 from commonadk.engine.crew.tools import CrewTool
@@ -65,51 +66,55 @@ def with_files(run_state: RunState, use: ToolUse, outcome: Outcome, made: list[m
     return outcome
 
 
-async def run_apart(context: RunContext, use: ToolUse, tool: CrewTool, alone: bool) -> None:
-    """Run a function without its agent's SDK, on a worker or in the caller's process. Raises WorkerLost."""
-    await _call(context, use, tool, alone, None)
+async def run_apart(
+    context: RunContext, use: ToolUse, tool: CrewTool, alone: bool, may_run: Callable[[], bool] | None
+) -> None:
+    """Run a function without its agent's SDK, on a worker or in the caller's process. Raises WorkerLost.
+
+    A call that may change the state waits for the others that may. Then `may_run` applies its `when:` again, or two
+    parallel calls would each find room in a budget that has it for one.
+    """
+    run_state, is_first_try = context.run_state, use.state == "ready"
+    async with _line_to(context, use, tool, alone) as line:
+        start, has_state = await _start(context, use, tool, line.needs), "state" in line.needs
+        async with context.state_lock if has_state else contextlib.nullcontext():
+            if has_state and is_first_try and may_run and not may_run():
+                return
+            start.context = shared.context_of(run_state, str(use.number), has_state) if line.needs else None
+            if is_first_try:
+                await permit(run_state, [use])
+            report = await line.call(start, lambda: never_ran(run_state, [use] * is_first_try))
+            returned(context, use, report, line.worker)
 
 
 async def check_apart(context: RunContext, use: ToolUse, tool: CrewTool, alone: bool, arguments: str) -> Report:
     """Have arguments validated where the function is. See `only_check` of `start_call`."""
-    return await _call(context, use, tool, alone, arguments)
+    async with _line_to(context, use, tool, alone) as line:
+        start = await _start(context, use, tool, line.needs, arguments)
+        start.context = shared.context_of(context.run_state, str(use.number), with_state=False) if line.needs else None
+        return await line.call(start, lambda: None)
 
 
-async def _call(context: RunContext, use: ToolUse, tool: CrewTool, alone: bool, to_check: str | None) -> Report:
-    function = tool.definition.function if tool.definition.kind == "function" else use.tool
-    start = m.StartCall(
-        turn=next(turn_numbers),
-        agent=use.agent,
-        function=function,
-        arguments=to_check or use.arguments,
-        tool_timeout=context.budget.limits.tool_timeout,
-        only_check=to_check is not None,
-    )
-    return await (_in_caller(context, use, tool, start) if tool.in_caller else _in_worker(context, use, start, alone))
+class _Line(NamedTuple):
+    """The way to the process that has a function."""
+
+    worker: str
+    needs: Collection[m.Need]
+    call: Callable[[m.StartCall, Callable[[], None]], Awaitable[Report]]
+    """Sends the call, and waits for its result. It calls the second argument if the call could not be sent."""
 
 
-async def _in_caller(context: RunContext, use: ToolUse, tool: CrewTool, start: m.StartCall) -> Report:
-    assert context.caller
-    async with _prepared(context, use, start, tool.needs):
-        more = start.model_dump(include={"arguments", "tool_timeout", "context", "files", "only_check"})
-        report = await context.caller.call(replies.CallTool(start.turn, use.agent, use.tool, **more))
-        if not start.only_check:
-            returned(context, use, report, "caller")
-        return report
+@contextlib.asynccontextmanager
+async def _line_to(context: RunContext, use: ToolUse, tool: CrewTool, alone: bool) -> AsyncIterator[_Line]:
+    async def in_caller(start: m.StartCall, _: Callable[[], None]) -> Report:
+        assert context.caller
+        fields = start.model_dump(include={"arguments", "tool_timeout", "context", "files", "only_check"})
+        return await context.caller.call(replies.CallTool(0, use.agent, use.tool, **fields))
 
-
-async def _in_worker(context: RunContext, use: ToolUse, start: m.StartCall, alone: bool) -> Report:
-    thread, is_first_try = context.run_state.threads[use.thread], use.state == "ready" and not start.only_check
-    start.traceparent = context.recorder.traceparent(use.thread)
-    start.model = context.member(thread, use.agent).model.spec
-    inbox: Inbox[m.TurnReport | Exception] = Inbox()
-    async with (
-        context.workers.open([use.agent], start.turn, inbox.put, alone) as line,
-        _prepared(context, use, start, line.needs_of(use.agent, start.function)),
-    ):
-        if not line.send(start) and is_first_try:
-            never_ran(context.run_state, [use])
-        meter = Meter(context, thread, line.worker)
+    async def in_worker(start: m.StartCall, on_unsent: Callable[[], None]) -> Report:
+        start.turn, meter = number, Meter(context, thread, line.worker)
+        if not line.send(start):
+            on_unsent()
         while not isinstance(report := await inbox.get(), m.Returned):
             match report:
                 case m.Continue() | m.Replied() | m.Unanswered():
@@ -119,23 +124,31 @@ async def _in_worker(context: RunContext, use: ToolUse, start: m.StartCall, alon
                 case m.Ended(failure=failure):
                     raise blame(context.member(thread), str(failure and failure.message), "WorkerFailed")
         meter.close(were_made=True)
-        if not start.only_check:
-            returned(context, use, report, line.worker)
         return report
 
+    if tool.in_caller:
+        yield _Line("caller", tool.needs, in_caller)
+        return
+    thread, number, inbox = context.run_state.threads[use.thread], next(turn_numbers), Inbox[m.TurnReport | Exception]()
+    async with context.workers.open([use.agent], number, inbox.put, alone) as line:
+        yield _Line(line.worker, line.needs_of(use.agent, tool.label), in_worker)
 
-@contextlib.asynccontextmanager
-async def _prepared(
-    context: RunContext, use: ToolUse, start: m.StartCall, needs: Collection[m.Need]
-) -> AsyncIterator[None]:
-    """Give the call what it needs, and permit it. One that may change the state waits for the others that may."""
-    run_state, has_state = context.run_state, "state" in needs and not start.only_check
+
+async def _start(
+    context: RunContext, use: ToolUse, tool: CrewTool, needs: Collection[m.Need], to_check: str | None = None
+) -> m.StartCall:
+    thread = context.run_state.threads[use.thread]
+    start = m.StartCall(
+        turn=0,
+        traceparent=context.recorder.traceparent(use.thread),
+        agent=use.agent,
+        function=tool.label,
+        arguments=to_check or use.arguments,
+        tool_timeout=context.budget.limits.tool_timeout,
+        model=context.member(thread, use.agent).model.spec,
+        only_check=to_check is not None,
+    )
     if "files" in needs:
-        thread = run_state.threads[use.thread]
-        await files.send_along(run_state, thread, start, [*files.seen_in(run_state, thread), start.arguments])
-    async with context.state_lock if has_state else contextlib.nullcontext():
-        if needs:
-            start.context = shared.context_of(run_state, str(use.number), has_state)
-        if use.state == "ready" and not start.only_check:
-            await permit(run_state, [use])
-        yield
+        seen = files.seen_in(context.run_state, thread)
+        await files.send_along(context.run_state, thread, start, [*seen, start.arguments])
+    return start

@@ -1,7 +1,7 @@
 """A flow's turn: it runs its steps, and no model decides their order.
 
 After a wait or a crash it goes through its steps from the start. Each step's result and each condition's value is in
-the journal, under the step's name and the number of times that it has come up, so nothing is done or decided twice.
+the journal, so nothing is done or decided twice.
 """
 
 import asyncio
@@ -9,12 +9,12 @@ import contextlib
 import json
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from commonadk.engine.context import Place, RunContext, Waiting, turn_numbers
+from commonadk.engine.context import RunContext, Waiting, turn_numbers
 from commonadk.engine.state import files, shared
-from commonadk.engine.state.recorder import Outcome
-from commonadk.engine.state.records import STEP, Choice, Thread, ToolUse
+from commonadk.engine.state.records import Choice, Thread
 from commonadk.engine.state.transcript import as_prompt
 from commonadk.engine.turns.failures import blame
 from commonadk.engine.turns.structured_output import json_in
@@ -22,8 +22,9 @@ from commonadk.errors import RunFailed
 from commonadk.project.expressions import Expression, Unevaluable, expression, filled
 from commonadk.project.flows import output_of
 from commonadk.project.steps import FlowStep, runs_in
-from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.files import links_in, with_links
+
+from .flow_steps import FlowSteps, Given
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class Flow:
     def __init__(self, context: RunContext, thread: Thread) -> None:
         self._context, self._thread, self._run_state = context, thread, context.run_state
         self._config = context.crew.project.agents[thread.agent].config
-        self._uses = {_key_of(use): use for use in self._run_state.uses_of(thread) if use.is_step}
+        self._steps = FlowSteps(context, thread, self._config.steps)
         self._counts = Counter[str]()
 
     async def run(self) -> None:
@@ -59,9 +60,11 @@ class Flow:
         run_state, thread, results = self._run_state, self._thread, Results()
         if run_state.answer_of(thread) is not None:
             return
+        self._steps.check()
+        run_state.change(thread, is_flow=True)
         answer = await self._sequence(self._config.steps, results) or _Result("")
         if written := self._config.output:
-            answer = self._evaluated("output", written, lambda: self._output(output_of(written), results))
+            answer = self._output(output_of(written), results)
         for use in run_state.open_uses(thread):  # of a step that was taken out while it waited
             self._context.recorder.abandon_call(use)
         self._context.recorder.delta(thread, thread.agent, next(turn_numbers), answer.text)
@@ -82,30 +85,20 @@ class Flow:
             result = await self._member(step, results)
             results.pop(step.name, None)
             results[step.name] = result
-            return result
+            return None if result.value is None else result
         if step.parallel:
             return await self._parallel(step.parallel, results)
         return await (self._loop(step, results) if step.loop else self._sequence(step.steps, results))
 
     async def _member(self, step: FlowStep, results: Results) -> _Result:
-        key = step.name, self._count(step.name)
-        use = self._uses.get(key) or self._begin(step, key[1], results)
-        child = self._run_state.threads[use.child or 0]
-        if use.is_open:
-            self._context.recorder.finish(use, Outcome(await self._context.converse(child)))
-        links = *links_in(use.result), *files.made_within(self._run_state, child)
-        return _Result(use.result, child.structured, links)
+        text, child = await self._steps.result_of(step, lambda: self._given(step, results))
+        return _Result(text, child.structured, (*links_in(text), *files.made_within(self._run_state, child)))
 
-    def _begin(self, step: FlowStep, round: int, results: Results) -> ToolUse:
-        assert step.run
-        context, thread = self._context, self._thread
+    def _given(self, step: FlowStep, results: Results) -> Given:
         given = self._briefing(results) if step.input is None else self._input(step, results)
         if not given.text.strip():
             raise self._failure(f"the `input` of {step.name} is empty")
-        use = context.own_call(thread, STEP, {"name": step.name, "round": round})
-        place = context.transfer(Place.of(thread), STEP, step.run, use.number)
-        context.open_child(use, place, given.text, is_step=True, input=given.text if given.is_json else None)
-        return use
+        return given.text, given.is_json
 
     async def _parallel(self, branches: list[FlowStep], results: Results) -> _Result | None:
         """A branch that waits or fails does not cut the others short, which could leave their effects unknown."""
@@ -130,9 +123,10 @@ class Flow:
 
     async def _loop(self, step: FlowStep, results: Results) -> _Result | None:
         last = None
-        for _ in range(step.max or 0):
+        for round in range(1, (step.max or 0) + 1):
             last = await self._sequence(step.loop, results) or last
-            if step.until and self._holds("until", step.until, step, results):
+            is_last_chance = round == step.max and step.on_max == "fail"
+            if step.until and self._holds("until", step.until, step, results, keeps_false=not is_last_chance):
                 return last
             await asyncio.sleep(0)  # a loop whose steps are all skipped must not stall the coordinator
         if step.on_max == "fail":
@@ -140,14 +134,18 @@ class Flow:
             raise self._failure(f"{cause}; raise that, or set `on_max: continue`", "LoopExhausted")
         return last
 
-    def _holds(self, kind: str, condition: str, step: FlowStep, results: Results) -> bool:
+    def _holds(self, kind: str, condition: str, step: FlowStep, results: Results, keeps_false: bool = True) -> bool:
+        """A value that fails the flow is not kept, so that a condition that is put right counts on resuming."""
         run_state, thread, name = self._run_state, self._thread.number, f"{kind} {step.name}"
-        key = f"{name} {self._count(name)}"
-        if (thread, key) not in run_state.choices:
-            parsed = expression(condition)
-            holds = self._evaluated(kind, condition, lambda: parsed.holds(self._names(parsed, results), True))
+        self._counts[name] += 1
+        if choice := run_state.choices.get((thread, key := f"{name} {self._counts[name]}")):
+            return choice.holds
+        holds = self._evaluated(
+            kind, parsed := expression(condition), results, partial(parsed.holds, absent_is_null=True)
+        )
+        if holds or keeps_false:
             run_state.add(Choice(number=len(run_state.choices), thread=thread, key=key, holds=holds))
-        return run_state.choices[thread, key].holds
+        return holds
 
     def _briefing(self, results: Results) -> _Result:
         parts = (f"=== The result of {name} ===\n{result.text}" for name, result in results.items())
@@ -155,20 +153,21 @@ class Flow:
         return _Result(with_links(text, self._links(results)))
 
     def _input(self, step: FlowStep, results: Results) -> _Result:
-        def value_of(each: Expression) -> Any:
-            return self._evaluated("input", each.text, lambda: each.value(self._names(each, results), True))
-
-        value = filled(step.input, value_of)
+        value = filled(step.input, lambda each: self._value("input", each, results))
         return _Result.of("" if value is None else value)
 
     def _output(self, wanted: Expression, results: Results) -> _Result:
-        if (value := wanted.value(self._names(wanted, results), True)) is None:
-            raise Unevaluable("it is null, as the result of a step that did not run is")
+        if (value := self._value("output", wanted, results)) is None:
+            raise self._failure(f"its `output`, `{wanted.text}`, is null, as the result of a step that has not run is")
         return _Result.of(value)
+
+    def _value(self, key: str, wanted: Expression, results: Results) -> Any:
+        return self._evaluated(key, wanted, results, partial(wanted.value, absent_is_null=True))
 
     def _names(self, wanted: Expression, results: Results) -> dict[str, Any]:
         names: dict[str, Any] = {step.name: None for step in runs_in(self._config.steps)}
         names |= shared.names_of(self._run_state) | {"prompt": self._run_state.last_prompt(self._thread).text}
+        names["input"] = names["prompt"] if self._thread.input is None else json.loads(self._thread.input)
         for name, field in wanted.references:
             if name in results:
                 names[name] = results[name].value
@@ -183,20 +182,13 @@ class Flow:
         made = (link for result in results.values() for link in result.links)
         return links_in(*files.links_of(self._run_state, self._thread), *made)
 
-    def _evaluated(self, key: str, text: str, evaluate: Callable[[], T]) -> T:
+    def _evaluated(self, key: str, wanted: Expression, results: Results, evaluate: Callable[[dict[str, Any]], T]) -> T:
         try:
-            return evaluate()
+            return evaluate(self._names(wanted, results))
         except Unevaluable as error:
-            raise self._failure(f"`{text}`, in its `{key}`, cannot be evaluated: {error}") from None
+            unrun = {step.name for step in runs_in(self._config.steps)} - results.keys()
+            hint = next((f"; {name} has not run" for name, _ in wanted.references if name in unrun), "")
+            raise self._failure(f"`{wanted.text}`, in its `{key}`, cannot be evaluated: {error}{hint}") from None
 
     def _failure(self, cause: str, error_type: str = "InvalidExpression") -> RunFailed:
         return blame(self._context.member(self._thread), cause, error_type)
-
-    def _count(self, name: str) -> int:
-        self._counts[name] += 1
-        return self._counts[name]
-
-
-def _key_of(use: ToolUse) -> tuple[str, int]:
-    arguments = parse_arguments(use.arguments)
-    return arguments["name"], arguments["round"]

@@ -1,6 +1,7 @@
 """Reads tools.py without running it: its imports may exist only in a worker's environment."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +29,7 @@ def read_tools(path: Path, config: Document, report: Report) -> list[ToolSpec]:
         elif name.startswith("_"):
             config.error(("tools", index), f"`{name}` starts with `_`, so it is private and cannot be a tool")
         elif name in defined and not _is_described_by_decorator(defined[name]):
-            tools[name] = _describe(defined[name], path, report)
+            tools[name] = _describe(defined[name], _names_of_context(module), path, report)
             tools[name]._file = path
         elif name in defined or bound & {name, "*"}:  # only its worker can tell what it is
             tools[name] = ToolSpec(name=name)
@@ -97,7 +98,13 @@ def _bound_names(node: ast.AST) -> Iterator[str]:
             yield from _bound_names(child)
 
 
-def _describe(function: Definition, path: Path, report: Report) -> ToolSpec:
+def _names_of_context(module: ast.Module) -> set[str]:
+    imports = (node for node in ast.walk(module) if isinstance(node, ast.ImportFrom) and node.module == "commonadk")
+    aliases = (alias for node in imports for alias in node.names if alias.name in ("Context", "*"))
+    return {"commonadk.Context", *(alias.asname or "Context" for alias in aliases)}
+
+
+def _describe(function: Definition, contexts: set[str], path: Path, report: Report) -> ToolSpec:
     signature = function.args
     positional = signature.posonlyargs + signature.args
     defaults = [None] * (len(positional) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
@@ -106,10 +113,12 @@ def _describe(function: Definition, path: Path, report: Report) -> ToolSpec:
         if argument.annotation is None:
             message = f"the parameter `{argument.arg}` of {function.name}() needs a type, as in `{argument.arg}: str`"
             report.error(path, argument.lineno, message)
+        written = ast.unparse(argument.annotation) if argument.annotation else ""
         parameters.append(
             ToolParameter(
                 name=argument.arg,
-                type=ast.unparse(argument.annotation) if argument.annotation else "",
+                type=written,
+                is_context=not contexts.isdisjoint(re.findall(r"[\w.]+", written)),
                 required=default is None,
                 default=ast.unparse(default) if default else None,
             )

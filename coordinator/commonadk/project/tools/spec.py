@@ -1,7 +1,6 @@
 """A tool as a project describes it."""
 
 import inspect
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -16,11 +15,8 @@ class ToolParameter(BaseModel):
     type: str
     required: bool = True
     default: str | None = None
-
-    @property
-    def is_context(self) -> bool:
-        """Whether its type is written as ours usually is. Only importing the function tells for certain."""
-        return bool(re.search(r"(?<![\w.])(commonadk(_protocol\.context)?\.)?Context\b", self.type))
+    is_context: bool = False
+    """Whether it is known to take a `Context`. Only a worker finds one whose type tools.py imports by a detour."""
 
 
 class ToolSpec(BaseModel):
@@ -60,6 +56,9 @@ class ToolSpec(BaseModel):
     def from_function(cls, func: Callable[..., Any]) -> Self:
         if not hasattr(func, "__name__"):
             raise TypeError(f"{func!r:.100} has no name; give it as ToolSpec(func, name=..., description=...)")
+        from commonadk_workers.tools.context_parameters import context_parameters
+
+        contexts = context_parameters(func)
         signature, description = inspect.signature(func), inspect.getdoc(func) or ""
         parameters = [
             ToolParameter(
@@ -67,6 +66,7 @@ class ToolSpec(BaseModel):
                 type=_written(parameter.annotation) or "",
                 required=parameter.default is parameter.empty,
                 default=None if parameter.default is parameter.empty else repr(parameter.default),
+                is_context=parameter.name in contexts,
             )
             for parameter in signature.parameters.values()
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

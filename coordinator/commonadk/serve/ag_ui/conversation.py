@@ -54,7 +54,7 @@ def start_of(given: ui.RunAgentInput) -> dict[str, Any]:
         "prompt": preface + prompt,
         "attach": attached,
         "history_files": earlier,
-        "state": given.state or None,  # a client that knows nothing of state sends {}
+        "state": given.state or None,
         "history": dumped,
         "session": given.thread_id,
         "key": key_of(given.thread_id, dumped, last.id, prompt),

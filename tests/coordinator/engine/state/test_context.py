@@ -44,7 +44,7 @@ def peek(ctx: Context) -> dict:
 
 def spoil(how: str, ctx: Context) -> None:
     """Change the state, and then go wrong."""
-    ctx.state["count"] = {"raise": 99, "set": {1}, "nan": float("nan"), "large": "x" * 2**20}[how]
+    ctx.state["count"] = {"raise": 99, "set": {1}, "key": {7: 1}, "nan": float("nan"), "large": "x" * 2**20}[how]
     assert how != "raise"
 
 def meet(ctx: Context) -> str:
@@ -68,6 +68,7 @@ def die_once(ctx: Context) -> str:
 def project(folder):
     clerk = {"code": TOOLS, "requires": {"env": [{"name": "LEDGER"}]}, "idempotent": ["die_once"]}
     agents = {"clerk": clerk, "other": clerk, "careful": clerk | {"approval": ["count"]}}
+    agents["thrifty"] = clerk | {"approval": [{"tool": "count", "when": "state.get('count', 0) >= 2"}]}
     return write_project(folder / "common", agents, [("clerk", "delegate", "other")])
 
 
@@ -109,6 +110,7 @@ async def test_calls_that_leave_the_state_alone_run_side_by_side_with_ids_of_the
     [
         ("raise", "AssertionError"),
         ("set", "ran, but"),
+        ("key", "a key of type int"),
         ("nan", "cannot be written as JSON"),
         ("large", "limit of 1 MiB"),
     ],
@@ -133,6 +135,19 @@ async def test_the_context_outlasts_a_wait(fleet, model, told):
     await fleet.runs.approve(waiting.run_id, user="lee")
     state, asker = map(json.loads, told("careful")[-2:])
     assert (state, asker["user"], asker["values"]) == ({"items": ["a"], "count": 1}, "dana", {"tier": "gold"})
+
+
+async def test_parallel_calls_cannot_overdraw_a_budget_together(fleet, model):
+    model.play({"thrifty": [{"call": ["count"] * 5}, "Done."]})
+    waiting = await fleet.run("Go.", agent="thrifty")
+    assert (len(waiting.requests), (await fleet.runs.show(waiting.run_id))["state"]) == (3, {"count": 2})
+
+
+async def test_a_client_that_sends_the_state_back_as_it_saw_it_spoils_no_secret(fleet, model, attempt, folder):
+    await attempt("clerk", {"collect": {"item": "?key=token-of-the-shop"}}, "count", session="masked")
+    model.play({"clerk": [{"call": "peek"}, "${peek}"]})
+    result = await fleet.open_run("Go.", session="masked", state={"items": ["?key=[secret]", "new"]}).result()
+    assert json.loads(result.final_text) == {"items": ["?key=token-of-the-shop", "new"], "count": 1}
 
 
 async def test_a_stream_tells_of_the_state(fleet, model):
@@ -189,6 +204,7 @@ def test_a_unit_test_makes_its_own():
         "Context",
         "commonadk.Context",
         "Context | None",
+        "Annotated[Context, 'ours']",
     ],
 )
 def test_each_way_to_write_its_type_hides_it(annotation):

@@ -74,6 +74,7 @@ async def test_it_waits_only_once_all_have_failed_and_then_skips_one_that_is_too
     assert "limits.retry_for" in result.error
     model.play({"clerk": ["Back."]})
     assert (await fleet.runs.resume(result.run_id)).final_text == "Back."
+    assert model.requests[0].model == "gpt-4o"
 
 
 async def test_a_conversation_that_no_model_takes_fails_with_the_cause(fleet, model):

@@ -114,6 +114,7 @@ async def test_an_edited_call_runs_with_the_edit_and_the_model_and_the_journal_k
         ("refund", {"order": "A"}, {"amout": 5}, "amout: Extra inputs are not permitted"),
         ("buy", {"items": []}, {"note": "too long"}, "note: String should have at most 5"),
         ("delegate_to_legal", {"message": "Sue."}, {"message": 5}, "is not of type 'string'"),
+        ("delegate_to_legal", {"message": "Sue."}, {"message": " "}, "`message` is empty"),
         ("delegate_to_legal", {"message": "Sue."}, {"mesage": "x"}, "did you mean `message`"),
         ("write_file", {"path": "a", "content": "x"}, {"path": ""}, "path: String should have at least 1"),
     ],

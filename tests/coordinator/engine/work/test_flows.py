@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from commonadk import File
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.traces import events_of
 from commonadk.events import AgentStarted
@@ -37,7 +38,12 @@ def die() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 '''
 FUNCTION = """
+import os
 from commonadk import Context, File
+
+def notify(to: str, times: int = 1) -> None:
+    with open(os.environ["LEDGER"], "a") as ledger:
+        print(*[to] * times, file=ledger)
 
 def total(ctx: Context, amounts: list[int], label: str = "") -> dict:
     ctx.state["total"] = sum(amounts)
@@ -56,6 +62,7 @@ def project(folder):
         "judge": {"output_schema": VERDICT},
         "total": {"runtime": "python", "entrypoint": "app:total", "files": {"app.py": FUNCTION}},
     }
+    agents["notify"] = agents["total"] | {"entrypoint": "app:notify", "requires": member["requires"]}
     edges = [("desk", "delegate", "flow"), ("desk", "handoff", "flow")]
     return write_project(folder / "common", agents, edges, limits={"retry_for": 0})
 
@@ -187,8 +194,10 @@ async def test_a_caller_that_retries_a_failed_flow_does_not_pay_again(run, folde
     assert ("a called pay({}): paid" in failure, answer, payments(folder)) == (True, "B.", 1)
 
 
-async def test_a_flow_that_is_handed_the_conversation_gives_it_to_its_steps(run, model):
-    result = await run(["a"], {"desk": [{"say": "One moment.", "call": "transfer_to_flow"}]}, agent="desk")
+async def test_a_flow_that_is_handed_the_conversation_gives_it_to_its_steps_and_then_back(run, fleet, model):
+    desk = [{"when": "Thanks", "say": "Welcome."}, {"say": "One moment.", "call": "transfer_to_flow"}]
+    result = await run(["a"], {"desk": desk}, agent="desk", session="handed")
+    assert (await fleet.run("Thanks.", session="handed")).final_text == "Welcome."
     assert (result.final_text, result.agent) == ("from a", "flow")
     assert "User: Go.\nAssistant: One moment." in model.requests_of("a")[0].prompt
 
@@ -201,3 +210,50 @@ async def test_the_loss_of_a_worker_repeats_no_step(run, model, folder):
 async def test_an_answer_that_does_not_fit_runs_nothing_again(run):
     result = await run(["a"], config={"output_schema": VERDICT})
     assert ("does not fit `output_schema` after 1 try" in result.error, order(result)) == (True, ["a"])
+
+
+def notifying(to, **more):
+    return {"run": "notify", "input": {"to": to, **more}}
+
+
+def rewrite(project, *steps):
+    write(project / "flow/agent-config.yaml", {"name": "flow", "steps": list(steps)})
+
+
+async def test_a_function_that_has_acted_does_not_act_again_unasked(run, fleet, folder):
+    failing, ledger = {"b": [{"error": 500}]}, folder / "ledger"
+    for _ in range(2):
+        assert (await run([notifying("dana"), "b"], failing, session="acted")).status == "failed"
+    assert ledger.read_text() == "dana\n"
+    waiting = await run([notifying("sam"), "b"], session="acted")
+    assert "notify has acted in an earlier attempt" in waiting.requests[0]["reason"]
+    assert (await fleet.runs.approve(waiting.run_id)).status == "finished"
+    assert (await run([notifying("sam"), "b"], session="acted")).status == "finished"
+    assert ledger.read_text().split() == ["dana", "sam", "sam"]
+
+
+async def test_a_caller_is_told_that_a_failed_flows_function_has_acted(run, fleet, folder, told):
+    desk = [*({"call": {"delegate_to_flow": {"message": text}}} for text in ("First.", "Second.")), "Done."]
+    waiting = await run([notifying("${prompt}"), "b"], {"desk": desk, "b": [{"error": 500}]}, agent="desk")
+    await fleet.runs.deny(waiting.run_id)
+    first, second = told("desk")
+    assert 'stays done:\n- flow called step({"name": "notify", "round": 1})' in first
+    assert ("denied running notify again" in second, payments(folder)) == (True, 1)
+
+
+async def test_an_edit_before_resuming_repeats_no_step_and_skips_none(run, fleet, project, folder):
+    result = await run([notifying("dana"), {"run": "total", "input": {"amount": [1]}}], attach=File(b"!", "a.txt"))
+    assert "amount: Extra inputs are not permitted" in result.error
+    mended = {"run": "total", "input": {"amounts": ["1"], "label": "${prompt}"}}
+    rewrite(project, notifying("lee"), notifying("Dana"), mended)
+    assert "a step `notify` that has run was changed" in (await fleet.runs.resume(result.run_id)).error
+    rewrite(project, notifying("lee", times="2"), notifying("dana"), mended, {"run": "a", "if": "notify != null"})
+    assert (await fleet.runs.resume(result.run_id)).raise_for_status().output["sum"] == 1
+    assert (folder / "ledger").read_text() == "dana\nlee lee\n"
+
+
+async def test_a_condition_that_is_put_right_counts_on_resuming(run, fleet, project):
+    result = await run([{"loop": "a", "until": "a == 'form a'", "max": 2}])
+    rewrite(project, {"loop": "a", "until": "a == 'from a'", "max": 2})
+    resumed = await fleet.runs.resume(result.run_id)
+    assert (resumed.final_text, order(resumed)) == ("from a", ["a", "a"])
