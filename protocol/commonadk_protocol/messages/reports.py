@@ -67,7 +67,10 @@ class Invoke(TurnMessage):
     guarded: bool = False
     """Whether the result is withheld until `passed` reports what the guardrails have left of it."""
     parameters: str | None = None
-    """The tool's JSON Schema as the model was offered it, for an existing agent's tool that may wait for a person."""
+    """The tool's JSON Schema as the model was offered it, for an existing agent's tool that may wait for a person.
+
+    It has `readOnly` if the worker could not run this call with other arguments.
+    """
     at: Position | None = None
     id: str | None = None
     is_direct: bool = False

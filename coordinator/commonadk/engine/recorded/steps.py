@@ -160,6 +160,11 @@ class Steps:
         steps = (step for step in self._waiting("call", scope, within) if step.key[0] == name and not step.is_pause)
         return next((self.use_of(step) for step in steps if self._is_approved(step)), None)
 
+    def edited(self, name: str) -> ToolUse | None:
+        """A call of the tool `name` that a person edited at the SDK's own pause, and that has yet to reach the gate."""
+        steps = (step for step in filter(self._is_approved, self._unclaimed) if step.is_pause and step.key[0] == name)
+        return next((use for use in map(self.use_of, steps) if use.proposed), None)
+
     def forget_failures(self) -> None:
         """The turn has failed. If it is resumed, the tools that failed since its last model call are tried again."""
         for step in reversed(self._live):

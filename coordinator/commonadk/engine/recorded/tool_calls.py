@@ -84,6 +84,9 @@ class ToolCalls:
         if done := self._steps.unrepeated(*place):
             cause = f"when it was run again it did not repeat its call of {done.tool}, and made another"
             return f"its outcome is unknown: {cause}. That may be the same work, so it was not let run"
+        if not report.pause and (edited := self._steps.edited(report.asked.name)):
+            cause = f"a person changed the arguments of {edited.tool}, and its code then called it with yet others"
+            return f"{cause}. That call would lack the person's changes, so it did not run"
         if approved := self._steps.approved(*place, report.asked.name):
             cause = f"when it was run again it called {approved.tool} with other arguments than were approved"
             return f"{cause}, so that did not run. If they hold the time or a random id, have the tool make those"
@@ -101,6 +104,8 @@ class ToolCalls:
             self._steps.give_back(step)
             if use.state == "ready" and not use.decision:  # the running tool has itself asked for approval
                 self._run_state.change(use, state="waiting", request="approval")
+            if use.state == "waiting" and report.parameters:  # the gate may have seen the call first, with no schema
+                self._run_state.change(use, parameters=report.parameters)
             if use.state == "waiting" or use.decision == "denied":
                 return await self._answer(report, use)
             return self._send(report)
