@@ -9,9 +9,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+
 from commonadk_protocol import messages as m
 from commonadk_protocol.context import current_context
-from commonadk_protocol.conversation import parse_arguments
+from commonadk_protocol.conversation import EDITED, parse_arguments
 from commonadk_protocol.events import ms_since
 from commonadk_workers.tools.execution import MAX_RESULT_BYTES, Outcome, outcome_of, raised
 from commonadk_workers.turns.scope import Scope
@@ -20,6 +22,9 @@ from . import data
 
 current_call: ContextVar["Call | None"] = ContextVar("current_call", default=None)
 """The tool call whose code is running."""
+
+Edited = dict[str, Any] | None
+"""The arguments that a tool must run with, or None if no person has changed them."""
 
 
 class ToolCall(NamedTuple):
@@ -33,6 +38,27 @@ class ToolCall(NamedTuple):
     """Whether the agent's code made the call, and no model. Such code would mistake our text for the tool's result."""
     called_as: str | None = None
     """The model's name for the tool, if that may differ from `name`."""
+    is_fixed: bool = False
+    """Whether the tool could not be run with other arguments. A person's edit is then refused."""
+
+    @property
+    def as_json(self) -> str:
+        if isinstance(arguments := self.arguments, str):
+            try:
+                parse_arguments(arguments)
+                return arguments.strip() or "{}"
+            except ValueError:
+                arguments = {"input": arguments}
+        return to_json(arguments or {}, fallback=str, inf_nan_mode="strings").decode()
+
+
+def with_note(result: Any, note: str) -> Any:
+    """A result that ends with the note. A dict or a list stays one, since the agent's hooks may read it."""
+    if isinstance(result, dict):
+        return {**result, "approval_note": note.strip()}
+    if isinstance(result, list):
+        return [*result, note.strip()]
+    return (result if isinstance(result, str) else to_json(result, fallback=str).decode()) + note
 
 
 @dataclass(frozen=True)
@@ -44,6 +70,8 @@ class Results:
     content: Callable[[Any], Any] = lambda result: result
     """Extracts what a model would see of a result."""
     has_failed: Callable[[Any], bool] = lambda result: False
+    noted: Callable[[Any, str], Any] = with_note
+    """Adds a text to the end of what a model would see of a result."""
     dump: Callable[[Any], Any] = data.dump
     load: Callable[[Any], Any] = data.load
     """`dump` and `load` also save and restore any SDK state that the tool changed. If it raised, the result is None."""
@@ -63,10 +91,22 @@ class Call:
         self.is_running = self.may_run
         self.text = answer.result
         """The call's result, as the coordinator has it."""
-        self.edited = parse_arguments(answer.edited) if answer.edited else None
-        """The arguments that the tool must run with, if a person has changed the model's."""
+        self.edited: Edited = _edited(asked, answer.edited) if answer.edited else None
+        self._note = EDITED.format(answer.edited) if answer.edited and not asked.is_direct else ""
         self._scope, self._answer, self._results = scope, answer, results
         self._started = time.perf_counter()
+
+    @property
+    def arguments(self) -> Any:
+        return self.asked.arguments if self.edited is None else self.edited
+
+    def make_current(self) -> contextlib.ExitStack:
+        """Count the code that follows as this call's, to the end of its task or until the returned stack is closed."""
+        stack, outer = contextlib.ExitStack(), current_context.get()
+        stack.callback(current_call.reset, current_call.set(self))
+        context = outer and replace(outer, call_id=self._answer.call_id)
+        stack.callback(current_context.reset, current_context.set(context))
+        return stack
 
     def recorded(self) -> Any:
         """Return the result that the journal has, or raise what the tool raised."""
@@ -84,8 +124,7 @@ class Call:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Wrap the tool's run. An exception is reported to the coordinator, and then raised on to the SDK."""
-        token, outer = current_call.set(self), current_context.get()
-        context_token = current_context.set(outer and replace(outer, call_id=self._answer.call_id))
+        current = self.make_current()
         try:
             yield
         except self._results.pauses:
@@ -95,27 +134,39 @@ class Call:
             self.finish(Outcome(f"Error: {self.asked.name} was cancelled", failed=True, timed_out=True))
             raise
         except Exception as error:
+            if self._note and error.args == (str(error),):  # its SDK may show the model this message
+                error.args = (str(error) + self._note,)
             self.finish(raised(error), {"error": data.dump_error(error), "result": self._results.dump(None)})
             raise
         finally:
-            current_call.reset(token)
-            current_context.reset(context_token)
+            current.close()
 
     def returned(self, result: Any) -> Any:
+        """Report the tool's result, and return what its SDK is to get."""
         if self._results.is_pause(result):
             self.finish(Outcome(""), paused=True)
             return result
         content = self._results.content(result)
         if (outcome := outcome_of(self.asked.name, content)).failed:  # we cannot send this value, but its SDK may
             outcome = outcome_of(self.asked.name, str(content)[: MAX_RESULT_BYTES // 8])
+        outcome = outcome._replace(failed=self._results.has_failed(result))
+        result = self._results.noted(result, self._note) if self._note else result
         try:
             kept = {"result": self._results.dump(result)}
         except (data.NotData, RecursionError):
-            kept = {"text": str(content)}
-        self.finish(outcome._replace(failed=self._results.has_failed(result)), kept)
+            kept = {"text": str(content) + self._note}
+        self.finish(outcome, kept)
         return result
 
     def finish(self, outcome: Outcome, kept: Any = None, paused: bool = False) -> None:
         said = {"value": kept and json.dumps(kept), "paused": paused, "duration_ms": ms_since(self._started)}
         self._scope.tell(m.Returned, call=self.number, **outcome.fields, **said)
         self.is_running, self.text = False, outcome.text
+
+
+def _edited(asked: ToolCall, text: str) -> dict[str, Any]:
+    """An argument that the person has left alone keeps its object, of which JSON may hold only the text."""
+    edited, shown = parse_arguments(text), parse_arguments(asked.as_json)
+    objects = asked.arguments if isinstance(asked.arguments, dict) else {}
+    same = (name for name in edited if name in objects and json.dumps(edited[name]) == json.dumps(shown[name]))
+    return edited | {name: objects[name] for name in same}

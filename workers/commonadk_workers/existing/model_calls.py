@@ -16,6 +16,7 @@ from .app import App
 from .calls import current_call
 from .fingerprint import fingerprint
 from .recorded import RecordedTurn, Step
+from .schemas import schema_in
 
 current_part: ContextVar[str | None] = ContextVar("current_part", default=None)
 
@@ -30,7 +31,7 @@ class ModelCalls(RecordedTurn):
         """Whether the agent has code that may block or change what its tools return. The SDK's module sets this."""
         self.shows: Callable[[str | None], bool] = lambda part: False
         """Whether this inner agent's text may be streamed, as none of the agent's code can still change it."""
-        self._schemas: dict[str, Any] = {}  # of its tools, as models were offered them
+        self._offered: dict[str | None, tuple[Any, str]] = {}  # each tool's declaration, with the key of its schema
         self._part: str | None = None
         self._failed: Exchange | None = None
 
@@ -70,9 +71,7 @@ class ModelCalls(RecordedTurn):
         request = fingerprint(exchange, at.part, getattr(self.app.sdk, "VOLATILE", None))
         self._steps[exchange] = Step(at, request, is_shown)
         exchange.files = self.files
-        self._schemas |= {
-            declared.get("name"): declared.get(key) for declared, key in exchange.wire.tools(exchange.body)
-        }
+        self._offered |= {declared.get("name"): (declared, key) for declared, key in exchange.wire.tools(exchange.body)}
         is_sdks, _ = self.app.watch.frame_of(getattr(self.app.sdk, "MODEL_CLIENTS", ()), sys._getframe())
         if is_sdks and repairs.ask_for_usage(exchange.wire, exchange.url, exchange.body):
             exchange.encode()
@@ -82,6 +81,9 @@ class ModelCalls(RecordedTurn):
         except Unsupported as refusal:
             exchange.refusal = refusal
         return super().admit(exchange)
+
+    def _schema_of(self, tool: str) -> dict[str, Any]:
+        return schema_in(*self._offered[tool]) if tool in self._offered else {}
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:
         if self._steps[exchange].at.within is None or not exchange.failure:

@@ -13,7 +13,6 @@ from pydantic_core import to_json
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.context import current_context
-from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.files import made_in
 from commonadk_workers.failures import BadOptions, ModelFailed, Unsupported, describe, last_place, root_cause
 from commonadk_workers.gateway.exchange import Exchange, current_observer
@@ -24,7 +23,7 @@ from commonadk_workers.turns.scope import TurnOver
 
 from . import state
 from .app import App
-from .calls import Call, Results, ToolCall, current_call
+from .calls import Call, Edited, Results, ToolCall, current_call
 from .model_calls import ModelCalls
 
 T = TypeVar("T")
@@ -81,27 +80,34 @@ class Turn(ModelCalls):
 
     # Tools
 
-    async def call(self, asked: ToolCall, run: Callable[[], Awaitable[Any]], results: Results) -> Any:
+    async def call(self, asked: ToolCall, run: Callable[[Edited], Awaitable[Any]], results: Results) -> Any:
         """Run a tool, or return its recorded result. If the call has to wait for a person, the turn ends here."""
         if not (call := await self.enter(asked, results)).may_run:
             return call.recorded()
         with call.running():
-            result = await run()
+            result = await run(call.edited)
         return call.returned(result)
 
-    def call_blocking(self, asked: ToolCall, run: Callable[[], Any], results: Results) -> Any:
+    def call_blocking(self, asked: ToolCall, run: Callable[[Edited], Any], results: Results) -> Any:
         if not (call := self.wait(self.enter(asked, results))).may_run:
             return call.recorded()
         with call.running():
-            result = run()
+            result = run(call.edited)
         return call.returned(result)
 
     def enter(self, asked: ToolCall, results: Results) -> Coroutine[Any, Any, Call]:
-        """Take a call through the gate without running it, for an SDK that runs a tool between two hooks."""
+        """Take a call through the gate without running it, for an SDK that runs a tool between two hooks.
+
+        The tool must then run with the call's `arguments`.
+        """
         asking = self._invoke(asked, harmless=asked.runs_agent, is_direct=asked.is_direct, guarded=self.is_guarded)
 
         async def entered() -> Call:
             self._calls.append(call := Call(self, asked, current_call.get(), await asking, results))
+            if call.edited is not None and asked.is_fixed:
+                await self.stop(
+                    Unsupported(f"a person changed the arguments of {asked.name}, and it cannot take those")
+                )
             return call
 
         return self.on_loop(entered())
@@ -133,7 +139,8 @@ class Turn(ModelCalls):
     def approval(self, asked: ToolCall) -> Coroutine[Any, Any, Verdict]:
         """Ask a person to approve a call, because the SDK requires it.
 
-        The call must still pass the gate, where nobody is asked again.
+        The call must still pass the gate, where nobody is asked again and the person's edit is applied. So a call that
+        may not get there must be `is_fixed`.
         """
         asking = self._invoke(asked, pause="approval")
 
@@ -269,9 +276,10 @@ class Turn(ModelCalls):
 
     def _invoke(self, asked: ToolCall, own: bool = True, **more: Any) -> Coroutine[Any, Any, m.Answer]:
         """Take a call to the gate. This is not `async`, since the position is known only in the caller's context."""
-        call = m.RequestedCall(call=0, name=asked.name, arguments=_as_json(asked.arguments), own=own)
-        schema = self._schemas.get(asked.called_as or asked.name)
-        if schema and (more.get("pause") or asked.name in self.app.entry.named):
+        call = m.RequestedCall(call=0, name=asked.name, arguments=asked.as_json, own=own)
+        may_wait = more.get("pause") or asked.name in self.app.entry.named
+        schema = self._schema_of(asked.called_as or asked.name) if may_wait else {}
+        if schema := schema | ({"readOnly": True} if asked.is_fixed or self.app.no_gate else {}):
             more["parameters"] = json.dumps(schema)
         return self._pass_gate(self.position(), call, id=asked.id, **more)
 
@@ -296,13 +304,3 @@ def _described(error: BaseException, app: App) -> m.Failure:
     """Describe the error, with the last line of the agent's own code that was running."""
     failure, place = describe(error), last_place(error, app.paths)
     return failure.model_copy(update={"message": failure.message + f" ({place})" * bool(place)})
-
-
-def _as_json(arguments: Any) -> str:
-    if isinstance(arguments, str):
-        try:
-            parse_arguments(arguments)
-            return arguments.strip() or "{}"
-        except ValueError:
-            arguments = {"input": arguments}
-    return to_json(arguments or {}, fallback=str, inf_nan_mode="strings").decode()

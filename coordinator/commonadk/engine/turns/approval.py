@@ -68,7 +68,9 @@ async def edited(context: RunContext, use: ToolUse, tool: CrewTool | None, decis
         if use.request != "approval":
             raise Invalid(f"a {use.request} has no arguments to change")
         if json.loads(use.parameters or "{}").get("readOnly"):
-            raise Invalid(f"its agent cannot run {use.tool} with other arguments; deny it, and give those as the reason")
+            raise Invalid(
+                f"its agent cannot run {use.tool} with other arguments; deny it, and give those as the reason"
+            )
         await _validated(context, use, tool, text, alone=False, new=changes.keys() - asked.keys())
     except (Invalid, Unevaluable) as error:
         raise InvalidRequest(context.recorder.mask(f"request {decision.request} goes on waiting: {error}")) from None

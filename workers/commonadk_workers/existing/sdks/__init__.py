@@ -11,7 +11,7 @@ and may have:
 def is_shareable(agent) -> bool   # False if one object cannot serve two turns at once. They then take turns
 def position() -> tuple[str | None, str]   # the inner agent whose code is running, and the scope (see `Turn.save`)
 def needs(agent) -> list[Need]    # for a plain function: what it may use its `Context` for
-    def build(factory) -> Any         # calls a factory that takes arguments
+def build(factory) -> Any         # calls a factory that takes arguments
 def data_folder() -> Path | None  # where the SDK keeps files of its own open
 HOUSEKEEPING: tuple[str, ...]     # modules of the SDK whose own input and output may be repeated
 VOLATILE: re.Pattern[str]         # text that the SDK adds to a user's message, and that differs when run again

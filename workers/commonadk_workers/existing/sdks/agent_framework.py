@@ -16,7 +16,7 @@ import wrapt
 from agent_framework.exceptions import UserInputRequiredException
 
 from commonadk_workers.existing import data
-from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call, with_note
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Turn, running_turn
 from commonadk_workers.failures import BadOptions
@@ -25,6 +25,7 @@ MODEL_CLIENTS = ("agent_framework_openai",)
 HOUSEKEEPING = ("mcp.client", "mcp.os")
 
 _PAUSES = (UserInputRequiredException,)
+_OF_INVOKE = ("context", "tool_call_id", "skip_parsing")  # its other keywords are the tool's arguments
 _NEEDS_FACTORY = "a workflow keeps what its last run has left in it; name a function that builds a new one"
 
 _sessions: dict[Turn, "_Session"] = {}
@@ -88,9 +89,9 @@ async def run(turn: Turn, given: Any) -> Any:
     try:
         while True:
             if paused:
-                said = sdk.Message(
-                    "user", await asyncio.gather(*(_decided(turn, *each) for each in paused["requests"]))
-                )
+                gated = await tools(agent)
+                decisions = (_decided(turn, gated, *each) for each in paused["requests"])
+                said = sdk.Message("user", await asyncio.gather(*decisions))
             response = await (ask(said, stream=True).get_final_response() if streams else ask(said))
             if not (response and response.user_input_requests):
                 break
@@ -122,12 +123,13 @@ def _requests(agent: Any, response: Any) -> list[Any]:
     ]
 
 
-async def _decided(turn: Turn, part: str | None, saved: dict[str, Any]) -> sdk.Content:
+async def _decided(turn: Turn, gated: dict[str, bool], part: str | None, saved: dict[str, Any]) -> sdk.Content:
     _part.set(part)
     if (request := sdk.Content.from_dict(saved)).type != "function_approval_request":
         raise RuntimeError(f"it has paused with a `{request.type}`, and only a request for approval can be answered")
     call = request.function_call
-    verdict = await turn.approval(ToolCall(call.name, call.call_id, call.parse_arguments()))
+    is_fixed = "server_label" in (call.additional_properties or ()) or not gated.get(call.name, True)
+    verdict = await turn.approval(ToolCall(call.name, call.call_id, call.parse_arguments(), is_fixed=is_fixed))
     _sessions[turn].approved[call.name, call.call_id] = call.parse_arguments()
     return request.to_function_approval_response(verdict.is_approved)
 
@@ -204,12 +206,20 @@ async def _invoke(invoke: Any, tool: sdk.FunctionTool, args: Any, kwargs: Any) -
     if not (turn := running_turn()) or not (session := _sessions.get(turn)):
         return await invoke(*args, **kwargs)
     call_id, part = kwargs.get("tool_call_id"), _part.get()
-    direct = {name: value for name, value in kwargs.items() if name not in ("context", "tool_call_id", "skip_parsing")}
+    direct = {name: value for name, value in kwargs.items() if name not in _OF_INVOKE}
     arguments = session.approved.pop((tool.name, call_id), kwargs.get("arguments", direct))
-    results = Results(tool.parse_result, _text, dump=session.dump, load=session.load, pauses=_PAUSES)
+    results = Results(tool.parse_result, _text, noted=_noted, dump=session.dump, load=session.load, pauses=_PAUSES)
+
+    async def run(edited: Edited) -> Any:
+        if edited is None:
+            return await invoke(*args, **kwargs)
+        if context := kwargs.get("context"):  # or the SDK would ask for approval of the edit
+            context.metadata.pop(getattr(sdk._tools, "_APPROVED_ARGUMENTS_CONTEXT_KEY", None), None)
+        return await invoke(arguments=edited, **{name: kwargs[name] for name in kwargs if name in _OF_INVOKE})
+
     try:
-        asked = ToolCall(tool.name, call_id, arguments, runs_agent=_agent_of(tool) is not None)
-        return await turn.call(asked, partial(invoke, *args, **kwargs), results)
+        asked = ToolCall(tool.name, call_id, arguments, _agent_of(tool) is not None, is_direct=call_id is None)
+        return await turn.call(asked, run, results)
     finally:
         _part.set(part)
 
@@ -270,6 +280,12 @@ def _overrides_invoke(kind: type) -> bool:
 
 def _is_parsed(result: Any) -> bool:
     return isinstance(result, list) and all(isinstance(part, sdk.Content) for part in result)
+
+
+def _noted(result: Any, note: str) -> Any:
+    if not _is_parsed(result):
+        return with_note(result, note)
+    return [*result, sdk.Content.from_text(note.removeprefix("\n"))]  # the SDK joins texts with a line break
 
 
 def _text(result: Any) -> Any:

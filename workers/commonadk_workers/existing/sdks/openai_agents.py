@@ -2,14 +2,14 @@
 
 import asyncio
 import copy
+import json
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import agents
 import wrapt
 
-from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call, with_note
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Turn, running_turn
 
@@ -74,7 +74,9 @@ async def _streamed(turn: Turn, agent: agents.Agent, given: Any, hooks: "_Contex
 async def _decided(turn: Turn, state: Any) -> Any:
     async def decide(item: Any) -> None:
         call_id = getattr(item, "call_id", None)
-        verdict = await turn.approval(ToolCall(item.name, call_id, item.arguments or "{}"))
+        is_function = getattr(item.raw_item, "type", None) == "function_call"  # no other kind passes the gate
+        is_fixed = not is_function or any(_is_typed(tool) for tool in item.agent.tools if tool.name == item.name)
+        verdict = await turn.approval(ToolCall(item.name, call_id, item.arguments or "{}", is_fixed=is_fixed))
         if verdict.is_approved:
             state.approve(item)
         else:
@@ -106,14 +108,38 @@ async def _all_tools(all_tools: Any, agent: agents.Agent, args: Any, kwargs: Any
 
 def _gated(turn: Turn, agent: agents.Agent, tool: agents.FunctionTool) -> agents.FunctionTool:
     async def invoke(context: Any, arguments: str) -> Any:
+        async def run(edited: Edited) -> Any:
+            if edited is None:
+                return await tool.on_invoke_tool(context, arguments)
+            context.tool_arguments = json.dumps(edited)
+            return await tool.on_invoke_tool(context, context.tool_arguments)
+
         turn.enter_part(agent.name)
-        asked = ToolCall(tool.name, context.tool_call_id, arguments, runs_agent=bool(_agent_of(tool)))
-        results = Results(dump=_contexts[turn].dump, load=_contexts[turn].load)
-        return await turn.call(asked, partial(tool.on_invoke_tool, context, arguments), results)
+        asked = ToolCall(tool.name, context.tool_call_id, arguments, bool(_agent_of(tool)), is_fixed=_is_typed(tool))
+        results = Results(noted=_noted, dump=_contexts[turn].dump, load=_contexts[turn].load)
+        return await turn.call(asked, run, results)
 
     gated = copy.copy(tool)
     gated.on_invoke_tool = invoke
     return gated
+
+
+def _is_typed(tool: Any) -> bool:
+    """Whether the SDK holds the tool's result to a schema, which leaves no room to tell the model of an edit."""
+    return bool(getattr(tool, "output_json_schema", None))
+
+
+def _noted(result: Any, note: str) -> Any:
+    """The SDK sends an image or a file as such only if all of the result is such parts."""
+
+    def is_part(each: Any) -> bool:
+        if isinstance(each, dict):
+            return each.get("type") in ("text", "image", "file")
+        return isinstance(each, agents.ToolOutputText | agents.ToolOutputImage | agents.ToolOutputFileContent)
+
+    if (parts := result if isinstance(result, list | tuple) else [result]) and all(map(is_part, parts)):
+        return [*parts, agents.ToolOutputText(text=note)]
+    return with_note(result, note)
 
 
 def _edge(turn: Turn, tool: Any) -> agents.FunctionTool:

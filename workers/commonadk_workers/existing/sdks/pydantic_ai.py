@@ -6,7 +6,7 @@ import inspect
 import json
 from collections.abc import AsyncIterable, AsyncIterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pydantic_ai
@@ -21,7 +21,7 @@ from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
 from pydantic_core import to_jsonable_python
 
-from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call, with_note
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Refused, Turn, running_turn
 
@@ -166,24 +166,42 @@ async def _call_tool(call_tool: Any, _toolset: Any, args: Any, kwargs: Any) -> A
         return await call_tool(*args, **kwargs)
     raised: list[Exception] = []
 
-    async def attempt() -> Any:
+    async def attempt(edited: Edited) -> Any:
         token = _passing.set(ctx.tool_call_id)
         try:
-            return await call_tool(*args, **kwargs)
+            return await call_tool(
+                name, arguments if edited is None else await _validated(edited, ctx, tool), ctx, tool
+            )
         except (exceptions.ModelRetry, ValidationError, _ToolFailed) as error:
             raised.append(error)
             return _Complaint(str(error), isinstance(error, exceptions.ModelRetry | ValidationError))
         finally:
             _passing.reset(token)
 
-    results = Results(
-        content=_content, has_failed=lambda _: bool(raised), dump=context.dump, load=context.load, pauses=_PAUSES
-    )
+    results = Results(str, _content, lambda _: bool(raised), _noted, context.dump, context.load, pauses=_PAUSES)
     may_differ = turn.is_guarded and not ctx.tool_call_approved  # a hook may have changed the arguments
     asked = ToolCall(name, ctx.tool_call_id, arguments if may_differ else _as_written(ctx, name, arguments))
     if not isinstance(result := await turn.call(asked, attempt, results), _Complaint):
         return result
-    raise raised[0] if raised else (exceptions.ModelRetry if result.is_retry else _ToolFailed)(result.message)
+    if raised and str(raised[0]) == result.message:  # it has no note of an edit
+        raise raised[0]
+    raise (exceptions.ModelRetry if result.is_retry else _ToolFailed)(result.message)
+
+
+async def _validated(edited: dict[str, Any], ctx: RunContext, tool: Any) -> Any:
+    """Check and convert a person's arguments, as the SDK has the model's before the gate."""
+    arguments = tool.args_validator.validate_python(edited, context=getattr(ctx, "validation_context", None))
+    if (check := getattr(tool, "args_validator_func", None)) and inspect.isawaitable(done := check(ctx, **arguments)):
+        await done
+    return arguments
+
+
+def _noted(result: Any, note: str) -> Any:
+    if isinstance(result, _Complaint):
+        return replace(result, message=result.message + note)
+    if isinstance(result, ToolReturn):
+        return replace(result, return_value=_noted(result.return_value, note))
+    return with_note(result if isinstance(result, str | dict | list) else [result], note)  # it may be an image
 
 
 def _bound(name: str, tool_args: dict[str, Any], ctx: RunContext, tool: Any) -> tuple[Any, ...]:

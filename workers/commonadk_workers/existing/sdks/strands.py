@@ -16,7 +16,7 @@ from strands.multiagent.base import MultiAgentBase
 from strands.tools.tools import PythonAgentTool
 
 from commonadk_workers.existing import conversations, data
-from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call
 from commonadk_workers.existing.conversations import Conversations, State
 from commonadk_workers.existing.turn import Turn
 
@@ -142,7 +142,8 @@ class _Invocation(Conversations):
 
     async def _response(self, key: str, question: str, call: list[Any] | None) -> dict[str, Any]:
         if call:
-            response = "yes" if (await self.turn.approval(ToolCall(*call))).is_approved else "no"
+            asked = ToolCall(*call)._replace(is_fixed=not (await tools(self.root)).get(call[0]))
+            response = "yes" if (await self.turn.approval(asked)).is_approved else "no"
         else:
             response = await self.turn.question(question, key)
         return {"interruptResponse": {"interruptId": key, "response": response}}
@@ -233,7 +234,7 @@ def _gate(stream: Any, tool: Any, args: Any, kwargs: Any) -> Any:
     invocation = _invocation.get()
     if not invocation or len(args) < 2 or args[0] is _tool_use.get() or _is_the_loops(tool):
         return stream(*args, **kwargs)  # a subclass passes its call on to its base
-    return _gated(invocation, tool, lambda: stream(*args, **kwargs), *args[:2])
+    return _gated(invocation, tool, lambda use: stream(use, *args[1:], **kwargs), *args[:2])
 
 
 async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, values: Any) -> AsyncIterator[Any]:
@@ -242,6 +243,7 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
     from strands.types._events import ToolInterruptEvent, ToolResultEvent  # public only in later versions
 
     agent, events = _agent.get() or values.get("agent"), []
+    is_direct = "event_loop_cycle_id" not in values  # as in `agent.tool.name()`
 
     try:
         for name, reason in invocation.interrupts.get(use["toolUseId"], ()):
@@ -253,10 +255,15 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
     def changeable() -> dict[str, Any]:
         return {"state": agent.state.get() if agent else {}, "values": _values(values)}
 
-    async def invoke() -> dict[str, Any]:
-        before, token = changeable(), _tool_use.set(use)
+    async def invoke(edited: Edited) -> dict[str, Any]:
+        given = use if edited is None else use | {"input": edited}
+        if is_direct and edited is not None:  # a direct call's arguments are also its `invocation_state`
+            for name in use["input"].keys() - edited.keys():
+                values.pop(name, None)
+            values.update(edited)
+        before, token = changeable(), _tool_use.set(given)
         try:
-            events.extend([event async for event in stream()])
+            events.extend([event async for event in stream(given)])
         finally:
             _tool_use.reset(token)
         last: Any = events[-1] if events else {"status": "error", "content": []}
@@ -277,10 +284,11 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
         instead=lambda text: {"result": {"status": "error", "content": [{"text": text}]}},
         content=lambda kept: _text(kept["result"]),
         has_failed=lambda kept: kept["result"].get("status") == "error",
+        noted=_noted,
         pauses=(InterruptException,),
         is_pause=lambda kept: not kept,
     )
-    asked = ToolCall(tool.tool_name, use["toolUseId"], use["input"], runs_agent=bool(_agent_of(tool)))
+    asked = ToolCall(tool.tool_name, use["toolUseId"], use["input"], bool(_agent_of(tool)), is_direct)
     kept = await invocation.turn.call(asked, invoke, results)
     if not events:
         await invocation.restore(kept.get("objects", {}))
@@ -292,6 +300,14 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
         events.append(ToolResultEvent(kept["result"] | {"toolUseId": use["toolUseId"]}, **error))
     for event in events:
         yield event
+
+
+def _noted(kept: dict[str, Any], note: str) -> dict[str, Any]:
+    """Change the result in place, since the tool's last event holds it too."""
+    content = kept["result"].get("content") or [{"text": ""}]
+    last = [{"text": content[-1]["text"] + note}] if "text" in content[-1] else [content[-1], {"text": note}]
+    kept["result"]["content"] = [*content[:-1], *last]
+    return kept
 
 
 def _put_back(name: str, kept: dict[str, Any], agent: Any, values: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
+from dataclasses import replace
 from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
@@ -24,7 +25,7 @@ from pydantic_core import to_jsonable_python
 
 from commonadk_workers.existing import conversations
 from commonadk_workers.existing.acts import unwatched
-from commonadk_workers.existing.calls import Results, ToolCall, current_call
+from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call
 from commonadk_workers.existing.conversations import Conversations, State
 from commonadk_workers.existing.turn import Refused, Turn, running_turn
 
@@ -41,6 +42,7 @@ _RESULTS = Results(
     instead=lambda text: {"content": text, "is_error": True},
     content=itemgetter("content"),
     has_failed=itemgetter("is_error"),
+    noted=lambda kept, note: kept | {"content": kept["content"] + note},
 )
 
 # The MCP workbenches that each turn has made.
@@ -315,10 +317,11 @@ async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
             events.append(event.dump())
         await stream.put(event)
 
-    async def invoke() -> dict[str, Any]:
+    async def invoke(edited: Edited) -> dict[str, Any]:
         nonlocal has_run
         has_run = True
-        _, result = await execute(*args, **kwargs | ({"stream": SimpleNamespace(put=put)} if stream else {}))
+        given = kwargs if edited is None else kwargs | {"tool_call": replace(asked, arguments=json.dumps(edited))}
+        _, result = await execute(*args, **given | ({"stream": SimpleNamespace(put=put)} if stream else {}))
         chat.version += 1
         left = {"events": events, "version": chat.version, "objects": await chat.changes(within=current_call.get())}
         return {"content": result.content, "is_error": bool(result.is_error), **left}

@@ -62,7 +62,7 @@ async def run(turn: Turn, given: ClaudeAgentOptions) -> Any:
     gate, events = Gate(turn, given.extra_args.get("agent")), {name for name, m in (given.hooks or {}).items() if m}
     endpoint = ProviderEndpoint(given, gate)
     rows = (turn.state or {}).get("transcript", [])
-    has_more_hooks = launch.may_have_hooks(given)
+    has_more_hooks = gate.has_unseen_hooks = launch.may_have_hooks(given)
     if has_more_hooks:  # the CLI runs them unseen
         turn.act("started the Claude CLI with hooks from its settings or plugins")
     turn.is_guarded = has_more_hooks or "PostToolUse" in events

@@ -23,6 +23,7 @@ _RESULTS = Results(
     instead=lambda text: {"content": text, "is_error": True},
     content=lambda block: text_of(block["content"]),
     has_failed=lambda block: bool(block["is_error"]),
+    noted=lambda block, note: block | {"content": content_with(block["content"], note)},
     is_pause=lambda block: block is None,
 )
 
@@ -38,6 +39,14 @@ def position() -> tuple[str | None, str]:
     return _position.get()
 
 
+def content_with(content: str | list[Json], note: str) -> str | list[Json]:
+    if isinstance(content, str):
+        return content + note
+    if content and content[-1].get("type") == "text":
+        return [*content[:-1], content[-1] | {"text": content[-1]["text"] + note}]
+    return [*content, {"type": "text", "text": note}]
+
+
 def bare_name(name: str) -> str:
     return name.split("__", 2)[-1] if name.startswith("mcp__") else name
 
@@ -51,6 +60,9 @@ class Gate:
         """The id of the subagent that has made each call."""
         self.folders: dict[str, str] = {}
         """The shell's working folder after each call of Bash, by call id."""
+        self.edited: dict[str, Json] = {}
+        """The arguments that a person has put in place of the model's, by call id."""
+        self.has_unseen_hooks = False
         self._turn, self._main_agent = turn, main_agent
         self._subagents: dict[str | None, _Subagent] = {}
         self._state = dict(turn.state or {})
@@ -75,17 +87,25 @@ class Gate:
         named, bare = self._turn.app.entry.named, bare_name(name)
         if name != bare and name in named and bare in named:
             raise BadOptions(f"`approval:` and `idempotent:` have both `{name}` and `{bare}`; use one form")
-        return ToolCall(name if name in named else bare, call_id, arguments, runs_agent=name == DELEGATE)
+        return ToolCall(name if name in named else bare, call_id, arguments, name == DELEGATE, called_as=name)
 
-    async def enter(self, name: str, call_id: str, arguments: Json) -> bool:
-        """Take a call through the gate, and return whether the CLI may run it."""
+    async def enter(self, name: str, call_id: str, arguments: Json, is_changed: bool = False) -> bool:
+        """Take a call through the gate, and return whether the CLI may run it.
+
+        A call whose arguments the agent's code has changed takes no edit, since the CLI may let either change win.
+        """
         if name in EDITS and call_id not in dict(edits := self._state.get("edits", ())):
             self._state["edits"] = [*edits, [call_id, arguments]]
             await self._turn.save(self._state, done=[])
-        call = await self._turn.enter(self.asked(name, call_id, self._changed.get(call_id, arguments)), _RESULTS)
+        asked = self.asked(name, call_id, self._changed.get(call_id, arguments))
+        is_fixed = is_changed or call_id in self._changed or self.has_unseen_hooks
+        call = await self._turn.enter(asked._replace(is_fixed=is_fixed), _RESULTS)
+        result = {"edited": call.edited} if call.may_run else call.recorded()
+        if result.get("edited") is not None:
+            self.edited[call_id] = result["edited"]
         if call.may_run:
             self.open[call_id] = call
-        elif "changed" in (result := call.recorded()):
+        elif "changed" in result:
             self._changed[call_id] = result["changed"]
             return await self.enter(name, call_id, arguments)
         else:
@@ -95,7 +115,8 @@ class Gate:
     async def change(self, name: str, call_id: str, arguments: Json) -> bool:
         """Take an open call through the gate again with new arguments, and return whether the CLI may run it."""
         self._changed[call_id] = arguments
-        self.open.pop(call_id).returned({"content": CHANGED, "is_error": False, "changed": arguments})
+        call = self.open.pop(call_id)
+        call.returned({"content": CHANGED, "is_error": False, "changed": arguments, "edited": call.edited})
         return await self.enter(name, call_id, arguments)
 
     async def is_made(self, edit: Json) -> bool:
@@ -111,7 +132,10 @@ class Gate:
     def close(self, call_id: str, content: Any, failed: bool) -> None:
         """Finish an open call with its result, as the model gets it."""
         if call := self.open.pop(call_id, None):
-            call.returned({"content": content or "", "is_error": failed, "cwd": self.folders.get(call_id)})
+            result = {"content": content or "", "is_error": failed, "cwd": self.folders.get(call_id)}
+            result = call.returned(result | {"edited": call.edited})
+            if call.edited is not None:  # the CLI's own result lacks the note
+                self.recorded[call_id] = result
 
     def before_request(self, messages: list[Json], headers: Mapping[str, str]) -> None:
         if (agent_id := headers.get(AGENT_HEADER)) and agent_id not in self._subagents:
@@ -141,6 +165,6 @@ class Gate:
         """Find the call that started a subagent. Only the text of the subagent's task shows which call that was."""
         taken, task = [each.started_by for each in self._subagents.values()], text_of(messages[0]["content"])
         free = [call for call in self.open.values() if call.asked.runs_agent and call not in taken]
-        fitting = [call for call in free if call.asked.arguments.get("prompt", "") in task] or free
-        call = max(fitting, key=lambda call: len(call.asked.arguments.get("prompt", "")), default=None)
-        return _Subagent(call.asked.arguments.get("subagent_type") or "general-purpose" if call else "subagent", call)
+        fitting = [call for call in free if call.arguments.get("prompt", "") in task] or free
+        call = max(fitting, key=lambda call: len(call.arguments.get("prompt", "")), default=None)
+        return _Subagent(call.arguments.get("subagent_type") or "general-purpose" if call else "subagent", call)

@@ -9,7 +9,6 @@ from typing import Any
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultAllow, PermissionResultDeny
 
 from commonadk_workers.existing.acts import watched
-from commonadk_workers.existing.calls import current_call
 from commonadk_workers.existing.turn import Turn
 from commonadk_workers.failures import Unsupported
 from commonadk_workers.gateway.reply import Json
@@ -64,7 +63,7 @@ class Hooks:
                 self._verdicts[key] = asyncio.ensure_future(self._decide(matcher, hook, event, *others))
             return await self._verdicts[key]
         if name in _AFTER and call_id in self._gate.open:
-            current_call.set(self._gate.open[call_id])
+            self._gate.open[call_id].make_current()
         with watched():
             return await hook(event, *others)
 
@@ -96,10 +95,9 @@ class Hooks:
                 if refuses(verdict):
                     return verdict
                 arguments = (verdict.get("hookSpecificOutput") or {}).get("updatedInput", arguments)
-        if await gate.enter(name, call_id, arguments):
-            return {}
-        if name in _INNER and not gate.recorded[call_id]["is_error"]:
-            return {}
+        may_run = await gate.enter(name, call_id, arguments, is_changed=arguments is not event["tool_input"])
+        if may_run or (name in _INNER and not gate.recorded[call_id]["is_error"]):
+            return verdict_of(updatedInput=gate.edited[call_id]) if call_id in gate.edited else {}
         folder = gate.recorded[call_id].get("cwd")
         if folder and folder != event["cwd"]:  # a later command may rely on this command's `cd`
             if arguments is not event["tool_input"]:  # if two hooks change the arguments, either may win
@@ -122,6 +120,6 @@ class Hooks:
         if not (isinstance(answer, PermissionResultAllow) and (call := gate.open.get(call_id))):
             return answer
         final = arguments if answer.updated_input is None else answer.updated_input
-        if final == call.asked.arguments or await gate.change(name, call_id, final):
+        if final == call.arguments or await gate.change(name, call_id, final):
             return answer
         return PermissionResultDeny(message=_HAS_RESULT)

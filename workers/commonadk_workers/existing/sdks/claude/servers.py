@@ -13,12 +13,12 @@ from claude_agent_sdk import ClaudeAgentOptions
 from mcp import types
 
 from commonadk_workers.existing.acts import watched
-from commonadk_workers.existing.calls import Results
+from commonadk_workers.existing.calls import Edited, Results, with_note
 from commonadk_workers.existing.turn import Turn
 from commonadk_workers.gateway.reply import Json, text_of
 from commonadk_workers.sdks.claude.tools import HINTS, as_result, id_of, serving
 
-from .gate import Gate
+from .gate import Gate, content_with
 
 _EDGES = "crew"
 # Without `alwaysLoad`, a model would have to find the edges by tool search.
@@ -29,10 +29,19 @@ def _dump(result: Any) -> Json:
     return dict(result.model_dump(mode="json", by_alias=True, exclude_none=True))
 
 
+def _noted(result: Any, note: str) -> Any:
+    """The CLI shows a model the structured content in place of the text, so that gets the note too."""
+    kept = _dump(result)
+    if "structuredContent" in kept:
+        kept["structuredContent"] = with_note(kept["structuredContent"], note)
+    return types.CallToolResult.model_validate(kept | {"content": content_with(kept.get("content", []), note)})
+
+
 _RESULTS = Results(
     instead=lambda text: types.CallToolResult.model_validate(as_result(text) | {"isError": True}),
     content=lambda result: text_of(_dump(result).get("content")),
     has_failed=lambda result: bool(_dump(result).get("isError")),
+    noted=_noted,
     dump=lambda result: result and _dump(result),
     load=lambda kept: kept and types.CallToolResult.model_validate(kept),
 )
@@ -46,11 +55,15 @@ def is_in_process(tool: str, options: ClaudeAgentOptions) -> bool:
 
 
 def gated(options: ClaudeAgentOptions, turn: Turn, gate: Gate) -> ClaudeAgentOptions:
-    async def call(server: str, asked: Any, run: Callable[[], Awaitable[Any]]) -> Any:
+    async def call(server: str, asked: Any, handle: Callable[[Any], Awaitable[Any]]) -> Any:
+        async def run(edited: Edited) -> Any:
+            return await handle(asked if edited is None else asked.model_copy(update={"arguments": edited}))
+
         gate.act_as(gate.callers.get(call_id := id_of(asked)))
         with watched():
             if call_id in gate.open:
-                return await run()
+                with gate.open[call_id].make_current():
+                    return await handle(asked)
             return await turn.call(gate.asked(_prefix(server) + asked.name, call_id, asked.arguments), run, _RESULTS)
 
     async def take_edge(tool: str, arguments: Json, call_id: str | None) -> Json:
@@ -82,14 +95,14 @@ def _prefix(server: str) -> str:
     return f"mcp__{re.sub('[^A-Za-z0-9_-]', '_', server)}__"
 
 
-def _calling(server: Any, call: Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]) -> Any:
+def _calling(server: Any, call: Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]) -> Any:
     """A copy of the server whose tools are run through `call`."""
     server = copy.copy(server)
     if hasattr(server, "request_handlers"):  # mcp 1
         if handle := server.request_handlers.get(types.CallToolRequest):
 
-            async def unwrapped(request: Any) -> Any:
-                return (await handle(request)).root
+            async def unwrapped(request: Any, asked: Any) -> Any:
+                return (await handle(request.model_copy(update={"params": asked}))).root
 
             async def handle_request(request: Any) -> Any:
                 return types.ServerResult(await call(request.params, partial(unwrapped, request)))
@@ -98,7 +111,7 @@ def _calling(server: Any, call: Callable[[Any, Callable[[], Awaitable[Any]]], Aw
     elif entry := server.get_request_handler("tools/call"):
 
         async def handle_call(context: Any, asked: Any) -> Any:
-            return await call(asked, partial(entry.handler, context, asked))
+            return await call(asked, partial(entry.handler, context))
 
         server._request_handlers = dict(server._request_handlers)  # or the original would get the new handler too
         server.add_request_handler("tools/call", entry.params_type, handle_call)

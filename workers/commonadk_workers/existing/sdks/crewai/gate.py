@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache, partial
@@ -10,7 +11,7 @@ from typing import Any
 
 import wrapt
 
-from commonadk_workers.existing.calls import Call, Results, ToolCall, current_call
+from commonadk_workers.existing.calls import Call, Edited, Results, ToolCall, current_call, with_note
 from commonadk_workers.existing.turn import Turn, running_turn
 
 from . import flows
@@ -80,10 +81,10 @@ def _gate(kind: type, *names: str) -> None:
 
 
 def _run(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    def entering() -> Any:
+    def entering(edited: Edited) -> Any:
         token = _entered.set((_original(tool), current_call.get()))
         try:
-            return run(*args, **kwargs)
+            return _with(edited, run, tool, args, kwargs)
         finally:
             _entered.reset(token)
 
@@ -93,16 +94,36 @@ def _run(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _arun(run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    async def entering() -> Any:
+    async def entering(edited: Edited) -> Any:
         token = _entered.set((_original(tool), current_call.get()))
         try:
-            return await run(*args, **kwargs)
+            return await _with(edited, run, tool, args, kwargs)
         finally:
             _entered.reset(token)
 
     if not (turn := _turn_for(tool)):
         return await run(*args, **kwargs)
     return await turn.call(_asked(tool, args, kwargs), entering, _results(tool))
+
+
+def _with(edited: Edited, run: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    if edited is None:
+        return run(*args, **kwargs)
+    if _is_structured(tool):
+        return run(edited, *args[1:], **{name: value for name, value in kwargs.items() if name != "input"})
+    return run(**edited)  # CrewAI validates only keywords
+
+
+def _is_structured(tool: Any) -> bool:
+    return isinstance(tool, found("tools.structured_tool", "CrewStructuredTool"))
+
+
+def _is_direct() -> bool:
+    """Whether the tool's caller is other than CrewAI, which calls the same methods for a model."""
+    frame: Any = sys._getframe()
+    while frame and (module := frame.f_globals.get("__name__", "")).startswith((__name__, "wrapt")):
+        frame = frame.f_back
+    return module.partition(".")[0] != "crewai"
 
 
 def _turn_for(tool: Any) -> Turn | None:
@@ -121,7 +142,7 @@ def _original(tool: Any) -> Any:
 
 
 def _asked(tool: Any, args: Any, kwargs: Any) -> ToolCall:
-    if isinstance(tool, found("tools.structured_tool", "CrewStructuredTool")):
+    if _is_structured(tool):
         arguments = args[0] if args else kwargs.get("input")
         if isinstance(arguments, dict):  # old versions add ids that are new in each process
             arguments = {name: value for name, value in arguments.items() if name != "security_context"}
@@ -129,7 +150,8 @@ def _asked(tool: Any, args: Any, kwargs: Any) -> ToolCall:
         names = [*getattr(tool.args_schema, "model_fields", ()), *map(str, range(len(args)))]
         arguments = dict(zip(names, args, strict=False)) | kwargs
     runs_agent = isinstance(_original(tool), found("tools.agent_tools.base_agent_tools", "BaseAgentTool") or ())
-    return ToolCall(label_of(tool), None, arguments, runs_agent, called_as=name_of(tool.name))
+    is_fixed = not _is_structured(tool) and len(args) > len(getattr(tool.args_schema, "model_fields", ()))
+    return ToolCall(label_of(tool), None, arguments, runs_agent, _is_direct(), name_of(tool.name), is_fixed)
 
 
 def _results(tool: Any) -> Results:
@@ -137,6 +159,12 @@ def _results(tool: Any) -> Results:
 
     def has_failed(result: Any) -> bool:
         return isinstance(result, failure or ())
+
+    def noted(result: Any, note: str) -> Any:
+        if has_failed(result):
+            return result.model_copy(update={"message": result.message + note})
+        is_typed = getattr(tool, "result_schema", None)  # which would drop the note
+        return with_note(tool.format_output_for_agent(result) if is_typed else result, note)
 
     def load(kept: Any) -> Any:
         if hasattr(tool, "current_usage_count"):
@@ -151,6 +179,7 @@ def _results(tool: Any) -> Results:
         instead=partial(instead, failure),
         content=lambda result: result.as_agent_message() if has_failed(result) else result,
         has_failed=has_failed,
+        noted=noted,
         dump=changes.dump,
         load=load,
     )

@@ -11,7 +11,7 @@ import wrapt
 from pydantic import BaseModel
 
 from commonadk_workers.existing import data
-from commonadk_workers.existing.calls import Results, ToolCall
+from commonadk_workers.existing.calls import Edited, Results, ToolCall
 from commonadk_workers.existing.turn import running_turn
 
 # The memory's methods, each with the type whose empty value is the result of a call that a crash cut short.
@@ -35,7 +35,7 @@ def _watch(module: Any) -> None:
 
 
 def _use(name: str, use: Any, memory: Any, args: Any, kwargs: Any) -> Any:
-    def whole() -> Any:
+    def whole(_: Edited) -> Any:
         result = use(*args, **kwargs)
         memory.drain_writes()  # `remember_many` leaves the work to a thread
         return result
@@ -44,7 +44,7 @@ def _use(name: str, use: Any, memory: Any, args: Any, kwargs: Any) -> Any:
         return use(*args, **kwargs)
     given = inspect.signature(use).bind(*args, **kwargs).arguments
     shown = {key: given[key] for key in _SHOWN if given.get(key) is not None}
-    asked = ToolCall(f"memory_{name}", None, shown, runs_agent=name == "recall", is_direct=True)
+    asked = ToolCall(f"memory_{name}", None, shown, runs_agent=name == "recall", is_direct=True, is_fixed=True)
     results = Results(
         lambda _: _USES[name](), _without_vectors, dump=lambda result: data.dump(_without_vectors(result))
     )

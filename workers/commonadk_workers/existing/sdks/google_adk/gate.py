@@ -18,7 +18,7 @@ from google.genai import types
 from pydantic_core import to_jsonable_python
 
 from commonadk_workers.existing import data
-from commonadk_workers.existing.calls import Results, ToolCall
+from commonadk_workers.existing.calls import Edited, Results, ToolCall, with_note
 from commonadk_workers.existing.turn import Turn, running_turn
 
 from .hooks import Edge
@@ -58,9 +58,13 @@ def _guard(kind: type[BaseTool], /, **_: Any) -> None:
     @functools.wraps(run)
     async def run_async(tool: BaseTool, *more: Any, **given: Any) -> Any:
         given_all = dict(zip(("args", "tool_context"), more, strict=False)) | given
-        context, running = given_all.get("tool_context"), functools.partial(run, tool, *more, **given)
+        context = given_all.get("tool_context")
+
+        async def running(edited: Edited) -> Any:
+            return await (run(tool, *more, **given) if edited is None else run(tool, **given_all | {"args": edited}))
+
         if not (turn := running_turn()) or _passed.get() == (tool.name, context):
-            return await running()
+            return await running(None)
         is_sync = isinstance(tool, FunctionTool) and _is_sync(tool.func)
         async with _one_at_a_time.get(asyncio.Lock()) if is_sync else contextlib.nullcontext():
             return await _call(turn, tool, given_all.get("args"), context, running)
@@ -68,33 +72,50 @@ def _guard(kind: type[BaseTool], /, **_: Any) -> None:
     kind.run_async = run_async
 
 
-async def _call(turn: Turn, tool: BaseTool, args: Any, context: Any, run: Callable[[], Awaitable[Any]]) -> Any:
+async def _call(turn: Turn, tool: BaseTool, args: Any, context: Any, run: Callable[[Edited], Awaitable[Any]]) -> Any:
     effects = _Effects(tool, context)
     if context:
         turn.enter_part(context.agent_name)
     results = Results(
         instead=lambda text: {"error": text.removeprefix("Error: ")} if text.startswith("Error: ") else text,
         content=unwrapped,
+        noted=functools.partial(_noted, tool),
         dump=effects.dump,
         load=effects.load,
         pauses=_interruptions(),
         is_pause=lambda _: effects.is_pause,
     )
 
-    async def running() -> Any:
+    async def running(edited: Edited) -> Any:
         passed, lock = _passed.set((tool.name, context)), _one_at_a_time.set(asyncio.Lock())
         try:
-            return await effects.of(run)
+            return await effects.of(functools.partial(run, edited))
         finally:
             _passed.reset(passed)
             _one_at_a_time.reset(lock)
 
     is_harmless = runs_agent(tool) or type(tool).__name__ == "TransferToAgentTool"
-    asked = ToolCall(tool.name, context and context.function_call_id, args, is_harmless)
+    asked = ToolCall(tool.name, context and context.function_call_id, args, is_harmless, _is_direct(tool, context))
     try:
         return await turn.call(asked, running, results)
     finally:
         await effects.put_back()
+
+
+def _is_direct(tool: BaseTool, context: Any) -> bool:
+    """Whether a workflow or the app's code makes the call. A model's call is in the session, which old ADKs hide."""
+    if not (session := getattr(context, "session", None)):
+        return not context
+    calls = (call for event in reversed(session.events) for call in event.get_function_calls())
+    return not any((call.id, call.name) == (context.function_call_id, tool.name) for call in calls)
+
+
+def _noted(tool: BaseTool, result: Any, note: str) -> Any:
+    if tool.is_long_running and not result:  # that is how it pauses
+        return result
+    if isinstance(result, dict) and isinstance(text := unwrapped(result), str):
+        return {"result": text + note}
+    return with_note(result, note)
 
 
 class _Effects:

@@ -35,8 +35,9 @@ async def responses(turn: Turn, calls: list[types.FunctionCall]) -> list[types.P
 
 async def _response(turn: Turn, call: types.FunctionCall) -> dict[str, Any]:
     async def confirmation(asked: ToolCall, payload: Any) -> dict[str, Any]:
-        """To approve is to accept the payload that the tool has proposed."""
-        return {"confirmed": (await turn.approval(asked)).is_approved, "payload": payload}
+        """To approve is to accept the payload that the tool has proposed. An edit would leave that as it was."""
+        verdict = await turn.approval(asked._replace(is_fixed=bool(payload)))
+        return {"confirmed": verdict.is_approved, "payload": payload}
 
     match call.name, (args := call.args or {}):
         case "adk_request_confirmation", {"originalFunctionCall": original}:

@@ -74,7 +74,7 @@ async def run(turn: Turn, given: Any) -> Any:
             turn.keep(saver.export(whole=False))
             return _answer(turn, graph, snapshot.values if output is None else output, snapshot.values)
         if not saver.pauses:
-            await _pass_breakpoint(turn, snapshot)
+            await _pass_breakpoint(turn, graph, snapshot)
         step = await _next_input(turn, graph, saver)
 
 
@@ -92,7 +92,7 @@ def _say_what_is_shown(turn: Turn, graph: Pregel) -> None:
         edges = [(edge.source, edge.target) for edge in graph.get_graph().edges]
     except Exception:  # not every graph can be drawn
         return
-    nodes = {name: type(getattr(node, "bound", None)).__name__ for name, node in graph.nodes.items()}
+    nodes = {name: _kind_of(node) for name, node in graph.nodes.items()}
 
     def shows(part: str | None) -> bool:
         later = [node := (part or "")]
@@ -103,6 +103,10 @@ def _say_what_is_shown(turn: Turn, graph: Pregel) -> None:
     wrappers = _middleware_of(graph)
     turn.is_guarded = "wrap_tool_call" in wrappers or any(name.endswith(".before_model") for name in nodes)
     turn.shows = shows if "wrap_model_call" not in wrappers else turn.shows
+
+
+def _kind_of(node: Any) -> str:
+    return type(getattr(node, "bound", None)).__name__
 
 
 def _middleware_of(graph: Pregel) -> str:
@@ -163,20 +167,23 @@ def _keys(value: Any) -> Any:
 
 async def _next_input(turn: Turn, graph: Pregel, saver: Saver) -> Any:
     pauses = saver.pauses
-    answers = await asyncio.gather(*(_answer_to(turn, key, pause.value) for key, pause in pauses.items()))
+    answers = await asyncio.gather(*(_answer_to(turn, graph, key, pause.value) for key, pause in pauses.items()))
     return Command(resume=dict(zip((pause.id for pause in pauses.values()), answers, strict=True))) if pauses else None
 
 
-async def _answer_to(turn: Turn, key: str, value: Any) -> Any:
+async def _answer_to(turn: Turn, graph: Pregel, key: str, value: Any) -> Any:
     """LangChain's `HumanInTheLoopMiddleware` asks for approvals. Any other `interrupt()` is a question."""
 
-    async def decision(action: dict[str, Any], key: str) -> dict[str, str]:
-        verdict = await turn.approval(ToolCall(action["name"], key, action["args"]))
+    async def decision(action: dict[str, Any], key: str, reviews: Any = ()) -> dict[str, str]:
+        allowed = (each.get("allowed_decisions", ()) for each in reviews if each.get("action_name") == action["name"])
+        is_fixed = any("edit" not in each for each in allowed) or action["name"] not in await tools(graph)
+        verdict = await turn.approval(ToolCall(action["name"], key, action["args"], is_fixed=is_fixed))
         return {"type": "approve"} if verdict.is_approved else {"type": "reject", "message": verdict.reason}
 
     match value:
-        case {"action_requests": [*actions], "review_configs": _}:
-            return {"decisions": await asyncio.gather(*(decision(a, f"{key}/{n}") for n, a in enumerate(actions)))}
+        case {"action_requests": [*actions], "review_configs": reviews}:
+            decisions = (decision(action, f"{key}/{n}", reviews or ()) for n, action in enumerate(actions))
+            return {"decisions": await asyncio.gather(*decisions)}
         case {"type": "tool_approval", "name": _, "args": _}:
             return await decision(value, key)
     answer = await turn.question(
@@ -188,15 +195,15 @@ async def _answer_to(turn: Turn, key: str, value: Any) -> Any:
     return answer
 
 
-async def _pass_breakpoint(turn: Turn, snapshot: Any) -> None:
+async def _pass_breakpoint(turn: Turn, graph: Pregel, snapshot: Any) -> None:
     """Ask for approval to go past an `interrupt_before` or `interrupt_after` breakpoint."""
     key = snapshot.config["configurable"]["checkpoint_id"]
     calls = (
         getattr((snapshot.values.get("messages") or [None])[-1], "tool_calls", None) if _has_fields(snapshot) else None
     )
-    asked = [ToolCall(c["name"], c["id"], c["args"]) for c in calls or ()] or [
-        ToolCall(n, key, {}) for n in snapshot.next
-    ]
+    is_fixed = not all(_kind_of(graph.nodes.get(name)).endswith("ToolNode") for name in snapshot.next)
+    asked = [ToolCall(call["name"], call["id"], call["args"], is_fixed=is_fixed) for call in calls or ()]
+    asked = asked or [ToolCall(name, key, {}, is_fixed=True) for name in snapshot.next]
     for verdict in await asyncio.gather(*map(turn.approval, asked)):
         if not verdict.is_approved:
             raise Refused(verdict.reason.removeprefix("Error: "))

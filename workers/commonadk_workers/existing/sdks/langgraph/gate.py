@@ -1,6 +1,5 @@
 """Puts every LangChain tool behind the gate, whether a `ToolNode` runs it or a node's own code."""
 
-from functools import partial
 from typing import Any
 
 import wrapt
@@ -9,7 +8,7 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
-from commonadk_workers.existing.calls import Results, ToolCall
+from commonadk_workers.existing.calls import Edited, Results, ToolCall
 from commonadk_workers.existing.data import NotData
 from commonadk_workers.existing.turn import running_turn
 
@@ -26,16 +25,24 @@ def install_gate() -> None:
 def _run(run: Any, tool: BaseTool, args: Any, kwargs: Any) -> Any:
     if not (turn := running_turn()):
         return run(*args, **kwargs)
-    return turn.call_blocking(*_call(tool, partial(run, *args, **kwargs), *args, **kwargs))
+    return turn.call_blocking(*_call(tool, run, *args, **kwargs))
 
 
 async def _arun(run: Any, tool: BaseTool, args: Any, kwargs: Any) -> Any:
     if not (turn := running_turn()):
         return await run(*args, **kwargs)
-    return await turn.call(*_call(tool, partial(run, *args, **kwargs), *args, **kwargs))
+    return await turn.call(*_call(tool, run, *args, **kwargs))
 
 
-def _call(tool: BaseTool, run: Any, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
+def _call(tool: BaseTool, run: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+    tool_call_id, injected = kwargs.get("tool_call_id"), _injected(tool, tool_input)
+
+    def running(edited: Edited) -> Any:
+        if edited is None:
+            return run(tool_input, *args, **kwargs)
+        is_text = not isinstance(tool_input, dict) and edited.keys() == {"input"}
+        return run(edited["input"] if is_text else edited | injected, *args, **kwargs)
+
     def instead(text: str) -> ToolMessage:
         if tool_call_id is None:  # a node that calls the tool directly would mistake the text for its result
             raise ToolException(text.removeprefix("Error: "))
@@ -49,18 +56,19 @@ def _call(tool: BaseTool, run: Any, tool_input: Any, *_: Any, tool_call_id: str 
             message.tool_call_id = tool_call_id
         return result
 
-    if isinstance(tool_input, dict) and (
-        injected := set(tool.get_input_schema().model_fields) - set(tool.args) if _is_typed(tool) else set()
-    ):
-        tool_input = {name: value for name, value in tool_input.items() if name not in injected}
-    arguments = (
-        {name: value for name, value in tool_input.items() if type(value).__name__ != "ToolRuntime"}
-        if isinstance(tool_input, dict)
-        else {"input": tool_input}
-    )
+    given = tool_input if isinstance(tool_input, dict) else {"input": tool_input}
+    arguments = {name: value for name, value in given.items() if name not in injected}
     runs_agent = (getattr(getattr(tool, "func", None), "__module__", "").partition(".")[0], tool.name) in _RUN_AGENTS
-    results = Results(instead, _content, _has_failed, _dump, load, pauses=(GraphInterrupt, ParentCommand))
-    return ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct=tool_call_id is None), run, results
+    results = Results(instead, _content, _has_failed, _noted, _dump, load, pauses=(GraphInterrupt, ParentCommand))
+    return ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct=tool_call_id is None), running, results
+
+
+def _injected(tool: BaseTool, tool_input: Any) -> dict[str, Any]:
+    """The arguments that LangGraph has added to the model's, such as the graph's state."""
+    if not isinstance(tool_input, dict):
+        return {}
+    hidden = set(tool.get_input_schema().model_fields) - set(tool.args) if _is_typed(tool) else set()
+    return {name: each for name, each in tool_input.items() if name in hidden or type(each).__name__ == "ToolRuntime"}
 
 
 def _is_typed(tool: BaseTool) -> bool:
@@ -82,6 +90,16 @@ def _content(result: Any) -> Any:
 
 def _has_failed(result: Any) -> bool:
     return any(message.status == "error" for message in _messages(result))
+
+
+def _noted(result: Any, note: str) -> Any:
+    for message in (
+        message for each in (result if isinstance(result, list) else [result]) for message in _messages(each)
+    ):
+        message.content = message.content + (
+            note if isinstance(message.content, str) else [{"type": "text", "text": note}]
+        )
+    return result
 
 
 def _dump(result: Any) -> Any:
