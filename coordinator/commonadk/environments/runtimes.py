@@ -21,7 +21,7 @@ RUNTIMES = {
             OWN_FORMATS | CLOUDS | {"bedrock": "anthropic"},
             companions=("agent-framework-anthropic", "agent-framework-gemini", "agent-framework-openai"),
             oldest="1.13.0",
-            existing=Existing("agent_framework", _LAST_PAUSE),
+            existing=Existing("agent_framework", _LAST_PAUSE, has_context=True),
             switches={"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true", "ENABLE_INSTRUMENTATION": "false"},
         ),
         Runtime(

@@ -19,7 +19,8 @@ class Context:
         self._as_model_gets = as_model_gets  # converts a result that cannot be serialised
         self._step = self._version = 0
         self._made = self.fields or {}
-        self.restore(self._made | (state.get("context") or {}))
+        self._earlier = state.get("context") or {}
+        self.restore(self._made | (self._earlier if turn.is_resumed else turn.without_values(self._earlier)))
         self._latest = self.fields
         self._state["context"] = self.fields
 
@@ -29,8 +30,12 @@ class Context:
 
     @property
     def changes(self) -> dict[str, Any]:
-        """The changed fields, for the session to keep. The others, such as a token, are made anew for each turn."""
         return {name: value for name, value in (self.fields or {}).items() if self._made.get(name, ...) != value}
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        """The fields for the session to keep. The others, such as a token, are made anew for each turn."""
+        return self._turn.without_values(self._earlier if self.fields is None else self.changes)
 
     def restore(self, fields: dict[str, Any] | None) -> None:
         if fields is not None and self._turn.context is not None:

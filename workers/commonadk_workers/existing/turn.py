@@ -21,7 +21,7 @@ from commonadk_workers.tools.with_context import changed_state
 from commonadk_workers.turns import passed
 from commonadk_workers.turns.scope import TurnOver
 
-from . import state
+from . import state, values
 from .app import App
 from .calls import Call, Edited, Results, ToolCall, current_call
 from .model_calls import ModelCalls
@@ -68,8 +68,10 @@ class Turn(ModelCalls):
         """The names of the inner agents that get the edges' tools. The SDK's module fills this in."""
         self.our_context = start.context.opened(self.files.all.values())
         """The run's user, session and values."""
+        self.values = {} if app.entry.context else values.values_of(self.our_context)
+        """Those by name, for the SDK's own means. A session keeps nothing under these names."""
         self.context: Any = None
-        """What the agent's `context:` has made."""
+        """What the agent's `context:` or `fill_context` has made."""
         self.at_handoff: Callable[[], Any] | None = None
         """Returns the state to keep if the agent hands off. Unlike the present state, it has no trace of the prompt."""
         self._kept: dict[str, str] | None = None
@@ -180,6 +182,17 @@ class Turn(ModelCalls):
         """Set the state for the session's next turn, to be kept if this turn succeeds. It must be JSON."""
         self._kept = state.split(now)
 
+    def fill_context(self, kind: Any) -> None:
+        """Make the SDK's context object from the run's values, unless `context:` has made it."""
+        if not self.app.entry.context:
+            self.context = values.filled(kind, self.values, self.warn)
+
+    def without_values(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if name not in self.values}
+
+    def warn(self, text: str) -> None:
+        self.tell(m.Warned, text=f"agent {self.agent}: {text}")
+
     def pick(self, values: Any) -> Any:
         """The part of its state that the agent's `output:` names."""
         for key in (self.start.output or "").split("."):
@@ -203,7 +216,7 @@ class Turn(ModelCalls):
 
     async def run(self) -> None:
         if self.app.no_gate:
-            self.tell(m.Warned, text=f"agent {self.agent}: its tools are not journalled, as {self.app.no_gate}")
+            self.warn(f"its tools are not journalled, as {self.app.no_gate}")
         current_context.set(self.our_context)
         answer = await self.app.run(self._run())
         answer = as_file(answer) or answer

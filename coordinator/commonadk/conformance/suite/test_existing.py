@@ -9,15 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from commonadk import Fleet, ValidationError
+from commonadk import File, Fleet, ValidationError
 from commonadk.client.launcher import Launcher
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
+from commonadk.conformance.kit.models import MODELS, PNG
 from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.requests import texts
 from commonadk.conformance.kit.traces import events_of, tokens, tool_calls, transfers
 from commonadk.conformance.kit.waiting import kill_worker, until
 from commonadk.conformance.runner import PINS_VARIABLE
+from commonadk.errors import InvalidRequest
 from commonadk.events import AgentFinished, AgentStarted, LLMCall, TextDelta, ToolCall
+from commonadk_protocol.conversation import EDITED
 
 from .conftest import _loop, _opened
 from .crew import ORDER_SCHEMA, RUNTIME
@@ -34,9 +37,14 @@ NAMES |= {
 }
 USAGE = {"usage": {"input": 10, "output": 5}}
 STALL = {"say": "Never.", "delay": 3600}
+PROVIDER = {"claude": "anthropic", "google-adk": "gemini"}.get(RUNTIME.name, "openai")
 AGENTS = {
     "clerk": {"approval": ["wire"], "idempotent": ["watch"]},
-    "made": {"entrypoint": "make_clerk"},
+    "made": {
+        "entrypoint": "make_cashier",
+        "approval": [{"tool": "refund", "when": "amount > 100"}],
+        "model": [MODELS[PROVIDER], f"{MODELS[PROVIDER]}-backup"],
+    },
     "typed": {"entrypoint": "clerk", "output_schema": ORDER_SCHEMA},
     "source": {"entrypoint": "clerk"},
     "team": {"approval": ["wire"]},
@@ -267,6 +275,52 @@ async def test_of_two_calls_that_wait_one_is_denied(fleet, model, ledger, agent)
         result = await decide(result.run_id, request=request["id"])
     assert (result.raise_for_status().final_text, ledger.lines, len(model.requests)) == ("Done.", ["wire tax"], 2)
     assert re.search("(?i)denied|rejected", str(model.requests[1].calls[0].result))
+
+
+async def test_a_policy_an_edit_and_files_outlast_a_replay(fleet, model, ledger):
+    needs()
+    small, large, last = {"order": "a"}, {"order": "b", "amount": 500}, {"order": "c", "amount": 101}
+    model.play(
+        {"made": [call({"refund": small}), {"call": "receipt"}, *(call({"refund": r}) for r in (large, last)), "Done."]}
+    )
+    waiting = await fleet.run("Go.", agent="made", attach=File(PNG, "photo.png"))
+    assert [each["arguments"] for each in waiting.requests] == [large], waiting.error
+    with pytest.raises(InvalidRequest, match="amount"):
+        await fleet.runs.approve(waiting.run_id, arguments={"amount": "some"})
+    waiting = await fleet.runs.approve(waiting.run_id, arguments={"amount": 50})
+    assert [each["arguments"] for each in waiting.requests] == [last], waiting.error
+    result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    assert ledger.lines == ["refund a 20", "receipt", "refund b 50", "refund c 101"]
+    told = "refunded 50" + EDITED.format('{"order": "b", "amount": 50}')
+    assert [request.calls[2].result for request in model.requests[3:]] == [told] * 2
+    assert [file.name for file in result.artifacts] == ["receipt.pdf"]
+    shown = [[file.data for file in request.files] for request in model.requests]
+    assert shown == [[PNG]] * 2 + [[PNG, result.artifacts[0].data]] * 3
+
+
+async def test_a_call_that_the_sdk_holds_runs_as_a_person_has_edited_it(fleet, model, ledger):
+    needs("pauser")
+    model.play({"pauser": [call("wire rent"), "Done."]})
+    waiting = await fleet.run("Go.", agent="pauser")
+    result = (await fleet.runs.approve(waiting.run_id, arguments={"what": "tax"})).raise_for_status()
+    assert (result.final_text, ledger.lines) == ("Done.", ["wire tax"])
+    assert model.requests[-1].calls[0].result == "wired tax" + EDITED.format('{"what": "tax"}')
+
+
+async def test_tools_have_the_runs_user_and_values_also_on_a_backup_model(fleet, model, ledger):
+    needs()
+    first = MODELS[PROVIDER].partition("/")[2]
+    down, backup = {"error": 503, "model": first}, {"model": f"{first}-backup"}
+    model.play({"made": [{"call": "whoami"}, down, backup | {"say": "Done."}]})
+    values = {"tier": 3, "token": "hush-hush", "user_id": "eve", "session_id": "hers", "thread_id": "hers"}
+    assert await answer(fleet.run("One.", agent="made", user="ada", session="c", context=values)) == "Done."
+    assert model.requests[-1].model == backup["model"]
+    assert not any(b"hush-hush" in request.data for request in model.requests)
+    two = {"when": "Two"}
+    model.play({"made": [two | {"call": "whoami"}, two | {"say": "Done."}]})
+    await answer(fleet.run("Two.", agent="made", user="ada", session="c"))
+    seen = [re.sub(r" call -\d+$", " call", line) for line in ledger.lines]
+    assert seen == ["sdk ada c 3", "ours ada c 3 call", "sdk ada c None", "ours ada c None call"]
 
 
 async def test_an_inner_agents_call_waits_for_a_person(fleet, model, ledger):

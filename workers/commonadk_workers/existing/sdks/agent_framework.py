@@ -83,7 +83,8 @@ async def run(turn: Turn, given: Any) -> Any:
     turn.shows = lambda part: streams and part == agent.name and not current_call.get()
     turn.at_handoff = lambda: {"session": state.get("session"), "context": session.fields}
     edges = [_Edge(turn, edge.tool) for edge in turn.edges if isinstance(agent, sdk.RawAgent)]
-    ask = partial(agent.run, session=session.native, **({"tools": edges} if edges else {}))
+    given = _for_tools(turn, agent)
+    ask = partial(agent.run, session=session.native, **given, **({"tools": edges} if edges else {}))
     prompt = turn.prompt if turn.input is None else turn.input
     said = prompt if isinstance(prompt, str) else json.dumps(prompt)
     try:
@@ -97,7 +98,7 @@ async def run(turn: Turn, given: Any) -> Any:
                 break
             paused = {"session": session.saved, "requests": _requests(agent, response)}
             if is_workflow:  # a workflow's own checkpoints hold pickles, so it is replayed from its start
-                ask = agent.run  # with a session, it would mistake those messages for answers to its requests
+                ask = partial(agent.run, **given)  # with a session, it would take those messages for its answers
             else:
                 await session.save_pause(paused)
     finally:
@@ -111,6 +112,19 @@ async def run(turn: Turn, given: Any) -> Any:
         session.end_with(answer)
     turn.keep({"session": session.saved, "context": session.fields})
     return turn.pick((response and response.value) or session.native.state) if turn.start.output else answer
+
+
+def _for_tools(turn: Turn, agent: Any) -> dict[str, Any]:
+    """The keyword of `run` that has what tools read as `ctx.kwargs`.
+
+    `session_id` is left to the session, since the SDK sends these to each MCP tool that has a parameter of that name.
+    """
+    if not isinstance(turn.context, dict | None):
+        raise BadOptions(f"`context:` must give a mapping for its tools' `kwargs`, not a {type(turn.context).__name__}")
+    values = turn.context or {name: value for name, value in turn.values.items() if name != "session_id"}
+    takes = inspect.signature(agent.run).parameters.values()
+    is_taken = any(each.name == "function_invocation_kwargs" or each.kind is each.VAR_KEYWORD for each in takes)
+    return {"function_invocation_kwargs": values} if values and is_taken else {}
 
 
 def _requests(agent: Any, response: Any) -> list[Any]:
@@ -139,7 +153,8 @@ class _Session(Context):
 
     def __init__(self, turn: Turn, state: dict[str, Any], agent: Any) -> None:
         saved = (state.get("paused") or state).get("session")
-        self.native = sdk.AgentSession.from_dict(data.load(saved)) if saved else agent.create_session()
+        new = partial(agent.create_session, session_id=turn.start.conversation)
+        self.native = sdk.AgentSession.from_dict(data.load(saved)) if saved else new()
         self.approved: dict[tuple[str, str | None], Any] = {}
         """The arguments that a person has seen. By the time of the call, the SDK may have filled in defaults."""
         histories = (each.source_id for each in agent.context_providers if isinstance(each, sdk.HistoryProvider))

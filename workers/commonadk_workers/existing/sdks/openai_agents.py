@@ -4,7 +4,7 @@ import asyncio
 import copy
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 import agents
 import wrapt
@@ -36,12 +36,14 @@ async def tools(agent: agents.Agent) -> dict[str, bool]:
 
 async def run(turn: Turn, root: agents.Agent) -> Any:
     state = turn.state or {}
+    kinds = (kind for each in _reachable(root) for kind in get_args(getattr(each, "__orig_class__", None)))
+    turn.fill_context(next(kinds, None))  # the `T` of `Agent[T](...)`
     context = _contexts[turn] = _Context(turn, state)
     crew, turn.speakers = _reachable(root, with_tools=True), {each.name for each in _reachable(root)}
     turn.is_guarded = any(getattr(tool, "tool_output_guardrails", None) for each in crew for tool in each.tools)
     shown = {each.name for each in _reachable(root) if not (each.output_guardrails or root.input_guardrails)}
     turn.shows = lambda part: part in shown and not current_call.get()
-    turn.at_handoff = lambda: {"items": state.get("items", []), "agent": state.get("agent"), "context": context.changes}
+    turn.at_handoff = lambda: {"items": state.get("items", []), "agent": state.get("agent"), "context": context.kept}
     first = next((each for each in _reachable(root) if each.name == state.get("agent")), root)
     prompt = turn.prompt if turn.input is None else turn.input
     given = [*state.get("items", ()), *([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)]
@@ -54,7 +56,7 @@ async def run(turn: Turn, root: agents.Agent) -> Any:
             await _decided(turn, given)
     finally:
         del _contexts[turn]
-    turn.keep({"items": result.to_input_list(), "agent": result.last_agent.name, "context": context.changes})
+    turn.keep({"items": result.to_input_list(), "agent": result.last_agent.name, "context": context.kept})
     return turn.pick(result.final_output) if turn.start.output else result.final_output
 
 

@@ -68,10 +68,11 @@ async def tools(agent: AbstractAgent) -> dict[str, bool]:
 
 async def run(turn: Turn, agent: AbstractAgent) -> Any:
     state = turn.state or {}
+    turn.fill_context(agent.deps_type)
     context = _contexts[turn] = Context(turn, state, lambda result: to_jsonable_python(_content(result), fallback=str))
     streams = _may_stream(agent)
     turn.shows = lambda part: streams and part == agent.name and not current_call.get()
-    turn.at_handoff = lambda: {"messages": state.get("messages", []), "context": context.changes}
+    turn.at_handoff = lambda: {"messages": state.get("messages", []), "context": context.kept}
     prompt = turn.prompt if turn.input is None else turn.input
     options = {
         "deps": turn.context,
@@ -96,7 +97,7 @@ async def run(turn: Turn, agent: AbstractAgent) -> Any:
             await context.save_pause(paused := {"messages": messages, **_requests(result.output)})
     finally:
         del _contexts[turn]
-    turn.keep({"messages": messages, "context": context.changes})
+    turn.keep({"messages": messages, "context": context.kept})
     return turn.pick(result.output) if turn.start.output else result.output
 
 

@@ -25,6 +25,7 @@ HOUSEKEEPING = ("mcp.client", "mcp.os")
 
 _UNNAMED = "Strands Agents"
 _LOOPS_KEYS = ("agent", "model", "messages", "system_prompt", "tool_config")  # in `invocation_state`
+_RESERVED = ("request_state", "tool", "tool_use")  # a module's tool gets `invocation_state` as keywords
 _CHANGE_RESULTS = ("AfterToolCallEvent", "AfterToolsEvent", "BeforeModelCallEvent", "MessageAddedEvent")
 _CHANGE_TEXT = ("AfterModelCallEvent", "AfterInvocationEvent", "AfterNodeCallEvent", "MessageAddedEvent")
 
@@ -110,7 +111,8 @@ class _Invocation(Conversations):
         turn, root = self.turn, self.root
         given = turn.prompt if turn.input is None else turn.input
         given = given if isinstance(given, str | list) else json.dumps(given)
-        values = dict(turn.context or {}) | data.load(self._state.get("values", {}))
+        of_run = {name: value for name, value in turn.values.items() if not (_is_loops_key(name) or name in _RESERVED)}
+        values = dict(turn.context or of_run) | data.load(self._state.get("values", {}))
         pauses = self._state.get("pauses")
         while True:
             if pauses:
@@ -322,7 +324,11 @@ def _put_back(name: str, kept: dict[str, Any], agent: Any, values: dict[str, Any
 
 def _values(values: dict[str, Any]) -> dict[str, Any]:
     """The entries of an `invocation_state` that can be serialised, without those of Strands' own loop."""
-    return data.dump_fields({k: v for k, v in values.items() if k not in _LOOPS_KEYS and "event_loop_" not in k})
+    return data.dump_fields({k: v for k, v in values.items() if not _is_loops_key(k)})
+
+
+def _is_loops_key(name: str) -> bool:
+    return name in _LOOPS_KEYS or "event_loop_" in name
 
 
 def _text(result: dict[str, Any]) -> str:

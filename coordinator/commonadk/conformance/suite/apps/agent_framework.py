@@ -48,3 +48,12 @@ def recall(ctx: FunctionInvocationContext) -> str:
 
 
 keeper = make_clerk(tools=[note, recall, *effects.TOOLS])
+
+
+def whoami(ctx: FunctionInvocationContext) -> str:
+    """Look at the caller."""
+    return effects.seen(ctx.kwargs["user_id"], ctx.session.session_id, ctx.kwargs.get("tier"))
+
+
+def make_cashier():
+    return make_clerk(tools=[whoami, *effects.CASHIERS])

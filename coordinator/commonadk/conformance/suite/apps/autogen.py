@@ -46,3 +46,7 @@ class Guarded(AssistantAgent):
 
 
 guarded = make_clerk(kind=Guarded)
+
+
+def make_cashier():
+    return make_clerk(tools=[effects.whoami, *effects.CASHIERS])

@@ -7,10 +7,10 @@ from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, HookMatcher, c
 TO_WORKER = [{"call": {"delegate_to_worker": {"message": "Do it."}}}, "${delegate_to_worker}"]
 
 
-def as_tool(function):
-    @tool(function.__name__, function.__doc__, {"what": str})
+def as_tool(function, schema=None):
+    @tool(function.__name__, function.__doc__, {"what": str} if schema is None else schema)
     async def run(arguments):
-        return {"content": [{"type": "text", "text": await asyncio.to_thread(function, arguments["what"])}]}
+        return {"content": [{"type": "text", "text": await asyncio.to_thread(function, **arguments)}]}
 
     return run
 
@@ -60,3 +60,10 @@ async def no_code(event, call_id, context):
 
 
 guarded = replace(clerk, hooks={"Stop": [HookMatcher(hooks=[no_code])]}, max_turns=2)
+
+
+def make_cashier():
+    fields = {"order": {"type": "string"}, "amount": {"type": "integer", "default": 20}}
+    refund = as_tool(effects.refund, {"type": "object", "properties": fields, "required": ["order"]})
+    own = [as_tool(effects.pay), refund, as_tool(effects.receipt, {}), as_tool(effects.whoami, {})]
+    return replace(make_clerk(), mcp_servers={"office": create_sdk_mcp_server("office", tools=own)})

@@ -74,3 +74,27 @@ class Keeping(Flow[Notes]):
 
 
 keeper = Keeping()
+
+
+class Caller(Request):
+    user_id: str = ""
+    session_id: str = ""
+    tier: int = 0
+
+
+cashiers = [tool(function) for function in effects.CASHIERS]
+
+
+class Cashier(Flow[Caller]):
+    @start()
+    def work(self):
+        @tool
+        def whoami() -> str:
+            """Look at the caller."""
+            return effects.seen(self.state.user_id, self.state.session_id, self.state.tier or None)
+
+        return make_clerk(tools=[whoami, *cashiers]).kickoff(self.state.request)
+
+
+def make_cashier():
+    return Cashier()

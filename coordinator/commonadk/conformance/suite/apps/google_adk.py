@@ -65,3 +65,13 @@ def make_context():
 
 
 keeper = agent(tools=[note, recall, *effects.TOOLS])
+
+
+def whoami(tool_context: ToolContext) -> str:
+    """Look at the caller."""
+    assert tool_context.state["user_id"] == tool_context.user_id
+    return effects.seen(tool_context.user_id, tool_context.session.id, tool_context.state.get("tier"))
+
+
+def make_cashier():
+    return agent(tools=[whoami, *effects.CASHIERS])

@@ -1,4 +1,5 @@
 import operator
+from dataclasses import dataclass
 from typing import Annotated
 
 import effects
@@ -17,12 +18,12 @@ model = ChatOpenAI(model="gpt-4o", max_retries=0)
 tools = [tool(function) for function in effects.TOOLS]
 
 
-def _loop(state=MessagesState, own=tools, first=None):
+def _loop(state=MessagesState, own=tools, first=None, context=None):
     async def think(state):
         system = {"role": "system", "content": effects.instructions()}
         return {"messages": [await model.bind_tools(own).ainvoke([system, *state["messages"]])]}
 
-    graph = StateGraph(state).add_node("think", think, input_schema=state)
+    graph = StateGraph(state, context).add_node("think", think, input_schema=state)
     graph.add_node("tools", ToolNode(own, handle_tool_errors=True))
     if first:
         graph.add_node("first", first).add_edge("first", "think")
@@ -31,10 +32,6 @@ def _loop(state=MessagesState, own=tools, first=None):
         .add_conditional_edges("think", tools_condition)
         .add_edge("tools", "think")
     )
-
-
-def make_clerk():
-    return _loop()
 
 
 clerk = _loop().compile()
@@ -83,3 +80,21 @@ def recall(runtime: ToolRuntime) -> str:
 
 
 keeper = _loop(Notes, [note, recall, *tools])
+
+
+@dataclass
+class Caller:
+    user_id: str = ""
+    tier: int | None = None
+
+
+@tool
+def whoami(runtime: ToolRuntime[Caller]) -> str:
+    """Look at the caller."""
+    given = runtime.config["configurable"]
+    assert runtime.context == Caller(given["user_id"], given.get("tier"))
+    return effects.seen(given["user_id"], given["thread_id"], given.get("tier"))
+
+
+def make_cashier():
+    return _loop(own=[whoami, *map(tool, effects.CASHIERS)], context=Caller)

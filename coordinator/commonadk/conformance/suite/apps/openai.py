@@ -68,3 +68,13 @@ def recall(wrapper: RunContextWrapper[Notes]) -> str:
 
 
 keeper = clerk.clone(tools=[note, recall, *tools])
+
+
+@function_tool
+def whoami(wrapper: RunContextWrapper) -> str:
+    """Look at the caller."""
+    return effects.seen(wrapper.context.user_id, wrapper.context["session_id"], wrapper.context.get("tier"))
+
+
+def make_cashier():
+    return clerk.clone(tools=[whoami, *map(function_tool, effects.CASHIERS)])

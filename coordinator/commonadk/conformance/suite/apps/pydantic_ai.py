@@ -76,3 +76,19 @@ def note(ctx: RunContext[Notes], what: str) -> str:
 def recall(ctx: RunContext[Notes]) -> str:
     """Read the notes."""
     return ",".join(ctx.deps.notes)
+
+
+@dataclass
+class Caller:
+    user_id: str
+    session_id: str
+    tier: int | None = None
+
+
+def whoami(ctx: RunContext[Caller]) -> str:
+    """Look at the caller."""
+    return effects.seen(ctx.deps.user_id, ctx.deps.session_id, ctx.deps.tier)
+
+
+def make_cashier():
+    return make_clerk(tools=[whoami, *effects.CASHIERS], deps_type=Caller)

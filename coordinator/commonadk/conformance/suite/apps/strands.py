@@ -69,3 +69,14 @@ def make_context():
 
 
 keeper = make_clerk(tools=[note, recall, *tools])
+
+
+@tool(context=True)
+def whoami(tool_context: ToolContext) -> str:
+    """Look at the caller."""
+    given = tool_context.invocation_state
+    return effects.seen(given["user_id"], given["session_id"], given.get("tier"))
+
+
+def make_cashier():
+    return make_clerk(tools=[whoami, *map(tool, effects.CASHIERS)])

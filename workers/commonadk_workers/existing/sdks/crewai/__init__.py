@@ -14,6 +14,7 @@ import wrapt
 
 from commonadk_workers.existing.conversations import calling_mcp
 from commonadk_workers.existing.turn import Turn
+from commonadk_workers.existing.values import IDENTITY
 from commonadk_workers.failures import BadOptions
 
 from . import agents, feedback, flows, gate, hooks, memory
@@ -111,14 +112,16 @@ def _kickoff(turn: Turn, given: Any) -> Any:
     agents.begin(turn, root := for_one_turn(given))
     if is_flow(root):
         progress = flows.begin(turn, root)
-        output = _finished(root, inputs=_inputs(turn, "its state has", progress.fields))
+        output = _finished(root, inputs=_inputs(turn, "its state has", progress.fields, progress.values))
         # The app's own feedback provider paused the flow, and only that provider can resume it.
         if isinstance(output, Exception):
             raise output
         progress.keep()
         return turn.pick(flows.state_of(root)) if turn.start.output else _answer(output)
     if isinstance(root, crewai.Crew):
-        output = _finished(root, inputs=_inputs(turn, "its placeholders are", _placeholders(root)))
+        names = _placeholders(root)
+        values = {name: turn.values[name] for name in names if name in turn.values}
+        output = _finished(root, inputs=_inputs(turn, "its placeholders are", names, values))
     else:
         root.tools = agents.with_edges(turn, root.tools or [])
         output = root.kickoff(turn.prompt if turn.input is None else turn.input)
@@ -139,11 +142,13 @@ def _placeholders(crew: Any) -> list[str]:
     return [*dict.fromkeys(_PLACEHOLDER.findall("\n".join(filter(None, texts))))]
 
 
-def _inputs(turn: Turn, it_has: str, names: list[str]) -> dict[str, Any]:
+def _inputs(turn: Turn, it_has: str, names: list[str], values: dict[str, Any]) -> dict[str, Any]:
+    """The inputs of `kickoff`. The prompt goes to the only name, or to the only one that the values leave open."""
     if isinstance(turn.input, dict):
-        return turn.input
+        return values | turn.input
+    names = [name for name in names if name not in values and name not in IDENTITY] or names
     if len(names) == 1:
-        return {names[0]: turn.prompt if turn.input is None else turn.input}
+        return values | {names[0]: turn.prompt if turn.input is None else turn.input}
     if not names:
         fix = 'write `input: {}` to run it without, or `input: {NAME: "${prompt}"}`'
         raise BadOptions(f"it names no input that could take the prompt; in agent-config.yaml, {fix}")

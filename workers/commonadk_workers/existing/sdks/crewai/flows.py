@@ -18,6 +18,7 @@ import wrapt
 
 from commonadk_workers.existing import data
 from commonadk_workers.existing.turn import Turn
+from commonadk_workers.existing.values import has_any
 from commonadk_workers.tools.results import is_the_users
 
 _OF_THE_SDK = {"human_feedback_history", "last_human_feedback", "stream"}
@@ -64,6 +65,8 @@ class Progress:
         self.flow, self._turn = flow, turn
         self.fields = _inputs_of(state_of(flow))
         """The fields of the flow's state that could take the prompt."""
+        self.values = _values_for(state_of(flow), turn.values)
+        """The run's values that its state takes."""
         kept = turn.state or {}
         self.version: int = kept.get("version", 0)
         """Counts the calls of tools, so that the state of an earlier one never replaces that of a later one."""
@@ -80,7 +83,8 @@ class Progress:
         self._unsaved: list[str] = []
 
     def keep(self) -> None:
-        self._turn.keep({"state": data.dump_fields(state_of(self.flow))})
+        state = data.dump_fields(state_of(self.flow))
+        self._turn.keep({"state": {name: value for name, value in state.items() if name not in self.values}})
 
     async def run(self, name: str, method: Any, *args: Any, **kwargs: Any) -> Any:
         if kept := self._to_restore:  # only now, since `kickoff` has put its inputs into the state again
@@ -192,6 +196,12 @@ class Changes:
                 progress.versions[name] = version
                 (dict.__setitem__ if isinstance(state, dict) else setattr)(state, name, data.load(changed[name]))
         return data.load(result)
+
+
+def _values_for(state: Any, values: dict[str, Any]) -> dict[str, Any]:
+    """A state with no model takes them all. With an `id`, `@persist` would load another flow's state."""
+    names = values if isinstance(state, dict) and has_any(values) else dict(state)
+    return {name: value for name, value in values.items() if name in names and name != "id"}
 
 
 def _inputs_of(state: Any) -> list[str]:

@@ -56,7 +56,7 @@ async def _converse(turn: Turn, session: Session, config: RunConfig) -> Any:
         prompt = turn.input if isinstance(turn.input, str) else turn.prompt
         parts = await pauses.responses(turn, waiting) if waiting else [types.Part(text=prompt)]
         stream = session.runner.run_async(
-            **session.ids, new_message=types.Content(role="user", parts=parts), run_config=config
+            **session.ids, **session.temporary, new_message=types.Content(role="user", parts=parts), run_config=config
         )
         async with aclosing(stream):
             events = [event async for event in stream if not event.partial]

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
@@ -17,19 +18,30 @@ from commonadk_workers.existing.turn import Turn
 class Session:
     def __init__(self, turn: Turn, runner: Any) -> None:
         self.runner = runner
-        self.ids = {"user_id": "user", "session_id": quote(turn.start.conversation, safe="")}
+        user = turn.our_context.user or "user"
+        user = quote(user, safe="") if re.search(r"[/\\\0]|^.:", user) else user  # ADK refuses what looks like a path
+        self.ids = {"user_id": user, "session_id": quote(turn.start.conversation, safe="")}
         self._turn, self._kept = turn, turn.state or {}
         self._where = {"app_name": runner.app_name, **self.ids}
         self._input = turn.input if isinstance(turn.input, dict) else {}
+        self._values = {k: v for k, v in turn.values.items() if k not in self._input and k != "session_id"}
+        self._made = data.dump_fields(turn.context or {})
         # The number of events from before this turn.
         self._earlier = self._kept.get("earlier", len(self._kept.get("events", ())))
         self.paused = [from_json(types.FunctionCall, call) for call in self._kept.get("paused", ())]
+
+    @property
+    def temporary(self) -> dict[str, Any]:
+        """The option of `run_async` for values named `temp:...`, which a new session would drop."""
+        delta = {name: value for name, value in self._values.items() if name.startswith("temp:")}
+        return {"state_delta": delta} if delta else {}
 
     def restore(self) -> None:
         """Rebuild the session. A value of `input:` that is the same as last turn does not undo the agent's changes."""
         kept, sessions = self._kept, self.runner.session_service
         given = {key: value for key, value in self._input.items() if (key, value) not in kept.get("input", {}).items()}
         state = (self._turn.context or {}) | data.load(kept.get("state", {})) | copy.deepcopy(given)
+        state |= {} if self._turn.is_resumed else self._values
         session = _at_once(sessions.create_session(**self._where, state=state))
         for event in kept.get("events", ()):
             _at_once(sessions.append_event(session, from_json(Event, event)))
@@ -49,7 +61,10 @@ class Session:
         ]
         # The state is kept whole and with its types, so the events need not rebuild it.
         events = [to_json(event, exclude={"actions": {"state_delta"}}) for event in session.events]
-        now = {"state": data.dump_fields(session.state), "events": events, "artifacts": artifacts}
+        state = data.dump_fields(session.state)
+        if not paused:  # the next turn has its own values, and calls `context:` again
+            state = {k: v for k, v in state.items() if k not in self._values and self._made.get(k, ...) != v}
+        now = {"state": state, "events": events, "artifacts": artifacts}
         pause = {"paused": [*map(to_json, paused)], "earlier": self._earlier} if paused else {}
         return now | pause | {"input": self._input}
 

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import inspect
 import json
+import re
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -15,7 +16,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from commonadk_workers.existing.calls import ToolCall
-from commonadk_workers.existing.turn import Refused, Turn
+from commonadk_workers.existing.turn import Refused, Turn, running_turn
+from commonadk_workers.existing.values import identity_of
 from commonadk_workers.failures import BadOptions
 
 from .gate import install_gate
@@ -26,6 +28,7 @@ __all__ = ["MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run
 MODEL_CLIENTS = ("langchain_",)
 
 _NO_LIMIT = 1_000  # steps, for old versions whose default is 25. The run's own limits apply
+_RESERVED = re.compile(r"(checkpoint|langgraph)_.*|(run|task|graph|assistant)_id|thread_ts")  # in `configurable`
 
 
 def accepts(given: Any) -> bool:
@@ -37,7 +40,7 @@ def build(factory: Any) -> Any:
     needs = [
         p for p in inspect.signature(factory).parameters.values() if p.default is p.empty and "VAR" not in p.kind.name
     ]
-    return factory(*[{"configurable": {}}] * len(needs[:1]))
+    return factory(*[{"configurable": _configurable(turn) if (turn := running_turn()) else {}}] * len(needs[:1]))
 
 
 def position() -> tuple[str | None, str]:
@@ -57,11 +60,13 @@ async def tools(graph: Any) -> dict[str, bool]:
 
 async def run(turn: Turn, given: Any) -> Any:
     graph = given.compile() if isinstance(given, StateGraph) else given
+    if kind := getattr(graph, "context_schema", None):
+        turn.fill_context(kind)
     saver, thread = Saver(turn, turn.state or {}), {"thread_id": turn.start.conversation}
-    context = _default_context(graph) if turn.context is None else turn.context
     graph = graph.copy({"checkpointer": saver, "store": graph.store or saver.store})
-    config = {"recursion_limit": (graph.config or {}).get("recursion_limit") or _NO_LIMIT, "configurable": {**thread}}
-    extras = {"durability": "sync", "context": context}
+    limit = (graph.config or {}).get("recursion_limit") or _NO_LIMIT
+    config = {"recursion_limit": limit, "configurable": _configurable(turn)}
+    extras = {"durability": "sync", "context": turn.context}
     extras = {name: value for name, value in extras.items() if name in inspect.signature(graph.astream).parameters}
     _say_what_is_shown(turn, graph)
     step = await _next_input(turn, graph, saver) if turn.is_resumed else _input(turn, graph)
@@ -78,12 +83,9 @@ async def run(turn: Turn, given: Any) -> Any:
         step = await _next_input(turn, graph, saver)
 
 
-def _default_context(graph: Pregel) -> Any:
-    """A default context, if all its fields have defaults. LangGraph's server makes one in the same way."""
-    if isinstance(kind := getattr(graph, "context_schema", None), type):
-        with contextlib.suppress(TypeError, ValueError):
-            return kind()
-    return None
+def _configurable(turn: Turn) -> dict[str, Any]:
+    given = {name: value for name, value in turn.values.items() if not _RESERVED.fullmatch(name)}
+    return given | identity_of(turn.our_context) | {"thread_id": turn.start.conversation}
 
 
 def _say_what_is_shown(turn: Turn, graph: Pregel) -> None:

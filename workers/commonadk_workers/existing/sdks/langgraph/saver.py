@@ -109,7 +109,7 @@ class Saver(InMemorySaver):
         }
 
     def export(self, whole: bool = True) -> dict[str, Any]:
-        kept = {"log": self._log, "context": self._context.changes}
+        kept = {"log": self._log, "context": self._context.changes if whole else self._context.kept}
         kept["store"] = [to_data([each.namespace, each.key, each.value]) for each in self.store.search((), limit=2**31)]
         return kept | {"pauses": self._pauses, "counts": self._counts} if whole else kept
 
