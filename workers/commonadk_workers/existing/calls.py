@@ -40,6 +40,8 @@ class ToolCall(NamedTuple):
     """The model's name for the tool, if that may differ from `name`."""
     is_fixed: bool = False
     """Whether the tool could not be run with other arguments. A person's edit is then refused."""
+    schema: Callable[[], dict[str, Any]] = dict
+    """Makes the tool's JSON Schema, where a model may have been offered none, or one without its defaults."""
 
     @property
     def as_json(self) -> str:

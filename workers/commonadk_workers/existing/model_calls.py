@@ -1,11 +1,12 @@
 """An existing agent's model calls: whose they are, where they go, and how the latest have ended."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PydanticUserError
 
 from commonadk_protocol import messages as m
 from commonadk_workers.failures import ModelFailed, Unsupported
@@ -13,7 +14,7 @@ from commonadk_workers.gateway import redirect, repairs
 from commonadk_workers.gateway.exchange import Exchange
 
 from .app import App
-from .calls import current_call
+from .calls import ToolCall, current_call
 from .fingerprint import fingerprint
 from .recorded import RecordedTurn, Step
 from .schemas import schema_in
@@ -82,8 +83,11 @@ class ModelCalls(RecordedTurn):
             exchange.refusal = refusal
         return super().admit(exchange)
 
-    def _schema_of(self, tool: str) -> dict[str, Any]:
-        return schema_in(*self._offered[tool]) if tool in self._offered else {}
+    def _schema_of(self, asked: ToolCall) -> dict[str, Any]:
+        with contextlib.suppress(PydanticUserError):  # an argument's type has no JSON Schema
+            if schema := asked.schema():
+                return schema
+        return schema_in(*offered) if (offered := self._offered.get(asked.called_as or asked.name)) else {}
 
     def _ended(self, exchange: Exchange, **_: Any) -> None:
         if self._steps[exchange].at.within is None or not exchange.failure:

@@ -291,7 +291,7 @@ class Turn(ModelCalls):
         """Take a call to the gate. This is not `async`, since the position is known only in the caller's context."""
         call = m.RequestedCall(call=0, name=asked.name, arguments=asked.as_json, own=own)
         may_wait = more.get("pause") or asked.name in self.app.entry.named
-        schema = self._schema_of(asked.called_as or asked.name) if may_wait else {}
+        schema = self._schema_of(asked) if may_wait else {}
         if schema := schema | ({"readOnly": True} if asked.is_fixed or self.app.no_gate else {}):
             more["parameters"] = json.dumps(schema)
         return self._pass_gate(self.position(), call, id=asked.id, **more)

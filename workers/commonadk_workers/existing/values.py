@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from commonadk_protocol.context import Context
 from commonadk_workers.failures import BadOptions
@@ -55,10 +55,9 @@ def filled(kind: Any, values: dict[str, Any], warn: Callable[[str], None]) -> An
         return {name: values[name] for name in kind.__annotations__ if name in values} if has_any(values) else None
     if issubclass(kind, Mapping):
         return dict(values) if has_any(values) else None
-    try:
-        fields = inspect.signature(kind).parameters.values()
-    except ValueError:  # a built-in type, such as `str`
+    if not (is_dataclass(kind) or issubclass(kind, BaseModel)):  # a caller must not choose a client's address, say
         return None
+    fields = inspect.signature(kind).parameters.values()
     given = {field.name: values[field.name] for field in fields if field.name in values}
     needed = (field.name for field in fields if field.default is field.empty and "VAR" not in field.kind.name)
     if missing := [name for name in needed if name not in given]:

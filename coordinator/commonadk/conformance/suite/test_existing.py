@@ -289,7 +289,7 @@ async def test_a_policy_an_edit_and_files_outlast_a_replay(fleet, model, ledger)
         await fleet.runs.approve(waiting.run_id, arguments={"amount": "some"})
     waiting = await fleet.runs.approve(waiting.run_id, arguments={"amount": 50})
     assert [each["arguments"] for each in waiting.requests] == [last], waiting.error
-    result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    result = (await fleet.runs.approve(waiting.run_id, request=waiting.requests[0]["id"])).raise_for_status()
     assert ledger.lines == ["refund a 20", "receipt", "refund b 50", "refund c 101"]
     told = "refunded 50" + EDITED.format('{"order": "b", "amount": 50}')
     assert [request.calls[2].result for request in model.requests[3:]] == [told] * 2

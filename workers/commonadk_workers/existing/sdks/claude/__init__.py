@@ -24,6 +24,7 @@ __all__ = ["VOLATILE", "accepts", "install_gate", "position", "run", "tools"]
 
 VOLATILE = re.compile("<system-reminder>.*?</system-reminder>", re.DOTALL)  # the date, git's status, scratch paths
 
+_RETRIES = "CLAUDE_CODE_MAX_RETRIES"
 _EVENTS_AFTER_TEXT = {"Stop", "MessageDisplay"}
 
 
@@ -87,6 +88,8 @@ async def run(turn: Turn, given: ClaudeAgentOptions) -> Any:
     with unwatched(), cli.temporary_home() as home:
         async with endpoint.serving() as variables:
             options = launch.prepared(given, Path(home), variables, needs_key=not turn.start.model)
+            if turn.start.model and turn.start.model.name and not launch.variable(given, _RETRIES):
+                options.env[_RETRIES] = "2"  # its own ten would keep a backup model waiting for minutes
             if turn.script:  # a script can call only a tool that its request offers
                 options.env["ENABLE_TOOL_SEARCH"] = "false"
             options = Hooks(turn, gate, servers.gated(options, turn, gate)).added()

@@ -100,7 +100,7 @@ class Gate:
         asked = self.asked(name, call_id, self._changed.get(call_id, arguments))
         is_fixed = is_changed or call_id in self._changed or self.has_unseen_hooks
         call = await self._turn.enter(asked._replace(is_fixed=is_fixed), _RESULTS)
-        result = {"edited": call.edited} if call.may_run else call.recorded()
+        result: Json = {"edited": call.edited} if call.may_run else call.recorded()
         if result.get("edited") is not None:
             self.edited[call_id] = result["edited"]
         if call.may_run:

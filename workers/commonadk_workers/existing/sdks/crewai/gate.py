@@ -123,7 +123,7 @@ def _is_direct() -> bool:
     frame: Any = sys._getframe()
     while frame and (module := frame.f_globals.get("__name__", "")).startswith((__name__, "wrapt")):
         frame = frame.f_back
-    return module.partition(".")[0] != "crewai"
+    return not f"{module}.".startswith("crewai.")
 
 
 def _turn_for(tool: Any) -> Turn | None:
@@ -150,8 +150,9 @@ def _asked(tool: Any, args: Any, kwargs: Any) -> ToolCall:
         names = [*getattr(tool.args_schema, "model_fields", ()), *map(str, range(len(args)))]
         arguments = dict(zip(names, args, strict=False)) | kwargs
     runs_agent = isinstance(_original(tool), found("tools.agent_tools.base_agent_tools", "BaseAgentTool") or ())
+    schema = getattr(tool.args_schema, "model_json_schema", dict)
     is_fixed = not _is_structured(tool) and len(args) > len(getattr(tool.args_schema, "model_fields", ()))
-    return ToolCall(label_of(tool), None, arguments, runs_agent, _is_direct(), name_of(tool.name), is_fixed)
+    return ToolCall(label_of(tool), None, arguments, runs_agent, _is_direct(), name_of(tool.name), is_fixed, schema)
 
 
 def _results(tool: Any) -> Results:

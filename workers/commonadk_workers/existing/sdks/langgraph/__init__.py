@@ -20,7 +20,7 @@ from commonadk_workers.existing.turn import Refused, Turn, running_turn
 from commonadk_workers.existing.values import identity_of
 from commonadk_workers.failures import BadOptions
 
-from .gate import install_gate
+from .gate import install_gate, is_tool
 from .saver import Saver
 
 __all__ = ["MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run", "tools"]
@@ -62,11 +62,12 @@ async def run(turn: Turn, given: Any) -> Any:
     graph = given.compile() if isinstance(given, StateGraph) else given
     if kind := getattr(graph, "context_schema", None):
         turn.fill_context(kind)
+    context = _default_context(kind) if turn.context is None else turn.context
     saver, thread = Saver(turn, turn.state or {}), {"thread_id": turn.start.conversation}
     graph = graph.copy({"checkpointer": saver, "store": graph.store or saver.store})
     limit = (graph.config or {}).get("recursion_limit") or _NO_LIMIT
     config = {"recursion_limit": limit, "configurable": _configurable(turn)}
-    extras = {"durability": "sync", "context": turn.context}
+    extras = {"durability": "sync", "context": context}
     extras = {name: value for name, value in extras.items() if name in inspect.signature(graph.astream).parameters}
     _say_what_is_shown(turn, graph)
     step = await _next_input(turn, graph, saver) if turn.is_resumed else _input(turn, graph)
@@ -81,6 +82,13 @@ async def run(turn: Turn, given: Any) -> Any:
         if not saver.pauses:
             await _pass_breakpoint(turn, graph, snapshot)
         step = await _next_input(turn, graph, saver)
+
+
+def _default_context(kind: Any) -> Any:
+    """A default context, if all its fields have defaults. LangGraph's server makes one in the same way."""
+    with contextlib.suppress(TypeError, ValueError):
+        return kind()
+    return None
 
 
 def _configurable(turn: Turn) -> dict[str, Any]:
@@ -169,25 +177,28 @@ def _keys(value: Any) -> Any:
 
 async def _next_input(turn: Turn, graph: Pregel, saver: Saver) -> Any:
     pauses = saver.pauses
-    answers = await asyncio.gather(*(_answer_to(turn, graph, key, pause.value) for key, pause in pauses.items()))
+    answers = await asyncio.gather(*(_answer_to(turn, key, pause) for key, pause in pauses.items()))
     return Command(resume=dict(zip((pause.id for pause in pauses.values()), answers, strict=True))) if pauses else None
 
 
-async def _answer_to(turn: Turn, graph: Pregel, key: str, value: Any) -> Any:
+async def _answer_to(turn: Turn, key: str, pause: Any) -> Any:
     """LangChain's `HumanInTheLoopMiddleware` asks for approvals. Any other `interrupt()` is a question."""
 
-    async def decision(action: dict[str, Any], key: str, reviews: Any = ()) -> dict[str, str]:
-        allowed = (each.get("allowed_decisions", ()) for each in reviews if each.get("action_name") == action["name"])
-        is_fixed = any("edit" not in each for each in allowed) or action["name"] not in await tools(graph)
+    async def decision(action: dict[str, Any], key: str, may_edit: bool) -> dict[str, str]:
+        is_fixed = not (may_edit and is_tool(action["name"]))
         verdict = await turn.approval(ToolCall(action["name"], key, action["args"], is_fixed=is_fixed))
         return {"type": "approve"} if verdict.is_approved else {"type": "reject", "message": verdict.reason}
 
-    match value:
+    match value := pause.value:
         case {"action_requests": [*actions], "review_configs": reviews}:
-            decisions = (decision(action, f"{key}/{n}", reviews or ()) for n, action in enumerate(actions))
+            editable = {
+                each.get("action_name") for each in reviews or () if "edit" in each.get("allowed_decisions", ())
+            }
+            decisions = (decision(each, f"{key}/{n}", each["name"] in editable) for n, each in enumerate(actions))
             return {"decisions": await asyncio.gather(*decisions)}
         case {"type": "tool_approval", "name": _, "args": _}:
-            return await decision(value, key)
+            schema = json.dumps(getattr(pause, "response_schema", None), default=str)  # of the allowed decisions
+            return await decision(value, key, '"const": "edit"' in schema)
     answer = await turn.question(
         value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False), key
     )

@@ -1,6 +1,7 @@
 """Puts every LangChain tool behind the gate, whether a `ToolNode` runs it or a node's own code."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import wrapt
 from langchain_core.messages import ToolMessage
@@ -16,10 +17,22 @@ from .saver import from_data, to_data
 
 _RUN_AGENTS = {("deepagents", "task")}
 
+_made: WeakValueDictionary[int, BaseTool] = WeakValueDictionary()  # `gc` lists none that the worker has frozen
+
 
 def install_gate() -> None:
+    wrapt.wrap_function_wrapper(BaseTool, "__init__", _init)
     wrapt.wrap_function_wrapper(BaseTool, "run", _run)
     wrapt.wrap_function_wrapper(BaseTool, "arun", _arun)
+
+
+def is_tool(name: str) -> bool:
+    return any(getattr(reference(), "name", None) == name for reference in _made.valuerefs())
+
+
+def _init(init: Any, tool: BaseTool, args: Any, kwargs: Any) -> None:
+    init(*args, **kwargs)
+    _made[id(tool)] = tool
 
 
 def _run(run: Any, tool: BaseTool, args: Any, kwargs: Any) -> Any:
@@ -60,7 +73,13 @@ def _call(tool: BaseTool, run: Any, tool_input: Any, *args: Any, **kwargs: Any) 
     arguments = {name: value for name, value in given.items() if name not in injected}
     runs_agent = (getattr(getattr(tool, "func", None), "__module__", "").partition(".")[0], tool.name) in _RUN_AGENTS
     results = Results(instead, _content, _has_failed, _noted, _dump, load, pauses=(GraphInterrupt, ParentCommand))
-    return ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct=tool_call_id is None), running, results
+    asked = ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct=tool_call_id is None)
+    is_typed = _is_typed(tool) and isinstance(tool_input, dict)
+    return (
+        asked._replace(schema=lambda: tool.tool_call_schema.model_json_schema() if is_typed else {}),
+        running,
+        results,
+    )
 
 
 def _injected(tool: BaseTool, tool_input: Any) -> dict[str, Any]:
