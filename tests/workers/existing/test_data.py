@@ -50,10 +50,11 @@ def test_only_classes_of_data_are_made():
 
 def test_a_session_keeps_what_has_changed_in_a_context_and_the_rest_is_made_anew():
     def made(token):
-        return SimpleNamespace(context=SimpleNamespace(token=token, lock=threading.Lock(), cart=defaultdict(lambda: 5)))
+        context = SimpleNamespace(token=token, lock=threading.Lock(), cart=defaultdict(lambda: 5))
+        return SimpleNamespace(context=context, is_resumed=False, without_values=dict)
 
     first, second = made("old"), made("new")
-    kept = Context(first, {})
+    earlier = Context(first, {})
     first.context.cart["tea"] += 1
-    Context(second, {"context": kept.changes})
+    Context(second, {"context": earlier.kept})
     assert (second.context.token, second.context.cart["tea"], second.context.cart["jam"]) == ("new", 6, 5)
