@@ -21,6 +21,7 @@ from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Turn, running_turn
 from commonadk_workers.failures import BadOptions
 
+IMPORTED_LATE = ("agent_framework_openai", "openai.resources.chat")
 MODEL_CLIENTS = ("agent_framework_openai",)
 HOUSEKEEPING = ("mcp.client", "mcp.os")
 

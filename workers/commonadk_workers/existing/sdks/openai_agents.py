@@ -13,6 +13,7 @@ from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Turn, running_turn
 
+IMPORTED_LATE = ("openai.resources.chat", "openai.resources.responses")
 MODEL_CLIENTS = ("agents.models", "agents.extensions.models")
 HOUSEKEEPING = ("agents.tracing",)
 

@@ -25,6 +25,7 @@ from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Refused, Turn, running_turn
 
+IMPORTED_LATE = ("pydantic_ai.models.openai", "openai.resources.chat")
 MODEL_CLIENTS = ("pydantic_ai.models",)
 HOUSEKEEPING = ("mcp.client", "mcp.os")
 

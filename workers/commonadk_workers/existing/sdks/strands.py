@@ -20,6 +20,7 @@ from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_
 from commonadk_workers.existing.conversations import Conversations, State
 from commonadk_workers.existing.turn import Turn
 
+IMPORTED_LATE = ("strands.models.openai", "openai.resources.chat")
 MODEL_CLIENTS = ("strands.models",)
 HOUSEKEEPING = ("mcp.client", "mcp.os")
 

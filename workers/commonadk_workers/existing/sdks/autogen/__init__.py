@@ -34,6 +34,7 @@ from .objects import accepts, is_plain, own_tools, participants, parts, reachabl
 
 __all__ = ["HOUSEKEEPING", "MODEL_CLIENTS", "accepts", "install_gate", "is_shareable", "position", "run", "tools"]
 
+IMPORTED_LATE = ("autogen_ext.models.openai", "openai.resources.chat")
 # AutoGen's OpenAI client sends from a task of its own, whose stack has only the event loop below it.
 MODEL_CLIENTS = ("autogen_ext.models", "asyncio.events")
 HOUSEKEEPING = ("mcp.client", "mcp.os")

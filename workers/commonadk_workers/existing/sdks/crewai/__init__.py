@@ -33,6 +33,7 @@ __all__ = [
     "tools",
 ]
 
+IMPORTED_LATE = ("crewai.llms.providers.openai.completion", "openai.resources.chat")
 MODEL_CLIENTS = ("crewai.llm", "litellm")
 HOUSEKEEPING = (
     *("crewai.events.listeners.tracing", "crewai.events.utils.console_formatter", "crewai.telemetry"),

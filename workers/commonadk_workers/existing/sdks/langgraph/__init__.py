@@ -25,6 +25,7 @@ from .saver import Saver
 
 __all__ = ["MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run", "tools"]
 
+IMPORTED_LATE = ("langchain.agents", "langchain_openai", "openai.resources.chat")
 MODEL_CLIENTS = ("langchain_",)
 
 _NO_LIMIT = 1_000  # steps, for old versions whose default is 25. The run's own limits apply
