@@ -223,7 +223,7 @@ class Turn(ModelCalls):
         text = answer if isinstance(answer, str) else to_json(answer, fallback=str).decode() * (answer is not None)
         self.check(text)
         files, shared = [file.fields for file in made_in(text)], changed_state(self.start.context, self.our_context)
-        is_json = not isinstance(answer, str | None)
+        is_json = not isinstance(answer, str)
         self.tell(m.Answered, text=text, state=self._kept, is_json=is_json, files=files, shared_state=shared)
 
     def act(self, what: str) -> None:
