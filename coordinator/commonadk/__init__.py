@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .errors import CommonADKError as CommonADKError
     from .errors import RunFailed as RunFailed
     from .errors import ValidationError as ValidationError
+    from .evals.cases import read_cases as read_cases
+    from .evals.evaluate import evaluate as evaluate
     from .native.build import get_adapter as get_adapter
     from .native.mixed import MixedSystem as MixedSystem
     from .native.mixed import RuntimeUnit as RuntimeUnit
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from .project.project import AgentSpec as AgentSpec
     from .project.tools.spec import ToolParameter as ToolParameter
     from .project.tools.spec import ToolSpec as ToolSpec
+    from .recordings.replay import replay as replay
     from .reporting.mermaid import render_mermaid as render_mermaid
     from .reporting.mermaid import write_interaction_layer as write_interaction_layer
     from .runners import get_runner as get_runner
@@ -65,10 +68,13 @@ _HOMES = {
     "build_mixed": ".native.mixed",
     "delegate": ".delegating",
     "delegate_async": ".delegating",
+    "evaluate": ".evals.evaluate",
     "get_adapter": ".native.build",
     "get_runner": ".runners",
     "load": ".native.project",
+    "read_cases": ".evals.cases",
     "render_mermaid": ".reporting.mermaid",
+    "replay": ".recordings.replay",
     "run_agent": ".runners.agent",
     "stream_agent": ".runners.agent",
     "write_interaction_layer": ".reporting.mermaid",

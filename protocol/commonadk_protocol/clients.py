@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from .conversation import Entry
-from .messages import Data, FileData, decoder
+from .messages import Data, FileData, Played, decoder
 
 
 class Request(Data):
@@ -21,6 +21,8 @@ class CrewRequest(Request):
     locked: bool = False
     project: str | None = None
     """The project as JSON, if the client has changed or assembled it in memory."""
+    offline: dict[str, str] | None = None
+    """Reach no provider and need no key. It has the variables that gave providers' addresses to the recorded run."""
 
 
 class Prepare(CrewRequest):
@@ -31,6 +33,8 @@ class RunRequest(CrewRequest):
     deltas: bool = False
     types: list[str | None] = []
     """The agents whose output the client checks itself. None stands for the run's own output."""
+    has_stand_ins: bool = False
+    """Whether to send `offer` before anything that has an effect, and if `offline` before each model call."""
 
 
 class StartRun(RunRequest):
@@ -77,12 +81,30 @@ class ResumeRun(RunRequest):
     """Whether to retry a run that has failed."""
 
 
+class StandIn(Data):
+    """What a run gets in place of a model's reply, a tool's result, an agent's answer or a tool's definition."""
+
+    text: str = ""
+    failed: bool = False
+    """For an act or an answer: it must not happen, and `text` says why."""
+    unknown: bool = False
+    value: str | None = None
+    state: str | None = None
+    """Its changes to the state, as JSON: the keys that it sets, and a list of those that it removes."""
+    files: list[FileData] = []
+    played: Played | None = None
+    is_question: bool = False
+    is_json: bool = False
+
+
 class Result(Request):
-    """Answers a `call` or a `check` of the run that has this `id`."""
+    """Answers a `call`, a `check` or an `offer` of the run that has this `id`."""
 
     type: Literal["result"] = "result"
     call: int
-    result: str
+    result: str = ""
+    stand_in: StandIn | None = None
+    """None lets what was offered happen."""
     failed: bool = False
     timed_out: bool = False
     duration_ms: float | None = None

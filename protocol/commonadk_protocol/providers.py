@@ -5,6 +5,9 @@ from typing import Literal
 
 Ending = Literal["whole", "cut", "paused", "blocked", "broken", "bad call", "unknown"]
 
+NOWHERE = "http://127.0.0.1:9"
+"""Where a request is sent that must reach no provider. It is the port of the discard service."""
+
 _WITH_CALLS = ("tool_calls", "tool_use", "function_call")
 _ENDINGS: dict[Ending, tuple[str, ...]] = {
     "whole": ("", "stop", "end_turn", "stop_sequence", "completed", "eos", "eos_token", *_WITH_CALLS),

@@ -4,7 +4,7 @@ These are dataclasses and not pydantic models, so that `commonadk run` does not 
 """
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypedDict, get_args
+from typing import Any, ClassVar, Literal, TypedDict, get_args
 
 from . import codec
 
@@ -136,8 +136,30 @@ class CheckOutput:
 
 
 @dataclass
+class Offer:
+    """The run is about to do this. Send a `result`, with a `stand_in` if it is not to."""
+
+    type: ClassVar = "offer"
+    kind: Literal["model", "tool", "answer", "act", "definition"]
+    agent: str
+    name: str
+    """That of the tool, or the wire format of the model call. For an answer it is `remote` or `function`."""
+    given: str
+    """As JSON: the request, the arguments, or what the agent is asked."""
+    call: int = 0
+    run_id: str = ""
+    number: int = 0
+    """The run's own number for a tool call, or for an answer's thread."""
+    state: str = "{}"
+    is_harmless: bool = False
+    """Whether the call is idempotent, or reaches no further than the run's workspace."""
+    path: str = ""
+    is_streamed: bool = False
+
+
+@dataclass
 class StopCall:
-    """Abandon a `call` or a `check`."""
+    """Abandon a `call`, a `check` or an `offer`."""
 
     type: ClassVar = "stop_call"
     call: int
@@ -163,7 +185,7 @@ class Failed:
 
 
 Callback = CallTool | CheckOutput | StopCall
-Reply = Notice | Accepted | Admitted | RunEvent | Artifact | Callback | Done | Failed
+Reply = Notice | Accepted | Admitted | RunEvent | Artifact | Callback | Offer | Done | Failed
 
 _KINDS: dict[str, type[Reply]] = {kind.type: kind for kind in get_args(Reply)}
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import shutil
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from commonadk.project.files.writing import replace_file
 from commonadk.project.loader import load_with_warnings
 from commonadk.reporting.mermaid import FILE_NAME, interaction_layer
 
@@ -23,8 +23,8 @@ class FileChanges:
         target = path.resolve()  # a link stays a link
         if target.exists():
             before = target.read_bytes()
-            _replace(target, text.encode())
-            self._undo.callback(_replace, target, before)
+            replace_file(target, text.encode())
+            self._undo.callback(replace_file, target, before)
         else:
             self._undo.callback(target.unlink, missing_ok=True)
             target.write_bytes(text.encode())
@@ -60,15 +60,3 @@ def changing() -> Iterator[FileChanges]:
 
 def is_in_use(folder: Path) -> bool:
     return folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir())
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """Replace a file by a rename, so that a full disk leaves the old file whole."""
-    path.open("ab").close()  # a rename would not respect a read-only file
-    new = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        new.write_bytes(data)
-        shutil.copymode(path, new)
-        new.replace(path)
-    finally:
-        new.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import unicodedata
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 from commonadk.environments import plugins
 from commonadk.environments.runtimes import RUNTIMES
@@ -10,6 +11,7 @@ from commonadk.errors import InvalidRequest
 from commonadk.project.loader import find_file, load_with_warnings
 
 from .changes import changing, is_in_use
+from .workflow import add_workflow
 from .yaml_edits import append_item
 
 _STARTER = Path(__file__).with_name("starter")
@@ -20,17 +22,30 @@ _TOOLS = '''def example_tool(text: str) -> str:
 '''
 
 
-def init_project(folder: Path) -> Path:
-    """Returns the new project's folder: `folder` if that is named `common`, or else `common/` within it."""
+class Created(NamedTuple):
+    root: Path
+    is_new: bool
+    workflow: Path | None
+
+
+def init_project(folder: Path, with_workflow: bool = False) -> Created:
+    """The project's folder is `folder` if that is named `common`, or else `common/` within it.
+
+    A project that is there already only gets the workflow.
+    """
     root = folder if folder.absolute().name == "common" else folder / "common"
-    if is_in_use(root) or find_file(folder, "interactions.yaml").exists():
+    is_new = not (is_in_use(root) or find_file(folder, "interactions.yaml").exists())
+    if not (is_new or with_workflow):
         raise InvalidRequest(f"{root if root.is_dir() else folder} is in use already; `commonadk new` adds an agent")
     with changing() as changes:
-        for source in _STARTER.rglob("*.*"):
+        for source in _STARTER.rglob("*.*") if is_new else ():
             if source.suffix != ".pyc":
                 changes.copy(source, root / source.relative_to(_STARTER))
-        changes.render(root)
-    return root
+        if is_new:
+            changes.render(root)
+        else:
+            root = load_with_warnings(folder)[0].root
+        return Created(root, is_new, add_workflow(changes, root) if with_workflow else None)
 
 
 def add_agent(folder: str, name: str, source: str | None, kind: str | None) -> list[Path]:

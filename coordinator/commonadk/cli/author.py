@@ -12,6 +12,7 @@ from commonadk.authoring import adopter
 from commonadk.authoring.changes import changing
 from commonadk.authoring.importer import import_skills
 from commonadk.authoring.scaffold import add_agent, init_project, write_plugin
+from commonadk.authoring.workflow import installed_from, recordings_folder
 from commonadk.project.files.report import shown
 from commonadk.project.loader import load_with_warnings
 from commonadk.project.schemas.editor import editor_schema
@@ -24,18 +25,34 @@ from .output import out, warn
 NewFolder = Annotated[str, Argument(metavar="DIR", help="The project to create or extend.")]
 
 
-def init(folder: Annotated[str, Argument(metavar="DIR", help="Where to put its common/ folder.")] = ".") -> None:
+def init(
+    folder: Annotated[str, Argument(metavar="DIR", help="Where to put its common/ folder.")] = ".",
+    ci: Annotated[
+        bool,
+        Option(
+            "--ci", help="Also write a GitHub workflow that replays its recordings. An existing project gets only that."
+        ),
+    ] = False,
+) -> None:
     """Create a small project that runs at once.
 
     It has two agents on two SDKs, and a script that runs them without a key.
 
     Examples:
       commonadk init demo
+      commonadk init . --ci
     """
-    root = init_project(Path(folder).expanduser())
-    command = ["commonadk", "run", str(root), "How long is this sentence?", "--scripted", str(root / "script.yaml")]
-    out(f"Created {root}. This runs it without a key:\n\n  {shlex.join(command)}\n")
-    out("With OPENAI_API_KEY set, leave out --scripted.")
+    root, is_new, workflow = init_project(Path(folder).expanduser(), ci)
+    if is_new:
+        command = ["commonadk", "run", str(root), "How long is this sentence?", "--scripted", str(root / "script.yaml")]
+        out(f"Created {root}. This runs it without a key:\n\n  {shlex.join(command)}\n")
+        out("With OPENAI_API_KEY set, leave out --scripted." + "\n" * ci)
+    if workflow:
+        file = shown(recordings_folder(root.resolve()) / "first.yaml")
+        command = ["commonadk", "runs", "export", shown(root), "RUN_ID", "--out", file]
+        out(f"Wrote {shown(workflow)}. It replays what you export and commit:\n\n  {shlex.join(command)}")
+        if not installed_from():
+            out("\nSet the repository's variable COMMONADK_SOURCE to CommonADK's git URL, as git+URL.")
 
 
 def new(

@@ -14,7 +14,7 @@ class Group(NamedTuple):
     commands: dict[str, str]
 
 
-_RUNS = ("list", "show", "resume", "approve", "deny", "answer", "cancel", "prune")
+_RUNS = ("list", "show", "export", "resume", "approve", "deny", "answer", "cancel", "prune")
 _ENV = ("sync", "lock", "matrix", "list", "prune")
 
 SECTIONS: dict[str, dict[str, str | Group]] = {
@@ -30,7 +30,7 @@ SECTIONS: dict[str, dict[str, str | Group]] = {
     "Run it": {
         "run": "run:run",
         "chat": "chat:chat",
-        "runs": Group("See, carry on, decide and cancel runs.", {name: f"runs:{name}" for name in _RUNS}),
+        "runs": Group("See, export, carry on, decide and cancel runs.", {name: f"runs:{name}" for name in _RUNS}),
     },
     "Keep a fleet up": {
         "up": "fleet:up",
@@ -44,11 +44,11 @@ SECTIONS: dict[str, dict[str, str | Group]] = {
             {name: f"network:{name}" for name in ("add", "list", "revoke")},
         ),
     },
+    "Test it": {"replay": "replay:replay", "eval": "evaluate:eval_", "compare": "compare:compare"},
     "Versions and runtimes": {
         "env": Group("Build, lock, list and prune the workers' environments.", {name: f"env:{name}" for name in _ENV}),
         "runtimes": "runtimes:runtimes",
         "conformance": "conformance:conformance",
-        "compare": "compare:compare",
         "scaffold-plugin": "author:scaffold_plugin",
     },
 }

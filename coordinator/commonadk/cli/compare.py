@@ -3,38 +3,34 @@
 import asyncio
 import itertools
 import json
-import re
 import shutil
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 from commonadk.client.fleet import Fleet
 from commonadk.client.options import RunOptions, attachments
-from commonadk.engine.state.result import RunResult
-from commonadk.environments.requirements import name_of, version_in
-from commonadk.environments.resolver import known_pins
-from commonadk.environments.runtimes import get_runtime
-from commonadk.errors import CommonADKError, InvalidRequest
-from commonadk.project.files.report import Report
+from commonadk.errors import InvalidRequest
+from commonadk.evals import compare as comparing
+from commonadk.evals.cases import Case, chosen_cases, read_cases
+from commonadk.evals.fit import Fit
+from commonadk.evals.sides import Side, aligned_calls, calls_differ, differences
 from commonadk.project.loader import load_with_warnings
-from commonadk.project.placement.lockfile import read_lock
-from commonadk.project.placement.placement import Placement, read_pins
-from commonadk.reporting.comparison import Side, aligned_calls, differ, differences, side_of
-from commonadk.terminal import harmless, print_notice
+from commonadk.recordings.differences import Difference, as_text, call_text
+from commonadk.terminal import harmless
 
 from . import FAILED, WAITING
 from .options import (
     Agent,
     Attach,
+    Concurrency,
     Folder,
     Json,
     Model,
-    Pins,
-    Prompt,
+    Only,
+    RealTools,
     Scripted,
     Timeout,
     User,
@@ -48,101 +44,117 @@ from .output import out
 _LABEL_WIDTH, _NARROWEST = 15, 24
 
 
-@dataclass(frozen=True)
-class _Choice:
-    label: str
-    placement: Placement
-    agent: str
-
-    @property
-    def sdk_version(self) -> str | None:
-        if not self.placement.has_worker(self.agent):
-            return None
-        recipe = self.placement.recipe(self.agent)
-        sdk = recipe.runtime.distribution
-        return sdk and version_in(known_pins(recipe) or (), sdk)
-
-
 def compare(
     folder: Folder,
-    prompt: Prompt,
+    prompt: Annotated[
+        str | None, Argument(metavar="PROMPT", help="What to ask. - reads it from standard input.")
+    ] = None,
     targets: Annotated[
-        list[str],
+        list[str] | None,
         Option(
             "--target",
             metavar="RUNTIME",
             autocompletion=runtimes,
-            help="A runtime, or RUNTIME==VERSION of its SDK. Give two or more.",
+            help="Move the whole crew to this runtime, or RUNTIME==VERSION. Give two or more.",
         ),
-    ],
+    ] = None,
+    pins: Annotated[
+        list[str] | None,
+        Option(
+            "--pin",
+            metavar="SPEC",
+            help="Compare the project as it is with this version of a package. Beside two targets, both get it.",
+        ),
+    ] = None,
+    file: Annotated[
+        str | None, Option("--cases", metavar="FILE", help="Run the cases of this file, and no PROMPT.")
+    ] = None,
+    only: Only = None,
+    concurrency: Concurrency = 4,
+    fail_on_diff: Annotated[bool, Option("--fail-on-diff", help="Exit 1 if they differ in more than time.")] = False,
+    real_tools: RealTools = False,
     agent: Agent = None,
     timeout: Timeout = None,
     user: User = None,
     context: Values = None,
     attach: Attach = None,
     model: Model = None,
-    pins: Pins = None,
     scripted: Scripted = None,
     as_json: Json = False,
 ) -> int:
-    """Run the whole crew on several runtimes, and show the results side by side.
+    """Run the crew on several versions or runtimes, and show how the runs and their requests differ.
 
-    The runs are real: each calls the model and runs the tools.
+    Each run calls the model. A tool that is not `idempotent:` runs for the first, and the others get its result.
 
     Examples:
+      commonadk compare common "Hello" --pin openai-agents==0.27.0
+      commonadk compare common --cases cases.yaml --pin openai-agents==0.27.0 --fail-on-diff
       commonadk compare common "Hello" --target langgraph --target strands
-      commonadk compare common "Hello" --target openai==0.27.0 --target openai
     """
-    choices = _choices(folder, targets, agent, pins or [])
-    if not (prompt := text_of(prompt)).strip():
-        raise InvalidRequest("the prompt is empty")
-    options = RunOptions(agent=agent, model=model, timeout=timeout, everywhere=True, user=user)
-    options |= {"context": pairs_of("--context", context), "attach": attachments(attach or ())}
-    sides = asyncio.run(_run_each(Fleet(folder, scripted=scripted), choices, prompt, options))
-    out(json.dumps({"runs": sides, "differences": differences(sides)}) if as_json else _describe(sides))
-    statuses = {side["status"] for side in sides} - {"finished"}
-    return 0 if not statuses else WAITING if statuses == {"waiting"} else FAILED
-
-
-def _choices(folder: str, targets: list[str], agent: str | None, given_pins: list[str]) -> list[_Choice]:
-    """Every target is checked before any has run."""
-    if len(targets) < 2:
-        raise InvalidRequest("give --target at least twice")
+    if (prompt is None) == (file is None):
+        raise BadParameter("give either a PROMPT or --cases FILE")
     project, _ = load_with_warnings(folder)
-    lock, first = read_lock(project.root, Report()), project.agent(agent or project.entry).name
-    choices, unused = [], set(shared := read_pins(given_pins))
-    for label in targets:
-        name, *version = re.split("==|@", label, maxsplit=1)
-        runtime = get_runtime(name.strip())
-        if version and not runtime.distribution:
-            raise InvalidRequest(f"{runtime.name} has no SDK, and so no version")
-        plain = Placement(project, runtime.name, everywhere=True, lock=lock)
-        plain.check_agents()
-        pins = [pin for pin in shared if any(plain.locked(recipe).holds(name_of(pin)) for recipe in plain.groups)]
-        unused.difference_update(pins)
-        pins += [f"{runtime.distribution}=={number}" for number in version]
-        choices.append(_Choice(label, Placement(project, runtime.name, everywhere=True, pins=pins, lock=lock), first))
-    Placement(project, choices[0].placement.target, everywhere=True, pins=unused).check(locked=False)
-    return choices
+    choices = comparing.choices_of(project, targets or [], pins or [])
+    if file is not None:
+        cases = chosen_cases(read_cases(file, Fit(project, with_checks=False).problems), only or ())
+    elif (prompt := text_of(prompt or "")).strip():
+        cases = [Case(prompt=prompt)]
+    else:
+        raise InvalidRequest("the prompt is empty")
+    for case in cases:
+        case.agent = case.agent or (agent and project.agent(agent).name)
+    options = RunOptions(
+        model=model,
+        timeout=timeout,
+        user=user,
+        context=pairs_of("--context", context),
+        attach=attachments(attach or ()),
+    )
+    fleet = Fleet(folder, scripted=scripted)
+    found = asyncio.run(comparing.compare(fleet, project, cases, choices, options, real_tools, concurrency))
+    described = [
+        {"name": each.name, "runs": each.sides, "differences": differences(each.sides), "notes": each.notes}
+        for each in found
+    ]
+    differing = [*dict.fromkeys(name for each in described for name in each["differences"])]
+    if as_json:
+        out(json.dumps({"cases": described, "differences": differing} if file else described[0]))
+    else:
+        texts = (
+            (f"== {each.name}\n" if file else "") + _describe(each, project.config.keep_requests) for each in found
+        )
+        count = sum(bool(each["differences"]) for each in described)
+        out("\n\n".join([*texts, *[f"{count} of {len(found)} differ."] * bool(file)]))
+    statuses = {side["status"] for each in found for side in each.sides} - {"finished"}
+    return FAILED if statuses - {"waiting"} or (fail_on_diff and differing) else WAITING if statuses else 0
 
 
-async def _run_each(fleet: Fleet, choices: list[_Choice], prompt: str, options: RunOptions) -> list[Side]:
-    """One after another, so that they share neither the machine nor whatever their tools change."""
-    sides = []
-    async with fleet:
-        for choice in choices:
-            print_notice(f"running on {choice.label}")
-            placed = RunOptions(target=choice.placement.target, pins=list(choice.placement.pins))
-            try:
-                result = await fleet.open_run(prompt, **options | placed).result()
-            except CommonADKError as error:
-                result = RunResult(status="failed", error=str(error))
-            calls = (await fleet.runs.show(result.run_id))["calls"] if result.run_id else []
-            sides.append(side_of(choice.label, choice.sdk_version, result, calls))
-    return sides
+def _describe(comparison: comparing.Comparison, has_requests: bool) -> str:
+    sides = comparison.sides
+    parts = [_table(sides)]
+    for side in (side for side in sides if side.get("request_differences")):
+        first = next(each["target"] for each in sides if "request_differences" in each)
+        found = as_text([Difference(**each) for each in side["request_differences"]])
+        parts.append(f"What was sent on {first} (-) and on {side['target']} (+):\n{textwrap.indent(found, '  ')}")
+    notes = [
+        *comparison.notes,
+        *["Requests were not compared, as the project has `keep_requests: false`."] * (not has_requests),
+    ]
+    return "\n\n".join([*parts, "\n".join([*notes, _verdict(sides)])])
 
 
-def _describe(sides: list[Side]) -> str:
+def _verdict(sides: list[Side]) -> str:
+    statuses = {side["status"] for side in sides}
+    if not any(side["run_id"] for side in sides):
+        return "None could start, so nothing was compared."
+    if differences(sides):
+        return "* marks a difference."
+    return {"finished": "They differ only in time.", "waiting": "They are alike up to where they wait."}.get(
+        statuses.pop(), "All failed, and are alike up to there."
+    )
+
+
+def _table(sides: list[Side]) -> str:
     width = max((shutil.get_terminal_size((120, 0)).columns - _LABEL_WIDTH) // len(sides) - 2, _NARROWEST)
     rows = [(mark, label, [_wrapped(cell, width) for cell in cells]) for mark, label, cells in _rows(sides)]
     width = max(len(line) for _, _, cells in rows for cell in cells for line in cell)
@@ -151,7 +163,7 @@ def _describe(sides: list[Side]) -> str:
         heads = itertools.chain([f"{'*' if is_marked else ' '} {label}"], itertools.repeat(""))
         for head, parts in zip(heads, itertools.zip_longest(*cells, fillvalue=""), strict=False):
             lines.append((head.ljust(_LABEL_WIDTH) + "  ".join(part.ljust(width) for part in parts)).rstrip())
-    return "\n".join([*lines, "", "* marks a difference." if differences(sides) else "They differ only in time."])
+    return "\n".join(lines)
 
 
 def _rows(sides: list[Side]) -> Iterator[tuple[bool, str, list[str]]]:
@@ -162,9 +174,20 @@ def _rows(sides: list[Side]) -> Iterator[tuple[bool, str, list[str]]]:
         if any(side[key] is not None for side in sides):
             yield key in marked, label, ["-" if side[key] is None else side[key] for side in sides]
     if any(side["requests"] for side in sides):
-        yield False, "waiting run", [side["run_id"] if side["requests"] else "-" for side in sides]
+        yield (
+            False,
+            "waiting run",
+            [side["run_id"] if side["requests"] and side.get("is_kept", True) else "-" for side in sides],
+        )
     for calls in aligned_calls(sides):
-        yield differ(calls), "tool call", [_call(call) if call else "-" for call in calls]
+        yield calls_differ(calls), "tool call", [_call(call) if call else "-" for call in calls]
+    if any("request_differences" in side for side in sides):
+        counts = (len(side["request_differences"]) if "request_differences" in side else None for side in sides)
+        yield (
+            "requests" in marked,
+            "requests",
+            ["-" if n is None else f"{n} difference{'s' * (n > 1)}" if n else "as the first" for n in counts],
+        )
     yield "model_calls" in marked, "model calls", [str(usage["count"]) for usage in usages]
     for key, label in ("prompt_tokens", "tokens in"), ("completion_tokens", "tokens out"):
         yield key in marked, label, [_figure("{:,}", usage[key], usage["usage_complete"]) for usage in usages]
@@ -173,9 +196,9 @@ def _rows(sides: list[Side]) -> Iterator[tuple[bool, str, list[str]]]:
 
 
 def _call(call: dict[str, Any]) -> str:
-    given = ", ".join(f"{name}={json.dumps(v, ensure_ascii=False)}" for name, v in (call["arguments"] or {}).items())
     outcome = call["result"] if call["error"] is None else f"Error: {call['error']}"
-    return f"{call['agent']}: {call['tool']}({_cut(given)}) -> {_cut(outcome or '')}"
+    made = _cut(call_text(call["tool"], call["arguments"] or {}))
+    return f"{call['agent']}: {made} -> {_cut(outcome or '')}" + (" (not run)" if call["stand_in"] else "")
 
 
 def _cut(text: str) -> str:

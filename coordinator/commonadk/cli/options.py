@@ -137,6 +137,14 @@ Drain = Annotated[
     float, Option("--drain", metavar="SECONDS", callback=positive, help="How long its work may go on after SIGTERM.")
 ]
 
+Only = Annotated[
+    list[str] | None, Option("--only", metavar="NAME", help="Only the cases with this in their name. May be repeated.")
+]
+Concurrency = Annotated[int, Option("-j", "--concurrency", metavar="N", min=1, help="How many cases run at once.")]
+RealTools = Annotated[
+    bool,
+    Option("--real-tools", help="Run tools every time, also those that are not `idempotent:`, with their effects."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.", rich_help_panel=_OUTPUT)]
 Quiet = Annotated[bool, Option("-q", "--quiet", help="Show no live tree on a terminal.", rich_help_panel=_OUTPUT)]
 Stream = Annotated[

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import json
-import sys
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,12 +13,10 @@ from commonadk.client.handle import resume_command
 from commonadk.client.runs import chosen, decider, decision, has_been_another
 from commonadk.engine.people.request_text import describe
 from commonadk.errors import InvalidRequest
-from commonadk.journal.archive import Archive
-from commonadk.project.location import find_root
-from commonadk.project.state_folder import StateFolder
 from commonadk.terminal import visible
 from commonadk_protocol.events import event_from_dict
 
+from .exports import show_requests, write_export, write_page
 from .follow import Follower, event_line, save_artifacts
 from .options import (
     Display,
@@ -94,6 +90,7 @@ def show(
             help="After RUN_ID: write one page, to FILE, or to standard output if redirected, or to run-ID.html.",
         ),
     ] = None,
+    requests: Annotated[bool, Option("--requests", help="Show what each model was sent, and what it replied.")] = False,
     as_json: Json = False,
     save: Save = None,
 ) -> None:
@@ -101,6 +98,7 @@ def show(
 
     Examples:
       commonadk runs show common 9e56
+      commonadk runs show common 9e56 --requests
       commonadk runs show common 9e56 --html run.html
       commonadk runs show common 9e56 --save out
     """
@@ -109,10 +107,29 @@ def show(
     if save:
         save_artifacts(asyncio.run(Fleet(folder).runs.artifacts(run_id)), save)
     if html is not None:
-        _write_page(folder, run_id, html)
+        write_page(folder, run_id, html)
+    elif requests:
+        show_requests(folder, run_id, as_json)
     elif as_json or not save:
         run = asyncio.run(Fleet(folder).runs.show(run_id))
         out(json.dumps(run) if as_json else _story(folder, run))
+
+
+def export(
+    folder: Folder,
+    run_id: RunId,
+    file: Annotated[
+        str | None, Option("--out", metavar="FILE", help="Where to write it. It goes to standard output by default.")
+    ] = None,
+) -> None:
+    """Write a run as a recording, for `commonadk replay`.
+
+    The earlier runs of its session come with it. Known secrets are masked.
+
+    Examples:
+      commonadk runs export common 9e56 --out recordings/refund.yaml
+    """
+    write_export(folder, run_id, file)
 
 
 def resume(
@@ -252,21 +269,6 @@ def prune(
     gone = asyncio.run(Fleet(folder).runs.prune(older_than=older_than, keep=keep, sessions=sessions))
     counts = [f"{count} {kind if count != 1 else kind[:-1]}" for kind, count in gone.items()]
     out(json.dumps(gone) if as_json else f"Deleted {' and '.join(counts[: 1 + sessions])}.")
-
-
-def _write_page(folder: str, run_id: str, file: str) -> None:
-    from commonadk.reporting.page import page_of
-
-    root = find_root(folder)
-    heading, run_state = Archive(StateFolder(root).folder).read(run_id)
-    page = page_of(root, heading, run_state).encode()
-    if file == "-" or not (file or sys.stdout.isatty()):
-        sys.stdout.buffer.write(page)
-        return
-    path = Path(file or f"run-{run_state.run_id[:12]}.html").expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(page)
-    out(str(path))
 
 
 def _decide(

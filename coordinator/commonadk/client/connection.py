@@ -15,6 +15,8 @@ from commonadk_protocol.files import File
 from commonadk_protocol.inbox import Inbox
 from commonadk_protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Dealer
 
+from .stand_ins import Offers, StandIns
+
 if TYPE_CHECKING:
     from .caller import CallerCode
 
@@ -37,6 +39,8 @@ class OpenRequest:
 
     def __init__(self, connection: "Connection", number: int, code: "CallerCode | None") -> None:
         self.code = code
+        self.offers: Offers | None = None
+        self._fault: Exception | None = None  # of the code that answers offers
         self.inbox: Inbox[replies.Reply] = Inbox()
         self.result: Any = None
         self.artifacts: list[File] = []
@@ -55,6 +59,8 @@ class OpenRequest:
         """The next reply of that kind, or None once the request is done. Raises if it has failed."""
         while not isinstance(reply := self._ending or await self.inbox.get(), wanted):
             match reply:
+                case replies.Failed() | replies.Done() if self._fault:
+                    raise self._fault
                 case replies.Notice():
                     self._connection.notice(reply)
                 case replies.Artifact():
@@ -73,6 +79,13 @@ class OpenRequest:
         self.inbox.put(reply)
         if self.code:
             self.code.stop()
+        if self.offers:
+            self.offers.stop()
+
+    def give_up(self, fault: Exception) -> None:
+        """Cancel the request. `next` raises this once it has ended."""
+        self._fault = fault
+        self.cancel()
 
     def cancel(self, resumable: bool = False) -> None:
         self._connection.cancel(self._number, resumable)
@@ -98,16 +111,21 @@ class Connection:
     def has_open(self, number: int) -> bool:
         return number in self._open
 
-    def request(self, kind: str, code: "CallerCode | None" = None, **fields: Any) -> OpenRequest:
+    def request(
+        self, kind: str, code: "CallerCode | None" = None, stand_ins: StandIns | None = None, **fields: Any
+    ) -> OpenRequest:
         if self._broken:
             raise errors.FleetError(self._broken)
         number = next(self._numbers)
+        fields |= {"has_stand_ins": True, "offline": stand_ins.offline} if stand_ins else {}
         try:
             self._link.send(codec.pack({"type": kind, "id": number, **fields}))
         except codec.MessageTooLarge as error:
             raise errors.InvalidRequest(f"the prompt or its conversation is too long: {error}") from None
-        self._open[number] = OpenRequest(self, number, code)
-        return self._open[number]
+        request = self._open[number] = OpenRequest(self, number, code)
+        if stand_ins:
+            request.offers = Offers(stand_ins, partial(self._send_result, number), request.give_up)
+        return request
 
     async def call(self, kind: str, **fields: Any) -> Any:
         """Send a request that has no events, and return its result."""
@@ -161,8 +179,11 @@ class Connection:
         request = self._open[number]
         if isinstance(reply, replies.Done | replies.Failed):
             self._open.pop(number).end(reply)
-        elif request.code and isinstance(reply, replies.Callback):
-            request.code.receive(reply, partial(self._send_result, number))
+        elif isinstance(reply, replies.Callback | replies.Offer):
+            if request.offers and isinstance(reply, replies.Offer | replies.StopCall):
+                request.offers.receive(reply)
+            if request.code and not isinstance(reply, replies.Offer):
+                request.code.receive(reply, partial(self._send_result, number))
         else:
             request.inbox.put(reply)
 

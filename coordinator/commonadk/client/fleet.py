@@ -19,8 +19,9 @@ from commonadk_protocol.replies import FleetStatus
 
 from .connection import Connection, OpenRequest
 from .handle import RunHandle
-from .launcher import Launcher
+from .launcher import Launcher, Mode
 from .options import PromptOptions, RunOptions, fields_of
+from .stand_ins import StandIns
 
 if TYPE_CHECKING:
     from commonadk.project.in_memory import PackedProject
@@ -52,7 +53,8 @@ class Fleet:
 
     `target` is the runtime of agents that name none. `scripted`, a script file or a ScriptedModel,
     stands in for every agent's model. `pins` and `locked` are as `--pin` and `--locked`. `on_notice`
-    gets warnings and progress; they go to standard error by default.
+    gets warnings and progress; they go to standard error by default. A `temporary` fleet is always one of its own,
+    and its runs are deleted with it.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Fleet:
         pins: Iterable[str] = (),
         locked: bool = False,
         on_notice: Callable[[str], None] = print_notice,
+        temporary: bool = False,
     ) -> None:
         self._packed: PackedProject | None = None
         self._folder: str | None
@@ -81,21 +84,25 @@ class Fleet:
         self._waiting_schemas: dict[str, Any] = {}  # the `output_schema` of each run that waits
         self._placed = {"target": target, "pins": [pins] if isinstance(pins, str) else list(pins), "locked": locked}
         self._on_notice = on_notice
+        self._is_temporary = temporary
+        self._state_dir: str | None = None
         self._launch: Launcher | None = None
         self._connection: Connection | None = None
 
     async def __aenter__(self) -> Self:
-        if self._folder is None:
+        if self._folder is None or self._is_temporary:
             import tempfile
 
-            self._root = Path(tempfile.mkdtemp(prefix="commonadk-run-"))
-        if record := StateFolder(self._root).running():
+            made = tempfile.mkdtemp(prefix="commonadk-run-")
+            self._root, self._state_dir = (Path(made), None) if self._folder is None else (self._root, made)
+        if record := StateFolder(self._root, self._state_dir).running():
             if record.protocol != codec.VERSION:
                 raise FleetError("the running fleet is from another version of commonadk; `commonadk down` ends it")
             address: str | None = record.address
         else:
-            self._launch = Launcher(self._root, "private" if self._folder else "scratch", has_files=self._has_files)
             try:
+                mode: Mode = "private" if self._folder else "scratch"
+                self._launch = Launcher(self._root, mode, None, self._has_files, self._state_dir)
                 address = await self._launch.address()
             except BaseException:
                 await self.__aexit__()
@@ -114,6 +121,10 @@ class Fleet:
                 await launch.stop()
                 if self._folder is None:  # it was killed before it could
                     StateFolder(self._root).remove_scratch()
+            if self._state_dir:
+                import shutil
+
+                shutil.rmtree(self._state_dir, ignore_errors=True)
 
     @property
     def is_connected(self) -> bool:
@@ -122,7 +133,7 @@ class Fleet:
     @property
     def state_folder(self) -> Path:
         """Where the journal and the log are."""
-        return StateFolder(self._root).folder
+        return StateFolder(self._root, self._state_dir).folder
 
     @property
     def runs(self) -> "Runs":
@@ -166,10 +177,11 @@ class Fleet:
         *,
         output_schema: Any = None,
         code: "CallerCode | None" = None,
+        stand_ins: StandIns | None = None,
         **options: Unpack[RunOptions],
     ) -> RunHandle:
         """Start a run, and return its handle at once. `code` replaces the tools and types of this fleet's project."""
-        fields = self._run_fields(prompt, options)
+        fields = self._run_fields(prompt, options) | {"stand_ins": stand_ins}
         return self._open("start_run", fields, code or self._code_for(output_schema), output_schema)
 
     def reopen_run(
@@ -180,6 +192,7 @@ class Fleet:
         deltas: bool = False,
         retry: bool = False,
         as_begun: bool = False,
+        stand_ins: StandIns | None = None,
     ) -> RunHandle:
         """Carry a run on, and return its handle at once. With `retry`, one that has failed goes on too.
 
@@ -187,7 +200,7 @@ class Fleet:
         """
         fields = {"environ": shell_variables()} if as_begun else self._crew()
         schema = next((schema for whole, schema in self._waiting_schemas.items() if whole.startswith(run_id)), None)
-        asked = {"run_id": run_id, "decision": decision, "deltas": deltas, "retry": retry}
+        asked = {"run_id": run_id, "decision": decision, "deltas": deltas, "retry": retry, "stand_ins": stand_ins}
         return self._open("resume_run", fields | asked, self._code_for(schema), schema)
 
     async def status(self) -> FleetStatus:

@@ -32,11 +32,19 @@ _STOP_SECONDS = 10
 class Launcher:
     """A coordinator process that this process has started."""
 
-    def __init__(self, root: Path, mode: Mode, defaults: dict[str, Any] | None = None, has_files: bool = True) -> None:
+    def __init__(
+        self,
+        root: Path,
+        mode: Mode,
+        defaults: dict[str, Any] | None = None,
+        has_files: bool = True,
+        state_dir: str | None = None,
+    ) -> None:
         """`defaults` has the target, script and pins of runs that give none, and where to listen for hosts."""
         if has_files:
             require_project(root)
-        self._state = StateFolder(root)
+        self._state = StateFolder(root, state_dir)
+        variables = shell_variables() | ({"COMMONADK_STATE_DIR": state_dir} if state_dir else {})
         self._state.create()
         with self._state.log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -44,7 +52,7 @@ class Launcher:
                 stdin=subprocess.PIPE,  # its lifeline
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={name: value for name, value in shell_variables().items() if name != SERVER_TOKEN},
+                env={name: value for name, value in variables.items() if name != SERVER_TOKEN},
                 start_new_session=True,  # Ctrl-C is for the client to act on
             )
 

@@ -10,6 +10,8 @@ from commonadk_protocol.files import MAX_BYTES, File, with_links
 
 Attachable = File | str | os.PathLike[str]
 MAX_FILES = 100
+NO_PINS = [""]
+"""For a run that is not to get the pins that its fleet was started with. An empty pin changes nothing."""
 
 
 class PromptOptions(TypedDict, total=False):

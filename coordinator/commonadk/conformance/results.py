@@ -30,6 +30,7 @@ CAPABILITIES = {
     "backup-models": "going on with another provider's model in mid-turn",
     "long-work": "builtins, skills, background tasks and compaction",
     "recovery": "carrying on after its worker is killed",
+    "replay": "recordings: its runs play again without a difference, and a change shows",
     "cancellation": "cancelling, and timeouts",
     "usage": "exact tokens and cost",
     "errors": "a provider's refusals and broken replies",

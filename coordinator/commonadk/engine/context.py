@@ -4,21 +4,25 @@ import asyncio
 import itertools
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from commonadk_protocol import events
+from commonadk_protocol import clients, events, replies
 
 from .crew.crew import Crew, Member
 from .crew.helpers import helper_of
 from .crew.tools import CrewTool
 from .limits.budget import Budget, Path
 from .services import Caller, Checker, Remotes, Toolbox, Workers
+from .state import shared
 from .state.recorder import Recorder
 from .state.records import Thread, ToolUse
 from .state.run_state import RunState
+from .state.traffic import Traffic
 from .work.background import Background
+
+T = TypeVar("T")
 
 turn_numbers = itertools.count(1)
 
@@ -59,10 +63,30 @@ class RunContext:
     background: Background
     run_state: RunState
     recorder: Recorder
+    traffic: Traffic
     converse: Callable[[Thread], Awaitable[str]]
     """Carries a thread on to its answer."""
     state_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held by a call that may change the session's state, from its copy of that to its result."""
+    errands: set[asyncio.Task[Any]] = field(default_factory=set)
+    """The tasks that wait for a stand-in. They are cancelled when the run stops."""
+
+    @property
+    def opening(self) -> dict[str, Any]:
+        """The fields that every turn of this run starts with."""
+        return {"keeps_requests": self.traffic.is_kept, "is_offline": self.crew.is_offline}
+
+    def errand(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self.errands.add(task := asyncio.create_task(work))
+        task.add_done_callback(self.errands.discard)
+        return task
+
+    async def offer(self, offered: replies.Offer) -> clients.StandIn | None:
+        """Ask the run's client for a stand-in, if it has any."""
+        if not (self.run_state.start.has_stand_ins and self.caller):
+            return None
+        state = json.dumps(shared.state_of(self.run_state))
+        return await self.caller.offer(replace(offered, run_id=self.run_state.run_id, state=state))
 
     def member(self, thread: Thread, agent: str | None = None) -> Member:
         """The agent that has the thread's turn, or the named one that had it before."""

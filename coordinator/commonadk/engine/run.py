@@ -20,6 +20,7 @@ from .state import replay, shared
 from .state.recorder import Outcome, Recorder, failed
 from .state.records import Thread
 from .state.run_state import RunState
+from .state.traffic import Traffic
 from .turns import approval, structured_output
 from .turns.failures import blame
 from .turns.turn import take_turn
@@ -55,9 +56,10 @@ class Run:
         # Weakly, so that all a run holds is freed as it ends, and not by some later collection.
         converse = partial(Run._converse, weakref.proxy(self))
         background = Background(run_state, recorder)
+        traffic = Traffic(lambda entry: run_state.store.put_traffic(entry), crew.keeps_requests)
         self._context = RunContext(
             *(crew, workers, self._budget, checker, caller, remotes, toolbox),
-            *(background, run_state, recorder, converse),
+            *(background, run_state, recorder, traffic, converse),
         )
 
     def begin(self, agent: str) -> None:
@@ -144,6 +146,9 @@ class Run:
             message = f"the run timed out after {timeout:g} s at {where}; --timeout or `limits.timeout` sets that"
             raise RunFailed(message, "Timeout") from None
         finally:
+            for errand in self._context.errands:
+                errand.cancel()
+            self._context.traffic.close()
             run_state.seconds, run_state.running_since = run_state.seconds_so_far, None
 
     async def _with_background(self) -> str:

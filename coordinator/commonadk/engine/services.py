@@ -59,6 +59,9 @@ class Caller(Protocol):
     async def check(self, agent: str | None, text: str) -> str | None:
         """What is wrong with this JSON, if anything."""
 
+    async def offer(self, offered: replies.Offer) -> clients.StandIn | None:
+        """What the caller gives in place of something that the run is about to do, if anything."""
+
 
 class ToolFailed(Exception):
     """A tool has failed. The message goes to the model."""

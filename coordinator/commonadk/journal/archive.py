@@ -5,6 +5,7 @@ import contextlib
 import math
 import sqlite3
 import time
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,13 @@ from commonadk.engine.state.recorder import Recorder
 from commonadk.engine.state.records import ENDED
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import Secrets, mask_seals
+from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.engine.work.workspace import workspace_of
 from commonadk.errors import FleetError, InvalidRequest
 from commonadk.journal.summary import summarise
 from commonadk_protocol.files import File
 
-from . import database, files, pruning, rows
+from . import database, files, pruning, rows, traffic
 from .database import transaction
 from .locks import RunLocks
 
@@ -28,6 +30,7 @@ _SERVED = """
     WHERE status IN ('running', 'waiting') AND status = 'running' AND json_extract(data, '$.message_id') IS NOT NULL
     ORDER BY runs.number
 """
+_PRUNED = "SELECT 1 FROM exchanges WHERE session = ? AND run < ? AND run NOT IN (SELECT number FROM runs)"
 _SEARCH = """
     FROM runs WHERE (:session IS NULL OR coalesce(session, id) = :session)
     AND (:status IS NULL OR status = :status) AND updated_at >= :since
@@ -73,10 +76,29 @@ class Archive:
             return self._read(connection, given, brief)
 
     def artifacts(self, run_state: RunState) -> builtins.list[File]:
-        if not (ids := [each.id for each in artifacts(run_state)]):
+        return self.files(run_state, [each.id for each in artifacts(run_state)])
+
+    def files(self, run_state: RunState, ids: Collection[str]) -> builtins.list[File]:
+        if not ids:
             return []
         with database.opened(self._path) as connection, transaction(connection, writing=False):
             return files.read(connection, run_state.run_id, ids, room=math.inf)
+
+    def traffic(self, run_state: RunState) -> Iterator[TrafficEntry]:
+        with database.opened(self._path) as connection, transaction(connection, writing=False):
+            yield from traffic.read(connection, run_state)
+
+    def conversation(self, given: str) -> builtins.list[str]:
+        """The ids of this run and of those before it in its session. Raises if one has been pruned."""
+        with database.opened(self._path) as connection:
+            run = rows.find(connection, given)
+            values = run["conversation"], run["number"]
+            if connection.execute(_PRUNED, values).fetchone():
+                raise InvalidRequest(
+                    f"run {run['id']} follows others of session {run['session']}, which have been pruned"
+                )
+            query = "SELECT id FROM runs WHERE conversation = ? AND number < ? ORDER BY number"
+            return [*(run_id for (run_id,) in connection.execute(query, values)), run["id"]]
 
     def search(
         self, wanted: Search, after: tuple[float, str] | None, size: int

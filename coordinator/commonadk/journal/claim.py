@@ -9,11 +9,12 @@ from typing import Any
 from commonadk.engine.state.records import Record
 from commonadk.engine.state.run_state import RunState, Unkept
 from commonadk.engine.state.secrets import Secrets
+from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.errors import JournalError
 from commonadk_protocol.events import Event
 from commonadk_protocol.files import File
 
-from . import files, rows
+from . import files, rows, traffic
 from .writer import Operation, Writer
 
 
@@ -31,6 +32,8 @@ class Claim:
         self._taken = rows.RowChanges()
         self._files: list[File] = []
         self._taken_files: list[File] = []
+        self._traffic: list[TrafficEntry] = []
+        self._taken_traffic: list[TrafficEntry] = []
         self._puts = self._saved_puts = 0
         run_state.store = self
 
@@ -48,6 +51,10 @@ class Claim:
 
     def put_file(self, file: File) -> None:
         self._files.append(file)
+
+    def put_traffic(self, entry: TrafficEntry) -> None:
+        self._traffic.append(entry)
+        self.put(None)
 
     async def files(self, ids: list[str]) -> list[File]:
         await self.saved()
@@ -95,10 +102,19 @@ class Claim:
             self._changes.add(start)
         self._taken, self._changes = self._changes, rows.RowChanges()
         self._taken_files, self._files = self._files, []
-        return rows.saving(self.run_state, self._taken, self._secrets, self._taken_files)
+        self._taken_traffic, self._traffic = self._traffic, []
+        save_rows = rows.saving(self.run_state, self._taken, self._secrets, self._taken_files)
+        save_traffic = traffic.saving(self.run_state, self._taken_traffic, self._secrets)
+
+        def save(database: sqlite3.Connection) -> None:
+            save_rows(database)
+            save_traffic(database)
+
+        return save
 
     def restore(self) -> None:
         for item, fields in self._changes.values():
             self._taken.add(item, fields)
         self._changes, self._taken = self._taken, rows.RowChanges()
         self._files += self._taken_files
+        self._traffic += self._taken_traffic

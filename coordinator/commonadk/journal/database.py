@@ -46,6 +46,14 @@ _NEW_IN_FORMAT_4 = (
     )""",
     "CREATE INDEX files_of_runs ON files (run)",
     "CREATE INDEX uses_of_contents ON files (digest)",
+    """CREATE TABLE traffic (  -- requests and their replies
+        owner TEXT NOT NULL,  -- the run's session or else its id, within which requests share their pieces
+        run INTEGER NOT NULL,
+        about TEXT NOT NULL,  -- JSON: all but the request
+        request BLOB NOT NULL  -- the digest of its top piece
+    )""",
+    "CREATE INDEX traffic_of_runs ON traffic (owner, run)",
+    "CREATE TABLE pieces (owner TEXT NOT NULL, digest BLOB NOT NULL, data BLOB NOT NULL, PRIMARY KEY (owner, digest))",
 )
 _MIGRATIONS = {2: _NEW_IN_FORMAT_2, 3: _NEW_IN_FORMAT_3, 4: _NEW_IN_FORMAT_4}
 _SCHEMA = f"""

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 
-from . import files
+from . import files, traffic
 from .database import transaction
 
 _SLICE_SECONDS = 0.04
@@ -70,6 +70,7 @@ def prune(
     orphans = database.execute("SELECT DISTINCT run FROM records WHERE run NOT IN (SELECT number FROM runs)")
     _in_slices(database, delete_records(orphans.fetchall()))
     _in_slices(database, delete_files())
+    _in_slices(database, traffic.delete_orphans(database))
     _in_slices(database, delete_sessions(database.execute(_IDLE_SESSIONS, [before]).fetchall() if sessions else []))
     _in_slices(database, shrink())
     # Only the TRUNCATE checkpoint locks writers out, and the PASSIVE one leaves it little to do.

@@ -56,7 +56,7 @@ _NAMES = {kind: name for name, kind in _KINDS.items()}
 _TEXTS = {
     *("prompt", "history", "text", "reply_text", "arguments", "result"),
     *("unchecked", "final_text", "brief", "value", "project"),
-    *("proposed", "reason", "values", "state", "input"),
+    *("proposed", "reason", "values", "state", "state_changes", "input", "addresses"),
 }
 _LARGE = {"start": "history", "message": "text", "note": "value", "step": "value"}
 _SHORTEST_PREFIX = 4

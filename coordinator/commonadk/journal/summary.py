@@ -43,6 +43,7 @@ def _call(use: ToolUse) -> dict[str, Any]:
         "result": None if use.is_open else use.result,
         "failed": use.failed,
         "replayed": use.replay_of is not None,
+        "stand_in": bool(use.stand_in),
         "delegated": use.child is not None,
         "request": request_id(use) if use.request else None,
         "decision": use.decision,

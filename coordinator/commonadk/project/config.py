@@ -142,6 +142,8 @@ class ProjectConfig(Section):
     """With `native`, an SDK itself takes the edges between its own agents."""
     compaction: Compaction | None = None
     """Summarises long conversations, for every declared agent that has no setting of its own."""
+    keep_requests: bool = True
+    """Whether the journal keeps each model request and reply. A run without them cannot be exported."""
 
 
 class InteractionEdge(Section):

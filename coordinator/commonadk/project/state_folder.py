@@ -39,10 +39,11 @@ def remove_sockets(folder: Path) -> None:
 
 
 class StateFolder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, within: str | None = None) -> None:
+        """`within` takes the place of COMMONADK_STATE_DIR."""
         self._root = root
         self.folder = root / ".commonadk"
-        if shared := os.environ.get("COMMONADK_STATE_DIR"):  # it may be set once for many projects
+        if shared := within or os.environ.get("COMMONADK_STATE_DIR"):  # it may be set once for many projects
             digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
             self.folder = Path(shared).expanduser().absolute() / f"{root.parent.name}-{digest}"
         self.log = self.folder / "fleet.log"

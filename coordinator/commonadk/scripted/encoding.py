@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 from commonadk_protocol.conversation import Call
 from commonadk_protocol.messages import Played, Replay
@@ -33,9 +34,9 @@ def stream_type(request: Request) -> str:
     return "application/vnd.amazon.eventstream" if _is_amazons(request) else "text/event-stream"
 
 
-def events(wire: ModuleType, request: Request, response: Response) -> Iterator[tuple[str, bytes]]:
+def events(wire: ModuleType, request: Request, document: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
     """Each event of a stream: its data, and its bytes on the wire."""
-    for name, data in wire.chunks(request, response):
+    for name, data in wire.chunks(request, document):
         text = data if isinstance(data, str) else json.dumps(data)
         if _is_amazons(request):
             yield text, bedrock.framed(request, name or "", text)
@@ -49,10 +50,21 @@ def replayed(asked: Replay, calls: list[Call]) -> Played:
     assert wire, "the gateway reads no other formats"
     request = Request("", asked.model, {}, asked.is_streamed, path=asked.path)
     made = [SeenCall(f"replayed{n}", asked.aliases.get(c.name, c.name), c.arguments) for n, c in enumerate(calls, 1)]
-    response = Response("", made, Tokens(0, 0))
-    if not request.stream:
-        return Played(content_type="application/json", body=json.dumps(wire.whole(request, response)).encode())
-    return Played(content_type=stream_type(request), body=b"".join(e for _, e in events(wire, request, response)))
+    return played(asked.path, asked.is_streamed, wire.whole(request, Response("", made, Tokens(0, 0))))
+
+
+def played(path: str, is_streamed: bool, document: Any) -> Played:
+    """A provider's document, as a request to this path gets it."""
+    if not (is_streamed and (wire := format_at(path))):
+        return Played(content_type="application/json", body=json.dumps(document).encode())
+    request = Request("", "", {"stream_options": {"include_usage": True}}, is_streamed, path=path)
+    return Played(content_type=stream_type(request), body=b"".join(e for _, e in events(wire, request, document)))
+
+
+def refused(path: str, status: int, said: Any) -> Played:
+    """A provider's error, from its document or its message."""
+    document = (format_at(path) or openai_chat).error(status, said) if isinstance(said, str) else said
+    return Played(content_type="application/json", body=json.dumps(document).encode(), status=status)
 
 
 def _is_amazons(request: Request) -> bool:

@@ -146,10 +146,6 @@ class Response:
     finish: Finish = "stop"
     thought: str = ""
 
-    def words(self) -> list[str]:
-        """The text as it is streamed: a word at a time, with the space after it."""
-        return re.findall(r"\S+\s*|\s+", self.text)
-
 
 Chunks = Iterator[tuple[str | None, Any]]
 """Server-sent events: name and data."""
@@ -160,6 +156,23 @@ def text_of(content: Any) -> str:
     if isinstance(content, str | None):
         return content or ""
     return "".join(block.get("text", "") for block in content)
+
+
+def words(text: str) -> list[str]:
+    """A text as it is streamed: a word at a time, with the space after it."""
+    return re.findall(r"\S+\s*|\s+", text)
+
+
+def as_object(arguments: str) -> Any:
+    """A call's arguments, for a format whose documents hold an object. Malformed ones stay text."""
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
+
+
+def as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def halves(text: str) -> tuple[str, str]:

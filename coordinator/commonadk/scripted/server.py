@@ -17,7 +17,7 @@ from typing import Any, Self
 from commonadk.project.files.report import Report
 
 from . import encoding, frames, refusals
-from .exchange import Refusal, Request, Response
+from .exchange import Refusal, Request, Response, words
 from .formats import openai_chat
 from .routing import agent_of
 from .script import Script, ScriptedReply, perform
@@ -129,7 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._wait(step.delay)
                 response = perform(step, request)
                 if request.stream:
-                    self._send_stream(request, list(encoding.events(wire, request, response)), response)
+                    events = encoding.events(wire, request, wire.whole(request, response))
+                    self._send_stream(request, list(events), response)
                 elif response.finish == "broken":
                     raise ConnectionAbortedError
                 else:
@@ -177,7 +178,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", encoding.stream_type(request))
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        first_word = json.dumps(response.words()[0]) if response.text else None
+        first_word = json.dumps(words(response.text)[0]) if response.text else None
         for text, event in events:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             if first_word and first_word in text:

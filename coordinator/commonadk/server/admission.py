@@ -63,7 +63,8 @@ class Admission:
         try:
             if request.type == "start_run":
                 plan, journal = self._check(request), self.journal()
-                start = Start(**request.model_dump(include=_ASKED_FOR | _OF_CONTEXT))
+                start = Start(**request.model_dump(include={*_ASKED_FOR, *_OF_CONTEXT, "has_stand_ins"}))
+                start.keeps_requests, start.addresses = plan.crew.keeps_requests, plan.addresses or None
                 claim = await journal.add(start, request.key, [each.file for each in request.files])
                 request.files = []  # the journal has them
                 client.send(replies.Accepted(claim.run_state.run_id))

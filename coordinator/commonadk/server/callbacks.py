@@ -1,4 +1,4 @@
-"""The coordinator's end of the tools and output types that live in a client's process. See client/caller.py."""
+"""The coordinator's end of the tools, output types and stand-ins that live in a client's process."""
 
 import asyncio
 import itertools
@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from commonadk_protocol import replies
-from commonadk_protocol.clients import Result
+from commonadk_protocol.clients import Result, StandIn
 
 
 class Callbacks:
@@ -28,11 +28,14 @@ class Callbacks:
         verdict = await self._ask(replies.CheckOutput(next(self._numbers), agent, text))
         return verdict.result if verdict.failed else None
 
+    async def offer(self, offered: replies.Offer) -> StandIn | None:
+        return (await self._ask(replace(offered, call=next(self._numbers)))).stand_in
+
     def receive(self, result: Result) -> None:
         if (waiting := self._open.pop(result.call, None)) and not waiting.done():
             waiting.set_result(result)
 
-    async def _ask(self, asked: replies.CallTool | replies.CheckOutput) -> Result:
+    async def _ask(self, asked: replies.CallTool | replies.CheckOutput | replies.Offer) -> Result:
         self._open[asked.call] = asyncio.get_running_loop().create_future()
         try:
             self._send(asked)

@@ -146,8 +146,7 @@ class Coordinator:
             return None
         if not isinstance(request, clients.ResumeRun):
             unset = {name: value for name, value in self._defaults.items() if not getattr(request, name)}
-            # `compare` chooses the versions of each of its runs, so the fleet's own pins do not apply.
-            request = request.model_copy(update=unset | ({"pins": request.pins} if request.everywhere else {}))
+            request = request.model_copy(update=unset)
         if isinstance(request, clients.Prepare):
             await client.unless_stopped(self._prepare(request, client))
             return None

@@ -173,6 +173,8 @@ class RunExecution:
             edited = await run.check(self._decision)
             self._enter(Phase.RUNNING)
             now = {name: getattr(crew, name) for name in CREW} | {"variables": plan.settings or None}
+            now["has_stand_ins"] = self._request.has_stand_ins
+            now["keeps_requests"] = start.keeps_requests and plan.crew.keeps_requests
             if moved := {name: value for name, value in now.items() if value != getattr(start, name)}:
                 run_state.change(start, **moved)
             if run_state.threads:
@@ -243,6 +245,10 @@ class RunExecution:
         return first, specs
 
     def _check_caller(self, plan: RunPlan, agents: Iterable[str]) -> None:
+        is_real = self._run_state.status == "waiting" and not any(use.stand_in for use in self._run_state.uses)
+        if self._run_state.start.has_stand_ins and not (self._request.has_stand_ins or is_real):
+            cause = f"run {self._run_state.run_id} is of `eval` or `compare`, which keep some tools from running"
+            raise InvalidRequest(f"{cause}, so it cannot be carried on; `commonadk runs cancel` drops it")
         if self._request.project is None and self._run_state.start.project:
             tools = (tool for agent in agents for tool in plan.crew.member(agent).tools.values())
             if held := next((tool.label for tool in tools if tool.in_caller), None):

@@ -24,6 +24,7 @@ from commonadk.project.loader import load_with_warnings
 from commonadk.project.placement.lockfile import read_lock
 from commonadk.project.placement.placement import Placement
 from commonadk.project.project import Project
+from commonadk.project.variables import offline
 from commonadk.project.variables.variables import Variables, declared, secret_names
 from commonadk.scripted.routing import redirect_to
 from commonadk_protocol.clients import CrewRequest
@@ -52,6 +53,9 @@ class RunPlan:
     """A digest of each of the project's variables that is no secret."""
     own_variables: dict[str, dict[str, str]] = field(default_factory=dict)
     """By existing agent, what the `.env` of its own project gives."""
+    addresses: dict[str, str] = field(default_factory=dict)
+    replaced: dict[str, str | None] = field(default_factory=dict)
+    """For an offline run: the variables that it has in place of the user's, with None for those that it lacks."""
     _specs: dict[tuple[Recipe, str | None], WorkerSpec] = field(default_factory=dict)  # by what their agents declare
     _checked: dict[str | None, tuple[dict[str, WorkerSpec], list[str]]] = field(default_factory=dict)
 
@@ -79,7 +83,8 @@ class RunPlan:
                         models[model.spec.model_dump_json()] = model.spec
                         needed.update(model.keys, model.variables)
                     needs[name] = crew.needs(name)
-            withheld = frozenset(declared(project, project.agents) - needed)
+            unset = {name for name, value in self.replaced.items() if value is None}
+            withheld = frozenset(declared(project, project.agents) - needed | unset)
             code = {name: _code_of(project, name, asked.runtime.name) for name in agents}
             suits = partial(_suits, placement.target, placement.everywhere, asked, agents)
             variables = self._variables_of(agent) if key[1] else crew.variables
@@ -105,7 +110,8 @@ class RunPlan:
         member = self.crew.member(agent)
         stand_ins = _ANY_KEYS if member.is_redirected or member.model.spec.name else {}
         stand_ins = stand_ins | (_NO_METADATA | _BEDROCK_KEY if member.is_redirected else {})
-        return {**stand_ins, **self.crew.variables, **self.own_variables.get(agent, {})}
+        own = {name: self.replaced.get(name) or value for name, value in self.own_variables.get(agent, {}).items()}
+        return {**stand_ins, **self.crew.variables, **own}
 
 
 def _sharing(placement: Placement, asked: Recipe, agent: str) -> tuple[str, ...]:
@@ -184,7 +190,8 @@ class Planner:
         url = script and self._serve(script)
         given = snapshot.given(request.environ)
         placed = target, request.everywhere, tuple(request.pins), request.locked
-        key = placed, request.model, url, frozenset(given.items()), request.project
+        addresses = None if request.offline is None else frozenset(request.offline.items())
+        key = placed, request.model, url, frozenset(given.items()), request.project, addresses
         if key not in snapshot.plans:
             if len(snapshot.plans) >= _MAX_PLANS:
                 snapshot.plans.clear()
@@ -193,21 +200,27 @@ class Planner:
             # A variable that was declared in memory is not among those watched.
             variables |= {k: v for k in declared(project, project.agents) if (v := request.environ.get(k))}
             self._secrets.add(snapshot.variables.secrets(every := self._environ | variables), every.values())
+            replaced = {} if request.offline is None or script else offline.replaced(project, request.offline)
+            if request.offline is not None:
+                variables = {k: v for k, v in {**offline.required(project), **variables, **replaced}.items() if v}
+                self._secrets.add(snapshot.variables.secrets(variables))
             placement = Placement(project, target, everywhere=request.everywhere, pins=request.pins, lock=snapshot.lock)
             notices = [f"warning: {warning}" for warning in (*snapshot.warnings, *placement.check(request.locked))]
             if kept := sorted(snapshot.inherited.keys() - given.keys()):
                 notices.append(f"{', '.join(kept)}: not set here, so the fleet keeps what it was started with")
-            if script:
-                notices.append(f"the model is scripted ({script}); it gets every model call, but the tools are real")
-            else:
+            if not script:
                 _load_prices_soon()
+            elif request.offline is None:
+                notices.append(f"the model is scripted ({script}); it gets every model call, but the tools are real")
             redirect = redirect_to(url) if url else None
-            crew = Crew(placement, variables, request.model, redirect, partial(self._is_away, project))
+            is_away = partial(self._is_away, project)
+            crew = Crew(placement, variables, request.model, redirect, is_away, request.offline is not None)
             settings = snapshot.variables.settings(variables, declared(project, project.agents))
             own = snapshot.variables.of_repositories(snapshot.inherited | given)
             for values in own.values():
                 self._secrets.add(snapshot.variables.secrets(values))
-            snapshot.plans[key] = RunPlan(crew, notices, assembled, settings, own)
+            reached = {} if script else offline.addresses_in(project, variables)
+            snapshot.plans[key] = RunPlan(crew, notices, assembled, settings, own, reached, replaced)
         return snapshot.plans[key]
 
     def _is_away(self, project: Project, runtime: str) -> bool:

@@ -17,6 +17,10 @@ class Opening(TurnMessage):
     """The ids of those that the model must be shown. It is shown the others if it can take them."""
     hides_files: bool = False
     """Whether it is shown only the `needed` ones, since its provider has refused others."""
+    keeps_requests: bool = False
+    """Whether to report each model call with `sent` and `received`."""
+    is_offline: bool = False
+    """No request may reach a provider. `sent` is answered with the reply to play."""
 
 
 class StartTurn(Opening, AgentDefinition):
@@ -102,10 +106,12 @@ class Answer(TurnMessage):
     call_id: str = ""
     edited: str | None = None
     """For an existing agent's tool that may run: the arguments that a person has put in place of the model's."""
+    is_stand_in: bool = False
+    """Whether `value` is from another run, perhaps on another version of the SDK."""
 
 
 class Proceed(TurnMessage):
-    """The reply to `Continue`, `Replay`, `Acting` or `Saved`. Unless it is `held`, the worker may go on."""
+    """The reply to `Continue`, `Sent`, `Replay`, `Acting` or `Saved`. Unless it is `held`, the worker may go on."""
 
     type: Literal["proceed"] = "proceed"
     call: NonNegativeInt

@@ -155,6 +155,7 @@ class Played(Data):
 
     content_type: str
     body: bytes
+    status: int = 200
 
 
 class Failure(Data):

@@ -35,6 +35,31 @@ class Continue(OfModelCall):
     request: Fingerprint | None = None
 
 
+class Sent(OfModelCall):
+    """The request of a model call that has been permitted."""
+
+    type: Literal["sent"] = "sent"
+    call: NonNegativeInt
+    format: str
+    path: str
+    is_streamed: bool
+    request: str
+    """Its body, as JSON, with links in place of files. `null` if that is too large for a message."""
+    is_of_tool: bool = False
+    """Whether a tool's own code makes it."""
+
+
+class Received(TurnMessage):
+    """The provider's answer to the `sent` of the same `call`."""
+
+    type: Literal["received"] = "received"
+    call: NonNegativeInt
+    status: int
+    """0 if the connection failed, or the reply broke off."""
+    reply: str
+    """As JSON: the document that the provider sends when it does not stream, or the text of a failure."""
+
+
 class Replied(OfModelCall):
     type: Literal["replied"] = "replied"
     text: str = ""
@@ -172,7 +197,7 @@ class Answered(TurnMessage):
     """The session's state as JSON, if a plain function has changed it."""
 
 
-ModelReport = Continue | Replied | Unanswered
+ModelReport = Continue | Sent | Received | Replied | Unanswered
 TurnReport = (
     ModelReport | Delta | Replay | Invoke | Acting | Saved | Returned | Passed | Ran | Warned | Answered | Ended
 )

@@ -1,10 +1,10 @@
 """`compare`, and what `validate --target` foresees."""
 
 import pytest
+from commonadk.reporting.comparison import differences
 
 from commonadk.conformance.kit.ledger import delegate
 from commonadk.conformance.kit.projects import write_project, write_script
-from commonadk.reporting.comparison import differences
 from support.commands import commonadk, fleet_up, json_of
 
 CODE = '''

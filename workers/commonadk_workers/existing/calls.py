@@ -42,6 +42,8 @@ class ToolCall(NamedTuple):
     """Whether the tool could not be run with other arguments. A person's edit is then refused."""
     schema: Callable[[], dict[str, Any]] = dict
     """Makes the tool's JSON Schema, where a model may have been offered none, or one without its defaults."""
+    has_watched_body: bool = False
+    """Whether the tool cannot reach the user's function but through bodies.py."""
 
     @property
     def as_json(self) -> str:
@@ -77,6 +79,8 @@ class Results:
     dump: Callable[[Any], Any] = data.dump
     load: Callable[[Any], Any] = data.load
     """`dump` and `load` also save and restore any SDK state that the tool changed. If it raised, the result is None."""
+    renewed: Callable[[Any, Any], Any] = lambda recorded, fresh: fresh
+    """For a watched body: a result with the content that the SDK has just worded, and the recorded changes of state."""
     pauses: tuple[type[BaseException], ...] = ()
     is_pause: Callable[[Any], bool] = lambda result: False
     """`pauses` and `is_pause` each detect that the tool has asked for a person, and that its SDK will call it again."""
@@ -94,6 +98,10 @@ class Call:
         self.text = answer.result
         """The call's result, as the coordinator has it."""
         self.edited: Edited = _edited(asked, answer.edited) if answer.edited else None
+        self.body: dict[str, Any] | None = None
+        """What the tool's body has returned or raised. See bodies.py."""
+        if answer.is_stand_in and asked.has_watched_body:
+            self.body = json.loads(answer.value or "{}").get("body")
         self._note = EDITED.format(answer.edited) if answer.edited and not asked.is_direct else ""
         self._scope, self._answer, self._results = scope, answer, results
         self._started = time.perf_counter()
@@ -122,6 +130,15 @@ class Call:
             if "result" in kept:
                 return self._results.load(kept["result"])
         return self._results.instead(kept.get("text", self._answer.result))
+
+    @contextlib.contextmanager
+    def renewing(self) -> Iterator[Callable[[Any], Any]]:
+        """Wrap the run of a tool whose `body` is recorded. It gives a function that completes the SDK's result."""
+        recorded = None
+        with contextlib.suppress(Exception):  # the body will raise that again
+            recorded = self.recorded()
+        with self.make_current():
+            yield lambda fresh: fresh if recorded is None else self._results.renewed(recorded, fresh)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -161,6 +178,8 @@ class Call:
         return result
 
     def finish(self, outcome: Outcome, kept: Any = None, paused: bool = False) -> None:
+        if kept and self.body and self.asked.has_watched_body and not self._note:
+            kept["body"] = self.body
         said = {"value": kept and json.dumps(kept), "paused": paused, "duration_ms": ms_since(self._started)}
         self._scope.tell(m.Returned, call=self.number, **outcome.fields, **said)
         self.is_running, self.text = False, outcome.text

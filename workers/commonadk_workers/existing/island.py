@@ -66,7 +66,7 @@ class IslandTurn(RecordedTurn):
             key = f"{owner.name} {exchange.is_streamed}"
             request = m.Fingerprint(exact=key, timeless=key, outline=key)
         else:
-            request = fingerprint(exchange, None)
+            request, exchange.is_of_tool = fingerprint(exchange, None), bool(within and not within.asked.runs_agent)
         at = m.Position(within=within.number if within else None)
         self._steps[exchange] = Step(at, request, self.start.deltas and exchange.is_step, not exchange.is_step)
         return True

@@ -71,7 +71,7 @@ class ModelCalls(RecordedTurn):
         is_shown = self.start.deltas and not call and self.shows(at.part)
         request = fingerprint(exchange, at.part, getattr(self.app.sdk, "VOLATILE", None))
         self._steps[exchange] = Step(at, request, is_shown)
-        exchange.files = self.files
+        exchange.files, exchange.is_of_tool = self.files, bool(call)
         self._offered |= {declared.get("name"): (declared, key) for declared, key in exchange.wire.tools(exchange.body)}
         is_sdks, _ = self.app.watch.frame_of(getattr(self.app.sdk, "MODEL_CLIENTS", ()), sys._getframe())
         if is_sdks and repairs.ask_for_usage(exchange.wire, exchange.url, exchange.body):

@@ -84,14 +84,20 @@ class Turn(ModelCalls):
 
     async def call(self, asked: ToolCall, run: Callable[[Edited], Awaitable[Any]], results: Results) -> Any:
         """Run a tool, or return its recorded result. If the call has to wait for a person, the turn ends here."""
-        if not (call := await self.enter(asked, results)).may_run:
+        if (call := await self.enter(asked, results)).body:
+            with call.renewing() as completed:
+                return completed(await run(None))
+        if not call.may_run:
             return call.recorded()
         with call.running():
             result = await run(call.edited)
         return call.returned(result)
 
     def call_blocking(self, asked: ToolCall, run: Callable[[Edited], Any], results: Results) -> Any:
-        if not (call := self.wait(self.enter(asked, results))).may_run:
+        if (call := self.wait(self.enter(asked, results))).body:
+            with call.renewing() as completed:
+                return completed(run(None))
+        if not call.may_run:
             return call.recorded()
         with call.running():
             result = run(call.edited)

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from commonadk_protocol.events import ms_since
 from commonadk_protocol.files import LINK_MARK, File
 from commonadk_protocol.messages import Failure, Played
+from commonadk_protocol.providers import NOWHERE
 from commonadk_workers.failures import Unsupported, UnsupportedFile, brief, root_cause
 
 from . import formats, repairs, routes, signing, streams
@@ -33,6 +34,8 @@ class Observer(Protocol):
 
     script: str | None
     """The address of a scripted model, which is to get every call."""
+    is_offline: bool
+    """Whether no request may reach a provider."""
 
     def observer_for(self, is_routed: bool) -> "Observer | None":
         """The observer to use: this one, unless the calling code has outlived its work or is in a forked process."""
@@ -62,14 +65,14 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     tag = headers.get(routes.HEADER) if is_signed else headers.pop(routes.HEADER, None)
     route, observer = routes.find(tag or ""), current_observer.get()
     script = observer.script if observer else None
+    elsewhere = script or (NOWHERE if observer and observer.is_offline else None)
     observer = observer.observer_for(bool(route)) if observer else default_observer
-    if script and method.upper() == "POST" and formats.BESIDE_MODEL_CALLS.search(urlsplit(url).path):
-        (exchange := Exchange(url, headers, {}, formats.unread, "", None, None)).divert(
-            script
-        )  # a request to count tokens or to embed holds the prompt too
+    if elsewhere and method.upper() == "POST" and formats.BESIDE_MODEL_CALLS.search(urlsplit(url).path):
+        # A request to count tokens or to embed holds the prompt too.
+        (exchange := Exchange(url, headers, {}, formats.unread, "", None, None)).divert(elsewhere)
         return exchange
     if (
-        not (route or observer or script)
+        not (route or observer or elsewhere)
         or method.upper() != "POST"
         or not formats.may_be_model_call(urlsplit(url).path)
     ):
@@ -90,6 +93,8 @@ def begin(method: str, url: str, headers: MutableMapping[str, Any], read: Callab
     elif route and exchange.wire is anthropic and signing.is_signed(headers):  # Converse has no repairs
         del headers[routes.HEADER]
         signing.sign(url, headers, exchange.repair())
+    if elsewhere and not (script or (observer and observer.is_offline)):  # its thread has outlived the turn
+        exchange.divert(elsewhere)
     if exchange.files and (LINK_MARK in raw if isinstance(raw, str) else LINK_MARK.encode() in raw):
         exchange.show(exchange.files)
     return exchange
@@ -124,9 +129,15 @@ class Exchange:
         self.is_step = False
         """Whether the call is a step of an agent's conversation, and not made by a tool or a guardrail."""
         self.is_within_tool = False
+        self.is_of_tool = False
+        """Whether a tool's own code makes the call, and not an inner agent that its SDK offers as a tool."""
         self.is_recorded = False
+        self.heard: list[Json] | None = None
+        """If it is set, it collects the reply's events or documents."""
         self.played: Played | None = None
-        """A reply to replay to the SDK. If it is set, the request is not sent."""
+        """A reply that the journal already has. If it is set, the SDK gets that and the request is not sent."""
+        self.stand_in: Played | None = None
+        """As `played`, but from another run, so it counts as this one's new reply."""
         self.files: Files | None = None
         """The files that the model may be shown."""
         self.refusal: Unsupported | None = None
@@ -237,6 +248,17 @@ class Exchange:
         return Played(content_type=self._content_type, body=bytes(self._recording))
 
     @property
+    def whole_reply(self) -> tuple[int, Any]:
+        """The status, and the reply as if it had not been streamed. Needs `heard`."""
+        if self.failure:
+            with contextlib.suppress(ValueError):
+                if self._status >= 300:
+                    return self._status, json.loads(self._document)
+            return self.failure.status or 0, self.failure.message
+        heard = self.heard or []
+        return 200, self.wire.whole(heard, self.reply) if self._events or heard[1:] else next(iter(heard), None)
+
+    @property
     def is_streamed(self) -> bool:
         return bool(self.body.get("stream")) or urlsplit(self.url).path.endswith(("-stream", ":streamGenerateContent"))
 
@@ -273,6 +295,8 @@ class Exchange:
                 if error := event.get("error"):
                     raise _within_reply(error)
                 take(event)
+                if self.heard is not None:
+                    self.heard.append(event)
         except BadReply as error:
             self.failure = Failure(error_type="BadReply", message=brief(error), status=error.status)
         except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -58,7 +58,7 @@ def _sent(exchange: Exchange, send: Callable[[], Any], play: Callable[[Played], 
     token = _is_sending.set(True)
     try:
         with _reading(exchange):
-            return play(exchange.played) if exchange.played else send()
+            return play(reply) if (reply := exchange.played or exchange.stand_in) else send()
     finally:
         _is_sending.reset(token)
 
@@ -68,7 +68,7 @@ async def _sent_async(exchange: Exchange, send: Callable[[], Any], play: Callabl
     token = _is_sending.set(True)
     try:
         with _reading(exchange):
-            return await (play(exchange.played) if exchange.played else send())
+            return await (play(reply) if (reply := exchange.played or exchange.stand_in) else send())
     finally:
         _is_sending.reset(token)
 
@@ -274,14 +274,14 @@ def _urllib_open(urllib: Any, send: Any, _: Any, fullurl: Any, data: Any = None,
         return send(fullurl, data, *args, **options)
     request = urllib.Request(exchange.url, _with_length(exchange, body), headers)
 
-    def open_or_refuse() -> Any:
+    def open_or_refuse(reply: Played | None = None) -> Any:
         try:
-            return send(request, None, *args, **options)
+            return played.for_urllib(exchange.url, reply) if reply else send(request, None, *args, **options)
         except urllib.HTTPError as refusal:
             exchange.responded(refusal.code, refusal.headers)
             raise
 
-    response = _sent(exchange, open_or_refuse, played.for_urllib)
+    response = _sent(exchange, open_or_refuse, open_or_refuse)
     exchange.responded(response.status, response.headers)
     _tap_file(exchange, response, "read", "read1", "readline")
     return response

@@ -6,23 +6,26 @@ import secrets
 from http.client import HTTPResponse
 from types import SimpleNamespace
 from typing import Any
+from urllib.error import HTTPError
 
 from commonadk_protocol.messages import Played
 
 
 def for_httpx(httpx: Any, request: Any, played: Played) -> Any:
     headers = {"content-type": played.content_type}
-    return httpx.Response(200, headers=headers, stream=httpx.ByteStream(played.body), request=request)
+    return httpx.Response(played.status, headers=headers, stream=httpx.ByteStream(played.body), request=request)
 
 
 def for_urllib3(urllib3: Any, preload: bool, played: Played) -> Any:
     headers = {"content-type": played.content_type}
-    return urllib3.HTTPResponse(io.BytesIO(played.body), headers, 200, preload_content=preload)
+    return urllib3.HTTPResponse(io.BytesIO(played.body), headers, played.status, preload_content=preload)
 
 
-def for_urllib(played: Played) -> HTTPResponse:
+def for_urllib(url: str, played: Played) -> HTTPResponse:
     connection: Any = SimpleNamespace(makefile=lambda _: io.BytesIO(_on_the_wire(played)))
     (response := HTTPResponse(connection)).begin()
+    if played.status >= 300:
+        raise HTTPError(url, played.status, response.reason, response.headers, response)
     return response
 
 
@@ -43,4 +46,4 @@ async def for_aiohttp(aiohttp: Any, played: Played) -> Any:
 
 
 def _on_the_wire(played: Played) -> bytes:
-    return f"HTTP/1.0 200 OK\r\ncontent-type: {played.content_type}\r\n\r\n".encode() + played.body
+    return f"HTTP/1.0 {played.status} Played\r\ncontent-type: {played.content_type}\r\n\r\n".encode() + played.body

@@ -1,6 +1,9 @@
 """A model's reply in a form that belongs to no provider, and the base class of each format's reader."""
 
-from collections.abc import Callable
+import builtins
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -98,6 +101,39 @@ def counted(
         cached_tokens=cached or 0,
         cache_write_tokens=cache_writes or 0,
     )
+
+
+def joined(pieces: Iterable[Json]) -> Json:
+    """One object from the pieces that a stream had of it. Texts and lists add up, and other values replace."""
+    values: defaultdict[str, list[Any]] = defaultdict(list)
+    for piece in pieces:
+        for key, value in piece.items():
+            values[key] += [value] * (value is not None)
+    return {key: _sum(found) for key, found in values.items()}
+
+
+def _sum(values: list[Any]) -> Any:
+    match [*{type(value) for value in values}]:
+        case [builtins.str]:
+            return "".join(values)
+        case [builtins.list]:
+            return [item for value in values for item in value]
+        case [builtins.dict]:
+            return joined(values)
+    return values[-1] if values else None
+
+
+def latest(pieces: Iterable[Json]) -> Json:
+    """The last value that is not null of each key."""
+    return {key: value for piece in pieces for key, value in piece.items() if value is not None}
+
+
+def parsed_or_text(arguments: str) -> Any:
+    """A call's streamed arguments, for a format whose document holds an object. Malformed ones stay text."""
+    try:
+        return json.loads(arguments or "{}")
+    except ValueError:
+        return arguments
 
 
 def text_of(content: Any) -> str:

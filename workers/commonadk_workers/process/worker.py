@@ -133,7 +133,7 @@ class WorkerLoop:
 
     def _send(self, message: BaseModel) -> None:
         # Another message follows each of these closely.
-        self._link.send(m.encode(message), may_wait=isinstance(message, m.Replied | m.Passed | m.Answered))
+        self._link.send(m.encode(message), may_wait=isinstance(message, m.Received | m.Replied | m.Passed | m.Answered))
 
     def _receive(self, frame: bytes) -> None:
         is_idle = not self._orders

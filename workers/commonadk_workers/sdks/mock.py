@@ -29,7 +29,7 @@ def connect(model: Model) -> dict[str, Any] | None:
 async def run(turn: Turn, address: dict[str, Any] | None) -> str:
     history = list(turn.history)
     if address is None:
-        await turn.before_model()
+        await turn.before_model(calls_a_provider=False)
         turn.stream(f"{turn.agent} (mock) heard: {next(m.text for m in reversed(history) if m.role == 'user')}")
         return await turn.replied([], None, "stop")
     while (reply := await _ask(turn, address, history)).calls:

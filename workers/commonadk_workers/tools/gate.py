@@ -84,6 +84,7 @@ class Gate:
         self.is_holding |= answer.held
         timeout, result = None if asked.own else agent.tool_timeout, HELD if answer.held else answer.result
         gated = GatedCall(agent.name, name, asked.arguments, timeout, result, partial(self._returned, asked.call))
+        gated.is_inert = harmless and (not gated.within or gated.within.is_inert)
         if result is None:
             self.running[gated] = asyncio.Future()
         if expected:

@@ -32,6 +32,8 @@ class GatedCall:
         """If there is one, the tool must not run, and the model gets this. It is also set once the tool has run."""
         self.agent, self.name, self.arguments = agent, name, arguments
         self.within = current_gated_call.get()
+        self.is_inert = False
+        """Whether it, and each call that it is within, only runs inner agents or changes its SDK's own state."""
         self.started = time.perf_counter()
         self._timeout, self._on_return = timeout, on_return
 

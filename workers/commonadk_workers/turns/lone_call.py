@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
+from commonadk_workers.gateway.exchange import Exchange
 from commonadk_workers.tools.execution import Executor
 from commonadk_workers.tools.functions import Runnable
 from commonadk_workers.tools.with_context import run_with_context
@@ -16,6 +17,10 @@ class LoneCall(Observed):
     def __init__(self, start: m.StartCall, send: Callable[[BaseModel], None]) -> None:
         super().__init__(start, send)
         self._start = start
+
+    def admit(self, exchange: Exchange) -> bool:
+        exchange.is_of_tool = True
+        return super().admit(exchange)
 
     async def run(self, executor: Executor, function: Runnable) -> None:
         start = self._start

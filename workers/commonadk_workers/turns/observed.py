@@ -7,13 +7,16 @@ import re
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.files import made_files
+from commonadk_protocol.providers import NOWHERE
 from commonadk_workers.failures import Unsupported
 from commonadk_workers.gateway import exchange as gateway
+from commonadk_workers.gateway import kept
 from commonadk_workers.gateway.exchange import Exchange, Observer, current_observer
 from commonadk_workers.gateway.files import Files
 from commonadk_workers.tools.gated_call import current_gated_call
@@ -31,11 +34,13 @@ class Observed(Scope):
         super().__init__(start.turn, send)
         self.agent = start.agent
         self.script = start.model.base_url if start.model and start.model.scripted else None
+        self.is_offline = start.is_offline
         self.files = Files(needed=start.needed, hides_others=start.hides_files)
         self.files.add(start.files)
         self._pid = os.getpid()
         self._open: set[Exchange] = set()
         self._unawaited: list[int] = []
+        self._sent: dict[Exchange, int] | None = {} if start.keeps_requests else None
 
     @property
     def runs_user_code(self) -> bool:
@@ -83,6 +88,10 @@ class Observed(Scope):
         if len(self._unawaited) >= _MAX_UNAWAITED:
             cause = f"over {_MAX_UNAWAITED} model calls in a row blocked the worker's event loop; use an async client"
             self._end(RuntimeError(cause))
+        if self.is_offline:
+            self._end(
+                Unsupported("a model call that blocks the worker's event loop cannot be replayed; use an async client")
+            )
         if exchange.refusal:
             self._end(exchange.refusal)
         if self.is_over:
@@ -90,15 +99,49 @@ class Observed(Scope):
         self._unawaited.append(call := next(self.numbers))
         self._answers[call] = asyncio.Future()
         self._open.add(exchange)
-        return self.tell(m.Continue, call=call, aside=True, **self._which(exchange))
+        self.tell(m.Continue, call=call, aside=True, **self._which(exchange))
+        if sent := self._sending(exchange):
+            self.tell(m.Sent, **sent)
+        return None
 
     def ended(self, exchange: Exchange) -> None:
-        self.soon(self._ended, exchange)
+        self.soon(self._received, exchange)
 
     async def _permit_unless_refused(self, exchange: Exchange) -> None:
         if exchange.refusal:
             await self.stop(exchange.refusal)
         await self._permit(exchange)
+        if (sent := self._sending(exchange)) and self.is_offline:
+            exchange.stand_in = (await self.ask(m.Sent, **sent)).played
+        elif sent:
+            self.tell(m.Sent, **sent)
+
+    def _sending(self, exchange: Exchange) -> dict[str, Any] | None:
+        """The fields of `sent`, if the journal is to keep this call."""
+        if self._sent is None or exchange.played or not exchange.url:
+            return None
+        exchange.heard, self._sent[exchange] = [], next(self.numbers)
+        return self._which(exchange) | {
+            "call": self._sent[exchange],
+            "format": exchange.wire.__name__.rpartition(".")[2],
+            "path": urlsplit(exchange.url).path,
+            "is_streamed": exchange.is_streamed,
+            "request": kept.request_of(exchange.body),
+            "is_of_tool": exchange.is_of_tool,
+        }
+
+    def _received(self, exchange: Exchange) -> None:
+        if self._sent and exchange in self._sent:
+            try:
+                status, reply = exchange.whole_reply
+            except (
+                LookupError,
+                TypeError,
+                AttributeError,
+            ):  # a dialect that the reader took, and that cannot be joined
+                status, reply = 200, None
+            self.tell(m.Received, call=self._sent.pop(exchange), status=status, reply=kept.as_json(reply))
+        self._ended(exchange)
 
     async def _permit(self, exchange: Exchange) -> None:
         await self.ask(m.Continue, next(self.numbers), aside=not exchange.is_step, **self._which(exchange))
@@ -127,6 +170,7 @@ class Strays:
     """Observes the calls that no turn is known to have made, such as those of a thread that serves a queue."""
 
     script: str | None = None
+    is_offline = False
 
     def __init__(self, turns: Callable[[], list[Observed]]) -> None:
         self._turns = turns
@@ -137,8 +181,8 @@ class Strays:
     def admit(self, exchange: Exchange) -> bool:
         for turn in (turn for turn in self._turns() if turn.runs_user_code):  # any of these may have caused it
             turn.tell(m.Unanswered, agent=turn.agent, model=exchange.name, url=None, billable=True)
-            if turn.script:
-                exchange.divert(turn.script)
+            if turn.script or turn.is_offline:
+                exchange.divert(turn.script or NOWHERE)
         return True
 
     async def permit(self, exchange: Exchange) -> None:

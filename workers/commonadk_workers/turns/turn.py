@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from commonadk_protocol import messages as m
 from commonadk_protocol.providers import ending_of
 from commonadk_workers.agent import Agent, Arguments, IntendedCall, Tool
-from commonadk_workers.failures import BadOptions, ModelFailed
+from commonadk_workers.failures import BadOptions, ModelFailed, Unsupported
 from commonadk_workers.gateway.exchange import Exchange
 from commonadk_workers.gateway.formats import chat, gemini, responses, unread
 from commonadk_workers.gateway.reply import ModelCall, Reader
@@ -89,7 +89,9 @@ class Turn(Observed):
 
     # For an SDK whose model calls do not pass the gateway
 
-    async def before_model(self) -> None:
+    async def before_model(self, calls_a_provider: bool = True) -> None:
+        if self.is_offline and calls_a_provider:
+            await self.stop(Unsupported("its model calls do not pass the gateway, so they cannot be replayed"))
         self._reported = exchange = Exchange("", {}, {}, unread, self.model.name, None, self)
         self._follow(exchange)
         await exchange.permit()
@@ -145,7 +147,7 @@ class Turn(Observed):
         if self._reported and not within:
             return False
         if within:
-            exchange.is_within_tool = True
+            exchange.is_within_tool, exchange.is_of_tool = True, not within.is_inert
         elif self._is_own(exchange):
             self._follow(exchange)
         if self._is_of_its_client(exchange):

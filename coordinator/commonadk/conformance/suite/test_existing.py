@@ -14,6 +14,7 @@ from commonadk.client.launcher import Launcher
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.models import MODELS, PNG
 from commonadk.conformance.kit.projects import write, write_project
+from commonadk.conformance.kit.replays import new_session, recorded, replayed, step_of
 from commonadk.conformance.kit.requests import texts
 from commonadk.conformance.kit.traces import events_of, tokens, tool_calls, transfers
 from commonadk.conformance.kit.waiting import kill_worker, until
@@ -445,3 +446,57 @@ async def test_cancelling_an_existing_agent_hangs_up_on_its_model(fleet, model):
         await events.aclose()
         await until(lambda: not model.in_flight)
     assert await answer(fleet.run("Go.", agent="clerk")) == "One two."
+
+
+async def test_an_existing_agents_conversation_replays_with_no_tool(project, fleet, model, ledger, tmp_path):
+    needs()
+    model.play({"clerk": [call("pay a", "pay b"), call("wire c"), "Done: ${pay}"]})
+    session = new_session()
+    for prompt in "Go.", "Again.":
+        waiting = await fleet.run(prompt, agent="clerk", session=session)
+        result = (await fleet.runs.approve(waiting.run_id)).raise_for_status()
+    recording, effects, requests = recorded(fleet, project, result, tmp_path), ledger.lines, len(model.requests)
+    assert await replayed(fleet, project, recording) == ""
+    assert (ledger.lines, len(model.requests)) == (effects, requests)
+
+
+async def test_in_a_replay_the_sdk_itself_words_what_a_tool_has_returned_or_raised(project, fleet, model, tmp_path):
+    """So a version that words them otherwise shows as a difference."""
+    needs()
+    model.play({"clerk": [call("pay fee"), call("fail luck"), "Sorry."]})
+    recording = recorded(fleet, project, await fleet.run("Go.", agent="clerk"), tmp_path)
+    assert await replayed(fleet, project, recording) == ""
+    for tool in "pay", "fail":
+        kept = step_of(recording, tool).sdk
+        own = "body" if "body" in kept else "error" if tool == "fail" else "result"
+        assert own == "body" or (tool == "pay" and "paid fee" in json.dumps(kept[own])) or "no luck" in kept[own]
+        kept[own] = json.loads(json.dumps(kept[own]).replace("paid fee", "paid tax").replace("no luck", "no joy"))
+    found, shows_errors = (
+        await replayed(fleet, project, recording),
+        "no luck" in recording.model_dump_json(include={"turns": {0: {"error"}}}) + model.requests[-1].data.decode(),
+    )
+    assert ("paid tax" in found, "no joy" in found) == (True, shows_errors)
+
+
+@pytest.mark.parametrize("agent", ["team", "keeper", "pauser", "asker"])
+async def test_an_existing_agents_inner_agents_state_and_pauses_replay(project, fleet, model, ledger, tmp_path, agent):
+    needs(agent)
+    steps = {"keeper": [call("note a"), call({"recall": {}}), "${recall}"], "asker": ["Which?", "That one."]}
+    steps = steps.get(agent, [call("pay a", "wire b"), "Done."])
+    model.play({agent: steps} | ({"team/boss": to_worker()} if agent == "team" else {}))
+    result = await fleet.run("Go.", agent=agent)
+    if result.status == "waiting":
+        result = await (
+            fleet.runs.answer(result.run_id, "Blue.") if agent == "asker" else fleet.runs.approve(result.run_id)
+        )
+    recording, effects = recorded(fleet, project, result.raise_for_status(), tmp_path), ledger.lines
+    assert await replayed(fleet, project, recording) == ""
+    assert ledger.lines == effects
+
+
+async def test_a_replay_stops_other_code_before_it_acts(project, fleet, model, ledger, tmp_path):
+    needs("mailer")
+    model.play({"mailer": ["Sent."]})
+    recording = recorded(fleet, project, (await fleet.run("Go.", agent="mailer")).raise_for_status(), tmp_path)
+    assert "a replay has no effects" in await replayed(fleet, project, recording)
+    assert ledger.lines == ["mail"]

@@ -131,7 +131,10 @@ class Crew:
         model: str | None = None,
         redirect: Callable[[str, Model], Model] | None = None,
         is_away: Callable[[str], bool] = lambda runtime: False,
+        is_offline: bool = False,
     ) -> None:
+        self.is_offline = is_offline
+        self.keeps_requests = is_offline or placement.project.config.keep_requests
         self._is_away = is_away
         self.placement = placement
         self.project = project = placement.project

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from commonadk.engine.context import RunContext
 from commonadk.engine.state.recorder import speaker
 from commonadk.engine.state.records import Thread
+from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.project.models.resolution import label_of
-from commonadk_protocol import events
+from commonadk_protocol import events, replies
 from commonadk_protocol import messages as m
 
 from .prices import cost_usd
@@ -37,12 +38,32 @@ class Meter:
             case m.Continue():
                 await self.permit(report)
                 send(m.Proceed(turn=report.turn, call=report.call))
+            case m.Sent():
+                self._sent(report, send)
+            case m.Received():
+                self._context.traffic.received((report.turn, report.call), report.status, report.reply)
             case m.Replied():
                 self._replied(report)
             case m.Unanswered():
                 self._close(call := [report.agent, self.label(report)])
                 if report.billable:
                     self._context.recorder.of_unknown_cost(self._thread, *call)
+
+    def _sent(self, sent: m.Sent, send: Callable[[m.Proceed], object]) -> None:
+        async def play() -> None:
+            offered = replies.Offer(
+                "model", agent, sent.format, sent.request, path=sent.path, is_streamed=sent.is_streamed
+            )
+            given = await context.offer(offered)
+            assert given and given.played, "an offline run's client has a reply for every request"
+            send(m.Proceed(turn=sent.turn, call=sent.call, played=given.played))
+
+        context, agent = self._context, speaker(self._context.member(self._thread, sent.agent).name, sent.part)
+        about = sent.model_dump(include={"request", "format", "is_of_tool"})
+        entry = TrafficEntry(kind="model", agent=agent, thread=self._thread.number, name=self.label(sent), **about)
+        context.traffic.sent((sent.turn, sent.call), entry)
+        if context.crew.is_offline:
+            context.errand(play())
 
     def _replied(self, reply: m.Replied) -> None:
         context, member, label = self._context, self._context.member(self._thread, reply.agent), self.label(reply)

@@ -77,6 +77,10 @@ class RecordedDispatch:
                 await self._permit(report)
             case m.Delta():
                 self._show(self._asking[report.step], report.text, is_last=False)
+            case m.Sent():
+                await self._meter(self._asking[report.step].thread).take(report, self._send)
+            case m.Received():
+                await self._meter(self._thread).take(report, self._send)
             case m.Replied() | m.Unanswered():
                 await self._take_reply(report)
             case m.Saved():

@@ -6,9 +6,11 @@ from commonadk.engine.crew.tools import CrewTool
 from commonadk.engine.services import Line
 from commonadk.engine.state import files, replay, shared
 from commonadk.engine.state.records import Thread, ToolUse
-from commonadk.engine.turns import running
+from commonadk.engine.state.traffic import TrafficEntry
+from commonadk.engine.turns import running, stand_ins
 from commonadk.engine.turns.failures import blame
 from commonadk.engine.turns.structured_output import asking_for
+from commonadk.environments.runtime import PYTHON
 from commonadk.errors import RunFailed
 from commonadk.project.config import AgentConfig
 from commonadk.project.existing import filled
@@ -23,6 +25,7 @@ _FIX = "Make that a tool, or set `repeatable: true` if its code outside tools is
 
 class ExistingAgent(Program):
     _has_state = False
+    _asked: TrafficEntry | None = None  # for a plain function
 
     @property
     def _config(self) -> AgentConfig:
@@ -31,6 +34,23 @@ class ExistingAgent(Program):
     @property
     def _entrypoint(self) -> str:
         return f"{self._config.runtime}:{self._config.entrypoint}"
+
+    async def prepare(self) -> None:
+        """A plain function that calls no model is like a tool: its answer is kept, and it may have a stand-in."""
+        context, thread = self.context, self.thread
+        if context.member(thread).runtime is not PYTHON or self.is_over:
+            return
+        start = self.start_message(0)
+        asked = start.input or json.dumps(start.prompt, ensure_ascii=False)
+        self._asked = TrafficEntry(kind="answer", agent=thread.agent, thread=thread.number, request=asked)
+        if not self.steps.all and (given := await stand_ins.for_answer(context, thread, asked)):
+            self._has_state, state = True, shared.with_changes(context.run_state, given.state)
+            self.accept(
+                answer := m.Answered(
+                    turn=0, text=given.text, is_json=given.is_json, files=given.files, shared_state=state
+                )
+            )
+            context.run_state.say(thread, "assistant", answer.text)
 
     def begin(self, reason: Exception | None) -> None:
         super().begin(reason)
@@ -67,6 +87,7 @@ class ExistingAgent(Program):
             edges=[tool.as_inner_edge() for tool in member.tools.values() if tool.edge],
             model=member.model.spec if member.model.spec.name or member.model.spec.scripted else None,
             tool_timeout=context.budget.limits.tool_timeout,
+            **context.opening,
         )
 
     def changes_state(self, line: Line) -> bool:
@@ -84,8 +105,11 @@ class ExistingAgent(Program):
             cause = f"its files are over the limit of {files.MAX_MADE_BYTES >> 20} MiB for one run"
             raise blame(context.member(thread), cause, "LimitExceeded")
         run_state.attach((each.file for each in answer.files), is_made=True)
-        if answer.shared_state is not None:
-            shared.set_state(run_state, context.recorder, answer.shared_state)
+        changes = answer.shared_state and shared.set_state(run_state, context.recorder, answer.shared_state)
+        if self._asked and all(step.kind == "act" for step in self.steps.all):
+            has_acted = bool(self.steps.all) and not self._config.repeatable
+            said = {"text": answer.text, "is_json": answer.is_json, "state": changes, "has_acted": has_acted}
+            context.traffic.add(self._asked, said)
         if answer.is_json and thread.is_step:
             run_state.change(thread, structured=True)
             answer.text = answer.text or "null"

@@ -62,7 +62,7 @@ async def _graph(context: RunContext, thread: Thread, root: str) -> m.Graph | No
     for agent in graph.agents:
         member, names = context.crew.member(agent.agent), {tool.name for tool in agent.tools}
         agent.instructions = instructions_of(member)
-        agent.tools = [tool for tool in await definitions_of(member, context.toolbox, False) if tool.name in names]
+        agent.tools = [tool for tool in await definitions_of(context, member, False) if tool.name in names]
     graph.max_model_calls = 2**31  # the run's own limit applies
     return graph
 
@@ -89,7 +89,7 @@ class Island(Program):
         if any(isinstance(entry, Reply) and entry.calls for entry in history):
             for agent in (agent for agent in graph.agents if not (agent.tools or agent.agent in graph.edges)):
                 agent.tools += [m.NO_TOOLS] * agent.model.needs_a_tool
-        return m.StartBuilt(turn=turn, graph=graph, history=history)
+        return m.StartBuilt(turn=turn, graph=graph, history=history, **self.context.opening)
 
     def asks_model(self, thread: Thread, asked: m.Continue) -> None:
         """Detect a handoff within the SDK: the model call comes from another agent than the thread's."""

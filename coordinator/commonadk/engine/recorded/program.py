@@ -41,6 +41,9 @@ class Program(ABC):
             self.calls[thread] = Calls(self.context, thread, self.crashes)
         return self.calls[thread]
 
+    async def prepare(self) -> None:  # noqa: B027
+        """Called once, before any execution. It may give the turn its answer."""
+
     def begin(self, reason: Exception | None) -> None:
         """Prepare for an execution or a replay, or raise if it is unsafe. `reason` is what ended the previous one."""
         self.steps, self.is_stale = Steps(self.context.run_state, self.thread), False

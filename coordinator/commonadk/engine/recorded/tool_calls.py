@@ -9,7 +9,7 @@ from commonadk.engine.services import Line
 from commonadk.engine.state import files, replay, shared
 from commonadk.engine.state.recorder import Outcome
 from commonadk.engine.state.records import Step, ToolUse
-from commonadk.engine.turns import running
+from commonadk.engine.turns import running, stand_ins
 from commonadk.engine.turns.calls import Calls
 from commonadk.engine.turns.failures import blame
 from commonadk_protocol import messages as m
@@ -36,6 +36,7 @@ class ToolCalls:
         self._run_state, self._recorder = program.context.run_state, program.context.recorder
         self._invoked: dict[int, Step] = {}  # by the worker's number for the call
         self._edges: dict[ToolUse, m.Invoke] = {}
+        self._offered: dict[ToolUse, m.Invoke] = {}  # calls that the run's client may have a stand-in for
         self._early: list[m.Invoke] = []  # new calls, which wait until the recorded ones have been replayed
         self._timer: asyncio.Task[None] | None = None
 
@@ -55,6 +56,8 @@ class ToolCalls:
                 await self._let_act(report)
             case asyncio.Task() if not report.cancelled() and (invoke := self._edges.pop(use := report.result(), None)):
                 await self._answer(invoke, use)
+            case asyncio.Task() if not report.cancelled() and (invoke := self._offered.pop(report.result(), None)):
+                await self._let_run(invoke, report.result())
             case asyncio.Task() if report is self._timer and (cause := self._obstacle(self._early[0])):
                 raise blame(self._context.member(self._thread), cause, "UnknownOutcome")
         await self.admit_waiting()
@@ -122,10 +125,18 @@ class ToolCalls:
             cause = self._recorder.mask(str(self._program.crashes.latest or "the run was interrupted"))
             self._recorder.finish(use, replay.cut_short(use, cause))
             self._steps.returned(use)
+        return await self._let_run(report, use)
+
+    async def _let_run(self, report: m.Invoke, use: ToolUse) -> None:
         if use.state not in ("ready", "started"):
             return await self._answer(report, use)
         if report.guarded:
             self._run_state.change(use, guarded=True)
+        if report.harmless:
+            self._run_state.change(use, is_inert=True)
+        if stand_ins.is_due(self._context, use):
+            self._offered[use] = report
+            return self._context.errand(stand_ins.for_call(self._context, use)).add_done_callback(self._deliver)
         await running.permit(self._run_state, [use])
         call_id, edited = shared.call_id(self._run_state, str(use.number)), use.proposed and use.arguments
         if not self._line.send(m.Answer(turn=report.turn, call=report.call, call_id=call_id, edited=edited)):
@@ -166,7 +177,8 @@ class ToolCalls:
                 self._recorder.release(use, use.real_result if result is None else result)
 
     async def _let_act(self, report: m.Acting) -> None:
-        within = self.number_of(report.at.within)
+        if (within := self.number_of(report.at.within)) is None:
+            await stand_ins.for_act(self._context, self._thread, report.what)
         if within is None or not self._run_state.uses[within].harmless:
             self._steps.add("act", report.at.scope, within, value=report.what)
             await self._run_state.store.saved(synced=True)
@@ -179,9 +191,8 @@ class ToolCalls:
         else:
             hands_off = not (use.failed or use.child) and self._calls_of(use).is_handoff(use)
             linked = await files.linked_in(self._run_state, use.real_result)
-            self._send(
-                report, result=use.real_result, failed=use.failed, value=use.value, hands_off=hands_off, files=linked
-            )
+            result = {"result": use.real_result, "failed": use.failed, "value": use.value, "files": linked}
+            self._send(report, **result, hands_off=hands_off, is_stand_in=bool(use.stand_in))
 
     def _send(self, report: m.Invoke, **answer: object) -> None:
         self._line.send(m.Answer.model_validate({"turn": report.turn, "call": report.call, **answer}))

@@ -14,6 +14,7 @@ async def take_recorded_turn(program: Program, retries: Retries) -> None:
     context, crashes = program.context, program.crashes
     fault: ProviderFault | None = None
     try:
+        await program.prepare()
         while not program.is_over:
             program.begin(fault or crashes.latest)
             if fault:

@@ -141,7 +141,7 @@ class Recorder:
         """Finish an unchecked call, with what its guardrails have left of its result."""
         kept = use.unchecked
         assert kept
-        self._run_state.change(use, unchecked=None)
+        self._run_state.change(use, unchecked=None, is_filtered=result != kept["result"])
         self._close(use, Outcome(result, use.failed, kept["detail"]), kept["duration_ms"], kept["worker"])
 
     def called(self, agent: str, tool: str, arguments: Any, outcome: Outcome, **more: Any) -> None:

@@ -38,6 +38,11 @@ class Start:
     values: str | None = None
     state: str | None = None
     """`values` and `state` are JSON objects. The keys of this state replace the session's as the run begins."""
+    keeps_requests: bool = False
+    addresses: dict[str, str] | None = None
+    """The variables that say where its providers are, without any login."""
+    has_stand_ins: bool = False
+    """Whether its client gives results in place of some tools' own, so that no other can carry it on."""
 
     @property
     def kept_session(self) -> str | None:
@@ -174,6 +179,14 @@ class ToolUse:
     """Its agent has guardrails, which may block or change its result."""
     unchecked: dict[str, Any] | None = None
     """Until the guardrails have seen the result: the real `result`, and the rest of what its event will say."""
+    is_filtered: bool = False
+    """Its guardrails have changed or withheld its result."""
+    is_inert: bool = False
+    """It reaches nothing but the project, the run's records and its SDK's own state, and so never needs a stand-in."""
+    stand_in: bool | None = None
+    """Whether the run's client has given its result. None until that was asked."""
+    state_changes: str | None = None
+    """What it did to the session's state, as `shared.set_state` returns that."""
 
     @property
     def as_asked(self) -> str:

@@ -15,6 +15,7 @@ from commonadk_protocol.events import Event
 from commonadk_protocol.files import File
 
 from .records import Attachment, Choice, Message, Note, Record, Start, Status, Step, Stop, Thread, ToolUse
+from .traffic import TrafficEntry
 
 
 class Store(Protocol):
@@ -28,6 +29,9 @@ class Store(Protocol):
 
     def put_file(self, file: File) -> None:
         """Keep its bytes, with the next records."""
+
+    def put_traffic(self, entry: TrafficEntry) -> None:
+        """Keep it with the next records, with its secrets masked."""
 
     async def files(self, ids: list[str]) -> list[File]:
         """Those that this run or its session has, in this order, as far as one message has room for them."""
@@ -43,6 +47,9 @@ class Unkept:
         pass
 
     def put_file(self, file: File) -> None:
+        pass
+
+    def put_traffic(self, entry: TrafficEntry) -> None:
         pass
 
     async def files(self, ids: list[str]) -> list[File]:

@@ -19,9 +19,21 @@ def has_changed(run_state: RunState) -> bool:
     return _NOTE in run_state.notes
 
 
-def set_state(run_state: RunState, recorder: Recorder, state: str) -> None:
-    run_state.set_note(_NOTE, json.loads(state))
-    recorder.state_updated(state_of(run_state))
+def set_state(run_state: RunState, recorder: Recorder, state: str) -> str:
+    """Returns the changes as JSON: the keys that were set, and a list of those that were removed."""
+    old, new = state_of(run_state), json.loads(state)
+    run_state.set_note(_NOTE, new)
+    recorder.state_updated(new)
+    changed = {key: value for key, value in new.items() if key not in old or json.dumps(old[key]) != json.dumps(value)}
+    return json.dumps([changed, [key for key in old if key not in new]])
+
+
+def with_changes(run_state: RunState, changes: str | None) -> str | None:
+    """The state as JSON, after changes that another run made to its own."""
+    if changes is None:
+        return None
+    changed, removed = json.loads(changes)
+    return json.dumps({key: value for key, value in (state_of(run_state) | changed).items() if key not in removed})
 
 
 def update_state(run_state: RunState, recorder: Recorder, given: str) -> None:

@@ -18,6 +18,7 @@ from commonadk_protocol.clients import Decision
 from commonadk_protocol.conversation import parse_arguments
 
 from . import running
+from .tool_definitions import served_definition
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
@@ -90,9 +91,9 @@ async def _validated(
             return tool.builtin.read(arguments).model_dump()
         except ValueError as error:
             raise Invalid(f"invalid arguments for {use.tool}: {error}") from None
-    elif tool and tool.server and context.toolbox:
+    elif tool and tool.server:
         try:
-            schema = (await context.toolbox.describe(tool)).parameters
+            schema = (await served_definition(context, use.agent, tool)).parameters
         except ToolFailed as error:
             raise Unevaluable(str(error).partition("\n")[0]) from None
     elif tool and tool.definition.kind == "brokered" and not tool.in_caller:

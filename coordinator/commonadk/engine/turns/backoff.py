@@ -25,7 +25,9 @@ class ProviderFault(RunFailed):
 class Backoff:
     """The pauses between one turn's retries."""
 
-    def __init__(self, allowed: float, notice: Callable[[str], None]) -> None:
+    def __init__(self, allowed: float, notice: Callable[[str], None], is_offline: bool = False) -> None:
+        """An offline run counts its pauses, and takes none."""
+        self._is_offline = is_offline
         self._allowed = allowed
         self._notice = notice
         self._since: float | None = None
@@ -44,6 +46,10 @@ class Backoff:
         if left <= 0 or asked > self._allowed:
             why = f"It asks for a wait of {asked:.0f} s, which is over" if left > 0 else "It was tried again for"
             raise RunFailed(f"{fault}\n{why} the {self._allowed:g} s of `limits.retry_for`.", fault.error_type)
+        if self._is_offline:
+            self._since -= self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            return
         pause = max(min(self._pause * random.uniform(1, 1.25), left), asked)  # so that runs do not all return at once
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         self._notice(f"{fault}; trying again in {round(pause, 1):g} s")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from commonadk.engine.context import RunContext, Waiting
-from commonadk.engine.crew.builtins import Builtin, CancelTask, Plan, ReadLongResult, Spawn, WaitForTasks
+from commonadk.engine.crew.builtins import Builtin, CancelTask, LoadSkill, Plan, ReadLongResult, Spawn, WaitForTasks
 from commonadk.engine.crew.crew import Member
 from commonadk.engine.crew.helpers import brief_of
 from commonadk.engine.crew.names import legal_name
@@ -22,7 +22,7 @@ from commonadk.project.schemas.json_schema import Uncheckable
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import DROPPED_FOR, NOW_WITH, parse_arguments
 
-from . import approval, running
+from . import approval, running, stand_ins
 from .crash_policy import CrashPolicy
 
 _RECORD_ONLY = (Spawn, Plan, WaitForTasks, CancelTask, ReadLongResult)
@@ -58,6 +58,7 @@ class Calls:
             name=legal_name(name),
             arguments=arguments,
             harmless=not (tool and tool.is_replayed) or bool(tool and tool.idempotent),
+            is_inert=bool(tool and tool.builtin in (LoadSkill, *_RECORD_ONLY)),
             own=own,
             part=part,
         )
@@ -231,6 +232,8 @@ class Calls:
         elif use.state == "started" and not (tool and tool.may_run_again):
             cause = str(self._crashes.latest or "the run was interrupted")
             self._recorder.finish(use, replay.cut_short(use, self._recorder.mask(cause)))
+        elif stand_ins.is_due(self._context, use):
+            await stand_ins.for_call(self._context, use)
         elif tool and (tool.builtin or tool.server) and self._context.toolbox:
             await self._use_toolbox(use, tool, self._context.toolbox)
         elif tool is None or not (tool.definition.kind == "function" or (tool.in_caller and self._context.caller)):

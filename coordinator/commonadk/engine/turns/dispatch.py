@@ -13,7 +13,7 @@ from commonadk_protocol.codec import MessageTooLarge
 from commonadk_protocol.conversation import Call, Reply
 from commonadk_protocol.inbox import Inbox
 
-from . import guarded, running
+from . import guarded, running, stand_ins
 from .calls import Calls
 from .crash_policy import CrashPolicy
 from .failures import blame, refusal, unusable_answer, unusable_reply
@@ -47,6 +47,7 @@ class Dispatch:
         self._replayed: list[Call] = []
         self._invoked: dict[ToolUse, int] = {}  # calls whose `invoke` has no `answer` yet
         self._functions: list[ToolUse] = []  # invoked, and not yet permitted
+        self._offered: set[ToolUse] = set()  # functions that the run's client may have a stand-in for
         self._text = ""
         self._reply: Message | None = None  # the latest reply, once it has a call
         self._streamed = 0  # how many characters of the coming reply have been shown
@@ -81,7 +82,7 @@ class Dispatch:
         member = self._context.member(self._thread)
         history = compaction.history_for(self._context, self._thread, member.compaction)
         whole = self._run_state.history(self._thread) if member.compaction else ()
-        tools = await definitions_of(member, self._context.toolbox, long_results.has_any(whole, member.compaction))
+        tools = await definitions_of(self._context, member, long_results.has_any(whole, member.compaction))
         if not tools and member.model.spec.needs_a_tool and any(isinstance(e, Reply) and e.calls for e in history):
             tools = [m.NO_TOOLS]
         return m.StartTurn(
@@ -95,6 +96,7 @@ class Dispatch:
             tool_timeout=self._context.budget.limits.tool_timeout,
             history=history,
             deltas=self._recorder.wants_deltas,
+            **self._context.opening,
         )
 
     async def _take(self, report: TurnInput) -> bool:
@@ -103,8 +105,11 @@ class Dispatch:
             raise report
         if not isinstance(report, asyncio.Task):
             return await self._handle(report)
-        use = report.result()
-        await self._answer(use, None if use.is_open else use.real_result, held=use.is_open)
+        if (use := report.result()).is_open and use in self._offered:
+            self._functions.append(use)
+        else:
+            self._has_other_result |= bool(use.stand_in) and use.state == "unknown"
+            await self._answer(use, None if use.is_open else use.real_result, held=use.is_open)
         return True
 
     async def _handle(self, report: m.TurnReport) -> bool:
@@ -114,7 +119,7 @@ class Dispatch:
                 self._show(report.text, is_last=False)
             case m.Continue(aside=False) if not self._may_step():
                 return False
-            case m.Continue() | m.Replied() | m.Unanswered():
+            case m.Continue() | m.Sent() | m.Received() | m.Replied() | m.Unanswered():
                 await self._meter.take(report, self._send)
                 if isinstance(report, m.Unanswered):
                     self._latest, self._streamed = report, 0
@@ -212,7 +217,7 @@ class Dispatch:
                 self._recorder.release(use, use.real_result if result is None else result)
                 self.has_progressed = True
             elif use and use.state == "done" and result is not None:
-                self._run_state.change(use, result=result)
+                self._run_state.change(use, result=result, is_filtered=True)
 
     def _add(self, asked: m.RequestedCall) -> ToolUse:
         use = self._uses[asked.call] = self._calls.add(self._latest_reply(), asked)
@@ -223,7 +228,7 @@ class Dispatch:
         use = self._add(report.asked) if report.asked else self._uses[report.call]
         self._invoked[use] = report.call
         if use.own and report.harmless:
-            self._run_state.change(use, harmless=True)
+            self._run_state.change(use, harmless=True, is_inert=True)
         if report.guarded and use.is_open and not self._calls.is_handoff(use):
             self._run_state.change(use, guarded=True)
         is_apart = self.alone or self._crashes.tools_alone
@@ -232,14 +237,21 @@ class Dispatch:
         if not use.is_open:
             await self._answer(use, use.real_result)
         elif use.own:
-            self._functions.append(use)
+            self._leave_to_sdk(use)
         elif use.state == "waiting" or is_apart:
             # No worker waits for a person, and the spare one must not wait for a delegate, which may need it too.
             await self._answer(use, None, held=True)
         elif running.is_left_to_sdk(self._context, use, self._line):
-            self._functions.append(use)
+            self._leave_to_sdk(use)
         else:
             self._calls.start(use).add_done_callback(self._inbox.put)
+
+    def _leave_to_sdk(self, use: ToolUse) -> None:
+        if stand_ins.is_due(self._context, use):
+            self._offered.add(use)
+            self._context.errand(stand_ins.for_call(self._context, use)).add_done_callback(self._inbox.put)
+        else:
+            self._functions.append(use)
 
     async def _permit_functions(self) -> None:
         uses, self._functions = self._functions, []

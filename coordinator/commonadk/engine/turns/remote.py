@@ -12,13 +12,17 @@ from commonadk.engine.services import RemoteFailed, RemoteReply, Remotes
 from commonadk.engine.state import files
 from commonadk.engine.state.records import Thread
 from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.engine.state.transcript import as_prompt
 from commonadk_protocol import events
 from commonadk_protocol.conversation import parse_arguments
 
+from . import stand_ins
 from .calls import Calls
 from .failures import blame
 from .structured_output import asking_for
+
+_STAND_IN = "stand-in"  # the task of a question that no remote agent has really asked
 
 
 async def ask_remote(context: RunContext, thread: Thread, calls: Calls) -> None:
@@ -28,7 +32,7 @@ async def ask_remote(context: RunContext, thread: Thread, calls: Calls) -> None:
     try:
         reply = await _exchange(context, context.remotes, thread, member)
     except RemoteFailed as failure:
-        if thread.task and not failure.is_over:
+        if thread.task and thread.task != _STAND_IN and not failure.is_over:
             await context.remotes.cancel(member.remote, thread.task)
         run_state.change(thread, sent=thread.sent if failure.is_unknown else None, task=None)
         raise blame(member, str(failure), failure.error_type) from None
@@ -43,7 +47,7 @@ async def ask_remote(context: RunContext, thread: Thread, calls: Calls) -> None:
 
 async def cancel_leftovers(crew: Crew, run_state: RunState, remotes: Remotes) -> None:
     """Cancel the remote tasks of a run that has ended."""
-    open_threads = [thread for thread in run_state.threads if thread.task and thread.agent in crew.project.agents]
+    open_threads = [each for each in run_state.threads if each.task != _STAND_IN and each.agent in crew.project.agents]
     tasks = [(crew.member(thread.agent).remote, thread.task) for thread in open_threads]
     await asyncio.gather(*(remotes.cancel(remote, task) for remote, task in tasks if remote and task))
 
@@ -58,10 +62,22 @@ async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, membe
     started, trace = time.perf_counter(), recorder.traceparent(thread.number)
     answers = parse_arguments(run_state.uses_of(thread)[-1].arguments)["question"] if text and thread.task else ""
     took: float | None = None  # it stays None if the exchange fails
+    asked = TrafficEntry(kind="answer", agent=member.name, thread=thread.number, request=json.dumps(text))
     try:
-        reply = await remotes.exchange(
-            member.remote, text, linked, answers, thread.task, lambda task: run_state.change(thread, task=task), trace
-        )
+        if given := await stand_ins.for_answer(context, thread, asked.request):
+            reply = RemoteReply(given.text, given.is_question, tuple(each.file for each in given.files))
+            run_state.change(thread, task=_STAND_IN if given.is_question else None)
+        else:
+            reply = await remotes.exchange(
+                member.remote,
+                text,
+                linked,
+                answers,
+                thread.task,
+                lambda task: run_state.change(thread, task=task),
+                trace,
+            )
+        context.traffic.add(asked, {"text": reply.text, "is_question": reply.is_question, "has_acted": True})
         took = events.ms_since(started)
         recorder.delta(thread, member.name, next(turn_numbers), "" if reply.is_question else reply.text)
         return reply

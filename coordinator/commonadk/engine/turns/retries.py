@@ -14,7 +14,7 @@ class Retries:
 
     def __init__(self, context: RunContext, thread: Thread) -> None:
         self._context, self._thread = context, thread
-        self._backoff = Backoff(context.budget.limits.retry_for, context.recorder.notice)
+        self._backoff = Backoff(context.budget.limits.retry_for, context.recorder.notice, context.crew.is_offline)
         self._ruled_out: set[int] = set()  # models that would fail again
         self._passing: dict[int, ProviderFault] = {}  # the latest fault of each of the others
 

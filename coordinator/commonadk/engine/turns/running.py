@@ -53,7 +53,7 @@ def returned(context: RunContext, use: ToolUse, report: Report, worker: str) -> 
     """Record a result. Its files and its changes to the state are kept with it, or not at all."""
     outcome = replay.timed_out(use, report.result) if report.timed_out else Outcome(report.result, report.failed)
     if report.state is not None:
-        shared.set_state(context.run_state, context.recorder, report.state)
+        context.run_state.change(use, state_changes=shared.set_state(context.run_state, context.recorder, report.state))
     context.recorder.finish(use, with_files(context.run_state, use, outcome, report.files), report.duration_ms, worker)
 
 
@@ -117,7 +117,7 @@ async def _line_to(context: RunContext, use: ToolUse, tool: CrewTool, alone: boo
             on_unsent()
         while not isinstance(report := await inbox.get(), m.Returned):
             match report:
-                case m.Continue() | m.Replied() | m.Unanswered():
+                case m.Continue() | m.Sent() | m.Received() | m.Replied() | m.Unanswered():
                     await meter.take(report, line.send)
                 case Exception():
                     raise report
@@ -147,6 +147,7 @@ async def _start(
         tool_timeout=context.budget.limits.tool_timeout,
         model=context.member(thread, use.agent).model.spec,
         only_check=to_check is not None,
+        **context.opening,
     )
     if "files" in needs:
         seen = files.seen_in(context.run_state, thread)

@@ -46,11 +46,18 @@ class Document:
         return None if text is None else cls.parse(text, path, report)
 
     @classmethod
-    def parse(cls, text: str, path: Path, report: Report, first_line: int = 1) -> Self | None:
+    def parse(
+        cls,
+        text: str,
+        path: Path,
+        report: Report,
+        first_line: int = 1,
+        limits: tuple[int, int] = (MAX_VALUES, MAX_DEPTH),
+    ) -> Self | None:
         document = cls(path, report, first_line)
         try:
             # Text copied from a web page has no-break spaces where YAML needs plain ones.
-            document._load(_SPACING.sub(lambda match: match[0].replace("\xa0", " "), text))
+            document._load(_SPACING.sub(lambda match: match[0].replace("\xa0", " "), text), limits)
         except yaml.MarkedYAMLError as error:
             line, cause = _explain_syntax(error, text.split("\n"))
             report.error(path, first_line + line, f"invalid YAML: {cause}")
@@ -75,6 +82,11 @@ class Document:
         """The value at `key` if it is text, or else None, so that checks can go on in a file with other errors."""
         value = self.get(*key)
         return value if isinstance(value, str) and value else None
+
+    def written(self, *key: str | int) -> str | None:
+        """A plain value as the file has it, before YAML has read 007 as a number or `no` as false."""
+        node = self._places.get(key, (0, None))[1]
+        return str(node.value) if isinstance(node, yaml.ScalarNode) else None
 
     def keys(self, *key: str | int) -> list[Any]:
         """The keys of a mapping, or the indexes of a list."""
@@ -127,8 +139,8 @@ class Document:
         known = next((key[:end] for end in range(len(key), 0, -1) if key[:end] in self._places), None)
         return self._first_line + (self._places[known][0] if known else 0)
 
-    def _load(self, text: str) -> None:
-        _check_size(yaml.parse(text, _Loader))
+    def _load(self, text: str, limits: tuple[int, int]) -> None:
+        _check_size(yaml.parse(text, _Loader), *limits)
         loader = _Loader(text)
         if (root := loader.get_single_node()) is None:
             return
@@ -155,7 +167,7 @@ class Document:
             self._index(child, (*key, part))
 
 
-def _check_size(events: Iterator[yaml.Event]) -> None:
+def _check_size(events: Iterator[yaml.Event], max_values: int, max_depth: int) -> None:
     """Refuse deep nesting and alias bombs before anything is built from them."""
     sizes: dict[str | None, tuple[int, int]] = {}  # by anchor: values, and levels below it
     unclosed: list[list[Any]] = []  # anchor, values before it, deepest level within it
@@ -177,10 +189,10 @@ def _check_size(events: Iterator[yaml.Event]) -> None:
             values += 1
         if unclosed:
             unclosed[-1][2] = max(unclosed[-1][2], level)
-        if level > MAX_DEPTH:
-            raise _refusal(f"nested more than {MAX_DEPTH} levels deep", event)
-        if values > MAX_VALUES:
-            raise _refusal(f"more than {MAX_VALUES:,} values, with aliases expanded", event)
+        if level > max_depth:
+            raise _refusal(f"nested more than {max_depth} levels deep", event)
+        if values > max_values:
+            raise _refusal(f"more than {max_values:,} values, with aliases expanded", event)
 
 
 def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:

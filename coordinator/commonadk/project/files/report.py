@@ -11,7 +11,8 @@ MAX_FILE_BYTES = 4 * 2**20
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: int = MAX_FILE_BYTES) -> None:
+        self._max_bytes = max_bytes
         self.sources = Sources()
         self._errors: set[tuple[Path, int, str]] = set()
         self._warnings: set[tuple[Path, int, str]] = set()
@@ -39,15 +40,15 @@ class Report:
         self.sources.add(path)
         try:
             with path.open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
+                data = file.read(self._max_bytes + 1)
         except FileNotFoundError:
             self.error(path, 0, "this file is missing")
         except OSError as error:
             self.error(path, 0, f"cannot be read: {error.strerror}")
         else:
-            if len(data) <= MAX_FILE_BYTES:
+            if len(data) <= self._max_bytes:
                 return data
-            self.error(path, 0, f"is over the limit of {MAX_FILE_BYTES >> 20} MiB a file")
+            self.error(path, 0, f"is over the limit of {self._max_bytes >> 20} MiB a file")
         return None
 
     def read_text(self, path: Path) -> str | None:

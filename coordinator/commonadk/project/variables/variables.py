@@ -51,7 +51,7 @@ class Variables:
         repositories = {name: own.folders for name in project.agents if (own := project.repository(name))}
         self._of_repositories = {name: Dotenv(folders[:1], report) for name, folders in repositories.items()}
         self._urls = [provider.base_url for provider in project.config.providers.values()]
-        self._keys = _of_providers(project)
+        self._keys = provider_secrets(project)
         configs = [agent.config for agent in project.agents.values()]
         self._credentials = self._keys | _for_servers(configs) - {
             n for c in configs for s in c.mcp for n in s.env_names
@@ -106,10 +106,10 @@ class Variables:
 
 
 def secret_names(project: Project) -> set[str]:
-    return _of_providers(project) | set(filter(may_be_secret, declared(project, project.agents)))
+    return provider_secrets(project) | set(filter(may_be_secret, declared(project, project.agents)))
 
 
-def _of_providers(project: Project) -> set[str]:
+def provider_secrets(project: Project) -> set[str]:
     """The variables that hold the providers' keys, and those that their headers refer to."""
     providers = project.config.providers.values()
     in_headers = referred_to(text for provider in providers for text in provider.headers.values())

@@ -4,21 +4,23 @@ import contextlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from commonadk.engine.people.request_text import describe
 from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.errors import CommonADKError
 from commonadk.journal.summary import summarise
 from commonadk.project.loader import load_with_warnings
 from commonadk.project.steps import FlowStep, members_of
 from commonadk.reporting.outline import Outline, OutlineNode
+from commonadk.reporting.requests import readable_calls
 from commonadk.terminal import harmless
 from commonadk.units import dollars, duration
 from commonadk_protocol import events
@@ -39,7 +41,7 @@ class _Crew:
     flows: dict[str, list[FlowStep]] = field(default_factory=dict)
 
 
-def page_of(root: Path, heading: dict[str, Any], run_state: RunState) -> str:
+def page_of(root: Path, heading: dict[str, Any], run_state: RunState, traffic: Iterable[TrafficEntry] = ()) -> str:
     crew, run = _crew(root, run_state), _outline(run_state).run
     graph = graph_of(crew.runtimes, crew.links, run_state.events)
     turns = defaultdict(list)
@@ -47,16 +49,7 @@ def page_of(root: Path, heading: dict[str, Any], run_state: RunState) -> str:
         if step.kind == "agent":
             turns[step.name].append(step)
     used = (*(step.runtime for steps in turns.values() for step in steps), *(node.runtime for node in graph.nodes))
-    templates = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: harmless(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"duration": duration, "dollars": dollars, "json": _json, "describe": describe}
-    return templates.get_template("run.html").render(
+    return template("run.html").render(
         name=crew.name,
         run=heading | summarise(run_state),
         began=datetime.fromtimestamp(heading["created_at"]).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z"),
@@ -72,7 +65,21 @@ def page_of(root: Path, heading: dict[str, Any], run_state: RunState) -> str:
         rows=list(_rows(run)),
         uses=run_state.uses,
         origin=run.started,
+        model_calls=[*readable_calls(traffic)],
     )
+
+
+def template(name: str) -> Template:
+    templates = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: harmless(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"duration": duration, "dollars": dollars, "json": _json, "describe": describe}
+    return templates.get_template(name)
 
 
 def _crew(root: Path, run_state: RunState) -> _Crew:

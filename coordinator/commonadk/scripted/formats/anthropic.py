@@ -1,12 +1,11 @@
 """Anthropic's messages."""
 
-import json
 import re
 import uuid
 from typing import Any
 from urllib.parse import unquote
 
-from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, as_object, as_text, halves, text_of, words
 
 from . import bedrock
 
@@ -58,13 +57,13 @@ def whole(request: Request, response: Response) -> dict[str, Any]:
         content.insert(0, {"type": "thinking", "thinking": response.thought, "signature": _SIGNATURE})
     for call in response.calls:
         content.append(
-            {"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": json.loads(call.arguments)}
+            {"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": as_object(call.arguments)}
         )
     return _message(request, response) | {"content": content}
 
 
-def chunks(request: Request, response: Response) -> Chunks:
-    for name, data in _events(_message(request, response), response):
+def chunks(request: Request, document: dict[str, Any]) -> Chunks:
+    for name, data in _events(document):
         yield name, {"type": name, **data}
 
 
@@ -79,32 +78,41 @@ def _message(request: Request, response: Response) -> dict[str, Any]:
         "type": "message",
         "role": "assistant",
         "model": request.model,
-        "content": [],
         "stop_reason": _ENDINGS.get(response.finish) or ("tool_use" if response.calls else "end_turn"),
         "stop_sequence": None,
         "usage": {"input_tokens": tokens_in - cached, "cache_read_input_tokens": cached, "output_tokens": tokens_out},
     }
 
 
-def _events(message: dict[str, Any], response: Response) -> Chunks:
+def _events(message: dict[str, Any]) -> Chunks:
     usage = message["usage"]
-    yield "message_start", {"message": message | {"stop_reason": None, "usage": usage | {"output_tokens": 0}}}
-    blocks: list[tuple[dict[str, Any], list[dict[str, Any]]]] = []
-    if response.thought:
-        thinking = [{"type": "thinking_delta", "thinking": piece} for piece in halves(response.thought)]
-        signed = [*thinking, {"type": "signature_delta", "signature": _SIGNATURE}]
-        blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, signed))
-    if response.text:
-        blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": w} for w in response.words()]))
-    for call in response.calls:
-        pieces = ("",) if call.arguments == "{}" else halves(call.arguments)
-        start = {"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": {}}
-        blocks.append((start, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]))
-    for index, (block, deltas) in enumerate(blocks):
+    yield (
+        "message_start",
+        {"message": message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}},
+    )
+    for index, (block, deltas) in enumerate(map(_in_pieces, message["content"])):
         yield "content_block_start", {"index": index, "content_block": block}
         for delta in deltas:
             yield "content_block_delta", {"index": index, "delta": delta}
         yield "content_block_stop", {"index": index}
-    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": message.get("stop_sequence")}
     yield "message_delta", {"delta": ending, "usage": {"output_tokens": usage["output_tokens"]}}
     yield "message_stop", {}
+
+
+def _in_pieces(block: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A block as it starts, and its deltas."""
+    match block:
+        case {"type": "thinking"}:
+            thinking = [{"type": "thinking_delta", "thinking": piece} for piece in halves(block["thinking"])]
+            signed = [*thinking, {"type": "signature_delta", "signature": block.get("signature", "")}]
+            return block | {"thinking": "", "signature": ""}, signed
+        case {"type": "text"}:
+            deltas = [{"type": "citations_delta", "citation": each} for each in block.get("citations") or ()]
+            return {"type": "text", "text": ""}, deltas + [
+                {"type": "text_delta", "text": w} for w in words(block["text"])
+            ]
+        case {"input": given}:
+            pieces = ("",) if given == {} else halves(as_text(given))
+            return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+    return block, []

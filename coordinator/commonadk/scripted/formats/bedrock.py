@@ -7,7 +7,7 @@ import zlib
 from typing import Any
 from urllib.parse import unquote
 
-from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, as_object, as_text, halves, text_of, words
 
 _ENDINGS = {"length": "max_tokens", "blocked": "content_filtered"}
 _STRING = 7  # the type of a header's value
@@ -45,24 +45,27 @@ def read(path: str, body: dict[str, Any]) -> Request:
 def whole(request: Request, response: Response) -> dict[str, Any]:
     content: list[dict[str, Any]] = [{"text": response.text}] if response.text else []
     for call in response.calls:
-        content.append({"toolUse": {"toolUseId": call.id, "name": call.name, "input": json.loads(call.arguments)}})
+        content.append({"toolUse": {"toolUseId": call.id, "name": call.name, "input": as_object(call.arguments)}})
     return {"output": {"message": {"role": "assistant", "content": content}}} | _ending(response) | _usage(response)
 
 
-def chunks(request: Request, response: Response) -> Chunks:
+def chunks(request: Request, document: dict[str, Any]) -> Chunks:
     yield "messageStart", {"role": "assistant"}
-    for word in response.words():
-        yield "contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": word}}
-    if response.text:
-        yield "contentBlockStop", {"contentBlockIndex": 0}
-    for index, call in enumerate(response.calls, bool(response.text)):
-        place = {"contentBlockIndex": index}
-        yield "contentBlockStart", place | {"start": {"toolUse": {"toolUseId": call.id, "name": call.name}}}
-        for piece in halves(call.arguments):
-            yield "contentBlockDelta", place | {"delta": {"toolUse": {"input": piece}}}
+    for index, block in enumerate(document["output"]["message"]["content"]):
+        place, deltas = {"contentBlockIndex": index}, [block]
+        match block:
+            case {"text": text}:
+                deltas = [{"text": word} for word in words(text)]
+            case {"toolUse": {"input": given, **use}}:
+                yield "contentBlockStart", place | {"start": {"toolUse": use}}
+                deltas = [{"toolUse": {"input": piece}} for piece in halves(as_text(given))]
+            case {"reasoningContent": {"reasoningText": parts}}:
+                deltas = [{"reasoningContent": {key: part}} for key, part in parts.items()]
+        for delta in deltas:
+            yield "contentBlockDelta", place | {"delta": delta}
         yield "contentBlockStop", place
-    yield "messageStop", _ending(response)
-    yield "metadata", _usage(response)
+    yield "messageStop", {"stopReason": document["stopReason"]}
+    yield "metadata", {key: value for key, value in document.items() if key not in ("output", "stopReason")}
 
 
 def error(status: int, message: str) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """Gemini's generateContent."""
 
 import base64
+import itertools
 import json
 import re
 from typing import Any
 
-from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, text_of, words
 
 SIGNATURE = base64.b64encode(b"signed-by-script").decode()
 _UNSIGNED = b"skip_thought_signature_validator"
@@ -75,15 +76,30 @@ def _get(data: dict[str, Any], snake_case: str) -> Any:
 
 def whole(request: Request, response: Response) -> dict[str, Any]:
     parts = [{"text": response.text}] if response.text or not response.calls else []
-    return _candidate(request, _thought_parts(response) + parts + _call_parts(response), response, last=True)
+    return _candidate(request, _thought_parts(response) + parts + _call_parts(response), response)
 
 
-def chunks(request: Request, response: Response) -> Chunks:
-    pieces = [[{"text": word}] for word in response.words()] + ([_call_parts(response)] if response.calls else [])
-    if response.thought:
-        yield None, _candidate(request, _thought_parts(response), response, last=False)
-    for number, parts in enumerate(pieces or [[{"text": ""}]], 1):
-        yield None, _candidate(request, parts, response, last=number >= len(pieces))
+def chunks(request: Request, document: dict[str, Any]) -> Chunks:
+    [candidate] = document.get("candidates", [{}])[:1]
+    parts = (candidate.get("content") or {}).get("parts") or []
+    pieces: list[list[Any]] = []
+    for is_text, group in itertools.groupby(parts, lambda part: bool(part.get("text"))):
+        alike = [*group]
+        pieces += [[piece] for part in alike for piece in _in_words(part)] if is_text else [alike]
+    so_far = {key: value for key, value in document.items() if key != "usageMetadata"}
+    if usage := document.get("usageMetadata"):  # on every chunk, as the totals so far
+        so_far["usageMetadata"] = usage | {
+            "candidatesTokenCount": 0,
+            "totalTokenCount": usage.get("promptTokenCount", 0),
+        }
+    for piece in pieces[:-1]:
+        yield None, so_far | {"candidates": [{"index": 0, "content": {"role": "model", "parts": piece}}]}
+    last = {"candidates": [candidate | {"content": {"role": "model", "parts": pieces[-1]}}]} if pieces else {}
+    yield None, document | last
+
+
+def _in_words(part: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"text": word} for word in words(part["text"])] if part.keys() == {"text"} else [part]
 
 
 def error(status: int, message: str) -> dict[str, Any]:
@@ -103,16 +119,12 @@ def _call_parts(response: Response) -> list[dict[str, Any]]:
     return parts
 
 
-def _candidate(request: Request, parts: list[Any], response: Response, last: bool) -> dict[str, Any]:
-    candidate: dict[str, Any] = {"index": 0, "content": {"role": "model", "parts": parts}}
-    if last:
-        candidate["finishReason"] = _ENDINGS.get(response.finish, "STOP")
-        if response.finish == "blocked" and not response.text:
-            del candidate["content"]
+def _candidate(request: Request, parts: list[Any], response: Response) -> dict[str, Any]:
+    candidate: dict[str, Any] = {"index": 0, "finishReason": _ENDINGS.get(response.finish, "STOP")}
+    if response.text or response.finish != "blocked":
+        candidate["content"] = {"role": "model", "parts": parts}
     data: dict[str, Any] = {"candidates": [candidate], "modelVersion": request.model}
-    if response.usage:  # on every chunk, as the totals so far
-        tokens_in, tokens_out = response.usage.input, response.usage.output if last else 0
-        counts = {"promptTokenCount": tokens_in, "candidatesTokenCount": tokens_out}
-        counts["cachedContentTokenCount"] = response.usage.cached
-        data["usageMetadata"] = counts | {"totalTokenCount": tokens_in + tokens_out}
+    if usage := response.usage:
+        counts = {"promptTokenCount": usage.input, "candidatesTokenCount": usage.output}
+        data["usageMetadata"] = counts | {"cachedContentTokenCount": usage.cached, "totalTokenCount": usage.total}
     return data

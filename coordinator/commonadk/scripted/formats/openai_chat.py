@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, SeenCall, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, SeenCall, as_text, halves, text_of, words
 
 from . import gemini
 
@@ -44,28 +44,33 @@ def whole(request: Request, response: Response) -> dict[str, Any]:
     if response.thought:
         message["reasoning_content"] = response.thought
     if response.calls:
-        message["tool_calls"] = [_call(request, i, call, call.arguments) for i, call in enumerate(response.calls)]
+        message["tool_calls"] = [_call(request, i, call) for i, call in enumerate(response.calls)]
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(response)}
-    return _envelope(request, "chat.completion", [choice]) | _usage(response)
+    envelope = {"id": "chatcmpl-scripted", "object": "chat.completion", "created": 1, "model": request.model}
+    return envelope | {"choices": [choice]} | _usage(response)
 
 
-def chunks(request: Request, response: Response) -> Chunks:
-    def chunk(delta: dict[str, Any], finish_reason: str | None = None) -> tuple[None, Any]:
-        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return None, _envelope(request, "chat.completion.chunk", [choice])
+def chunks(request: Request, document: dict[str, Any]) -> Chunks:
+    envelope = {key: value for key, value in document.items() if key != "usage"} | {"object": "chat.completion.chunk"}
 
-    yield chunk({"role": "assistant", "content": ""})
-    for piece in halves(response.thought) if response.thought else ():
+    def chunk(delta: dict[str, Any], **ending: Any) -> tuple[None, Any]:
+        return None, envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": None, **ending}]}
+
+    ending = dict(document["choices"][0])
+    message = {"role": "assistant", **ending.pop("message")}
+    thought, text, calls = (message.pop(key, None) for key in ("reasoning_content", "content", "tool_calls"))
+    yield chunk(message | {"content": ""})
+    for piece in halves(thought) if thought else ():
         yield chunk({"reasoning_content": piece})
-    for word in response.words():
+    for word in [text] if isinstance(text, list) else words(text or ""):
         yield chunk({"content": word})
-    for index, call in enumerate(response.calls):
-        first, rest = halves(call.arguments)
-        yield chunk({"tool_calls": [{"index": index, **_call(request, index, call, first)}]})
+    for index, call in enumerate(calls or ()):
+        first, rest = halves(as_text(call["function"]["arguments"]))
+        yield chunk({"tool_calls": [{"index": index, **call, "function": call["function"] | {"arguments": first}}]})
         yield chunk({"tool_calls": [{"index": index, "function": {"arguments": rest}}]})
-    yield chunk({}, _finish_reason(response))
-    if response.usage and (request.body.get("stream_options") or {}).get("include_usage"):
-        yield None, _envelope(request, "chat.completion.chunk", []) | _usage(response)
+    yield chunk({}, **ending)
+    if document.get("usage") and (request.body.get("stream_options") or {}).get("include_usage"):
+        yield None, envelope | {"choices": [], "usage": document["usage"]}
     yield None, "[DONE]"
 
 
@@ -73,8 +78,8 @@ def error(status: int, message: str) -> dict[str, Any]:
     return {"error": {"message": message, "type": "invalid_request_error" if status < 500 else "server_error"}}
 
 
-def _call(request: Request, index: int, call: SeenCall, arguments: str) -> dict[str, Any]:
-    data = {"id": f"call_{call.id}", "type": "function", "function": {"name": call.name, "arguments": arguments}}
+def _call(request: Request, index: int, call: SeenCall) -> dict[str, Any]:
+    data = {"id": f"call_{call.id}", "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
     if request.format == "gemini-chat" and index == 0:
         data["extra_content"] = {"google": {"thought_signature": gemini.SIGNATURE}}
     return data
@@ -82,10 +87,6 @@ def _call(request: Request, index: int, call: SeenCall, arguments: str) -> dict[
 
 def _finish_reason(response: Response) -> str:
     return _ENDINGS.get(response.finish) or ("tool_calls" if response.calls else "stop")
-
-
-def _envelope(request: Request, kind: str, choices: list[Any]) -> dict[str, Any]:
-    return {"id": "chatcmpl-scripted", "object": kind, "created": 1, "model": request.model, "choices": choices}
 
 
 def _usage(response: Response) -> dict[str, Any]:

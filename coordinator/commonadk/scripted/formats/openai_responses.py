@@ -3,7 +3,7 @@
 import uuid
 from typing import Any
 
-from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, halves, text_of
+from commonadk.scripted.exchange import Chunks, Refusal, Request, Response, halves, text_of, words
 
 from .openai_chat import error as error
 
@@ -74,25 +74,30 @@ def whole(request: Request, response: Response) -> dict[str, Any]:
     }
 
 
-def chunks(request: Request, response: Response) -> Chunks:
-    for number, (name, data) in enumerate(_events(whole(request, response), response)):
+def chunks(request: Request, document: dict[str, Any]) -> Chunks:
+    for number, (name, data) in enumerate(_events(document)):
         yield f"response.{name}", {"type": f"response.{name}", "sequence_number": number, **data}
 
 
-def _events(final: dict[str, Any], response: Response) -> Chunks:
+def _events(final: dict[str, Any]) -> Chunks:
     yield "created", {"response": final | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(final["output"]):
-        place = {"item_id": item["id"], "output_index": index}
-        empty = _EMPTY[item["type"]]
+        place, empty = {"item_id": item.get("id"), "output_index": index}, _EMPTY.get(item["type"], {})
         yield "output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}
-        if item["type"] == "message":
-            place["content_index"], part = 0, item["content"][0]
-            yield "content_part.added", place | {"part": part | {"text": ""}}
-            for word in response.words():
-                yield "output_text.delta", place | {"delta": word, "logprobs": []}
-            yield "output_text.done", place | {"text": response.text, "logprobs": []}
-            yield "content_part.done", place | {"part": part}
-        elif item["type"] == "function_call":
+        for number, part in enumerate(item["content"] if item["type"] == "message" else ()):
+            within, key = place | {"content_index": number}, "text" if "text" in part else "refusal"
+            yield "content_part.added", within | {"part": part | {key: ""}}
+            for word in words(part[key]):
+                yield f"{part['type']}.delta", within | {"delta": word, "logprobs": []}
+            yield f"{part['type']}.done", within | {key: part[key], "logprobs": []}
+            yield "content_part.done", within | {"part": part}
+        for number, part in enumerate(item.get("summary") or ()):
+            within = place | {"summary_index": number}
+            yield "reasoning_summary_part.added", within | {"part": part | {"text": ""}}
+            yield "reasoning_summary_text.delta", within | {"delta": part["text"]}
+            yield "reasoning_summary_text.done", within | {"text": part["text"]}
+            yield "reasoning_summary_part.done", within | {"part": part}
+        if item["type"] == "function_call":
             for piece in halves(item["arguments"]):
                 yield "function_call_arguments.delta", place | {"delta": piece}
             yield "function_call_arguments.done", place | {"name": item["name"], "arguments": item["arguments"]}

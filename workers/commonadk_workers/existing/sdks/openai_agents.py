@@ -9,6 +9,7 @@ from typing import Any, get_args
 import agents
 import wrapt
 
+from commonadk_workers.existing import bodies
 from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call, with_note
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Turn, running_turn
@@ -113,15 +114,19 @@ def _gated(turn: Turn, agent: agents.Agent, tool: agents.FunctionTool) -> agents
     async def invoke(context: Any, arguments: str) -> Any:
         async def run(edited: Edited) -> Any:
             if edited is None:
-                return await tool.on_invoke_tool(context, arguments)
+                return await on_invoke(context, arguments)
             context.tool_arguments = json.dumps(edited)
-            return await tool.on_invoke_tool(context, context.tool_arguments)
+            return await on_invoke(context, context.tool_arguments)
 
         turn.enter_part(agent.name)
         asked = ToolCall(tool.name, context.tool_call_id, arguments, bool(_agent_of(tool)), is_fixed=_is_typed(tool))
         results = Results(noted=_noted, dump=_contexts[turn].dump, load=_contexts[turn].load)
-        return await turn.call(asked, run, results)
+        return await turn.call(asked._replace(has_watched_body=on_invoke is not tool.on_invoke_tool), run, results)
 
+    on_invoke = tool.on_invoke_tool
+    if body := getattr(on_invoke, "_invoke_tool_impl", None):  # what the SDK's handler of errors is wrapped around
+        on_invoke = copy.copy(on_invoke)
+        on_invoke._invoke_tool_impl = bodies.watched(body)
     gated = copy.copy(tool)
     gated.on_invoke_tool = invoke
     return gated

@@ -3,6 +3,7 @@
 class Reader(reply.Reader)
 def tools(body) -> Iterator[tuple[Json, str]]  # each tool's declaration, with the key of its schema
 def conversation(body) -> Iterator[Said]
+def whole(events, read: Reader) -> Json  # the document that has what a stream had
 """
 
 import re

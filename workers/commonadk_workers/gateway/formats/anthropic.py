@@ -1,10 +1,11 @@
 """Anthropic's messages, also on Bedrock and Vertex."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from commonadk_workers.gateway import reply
-from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, joined, latest, parsed_or_text, text_of
 
 THINKING = ("thinking", "redacted_thinking")
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -83,3 +84,24 @@ def conversation(body: Json) -> Iterator[Said]:
                 yield Said("call", id=block["id"], name=block["name"])
             elif block["type"] == "tool_result":
                 yield Said("result", text_of(block.get("content")), block["tool_use_id"])
+
+
+def whole(events: list[Json], read: reply.Reader) -> Json:
+    message: Json = {}
+    blocks = defaultdict(list)
+    for event in events:
+        match event:
+            case {"type": "message_start"}:
+                message = dict(event["message"])
+            case {"type": "message_delta"}:
+                message |= event["delta"] | {"usage": latest([message.get("usage") or {}, event.get("usage") or {}])}
+            case {"content_block": block}:
+                blocks[event["index"]].append(block)
+            case {"delta": {"citation": citation}}:
+                blocks[event["index"]].append({"citations": [citation]})
+            case {"delta": delta}:
+                blocks[event["index"]].append(delta | {"type": None})
+    content = [*map(joined, blocks.values())]
+    for block in (block for block in content if block.get("partial_json") is not None):
+        block["input"] = parsed_or_text(block.pop("partial_json"))
+    return message | {"content": content}

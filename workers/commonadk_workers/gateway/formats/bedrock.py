@@ -1,10 +1,11 @@
 """Bedrock's Converse. An event of its stream is given as `{its type: its payload}`."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from commonadk_workers.gateway import reply
-from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, joined, parsed_or_text, text_of
 
 
 class Reader(reply.Reader):
@@ -54,3 +55,20 @@ def conversation(body: Json) -> Iterator[Said]:
                 yield Said("call", id=use["toolUseId"], name=use["name"])
             elif result := block.get("toolResult"):
                 yield Said("result", text_of(result["content"]), result["toolUseId"])
+
+
+def whole(events: list[Json], read: reply.Reader) -> Json:
+    ending: Json = {}
+    blocks = defaultdict(list)
+    for name, event in (item for each in events for item in each.items()):
+        if name in ("contentBlockStart", "contentBlockDelta"):
+            blocks[event["contentBlockIndex"]].append(event.get("start") or event.get("delta") or {})
+        elif name in ("messageStop", "metadata"):
+            ending |= {key: value for key, value in event.items() if key != "p"}  # which only pads an event
+    content = [*map(joined, blocks.values())]
+    for block in content:
+        if "toolUse" in block:
+            block["toolUse"] = block["toolUse"] | {"input": parsed_or_text(block["toolUse"].get("input", ""))}
+        elif "text" in block.get("reasoningContent", ()):
+            block["reasoningContent"] = {"reasoningText": block["reasoningContent"]}
+    return {"output": {"message": {"role": "assistant", "content": content}}} | ending

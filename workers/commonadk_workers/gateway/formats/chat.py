@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from commonadk_protocol.messages import Usage
 from commonadk_workers.gateway import reply
-from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, joined, latest, text_of
 
 _OPENING, _CLOSING = "<think>", "</think>"
 _THOUGHT = re.compile(rf"\s*{_OPENING}.*?{_CLOSING}\s*", re.DOTALL)
@@ -105,6 +105,23 @@ def conversation(body: Json) -> Iterator[Said]:
             yield Said(role, text)
         for call in message.get("tool_calls") or ():
             yield Said("call", id=call.get("id"), name=call.get("function", {}).get("name", ""))
+
+
+def whole(events: list[Json], read: reply.Reader) -> Json:
+    pieces = [choice for event in events for choice in event.get("choices") or () if not choice.get("index")]
+    message = joined({**(piece.get("delta") or {}), "role": None, "tool_calls": None} for piece in pieces)
+    message = {"role": "assistant", "content": None} | latest([message])
+    message |= {key: read.kept[key] for key in read.kept.keys() & {"reasoning_details", "thinking_blocks"}}
+    if read.calls:
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            | call.kept
+            for call in read.calls
+        ]
+    choice = {"index": 0, "message": message, "finish_reason": read.finish_reason}
+    choice |= latest([joined({"logprobs": piece.get("logprobs")} for piece in pieces)])
+    envelope = {key: value for key, value in latest(events).items() if key != "obfuscation"}
+    return envelope | {"object": "chat.completion", "choices": [choice]}
 
 
 def _usage(usage: Json) -> Usage | None:

@@ -1,5 +1,6 @@
 """Gemini's generateContent, also on Vertex. A request may spell each field in either of two ways."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from commonadk_workers.gateway import reply
-from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, text_of
+from commonadk_workers.gateway.reply import Json, ModelCall, Said, counted, latest, text_of
 
 
 class Reader(reply.Reader):
@@ -55,6 +56,19 @@ def conversation(body: Json) -> Iterator[Said]:
                 yield Said("call", id=call.get("id"), name=call["name"])
             elif result := field(part, "function_response"):
                 yield Said("result", _unwrapped(result.get("response")), result.get("id"), result["name"])
+
+
+def whole(events: list[Json], read: reply.Reader) -> Json:
+    def kind_of(part: Json) -> object:
+        return part.get("thought", False) if "text" in part and part.keys() <= {"text", "thought"} else None
+
+    pieces = [each for event in events for each in event.get("candidates") or () if not each.get("index")]
+    streamed, parts = (part for each in pieces for part in (each.get("content") or {}).get("parts") or ()), []
+    for kind, group in itertools.groupby(streamed, kind_of):
+        alike = [*group]
+        parts += alike if kind is None else [alike[0] | {"text": text_of(alike)}]
+    candidate = latest(pieces) | ({"content": {"role": "model", "parts": parts}} if parts else {})
+    return latest(events) | ({"candidates": [candidate]} if pieces else {})
 
 
 def _unwrapped(response: Any) -> str:

@@ -54,3 +54,10 @@ def conversation(body: Json) -> Iterator[Said]:
             yield Said("result", text_of(item["output"]), item["call_id"])
         elif item.get("role") in ("user", "assistant"):
             yield Said(item["role"], text_of(item["content"]))
+
+
+def whole(events: list[Json], read: reply.Reader) -> Json:
+    """Without the instructions and tools that a response repeats from its request."""
+    final: Json = next(event["response"] for event in reversed(events) if "response" in event)
+    items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+    return final | {"output": final["output"] or items, "instructions": None, "tools": []}

@@ -17,3 +17,7 @@ def tools(body: Json) -> Iterator[tuple[Json, str]]:
 
 def conversation(body: Json) -> Iterator[Said]:
     yield from ()
+
+
+def whole(events: list[Json], read: reply.Reader) -> None:
+    """Nothing is kept of such a stream. A secret that is split among its events could not be masked."""

@@ -9,6 +9,7 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
+from commonadk_workers.existing import bodies
 from commonadk_workers.existing.calls import Edited, Results, ToolCall
 from commonadk_workers.existing.data import NotData
 from commonadk_workers.existing.turn import running_turn
@@ -74,9 +75,12 @@ def _call(tool: BaseTool, run: Any, tool_input: Any, *args: Any, **kwargs: Any) 
     runs_agent = (getattr(getattr(tool, "func", None), "__module__", "").partition(".")[0], tool.name) in _RUN_AGENTS
     results = Results(instead, _content, _has_failed, _noted, _dump, load, pauses=(GraphInterrupt, ParentCommand))
     asked = ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct=tool_call_id is None)
+    bodies.watch_methods(type(tool), "_run", "_arun")  # LangChain's documented way to write a tool
     is_typed = _is_typed(tool) and isinstance(tool_input, dict)
     return (
-        asked._replace(schema=lambda: tool.tool_call_schema.model_json_schema() if is_typed else {}),
+        asked._replace(
+            schema=lambda: tool.tool_call_schema.model_json_schema() if is_typed else {}, has_watched_body=True
+        ),
         running,
         results,
     )

@@ -1,0 +1,1 @@
+"""Recordings of runs: writing them, playing them to real SDKs, and finding how two differ."""
