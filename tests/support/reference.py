@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from commonadk.cli import app
 from commonadk.cli.commands import SECTIONS
+from commonadk.evals.cases import Cases, ExpectedCall
 from commonadk.project.config import AgentConfig, InteractionGraph, ProjectConfig, Target
 from commonadk.project.schemas.editor import MODELS, descriptions_of, editor_schema
 from commonadk.scripted.script import Script
@@ -22,7 +23,9 @@ _FILES = {
     "interactions.yaml": InteractionGraph,
     "agent-config.yaml": AgentConfig,
     "A script": Script,
+    "A file of cases": Cases,
 }
+_DESCRIBED_ELSEWHERE = {("AgentConfig", "compaction"), ("Case", "turns"), ("Case", "canned"), ("Expect", "agents")}
 _SHARED_BY = 5  # an option that so many commands have is described once
 
 
@@ -101,7 +104,7 @@ def _key_rows(model, prefix=""):
         yield f"`{prefix}{key}`", shown, described[key] + f" Values: {choices}." * bool(choices)
         annotation = dict[str, Target] if (model, key) == (AgentConfig, "targets") else field.annotation
         for path, inner in _sections(annotation):
-            if (model, key) != (AgentConfig, "compaction") and inner is not model:
+            if (model.__name__, key) not in _DESCRIBED_ELSEWHERE and inner not in (model, ExpectedCall):
                 yield from _key_rows(inner, f"{prefix}{key}{path}.")
 
 

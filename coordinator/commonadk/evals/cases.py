@@ -74,10 +74,8 @@ ExpectedCalls = Annotated[list[Annotated[ExpectedCall, BeforeValidator(_call)]],
 
 
 class Route(Section):
-    """Each item is a name or, for a tool, `NAME: {ARGUMENT: VALUE}` with some of its arguments."""
-
     exactly: ExpectedCalls | None = None
-    """These and no others, in this order."""
+    """These and no others, in this order. Each is a name, or `TOOL: {ARGUMENT: VALUE}` with some of its arguments."""
     in_order: ExpectedCalls = []
     """These in this order, with any others between."""
     any_order: ExpectedCalls = []

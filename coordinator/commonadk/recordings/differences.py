@@ -104,10 +104,16 @@ def _of_people(then: Turn, now: Turn) -> Iterator[Difference]:
 
 
 def _of_endings(then: Turn, now: Turn, neutral: Neutral) -> Iterator[Difference]:
+    was_cut_off = any(isinstance(step, ModelStep) and not step.status for step in then.steps)  # played as a 502
+
     def ending(turn: Turn) -> dict[str, Any]:
         if turn.status != then.status or turn.status != now.status:
             return {"how it ended": ": ".join(filter(None, (turn.status, turn.error or turn.answer)))}
-        return {"the error": turn.error, "who answered": turn.answered_by, "the answer": turn.answer}
+        return {
+            "the error": None if was_cut_off else turn.error,
+            "who answered": turn.answered_by,
+            "the answer": turn.answer,
+        }
 
     for where, removed, added in _changes(neutral.value(ending(then)), neutral.value(ending(now)), ""):
         yield Difference("answer", where, removed, added)

@@ -36,6 +36,7 @@ from .recording import (
     local_time,
 )
 
+_LINE_OF_CODE = re.compile(r" \([^()]+\.py:\d+\)$")  # which a replay lacks, as it runs no tool
 _VERBS: dict[str, Any] = {"approved": "approve", "denied": "deny", "answered": "answer"}
 
 
@@ -127,7 +128,7 @@ def _about(run_state: RunState) -> Json:
         "status": "failed" if result.status == "cancelled" else result.status,
         "answered_by": result.agent,
         "answer": result.final_text,
-        "error": result.error and result.error.partition("\n")[0],
+        "error": result.error and _LINE_OF_CODE.sub("", result.error.partition("\n")[0]),
         "seconds": round(run_state.seconds, 2),
     }
 

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,6 +28,11 @@ _ID = re.compile(
     r"|(?<= at )0x[0-9a-f]{6,}"
     r"|\b(?:call|toolu|tooluse|msg|resp|fc|rs)_(?=[A-Za-z]*\d)[A-Za-z0-9]{16,}"
     r"|/[\w./-]{0,200}/commonadk-(?:[a-z]+-)?\w{8}\b"
+)
+# What Claude's CLI tells a model of the machine and of a sub-agent's run.
+_OF_CLAUDE = re.compile(
+    r"(?m)(?<=^ - )(?:Is a git repository|Platform|Shell|OS Version): .*|agentId: a[0-9a-f]{16}|duration_ms: \d+"
+    r"|(?s:gitStatus: This is the git status.*?(?=</system-reminder>|\Z))"
 )
 _DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%-m/%-d/%Y", "%-d/%-m/%Y", "%-d.%-m.%Y"),
@@ -59,7 +64,7 @@ class Neutral:
 
     def text(self, text: str) -> str:
         if text not in self._texts:
-            self._texts[text] = self._clock.sub("<now>", _ID.sub("<id>", text))
+            self._texts[text] = self._clock.sub("<now>", _ID.sub("<id>", _OF_CLAUDE.sub("<of the machine>", text)))
         return self._texts[text]
 
     def value(self, value: Any) -> Any:
@@ -124,9 +129,20 @@ def _results_in_order(items: list[Any]) -> Iterator[Any]:
     for are_results, group in itertools.groupby(items, is_result):
         alike = [*group]
         if are_results and alike[1:]:
-            mark = alike[-1].pop("cache_control", None)  # Anthropic's, which goes on whichever result is the last
-            alike.sort(
-                key=lambda result: json.dumps([[result.get(key) for key in sorted(_IDS)], result], sort_keys=True)
-            )
-            alike[-1] |= {"cache_control": mark} if mark else {}
+            put_back = _take_marks(alike[-1])
+            alike.sort(key=lambda each: json.dumps([[each.get(key) for key in sorted(_IDS)], each], sort_keys=True))
+            put_back(alike[-1])
         yield from alike
+
+
+def _take_marks(last: Json) -> Callable[[Json], None]:
+    """Take off what goes on whichever result comes last: Anthropic's mark for its cache, and Claude's reminders."""
+    mark, blocks = last.pop("cache_control", None), last.get("content")
+    reminders: list[Json] = []
+    while isinstance(blocks, list) and blocks[1:] and str(blocks[-1].get("text")).startswith("<system-reminder>"):
+        reminders.insert(0, blocks.pop())
+
+    def put_back(result: Json) -> None:
+        result.update(({"cache_control": mark} if mark else {}) | ({"reminders": reminders} if reminders else {}))
+
+    return put_back

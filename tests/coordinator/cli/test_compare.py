@@ -1,10 +1,10 @@
 """`compare`, and what `validate --target` foresees."""
 
 import pytest
-from commonadk.reporting.comparison import differences
 
-from commonadk.conformance.kit.ledger import delegate
-from commonadk.conformance.kit.projects import write_project, write_script
+from commonadk.conformance.kit.ledger import CLERK, call, delegate
+from commonadk.conformance.kit.projects import write, write_project, write_script
+from commonadk.evals.sides import differences
 from support.commands import commonadk, fleet_up, json_of
 
 CODE = '''
@@ -18,7 +18,9 @@ def look() -> str:
 
 @pytest.fixture
 def arguments(root, tmp_path):
-    write_project(root, {"a": {"runtime": "crewai"}, "b": {"code": CODE}}, [("a", "delegate", "b")])
+    write_project(
+        root, {"a": {"runtime": "crewai"}, "b": {"code": CODE, "idempotent": ["look"]}}, [("a", "delegate", "b")]
+    )
     usage = {"usage": {"input": 1000, "output": 100}}
     steps = {"a": [{"call": delegate("b")}, "${delegate_to_b}"], "b": [{"call": "look"}, "It is ${look}."]}
     steps = {agent: [first | usage, {"say": last} | usage] for agent, (first, last) in steps.items()}
@@ -32,7 +34,7 @@ def test_the_whole_crew_runs_on_each_target(arguments):
     assert (mock["sdk_version"], autogen["sdk_version"]) == (None, "0.7.5")
     assert [call["tool"] for call in mock["tool_calls"]] == ["look", "delegate_to_b"]
     assert (mock["totals"]["llm_calls"]["total_tokens"], mock["seconds"] > 0) == (4400, True)
-    assert found["differences"] == ["final_text", "tool_calls"]
+    assert found["differences"] == ["final_text", "tool_calls", "requests"]
 
 
 def test_the_table_marks_differences_and_a_target_that_cannot_run_spoils_no_other(arguments, monkeypatch):
@@ -51,13 +53,49 @@ def test_equal_runs_are_said_to_be(arguments):
     assert ("*" in shown, shown.splitlines()[-1]) == (False, "They differ only in time.")
 
 
-def test_a_difference_deep_in_a_result_is_found_and_a_fleets_pins_are_not_taken(root, tmp_path):
-    write_project(
-        root, {"a": {"code": 'import uuid\ndef big() -> str:\n    "Tell."\n    return "x" * 5000 + uuid.uuid4().hex'}}
+def test_targets_that_cannot_start_are_not_called_alike(arguments):
+    shown = commonadk(*arguments, "--target", "claude", "--target", "claude", status=1).stdout
+    assert shown.splitlines()[-1] == "None could start, so nothing was compared."
+
+
+@pytest.mark.parametrize(("flags", "payments"), [([], 1), (["--real-tools"], 2)])
+def test_a_pin_moves_no_agent_and_cases_pay_once_unless_asked(root, ledger, tmp_path, flags, payments):
+    write_project(root, {"a": CLERK})
+    script = write_script(tmp_path / "script.yaml", {"a": [call("pay ${prompt}"), call("wire x"), "${pay}"]})
+    turns = [{"prompt": name, "decisions": "deny"} for name in "ab"]
+    cases = write(tmp_path / "cases.yaml", {"cases": [{"name": "two", "turns": turns}]})
+    found = json_of(
+        "compare", root, "--cases", cases, "--pin", "httpx>=0.1", "--scripted", script, "--fail-on-diff", *flags
     )
+    assert [(case["name"], case["differences"]) for case in found["cases"]] == [
+        ("two, turn 1", []),
+        ("two, turn 2", []),
+    ]
+    assert [(run["target"], run["final_text"]) for run in found["cases"][1]["runs"]] == [
+        ("as it is", "paid b"),
+        ("httpx>=0.1", "paid b"),
+    ]
+    assert ledger.lines == ["pay a", "pay b"] * payments
+
+
+def test_of_runs_that_wait_only_the_first_can_be_approved(root, ledger, tmp_path):
+    write_project(root, {"a": CLERK})
+    script = write_script(tmp_path / "script.yaml", {"a": [call("wire x"), "Done."]})
+    first, second = json_of("compare", root, "Go.", "--target=mock", "--target=mock", "--scripted", script, status=3)[
+        "runs"
+    ]
+    assert "its status is cancelled" in commonadk("runs", "approve", root, second["run_id"], status=1).stderr
+    commonadk("runs", "approve", root, first["run_id"])
+    assert ledger.lines == ["wire x"]
+
+
+def test_a_difference_deep_in_a_result_is_found_and_a_fleets_pins_are_not_taken(root, tmp_path):
+    code = 'import random\ndef big() -> str:\n    "Tell."\n    return "x" * 5000 + str(random.random())'
+    write_project(root, {"a": {"code": code, "idempotent": ["big"]}})
     script = write_script(tmp_path / "script.yaml", {"a": [{"call": "big"}, "Done."]})
     with fleet_up(root, "--scripted", script, "--pin", "httpx>=0.1"):
-        assert json_of("compare", root, "Go.", "--target=mock", "--target=mock")["differences"] == ["tool_calls"]
+        found = json_of("compare", root, "Go.", "--target=mock", "--target=mock")
+        assert found["differences"] == ["tool_calls", "requests"]
         assert len(json_of("status", root)["workers"]) == 2
 
 
@@ -74,7 +112,7 @@ def test_the_order_of_calls_and_the_layout_of_json_are_no_difference():
     def side(text, *tools):
         usage = dict.fromkeys(("count", "prompt_tokens", "completion_tokens", "cost_usd"), 1)
         calls = [{"agent": "a", "tool": tool, "arguments": {}} for tool in tools]
-        ending = {"status": "finished", "agent": "a", "final_text": text, "output": [1]}
+        ending = {"status": "finished", "error": None, "agent": "a", "final_text": text, "output": [1]}
         return ending | {"totals": {"llm_calls": usage}, "tool_calls": calls}
 
     assert differences([side("[1]", "x", "y"), side("[ 1 ]", "y", "x")]) == []

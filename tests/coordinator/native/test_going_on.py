@@ -145,12 +145,15 @@ class TestOnOneSdk:
         assert (ledger.lines, "is unknown" in result.final_text) == (["hold on"], True)
 
 
-async def test_an_islands_delegate_has_its_context_its_files_and_an_edit(wired, script):
-    scan = commonadk.File(PNG, "scan.png")
-    spender = [{"call": ["draw", {"spend": {"amount": 1}}]}, call({"spend": {"amount": 500}}), "${spend}"]
+async def test_an_islands_delegate_has_its_context_and_an_edit_and_files_pass_its_edge(wired, script):
+    spender = [call({"spend": {"amount": 1}}), call({"spend": {"amount": 500}}), {"call": "draw"}, "${spend}"]
     script.play({"patron": [call(delegate("spender")), "Heard: ${delegate_to_spender}"], "spender": spender})
-    waiting = await wired.run("Go.", agent="patron", user="dana", attach=scan)
+    waiting = await wired.run("Go.", agent="patron", user="dana")
+    assert not [notice for notice in wired.notices if "not wired" in notice]
     result = (await wired.runs.approve(waiting.run_id, arguments={"amount": 200})).raise_for_status()
     assert "Heard: dana has spent 201" in result.final_text
-    assert [len(request.files) for request in script.requests] == [1, 1, 3, 3, 3]
-    assert not [notice for notice in wired.notices if "not wired" in notice]
+    assert [len(request.files) for request in script.requests] == [0, 0, 0, 0, 2, 2]
+    script.play({"patron": [call(delegate("spender")), "Heard."], "spender": ["Seen."]})
+    await wired.run("Go.", agent="patron", attach=commonadk.File(PNG, "scan.png"))
+    assert [len(request.files) for request in script.requests] == [1, 1, 1]
+    wired.notices[:] = [notice for notice in wired.notices if not notice.endswith("as the run has files")]

@@ -489,6 +489,8 @@ async def test_an_existing_agents_inner_agents_state_and_pauses_replay(project, 
         result = await (
             fleet.runs.answer(result.run_id, "Blue.") if agent == "asker" else fleet.runs.approve(result.run_id)
         )
+    if result.requests:  # it asks until the person has nothing to add
+        result = await fleet.runs.deny(result.run_id, request=result.requests[0]["id"])
     recording, effects = recorded(fleet, project, result.raise_for_status(), tmp_path), ledger.lines
     assert await replayed(fleet, project, recording) == ""
     assert ledger.lines == effects

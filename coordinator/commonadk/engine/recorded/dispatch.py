@@ -101,6 +101,7 @@ class RecordedDispatch:
 
     async def _permit(self, asked: m.Continue) -> None:
         assert asked.at and asked.request
+        self._program.is_stale |= self._program.must_be_left
         if self._program.is_stale and not asked.aside:
             self._send(m.Proceed(turn=self._number, call=asked.call, held=True))
             return
@@ -158,7 +159,7 @@ class RecordedDispatch:
                     self._steps.withdraw(source)
                 raise error
             self._program.accept(answer)
-            close_calls(self._context, self._steps)
+            close_calls(self._context, self._steps, answer.text)
             self._recorder.leave_parts(thread)
             if self._shown.strip() != answer.text.strip():
                 self._recorder.delta(thread, thread.agent, self._number, answer.text)

@@ -9,6 +9,7 @@ from typing import Any
 
 from commonadk.engine.context import RunContext
 from commonadk.engine.crew import islands
+from commonadk.engine.state import files
 from commonadk.engine.state.recorder import Outcome
 from commonadk.engine.state.records import Message, Thread, ToolUse
 from commonadk.engine.turns import guarded, running
@@ -52,9 +53,9 @@ async def _graph(context: RunContext, thread: Thread, root: str) -> m.Graph | No
     """The island's graph, or None if `root` cannot be wired natively or has no edges within its SDK."""
     if context.crew.project.config.wiring != "native" or thread.brief or guarded.unchecked(context.run_state, thread):
         return None
-    if obstacle := islands.obstacle(context.crew, root) or "the run has an `output_schema`" * context.sets_output(
-        thread
-    ):
+    has_files = bool(context.run_state.attachments or files.links_of(context.run_state, thread))
+    of_the_run = "the run has files" * has_files or "the run has an `output_schema`" * context.sets_output(thread)
+    if obstacle := islands.obstacle(context.crew, root) or of_the_run:
         context.recorder.warn(f"agent {root}: not wired natively, as {obstacle}")
         return None
     if not (graph := islands.island_of(context.crew, root)).edges:
@@ -79,7 +80,17 @@ class Island(Program):
 
     @property
     def is_over(self) -> bool:
-        return super().is_over or self.crashes.model_alone or not (self.thread.island or {}).get("digest")
+        return (
+            super().is_over
+            or self.must_be_left
+            or self.crashes.model_alone
+            or not (self.thread.island or {}).get("digest")
+        )
+
+    @property
+    def must_be_left(self) -> bool:
+        """An SDK would pass no file along its own edges."""
+        return bool(self.context.run_state.attachments)
 
     def start_message(self, turn: int) -> m.StartBuilt:
         assert self.thread.island

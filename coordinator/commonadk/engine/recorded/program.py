@@ -30,6 +30,11 @@ class Program(ABC):
     def is_over(self) -> bool:
         return bool(self.thread.handoff) or self.context.run_state.answer_of(self.thread) is not None
 
+    @property
+    def must_be_left(self) -> bool:
+        """Whether its agents are to go on from their histories, before another model call."""
+        return False
+
     def thread_within(self, call: int | None) -> Thread:
         if call is None:
             return self.thread

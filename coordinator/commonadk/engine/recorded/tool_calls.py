@@ -147,7 +147,15 @@ class ToolCalls:
         assert report.at and report.asked
         within, key = self.number_of(report.at.within), [report.asked.name, report.id or ""]
         use = self._program.add(self._program.thread_within(within), report)
-        return self._steps.add("call", report.at.scope, within, use=use.number, key=key, is_pause=bool(report.pause))
+        return self._steps.add(
+            "call",
+            report.at.scope,
+            within,
+            use=use.number,
+            key=key,
+            is_pause=bool(report.pause),
+            is_direct=report.is_direct,
+        )
 
     def _calls_of(self, use: ToolUse) -> Calls:
         return self._program.calls_of(self._run_state.threads[use.thread])
@@ -198,7 +206,7 @@ class ToolCalls:
         self._line.send(m.Answer.model_validate({"turn": report.turn, "call": report.call, **answer}))
 
 
-def close_calls(context: RunContext, steps: Steps) -> None:
+def close_calls(context: RunContext, steps: Steps, answer: str = "") -> None:
     """Close the calls that are still open as the turn ends, and release the withheld results."""
     for step in (step for step in steps.all if step.kind == "call"):
         if (use := steps.use_of(step)).state == "ready" and step.is_pause:  # an approved pause that led to no tool call
@@ -206,4 +214,6 @@ def close_calls(context: RunContext, steps: Steps) -> None:
         elif use.is_open:
             context.recorder.abandon_call(use)
         if use.unchecked:  # no model was sent the result, so what the guardrails made of it is unknown
+            is_no_secret = step.is_direct or use.real_result == "null" or use.real_result.strip() in answer
             context.recorder.release(use, use.result)
+            context.run_state.change(use, is_filtered=not is_no_secret)

@@ -180,7 +180,7 @@ class ToolUse:
     unchecked: dict[str, Any] | None = None
     """Until the guardrails have seen the result: the real `result`, and the rest of what its event will say."""
     is_filtered: bool = False
-    """Its guardrails have changed or withheld its result."""
+    """Its guardrails have changed its result, or may have stopped it. So no recording gets the tool's own."""
     is_inert: bool = False
     """It reaches nothing but the project, the run's records and its SDK's own state, and so never needs a stand-in."""
     stand_in: bool | None = None
@@ -227,6 +227,8 @@ class Step:
     """For a saved state: the steps that it has put behind it."""
     is_pause: bool = False
     """The SDK itself has asked for a person."""
+    is_direct: bool = False
+    """The agent's code has made this call, and no model."""
     is_concurrent: bool = False
     """Another model call was in flight beside it, so their order says nothing."""
     is_spent: bool = False
