@@ -5,6 +5,7 @@ So what the body returned or raised is recorded too, and a replay gives that to 
 """
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,16 +18,34 @@ from . import data
 from .calls import current_call
 
 
+class _Watched(wrapt.FunctionWrapper):  # type: ignore[type-arg]  # generic only in its stubs
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """The user may copy a tool that holds this, and wrapt's own proxies refuse that."""
+        return watched(copy.deepcopy(self.__wrapped__, memo))
+
+
+def can_watch(function: Any) -> bool:
+    """A generator has no one outcome, and its SDK could not iterate over a canned result."""
+    return callable(function) and not (inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function))
+
+
 def watched(function: Callable[..., Any]) -> Any:
-    """Wrap a body, sync or async. The tool's `ToolCall` may then be `has_watched_body`."""
-    return wrapt.FunctionWrapper(function, _run_async if inspect.iscoroutinefunction(function) else _run)
+    """Wrap a body, sync or async, unless it is wrapped already. Its `ToolCall` may then be `has_watched_body`."""
+    if isinstance(function, _Watched):
+        return function
+    return _Watched(function, _run_async if inspect.iscoroutinefunction(function) else _run)
 
 
 def watch_methods(kind: type, *names: str) -> None:
     """As `watched`, in place, for a class whose methods are bodies."""
     for name in names:
-        if not isinstance(method := inspect.getattr_static(kind, name), wrapt.FunctionWrapper):
+        if not isinstance(method := inspect.getattr_static(kind, name), _Watched):
             setattr(kind, name, watched(method))
+
+
+def is_replayed() -> bool:
+    """Whether the SDK is run only to word the current call's recorded outcome."""
+    return bool((call := current_call.get()) and not call.may_run)
 
 
 def _run(function: Any, _: Any, args: Any, kwargs: Any) -> Any:

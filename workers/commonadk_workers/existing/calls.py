@@ -44,6 +44,8 @@ class ToolCall(NamedTuple):
     """Makes the tool's JSON Schema, where a model may have been offered none, or one without its defaults."""
     has_watched_body: bool = False
     """Whether the tool cannot reach the user's function but through bodies.py."""
+    has_own_form: bool = False
+    """Whether the body must return a certain form, which a canned result does not have."""
 
     @property
     def as_json(self) -> str:
@@ -81,6 +83,8 @@ class Results:
     """`dump` and `load` also save and restore any SDK state that the tool changed. If it raised, the result is None."""
     renewed: Callable[[Any, Any], Any] = lambda recorded, fresh: fresh
     """For a watched body: a result with the content that the SDK has just worded, and the recorded changes of state."""
+    canned: Callable[[str], Any] | None = None
+    """Makes a successful result from a canned result's text, if `instead` would make a failure."""
     pauses: tuple[type[BaseException], ...] = ()
     is_pause: Callable[[Any], bool] = lambda result: False
     """`pauses` and `is_pause` each detect that the tool has asked for a person, and that its SDK will call it again."""
@@ -101,7 +105,7 @@ class Call:
         self.body: dict[str, Any] | None = None
         """What the tool's body has returned or raised. See bodies.py."""
         if answer.is_stand_in and asked.has_watched_body:
-            self.body = json.loads(answer.value or "{}").get("body")
+            self.body = _usable_body(json.loads(answer.value or "{}"), asked)
         self._note = EDITED.format(answer.edited) if answer.edited and not asked.is_direct else ""
         self._scope, self._answer, self._results = scope, answer, results
         self._started = time.perf_counter()
@@ -129,6 +133,8 @@ class Call:
         with contextlib.suppress(data.NotData):
             if "result" in kept:
                 return self._results.load(kept["result"])
+        if self._results.canned and _is_canned_success(kept):
+            return self._results.canned(self._answer.result)
         return self._results.instead(kept.get("text", self._answer.result))
 
     @contextlib.contextmanager
@@ -183,6 +189,24 @@ class Call:
         said = {"value": kept and json.dumps(kept), "paused": paused, "duration_ms": ms_since(self._started)}
         self._scope.tell(m.Returned, call=self.number, **outcome.fields, **said)
         self.is_running, self.text = False, outcome.text
+
+
+def _is_canned_success(kept: dict[str, Any]) -> bool:
+    return kept.keys() == {"body"} and "returned" in kept["body"]
+
+
+def _usable_body(kept: dict[str, Any], asked: ToolCall) -> dict[str, Any] | None:
+    """The body's outcome, if it can be rebuilt as it was. Its class may be one that only the body imports, say."""
+    body: dict[str, Any] | None = kept.get("body")
+    if not body or (asked.has_own_form and _is_canned_success(kept)):
+        return None
+    if "raised" in body:
+        return body if data.dump_error(data.load_error(body["raised"])) == body["raised"] else None
+    try:
+        data.load(body["returned"])
+    except data.NotData:
+        return None
+    return body
 
 
 def _edited(asked: ToolCall, text: str) -> dict[str, Any]:
