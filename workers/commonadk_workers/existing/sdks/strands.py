@@ -13,9 +13,10 @@ import wrapt
 from strands import hooks
 from strands.agent.state import AgentState
 from strands.multiagent.base import MultiAgentBase
+from strands.tools.decorator import DecoratedFunctionTool
 from strands.tools.tools import PythonAgentTool
 
-from commonadk_workers.existing import conversations, data
+from commonadk_workers.existing import bodies, conversations, data
 from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call
 from commonadk_workers.existing.conversations import Conversations, State
 from commonadk_workers.existing.turn import Turn
@@ -237,7 +238,16 @@ def _gate(stream: Any, tool: Any, args: Any, kwargs: Any) -> Any:
     invocation = _invocation.get()
     if not invocation or len(args) < 2 or args[0] is _tool_use.get() or _is_the_loops(tool):
         return stream(*args, **kwargs)  # a subclass passes its call on to its base
+    if _can_watch(tool):
+        tool = copy.copy(tool)
+        tool._tool_func, stream = bodies.watched(tool._tool_func), tool.stream
     return _gated(invocation, tool, lambda use: stream(use, *args[1:], **kwargs), *args[:2])
+
+
+def _can_watch(tool: Any) -> bool:
+    """Whether `@tool` made it of a plain function. Nothing public gives such a tool another function."""
+    is_decorated = type(tool) is DecoratedFunctionTool and "stream" not in vars(tool)
+    return is_decorated and bodies.can_watch(getattr(tool, "_tool_func", None))
 
 
 async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, values: Any) -> AsyncIterator[Any]:
@@ -258,17 +268,22 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
     def changeable() -> dict[str, Any]:
         return {"state": agent.state.get() if agent else {}, "values": _values(values)}
 
+    async def events_of(given: dict[str, Any]) -> list[Any]:
+        token = _tool_use.set(given)
+        try:
+            return [event async for event in stream(given)]
+        finally:
+            _tool_use.reset(token)
+
     async def invoke(edited: Edited) -> dict[str, Any]:
-        given = use if edited is None else use | {"input": edited}
+        if bodies.is_replayed():
+            return _outcome((await events_of(use))[-1])
         if is_direct and edited is not None:  # a direct call's arguments are also its `invocation_state`
             for name in use["input"].keys() - edited.keys():
                 values.pop(name, None)
             values.update(edited)
-        before, token = changeable(), _tool_use.set(given)
-        try:
-            events.extend([event async for event in stream(given)])
-        finally:
-            _tool_use.reset(token)
+        before = changeable()
+        events.extend(await events_of(use if edited is None else use | {"input": edited}))
         last: Any = events[-1] if events else {"status": "error", "content": []}
         if "tool_interrupt_event" in last:
             own = f"v1:tool_call:{use['toolUseId']}:"  # the prefix of this tool's interrupts, and not an inner agent's
@@ -278,9 +293,7 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
             return {}
         invocation.version += 1
         changed = {name: now for name, now in changeable().items() if now != before[name]}
-        kept = {"result": last.get("tool_result", last), "version": invocation.version, **changed}
-        if error := getattr(last, "exception", None):
-            kept["error"] = data.dump_error(error)
+        kept = {**_outcome(last), "version": invocation.version, **changed}
         return kept | {"objects": await invocation.changes(within=current_call.get())}
 
     results = Results(
@@ -288,11 +301,13 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
         content=lambda kept: _text(kept["result"]),
         has_failed=lambda kept: kept["result"].get("status") == "error",
         noted=_noted,
+        renewed=lambda recorded, fresh: {name: recorded[name] for name in recorded.keys() - {"error"}} | fresh,
+        canned=lambda text: {"result": {"status": "success", "content": [{"text": text}]}},
         pauses=(InterruptException,),
         is_pause=lambda kept: not kept,
     )
     asked = ToolCall(tool.tool_name, use["toolUseId"], use["input"], bool(_agent_of(tool)), is_direct)
-    kept = await invocation.turn.call(asked, invoke, results)
+    kept = await invocation.turn.call(asked._replace(has_watched_body=_can_watch(tool)), invoke, results)
     if not events:
         await invocation.restore(kept.get("objects", {}))
         for name in "state", "values":
@@ -303,6 +318,12 @@ async def _gated(invocation: _Invocation, tool: Any, stream: Any, use: Any, valu
         events.append(ToolResultEvent(kept["result"] | {"toolUseId": use["toolUseId"]}, **error))
     for event in events:
         yield event
+
+
+def _outcome(last: Any) -> dict[str, Any]:
+    """The result in a tool's last event, with the error that it words, if any."""
+    error = getattr(last, "exception", None)
+    return {"result": last.get("tool_result", last)} | ({"error": data.dump_error(error)} if error else {})
 
 
 def _noted(kept: dict[str, Any], note: str) -> dict[str, Any]:
