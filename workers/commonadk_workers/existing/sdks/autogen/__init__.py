@@ -23,7 +23,7 @@ from autogen_core.models import FunctionExecutionResult
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from commonadk_workers.existing import conversations
+from commonadk_workers.existing import bodies, conversations
 from commonadk_workers.existing.acts import unwatched
 from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call
 from commonadk_workers.existing.conversations import Conversations, State
@@ -31,6 +31,7 @@ from commonadk_workers.existing.turn import Refused, Turn, running_turn
 
 from . import stores
 from .objects import accepts, is_plain, own_tools, participants, parts, reachable, runs_agent, workbenches
+from .watching import with_watched_body
 
 __all__ = ["HOUSEKEEPING", "MODEL_CLIENTS", "accepts", "install_gate", "is_shareable", "position", "run", "tools"]
 
@@ -44,6 +45,8 @@ _RESULTS = Results(
     content=itemgetter("content"),
     has_failed=itemgetter("is_error"),
     noted=lambda kept, note: kept | {"content": kept["content"] + note},
+    renewed=lambda recorded, fresh: recorded | fresh,
+    canned=lambda text: {"content": text, "is_error": False},
 )
 
 # The MCP workbenches that each turn has made.
@@ -320,12 +323,15 @@ async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
     async def invoke(edited: Edited) -> dict[str, Any]:
         nonlocal has_run
-        has_run = True
+        has_run = not bodies.is_replayed()
         given = kwargs if edited is None else kwargs | {"tool_call": replace(asked, arguments=json.dumps(edited))}
         _, result = await execute(*args, **given | ({"stream": SimpleNamespace(put=put)} if stream else {}))
+        worded = {"content": result.content, "is_error": bool(result.is_error)}
+        if not has_run:
+            return worded
         chat.version += 1
         left = {"events": events, "version": chat.version, "objects": await chat.changes(within=current_call.get())}
-        return {"content": result.content, "is_error": bool(result.is_error), **left}
+        return worded | left
 
     kept: dict[str, Any]
     with chat.cancelling():
@@ -334,7 +340,8 @@ async def _execute(execute: Any, _: Any, args: Any, kwargs: Any) -> Any:
             kept = {"content": await chat.turn.take_edge(asked.name, asked.id, asked.arguments), "is_error": False}
         else:
             is_agent = any(tool.name == asked.name and runs_agent(tool) for tool in own_tools(agent))
-            kept = await chat.turn.call(ToolCall(asked.name, asked.id, asked.arguments, is_agent), invoke, _RESULTS)
+            call = with_watched_body(ToolCall(asked.name, asked.id, asked.arguments, is_agent), kwargs.get("workbench"))
+            kept = await chat.turn.call(call, invoke, _RESULTS)
     if not has_run:
         is_latest = kept.get("version", 0) > chat.version  # parallel calls are answered in any order
         chat.version = max(chat.version, kept.get("version", 0))
