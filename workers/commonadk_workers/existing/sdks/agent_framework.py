@@ -15,7 +15,7 @@ import agent_framework as sdk
 import wrapt
 from agent_framework.exceptions import UserInputRequiredException
 
-from commonadk_workers.existing import data
+from commonadk_workers.existing import bodies, data
 from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call, with_note
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Turn, running_turn
@@ -235,9 +235,19 @@ async def _invoke(invoke: Any, tool: sdk.FunctionTool, args: Any, kwargs: Any) -
 
     try:
         asked = ToolCall(tool.name, call_id, arguments, _agent_of(tool) is not None, is_direct=call_id is None)
+        if _can_watch(tool):  # in place, since the SDK tells tools apart by identity, and counts calls on them
+            tool.func = bodies.watched(tool.func)
+            asked = asked._replace(has_watched_body=True, has_own_form=callable(getattr(tool, "result_parser", None)))
         return await turn.call(asked, run, results)
     finally:
         _part.set(part)
+
+
+def _can_watch(tool: sdk.FunctionTool) -> bool:
+    """A subclass may run other code than `func`. A limit on calls would count those of earlier replays."""
+    has_limit = getattr(tool, "max_invocations", None) or getattr(tool, "max_invocation_exceptions", None)
+    is_plain = type(tool) is sdk.FunctionTool and not (has_limit or _agent_of(tool))
+    return is_plain and bodies.can_watch(getattr(tool, "func", None))
 
 
 def _as_tool(as_tool: Any, agent: Any, args: Any, kwargs: Any) -> Any:
