@@ -15,7 +15,7 @@ from commonadk_workers.existing.turn import Turn
 from commonadk_workers.sdks.claude import cli
 from commonadk_workers.sdks.claude.subagents import DELEGATE
 
-from . import launch, servers
+from . import launch, servers, watching
 from .forwarding import ProviderEndpoint, SilentEndpoint
 from .gate import Gate, bare_name, position
 from .hooks import Hooks
@@ -33,7 +33,8 @@ def accepts(given: Any) -> bool:
 
 
 def install_gate() -> None:
-    """Nothing to patch: each turn adds the gate to its own copy of the options."""
+    """Each turn adds the gate itself to its own copy of the options."""
+    watching.install()
 
 
 async def tools(given: ClaudeAgentOptions) -> dict[str, bool]:

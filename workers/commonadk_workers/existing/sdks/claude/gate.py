@@ -24,6 +24,7 @@ _RESULTS = Results(
     content=lambda block: text_of(block["content"]),
     has_failed=lambda block: bool(block["is_error"]),
     noted=lambda block, note: block | {"content": content_with(block["content"], note)},
+    canned=lambda text: {"content": text, "is_error": False},
     is_pause=lambda block: block is None,
 )
 

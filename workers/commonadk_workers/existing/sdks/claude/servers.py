@@ -19,6 +19,7 @@ from commonadk_workers.gateway.reply import Json, text_of
 from commonadk_workers.sdks.claude.tools import HINTS, as_result, id_of, serving
 
 from .gate import Gate, content_with
+from .watching import has_watched_bodies
 
 _EDGES = "crew"
 # Without `alwaysLoad`, a model would have to find the edges by tool search.
@@ -44,6 +45,7 @@ _RESULTS = Results(
     noted=_noted,
     dump=lambda result: result and _dump(result),
     load=lambda kept: kept and types.CallToolResult.model_validate(kept),
+    canned=lambda text: types.CallToolResult.model_validate(as_result(text)),
 )
 
 
@@ -55,7 +57,7 @@ def is_in_process(tool: str, options: ClaudeAgentOptions) -> bool:
 
 
 def gated(options: ClaudeAgentOptions, turn: Turn, gate: Gate) -> ClaudeAgentOptions:
-    async def call(server: str, asked: Any, handle: Callable[[Any], Awaitable[Any]]) -> Any:
+    async def call(server: str, is_watched: bool, asked: Any, handle: Callable[[Any], Awaitable[Any]]) -> Any:
         async def run(edited: Edited) -> Any:
             return await handle(asked if edited is None else asked.model_copy(update={"arguments": edited}))
 
@@ -64,7 +66,8 @@ def gated(options: ClaudeAgentOptions, turn: Turn, gate: Gate) -> ClaudeAgentOpt
             if call_id in gate.open:
                 with gate.open[call_id].make_current():
                     return await handle(asked)
-            return await turn.call(gate.asked(_prefix(server) + asked.name, call_id, asked.arguments), run, _RESULTS)
+            named = gate.asked(_prefix(server) + asked.name, call_id, asked.arguments)
+            return await turn.call(named._replace(has_watched_body=is_watched, has_own_form=True), run, _RESULTS)
 
     async def take_edge(tool: str, arguments: Json, call_id: str | None) -> Json:
         gate.act_as(gate.callers.get(call_id))
@@ -75,7 +78,8 @@ def gated(options: ClaudeAgentOptions, turn: Turn, gate: Gate) -> ClaudeAgentOpt
     servers, allowed = _servers_of(options), list(options.allowed_tools)
     for name, config in servers.items():
         if config.get("type") == "sdk":
-            servers[name] = config | {"instance": _calling(config["instance"], partial(call, name))}
+            through = partial(call, name, has_watched_bodies(config["instance"]))
+            servers[name] = config | {"instance": _calling(config["instance"], through)}
     if offers := [edge.tool for edge in turn.edges]:
         name = _EDGES + "-edges" * (_EDGES in servers)
         listed = [{"name": t.name, "description": t.description, "inputSchema": t.parameters} | _HINTS for t in offers]
