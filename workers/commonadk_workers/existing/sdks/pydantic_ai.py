@@ -19,8 +19,9 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticCustomError, to_jsonable_python
 
+from commonadk_workers.existing import bodies
 from commonadk_workers.existing.calls import Edited, Results, ToolCall, current_call, with_note
 from commonadk_workers.existing.context import Context
 from commonadk_workers.existing.turn import Refused, Turn, running_turn
@@ -159,6 +160,8 @@ class _Complaint:
 
     message: str
     is_retry: bool
+    details: list[Any] | None = None
+    """A `ValidationError`'s. The SDK shows a model these, and not the message."""
 
 
 async def _call_tool(call_tool: Any, _toolset: Any, args: Any, kwargs: Any) -> Any:
@@ -168,7 +171,7 @@ async def _call_tool(call_tool: Any, _toolset: Any, args: Any, kwargs: Any) -> A
         return await call_tool(*args, **kwargs)
     raised: list[Exception] = []
 
-    async def attempt(edited: Edited) -> Any:
+    async def body(edited: Edited) -> Any:
         token = _passing.set(ctx.tool_call_id)
         try:
             return await call_tool(
@@ -176,18 +179,39 @@ async def _call_tool(call_tool: Any, _toolset: Any, args: Any, kwargs: Any) -> A
             )
         except (exceptions.ModelRetry, ValidationError, _ToolFailed) as error:
             raised.append(error)
-            return _Complaint(str(error), isinstance(error, exceptions.ModelRetry | ValidationError))
+            return _Complaint(str(error), isinstance(error, exceptions.ModelRetry | ValidationError), _details(error))
         finally:
             _passing.reset(token)
+
+    async def attempt(edited: Edited) -> Any:
+        result = await bodies.watched(body)(edited)
+        if bodies.is_replayed() and isinstance(result, _Complaint) and result.details:
+            raise _invalid(name, result.details)
+        return result
 
     results = Results(str, _content, lambda _: bool(raised), _noted, context.dump, context.load, pauses=_PAUSES)
     may_differ = turn.is_guarded and not ctx.tool_call_approved  # a hook may have changed the arguments
     asked = ToolCall(name, ctx.tool_call_id, arguments if may_differ else _as_written(ctx, name, arguments))
-    if not isinstance(result := await turn.call(asked, attempt, results), _Complaint):
+    if not isinstance(result := await turn.call(asked._replace(has_watched_body=True), attempt, results), _Complaint):
         return result
     if raised and str(raised[0]) == result.message:  # it has no note of an edit
         raise raised[0]
     raise (exceptions.ModelRetry if result.is_retry else _ToolFailed)(result.message)
+
+
+def _details(error: Exception) -> list[Any] | None:
+    if isinstance(error, ValidationError):
+        with contextlib.suppress(ValueError):  # its input may be bytes that are no text
+            return list(json.loads(error.json(include_url=False, include_context=False)))
+    return None
+
+
+def _invalid(title: str, details: list[Any]) -> ValidationError:
+    lines: Any = [
+        {"type": PydanticCustomError(each["type"], each["msg"]), "loc": tuple(each["loc"]), "input": each["input"]}
+        for each in details
+    ]
+    return ValidationError.from_exception_data(title, lines)
 
 
 async def _validated(edited: dict[str, Any], ctx: RunContext, tool: Any) -> Any:
