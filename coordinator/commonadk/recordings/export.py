@@ -100,7 +100,7 @@ def tool_step(use: ToolUse) -> Json:
             "unknown": use.state == "unknown",
             "filtered": is_filtered,
         }
-        fields |= _changes(use.state_changes) | {"sdk": None if is_filtered else json.loads(use.value or "null")}
+        fields |= _changes(use.state_changes) | {"sdk": _sdk_form(use, is_filtered)}
     return fields
 
 
@@ -109,6 +109,14 @@ def answer_step(entry: TrafficEntry) -> Json:
     flags = {name: value for name, value in entry.reply.items() if name.startswith(("is_", "has_"))}
     said = {"agent": entry.agent, "asked": json.loads(entry.request), "answer": entry.reply["text"]}
     return said | flags | _changes(entry.reply.get("state"))
+
+
+def _sdk_form(use: ToolUse, is_filtered: bool) -> Any:
+    """A filtered error stays an error, with the text that was left. An SDK's own rewording looks like a guardrail's."""
+    kept = json.loads(use.value or "null")
+    if not is_filtered:
+        return kept
+    return {"error": [kept["error"][0], use.result], "result": kept["result"]} if kept and "error" in kept else None
 
 
 def _has_run(use: ToolUse) -> bool:

@@ -31,7 +31,7 @@ _ID = re.compile(
 )
 # What Claude's CLI tells a model of the machine and of a sub-agent's run.
 _OF_CLAUDE = re.compile(
-    r"(?m)(?<=^ - )(?:Is a git repository|Platform|Shell|OS Version): .*|agentId: a[0-9a-f]{16}|duration_ms: \d+"
+    r"(?m)(?<=^ - )(?:Is a git repository|Platform|Shell|OS Version): .*|\ba[0-9a-f]{16}\b|duration_ms: \d+"
     r"|(?s:gitStatus: This is the git status.*?(?=</system-reminder>|\Z))"
 )
 _DATES = (

@@ -15,7 +15,7 @@ import wrapt
 from commonadk_workers.tools.results import is_the_users
 
 from . import data
-from .calls import current_call
+from .calls import Call, being_renewed, current_call
 
 
 class _Watched(wrapt.FunctionWrapper):  # type: ignore[type-arg]  # generic only in its stubs
@@ -49,17 +49,25 @@ def is_replayed() -> bool:
 
 
 def _run(function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    if (call := current_call.get()) and not call.may_run:
+    if call := _call_that_may_not_run():
         return _given(call.body)
     with _noting_errors():
         return _noted(function(*args, **kwargs))
 
 
 async def _run_async(function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    if (call := current_call.get()) and not call.may_run:
+    if call := _call_that_may_not_run():
         return _given(call.body)
     with _noting_errors():
         return _noted(await function(*args, **kwargs))
+
+
+def _call_that_may_not_run() -> Call | None:
+    """It fails closed, as a new version of an SDK might run a body in a thread that does not know its call."""
+    call = current_call.get()
+    if being_renewed and not (call and (call.is_running or call in being_renewed)):
+        raise RuntimeError("a tool did not run, as it could not be told from one whose result is recorded")
+    return call if call and not call.may_run else None
 
 
 def _given(body: dict[str, Any] | None) -> Any:

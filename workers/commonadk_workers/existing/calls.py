@@ -22,6 +22,8 @@ from . import data
 
 current_call: ContextVar["Call | None"] = ContextVar("current_call", default=None)
 """The tool call whose code is running."""
+being_renewed: set["Call"] = set()
+"""The calls whose SDK is wording a recorded outcome just now."""
 
 Edited = dict[str, Any] | None
 """The arguments that a tool must run with, or None if no person has changed them."""
@@ -143,7 +145,9 @@ class Call:
         recorded = None
         with contextlib.suppress(Exception):  # the body will raise that again
             recorded = self.recorded()
-        with self.make_current():
+        with self.make_current() as stack:
+            being_renewed.add(self)
+            stack.callback(being_renewed.discard, self)
             yield lambda fresh: fresh if recorded is None else self._results.renewed(recorded, fresh)
 
     @contextlib.contextmanager
