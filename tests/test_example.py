@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from commonadk import Fleet, load
+from commonadk import Fleet, evaluate, load, replay
 from commonadk.conformance.kit.projects import snapshot
 from commonadk.project.placement.placement import Placement
 from support.commands import commonadk, fleet_up, json_of
-from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES
+from support.machine import CHECKOUT, EXAMPLE, INSTALLER_VARIABLES, KEYS
 
 REFUND = "The kettle in order A123 leaks. Can I get a refund?"
 PARCEL = "Order A123 (1 x kettle, 4 x mug) was delivered on"
@@ -173,3 +173,14 @@ async def test_a_claim_goes_from_its_form_to_a_letter(tmp_path, scripted_model, 
     drawn = (example / "common/interaction-layer.md").read_text()
     commonadk("render", example)
     assert (example / "common/interaction-layer.md").read_text() == drawn
+
+
+@pytest.mark.parametrize("example", sorted(path.parent.name for path in CHECKOUT.glob("examples/*/common")))
+def test_an_examples_recordings_of_a_real_model_replay(example, monkeypatch):
+    for name in KEYS:
+        monkeypatch.delenv(name)
+    folder = CHECKOUT / "examples" / example
+    if (cases := folder / "cases.yaml").exists():  # which fail on any difference too
+        evaluate(folder, cases, recordings=folder / "recordings").raise_for_failures()
+    else:
+        replay(folder, folder / "recordings").raise_for_differences()

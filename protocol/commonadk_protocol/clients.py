@@ -86,8 +86,11 @@ class StandIn(Data):
 
     text: str = ""
     failed: bool = False
-    """For an act or an answer: it must not happen, and `text` says why."""
+    """For an act or an answer: its agent fails, and `text` says why."""
     unknown: bool = False
+    """For an answer: whether the agent that gave it had acted."""
+    call_id: str | None = None
+    """If it is set, the tool or the function runs after all, with this as its Context's `call_id`."""
     value: str | None = None
     state: str | None = None
     """Its changes to the state, as JSON: the keys that it sets, and a list of those that it removes."""

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from commonadk.evals.evaluate import Evaluator, Settings
 from commonadk.evals.report import Try
-from commonadk.project.files.writing import replace_file
+from commonadk.project.files.writing import replace_file, require_folder
 from commonadk.reporting.junit import write_junit
 from commonadk.reporting.page.render import template
 from commonadk.terminal import visible
@@ -89,6 +89,8 @@ def eval_(
         scripted=scripted,
     )
     evaluator = Evaluator(folder, cases, settings)
+    for file in filter(None, (junit, html)):
+        require_folder(Path(file).expanduser().parent)
     with _progress(len(evaluator.cases) * repeat) as advance:
         evaluation = asyncio.run(evaluator.run(advance))
     if as_json:

@@ -39,13 +39,13 @@ def replay(
         """Show one, and return whether it counts as passed."""
         if not as_json:
             out(str(found))
-        if update and found.gaps:
-            cause = "the run needs what it does not have; run the prompt again, and export that"
-            err(f"commonadk: {shown(found.path)} was not updated, as {cause}")
+        if update and found.obstacle and not found.is_same:
+            fix = "if that is right, run the prompt again and export that"
+            err(f"commonadk: {shown(found.path)} was not updated, as {found.obstacle}; {fix}")
         elif update and found.differences:
             write_recording(found.new, found.path)
             err(f"commonadk: updated {shown(found.path)}")
-        return found.is_same or (update and not found.gaps)
+        return found.is_same or (update and not found.obstacle)
 
     async def each() -> list[tuple[bool, dict[str, object]]]:
         return [(settle(found), found.to_dict()) async for found in replays(folder, files, target, pins or (), locked)]

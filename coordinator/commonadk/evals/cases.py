@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, model_valid
 from commonadk.errors import InvalidRequest, ValidationError, suggest
 from commonadk.project.files.document import Document, Key
 from commonadk.project.files.fields import Name, Number, Section
-from commonadk.project.files.report import Report
+from commonadk.project.files.report import Report, shown
 
 _TEXT_KEYS = {
     "name",
@@ -47,6 +47,10 @@ def _call(value: Any) -> Any:
 
 
 def _route(value: Any) -> Any:
+    if isinstance(value, dict) and value and not value.keys() & Route.model_fields.keys():
+        raise ValueError(
+            "must be a list, as in `[TOOL: {ARGUMENT: VALUE}]`, or have exactly, in_order, any_order or never"
+        )
     return value if isinstance(value, dict) else {"in_order" if value else "exactly": _listed(value)}
 
 
@@ -59,7 +63,11 @@ def _canned(value: Any) -> Any:
 
 
 def _decision(value: Any) -> Any:
-    return {"approve": {"approve": {}}, "deny": {"deny": ""}}.get(value, value) if isinstance(value, str) else value
+    if isinstance(value, dict | Decision):
+        return value
+    if value not in ("approve", "deny"):
+        raise ValueError("each must be `approve`, `deny`, or as in `{answer: TEXT}`")
+    return {"approve": {}} if value == "approve" else {"deny": ""}
 
 
 Texts = Annotated[list[Name], BeforeValidator(_listed)]
@@ -113,6 +121,14 @@ class Expect(Section):
     """A statement that a model must find true of the answer, or a list of them."""
     function: Annotated[list[Any], BeforeValidator(_listed)] = []
     """`module:name` of your own check, in a file beside this one, or a list of them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_values(cls, data: Any) -> Any:
+        """Elsewhere a key without a value counts as absent. Here that would be a check that cannot fail."""
+        for key in (key for key, value in data.items() if value is None) if isinstance(data, dict) else ():
+            raise ValueError(f"`{key}` has no value; put a text that begins with # in quotes, and write none as []")
+        return data
 
 
 class Canned(Section):
@@ -214,7 +230,10 @@ Problems = Callable[[Case], Iterable[tuple[Key, str]]]
 
 def read_cases(path: str | os.PathLike[str], problems: Problems = lambda case: ()) -> list[Case]:
     """The cases of a file, with what it has for all of them. Raises ValidationError."""
-    document = Document.read(path := Path(path).expanduser(), report := Report())
+    text = (report := Report()).read_text(path := Path(path).expanduser())
+    if text and re.match(r"(?:(?:#.*|---)?\n)*- ", text):
+        raise ValidationError([f"{shown(path)}: the list of cases must be under `cases:`"])
+    document = None if text is None else Document.parse(text, path, report)
     if document:
         document.data = _as_written(document, document.data, (), is_text=False, is_data=False)
     found = document and document.validate(Cases)
@@ -260,15 +279,18 @@ def _problems(cases: list[Case], problems: Problems) -> Iterator[tuple[Key, str]
 
 
 def _as_written(document: Document, value: Any, key: Key, is_text: bool, is_data: bool) -> Any:
-    """`contains: 19.90` means that text, and a date is the text that JSON would have."""
+    """`contains: 19.90` means that text. A date, 01234 and 12:30 are texts anywhere, whatever YAML makes of them."""
+
+    def inner(name: Any, each: Any) -> Any:
+        is_plain_answer = name == "answer" and not isinstance(each, dict | list)
+        is_own_text = (name in _TEXT_KEYS or is_plain_answer) and not is_data
+        return _as_written(document, each, (*key, name), is_own_text, is_data or name in _DATA_KEYS)
+
     if isinstance(value, dict):
-        return {
-            name: _as_written(
-                document, each, (*key, name), name in _TEXT_KEYS and not is_data, is_data or name in _DATA_KEYS
-            )
-            for name, each in value.items()
-        }
+        return {name: inner(name, each) for name, each in value.items()}
     if isinstance(value, list):
         return [_as_written(document, each, (*key, index), is_text, is_data) for index, each in enumerate(value)]
-    is_misread = isinstance(value, datetime.date) or (is_text and isinstance(value, int | float))
-    return (document.written(*key) or str(value)) if is_misread else value
+    if not isinstance(value, datetime.date | int | float):
+        return value
+    written = document.written(*key) or str(value)
+    return written if is_text or isinstance(value, datetime.date) or re.search(r"^0\d|:", written) else value

@@ -27,8 +27,8 @@ def checks_of(expect: Expect, outcome: Outcome, edges: Collection[str]) -> Itera
     yield check("status", outcome.status == expect.status, _ending(outcome, expect.status))
     if outcome.status != expect.status:
         return
-    text = outcome.error or outcome.answer
-    said = f"the {'error' if outcome.error else 'answer'} is {_quoted(text)}"
+    text = outcome.error or outcome.result.final_text or ""  # not masked, so that a check can find a secret
+    said = f"the {'error' if outcome.error else 'answer'} is {_quoted(outcome.error or outcome.answer)}"
     if expect.equals is not None:
         yield check("equals", text.strip() == expect.equals.strip(), f"expected {_quoted(expect.equals)}, but {said}")
     yield from (check("contains", part in text, f"expected {_quoted(part)}, but {said}") for part in expect.contains)
@@ -76,6 +76,17 @@ def misfit(expected: Any, found: Any, path: str) -> str | None:
     return None if is_same else f"expected {path} to be {_quoted(expected)}, but it is {_quoted(found)}"
 
 
+def has_arguments(expected: dict[str, Any], given: Any) -> bool:
+    """A number is the same as its digits, since a file and a model may each have either, and a tool converts them."""
+    if isinstance(given, dict):
+        given = given | {
+            name: each
+            for name, each in expected.items()
+            if {type(each), type(given.get(name))} in ({str, int}, {str, float}) and str(each) == str(given[name])
+        }
+    return not (expected and misfit(expected, given, ""))
+
+
 def _of_route(name: str, route: Route, taken: list[_Taken]) -> Iterator[Check]:
     def check(how: str, expected: list[ExpectedCall], holds: bool) -> Check:
         wanted = _listed([(each.name, each.arguments) for each in expected])
@@ -95,7 +106,7 @@ def _of_route(name: str, route: Route, taken: list[_Taken]) -> Iterator[Check]:
 
 
 def _fits(expected: ExpectedCall, made: _Taken) -> bool:
-    return expected.name == made[0] and not misfit(expected.arguments, made[1], "")
+    return expected.name == made[0] and has_arguments(expected.arguments, made[1])
 
 
 def _each_has_its_own(expected: list[ExpectedCall], taken: list[_Taken]) -> bool:

@@ -87,7 +87,7 @@ async def compare(
         agent, cause = case.agent or project.entry, "an earlier turn did not finish"
         try:
             async with places:
-                async for result in converse(fleet, case, lambda _: (options | placed, guard)):
+                async for result, _ in converse(fleet, case, lambda _: (options | placed, guard)):
                     _add(comparison := next(turns), choice.label, choice.sdk_version(agent), result, archive, project)
                     comparison.notes += (f"{choice.label}: {note}" for note in guard.notes)
                     guard.notes.clear()

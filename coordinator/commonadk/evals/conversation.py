@@ -11,26 +11,27 @@ from commonadk.client.options import RunOptions
 from commonadk.client.stand_ins import StandIns
 from commonadk.engine.state.result import RunResult
 from commonadk.recordings.driving import Decide, drive
-from commonadk.recordings.player import Player
 from commonadk.recordings.recording import Decision
 
-from .cases import Case, CaseTurn
+from . import cases
+from .cases import Case
 
 T = TypeVar("T")
 Setup = Callable[[int], tuple[RunOptions, StandIns]]
 """Gives the options and the stand-ins of the turn with this index."""
 
 
-async def converse(fleet: Fleet, case: Case, setup: Setup) -> AsyncIterator[RunResult]:
-    """Each turn's result. The caller must cancel one that waits before it asks for the next."""
-    session = uuid.uuid4().hex if case.turns else None
+async def converse(fleet: Fleet, case: Case, setup: Setup) -> AsyncIterator[tuple[RunResult, int]]:
+    """Each turn's result, and how many of its decisions were not asked for. No turn can follow one that waits."""
+    session = uuid.uuid4().hex
     for index, turn in enumerate(case.conversation):
         given, stand_ins = setup(index)
-        own = RunOptions(session=session, user=case.user, context=case.context, agent=None if index else case.agent)
+        own = RunOptions(user=case.user, context=case.context, agent=None if index else case.agent)
+        own["session"] = session if case.turns or given.get("session") else None
         own["attach"] = [case._folder / name for name in turn.attach]
         options: Any = given | {name: value for name, value in own.items() if value}
-        decide = stand_ins.decide if isinstance(stand_ins, Player) and not turn.decisions else _decider(turn)
-        yield await drive(fleet, turn.prompt, options, stand_ins, decide)
+        left = list(turn.decisions)
+        yield await drive(fleet, turn.prompt, options, stand_ins, _decider(left)), len(left)
 
 
 async def all_of(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
@@ -43,9 +44,7 @@ async def all_of(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     return [task.result() for task in tasks]
 
 
-def _decider(turn: CaseTurn) -> Decide:
-    left = list(turn.decisions)
-
+def _decider(left: list[cases.Decision]) -> Decide:
     def decide(waiting: list[dict[str, Any]]) -> tuple[dict[str, Any], Decision] | None:
         if not left:
             return None

@@ -1,11 +1,12 @@
-"""Keeps `eval` and `compare` from repeating an effect, and gives canned results.
+"""Keeps `eval` and `compare` from repeating an effect.
 
 The first try of a case that calls a tool runs it. Its other tries get those results, and so does another case that
-makes the very same call. A remote agent and a plain function that has acted count as tools.
+makes the very same call after the same effects. A remote agent and a plain function that has acted count as tools.
 """
 
 import asyncio
 import json
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -16,13 +17,13 @@ from commonadk.recordings.neutral import digest
 from commonadk.recordings.recording import AnswerStep, ToolStep
 from commonadk.recordings.stand_ins import refusal, stand_in_for
 from commonadk_protocol.clients import StandIn
-from commonadk_protocol.events import Event
+from commonadk_protocol.events import AgentStarted, Event, LLMCall
 from commonadk_protocol.files import ids_in
 from commonadk_protocol.messages import FileData
 from commonadk_protocol.replies import Offer
 
-from .cases import Canned, Case
-from .checks import misfit
+from .canned import canned_for, name_of
+from .cases import Case
 
 _POLL_SECONDS = 0.05
 _AGAIN = "another try has done that already, and --real-tools was not given"
@@ -42,6 +43,7 @@ class Effects:
 
     def __init__(self, archive: Archive, are_real: bool) -> None:
         self.archive, self.are_real = archive, are_real
+        self.name = uuid.uuid4().hex
         self.owners: dict[Hashable, Guard] = {}
         """By case and tool, the try that runs it."""
         self.of_cases: defaultdict[Hashable, list[_Real]] = defaultdict(list)
@@ -96,57 +98,68 @@ class Guard:
     def __init__(self, effects: Effects, case: Case) -> None:
         self.notes: dict[str, None] = {}
         """What a reader of this try's results should know."""
+        self.shared: dict[str, None] = {}
+        """The tools that got the result of another case's call."""
         self._effects, self._case = effects, case
         self._taken: set[_Real] = set()
         self._counts = Counter[Hashable]()
+        self._made: list[str] = []  # its effects so far
+        self._before = ""  # a digest of those that came before the present parallel calls
 
     async def give(self, offer: Offer) -> StandIn | None:
-        effects, name = self._effects, offer.name if offer.kind == "tool" else offer.agent
-        canned = [each for each in self._case.canned if each.tool == name and offer.kind != "act"]
-        if fitting := next(
-            (each for each in canned if not (each.arguments and misfit(each.arguments, json.loads(offer.given), ""))),
-            None,
-        ):
+        effects, name = self._effects, name_of(offer)
+        if canned := canned_for(self._case, offer):
             effects.used_canned.add(name)
-            return _stand_in(fitting)
-        if offer.is_harmless or effects.are_real:
+            return canned
+        if effects.are_real:
             return None
-        if canned:
+        if offer.is_harmless:
+            return self._with_its_id(offer)
+        if offer.kind != "act" and any(each.tool == name for each in self._case.canned):
             self.notes[f"{name} did not run, as no canned result fits its arguments"] = None
             return refusal(offer, "no canned result fits its arguments")
-        key = self._case.name, offer.kind, name
+        key, real = (self._case.name, offer.kind, name), _Real(offer, digest([_member(offer), json.loads(offer.given)]))
         if effects.owners.setdefault(key, self) is not self:
-            return await self._from_another_try(offer, name, effects.of_cases[key])
-        if offer.kind == "act":
-            return None
-        real = _Real(offer, digest(json.loads(offer.given)))
-        self._counts[
-            call := (offer.kind, name, real.given, offer.state, digest([self._case.user, self._case.context]))
-        ] += 1
-        effects.of_cases[key].append(first := effects.of_calls.setdefault((call, self._counts[call]), real))
-        return None if first is real else await effects.result_of(first)
+            given = await self._from_another_try(real, effects.of_cases[key])
+        else:
+            given = None if offer.kind == "act" else await self._from_another_case(real, effects.of_cases[key])
+        return given or (self._with_its_id(offer) if _is_function(offer) else None)
 
     def saw(self, event: Event) -> None:
-        pass
+        if isinstance(event, LLMCall | AgentStarted):
+            self._before = digest(sorted(self._made))
 
-    async def _from_another_try(self, offer: Offer, name: str, made: list[_Real]) -> StandIn | None:
-        left, given = [real for real in made if real not in self._taken], digest(json.loads(offer.given))
-        if not (real := next((real for real in left if real.given == given), left[0] if left else None)):
-            if offer.kind == "answer" and offer.name == "function":
+    def _with_its_id(self, offer: Offer) -> StandIn:
+        """It runs, with the same `call_id` in each try. A tool may be idempotent only by that key."""
+        self._counts[which := (self._case.name, _member(offer), name_of(offer))] += 1
+        return StandIn(call_id=f"{self._effects.name}-{digest([*which, self._counts[which]])[:12]}")
+
+    async def _from_another_case(self, real: _Real, of_case: list[_Real]) -> StandIn | None:
+        offer, case = real.offer, self._case
+        self._made.append(call := digest([offer.kind, offer.name, real.given, offer.state, case.user, case.context]))
+        self._counts[call] += 1
+        of_case.append(first := self._effects.of_calls.setdefault((call, self._counts[call], self._before), real))
+        if first is real or not (given := await self._effects.result_of(first)):
+            return None
+        self.shared[name_of(offer)] = None
+        return given
+
+    async def _from_another_try(self, asked: _Real, made: list[_Real]) -> StandIn | None:
+        offer, name, left = asked.offer, name_of(asked.offer), [real for real in made if real not in self._taken]
+        if not (real := next((real for real in left if real.given == asked.given), left[0] if left else None)):
+            if _is_function(offer):
                 return None  # should it act, it is stopped there
             self.notes[f"{name} did not run, as {_AGAIN}"] = None
             return refusal(offer, _AGAIN)
         self._taken.add(real)
-        if (result := await self._effects.result_of(real)) and real.given != given:
+        if (result := await self._effects.result_of(real)) and real.given != asked.given:
             self.notes[f"{name} got the result of another try's call, which had other arguments"] = None
         return result
 
 
-def _stand_in(canned: Canned) -> StandIn:
-    """`value` lets an existing agent's SDK word the result, where it can."""
-    if canned.error is not None:
-        raised = {"body": {"raised": ["builtins:RuntimeError", canned.error]}}
-        return StandIn(text=f"Error: {canned.error}", failed=True, value=json.dumps(raised))
-    is_json = not isinstance(canned.result, str)
-    text = json.dumps(canned.result, ensure_ascii=False) if is_json else str(canned.result)
-    return StandIn(text=text, is_json=is_json, value=json.dumps({"body": {"returned": canned.result}}))
+def _member(offer: Offer) -> str:
+    return offer.agent.partition("/")[0]
+
+
+def _is_function(offer: Offer) -> bool:
+    return (offer.kind, offer.name) == ("answer", "function")

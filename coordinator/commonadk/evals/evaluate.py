@@ -17,16 +17,17 @@ from commonadk.errors import (
     RunFailed,
 )
 from commonadk.journal.archive import Archive, StoredRun
+from commonadk.project.files.writing import require_folder
 from commonadk.project.loader import load_with_warnings
 from commonadk.recordings.differences import as_text, differences
 from commonadk.recordings.export import recording_of
 from commonadk.recordings.file import find_files, read_recording, write_recording
-from commonadk.recordings.player import Player
 from commonadk.recordings.recording import Recording, Verdict
 from commonadk.recordings.replay import as_recorded, options_of
 from commonadk.terminal import Notify, print_notice
 
 from . import judge
+from .canned import CasePlayer
 from .cases import Case, Expect, Given, cases_of, chosen_cases
 from .checks import Check, checks_of
 from .conversation import all_of, converse
@@ -114,10 +115,12 @@ class Evaluator:
             raise InvalidRequest("--recordings cannot go with --scripted, --model, --record or --real-tools")
         if settings.record and not self._project.config.keep_requests:
             raise InvalidRequest("--record needs the requests, and the project has `keep_requests: false`")
+        if settings.record:
+            require_folder(Path(settings.record).expanduser())
 
     async def _try(self, case: Case, is_first: bool) -> Try:
-        done, guard, runs, players = Try(), Guard(self._effects, case), list[StoredRun](), list[Player]()
-        recording, verdicts = None, list[Verdict]()
+        done, guard, runs, players = Try(), Guard(self._effects, case), list[StoredRun](), list[CasePlayer]()
+        recording, verdicts, has_ended_well = None, list[Verdict](), False
 
         def setup(index: int) -> tuple[RunOptions, StandIns]:
             options = RunOptions(timeout=self._settings.timeout)
@@ -125,12 +128,13 @@ class Evaluator:
                 return options | {"model": self._settings.model, "scripted": self._script}, guard
             if index >= len(recording.turns):
                 raise InvalidRequest(f"its recording ends after turn {index}")
-            players.append(Player(recording, turn := recording.turns[index]))
+            players.append(CasePlayer(recording, turn := recording.turns[index], case))
             return options_of(recording, turn, self._settings.target) | options, players[-1]
 
         try:
-            recording = recording_for(case, self._file_names[case.name], self._recordings) if self._recordings else None
-            async for result in converse(self._fleet, case, setup):
+            if self._recordings:
+                recording = recording_for(case, self._file_names[case.name], self._recordings, self._project.root)
+            async for result, unasked in converse(self._fleet, case, setup):
                 runs.append(await asyncio.to_thread(self._archive.read, result.run_id or ""))
                 done.outcomes.append(outcome := Outcome.of(result, runs[-1].run_state, self._project.config))
                 if result.status == "waiting":
@@ -139,31 +143,36 @@ class Evaluator:
                     outcome.seconds, outcome.run_id = recording.turns[len(runs) - 1].seconds, ""
                 expect = case.conversation[len(runs) - 1].expect
                 checks = await self._checks(case, expect, done.outcomes, recording, verdicts)
+                if unasked and result.status == expect.status:
+                    checks.append(Check("decisions", f"no person was asked for the last {unasked} of them"))
                 done.checks += (
-                    Check(f"turn {len(runs)}, " * bool(case.turns) + name, problem) for name, problem in checks
+                    each._replace(name=f"turn {len(runs)}, " * bool(case.turns) + each.name) for each in checks
                 )
                 if result.status != expect.status:
                     break
+            else:
+                has_ended_well = True
         except (InvalidRequest, FleetError) as error:
             done.checks.append(Check("run", str(error)))
         done.notes = [*guard.notes]
-        if runs and (recording or (is_first and self._settings.record)):
-            new = await asyncio.to_thread(recording_of, self._archive, self._project.root, runs)
-            if recording:
-                found = [
-                    as_text(differences(recording, as_recorded(new, recording))),
-                    *(gap for each in players for gap in each.gaps),
-                ]
-                done.checks.append(
-                    Check(
-                        "recording",
-                        "the run differs from it\n" + "\n".join(filter(None, found)) if any(found) else None,
-                    )
-                )
-            else:
-                new.verdicts = verdicts
-                write_recording(new, Path(self._settings.record or "").expanduser() / self._file_names[case.name])
+        done.notes += [f"{name} got the result of another case's call" for name in guard.shared if not done.passed]
+        if recording and runs:
+            done.checks.append(await asyncio.to_thread(self._as_recorded, recording, runs, players))
+        elif is_first and self._settings.record and has_ended_well:
+            await asyncio.to_thread(self._record, case, runs, verdicts)
+        elif is_first and self._settings.record:
+            done.notes.append("it was not recorded, as it did not end as expected")
         return done
+
+    def _as_recorded(self, recording: Recording, runs: list[StoredRun], players: list[CasePlayer]) -> Check:
+        new = as_recorded(recording_of(self._archive, self._project.root, runs), recording)
+        found = [as_text(differences(recording, new)), *(gap for each in players for gap in each.gaps)]
+        return Check("recording", "\n".join(filter(None, ["the run differs from it", *found])) if any(found) else None)
+
+    def _record(self, case: Case, runs: list[StoredRun], verdicts: list[Verdict]) -> None:
+        recording = recording_of(self._archive, self._project.root, runs)
+        recording.verdicts = verdicts
+        write_recording(recording, Path(self._settings.record or "").expanduser() / self._file_names[case.name])
 
     async def _checks(
         self, case: Case, expect: Expect, outcomes: list[Outcome], recording: Recording | None, verdicts: list[Verdict]

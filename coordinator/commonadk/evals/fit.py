@@ -1,6 +1,6 @@
 """Whether a case fits its project. A misspelt name would make a check that cannot fail, or let a real tool run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from commonadk.client.options import attachments
 from commonadk.errors import InvalidRequest, suggest
@@ -35,6 +35,8 @@ class Fit:
                 yield ("canned",), f"`{name}` cannot be canned: only a tool, a remote agent and a plain function can"
             elif name not in self._tools and not self._has_others:
                 yield ("canned",), f"no agent has the tool `{name}`{suggest(name, self._tools | self._outside)}"
+        for each in case.canned:
+            yield from ((("canned",), problem) for problem in self._of_arguments(each.tool, each.arguments))
         for index, turn in enumerate(case.conversation):
             place: Key = ("turns", index) if case.turns else ()
             try:
@@ -44,11 +46,18 @@ class Fit:
             for key, problem in self._of_checks(case, turn) if self._with_checks else ():
                 yield (*place, "expect", key), problem
 
+    def _of_arguments(self, name: str, arguments: Iterable[str]) -> Iterator[str]:
+        tools = [tool for agent in self._agents.values() for tool in agent.tools if tool.name == name]
+        known = {each.name for tool in tools for each in tool.parameters}
+        for unknown in (each for each in arguments if known and each not in known and not self._has_others):
+            yield f"{name} has no argument `{unknown}`{suggest(unknown, known)}"
+
     def _of_checks(self, case: Case, turn: CaseTurn) -> Iterator[tuple[str, str]]:
         expect, tools = turn.expect, self._tools | self.edges
-        for name in (each.name for each in (expect.tools.named if expect.tools else ())):
-            if name not in tools and not self._has_others:
-                yield "tools", f"no agent has the tool `{name}`{suggest(name, tools)}"
+        for each in expect.tools.named if expect.tools else ():
+            if each.name not in tools and not self._has_others:
+                yield "tools", f"no agent has the tool `{each.name}`{suggest(each.name, tools)}"
+            yield from (("tools", problem) for problem in self._of_arguments(each.name, each.arguments))
         for each in expect.agents.named if expect.agents else ():
             if each.name.partition("/")[0] not in self._agents:
                 yield "agents", f"there is no agent `{each.name}`{suggest(each.name, self._agents)}"

@@ -36,7 +36,9 @@ async def problem_by(function: Callable[..., Any], outcome: Any) -> str | None:
     try:
         said = await asyncio.to_thread(function, outcome)
         said = await said if inspect.isawaitable(said) else said
-    except Exception as error:
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise
+    except BaseException as error:  # such as that of `pytest.fail`
         line = traceback.extract_tb(error.__traceback__)[-1].line
         return (str(error) or line or "it failed") if isinstance(error, AssertionError) else f"it raised {error!r}"
     if said is None or said is True:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from commonadk.client.options import attachments
 from commonadk.errors import InvalidRequest
+from commonadk.recordings.cleaning import Cleaner
 from commonadk.recordings.neutral import digest
 from commonadk.recordings.recording import Recording
 from commonadk_protocol.files import with_links
@@ -22,11 +23,12 @@ def file_names(cases: list[Case]) -> dict[str, str]:
     }
 
 
-def recording_for(case: Case, file_name: str, recordings: dict[Path, Recording]) -> Recording:
+def recording_for(case: Case, file_name: str, recordings: dict[Path, Recording], root: Path) -> Recording:
     """The one that has the case's prompts. Of several, that with its name, or else with its user and values."""
     prompts = [
         with_links(turn.prompt, attachments(case._folder / name for name in turn.attach)) for turn in case.conversation
     ]
+    prompts = Cleaner(root)(prompts)
 
     def likeness(path: Path) -> tuple[bool, bool]:
         first = recordings[path].turns[0]

@@ -1,5 +1,6 @@
 """How one recording differs from another: in what was sent, which tools were called, and what was answered."""
 
+import bisect
 import difflib
 import itertools
 import json
@@ -14,7 +15,7 @@ from .matching import Unused
 from .neutral import Neutral, digest, unordered
 from .recording import AnswerStep, ModelStep, Recording, Step, ToolStep, Turn
 
-Kind = Literal["requests", "tools", "answer"]
+Kind = Literal["requests", "tools", "order", "answer"]
 
 _ABSENT = object()
 _MAX_SHOWN, _MAX_LINES, _WIDTH, _LEAD = 10, 12, 200, 60
@@ -32,13 +33,12 @@ class Difference:
 
 
 def differences(old: Recording, new: Recording) -> list[Difference]:
-    neutral, found = Neutral(old.recorded_at, new.recorded_at), dict[object, Difference]()
+    neutral, found = Neutral(*old.moments, *new.moments), dict[object, Difference]()
     was_parallel = False
     for number, (then, now) in enumerate(zip(old.turns, new.turns, strict=False), 1):
         was_parallel |= any(step.overlaps and isinstance(step, ModelStep) for step in (*then.steps, *now.steps))
         for difference in (
             *_of_steps(then, now, neutral, was_parallel),
-            *_of_people(then, now),
             *_of_endings(then, now, neutral),
         ):
             difference.where = f"turn {number}, " * bool(old.turns[1:]) + difference.where
@@ -67,40 +67,58 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
 
 def _of_steps(then: Turn, now: Turn, neutral: Neutral, was_parallel: bool) -> Iterator[Difference]:
     old, new = _without_retries(then.steps, neutral), _without_retries(now.steps, neutral)
-    unused = Unused(enumerate(old), neutral)
-    others = [(index, step) for index, step in enumerate(new) if unused.take_equal(step) is None]
-    old_names, new_names = _names(old), _names(new)
-    for index, step in others:
-        kind, content = _kind(step), unused.content_of(step)
-        if (closest := unused.take_closest(step)) is None:
-            yield Difference(kind, f"{new_names[index]} is new", [], _gist(step, content))
-        elif isinstance(step, ToolStep):
-            yield Difference(
-                kind,
-                f"{new_names[index]} differs",
-                _gist(old[closest], unused.content_of(old[closest])),
-                _gist(step, content),
-            )
-        elif not (
-            was_parallel
-            and isinstance(step, ModelStep)
-            and digest(unordered(content)) == digest(unordered(unused.content_of(old[closest])))
-        ):
-            for path, removed, added in _changes(unused.content_of(old[closest]), content, ""):
-                yield Difference(kind, new_names[index] + f", at {path}" * bool(path), removed, added)
+    unused, old_names, new_names = Unused(old.items(), neutral), _names(old), _names(new)
+    equal = {index: same for index, step in new.items() if (same := unused.take_equal(step)) is not None}
+    for index, step in new.items():
+        name, kind = new_names[index], _kind(step)
+        if (same := equal[index] if index in equal else unused.take_closest(step)) is None:
+            yield Difference(kind, f"{name} is new", [], _gist(step, unused.content_of(step)))
+            continue
+        if index not in equal:
+            contents = unused.content_of(old[same]), unused.content_of(step)
+            yield from _of_contents(name, step, *contents, was_parallel)
+        yield from _of_particulars(name, old[same], step)
     for index in unused.left:
-        yield Difference(
-            _kind(old[index]), f"{old_names[index]} is gone", _gist(old[index], unused.content_of(old[index])), []
-        )
+        gist = _gist(old[index], unused.content_of(old[index]))
+        yield Difference(_kind(old[index]), f"{old_names[index]} is gone", gist, [])
+    if swapped := _first_swap(old, new, equal):
+        one, other = (new_names[index] for index in swapped)
+        yield Difference("order", "the order of the work", [f"{other}, then {one}"], [f"{one}, then {other}"])
 
 
-def _of_people(then: Turn, now: Turn) -> Iterator[Difference]:
-    """A call that has lost its approval may change nothing else."""
-    calls = ([step for step in turn.steps if isinstance(step, ToolStep)] for turn in (then, now))
-    old, new = (Counter((step.member, step.tool) for step in steps if step.decision) for steps in calls)
-    still_called = {(step.member, step.tool) for step in now.steps if isinstance(step, ToolStep)}
-    for agent, tool in (each for each in old - new if each in still_called and now.status != "waiting"):
-        yield Difference("tools", f"a call by {agent} no longer waits for a person", [], [tool])
+def _of_contents(name: str, step: Step, old: Any, new: Any, was_parallel: bool) -> Iterator[Difference]:
+    if isinstance(step, ToolStep):
+        yield Difference("tools", f"{name} differs", _gist(step, old), _gist(step, new))
+    elif not (was_parallel and isinstance(step, ModelStep) and digest(unordered(old)) == digest(unordered(new))):
+        for path, removed, added in _changes(old, new, ""):
+            yield Difference("requests", name + f", at {path}" * bool(path), removed, added)
+
+
+def _of_particulars(name: str, old: Step, new: Step) -> Iterator[Difference]:
+    """A model that only the request's address names, and a lost approval, may change nothing else."""
+    if isinstance(old, ModelStep) and isinstance(new, ModelStep) and "model" not in new.request:
+        if (models := [step.model.partition("/")[2] for step in (old, new)])[0] != models[1]:
+            yield Difference("requests", f"the model of {name}", models[:1], models[1:])
+    elif isinstance(old, ToolStep) and isinstance(new, ToolStep) and old.decision and not (new.decision or new.waits):
+        yield Difference("tools", f"{name} no longer waits for a person", [], [call_text(new.tool, new.arguments)])
+
+
+def _first_swap(old: dict[int, Step], new: dict[int, Step], equal: dict[int, int]) -> tuple[int, int] | None:
+    """Two steps of `new` that follow each other, and that did so the other way round."""
+    given = [index for index in equal if not isinstance(step := new[index], ToolStep) or step.result is not None]
+
+    def began_then(index: int) -> int:
+        return equal[index] - old[equal[index]].overlaps
+
+    latest: list[int] = []  # of the steps up to each, the one that had begun last
+    for index in given:
+        latest.append(max([*latest[-1:], index], key=began_then))
+    for index in given:
+        if (ended := bisect.bisect_left(given, index - new[index].overlaps)) and began_then(latest[ended - 1]) > equal[
+            index
+        ]:
+            return latest[ended - 1], index
+    return None
 
 
 def _of_endings(then: Turn, now: Turn, neutral: Neutral) -> Iterator[Difference]:
@@ -119,36 +137,29 @@ def _of_endings(then: Turn, now: Turn, neutral: Neutral) -> Iterator[Difference]
         yield Difference("answer", where, removed, added)
 
 
-def _without_retries(steps: list[Step], neutral: Neutral) -> list[Step]:
-    """How often a failing request is tried again depends on the clock."""
-    kept: dict[object, Step] = {}
+def _without_retries(steps: list[Step], neutral: Neutral) -> dict[int, Step]:
+    """By index. How often a failing request is tried again depends on the clock."""
+    firsts: dict[object, int] = {}
     for index, step in enumerate(steps):
-        has_failed = isinstance(step, ModelStep) and step.status != 200
-        kept.setdefault(
-            (step.agent, digest(neutral.request(step.request)))
-            if isinstance(step, ModelStep) and has_failed
-            else index,
-            step,
-        )
-    return [*kept.values()]
+        request = neutral.request(step.request) if isinstance(step, ModelStep) and step.status != 200 else None
+        firsts.setdefault(index if request is None else (step.agent, digest(request)), index)
+    return {index: steps[index] for index in firsts.values()}
 
 
 def _kind(step: Step) -> Kind:
     return "tools" if isinstance(step, ToolStep) else "requests"
 
 
-def _names(steps: list[Step]) -> list[str]:
-    counts, names = Counter[str](), []
-    for step in steps:
-        counts[step.agent] += isinstance(step, ModelStep)
-        what = (
-            f"request {counts[step.agent]} of"
-            if isinstance(step, ModelStep)
-            else "a call by"
-            if isinstance(step, ToolStep)
-            else "the input of"
-        )
-        names.append(f"{what} {step.agent}")
+def _names(steps: dict[int, Step]) -> dict[int, str]:
+    counts, names = Counter[str](), {}
+    for index, step in steps.items():
+        if isinstance(step, ModelStep):
+            counts[step.agent] += 1
+            names[index] = f"request {counts[step.agent]} of {step.agent}"
+        else:
+            names[index] = (
+                f"{step.agent}'s call of {step.tool}" if isinstance(step, ToolStep) else f"the turn of {step.agent}"
+            )
     return names
 
 

@@ -1,6 +1,5 @@
 """Makes a recording of runs in the journal."""
 
-import base64
 import bisect
 import json
 import re
@@ -12,22 +11,20 @@ from commonadk.engine.state.recorder import speaker
 from commonadk.engine.state.records import ToolUse
 from commonadk.engine.state.result import RunResult
 from commonadk.engine.state.run_state import RunState
-from commonadk.engine.state.secrets import Secrets
 from commonadk.engine.state.trace import Trace
 from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.errors import InvalidRequest
 from commonadk.journal.archive import Archive, StoredRun
-from commonadk.project.variables.secret_values import secrets_in
 from commonadk.reporting.requests import abridged, expanded
 from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.events import ToolCall
 
+from .cleaning import Cleaner
 from .recording import (
     VERSION,
     AnswerStep,
     Decision,
     Json,
-    KeptFile,
     ModelStep,
     Recording,
     Step,
@@ -37,6 +34,7 @@ from .recording import (
 )
 
 _LINE_OF_CODE = re.compile(r" \([^()]+\.py:\d+\)$")  # which a replay lacks, as it runs no tool
+_HOUR = 3_600
 _VERBS: dict[str, Any] = {"approved": "approve", "denied": "deny", "answered": "answer"}
 
 
@@ -65,7 +63,13 @@ def recording_of(archive: Archive, root: Path, runs: list[StoredRun]) -> Recordi
     """These runs as they are, with or without their requests."""
     began, states = local_time(runs[0].heading["created_at"]), [run.run_state for run in runs]
     recording = Recording.model_construct(version=VERSION, recorded_at=began, session=states[0].start.session, turns=[])
-    cleaned, latest = _cleaner(root, states), dict[str, Json]()
+    hours = {int(event.ts // _HOUR): event.ts for run_state in states for event in run_state.events}
+    recording.went_on_at = [
+        local_time(ts) for ts in hours.values() if ts - began.timestamp() > _HOUR or local_time(ts).day != began.day
+    ]
+    cleaned, latest = Cleaner(root, states), dict[str, Json]()
+    for file in (file for run_state in states for file in archive.files(run_state, run_state.attachments)):
+        recording.files |= cleaned.file(file)
     for run_state in states:
         timed, hidden = [], _within_tools(run_state)
         for entry in archive.traffic(run_state):
@@ -75,15 +79,13 @@ def recording_of(archive: Archive, root: Path, runs: list[StoredRun]) -> Recordi
                 timed.append(_Timed(entry.began, entry.ended, _step_of(entry, cleaned, latest)))
         timed += _calls(run_state, hidden.calls, cleaned)
         recording.turns.append(Turn(**cleaned(_about(run_state)), steps=_in_order(timed)))
-        for file in archive.files(run_state, run_state.attachments):
-            about = {"name": file.name, "media_type": file.media_type}
-            recording.files[file.id] = KeptFile(**about, base64=base64.encodebytes(file.data).decode())
     return recording
 
 
 def tool_step(use: ToolUse) -> Json:
     """The fields of a call's ToolStep."""
     fields: Json = {"agent": speaker(use.agent, use.part), "tool": use.tool, "arguments": parse_arguments(use.as_asked)}
+    fields["waits"] = use.state == "waiting"
     if use.decision:
         text = (
             use.result
@@ -106,7 +108,7 @@ def tool_step(use: ToolUse) -> Json:
 
 def answer_step(entry: TrafficEntry) -> Json:
     """The fields of an answer's AnswerStep."""
-    flags = {name: value for name, value in entry.reply.items() if name.startswith(("is_", "has_"))}
+    flags = {name: value for name, value in entry.reply.items() if name not in ("text", "state")}
     said = {"agent": entry.agent, "asked": json.loads(entry.request), "answer": entry.reply["text"]}
     return said | flags | _changes(entry.reply.get("state"))
 
@@ -187,34 +189,3 @@ def _within_tools(run_state: RunState) -> _Hidden:
             hidden.calls.add(use.number)
             hidden.threads.update([use.child] if use.child else ())
     return hidden
-
-
-def _cleaner(root: Path, runs: list[RunState]) -> Callable[[Any], Any]:
-    """Masks the secrets among a run's values and an SDK's state, and puts names in place of this machine's folders."""
-    secrets = Secrets()
-    for run_state in runs:
-        kept = (run_state.start.values, *(use.value for use in run_state.uses if use.own))
-        for name, value in _texts_in([json.loads(text or "null") for text in kept]):
-            secrets.add(secrets_in({name: value}))
-    places = {
-        str(folder): name for folder, name in ((Path.home(), "~"), (root.parent, "<project>")) if folder.parts[2:]
-    }
-    longest_first = sorted(map(re.escape, places), key=len, reverse=True)
-    place = re.compile(rf"(?<![\w/])({'|'.join(longest_first) or '(?!)'})(?![\w-])")
-
-    def cleaned(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: cleaned(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [*map(cleaned, value)]
-        return place.sub(lambda found: places[found[1]], secrets.mask(value)) if isinstance(value, str) else value
-
-    return cleaned
-
-
-def _texts_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, str):
-        yield name, value
-    elif isinstance(value, dict | list):
-        for key, each in value.items() if isinstance(value, dict) else ((name, each) for each in value):
-            yield from _texts_in(each, key)

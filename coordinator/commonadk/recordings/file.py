@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -48,13 +49,17 @@ def read_recording(path: Path) -> Recording:
 
 
 def write_recording(recording: Recording, path: Path) -> None:
-    replace_file(path, text_of(recording, as_json=path.suffix == ".json").encode(errors="replace"))
+    """The comments at the top of a file that it replaces stay."""
+    old = Report(MAX_BYTES).read_text(path) if path.is_file() else None
+    heading = found[0] if (found := re.match(r"(?:#.*\n+)+", old or "")) else _HEADING
+    replace_file(path, text_of(recording, path.suffix == ".json", heading).encode(errors="replace"))
 
 
-def text_of(recording: Recording, as_json: bool = False) -> str:
+def text_of(recording: Recording, as_json: bool = False, heading: str = _HEADING) -> str:
     data = _with_requests(recording, abridged, is_whole=True).model_dump(exclude_defaults=True)
-    data["recorded_at"] = recording.recorded_at.isoformat()
-    return json.dumps(data, ensure_ascii=False, indent=2) + "\n" if as_json else _HEADING + as_yaml(data)
+    data["recorded_at"], *later = (moment.isoformat() for moment in recording.moments)
+    data |= {"went_on_at": later} if later else {}
+    return json.dumps(data, ensure_ascii=False, indent=2) + "\n" if as_json else heading + as_yaml(data)
 
 
 def _from_yaml(text: str, path: Path, report: Report) -> Recording | None:

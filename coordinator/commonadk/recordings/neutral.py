@@ -34,6 +34,7 @@ _OF_CLAUDE = re.compile(
     r"(?m)(?<=^ - )(?:Is a git repository|Platform|Shell|OS Version): .*|\ba[0-9a-f]{16}\b|duration_ms: \d+"
     r"|(?s:gitStatus: This is the git status.*?(?=</system-reminder>|\Z))"
 )
+_HOME = re.compile(r"(?<![\w/])/(?:home|Users)/[\w.-]+")  # a recording has its own as `~`, also where a prompt names it
 _DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%-m/%-d/%Y", "%-d/%-m/%Y", "%-d.%-m.%Y"),
     *(
@@ -64,7 +65,9 @@ class Neutral:
 
     def text(self, text: str) -> str:
         if text not in self._texts:
-            self._texts[text] = self._clock.sub("<now>", _ID.sub("<id>", _OF_CLAUDE.sub("<of the machine>", text)))
+            self._texts[text] = self._clock.sub(
+                "<now>", _ID.sub("<id>", _OF_CLAUDE.sub("<of the machine>", _HOME.sub("~", text)))
+            )
         return self._texts[text]
 
     def value(self, value: Any) -> Any:

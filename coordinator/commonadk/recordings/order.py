@@ -10,7 +10,7 @@ import contextlib
 from .recording import Step, ToolStep
 
 TASK = "task"
-_PATIENCE_SECONDS = 15
+_PATIENCE_SECONDS = 10
 
 
 class Order:

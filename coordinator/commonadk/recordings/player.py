@@ -1,5 +1,6 @@
 """Answers one run from one turn of a recording."""
 
+import itertools
 import json
 from collections.abc import Hashable
 from datetime import datetime
@@ -29,11 +30,13 @@ class Player:
         self.gaps: list[str] = []
         """What the run has needed, and the recording lacks."""
         self._recording, self._steps = recording, turn.steps
-        neutral, calls = Neutral(recording.recorded_at, datetime.now().astimezone()), _calls_of(turn)
+        neutral, calls = Neutral(*recording.moments, datetime.now().astimezone()), _calls_of(turn)
         self._given = Unused(
             ((i, s) for i, s in enumerate(turn.steps) if not isinstance(s, ToolStep) or s.result is not None), neutral
         )
-        self._decided = Unused(((i, s.model_copy(update={"decision": None})) for i, s in calls if s.decision), neutral)
+        proposed = {index: step.model_copy(update={"decision": None}) for index, step in calls}
+        self._decided = Unused(((index, proposed[index]) for index, step in calls if step.decision), neutral)
+        self._made = {*map(self._decided.key_of, proposed.values())}
         self._tasks = {json.dumps(step.arguments): index for index, step in calls if step.tool == TASK}
         self._order = Order(turn.steps)
         self._failures: dict[Hashable, int] = {}
@@ -70,15 +73,17 @@ class Player:
 
     def decide(self, waiting: list[dict[str, Any]]) -> tuple[dict[str, Any], Decision] | None:
         """The decision on one of these calls, as `runs show` has them."""
-        for take in self._decided.take_equal, self._decided.take_closest:
-            for call in waiting:
-                asked = ToolStep(agent=call["agent"], tool=call["tool"], arguments=call["arguments"])
-                if (
-                    (index := take(asked)) is not None
-                    and isinstance(step := self._steps[index], ToolStep)
-                    and step.decision
-                ):
-                    return call, step.decision
+        asked = [ToolStep(agent=call["agent"], tool=call["tool"], arguments=call["arguments"]) for call in waiting]
+        equal = ((call, self._decided.take_equal(step)) for call, step in zip(waiting, asked, strict=True))
+        # A call that the recording has with no decision must not get another's.
+        changed = (
+            (call, step)
+            for call, step in zip(waiting, asked, strict=True)
+            if self._decided.key_of(step) not in self._made
+        )
+        for call, index in itertools.chain(equal, ((call, self._decided.take_closest(step)) for call, step in changed)):
+            if index is not None and isinstance(step := self._steps[index], ToolStep) and step.decision:
+                return call, step.decision
         return None
 
     def _find(self, asked: Step) -> int | None:

@@ -45,6 +45,7 @@ class ToolStep(_Step):
     tool: str
     arguments: Json = Field(default_factory=dict)
     decision: Decision | None = None
+    waits: bool = False
     result: str | None = None
     """None for a call that a replay makes again, such as an edge, and for one that did not run."""
     failed: bool = False
@@ -66,6 +67,8 @@ class AnswerStep(_Step):
 
     asked: Any = None
     answer: str
+    failed: bool = False
+    """Whether `answer` is the cause of its failure."""
     is_json: bool = False
     is_question: bool = False
     has_acted: bool = False
@@ -109,7 +112,9 @@ class Turn(_Part):
 class KeptFile(_Part):
     name: str
     media_type: str
-    base64: str
+    text: str | None = None
+    base64: str = ""
+    """For a file that is no text."""
 
 
 class Verdict(_Part):
@@ -125,6 +130,8 @@ class Verdict(_Part):
 class Recording(_Part):
     version: int
     recorded_at: AwareDatetime
+    went_on_at: list[AwareDatetime] = Field(default_factory=list)
+    """A moment of each later hour in which it did something."""
     session: str | None = None
     turns: Annotated[list[Turn], Field(min_length=1)]
     mcp_tools: dict[str, dict[str, Json]] = Field(default_factory=dict)
@@ -132,6 +139,10 @@ class Recording(_Part):
     files: dict[str, KeptFile] = Field(default_factory=dict)
     """By the id in their links."""
     verdicts: list[Verdict] = Field(default_factory=list)
+
+    @property
+    def moments(self) -> list[datetime]:
+        return [self.recorded_at, *self.went_on_at]
 
 
 def local_time(seconds: float) -> datetime:

@@ -34,10 +34,19 @@ class Replay:
     gaps: list[str]
     """What the run has needed, and the recording lacks. Only a new run can record that."""
     new: Recording = field(repr=False)
+    stops_early: bool
+    """Whether a run now fails or waits that did not, so that the replay lacks the recording's later steps."""
 
     @property
     def is_same(self) -> bool:
         return not (self.differences or self.gaps)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why `new` must not replace the recording, if it must not."""
+        if self.gaps:
+            return "the run needs what it does not have"
+        return "the run no longer gets as far" if self.stops_early else None
 
     def __str__(self) -> str:
         if self.is_same:
@@ -76,7 +85,9 @@ async def replays(
     recordings = {path: read_recording(path) for path in find_files(given)}
     async with Fleet(project, target=target, pins=pins, locked=locked, temporary=True) as fleet:
         for path, recording in recordings.items():
-            yield Replay(path, *await replay_on(fleet, find_root(project), recording, target))
+            found, gaps, new = await replay_on(fleet, find_root(project), recording, target)
+            endings = zip(recording.turns, new.turns, strict=True)
+            yield Replay(path, found, gaps, new, any(_stops_early(then, now) for then, now in endings))
             await fleet.runs.prune(keep=0, sessions=True)  # the next may have a session of the same name
 
 
@@ -115,8 +126,8 @@ def options_of(recording: Recording, turn: Turn, target: str | None) -> RunOptio
 
 
 def as_recorded(new: Recording, old: Recording) -> Recording:
-    """Undo what is the replay's own: its speed, and a guardrail's second pass over a result that it had changed."""
-    again: dict[str, str] = {}
+    """Undo what is the replay's own: its speed, its session, and a guardrail's second pass over a result."""
+    again = {new.session: old.session} if new.session and old.session and new.session != old.session else {}
     new.verdicts = old.verdicts
     for then, now in zip(old.turns, new.turns, strict=False):
         now.seconds = then.seconds
@@ -127,6 +138,10 @@ def as_recorded(new: Recording, old: Recording) -> Recording:
                 step.filtered = True
                 again |= {step.result or "": same.result or ""} if step.result != same.result else {}
     return Recording.model_validate(_replaced(new.model_dump(), again)) if again else new
+
+
+def _stops_early(then: Turn, now: Turn) -> bool:
+    return now.status != "finished" and (now.status != then.status or len(now.steps) < len(then.steps))
 
 
 def _replaced(value: Any, texts: dict[str, str]) -> Any:

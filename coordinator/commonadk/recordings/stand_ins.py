@@ -25,6 +25,7 @@ def step_of(offer: Offer) -> Step:
 def stand_in_for(step: ToolStep | AnswerStep, files: Mapping[str, KeptFile]) -> StandIn:
     if isinstance(step, AnswerStep):
         given = StandIn(text=step.answer, is_json=step.is_json, is_question=step.is_question)
+        given.failed, given.unknown = step.failed, step.has_acted
     else:
         value = None if step.sdk is None else json.dumps(step.sdk)
         given = StandIn(text=step.result or "", failed=step.failed, unknown=step.unknown, value=value)
@@ -36,7 +37,12 @@ def stand_in_for(step: ToolStep | AnswerStep, files: Mapping[str, KeptFile]) -> 
 def files_in(text: str, files: Mapping[str, KeptFile]) -> list[File]:
     try:
         kept = (files[each] for each in ids_in(text) if each in files)
-        return [File.restored(base64.b64decode(file.base64), file.name, file.media_type) for file in kept]
+        return [
+            File.restored(
+                file.text.encode() if file.text else base64.b64decode(file.base64), file.name, file.media_type
+            )
+            for file in kept
+        ]
     except ValueError as error:
         raise InvalidRequest(f"a file in the recording is damaged: {error}") from None
 

@@ -52,6 +52,7 @@ FAILING = [
     ({"tools": []}, "expected exactly none"),
     ({"tools": {"any_order": ["peek", "peek"]}}, "expected in any order peek, peek"),
     ({"tools": {"never": [{"pay": {"what": "tax"}}]}}, 'expected never pay(what="tax")'),
+    ({"function": lambda outcome: pytest.fail("No.")}, "No."),
     ({"agents": {"exactly": "a"}}, "expected exactly a, but the run had a, b"),
     ({"max_cost_usd": 0.013}, "it cost $0.014"),
     ({"max_seconds": 0.001}, "which is over 0.001 s"),
@@ -109,6 +110,43 @@ def test_a_repeat_with_other_arguments_runs_nothing_and_says_so(evaluate, ledger
 def test_another_users_call_is_another_effect(evaluate, ledger):
     evaluate({"a": [call("pay fee"), "Done."]}, [{"name": user, "prompt": "Go.", "user": user} for user in "xy"])
     assert ledger.lines == ["pay fee"] * 2
+
+
+def test_a_case_shares_no_call_of_another_agent_nor_one_that_follows_other_effects(evaluate, root, ledger):
+    write_project(root, {"a": CLERK, "b": CLERK})
+    script = {"a": [call("pay first") | {"when": "Two"}, call("pay fee"), "Done."], "b": [call("pay fee"), "Done."]}
+    evaluate(script, [{"prompt": "One."}, {"prompt": "Two."}, {"prompt": "Three.", "agent": "b"}])
+    assert sorted(ledger.lines) == ["pay fee"] * 3 + ["pay first"]
+
+
+def test_an_idempotent_tool_has_the_same_key_in_each_try(evaluate, root):
+    code = 'from commonadk import Context\ndef key(ctx: Context) -> str:\n    "Tell."\n    return ctx.call_id'
+    write_project(root, {"a": {"code": code, "idempotent": ["key"]}})
+    [case] = evaluate({"a": [{"call": "key"}, {"call": "key"}, "Done."]}, [{"prompt": "Go."}], repeat=3).cases
+    [keys] = {tuple(made.result for made in each.outcomes[0].calls) for each in case.tries}
+    assert len({*keys}) == 2
+
+
+def test_a_file_that_a_command_wrote_is_read_in_each_try(evaluate, root):
+    write_project(root, {"a": {"builtins": ["workspace", "execute"]}})
+    steps = [call({"execute": {"command": "echo tea > a.txt"}}), call({"read_file": {"path": "a.txt"}}), "${read_file}"]
+    evaluate({"a": steps}, [{"prompt": "Go.", "expect": {"contains": "tea"}}], repeat=2).raise_for_failures()
+
+
+def test_a_check_sees_a_secret_that_the_report_masks_and_a_decision_must_be_asked_for(evaluate):
+    cases = [{"prompt": "Go.", "decisions": "deny", "expect": {"not_contains": "dummy-openai"}}]
+    [case] = evaluate({"a": ["It is dummy-openai-key."]}, cases).cases
+    assert case.tries[0].problems == [
+        'not_contains: the answer is "It is [secret].", which has "dummy-openai"',
+        "decisions: no person was asked for the last 1 of them",
+    ]
+
+
+def test_values_are_taken_as_they_were_typed(tmp_path):
+    text = "cases:\n- {prompt: 1, decisions: [answer: no, answer: 19.90, answer: [1]], context: {zip: 01234, n: 7, at: 12:30}}"
+    [case] = commonadk.read_cases(write(tmp_path / "cases.yaml", text))
+    assert [each.answer for each in case.decisions] == ["no", "19.90", [1]]
+    assert (case.prompt, case.context) == ("1", {"zip": "01234", "n": 7, "at": "12:30"})
 
 
 def test_canned_results_keep_tools_from_running(evaluate, ledger):
@@ -212,6 +250,8 @@ def test_the_command_judges_reports_records_and_plays_its_recordings(root, ledge
         ("{prompt: Go., canned: {delegate_to_b: x}}", "cannot be canned"),
         ("{prompt: Go., attach: none.pdf}", "cannot attach"),
         ("{prompt: Go., turns: [{prompt: Go.}]}", "has `prompt` within each turn"),
+        ("{prompt: Go., expect: {tools: {never: [pay: {wat: 1}]}}}", "pay has no argument `wat`; did you mean `what`?"),
+        ("prompt: Go.\n  expect:\n    equals: #1234", "`equals` has no value"),
         ("{name: x}", "a case needs a `prompt`"),
         ("{prompt: Go.}\n- {prompt: Go.}", "cases.yaml:3: two cases are named `Go.`"),
     ],

@@ -13,7 +13,9 @@ from commonadk.conformance.kit.replays import recorded, replayed, step_of
 from commonadk.environments.builder import Environment
 from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtime import MCP
+from commonadk.recordings.differences import as_text, differences
 from commonadk.recordings.file import read_recording
+from commonadk.recordings.recording import Recording
 from support.commands import commonadk as command
 from support.commands import json_of
 from support.machine import CHECKOUT
@@ -107,8 +109,77 @@ async def test_peoples_decisions_are_made_again_and_a_lost_approval_shows(root, 
     again, recording = await record(script, then=decide)
     assert (await again(), recording.turns[0].answer, ledger.lines) == ("", "7", ["wire a"])
     write_project(root, {"a": CLERK | {"approval": []}})
-    assert "no longer waits for a person\n  + wire" in await again()
+    assert 'no longer waits for a person\n  + wire(what="a")' in await again()
     assert ledger.lines == ["wire a"]
+
+
+async def test_one_calls_approval_is_not_given_to_another(root, ledger, record):
+    async def approve(fleet, waiting):
+        return await fleet.runs.approve(waiting.run_id)
+
+    write_project(root, {"a": CLERK | {"approval": [{"tool": "wire", "when": "what == 'much'"}]}})
+    again, _ = await record({"a": [call("wire little", "wire much"), "Done."]}, then=approve)
+    write_project(root, {"a": CLERK | {"approval": [{"tool": "wire", "when": "what != 'much'"}]}})
+    found = await again()
+    assert ('no longer waits for a person\n  + wire(what="much")' in found, "+ waiting" in found) == (True, True)
+
+
+async def test_a_run_that_now_stops_early_does_not_replace_its_recording(root, ledger, record, tmp_path):
+    write_project(root, {"a": CLERK})
+    await record(PAYS)
+    write_project(root, {"a": CLERK}, limits={"max_model_calls": 1})
+    before = (path := tmp_path / "recording.yaml").read_text()
+    assert "no longer gets as far" in command("replay", root, path, "--update", status=1).stderr
+    assert path.read_text() == before
+
+
+async def test_steps_that_have_changed_places_are_a_difference(root, record, monkeypatch):
+    def write_flow(*names):
+        steps = [{"run": name, "input": "Go."} for name in names]
+        write_project(root, {"flow": {"steps": steps, "output": "a", "skill": ""}, "a": {}, "b": {}})
+
+    monkeypatch.setattr("commonadk.recordings.order._PATIENCE_SECONDS", 0.1)
+    write_flow("a", "b")
+    again, _ = await record({"a": ["Charged."], "b": ["Shipped."]})
+    write_flow("b", "a")
+    assert (await again()).endswith("- request 1 of a, then request 1 of b\n  + request 1 of b, then request 1 of a")
+
+
+def test_a_model_that_only_the_address_names_is_compared():
+    def on(model):
+        step = {"agent": "a", "model": model, "format": "gemini", "request": {"contents": []}}
+        return Recording(
+            version=1, recorded_at=datetime.now(UTC), turns=[{"prompt": "Go.", "steps": [step], "status": "finished"}]
+        )
+
+    found = differences(on("gemini/gemini-2.5-flash"), on("gemini/gemini-2.5-pro"))
+    assert as_text(found) == "the model of request 1 of a\n  - gemini-2.5-flash\n  + gemini-2.5-pro"
+
+
+async def test_a_function_that_has_raised_fails_again(root, ledger, record):
+    failing = FUNCTION.replace('return {"ok": True}', 'raise ValueError("declined")')
+    function = {"runtime": "python", "entrypoint": "app:charge", "files": {"app.py": failing}}
+    write_project(root, {"a": {}, "charge": function}, [("a", "delegate", "charge")])
+    again, recording = await record({"a": [call(delegate("charge")), "${delegate_to_charge}"]})
+    assert (await again(), "declined" in recording.turns[0].answer, ledger.lines) == ("", True, ["charge"])
+
+
+@pytest.mark.own_fleet
+async def test_secrets_in_a_text_file_and_in_the_state_are_masked(root, record, tmp_path, monkeypatch):
+    code = """
+        import os
+        from commonadk import Context, File
+
+        def log_in(ctx: Context) -> File:
+            "Log in."
+            ctx.state["access_token"] = "tok-77q1z9w3"
+            return File(f"key={os.environ['SHOP_TOKEN']} tok-77q1z9w3".encode(), "login.txt")
+    """
+    monkeypatch.setenv("SHOP_TOKEN", "sk-5y8k2m0q")
+    write_project(root, {"a": {"code": code}})
+    again, recording = await record({"a": [{"call": "log_in"}, "${log_in}"]})
+    assert [file.text for file in recording.files.values()] == ["key=[secret] [secret]"]
+    assert ("77q1z9w3" in (tmp_path / "recording.yaml").read_text(), await again()) == (False, "")
 
 
 async def test_a_run_that_waits_and_one_that_was_resumed_replay(root, ledger, record, scripted_model):
@@ -186,7 +257,7 @@ async def test_ids_and_the_days_of_both_runs_are_no_difference_and_another_date_
     again, recording = await record({"a": ["Hi."]})
     write_project(root, {"a": {"skill": skill(datetime.now(UTC), "2")}})
     assert f"- Ticket <id>, on {then:%A, %B %d, %Y}" in await again()
-    recording.recorded_at = then
+    recording.went_on_at = [then]
     assert await again() == ""
 
 

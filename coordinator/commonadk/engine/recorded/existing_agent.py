@@ -25,7 +25,8 @@ _FIX = "Make that a tool, or set `repeatable: true` if its code outside tools is
 
 class ExistingAgent(Program):
     _has_state = False
-    _asked: TrafficEntry | None = None  # for a plain function
+    _asked: TrafficEntry | None = None  # these two for a plain function
+    _call_id: str | None = None
 
     @property
     def _config(self) -> AgentConfig:
@@ -43,14 +44,22 @@ class ExistingAgent(Program):
         start = self.start_message(0)
         asked = start.input or json.dumps(start.prompt, ensure_ascii=False)
         self._asked = TrafficEntry(kind="answer", agent=thread.agent, thread=thread.number, request=asked)
-        if not self.steps.all and (given := await stand_ins.for_answer(context, thread, asked)):
-            self._has_state, state = True, shared.with_changes(context.run_state, given.state)
-            self.accept(
-                answer := m.Answered(
-                    turn=0, text=given.text, is_json=given.is_json, files=given.files, shared_state=state
-                )
-            )
-            context.run_state.say(thread, "assistant", answer.text)
+        if self.steps.all or not (given := await stand_ins.for_answer(context, thread, asked)):
+            return
+        if given.call_id:
+            self._call_id = given.call_id
+            return
+        if given.unknown:
+            self.steps.add("act", value="has a stand-in for what it did")
+        if given.failed:
+            raise blame(context.member(thread), given.text, "NoStandIn")
+        self._has_state, state = True, shared.with_changes(context.run_state, given.state)
+        answer = m.Answered(turn=0, text=given.text, is_json=given.is_json, files=given.files, shared_state=state)
+        self.accept(answer)
+        context.run_state.say(thread, "assistant", answer.text)
+
+    def failed(self, error: RunFailed) -> None:
+        self._keep_answer(text=error.message.partition("\n")[0].partition("): ")[2], failed=True)
 
     def begin(self, reason: Exception | None) -> None:
         super().begin(reason)
@@ -73,10 +82,11 @@ class ExistingAgent(Program):
         )
         state, prompt = session_state.recall(run_state, thread, self._entrypoint)
         given, saved = self._config.input, self.steps.state
+        call_id = self._call_id or f"{run_state.run_id}-turn-{thread.number}-{len(thread.path)}"
         return m.StartExisting(
             turn=turn,
             agent=member.name,
-            context=shared.context_of(run_state, f"turn-{thread.number}-{len(thread.path)}", with_state=True),
+            context=shared.context_of(run_state, call_id, with_state=True),
             conversation=(not thread.number and run_state.start.session) or f"{run_state.run_id}-{thread.number}",
             prompt=asking_for(context.output_schema(thread), prompt),
             input=thread.input if given is None else json.dumps(filled(given, run_state.last_prompt(thread).text)),
@@ -106,10 +116,7 @@ class ExistingAgent(Program):
             raise blame(context.member(thread), cause, "LimitExceeded")
         run_state.attach((each.file for each in answer.files), is_made=True)
         changes = answer.shared_state and shared.set_state(run_state, context.recorder, answer.shared_state)
-        if self._asked and all(step.kind == "act" for step in self.steps.all):
-            has_acted = bool(self.steps.all) and not self._config.repeatable
-            said = {"text": answer.text, "is_json": answer.is_json, "state": changes, "has_acted": has_acted}
-            context.traffic.add(self._asked, said)
+        self._keep_answer(text=answer.text, is_json=answer.is_json, state=changes)
         if answer.is_json and thread.is_step:
             run_state.change(thread, structured=True)
             answer.text = answer.text or "null"
@@ -147,6 +154,11 @@ class ExistingAgent(Program):
         close_calls(self.context, self.steps)
         for use in self.steps.uses():
             self.context.run_state.change(use, unreported=False)
+
+    def _keep_answer(self, **said: object) -> None:
+        if self._asked and all(step.kind == "act" for step in self.steps.all):
+            has_acted = bool(self.steps.all) and not self._config.repeatable
+            self.context.traffic.add(self._asked, said | {"has_acted": has_acted})
 
     def _is_nested(self) -> bool:
         above = self.thread

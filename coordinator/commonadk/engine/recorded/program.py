@@ -9,6 +9,7 @@ from commonadk.engine.turns.backoff import ProviderFault
 from commonadk.engine.turns.calls import Calls
 from commonadk.engine.turns.crash_policy import CrashPolicy
 from commonadk.engine.turns.retries import Retries
+from commonadk.errors import RunFailed
 from commonadk_protocol import messages as m
 
 from .steps import Steps
@@ -91,6 +92,9 @@ class Program(ABC):
 
     async def wait_out(self, fault: ProviderFault, retries: Retries) -> None:
         await retries.after(fault)
+
+    def failed(self, error: RunFailed) -> None:  # noqa: B027
+        """Called when the turn is about to fail."""
 
     @abstractmethod
     async def conclude(self) -> None:

@@ -138,7 +138,7 @@ class ToolCalls:
             self._offered[use] = report
             return self._context.errand(stand_ins.for_call(self._context, use)).add_done_callback(self._deliver)
         await running.permit(self._run_state, [use])
-        call_id, edited = shared.call_id(self._run_state, str(use.number)), use.proposed and use.arguments
+        call_id, edited = shared.call_id(self._run_state, use), use.proposed and use.arguments
         if not self._line.send(m.Answer(turn=report.turn, call=report.call, call_id=call_id, edited=edited)):
             running.never_ran(self._run_state, [use])
         return None

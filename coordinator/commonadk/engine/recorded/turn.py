@@ -4,6 +4,7 @@ from commonadk.engine.context import Waiting
 from commonadk.engine.services import WorkerLost
 from commonadk.engine.turns.backoff import ProviderFault
 from commonadk.engine.turns.retries import Retries
+from commonadk.errors import RunFailed
 
 from .dispatch import RecordedDispatch
 from .program import Program
@@ -37,6 +38,9 @@ async def take_recorded_turn(program: Program, retries: Retries) -> None:
                 retries.reset()
         await program.conclude()
         context.run_state.change(program.thread, first_step=len(context.run_state.steps))
+    except RunFailed as error:
+        program.failed(error)
+        raise
     finally:
         for calls in list(program.calls.values()):
             await calls.close()

@@ -185,6 +185,8 @@ class ToolUse:
     """It reaches nothing but the project, the run's records and its SDK's own state, and so never needs a stand-in."""
     stand_in: bool | None = None
     """Whether the run's client has given its result. None until that was asked."""
+    call_id: str | None = None
+    """The id that this client has chosen for it, so that it has one id in several runs."""
     state_changes: str | None = None
     """What it did to the session's state, as `shared.set_state` returns that."""
 

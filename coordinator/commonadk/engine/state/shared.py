@@ -6,6 +6,7 @@ from typing import Any
 from commonadk_protocol.messages import CallContext
 
 from .recorder import Recorder
+from .records import ToolUse
 from .run_state import RunState
 
 _NOTE = "state"
@@ -57,16 +58,16 @@ def names_of(run_state: RunState) -> dict[str, Any]:
 
 
 def context_of(run_state: RunState, call: str, with_state: bool) -> CallContext:
-    """For the user's code. `call` tells the call from the run's others."""
+    """For the user's code. `call` is its `call_id`."""
     return CallContext(
         user=run_state.start.user,
         session=run_state.start.session,
         run_id=run_state.run_id,
-        call_id=call_id(run_state, call),
+        call_id=call,
         values=run_state.start.values or "{}",
         state=json.dumps(state_of(run_state)) if with_state else None,
     )
 
 
-def call_id(run_state: RunState, call: str) -> str:
-    return f"{run_state.run_id}-{call}"
+def call_id(run_state: RunState, use: ToolUse) -> str:
+    return use.call_id or f"{run_state.run_id}-{use.number}"

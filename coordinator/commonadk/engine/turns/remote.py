@@ -64,7 +64,10 @@ async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, membe
     took: float | None = None  # it stays None if the exchange fails
     asked = TrafficEntry(kind="answer", agent=member.name, thread=thread.number, request=json.dumps(text))
     try:
-        if given := await stand_ins.for_answer(context, thread, asked.request):
+        if (given := await stand_ins.for_answer(context, thread, asked.request)) and given.failed:
+            failure = RemoteFailed(given.text, "NoStandIn", is_over=True)
+            raise failure.with_unknown_outcome() if given.unknown else failure
+        if given:
             reply = RemoteReply(given.text, given.is_question, tuple(each.file for each in given.files))
             run_state.change(thread, task=_STAND_IN if given.is_question else None)
         else:
@@ -81,6 +84,9 @@ async def _exchange(context: RunContext, remotes: Remotes, thread: Thread, membe
         took = events.ms_since(started)
         recorder.delta(thread, member.name, next(turn_numbers), "" if reply.is_question else reply.text)
         return reply
+    except RemoteFailed as error:
+        context.traffic.add(asked, {"text": str(error), "failed": True, "has_acted": error.is_unknown})
+        raise
     finally:
         where = {"thread": thread.number, "worker": f"{member.runtime.name}[{urlsplit(member.remote.url).netloc}]"}
         recorder.emit(events.LLMCall, agent_name=member.name, model=member.model.label, duration_ms=took, **where)

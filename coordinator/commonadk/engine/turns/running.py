@@ -80,7 +80,9 @@ async def run_apart(
         async with context.state_lock if has_state else contextlib.nullcontext():
             if has_state and is_first_try and may_run and not may_run():
                 return
-            start.context = shared.context_of(run_state, str(use.number), has_state) if line.needs else None
+            start.context = (
+                shared.context_of(run_state, shared.call_id(run_state, use), has_state) if line.needs else None
+            )
             if is_first_try:
                 await permit(run_state, [use])
             report = await line.call(start, lambda: never_ran(run_state, [use] * is_first_try))
@@ -91,7 +93,9 @@ async def check_apart(context: RunContext, use: ToolUse, tool: CrewTool, alone: 
     """Have arguments validated where the function is. See `only_check` of `start_call`."""
     async with _line_to(context, use, tool, alone) as line:
         start = await _start(context, use, tool, line.needs, arguments)
-        start.context = shared.context_of(context.run_state, str(use.number), with_state=False) if line.needs else None
+        start.context = (
+            shared.context_of(context.run_state, shared.call_id(context.run_state, use), False) if line.needs else None
+        )
         return await line.call(start, lambda: None)
 
 

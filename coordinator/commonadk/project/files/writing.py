@@ -4,6 +4,8 @@ import shutil
 import uuid
 from pathlib import Path
 
+from commonadk.errors import InvalidRequest
+
 
 def replace_file(path: Path, data: bytes) -> None:
     """A link stays a link, and a device is written to."""
@@ -20,3 +22,12 @@ def replace_file(path: Path, data: bytes) -> None:
         new.replace(target)
     finally:
         new.unlink(missing_ok=True)
+
+
+def require_folder(folder: Path) -> None:
+    """Make it now, so that no work is done whose results cannot be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InvalidRequest(f"{folder} cannot be used as a folder: {cause}") from None
