@@ -130,7 +130,9 @@ def test_an_idempotent_tool_has_the_same_key_in_each_try(evaluate, root):
 def test_a_file_that_a_command_wrote_is_read_in_each_try(evaluate, root):
     write_project(root, {"a": {"builtins": ["workspace", "execute"]}})
     steps = [call({"execute": {"command": "echo tea > a.txt"}}), call({"read_file": {"path": "a.txt"}}), "${read_file}"]
-    evaluate({"a": steps}, [{"prompt": "Go.", "expect": {"contains": "tea"}}], repeat=2).raise_for_failures()
+    evaluate(
+        {"a": steps}, [{"prompt": "Go.", "decisions": "approve", "expect": {"contains": "tea"}}], repeat=2
+    ).raise_for_failures()
 
 
 def test_a_check_sees_a_secret_that_the_report_masks_and_a_decision_must_be_asked_for(evaluate):
@@ -143,10 +145,11 @@ def test_a_check_sees_a_secret_that_the_report_masks_and_a_decision_must_be_aske
 
 
 def test_values_are_taken_as_they_were_typed(tmp_path):
-    text = "cases:\n- {prompt: 1, decisions: [answer: no, answer: 19.90, answer: [1]], context: {zip: 01234, n: 7, at: 12:30}}"
+    text = "cases:\n- {prompt: 1, decisions: [answer: no, answer: 19.90, answer: [1]], "
+    text += "context: {z: 01234, n: 7, t: 12:30}}"
     [case] = commonadk.read_cases(write(tmp_path / "cases.yaml", text))
     assert [each.answer for each in case.decisions] == ["no", "19.90", [1]]
-    assert (case.prompt, case.context) == ("1", {"zip": "01234", "n": 7, "at": "12:30"})
+    assert (case.prompt, case.context) == ("1", {"z": "01234", "n": 7, "t": "12:30"})
 
 
 def test_canned_results_keep_tools_from_running(evaluate, ledger):

@@ -37,6 +37,12 @@ def charge(what: str, ctx: Context) -> dict:
 
 
 @pytest.fixture
+def impatient(monkeypatch):
+    """For a replay that cannot follow the recorded order."""
+    monkeypatch.setattr("commonadk.recordings.order._PATIENCE_SECONDS", 0.1)
+
+
+@pytest.fixture
 def record(root, scripted_model, tmp_path):
     """Runs the project. Gives a function that replays the run, and the recording."""
 
@@ -113,7 +119,7 @@ async def test_peoples_decisions_are_made_again_and_a_lost_approval_shows(root, 
     assert ledger.lines == ["wire a"]
 
 
-async def test_one_calls_approval_is_not_given_to_another(root, ledger, record):
+async def test_one_calls_approval_is_not_given_to_another(root, ledger, record, impatient):
     async def approve(fleet, waiting):
         return await fleet.runs.approve(waiting.run_id)
 
@@ -133,12 +139,11 @@ async def test_a_run_that_now_stops_early_does_not_replace_its_recording(root, l
     assert path.read_text() == before
 
 
-async def test_steps_that_have_changed_places_are_a_difference(root, record, monkeypatch):
+async def test_steps_that_have_changed_places_are_a_difference(root, record, impatient):
     def write_flow(*names):
         steps = [{"run": name, "input": "Go."} for name in names]
         write_project(root, {"flow": {"steps": steps, "output": "a", "skill": ""}, "a": {}, "b": {}})
 
-    monkeypatch.setattr("commonadk.recordings.order._PATIENCE_SECONDS", 0.1)
     write_flow("a", "b")
     again, _ = await record({"a": ["Charged."], "b": ["Shipped."]})
     write_flow("b", "a")
