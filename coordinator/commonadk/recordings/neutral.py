@@ -29,10 +29,11 @@ _ID = re.compile(
     r"|\b(?:call|toolu|tooluse|msg|resp|fc|rs)_(?=[A-Za-z]*\d)[A-Za-z0-9]{16,}"
     r"|/[\w./-]{0,200}/commonadk-(?:[a-z]+-)?\w{8}\b"
 )
-# What Claude's CLI tells a model of the machine and of a sub-agent's run.
+# What Claude's CLI tells a model of the machine, the repository, a sub-agent's run and the tokens that are left.
 _OF_CLAUDE = re.compile(
-    r"(?m)(?<=^ - )(?:Is a git repository|Platform|Shell|OS Version): .*|\ba[0-9a-f]{16}\b|duration_ms: \d+"
-    r"|(?s:gitStatus: This is the git status.*?(?=</system-reminder>|\Z))"
+    r"(?m)(?<=^ - (?=Is a git repository|Platform|Shell|OS Version)).*|\ba[0-9a-f]{16}\b|(?<=duration_ms: )\d+"
+    r"|(?s:This is the git status at the start.*?(?=</system-reminder>|\Z))|(?<=/projects/)-[\w-]+(?=/memory/)"
+    r"|\n\n<system-reminder>\n<total_tokens>.*\n</system-reminder>"
 )
 _HOME = re.compile(r"(?<![\w/])/(?:home|Users)/[\w.-]+")  # a recording has its own as `~`, also where a prompt names it
 _DATES = (
@@ -65,9 +66,7 @@ class Neutral:
 
     def text(self, text: str) -> str:
         if text not in self._texts:
-            self._texts[text] = self._clock.sub(
-                "<now>", _ID.sub("<id>", _OF_CLAUDE.sub("<of the machine>", _HOME.sub("~", text)))
-            )
+            self._texts[text] = self._clock.sub("<now>", _ID.sub("<id>", _OF_CLAUDE.sub("", _HOME.sub("~", text))))
         return self._texts[text]
 
     def value(self, value: Any) -> Any:

@@ -15,6 +15,7 @@ from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtime import MCP
 from commonadk.recordings.differences import as_text, differences
 from commonadk.recordings.file import read_recording
+from commonadk.recordings.neutral import Neutral
 from commonadk.recordings.recording import Recording
 from support.commands import commonadk as command
 from support.commands import json_of
@@ -159,6 +160,18 @@ def test_a_model_that_only_the_address_names_is_compared():
 
     found = differences(on("gemini/gemini-2.5-flash"), on("gemini/gemini-2.5-pro"))
     assert as_text(found) == "the model of request 1 of a\n  - gemini-2.5-flash\n  + gemini-2.5-pro"
+
+
+def test_what_claudes_cli_says_of_the_machine_is_no_difference():
+    def said(system, branch, folder, reminder):
+        return Neutral(datetime.now(UTC)).text(
+            f" - OS Version: {system}\nMemory is at `/tmp/commonadk-claude-{folder * 8}/projects/-{folder}/memory/`.\n"
+            f"This is the git status at the start of it.\nCurrent branch: {branch}\n</system-reminder>\nPay.{reminder}"
+        )
+
+    left = "\n\n<system-reminder>\n<total_tokens>149 tokens left</total_tokens>\n</system-reminder>"
+    assert said("Darwin 25", "main", "a", left) == said("Linux 6", "other", "b", "")
+    assert said("Linux 6", "main", "a", "").endswith("Pay.")
 
 
 async def test_a_function_that_has_raised_fails_again(root, ledger, record):
