@@ -18,9 +18,9 @@ environments: .venv/dev-installed
 
 # Only root can install them. Without them, the tests that need them fail and say so.
 programs:
-	@{ command -v ip && { command -v chromium || command -v chromium-browser || command -v google-chrome; }; } > /dev/null || \
+	@{ command -v ip && { command -v initdb || ls /usr/lib/postgresql/*/bin/initdb; } && { command -v chromium || command -v chromium-browser || command -v google-chrome; }; } > /dev/null 2>&1 || \
 		[ "$$(id -u)" != 0 ] || \
-		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium iproute2; }
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium iproute2 postgresql; }
 
 test: environments programs
 	$(BIN)/pytest -n 4 --dist loadgroup $(PYTEST_ARGS)
@@ -31,10 +31,10 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: environments
+bench: environments programs
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(BENCH_ARGS)
 
-chaos: environments
+chaos: environments programs
 	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS_ARGS)
 
 # Against any OpenAI-compatible server. Make passes LIVE_URL, LIVE_MODEL and LIVE_KEY on.
@@ -68,5 +68,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,serve,otel,ray]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,serve,otel,postgres,ray]'
 	@touch $@ .venv/installed

@@ -72,6 +72,21 @@ def root(_test_folder, monkeypatch):
     return _test_folder / "common"
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from support.postgres import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def shared_journal(postgres, monkeypatch):
+    """An empty database, which COMMONADK_JOURNAL names."""
+    monkeypatch.setenv("COMMONADK_JOURNAL", url := postgres.url(postgres.new_database()))
+    return url
+
+
 @pytest.fixture
 def ledger(_test_folder, monkeypatch):
     monkeypatch.setenv("LEDGER", str(_test_folder / "ledger"))

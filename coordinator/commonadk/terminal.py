@@ -1,12 +1,17 @@
 """Writing to a terminal, where text from models, tools and files must stay text."""
 
+import json
 import logging
+import os
 import re
 import sys
+import time
 from collections.abc import Callable
 
 Notify = Callable[[str], None]
 """Takes a line of progress or a warning, as `print_notice` does."""
+
+LOG_FORMAT = "COMMONADK_LOG_FORMAT"
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # Unicode's default ignorable code points, less those that Python already calls unprintable.
@@ -32,4 +37,15 @@ def print_notice(text: str) -> None:
     if isinstance(text, Detail):
         logging.getLogger("commonadk").debug("commonadk: %s", harmless(text))
     else:
-        print(f"commonadk: {harmless(text)}", file=sys.stderr, flush=True)
+        line = json_line("commonadk", text) if logs_json() else f"commonadk: {harmless(text)}"
+        print(line, file=sys.stderr, flush=True)
+
+
+def logs_json() -> bool:
+    return os.environ.get(LOG_FORMAT, "").strip().lower() == "json"
+
+
+def json_line(source: str, message: str, **fields: object) -> str:
+    seconds, milliseconds = divmod(time.time_ns() // 10**6, 1000)
+    stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"
+    return json.dumps({"time": stamp, "source": source, "message": message, **fields})

@@ -31,6 +31,8 @@ class Prepare(CrewRequest):
 
 class RunRequest(CrewRequest):
     deltas: bool = False
+    in_bulk: bool = False
+    """Send `events` now and then, in place of each `event` as it happens."""
     types: list[str | None] = []
     """The agents whose output the client checks itself. None stands for the run's own output."""
     has_stand_ins: bool = False
@@ -47,6 +49,8 @@ class StartRun(RunRequest):
     history: list[Entry] | None = None
     """The conversation so far, from a client that stores it itself."""
     detach: bool = False
+    served: bool = False
+    """Its client is a server. In a shared journal, it then goes on without that client, as a detached run does."""
     message_id: str | None = None
     """The id of the A2A message that started the run. Its sender is told the run's id once the run is `admitted`."""
     key: str | None = None
@@ -125,11 +129,24 @@ class Hold(Request):
     type: Literal["hold"] = "hold"
 
 
+class Drain(Request):
+    """Take no runs over any more, and hand the unattended ones to other coordinators. Done once none is left."""
+
+    type: Literal["drain"] = "drain"
+    seconds: float
+
+
+class Metrics(Request):
+    type: Literal["metrics"] = "metrics"
+
+
 class Cancel(Request):
     type: Literal["cancel"] = "cancel"
     resumable: bool = False
+    leaves: bool = False
+    """The client only goes away, as if it had died."""
 
 
-FromClient = Prepare | StartRun | ResumeRun | Status | Hold | Cancel | Result
+FromClient = Prepare | StartRun | ResumeRun | Status | Hold | Drain | Metrics | Cancel | Result
 
 decode_from_client: Callable[[bytes], list[FromClient]] = decoder(FromClient)

@@ -4,8 +4,10 @@ A call holds its own result and has no id, so a history cannot contain an unansw
 provider's ids.
 """
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, NamedTuple
 
+import msgpack
 from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
@@ -42,7 +44,26 @@ class Reply(BaseModel):
 Entry = Annotated[Prompt | Reply, Field(discriminator="role")]
 
 
-def entries_from(dumped: list[dict[str, Any]]) -> list[Prompt | Reply]:
+class Earlier(NamedTuple):
+    """A session's conversation before a run. It is packed once, and then sent with each turn as it is."""
+
+    entries: tuple[Prompt | Reply, ...] = ()
+    packed: bytes = b""
+    """The entries as msgpack, end to end. So a longer conversation begins with the bytes of a shorter one."""
+
+    def extended(self, entries: list[Prompt | Reply]) -> "Earlier":
+        if not entries:
+            return self
+        pack = msgpack.Packer(unicode_errors="backslashreplace").pack
+        return Earlier((*self.entries, *entries), b"".join([self.packed, *(pack(e.model_dump()) for e in entries)]))
+
+
+def unpacked(packed: bytes) -> list[Prompt | Reply]:
+    (unpacker := msgpack.Unpacker(max_buffer_size=len(packed) or 1)).feed(packed)
+    return entries_from(unpacker)
+
+
+def entries_from(dumped: Iterable[dict[str, Any]]) -> list[Prompt | Reply]:
     return [(Prompt if entry["role"] == "user" else Reply).model_validate(entry) for entry in dumped]
 
 

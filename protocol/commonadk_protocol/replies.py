@@ -33,6 +33,10 @@ class CoordinatorStatus(TypedDict):
     locked: bool
     listen: str | None
     ray: str | None
+    journal: str | None
+    """The address of a shared journal, without its login."""
+    journal_is_reachable: bool
+    draining: bool
 
 
 class WorkerStatus(TypedDict):
@@ -97,6 +101,14 @@ class RunEvent:
     type: ClassVar = "event"
     event: dict[str, Any]
     past: bool
+
+
+@dataclass
+class RunEvents:
+    """Several events, for a request that is `in_bulk`."""
+
+    type: ClassVar = "events"
+    events: list[dict[str, Any]]
 
 
 @dataclass
@@ -185,7 +197,7 @@ class Failed:
 
 
 Callback = CallTool | CheckOutput | StopCall
-Reply = Notice | Accepted | Admitted | RunEvent | Artifact | Callback | Offer | Done | Failed
+Reply = Notice | Accepted | Admitted | RunEvent | RunEvents | Artifact | Callback | Offer | Done | Failed
 
 _KINDS: dict[str, type[Reply]] = {kind.type: kind for kind in get_args(Reply)}
 

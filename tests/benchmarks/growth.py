@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import uuid
 from functools import partial
 
 from commonadk import Fleet, load
@@ -12,7 +13,7 @@ from support.commands import commonadk, fleet_up
 
 from . import crews
 from .figures import Row, interleaved, seconds
-from .processes import Program, megabytes, scripted
+from .processes import Program, cpu_seconds, megabytes, scripted, worker_seconds
 
 _TURN = {"prompt": crews.PROMPT, "expect": crews.ANSWER}
 
@@ -23,7 +24,7 @@ def measure(folder, _runtimes, rounds):
         root = crews.write_adder(folder, "mock")
         yield from _agents(folder, variables, rounds)
         with Program("fleet", root, variables=variables) as fleet:
-            yield _session(fleet, rounds)
+            yield from _session(fleet, rounds)
             streams = (partial(_stream, fleet, count) for count in (100_000, 10_000))
             yield Row("100,000 deltas: CPU for each", "us", *interleaved(min(rounds, 3), *streams), 1.1)
         yield from _frozen_client(root, variables, rounds)
@@ -49,10 +50,24 @@ def _agents(folder, variables, rounds):
 
 
 def _session(fleet, rounds):
-    for turns in 1_000, 100:
-        fleet.ask(**_TURN, count=turns, session=str(turns))
-    works = (partial(_ms_each, fleet, count=2, session=str(turns)) for turns in (1_000, 100))
-    return Row("a turn after 1,000 in its session", "ms", *interleaved(rounds, *works), 10)
+    fleet.ask(**_TURN, count=1_000, session="1000")
+
+    def cpu(session):
+        def used():
+            return cpu_seconds(fleet.pid), cpu_seconds(fleet.pid) - worker_seconds(fleet.pid)
+
+        before = used()
+        fleet.ask(**_TURN, count=8, session=session)
+        return [(now - then) / 8 * 1e3 for then, now in zip(before, used(), strict=True)]
+
+    def after_100():
+        fleet.ask(**_TURN, count=96, session=(session := uuid.uuid4().hex))  # so that the 8 lie around 100
+        return cpu(session)
+
+    taken = interleaved(rounds, partial(cpu, "1000"), after_100)
+    for index, whose in enumerate(("all but the model", "coordinator and client")):
+        sides = ([figures[index] for figures in side] for side in taken)
+        yield Row(f"a turn after 1,000 in its session: CPU, {whose}", "ms", *sides, 2)
 
 
 def _frozen_client(root, variables, rounds):

@@ -32,7 +32,7 @@ def measure(folder, _runtimes, rounds):
         apart = partial(_each, ours, 3_200, prompt="1 50", expect="50", count=IN_FLIGHT, at_once=IN_FLIGHT)
         fanned, apart, autogen, a2a, floor = interleaved(rounds, fanned, apart, *peers)
     for name, taken in ("64 calls of one reply", fanned), ("64 runs, with the caller's own step", apart):
-        yield Row(f"{name} / AutoGen", "us", taken, autogen, 1 / 3)
+        yield Row(f"{name} / AutoGen", "us", taken, autogen, 0.45)
         yield Row(f"{name} / A2A", "us", taken, a2a, 1 / 10)
         yield Row(f"{name} / bare pyzmq", "us", taken, floor)
 

@@ -36,4 +36,4 @@ def _compare(folder, runtime, variables, rounds):
 
         worker, whole, beside = map(list, zip(*interleaved(rounds, one_round)[0], strict=True))
     yield Row(f"{runtime.name}: the worker", "ms", worker, beside, 1.15)
-    yield Row(f"{runtime.name}: with coordinator and client", "ms", whole, beside)
+    yield Row(f"{runtime.name}: with coordinator and client", "ms", whole, beside, 1.3)

@@ -6,9 +6,8 @@ server, so the SDK is imported once.
 
 import shutil
 
-from commonadk import loop_thread
+from commonadk import Fleet, loop_thread
 from commonadk.client.launcher import Launcher
-from commonadk.client.runs import Runs
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import until
 from commonadk.project.state_folder import StateFolder
@@ -41,7 +40,7 @@ class SharedFleet:
                 path.unlink()
 
     async def _clear_journal(self):
-        runs = Runs(self._state, resume=None)
+        runs = Fleet(self._root).runs
 
         async def is_empty():
             for run in await runs.list():

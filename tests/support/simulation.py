@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from commonadk.engine.services import Line, WorkerLost
 from commonadk.engine.state.run_state import RunState
-from commonadk.journal.rows import key_of
+from commonadk.journal.entries import key_of
 from commonadk_protocol import messages as m
 
 

@@ -1,4 +1,4 @@
-"""`commonadk init`, `new`, `import`, `adopt`, `render`, `schema` and `scaffold-plugin`."""
+"""`commonadk init`, `new`, `import`, `adopt`, `render`, `dockerfile`, `schema` and `scaffold-plugin`."""
 
 import json
 import os
@@ -124,6 +124,32 @@ def render(folder: Folder) -> None:
     with changing() as changes:
         changes.render(project.root)
     out(f"Wrote {shown(changes.written[0])}")
+    warn(warnings)
+
+
+def dockerfile(
+    folder: Folder, force: Annotated[bool, Option("--force", help="Replace the files if they exist.")] = False
+) -> None:
+    """Write a Dockerfile that serves the project, with its environments built in and no root user.
+
+    Examples:
+      commonadk env lock common
+      commonadk dockerfile common
+    """
+    from commonadk.authoring.dockerfile import write_dockerfile
+    from commonadk.environments.runtimes import RUNTIMES
+
+    project, warnings = load_with_warnings(folder)
+    with changing() as changes:
+        written = write_dockerfile(changes, project, force)
+    for path in changes.written:
+        out(f"Wrote {shown(path)}")
+    out(f"\nIn {written.folder}, this builds it:\n\n  {written.build}")
+    if not written.is_locked:
+        warnings.append("without `commonadk env lock`, each build may choose other versions of your packages")
+    named = {*project.config.targets, *(agent.config.runtime for agent in project.agents.values())}
+    for plugin in sorted(name for name in named if name and name not in (*RUNTIMES, "a2a", "python")):
+        warnings.append(f"add the package of the runtime `{plugin}` to the Dockerfile's `pip install`")
     warn(warnings)
 
 

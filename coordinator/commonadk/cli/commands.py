@@ -14,7 +14,7 @@ class Group(NamedTuple):
     commands: dict[str, str]
 
 
-_RUNS = ("list", "show", "export", "resume", "approve", "deny", "answer", "cancel", "prune")
+_RUNS = ("list", "show", "export", "resume", "approve", "deny", "answer", "cancel", "prune", "copy")
 _ENV = ("sync", "lock", "matrix", "list", "prune")
 
 SECTIONS: dict[str, dict[str, str | Group]] = {
@@ -38,6 +38,7 @@ SECTIONS: dict[str, dict[str, str | Group]] = {
         "logs": "fleet:logs",
         "down": "fleet:down",
         "serve": "serve:serve",
+        "dockerfile": "author:dockerfile",
         "worker": "network:worker",
         "keys": Group(
             "Say which other machines may join the fleet.",

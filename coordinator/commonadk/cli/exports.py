@@ -5,9 +5,9 @@ import sys
 import textwrap
 from pathlib import Path
 
+from commonadk.client.fleet import Fleet
 from commonadk.journal.archive import Archive
 from commonadk.project.location import find_root
-from commonadk.project.state_folder import StateFolder
 
 from .output import answer, err, out
 
@@ -62,4 +62,4 @@ def write_export(folder: str, run_id: str, file: str | None) -> None:
 
 
 def _open(folder: str) -> tuple[Path, Archive]:
-    return (root := find_root(folder)), Archive(StateFolder(root).folder)
+    return find_root(folder), Fleet(folder).archive

@@ -1,22 +1,26 @@
 """`commonadk up`, `status`, `logs` and `down`."""
 
 import asyncio
+import contextlib
 import json
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 from typer import Option
 
+from commonadk.client.connection import Connection
 from commonadk.client.fleet import Fleet, script_address
 from commonadk.client.launcher import Launcher, stop_fleet
 from commonadk.errors import FleetError, require_extra
 from commonadk.network.addresses import join_address, resolved, split_address
-from commonadk.pool.log import follow
+from commonadk.pool.log import FOLLOW_SECONDS, follow
 from commonadk.project.location import find_root
 from commonadk.project.state_folder import StateFolder
+from commonadk.terminal import print_notice
+from commonadk_protocol import codec
 from commonadk_protocol.replies import FleetStatus
 
 from . import FAILED
@@ -29,6 +33,16 @@ from .options import (
     Target,
 )
 from .output import err, out, table
+
+HandOver = Annotated[
+    float,
+    Option(
+        "--drain",
+        metavar="SECONDS",
+        min=0,
+        help="With a shared journal: how long detached and served runs have to end, or to pass to other coordinators.",
+    ),
+]
 
 
 def up(
@@ -45,6 +59,7 @@ def up(
     pins: Pins = None,
     locked: Locked = False,
     scripted: Scripted = None,
+    drain: HandOver = 25,
 ) -> int:
     """Start the fleet, so that runs begin at once.
 
@@ -60,11 +75,11 @@ def up(
         require_extra("ray", "--ray", "ray")
     defaults = {"target": target, "scripted": script_address(scripted), "pins": pins or [], "locked": locked}
     return asyncio.run(
-        _up(root, defaults | {"listen": listen and join_address(*split_address(listen)), "ray": ray}, detach)
+        _up(root, defaults | {"listen": listen and join_address(*split_address(listen)), "ray": ray}, detach, drain)
     )
 
 
-async def _up(root: Path, defaults: dict[str, Any], detach: bool) -> int:
+async def _up(root: Path, defaults: dict[str, Any], detach: bool, drain: float) -> int:
     state = StateFolder(root)
     log_start = state.log.stat().st_size if state.log.exists() else 0
     launch = Launcher(root, "shared", defaults)
@@ -76,7 +91,7 @@ async def _up(root: Path, defaults: dict[str, Any], detach: bool) -> int:
         if detach:
             launch.detach()
             return 0
-        return await _watch(launch, state.log, log_start)
+        return await _watch(root, launch, log_start, drain)
     finally:
         await launch.stop()
 
@@ -102,11 +117,15 @@ async def _join(root: Path, defaults: dict[str, Any]) -> None:
     await _prepare(root)
 
 
-async def _watch(launch: Launcher, log: Path, start: int) -> int:
-    err("commonadk: the fleet is up; Ctrl-C stops it")
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, launch.process.terminate)
-    printing = asyncio.create_task(_print_log(log, start))
+async def _watch(root: Path, launch: Launcher, log_start: int, drain: float) -> int:
+    print_notice("the fleet is up; Ctrl-C stops it")
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, (stopping := asyncio.Event()).set)
+    printing = asyncio.create_task(_print_log(StateFolder(root).log, log_start, sys.stdout))
     while launch.process.poll() is None:
+        if stopping.is_set():
+            stopping.clear()
+            await _drain(root, drain)
+            launch.process.terminate()
         await asyncio.sleep(0.1)
     printing.cancel()
     if launch.process.returncode:
@@ -147,6 +166,10 @@ def _describe(current: FleetStatus) -> str:
     hosts = [[host["name"], host["machine"], host["address"], ", ".join(host["runtimes"])] for host in current["hosts"]]
     joined = f"\n\n{table([['HOST', 'MACHINE', 'ADDRESS', 'RUNTIMES'], *hosts])}" if hosts else ""
     problems = "".join(f"\n{w['host']}: {w['problem']}" for w in current["workers"] if w["host"] and w["problem"])
+    if coordinator["journal"]:
+        heading += f"\nJournal: {coordinator['journal']}" + ", which does not answer" * (
+            not coordinator["journal_is_reachable"]
+        )
     return f"{heading}\n{table(rows)}{joined}{problems}"
 
 
@@ -160,23 +183,45 @@ def logs(
     """
     log = StateFolder(find_root(folder)).log
     if keep_going:
-        asyncio.run(_print_log(log, 0))
+        asyncio.run(_print_log(log, 0, sys.stdout))
     elif log.exists():
         sys.stdout.buffer.write(log.read_bytes())
     else:
         err("commonadk: this project has no log yet")
 
 
-async def _print_log(log: Path, start: int) -> None:
+async def with_log(root: Path, to: TextIO, work: Awaitable[None]) -> None:
+    """Print what is added to the fleet's log meanwhile."""
+    log = StateFolder(root).log
+    printing = asyncio.create_task(_print_log(log, log.stat().st_size if log.exists() else 0, to))
+    try:
+        await work
+    finally:
+        await asyncio.sleep(2 * FOLLOW_SECONDS)
+        printing.cancel()
+
+
+async def _print_log(log: Path, start: int, to: TextIO) -> None:
     async for data in follow(log, start):
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        to.buffer.write(data)
+        to.buffer.flush()
 
 
-def down(folder: Folder) -> None:
+async def _drain(root: Path, seconds: float) -> None:
+    if (record := StateFolder(root).running()) and record.journal and record.protocol == codec.VERSION:
+        with contextlib.suppress(FleetError, TimeoutError):  # it is stopped all the same
+            connection = Connection(record.address, print_notice)
+            try:
+                await asyncio.wait_for(connection.call("drain", seconds=seconds), seconds + 1)
+            finally:
+                await connection.close()
+
+
+def down(folder: Folder, drain: HandOver = 25) -> None:
     """Stop the fleet. Its runs are kept, and can be resumed.
 
     Examples:
       commonadk down common
     """
-    out("The fleet is down." if asyncio.run(stop_fleet(find_root(folder))) else "No fleet is up.")
+    asyncio.run(_drain(root := find_root(folder), drain))
+    out("The fleet is down." if asyncio.run(stop_fleet(root)) else "No fleet is up.")

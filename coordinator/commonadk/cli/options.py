@@ -29,10 +29,8 @@ def runtimes() -> list[str]:
 
 
 def _recent_runs(ctx: typer.Context) -> list[tuple[str, str]]:
-    from commonadk.journal.archive import Archive
-
     with contextlib.suppress(CommonADKError):
-        runs = Archive(Fleet(ctx.params.get("folder") or ".").state_folder).list(20)
+        runs = Fleet(ctx.params.get("folder") or ".").archive.list(20)
         return [(run["run_id"][:12], run["status"]) for run in runs]
     return []
 

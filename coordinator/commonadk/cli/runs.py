@@ -259,6 +259,9 @@ def prune(
     ] = None,
     keep: Annotated[int | None, Option("--keep", metavar="N", min=0, help="Spare the newest N.")] = None,
     sessions: Annotated[bool, Option("--sessions", help="Also forget the sessions that have no run left.")] = False,
+    workspaces: Annotated[
+        bool, Option("--workspaces", help="Also delete the workspaces of the runs and sessions that are gone.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Delete runs that have ended.
@@ -266,9 +269,33 @@ def prune(
     Examples:
       commonadk runs prune common --older-than 7 --keep 100
     """
-    gone = asyncio.run(Fleet(folder).runs.prune(older_than=older_than, keep=keep, sessions=sessions))
-    counts = [f"{count} {kind if count != 1 else kind[:-1]}" for kind, count in gone.items()]
-    out(json.dumps(gone) if as_json else f"Deleted {' and '.join(counts[: 1 + sessions])}.")
+    gone = asyncio.run(
+        Fleet(folder).runs.prune(older_than=older_than, keep=keep, sessions=sessions, workspaces=workspaces)
+    )
+    shown = {kind: count for kind, count in gone.items() if sessions or kind != "sessions"}
+    out(json.dumps(gone) if as_json else f"Deleted {_counted(shown)}.")
+
+
+def copy(folder: Folder, as_json: Json = False) -> None:
+    """Copy the project's SQLite journal into the empty PostgreSQL database that COMMONADK_JOURNAL names.
+
+    Runs, sessions, files and workspaces come along. The SQLite file is left as it is.
+
+    Examples:
+      commonadk runs copy common
+    """
+    from commonadk.journal import copying
+    from commonadk.journal.storage import storage_of
+
+    if not (target := Fleet(folder).archive.storage).is_shared:
+        raise InvalidRequest("set COMMONADK_JOURNAL to the postgresql:// address of the database to copy to")
+    copied = copying.copy(storage_of(target.folder), target)
+    out(json.dumps(copied) if as_json else f"Copied {_counted(copied)}.")
+
+
+def _counted(counts: dict[str, int]) -> str:
+    *others, last = (f"{count:,} {kind if count != 1 else kind[:-1]}" for kind, count in counts.items())
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _decide(

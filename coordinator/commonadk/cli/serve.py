@@ -1,6 +1,7 @@
 """`commonadk serve`."""
 
 import asyncio
+import sys
 from typing import Annotated
 
 from typer import Option
@@ -9,6 +10,7 @@ from commonadk.client.fleet import script_address
 from commonadk.errors import require_extra
 from commonadk.project.location import find_root
 
+from .fleet import with_log
 from .options import (
     Drain,
     Folder,
@@ -37,6 +39,16 @@ def serve(
         Option("--allow-origin", metavar="ORIGIN", help="Let pages of this origin use the server. May be repeated."),
     ] = None,
     drain: Drain = 25,
+    delay: Annotated[
+        float,
+        Option(
+            "--drain-delay",
+            metavar="SECONDS",
+            min=0,
+            help="How long it still takes requests after SIGTERM, while /ready says no. The drain comes after that.",
+        ),
+    ] = 0,
+    logs: Annotated[bool, Option("--logs", help="Copy the fleet's log to standard error.")] = False,
     target: Target = None,
     pins: Pins = None,
     locked: Locked = False,
@@ -52,7 +64,7 @@ def serve(
     from commonadk.native.project import load
     from commonadk.serve.access import Access
     from commonadk.serve.backend import Backend
-    from commonadk.serve.server import run_server
+    from commonadk.serve.server import Stopping, run_server
     from commonadk.serve.token import find_token
 
     project = load(root := find_root(folder))
@@ -60,4 +72,5 @@ def serve(
     access = Access.checked(host, token, url, origins or [])
     crew = {"target": target, "scripted": script_address(scripted), "pins": pins or []}
     backend = Backend(root, crew | {"locked": locked})
-    asyncio.run(run_server(project, backend, access, port, drain, show_token=is_made))
+    serving = run_server(project, backend, access, port, Stopping(delay, drain), show_token=is_made)
+    asyncio.run(with_log(root, sys.stderr, serving) if logs else serving)

@@ -55,7 +55,7 @@ class OpenRequest:
     def is_open(self) -> bool:
         return self._connection.has_open(self._number)
 
-    async def next(self, wanted: type[R]) -> R | None:
+    async def next(self, *wanted: type[R]) -> R | None:
         """The next reply of that kind, or None once the request is done. Raises if it has failed."""
         while not isinstance(reply := self._ending or await self.inbox.get(), wanted):
             match reply:
@@ -87,8 +87,8 @@ class OpenRequest:
         self._fault = fault
         self.cancel()
 
-    def cancel(self, resumable: bool = False) -> None:
-        self._connection.cancel(self._number, resumable)
+    def cancel(self, resumable: bool = False, leaves: bool = False) -> None:
+        self._connection.cancel(self._number, resumable, leaves)
 
 
 class Connection:
@@ -144,9 +144,9 @@ class Connection:
         if notice.standing:
             self._noticed.add(notice.text)
 
-    def cancel(self, number: int, resumable: bool = False) -> None:
+    def cancel(self, number: int, resumable: bool = False, leaves: bool = False) -> None:
         if number in self._open:
-            self._link.send(codec.pack({"type": "cancel", "id": number, "resumable": resumable}))
+            self._link.send(codec.pack({"type": "cancel", "id": number, "resumable": resumable, "leaves": leaves}))
 
     async def close(self) -> None:
         """Cancel the open requests and wait for their endings. A fleet that stopped first would interrupt them."""
@@ -201,7 +201,7 @@ class Connection:
             self._silent_for = self._silent_for + 1 if self._open else 0
             if self._silent_for > MISSED_HEARTBEATS:
                 for number in self._open:  # the coordinator reads these if it wakes
-                    self.cancel(number, resumable=True)
+                    self.cancel(number, leaves=True)
                 self._fail_all(f"the coordinator has not answered for {MISSED_HEARTBEATS} s; `commonadk down` ends it")
 
     def _fail_all(self, why: str) -> None:

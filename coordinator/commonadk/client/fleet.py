@@ -4,13 +4,16 @@ import os
 import sys
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from commonadk.engine.state.result import RunResult
 from commonadk.errors import FleetError, InvalidRequest
 from commonadk.project.location import find_root
-from commonadk.project.state_folder import StateFolder
+from commonadk.project.state_folder import FleetRecord, StateFolder
+from commonadk.project.variables.journal_url import journal_url, without_login
+from commonadk.project.variables.secret_values import JOURNAL_URL
 from commonadk.project.variables.shell import shell_variables
 from commonadk.terminal import print_notice
 from commonadk_protocol import codec
@@ -24,6 +27,7 @@ from .options import PromptOptions, RunOptions, fields_of
 from .stand_ins import StandIns
 
 if TYPE_CHECKING:
+    from commonadk.journal.archive import Archive
     from commonadk.project.in_memory import PackedProject
     from commonadk.project.project import Project
     from commonadk.scripted.server import ScriptedModel
@@ -85,6 +89,7 @@ class Fleet:
         self._placed = {"target": target, "pins": [pins] if isinstance(pins, str) else list(pins), "locked": locked}
         self._on_notice = on_notice
         self._is_temporary = temporary
+        self._archive: Archive | None = None
         self._state_dir: str | None = None
         self._launch: Launcher | None = None
         self._connection: Connection | None = None
@@ -98,6 +103,8 @@ class Fleet:
         if record := StateFolder(self._root, self._state_dir).running():
             if record.protocol != codec.VERSION:
                 raise FleetError("the running fleet is from another version of commonadk; `commonadk down` ends it")
+            if self._journal_url:
+                self._check_journal(record)
             address: str | None = record.address
         else:
             try:
@@ -132,15 +139,28 @@ class Fleet:
 
     @property
     def state_folder(self) -> Path:
-        """Where the journal and the log are."""
+        """Where the log, the workspaces and an SQLite journal are."""
         return StateFolder(self._root, self._state_dir).folder
+
+    @property
+    def archive(self) -> "Archive":
+        """The journal, for what `runs` does not offer."""
+        from commonadk.journal.archive import Archive
+        from commonadk.journal.storage import storage_of
+
+        state = StateFolder(self._root, self._state_dir)
+        if record := state.running():
+            self._check_journal(record)
+        if not (self._archive and self._archive.storage.folder == state.folder):
+            self._archive = Archive(storage_of(state.folder, self._journal_url))
+        return self._archive
 
     @property
     def runs(self) -> "Runs":
         """Lists, shows, resumes, approves and cancels the project's runs."""
         from .runs import Runs
 
-        return Runs(self.state_folder, lambda *args, **named: self.reopen_run(*args, **named).result())
+        return Runs(self.archive, lambda *args, **named: self.reopen_run(*args, **named, in_bulk=True).result())
 
     async def run(self, prompt: str, *, output_schema: Any = None, **options: Unpack[PromptOptions]) -> RunResult:
         """Run the crew on a prompt. Cancelling the call cancels the run.
@@ -151,7 +171,8 @@ class Fleet:
         `status` "failed", and one that needs a person is one with "waiting"; `raise_for_status()` turns
         either into an exception.
         """
-        return await self.open_run(prompt, output_schema=output_schema, **options).result()
+        fields = self._run_fields(prompt, options) | {"in_bulk": True}
+        return await self._open("start_run", fields, self._code_for(output_schema), output_schema).result()
 
     async def stream(
         self, prompt: str, *, output_schema: Any = None, **options: Unpack[PromptOptions]
@@ -192,16 +213,18 @@ class Fleet:
         deltas: bool = False,
         retry: bool = False,
         as_begun: bool = False,
+        in_bulk: bool = False,
         stand_ins: StandIns | None = None,
     ) -> RunHandle:
         """Carry a run on, and return its handle at once. With `retry`, one that has failed goes on too.
 
         `as_begun` keeps this fleet's `target`, `scripted` and pins from it, as a server needs: those are for new runs.
+        With `in_bulk`, only the result is wanted, and `events()` yields none of the run's.
         """
         fields = {"environ": shell_variables()} if as_begun else self._crew()
         schema = next((schema for whole, schema in self._waiting_schemas.items() if whole.startswith(run_id)), None)
         asked = {"run_id": run_id, "decision": decision, "deltas": deltas, "retry": retry, "stand_ins": stand_ins}
-        return self._open("resume_run", fields | asked, self._code_for(schema), schema)
+        return self._open("resume_run", fields | asked | {"in_bulk": in_bulk}, self._code_for(schema), schema)
 
     async def status(self) -> FleetStatus:
         """What `commonadk status --json` prints."""
@@ -212,9 +235,26 @@ class Fleet:
         """Build what is missing and start every worker, as `commonadk up` does."""
         await self._connected().call("prepare", **self._crew(), project=self._packed and self._packed.json)
 
+    async def metrics(self) -> str:
+        """In Prometheus's text format. Only a fleet that `up` or `serve` has started counts any."""
+        return str(await self._connected().call("metrics"))
+
+    async def drain(self, seconds: float) -> None:
+        """Before a fleet with a shared journal stops: let its served and detached runs end, or pass to others."""
+        await self._connected().call("drain", seconds=float(seconds))
+
     def hold(self) -> OpenRequest:
         """Count as a user of a fleet that a server has started, for as long as this request is open."""
         return self._connected().request("hold")
+
+    @cached_property
+    def _journal_url(self) -> str | None:
+        return None if self._folder is None or self._is_temporary else journal_url(self._root)
+
+    def _check_journal(self, record: FleetRecord) -> None:
+        if (ours := self._journal_url and without_login(self._journal_url)) != record.journal:
+            cause = f"the running fleet's journal is {record.journal or 'its SQLite file'}, and {JOURNAL_URL}"
+            raise FleetError(f"{cause} {f'names {ours}' if ours else 'is not set'}; set that, or use `commonadk down`")
 
     def _code_for(self, output_schema: Any) -> "CallerCode | None":
         if self._packed is None and output_schema is None:

@@ -65,6 +65,10 @@ class RunHandle:
         """Stop the run, and keep it so that it can be resumed."""
         self._request.cancel(resumable=True)
 
+    def leave(self) -> None:
+        """As `interrupt`, but a served or detached run of a shared journal goes on."""
+        self._request.cancel(leaves=True)
+
     async def admitted(self) -> str:
         """The run's id, once nothing can refuse its `message_id` or its decision. Events until then are dropped."""
         await self._request.next(replies.Admitted)
@@ -78,16 +82,13 @@ class RunHandle:
         """
         seq = 0
         try:
-            while reply := await self._request.next(replies.RunEvent):
-                event = from_wire(reply.event)
-                seq = event.seq
-                if isinstance(event, RunWaiting):
-                    self._pause = event
-                    self._on_waiting(event.run_id)
-                elif event.is_stored:
-                    self._trace.append(event)
-                if past or not reply.past:
-                    yield event
+            while reply := await self._request.next(replies.RunEvent, replies.RunEvents):
+                if isinstance(reply, replies.RunEvents):  # nobody reads these one by one
+                    seq = [*map(self._take, reply.events)][-1].seq
+                elif isinstance(reply, replies.RunEvent):
+                    seq = (event := self._take(reply.event)).seq
+                    if past or not reply.past:
+                        yield event
         except CommonADKError as error:
             if not (run_id := self.kept_id):
                 raise
@@ -105,6 +106,14 @@ class RunHandle:
         async for _ in self.events():
             pass
         return self.outcome
+
+    def _take(self, sent: dict[str, Any]) -> Event:
+        if isinstance(event := from_wire(sent), RunWaiting):
+            self._pause = event
+            self._on_waiting(event.run_id)
+        elif event.is_stored:
+            self._trace.append(event)
+        return event
 
     @property
     def _done(self) -> replies.RunOutcome:

@@ -14,8 +14,10 @@ from typing import Any, Literal
 from commonadk.errors import FleetError
 from commonadk.project.location import require_project
 from commonadk.project.state_folder import StateFolder
-from commonadk.project.variables.secret_values import SERVER_TOKEN
+from commonadk.project.variables.journal_url import journal_url
+from commonadk.project.variables.secret_values import JOURNAL_URL, NOT_FOR_TOOLS
 from commonadk.project.variables.shell import shell_variables
+from commonadk.terminal import LOG_FORMAT
 
 Mode = Literal["private", "shared", "served", "scratch"]
 """A fleet ends with the process that started it, unless it is detached.
@@ -44,7 +46,13 @@ class Launcher:
         if has_files:
             require_project(root)
         self._state = StateFolder(root, state_dir)
-        variables = shell_variables() | ({"COMMONADK_STATE_DIR": state_dir} if state_dir else {})
+        variables = {name: value for name, value in shell_variables().items() if name not in NOT_FOR_TOOLS}
+        if state_dir:
+            variables["COMMONADK_STATE_DIR"] = state_dir
+        elif url := mode != "scratch" and journal_url(root):
+            variables[JOURNAL_URL] = url
+        if variables.get(LOG_FORMAT, "").strip().lower() not in ("", "text", "json"):
+            raise FleetError(f"{LOG_FORMAT} must be `json` or `text`")
         self._state.create()
         with self._state.log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -52,7 +60,7 @@ class Launcher:
                 stdin=subprocess.PIPE,  # its lifeline
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={name: value for name, value in variables.items() if name != SERVER_TOKEN},
+                env=variables,
                 start_new_session=True,  # Ctrl-C is for the client to act on
             )
 

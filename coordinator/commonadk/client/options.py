@@ -31,6 +31,7 @@ class RunOptions(PromptOptions, total=False):
     """Those of `Fleet.open_run`. docs/reference/protocol.md has their meaning."""
 
     deltas: bool
+    served: bool
     target: str | None
     everywhere: bool
     pins: list[str]
@@ -46,7 +47,7 @@ class RunOptions(PromptOptions, total=False):
 
 _TYPES = dict.fromkeys(("prompt", *RunOptions.__annotations__), str) | {
     **dict.fromkeys(("timeout", "attach"), object),
-    **dict.fromkeys(("deltas", "everywhere"), bool),
+    **dict.fromkeys(("deltas", "served", "everywhere"), bool),
     **dict.fromkeys(("pins", "history", "history_files"), list),
     **dict.fromkeys(("context", "state"), Mapping),
 }

@@ -5,7 +5,6 @@ import builtins
 import contextlib
 import getpass
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from commonadk.engine.people.answers import read_answer
@@ -25,8 +24,8 @@ class Runs:
     The others carry a run on, and end as `Fleet.run` does. `request` is needed unless the run has had only that one.
     """
 
-    def __init__(self, folder: Path, resume: Callable[..., Awaitable[RunResult]]) -> None:
-        self._archive = Archive(folder)
+    def __init__(self, archive: Archive, resume: Callable[..., Awaitable[RunResult]]) -> None:
+        self._archive = archive
         self._resume = resume
 
     async def list(self, *, limit: int | None = None) -> builtins.list[dict[str, Any]]:
@@ -45,11 +44,16 @@ class Runs:
         return await self.show(await asyncio.to_thread(self._archive.cancel, run_id))
 
     async def prune(
-        self, *, older_than: float | None = None, keep: int | None = None, sessions: bool = False
+        self,
+        *,
+        older_than: float | None = None,
+        keep: int | None = None,
+        sessions: bool = False,
+        workspaces: bool = False,
     ) -> dict[str, int]:
         """Delete the runs that ended over `older_than` days ago, apart from the newest `keep`. Returns counts."""
         days = KEPT_DAYS if older_than is None and keep is None else _counted("older_than", older_than)
-        return await asyncio.to_thread(self._archive.prune, days, _counted("keep", keep), sessions)
+        return await asyncio.to_thread(self._archive.prune, days, _counted("keep", keep), sessions, workspaces)
 
     async def resume(self, run_id: str) -> RunResult:
         """Carry on an interrupted or a failed run, wait for one that is going, or fetch the result of any other."""

@@ -74,7 +74,7 @@ async def compare(
     concurrency: int,
 ) -> list[Comparison]:
     """One choice after another, so that they do not share the machine."""
-    archive, places = Archive(fleet.state_folder), asyncio.Semaphore(concurrency)
+    archive, places = fleet.archive, asyncio.Semaphore(concurrency)
     effects = Effects(archive, real_tools)
     found = {
         case.name: [Comparison(case.name + f", turn {n + 1}" * bool(case.turns)) for n in range(len(case.conversation))]

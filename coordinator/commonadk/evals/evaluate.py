@@ -16,7 +16,7 @@ from commonadk.errors import (
     InvalidRequest,
     RunFailed,
 )
-from commonadk.journal.archive import Archive, StoredRun
+from commonadk.journal.archive import StoredRun
 from commonadk.project.files.writing import require_folder
 from commonadk.project.loader import load_with_warnings
 from commonadk.recordings.differences import as_text, differences
@@ -99,7 +99,7 @@ class Evaluator:
             return CaseResult(case.name, [first, *others], settings.min_pass_rate)
 
         async with self._fleet:
-            self._archive = Archive(self._fleet.state_folder)
+            self._archive = self._fleet.archive
             self._effects = Effects(self._archive, settings.real_tools)
             results = await all_of(map(result_of, self.cases))
         canned = {each.tool for case in self.cases for each in case.canned if not (self._recordings or settings.only)}

@@ -22,10 +22,12 @@ from commonadk.scripted.server import ScriptedModel
 from commonadk.terminal import print_notice
 from commonadk_protocol import codec
 from commonadk_protocol import hosts as h
+from commonadk_protocol.conversation import unpacked
 
 _WRITTEN = {"text", "prompt", "calls", "asked", "arguments", "result", "results", "failure", "broken", "url"}
 _WRITTEN |= {"value", "parts", "state", "what"}
 """By models and tools."""
+_KEPT = {"request", "reply"}  # JSON, which no run needs back
 
 
 class Resources:
@@ -84,7 +86,10 @@ class Resources:
     def inbound(self, frame: bytes) -> bytes:
         if not any(mark.encode() in frame for mark in (SEAL_OPENING, *self._scripted)):
             return frame
-        return b"".join(codec.pack(self._secrets.unseal_within(self._moved(each))) for each in codec.unpack(frame))
+        messages = codec.unpack(frame)
+        for message in (each for each in messages if SEAL_OPENING.encode() in each.get("earlier", b"")):
+            message["history"][:0] = [entry.model_dump() for entry in unpacked(message.pop("earlier"))]
+        return b"".join(codec.pack(self._secrets.unseal_within(self._moved(each))) for each in messages)
 
     def outbound(self, frame: bytes) -> bytes:
         """The coordinator cannot keep secrets out of its journal that it does not have."""
@@ -93,6 +98,8 @@ class Resources:
         sealed = (
             message
             | self._secrets.seal_within({name: message[name] for name in _WRITTEN & message.keys()})
+            | {name: self._secrets.mask_json(message[name]) for name in _KEPT & message.keys()}
+            | {name: self.mask(message[name]) for name in {"unchecked"} & message.keys() if message[name]}
             | dict.fromkeys({"recorded"} & message.keys())  # bytes, which take no seal
             for message in codec.unpack(frame)
         )

@@ -1,1 +1,1 @@
-"""Runs and sessions on disk. Any number of coordinators and commands may share one journal."""
+"""Runs and sessions, in SQLite or PostgreSQL. Any number of coordinators and commands may share one journal."""

@@ -1,40 +1,38 @@
 """The journal as a command uses it, with or without a fleet."""
 
 import builtins
-import contextlib
 import math
-import sqlite3
 import time
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple
 
 from commonadk.engine.state.files import artifacts
 from commonadk.engine.state.recorder import Recorder
-from commonadk.engine.state.records import ENDED
-from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.records import ENDED, Record
+from commonadk.engine.state.run_state import RunState, Unkept
 from commonadk.engine.state.secrets import Secrets, mask_seals
 from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.engine.work.workspace import workspace_of
 from commonadk.errors import FleetError, InvalidRequest
-from commonadk.journal.summary import summarise
+from commonadk_protocol.events import Event
 from commonadk_protocol.files import File
 
-from . import database, files, pruning, rows, traffic
-from .database import transaction
-from .locks import RunLocks
+from . import appends, pruning, runs
+from .contents import files, traffic, workspaces
+from .entries import Changes, as_it_is
+from .runs import RunRow
+from .storage.interface import Connection, Storage
+from .storage.schema import UNFINISHED
+from .summary import summarise
 
 _CANCEL_SECONDS = 10
-_SERVED = """
-    SELECT id FROM runs INDEXED BY unfinished CROSS JOIN records ON run = runs.number AND kind = 'start'
-    WHERE status IN ('running', 'waiting') AND status = 'running' AND json_extract(data, '$.message_id') IS NOT NULL
-    ORDER BY runs.number
+_ALL = 2**62
+_PRUNED = """
+    SELECT 1 FROM exchanges WHERE session = ? AND run < ?
+    AND NOT EXISTS (SELECT 1 FROM runs WHERE number = exchanges.run)
 """
-_PRUNED = "SELECT 1 FROM exchanges WHERE session = ? AND run < ? AND run NOT IN (SELECT number FROM runs)"
-_SEARCH = """
-    FROM runs WHERE (:session IS NULL OR coalesce(session, id) = :session)
-    AND (:status IS NULL OR status = :status) AND updated_at >= :since
-"""
+_CLOCK = "SELECT seconds FROM log WHERE run = ? ORDER BY position DESC LIMIT 1"
 
 
 class StoredRun(NamedTuple):
@@ -54,141 +52,152 @@ class Search(NamedTuple):
 
 
 class Archive:
-    """Lists, reads, cancels and prunes the runs in a journal. Each method opens a connection of its own."""
+    """Lists, reads, cancels and prunes the runs in a journal. Each method blocks, and may be called from any thread."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / database.FILE_NAME
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
 
     def list(self, limit: int | None) -> list[dict[str, Any]]:
-        with database.opened(self._path) as connection:
-            runs = connection.execute(
-                "SELECT * FROM runs ORDER BY number DESC LIMIT ?", (-1 if limit is None else limit,)
-            ).fetchall()
-            return [self._heading(connection, run) for run in runs]
+        return self._headings("ORDER BY number DESC LIMIT ?", _ALL if limit is None else limit)
 
     def show(self, given: str) -> dict[str, Any]:
         heading, run_state = self.read(given)
-        workspace = workspace_of(self._path.parent, run_state)
+        workspace = workspace_of(self.storage.folder, run_state)
+        if self.storage.is_shared:
+            workspaces.fetch(self.storage, workspace)
         return heading | summarise(run_state) | {"workspace": str(workspace) if workspace.exists() else None}
 
     def read(self, given: str, brief: bool = False) -> StoredRun:
-        with database.opened(self._path) as connection:
-            return self._read(connection, given, brief)
+        return self.storage.use(partial(_read, given=given, brief=brief))
 
     def artifacts(self, run_state: RunState) -> builtins.list[File]:
         return self.files(run_state, [each.id for each in artifacts(run_state)])
 
     def files(self, run_state: RunState, ids: Collection[str]) -> builtins.list[File]:
-        if not ids:
-            return []
-        with database.opened(self._path) as connection, transaction(connection, writing=False):
-            return files.read(connection, run_state.run_id, ids, room=math.inf)
+        return self.storage.use(partial(files.read, run_id=run_state.run_id, ids=ids, room=math.inf)) if ids else []
 
     def traffic(self, run_state: RunState) -> Iterator[TrafficEntry]:
-        with database.opened(self._path) as connection, transaction(connection, writing=False):
+        with self.storage.opened() as connection, connection.transaction(writing=False):
             yield from traffic.read(connection, run_state)
 
     def conversation(self, given: str) -> builtins.list[str]:
         """The ids of this run and of those before it in its session. Raises if one has been pruned."""
-        with database.opened(self._path) as connection:
-            run = rows.find(connection, given)
-            values = run["conversation"], run["number"]
-            if connection.execute(_PRUNED, values).fetchone():
-                raise InvalidRequest(
-                    f"run {run['id']} follows others of session {run['session']}, which have been pruned"
-                )
-            query = "SELECT id FROM runs WHERE conversation = ? AND number < ? ORDER BY number"
-            return [*(run_id for (run_id,) in connection.execute(query, values)), run["id"]]
+        run = self.storage.use(partial(runs.find, given=given))
+        if self._column(_PRUNED, run.conversation, run.number):
+            raise InvalidRequest(f"run {run.id} follows others of session {run.session}, which have been pruned")
+        query = "SELECT id FROM runs WHERE conversation = ? AND number < ? ORDER BY number"
+        return [*self._column(query, run.conversation, run.number), run.id]
 
     def search(
         self, wanted: Search, after: tuple[float, str] | None, size: int
     ) -> tuple[builtins.list[StoredRun], int]:
         """Return one page of matching runs, and the number of matches on all pages.
 
-        The runs are brief (see `rows.run_state_of`) and the latest changed comes first. `after` is the `updated_at` and
+        The runs are brief (see `entries.Reader`) and the latest changed comes first. `after` is the `updated_at` and
         id of the previous page's last run.
         """
-        values = {**wanted._asdict(), "time": after and after[0], "id": after and after[1], "size": size}
-        paged = "AND (:id IS NULL OR (updated_at, id) < (:time, :id)) ORDER BY updated_at DESC, id DESC LIMIT :size"
-        with database.opened(self._path) as connection:
-            found = connection.execute(f"SELECT id {_SEARCH} {paged}", values).fetchall()
-            [count] = connection.execute(f"SELECT count(*) {_SEARCH}", values).fetchone()
-            return [self._read(connection, run_id, brief=True) for (run_id,) in found], count
+        clauses = ("coalesce(session, id) = ?", "status = ?", "updated_at >= ?")
+        given = {clause: value for clause, value in zip(clauses, wanted, strict=True) if value is not None}
+        matching = f"FROM runs WHERE {' AND '.join(given)}"
+        paged = f"{'AND (updated_at, id) < (?, ?)' * bool(after)} ORDER BY updated_at DESC, id DESC LIMIT ?"
+
+        def search(connection: Connection) -> tuple[builtins.list[StoredRun], int]:
+            found = connection.read(f"SELECT id {matching} {paged}", *given.values(), *after or (), size)
+            [(count,)] = connection.read(f"SELECT count(*) {matching}", *given.values())
+            return [_read(connection, run_id, brief=True) for (run_id,) in found], count
+
+        return self.storage.use(search)
 
     def unfinished_in(self, session: str) -> dict[str, str]:
         """The status of the session's unfinished runs, by id, even if the client keeps the conversation."""
-        query = "SELECT * FROM runs WHERE conversation = ? AND status IN ('running', 'waiting') ORDER BY number"
-        with database.opened(self._path) as connection:
-            headings = [self._heading(connection, run) for run in connection.execute(query, (session,)).fetchall()]
+        headings = self._headings(f"WHERE conversation = ? AND {UNFINISHED} ORDER BY number", session)
         return {each["run_id"]: each["status"] for each in headings if each["status"] not in ENDED}
 
     def latest_in(self, session: str) -> str | None:
         query = "SELECT id FROM runs WHERE conversation = ? ORDER BY number DESC LIMIT 1"
-        with database.opened(self._path) as connection:
-            return next((run_id for (run_id,) in connection.execute(query, (session,))), None)
+        return next(iter(self._column(query, session)), None)
 
     def started_with(self, key: str) -> str | None:
-        with database.opened(self._path) as connection:
-            return next((run_id for (run_id,) in connection.execute("SELECT id FROM runs WHERE key = ?", (key,))), None)
+        return next(iter(self._column("SELECT id FROM runs WHERE key = ?", key)), None)
 
     def served_unfinished(self) -> builtins.list[str]:
         """The runs that came through A2A and neither wait nor have ended, oldest first."""
-        with database.opened(self._path) as connection:
-            return [run_id for (run_id,) in connection.execute(_SERVED)]
+
+        def served(connection: Connection) -> builtins.list[str]:
+            going = sorted(runs.select(connection, f"WHERE {UNFINISHED} AND status = 'running' AND is_unattended = 1"))
+            return [run.id for run in going if runs.start_of(connection, run).message_id]
+
+        return self.storage.use(served)
 
     def cancel(self, given: str) -> str:
         """Returns the run's whole id, once it is cancelled."""
-        deadline = time.monotonic() + _CANCEL_SECONDS
-        with database.opened(self._path) as connection:
-            while True:
-                with transaction(connection, writing=True):
-                    run = rows.find(connection, given)
-                    if run["status"] == "cancelled":
-                        return str(run["id"])
-                    if run["status"] in ENDED:
-                        raise InvalidRequest(f"run {run['id']} has already {run['status']}")
-                    if self._is_running(run["id"]):
-                        connection.execute("UPDATE runs SET cancel = 1 WHERE id = ?", (run["id"],))
-                    else:
-                        _cancel(connection, rows.run_state_of(run, rows.records_of(connection, run), rows.as_it_is))
-                        continue
-                if time.monotonic() > deadline:
-                    cause = f"the coordinator of run {run['id']} has not answered for {_CANCEL_SECONDS} s"
-                    raise FleetError(f"{cause}; `commonadk down` ends it")
-                time.sleep(0.05)
+        deadline, run_id = time.monotonic() + _CANCEL_SECONDS, self.storage.use(partial(runs.find, given=given)).id
+        while not self.storage.use(partial(_cancel, run_id=run_id)):
+            if time.monotonic() > deadline:
+                cause = f"the coordinator of run {run_id} has not answered for {_CANCEL_SECONDS} s"
+                raise FleetError(f"{cause}; `commonadk down` ends it")
+            time.sleep(0.05)
+        return run_id
 
-    def prune(self, older_than_days: float | None, keep: int | None, sessions: bool) -> dict[str, int]:
+    def prune(
+        self, older_than_days: float | None, keep: int | None, sessions: bool, workspaces: bool = False
+    ) -> dict[str, int]:
         """Delete the ended runs that are older than `older_than_days` and not among the newest `keep`."""
         before = time.time() - (older_than_days or 0) * 86_400
-        with database.opened(self._path) as connection:
-            return pruning.prune(connection, before, keep or 0, sessions, self._is_running)
+        return pruning.prune(self.storage, before, keep or 0, sessions, workspaces)
 
-    def _read(self, connection: sqlite3.Connection, given: str, brief: bool) -> StoredRun:
-        heading = self._heading(connection, rows.find(connection, given))
-        with transaction(connection, writing=False):
-            run = rows.find(connection, heading["run_id"])
-            run_state = rows.run_state_of(run, rows.records_of(connection, run), mask_seals, brief)
-        if run_state.status != "running" or heading["status"] == "waiting":  # it may have changed since
-            heading["status"] = run_state.status
-        return StoredRun(heading, run_state)
+    def _column(self, query: str, *values: Any) -> builtins.list[Any]:
+        return [value for (value,) in self.storage.use(lambda connection: connection.read(query, *values))]
 
-    def _heading(self, connection: sqlite3.Connection, run: sqlite3.Row) -> dict[str, Any]:
-        status = run["status"]
-        if status == "running" and not self._is_running(run["id"]):  # reread: the run may just have ended
-            run = connection.execute("SELECT * FROM runs WHERE id = ?", (run["id"],)).fetchone() or run
-            status = "interrupted" if run["status"] == "running" else run["status"]
-        kept = {name: run[name] for name in ("session", "agent", "created_at", "updated_at", "seconds")}
-        return {"run_id": run["id"], "status": status, "prompt": mask_seals(run["prompt"]), **kept}
-
-    def _is_running(self, run_id: str) -> bool:
-        with contextlib.closing(RunLocks(self._path)) as locks:
-            return locks.is_taken(run_id)
+    def _headings(self, clauses: str, *values: Any) -> builtins.list[dict[str, Any]]:
+        return self.storage.use(lambda c: [_heading(c, run) for run in runs.select(c, clauses, *values)])
 
 
-def _cancel(connection: sqlite3.Connection, run_state: RunState) -> None:
-    kept = len(run_state.events)
-    Recorder(run_state, Secrets()).failure("the run was cancelled", "Cancelled")
-    changes = rows.RowChanges.of(
-        *run_state.threads, *run_state.uses, *run_state.notes.values(), *run_state.events[kept:]
-    )
-    rows.saving(run_state, changes, Secrets())(connection)
+class _Collecting(Unkept):
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+
+    def put(self, item: Record | Event | None, fields: dict[str, Any] | None = None) -> None:
+        if item is not None:
+            self._changes.add(item, fields)
+
+
+def _read(connection: Connection, given: str, brief: bool) -> StoredRun:
+    heading = _heading(connection, runs.find(connection, given))
+    with connection.transaction(writing=False):
+        run = runs.find(connection, heading["run_id"])
+        run_state = runs.state_of(run, runs.log_of(connection, run), mask_seals, brief)
+    if run_state.status != "running" or heading["status"] == "waiting":  # it may have changed since
+        heading["status"] = run_state.status
+    return StoredRun(heading, run_state)
+
+
+def _heading(connection: Connection, run: RunRow) -> dict[str, Any]:
+    is_claimed = False
+    if run.status == "running":
+        run, is_claimed = runs.with_claim(connection, run)
+        run = run._replace(seconds=max([run.seconds, *(seconds for (seconds,) in connection.read(_CLOCK, run.number))]))
+    status = "interrupted" if run.status == "running" and not is_claimed else run.status
+    kept = {name: getattr(run, name) for name in ("session", "agent", "created_at", "updated_at", "seconds")}
+    return {"run_id": run.id, "status": status, "prompt": mask_seals(run.prompt), **kept}
+
+
+def _cancel(connection: Connection, run_id: str) -> bool:
+    """Cancel the run, or ask its coordinator to. Returns whether it is cancelled."""
+    with connection.transaction(writing=True):
+        connection.change(f"UPDATE runs SET cancel = 1 WHERE id = ? AND {UNFINISHED}", run_id)  # which locks its row
+        run, is_claimed = runs.with_claim(connection, runs.find(connection, run_id))
+        if run.status == "cancelled":
+            return True
+        if run.status in ENDED:
+            raise InvalidRequest(f"run {run.id} has already {run.status}")
+        if is_claimed:
+            connection.notify([run.id])
+            return False
+        log = [*runs.log_of(connection, run)]
+        run_state = runs.state_of(run, log, as_it_is)
+        unsaved = appends.Unsaved.of_stored(run_state, Secrets(), run, log[-1].position)
+        run_state.store = _Collecting(unsaved.changes)
+        Recorder(run_state, Secrets()).failure("the run was cancelled", "Cancelled")
+        appends.write(connection, None, [unsaved.take(releases=True)], {run.id: run.number})
+        return True

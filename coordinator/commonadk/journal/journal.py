@@ -2,144 +2,181 @@
 
 import asyncio
 import contextlib
-import json
-import os
-import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Collection
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Collection
+from functools import partial
+from typing import TypeVar
 
 from commonadk.engine.state.records import Start
 from commonadk.engine.state.run_state import RunState
-from commonadk.engine.state.secrets import Secrets, has_seal
-from commonadk.errors import AlreadyStarted, CommonADKError, JournalError
-from commonadk_protocol.conversation import Prompt, Reply, entries_from
+from commonadk.engine.state.secrets import Secrets, mask_seals
+from commonadk.errors import CommonADKError, InvalidRequest
+from commonadk.project.variables.secret_values import JOURNAL_URL
+from commonadk_protocol.conversation import Earlier, entries_from
+from commonadk_protocol.events import Event
 from commonadk_protocol.files import File
 
-from . import database, rows
+from . import runs
+from .appends import Unsaved
 from .claim import Claim
-from .locks import RunLocks
+from .entries import Reader, as_it_is
+from .ownership import Hold, Ownership
+from .sessions import Unfinished, WarmSession, WarmSessions
+from .storage.interface import GRACE_SECONDS, Connection, Storage
 from .writer import Writer
 
-_POLL_SECONDS = 0.2  # how often to look for cancel requests and locks freed by other processes
-_PROMPT_CHARACTERS = 200
-_INSERT = """
-    INSERT OR IGNORE INTO runs (id, key, session, conversation, prompt, created_at, updated_at) VALUES (?,?,?,?,?,?,?)
-"""
+T = TypeVar("T")
 
-
-class Unfinished(NamedTuple):
-    run_id: str
-    status: str
+POLL_SECONDS = 0.2
+"""How often to look for what other processes have done, where no notice tells of it."""
+_HEARTBEAT_SECONDS = 1
+_MAX_SHARED_ID_BYTES = 1_024  # PostgreSQL can index about 2,700
+_ASKED = "SELECT id, cancel FROM runs WHERE owner = ? AND cancel + is_followed > 0"
 
 
 class Journal:
-    """Adds and claims runs for one coordinator, reads their sessions, and watches for cancel requests."""
+    """Adds and claims runs for one coordinator, reads their sessions, and sees to what others ask of them."""
 
-    def __init__(self, folder: Path, secrets: Secrets) -> None:
-        self._path = folder / database.FILE_NAME
+    def __init__(self, storage: Storage, ownership: Ownership, secrets: Secrets) -> None:
+        self.storage = storage
+        self.ownership = ownership
         self._secrets = secrets
-        with contextlib.ExitStack() as undo:
-            self._locks = undo.enter_context(contextlib.closing(RunLocks(self._path)))
-            with self._locks.setting_up():
-                self._writer = Writer(self._path, database.create(self._path))
-            undo.pop_all()
-        self._file = self._path.stat()
+        self._writer = Writer(ownership)
         self._claims: dict[str, Claim] = {}
+        self._sessions = WarmSessions()
+        self._joined: dict[Claim, WarmSession] = {}
+        self._project: str | None = None
+        self._followers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._is_asked = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        self._stop_listening = storage.listen(lambda run_id: loop.call_soon_threadsafe(self._hear_of, run_id))
         self._watching = asyncio.create_task(self._watch())
 
+    @classmethod
+    async def open(cls, storage: Storage, secrets: Secrets) -> "Journal":
+        return cls(storage, await asyncio.to_thread(Ownership, storage), secrets)
+
     @property
-    def is_in_place(self) -> bool:
-        """False once the journal's file has been deleted or replaced, as by `git clean`."""
-        with contextlib.suppress(OSError):
-            return os.path.samestat(self._file, self._path.stat())
-        return False
+    def is_reachable(self) -> bool:
+        return not self.storage.is_shared or time.monotonic() - self.ownership.answered_at < GRACE_SECONDS
 
     async def close(self) -> None:
         self._watching.cancel()
+        self._stop_listening()
         await self._writer.close()
-        self._locks.close()
 
-    async def add(self, start: Start, key: str | None, attached: Collection[File] = ()) -> Claim:
-        """Add a new run and claim it. Returns once the run is synced to disk. Do not cancel this coroutine."""
-        run_state, seal, now = RunState(uuid.uuid4().hex, start), self._secrets.seal_within, time.time()
-        row = (
-            run_state.run_id,
-            key,
-            start.kept_session,
-            start.session,
-            seal(start.prompt)[:_PROMPT_CHARACTERS],
-            now,
-            now,
-        )
+    def use(self, work: Callable[[Connection], T]) -> "asyncio.Future[T]":
+        return self._writer.in_thread(partial(self.ownership.use, work))
+
+    async def check_project(self, name: str) -> None:
+        """Coordinators carry each other's runs on, so a shared journal belongs to the first project that uses it."""
+
+        def owner(connection: Connection) -> str:
+            connection.change("UPDATE journal SET project = ? WHERE project IS NULL", name)
+            return str(connection.read("SELECT project FROM journal")[0][0])
+
+        if self.storage.is_shared and name != self._project:
+            if (known := await self.use(owner)) != name:
+                cause = f"{JOURNAL_URL} names the journal of the project `{known}`, and this is `{name}`"
+                advice = "after a new name, run `UPDATE commonadk.journal SET project = NULL` there"
+                raise InvalidRequest(f"{cause}; give each project a database of its own or, {advice}")
+            self._project = name
+
+    def add(self, start: Start, key: str | None, attached: Collection[File] = ()) -> Claim:
+        """Claim a new run. It is written with its first save, which raises AlreadyStarted if its key is taken."""
+        if (
+            self.storage.is_shared
+            and max(len((text or "").encode()) for text in (start.session, key)) > _MAX_SHARED_ID_BYTES
+        ):
+            raise InvalidRequest(f"in a shared journal, a session's id may have {_MAX_SHARED_ID_BYTES:,} bytes at most")
+        run_state = RunState(uuid.uuid4().hex, start)
+        unsaved = Unsaved(run_state, self._secrets, key=key, is_unattended=start.is_unattended)
+        (claim := self._claim(Hold(run_state.run_id), unsaved)).put(start)
         run_state.attach(attached)
-        save = rows.saving(
-            run_state, rows.RowChanges.of(start, *run_state.attachments.values()), self._secrets, attached
-        )
+        return claim
 
-        is_new = False
-
-        def insert(connection: sqlite3.Connection) -> None:
-            nonlocal is_new
-            if is_new := bool(connection.execute(_INSERT, row).rowcount):
-                save(connection)
-
-        self._locks.take(run_state.run_id)
-        try:
-            await self._writer.write(insert, synced=True)
-            if not is_new:
-                raise AlreadyStarted("a run was already started for this request")
-        except CommonADKError:
-            self._locks.release(run_state.run_id)
-            raise
-        return self._claim(run_state)
-
-    async def find(self, given: str) -> str:
-        return str((await self._writer.read(lambda connection: rows.find(connection, given)))["id"])
+    async def find(self, given: str) -> runs.RunRow:
+        return await self.use(lambda connection: runs.find(connection, given))
 
     async def claim(self, run_id: str, learn_secrets: Callable[[Start], None]) -> Claim | None:
         """Take a run over, or return None if a coordinator already has it. Do not cancel this coroutine."""
-
-        def read(connection: sqlite3.Connection) -> tuple[sqlite3.Row, list[sqlite3.Row]]:
-            return (run := rows.find(connection, run_id)), [*rows.records_of(connection, run)]
-
         if (own := self._claims.get(run_id)) and own.is_overdue:
             await own.let_go()
-        if not self._locks.take(run_id):
+        if run_id in self._claims or not (
+            taken := await self._writer.in_thread(partial(self.ownership.take_over, run_id))
+        ):
             return None
+        hold, run, log = taken
         try:
-            # A write, so that it waits for a command that found the run free and is cancelling it.
-            await self._writer.write(
-                lambda c: c.execute("UPDATE runs SET cancel = 0 WHERE id = ? AND cancel", (run_id,))
-            )
-            run, records = await self._writer.read(read)
-            with database.explained(self._path):
-                learn_secrets(rows.run_state_of(run, (r for r in records if r["kind"] == "start"), rows.as_it_is).start)
-                return self._claim(rows.run_state_of(run, records, self._secrets.unseal_within))
-        except BaseException:
-            self._locks.release(run_id)
+            with self.storage.explained():
+                learn_secrets(runs.state_of(run, (row for row in log if not row.position), as_it_is).start)
+                run_state = runs.state_of(run, log, self._secrets.unseal_within)
+        except BaseException:  # so that no other waits for it
+            (blank := RunState(run_id, Start(prompt="", agent=run.agent))).status = run.status
+            await self._claim(hold, Unsaved.of_stored(blank, self._secrets, run, hold.written)).release()
             raise
-
-    def is_running(self, run_id: str) -> bool:
-        return self._locks.is_taken(run_id)
+        return self._claim(hold, Unsaved.of_stored(run_state, self._secrets, run, hold.written))
 
     async def until_free(self, run_id: str) -> None:
+        """It may return early, if another coordinator has the run."""
         if claim := self._claims.get(run_id):
             await claim.released.wait()
-        while run_id not in self._claims and self._locks.is_taken(run_id):
-            await asyncio.sleep(_POLL_SECONDS)
+        else:
+            await asyncio.sleep(POLL_SECONDS)
 
-    async def ahead_of(self, run_state: RunState) -> Unfinished | None:
-        """The latest unfinished run that came earlier on the same session."""
-        query = """
-            SELECT id, status FROM runs WHERE status IN ('running', 'waiting') AND session = ?
-            AND number < (SELECT number FROM runs WHERE id = ?) ORDER BY number DESC LIMIT 1
+    async def follow(self, run_id: str) -> AsyncGenerator[tuple[Event, bool], None]:
+        """Each event of a run for as long as a coordinator has it, masked, and whether it came before this call."""
+
+        def news(connection: Connection) -> tuple[list[runs.LogRow], bool]:
+            run, is_claimed = runs.with_claim(connection, runs.find(connection, run_id), self.ownership.coordinator)
+            marking = "UPDATE runs SET is_followed = 1 WHERE number = ? AND is_followed = 0 AND owner IS NOT NULL"
+            if is_claimed and not run.is_followed:
+                with connection.transaction(writing=True, synced=False):
+                    connection.write(marking, run.number)
+                    connection.notify([run_id])
+            return [*runs.log_of(connection, run, position)], is_claimed
+
+        reader, position, is_claimed = Reader(run_id, mask_seals), runs.BEFORE_THE_LOG, True
+        self._followers[run_id].add(changed := asyncio.Event())
+        try:
+            while is_claimed:
+                changed.clear()
+                is_past, (rows, is_claimed) = position == runs.BEFORE_THE_LOG, await self.use(news)
+                with self.storage.explained():
+                    added = [fields for row in rows for fields in reader.take(row.entries)]
+                    events = reader.run_state().events if is_past and rows else [*map(reader.event, added)]
+                for event in events:
+                    yield event, is_past
+                position = rows[-1].position if rows else position
+                if is_claimed:
+                    await _set_within(changed, POLL_SECONDS)
+        finally:
+            self._followers[run_id].discard(changed)
+            if not self._followers[run_id]:
+                del self._followers[run_id]
+
+    async def join(self, claim: Claim) -> Unfinished | str | None:
+        """Give a run its session's conversation and notes, and return who answered last there.
+
+        If an earlier run of the session has not ended, this returns that instead.
         """
-        values = run_state.start.kept_session, run_state.run_id
-        row = await self._writer.read(lambda connection: connection.execute(query, values).fetchone())
-        return row and Unfinished(*row)
+        run_state, start, number = claim.run_state, claim.run_state.start, claim.hold.number
+        run_state.earlier = Earlier().extended(entries_from(start.history or []))
+        if start.session is None:
+            return None
+        assert number is not None
+        own, session = self.ownership.coordinator, start.session
+        if start.history is None and (ahead := await self.use(lambda c: Unfinished.ahead_of(c, own, number, session))):
+            return ahead
+        warm = self._sessions.take(start.session, self._secrets.count)
+        news = await self.use(lambda connection: warm.news(connection, number, session, start.history is None))
+        with self.storage.explained():
+            last, earlier, run_state.earlier_notes = warm.catch_up(news, self._secrets)
+        run_state.earlier = earlier if start.history is None else run_state.earlier
+        claim.unsaved.cutter, self._joined[claim] = warm.cutter, warm
+        return last
 
     async def has_moved_on(self, run_state: RunState) -> bool:
         """Whether the run's session has had a later run."""
@@ -149,43 +186,43 @@ class Journal:
                 OR EXISTS (SELECT 1 FROM exchanges WHERE session = own.session AND run > own.number)
             )
         """
-        return bool(await self._writer.read(lambda c: c.execute(query, (run_state.run_id,)).fetchone()))
+        return bool(await self.use(lambda connection: connection.read(query, run_state.run_id)))
 
-    async def conversation(self, run_state: RunState) -> tuple[str | None, list[Prompt | Reply]]:
-        """The agent that answered last in the session, and the session's history before this run."""
-        query = """
-            SELECT agent, entries FROM exchanges WHERE session = ? AND run < (SELECT number FROM runs WHERE id = ?)
-            ORDER BY run
-        """
-        values = run_state.start.kept_session, run_state.run_id
-        found = await self._writer.read(lambda connection: connection.execute(query, values).fetchall())
-        with database.explained(self._path), rows.decoding():
-            dumped = [entry for row in found for entry in json.loads(row["entries"])]
-            if any(has_seal(row["entries"]) for row in found):
-                dumped = self._secrets.unseal_within(dumped)
-            return found[-1]["agent"] if found else None, entries_from(dumped)
-
-    async def notes(self, session: str) -> dict[str, Any]:
-        query = "SELECT key, value FROM notes WHERE session = ?"
-        found = await self._writer.read(lambda connection: connection.execute(query, (session,)).fetchall())
-        with database.explained(self._path), rows.decoding():
-            return {key: self._secrets.unseal_within(json.loads(value)) for key, value in found}
-
-    def _claim(self, run_state: RunState) -> Claim:
-        def forget() -> None:
-            del self._claims[run_state.run_id]
-            self._locks.release(run_state.run_id)
-
-        claim = self._claims[run_state.run_id] = Claim(self._writer, self._secrets, run_state, forget)
+    def _claim(self, hold: Hold, unsaved: Unsaved) -> Claim:
+        claim = self._claims[hold.run_id] = Claim(self.ownership, self._writer, hold, unsaved, self._released)
         return claim
 
+    def _released(self, claim: Claim) -> None:
+        if self._claims.get(claim.hold.run_id) is claim:
+            del self._claims[claim.hold.run_id]
+        if (warm := self._joined.pop(claim, None)) and claim.hold.number and not claim.hold.is_lost:
+            self._sessions.put(claim.run_state.start.session or "", warm, claim.hold.number)
+        self._hear_of(claim.hold.run_id)
+
+    def _hear_of(self, run_id: str) -> None:
+        for changed in self._followers.get(run_id, ()):
+            changed.set()
+        if (claim := self._claims.get(run_id)) and not claim.hold.is_followed:
+            self._is_asked.set()
+
     async def _watch(self) -> None:
-        query = "SELECT id FROM runs WHERE cancel AND status IN ('running', 'waiting')"
+        """In a shared journal this is also the heartbeat, by which the coordinator keeps its lock."""
+        is_shared, own = self.storage.is_shared, self.ownership.coordinator
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            with contextlib.suppress(JournalError):  # each run meets the error at its own next write
-                for (run_id,) in await self._writer.read(lambda c: c.execute(query).fetchall()) if self._claims else ():
+            await _set_within(self._is_asked, _HEARTBEAT_SECONDS if is_shared else POLL_SECONDS)
+            self._is_asked.clear()
+            with contextlib.suppress(CommonADKError):  # each run meets the error at its own next write
+                for run_id, cancel in (
+                    await self.use(lambda c: c.read(_ASKED, own)) if self._claims or is_shared else ()
+                ):
                     if claim := self._claims.get(run_id):
-                        claim.on_cancel()
-                for overdue in [claim for claim in self._claims.values() if claim.is_overdue]:
-                    await overdue.let_go()
+                        (claim.on_cancel if cancel else claim.on_followed)()
+            for claim in [claim for claim in self._claims.values() if claim.hold.is_lost]:
+                claim.on_lost()
+            await asyncio.gather(*(claim.release() for claim in self._claims.values() if claim.is_overdue))
+
+
+async def _set_within(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,86 +1,77 @@
 """Deletes old runs in short transactions, so that active runs never wait long to write."""
 
-import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
-from . import files, traffic
-from .database import transaction
+from commonadk.engine.work.workspace import workspace_name
+
+from .contents import files, traffic, workspaces
+from .storage.interface import Connection, Row, Storage
+from .storage.schema import UNFINISHED
 
 _SLICE_SECONDS = 0.04
 _PAUSE_SECONDS = 0.03  # lets other writers in: SQLite has no queue, and a blocked writer retries every 25 ms
-_RECORDS_A_STEP = 8
-_PAGES_A_STEP = 128
-_IS_ENDED = "status NOT IN ('running', 'waiting')"
-_IDLE_SESSIONS = """
-    SELECT session FROM (SELECT session, ended_at FROM exchanges UNION ALL SELECT session, ended_at FROM notes)
-    GROUP BY session HAVING max(ended_at) <= ?
+_ROWS_A_STEP = 8
+_ORPHANS = """
+    SELECT run, max(position) FROM log WHERE NOT EXISTS (SELECT 1 FROM runs WHERE number = log.run) GROUP BY run
 """
+_SESSIONS = "SELECT session, ended_at FROM exchanges UNION ALL SELECT session, ended_at FROM notes"
+_IDLE_SESSIONS = f"SELECT session FROM ({_SESSIONS}) AS kept GROUP BY session HAVING max(ended_at) <= ?"
+_IN_USE = f"SELECT coalesce(conversation, id) FROM runs UNION SELECT session FROM ({_SESSIONS}) AS kept"
 
 
-def prune(
-    database: sqlite3.Connection, before: float, keep: int, sessions: bool, is_claimed: Callable[[str], bool]
-) -> dict[str, int]:
-    """Delete old runs and, with `sessions`, idle sessions. Returns how many of each were deleted.
+def prune(storage: Storage, before: float, keep: int, sessions: bool, with_workspaces: bool) -> dict[str, int]:
+    """Delete old runs and, if asked, idle sessions and the workspaces that nothing has left. Returns the counts.
 
-    A run's row goes before its records, so no reader sees half a run. What a killed prune leaves, the next one deletes.
+    A run's row goes before its log, so no reader sees half a run. What a killed prune leaves, the next one deletes.
     """
     counts = {"runs": 0, "sessions": 0}
 
-    def delete_runs(old: list[sqlite3.Row]) -> Iterator[None]:
-        for run in old:
-            if run["status"] != "failed" or not is_claimed(run["id"]):  # a failed run may be resuming
-                counts["runs"] += database.execute(
-                    f"DELETE FROM runs WHERE id = ? AND {_IS_ENDED}", [run["id"]]
-                ).rowcount
+    def delete_runs(old: list[Row]) -> Iterator[None]:
+        unchanged = f"DELETE FROM runs WHERE number = ? AND NOT {UNFINISHED} AND coalesce(owner, 0) = ?"
+        for number, owner, _ in old:
+            if owner is None or not connection.is_alive(owner):  # a failed run may be resuming
+                counts["runs"] += connection.change(unchanged, number, owner or 0)
             yield
 
-    def delete_records(orphans: list[sqlite3.Row]) -> Iterator[None]:
-        some = f"DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE run = ? LIMIT {_RECORDS_A_STEP})"
-        for run in orphans:
-            while database.execute(some, run).rowcount:
+    def delete_logs(orphans: list[Row]) -> Iterator[None]:
+        for run, last in orphans:
+            for end in range(last % _ROWS_A_STEP if last > 0 else 0, max(last, 0) + 1, _ROWS_A_STEP):
+                connection.change("DELETE FROM log WHERE run = ? AND position <= ?", run, end)
                 yield
 
-    def delete_files() -> Iterator[None]:
-        database.execute("DELETE FROM files WHERE run NOT IN (SELECT number FROM runs)")
-        for digest in database.execute(files.UNUSED).fetchall():  # a new run may take one up between two slices
-            database.execute(
-                "DELETE FROM contents WHERE digest = ? AND digest NOT IN (SELECT digest FROM files)", digest
-            )
-            yield
-
-    def delete_sessions(idle: list[sqlite3.Row]) -> Iterator[None]:
-        for session in idle:
-            if not database.execute("SELECT 1 FROM runs WHERE conversation = ?", session).fetchone():
+    def delete_sessions(idle: list[Row]) -> Iterator[None]:
+        for (session,) in idle:
+            if not connection.read("SELECT 1 FROM runs WHERE conversation = ? LIMIT 1", session):
                 for table in "exchanges", "notes":
-                    database.execute(f"DELETE FROM {table} WHERE session = ?", session)
+                    connection.change(f"DELETE FROM {table} WHERE session = ?", session)
                 counts["sessions"] += 1
             yield
 
-    def shrink() -> Iterator[None]:
-        [free] = database.execute("PRAGMA freelist_count").fetchone()
-        for page in range(free):
-            database.execute("PRAGMA incremental_vacuum(1)")  # Python's driver frees only one page per call
-            if not page % _PAGES_A_STEP:
-                yield
-
-    database.executescript("PRAGMA foreign_keys = OFF; PRAGMA synchronous = NORMAL")
-    ended = database.execute(f"SELECT id, status, updated_at FROM runs WHERE {_IS_ENDED} ORDER BY number DESC")
-    _in_slices(database, delete_runs([run for run in ended.fetchall()[keep:] if run["updated_at"] <= before]))
-    orphans = database.execute("SELECT DISTINCT run FROM records WHERE run NOT IN (SELECT number FROM runs)")
-    _in_slices(database, delete_records(orphans.fetchall()))
-    _in_slices(database, delete_files())
-    _in_slices(database, traffic.delete_orphans(database))
-    _in_slices(database, delete_sessions(database.execute(_IDLE_SESSIONS, [before]).fetchall() if sessions else []))
-    _in_slices(database, shrink())
-    # Only the TRUNCATE checkpoint locks writers out, and the PASSIVE one leaves it little to do.
-    database.executescript("PRAGMA wal_checkpoint(PASSIVE); PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE)")
+    with storage.opened() as connection:
+        in_slices = partial(_in_slices, connection)
+        ended = connection.read(f"SELECT number, owner, updated_at FROM runs WHERE NOT {UNFINISHED} ORDER BY 1 DESC")
+        in_slices(delete_runs([run for run in ended[keep:] if run[2] <= before]))
+        in_slices(delete_logs(connection.read(_ORPHANS)))
+        in_slices(files.delete_orphans(connection))
+        in_slices(traffic.delete_orphans(connection))
+        in_slices(delete_sessions(connection.read(_IDLE_SESSIONS, before) if sessions else []))
+        if with_workspaces:
+            names = workspaces.older_than(storage, connection, before)  # first, so that none is of a newer run
+            unused = names - {workspace_name(owner) for (owner,) in connection.read(_IN_USE)}
+            for name in unused:
+                workspaces.delete(storage, connection, name)
+            counts["workspaces"] = len(unused)
+        connection.shrink(in_slices)
     return counts
 
 
-def _in_slices(database: sqlite3.Connection, steps: Iterator[None]) -> None:
+def _in_slices(connection: Connection, steps: Iterable[None]) -> None:
+    steps = iter(steps)
     while True:
-        with transaction(database, writing=True):
+        with connection.transaction(writing=True, synced=False):
+            connection.lock_all()
             deadline = time.monotonic() + _SLICE_SECONDS
             if not any(time.monotonic() > deadline for _ in steps):
                 return

@@ -1,87 +1,65 @@
-"""A coordinator's one SQLite connection, used from a thread. Writes that arrive during a commit share the next."""
+"""Does a coordinator's work on the journal in a thread. What comes up during one commit shares the next."""
 
 import asyncio
-import sqlite3
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
-from .database import explained, transaction
+from .appends import Append
+from .ownership import Hold, Ownership
 
 T = TypeVar("T")
-Operation = Callable[[sqlite3.Connection], T]
 _Then = Callable[[Any, Exception | None], None]
 
-_UNAWAITED_SECONDS = 0.002  # delay a write that nobody awaits: an awaited one usually follows and shares the commit
+UNAWAITED_SECONDS = 0.01
+"""How long changes that nobody waits for stay unsaved. A barrier usually comes first, and takes them along."""
 
 
 class Source(Protocol):
-    """Holds unsaved changes, which the writer collects at each commit."""
+    hold: Hold
 
-    def take(self) -> Operation[None]:
-        """Snapshot the unsaved changes, and return a step that writes them."""
+    def take(self) -> list[Append]:
+        """All its appends that are not known to be written, with a new one."""
 
-    def restore(self) -> None:
-        """The commit failed: count the changes of the last `take` as unsaved again."""
-
-
-@dataclass
-class _Batch:
-    sources: dict[Source, None] = field(default_factory=dict)
-    steps: list[Operation[None]] = field(default_factory=list)
-    waiters: list[asyncio.Future[None]] = field(default_factory=list)
-    synced: bool = False
+    def written(self) -> None:
+        """Those that `take` last gave are in the journal."""
 
 
 class Writer:
-    def __init__(self, path: Path, database: sqlite3.Connection) -> None:
-        self._path = path
-        self._database = database
+    def __init__(self, ownership: Ownership) -> None:
+        self._ownership = ownership
         self._loop = asyncio.get_running_loop()
-        self._next = _Batch()
-        self._due: asyncio.Handle | None = None
-        self._is_committing = False
-        self._synced: bool | None = None
+        self._awaited: dict[Source, list[asyncio.Future[None]]] = {}
+        self._unawaited: dict[Source, float] = {}  # with the time at which each is due, earliest first
+        self._is_synced = False
+        self._is_busy = False
+        self._timer: asyncio.TimerHandle | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], _Then] | None] = SimpleQueue()
         threading.Thread(target=self._work, name="journal", daemon=True).start()
 
     def soon(self, source: Source) -> None:
-        self._next.sources[source] = None
-        if not (self._due or self._is_committing):
-            self._due = self._loop.call_later(_UNAWAITED_SECONDS, self._begin)
+        if source not in self._unawaited:
+            self._unawaited[source] = self._loop.time() + UNAWAITED_SECONDS
+            if not (self._timer or self._is_busy):
+                self._go_on()
 
-    def write(self, step: Operation[Any] | None = None, synced: bool = False) -> asyncio.Future[None]:
-        """Queue a step. The future is done once it is committed, along with all other pending changes."""
-        batch, done = self._next, self._loop.create_future()
-        if not (batch.waiters or self._is_committing):
-            if self._due:
-                self._due.cancel()
-            self._due = self._loop.call_soon(self._begin)
-        batch.steps += [step] if step else []
-        batch.waiters.append(done)
-        batch.synced |= synced
+    def barrier(self, source: Source, synced: bool) -> asyncio.Future[None]:
+        """The future is done once all that this source has done so far is committed."""
+        self._awaited.setdefault(source, []).append(done := self._loop.create_future())
+        self._is_synced |= synced
+        if not self._is_busy:
+            self._go_on()
         return done
 
-    def read(self, step: Operation[T]) -> asyncio.Future[T]:
-        def read() -> T:
-            with explained(self._path), transaction(self._database, writing=False):
-                return step(self._database)
-
-        return self._in_thread(read)
-
-    async def close(self) -> None:
-        if self._due or self._is_committing:
-            await asyncio.gather(self.write(), return_exceptions=True)
-        await self._in_thread(self._database.close)
-        self._jobs.put(None)
-
-    def _in_thread(self, job: Callable[[], T]) -> asyncio.Future[T]:
+    def in_thread(self, job: Callable[[], T]) -> asyncio.Future[T]:
         self._jobs.put((job, partial(_settle, done := self._loop.create_future())))
         return done
+
+    async def close(self) -> None:
+        await self.in_thread(self._ownership.close)
+        self._jobs.put(None)
 
     def _work(self) -> None:
         for job, then in iter(self._jobs.get, None):
@@ -91,32 +69,57 @@ class Writer:
                 outcome = None, error
             self._loop.call_soon_threadsafe(then, *outcome)
 
+    def _go_on(self) -> None:
+        """Arrange the next commit. It is never begun here, so that others that this pass has woken can join it."""
+        if self._awaited:
+            self._is_busy = True
+            self._loop.call_soon(self._begin)
+        elif self._unawaited and not self._timer:
+            self._timer = self._loop.call_at(next(iter(self._unawaited.values())), self._when_due)
+
+    def _when_due(self) -> None:
+        self._timer = None
+        if not self._is_busy:
+            self._begin()
+
     def _begin(self) -> None:
-        batch, self._next, self._due, self._is_committing = self._next, _Batch(), None, True
-        try:
-            batch.steps += [source.take() for source in batch.sources]
-        except Exception as error:
-            self._end(batch, None, error)
+        waiters, synced, now = self._awaited, self._is_synced, self._loop.time()
+        self._awaited, self._is_synced, self._is_busy = {}, False, True
+        for source, due in self._unawaited.items():
+            if due > now:
+                break
+            waiters.setdefault(source, [])
+        taken, errors = {}, {}
+        for source in waiters:
+            self._unawaited.pop(source, None)
+            try:
+                if appends := source.take():
+                    taken[source.hold] = appends
+            except Exception as error:
+                errors[source.hold] = error
+        if self._timer and not self._unawaited:
+            self._timer.cancel()
+            self._timer = None
+        if taken:
+            self._jobs.put((partial(self._ownership.commit, taken, synced), partial(self._end, waiters, errors)))
         else:
-            self._jobs.put((partial(self._commit, batch), partial(self._end, batch)))
+            self._end(waiters, errors, {}, None)
 
-    def _commit(self, batch: _Batch) -> None:
-        with explained(self._path):
-            if batch.synced != self._synced:  # a synced commit also makes all earlier commits durable
-                self._database.execute(f"PRAGMA synchronous = {'FULL' if batch.synced else 'NORMAL'}")
-                self._synced = batch.synced
-            with transaction(self._database, writing=True):
-                for step in batch.steps:
-                    step(self._database)
-
-    def _end(self, batch: _Batch, _: None, error: Exception | None) -> None:
-        self._is_committing = False
-        for source in batch.sources if error else ():
-            source.restore()
-        for done in batch.waiters:
-            _settle(done, None, error)
-        if self._next.waiters or self._next.sources:
-            self._due = self._loop.call_soon(self._begin)  # the waiters just woken run first, and can join this commit
+    def _end(
+        self,
+        waiters: dict[Source, list[asyncio.Future[None]]],
+        untaken: dict[Hold, Exception],
+        unwritten: dict[Hold, Exception] | None,
+        fault: Exception | None,
+    ) -> None:
+        errors = untaken | (unwritten or {})
+        for source, futures in waiters.items():
+            if not (error := fault or errors.get(source.hold)):
+                source.written()
+            for done in futures:
+                _settle(done, None, error)
+        self._is_busy = False
+        self._go_on()
 
 
 def _settle(done: asyncio.Future[Any], result: Any, error: Exception | None) -> None:

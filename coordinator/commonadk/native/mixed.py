@@ -90,8 +90,8 @@ class MixedSystem:
     @property
     def runs(self) -> Runs:
         """As `Fleet.runs`."""
-        folder = loop_thread.wait(self._fleet.open()).state_folder
-        return Runs(folder, lambda *args, **named: loop_thread.call(self._fleet.carry_on(*args, **named)))
+        archive = loop_thread.wait(self._fleet.open()).archive
+        return Runs(archive, lambda *args, **named: loop_thread.call(self._fleet.carry_on(*args, **named)))
 
     async def run(self, prompt: str, **options: Any) -> RunResult:
         """As `Fleet.run`."""

@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from commonadk.project.files.sources import Sources
 
 _IGNORE_FILES = (".gitignore", ".commonadkignore")  # the later one wins
-_NEVER_SENT = (".*", "*.env", "*.key", "*.pem", "id_rsa", "id_ecdsa", "id_ed25519", "__pycache__", "node_modules")
+NEVER_SENT = (".*", "*.env", "*.key", "*.pem", "id_rsa", "id_ecdsa", "id_ed25519", "__pycache__", "node_modules")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Ignored:
         return type(self)((*self.rules, *own), self.seen)
 
     def covers(self, path: Path) -> bool:
-        if any(fnmatch(path.name.lower(), pattern) for pattern in _NEVER_SENT):
+        if any(fnmatch(path.name.lower(), pattern) for pattern in NEVER_SENT):
             return True
         end = "/" * path.is_dir()
         verdicts = (spec.check_file(f"{path.relative_to(base)}{end}").include for base, spec in reversed(self.rules))

@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from commonadk.engine.state.secrets import Secrets
-from commonadk.terminal import harmless
+from commonadk.terminal import harmless, json_line, logs_json
 
+FOLLOW_SECONDS = 0.1
 MAX_BYTES = 10 * 2**20
 """Past this the file becomes fleet.log.1, replacing the one before."""
 
@@ -17,11 +18,16 @@ MAX_BYTES = 10 * 2**20
 class FleetLog:
     def __init__(self, path: Path) -> None:
         self.secrets = Secrets()
+        self.is_json = logs_json()
         self._path = path
 
-    def write(self, source: str, text: str) -> None:
-        stamp = time.strftime("%Y-%m-%d %H:%M:%S")
-        lines = "".join(f"{stamp} {source} | {line}\n" for line in harmless(self.secrets.mask(text)).split("\n"))
+    def write(self, source: str, text: str, **fields: object) -> None:
+        """Only a log in JSON has the `fields`, which must hold no secret."""
+        stamp, text = time.strftime("%Y-%m-%d %H:%M:%S"), self.secrets.mask(text)
+        if self.is_json:
+            lines = json_line(source, text, **fields) + "\n"
+        else:
+            lines = "".join(f"{stamp} {source} | {line}\n" for line in harmless(text).split("\n"))
         # Opened each time, since private fleets share the file. A full disk must not stop a run.
         with contextlib.suppress(OSError), self._path.open("a", encoding="utf-8") as file:
             file.write(lines)
@@ -39,5 +45,5 @@ async def follow(path: Path, start: int = 0) -> AsyncIterator[bytes]:
                 current = path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())
                 if data := file.read():
                     yield data
-                await asyncio.sleep(0.1)
-        await asyncio.sleep(0.1)
+                await asyncio.sleep(FOLLOW_SECONDS)
+        await asyncio.sleep(FOLLOW_SECONDS)

@@ -11,7 +11,7 @@ from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtime import Runtime
 from commonadk.project.config import WorkerSettings
 from commonadk.project.project import Project
-from commonadk.project.variables.secret_values import SERVER_TOKEN
+from commonadk.project.variables.secret_values import NOT_FOR_TOOLS
 from commonadk_protocol import messages as m
 
 
@@ -82,4 +82,4 @@ class WorkerSpec:
         # A proxy cannot reach a model that listens on this machine.
         bypass = given.get("no_proxy") or given.get("NO_PROXY")
         given["no_proxy"] = given["NO_PROXY"] = bypass if bypass == "*" else f"localhost,127.0.0.1,{bypass or ''}"
-        return {name: value for name, value in given.items() if name not in self.withheld and name != SERVER_TOKEN}
+        return {name: value for name, value in given.items() if name not in (*self.withheld, *NOT_FOR_TOOLS)}

@@ -144,6 +144,8 @@ class ProjectConfig(Section):
     """Summarises long conversations, for every declared agent that has no setting of its own."""
     keep_requests: bool = True
     """Whether the journal keeps each model request and reply. A run without them cannot be exported."""
+    retention_days: Annotated[Number, Field(gt=0)] | None = None
+    """Runs are deleted this long after they end, and so are sessions and workspaces that have none left."""
 
 
 class InteractionEdge(Section):

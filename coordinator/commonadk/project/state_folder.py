@@ -20,6 +20,8 @@ class FleetRecord:
     pid: int
     address: str
     protocol: int = codec.VERSION
+    journal: str | None = None
+    """The address of a shared journal, without its login."""
 
 
 def socket_folder() -> Path:
@@ -112,6 +114,6 @@ class StateFolder:
                 with contextlib.suppress(ValueError, KeyError, ProcessLookupError):
                     data = json.loads(os.pread(file.fileno(), 4096, 0))
                     os.kill(data["pid"], 0)
-                    return FleetRecord(data["pid"], data["address"], data["protocol"])
+                    return FleetRecord(data["pid"], data["address"], data["protocol"], data.get("journal"))
                 time.sleep(0.01)
         raise FleetError(f"{self._record} is locked by a process that cannot be reached from here")

@@ -9,7 +9,6 @@ from typing import Any, Self
 from commonadk import loop_thread
 from commonadk.client.fleet import Fleet
 from commonadk.client.options import RunOptions
-from commonadk.journal.archive import Archive
 from commonadk.project.files.report import shown
 from commonadk.project.location import find_root
 from commonadk_protocol.providers import NOWHERE
@@ -95,7 +94,7 @@ async def replay_on(
     fleet: Fleet, root: Path, recording: Recording, target: str | None = None
 ) -> tuple[list[Difference], list[str], Recording]:
     """The differences, the gaps, and the recording of the replay itself."""
-    archive, runs, gaps = Archive(fleet.state_folder), [], []
+    archive, runs, gaps = fleet.archive, [], []
     for turn in recording.turns:
         player = Player(recording, turn)
         options = options_of(recording, turn, target)

@@ -18,9 +18,9 @@ from commonadk.errors import InvalidRequest
 from commonadk.project.variables.secret_values import SERVER_TOKEN
 
 from .a2a.card import A2A_PATH
+from .probes import HEALTH_PATH, READY_PATH
 
-HEALTH_PATH = "/health"
-_OPEN_PATHS = (AGENT_CARD_WELL_KNOWN_PATH, HEALTH_PATH)
+_OPEN_PATHS = (AGENT_CARD_WELL_KNOWN_PATH, HEALTH_PATH, READY_PATH)
 _USUAL_PORTS = {"http": 80, "https": 443}
 
 

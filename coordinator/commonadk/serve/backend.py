@@ -14,10 +14,11 @@ from commonadk.client.handle import RunHandle
 from commonadk.client.launcher import Launcher
 from commonadk.client.options import RunOptions
 from commonadk.errors import CommonADKError, FleetError, InvalidRequest, ValidationError
-from commonadk.journal.archive import Archive, StoredRun
+from commonadk.journal.archive import StoredRun
 from commonadk.project.state_folder import StateFolder
 from commonadk.terminal import print_notice
 from commonadk_protocol.events import Event, LLMCall, RunError, ToolCall
+from commonadk_protocol.replies import CoordinatorStatus
 
 USER_HEADER = "commonadk-user"
 _PAUSES = (0.1, 0.5, 1, 2, 4)  # seconds before each retry of a resume; progress starts the sequence over
@@ -34,7 +35,7 @@ def public(error: Exception | str) -> str:
 class Backend:
     def __init__(self, root: Path, crew: dict[str, Any]) -> None:
         """`crew` holds `target`, `scripted`, `pins` and `locked`."""
-        self.archive = Archive(StateFolder(root).folder)
+        self.archive = Fleet(root).archive
         self._root = root
         self._crew = crew
         self._fleet: Fleet | None = None
@@ -43,7 +44,7 @@ class Backend:
         self._handles: set[RunHandle] = set()
         self._is_stopping = False
         self._hold: OpenRequest | None = None
-        self._probe: asyncio.Task[bool] | None = None
+        self._probe: asyncio.Task[CoordinatorStatus | None] | None = None
 
     @property
     def busy(self) -> int:
@@ -73,18 +74,18 @@ class Backend:
                 self._hold = self._fleet.hold()
             return self._fleet
 
-    async def is_healthy(self) -> bool:
-        """Whether the coordinator answers. Concurrent callers share one probe."""
+    async def status(self) -> CoordinatorStatus | None:
+        """None unless the coordinator answers. Concurrent callers share one probe."""
 
-        async def probe() -> bool:
+        async def probe() -> CoordinatorStatus | None:
             with contextlib.suppress(CommonADKError, OSError):
-                return bool(await (await self.fleet()).status())
-            return False
+                return (await (await self.fleet()).status())["coordinator"]
+            return None
 
         if self._probe is None or self._probe.done():
             self._probe = asyncio.create_task(probe())
         done, _ = await asyncio.wait([self._probe], timeout=_HEALTH_SECONDS)
-        return any(each.result() for each in done)
+        return done.pop().result() if done else None
 
     async def read(self, run_id: str, brief: bool = True) -> StoredRun | None:
         """The stored run with exactly this id, or None. A prefix of an id does not match."""
@@ -98,17 +99,20 @@ class Backend:
         """Count the run as in progress within the block, so that a shutdown waits for it."""
         self._handles.add(handle)
         if self._is_stopping:
-            handle.interrupt()
+            handle.leave()
         try:
             yield
         finally:
             self._handles.discard(handle)
 
-    async def events(self, handle: RunHandle) -> AsyncGenerator[Event, None]:
-        """Yield a run's new events, resuming it if the coordinator is lost. Stopping early interrupts the run."""
+    async def events(self, handle: RunHandle, is_attended: bool = False) -> AsyncGenerator[Event, None]:
+        """Yield a run's new events, resuming it if the coordinator is lost.
+
+        Stopping early interrupts a run that `is_attended`. Any other goes on, if the journal is shared.
+        """
         pauses, lost = iter(_PAUSES), None
         while True:
-            handle.on_leaving = handle.interrupt
+            handle.on_leaving = handle.interrupt if is_attended else handle.leave
             with self.holding(handle):
                 try:
                     async with contextlib.aclosing(handle.events()) as events:
@@ -143,7 +147,13 @@ class Backend:
         """Start nothing more, and interrupt the runs so that they can be resumed later."""
         self._is_stopping = True
         for handle in self._handles:
-            handle.interrupt()
+            handle.leave()
+
+    async def drain(self, seconds: float) -> None:
+        """Pass runs to other coordinators, if the journal is shared and the fleet is to end with this server."""
+        with contextlib.suppress(CommonADKError):
+            if self._fleet and self._launch and (status := await self.status()) and status["servers"] == 1:
+                await self._fleet.drain(seconds)
 
     async def close(self) -> None:
         self.interrupt()
@@ -169,10 +179,10 @@ class Backend:
 
 
 def context_of(headers: Mapping[str, str], given: Any) -> RunOptions:
-    """A run's user, values and trace. The user is in a header, as a web app passes on the body that a browser wrote."""
+    """A served run's options. The user is in a header, as a web app passes on the body that a browser wrote."""
     if not isinstance(values := given.get("values") if isinstance(given, dict) else None, dict | None):
         raise InvalidRequest("`values` must be an object")
-    return RunOptions(user=user_of(headers), context=values, traceparent=headers.get("traceparent"))
+    return RunOptions(served=True, user=user_of(headers), context=values, traceparent=headers.get("traceparent"))
 
 
 def user_of(headers: Mapping[str, str]) -> str | None:

@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import uvicorn
 from a2a.server.routes import create_jsonrpc_routes
@@ -14,17 +15,16 @@ from sse_starlette.sse import AppStatus
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from commonadk.errors import InvalidRequest
 from commonadk.project.project import Project
 from commonadk.terminal import print_notice
 
+from . import probes
 from .a2a.card import A2A_PATH, card_endpoint
 from .a2a.handler import Handler
-from .access import HEALTH_PATH, Access, Guard
+from .access import Access, Guard
 from .ag_ui.endpoint import AG_UI_PATH, Endpoint
 from .backend import Backend
 
@@ -39,8 +39,17 @@ class _Server(uvicorn.Server):
         yield  # `run_server` handles signals: uvicorn waits only for connections, and a task may have none
 
 
+class Stopping(NamedTuple):
+    """Seconds after SIGTERM."""
+
+    delay: float
+    """For which requests are still taken, while /ready says no, so that a load balancer has time to notice."""
+    drain: float
+    """For which runs may go on after that."""
+
+
 async def run_server(
-    project: Project, backend: Backend, access: Access, port: int, drain: float, show_token: bool
+    project: Project, backend: Backend, access: Access, port: int, stopping: Stopping, show_token: bool
 ) -> None:
     AppStatus.enable_automatic_graceful_drain = False  # that would cut every stream at once on shutdown
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs a traceback, with the text, for each bad request
@@ -49,10 +58,9 @@ async def run_server(
             await backend.prepare()
             handler = Handler(backend)
             await handler.resume_unfinished()
-            config = uvicorn.Config(
-                _app(project, backend, access, handler), lifespan="off", ws="none", log_level="error", backlog=_BACKLOG
-            )
             signals: list[int] = []
+            app = _app(project, backend, access, handler, probes.routes(backend, lambda: bool(signals)))
+            config = uvicorn.Config(app, lifespan="off", ws="none", log_level="error", backlog=_BACKLOG)
             for number in signal.SIGTERM, signal.SIGINT:
                 asyncio.get_running_loop().add_signal_handler(number, signals.append, number)
             server = _Server(config)
@@ -64,10 +72,13 @@ async def run_server(
             print(f"A2A:   {url}{A2A_PATH}\nAG-UI: {url}{AG_UI_PATH}{token}", flush=True)
             await _until(lambda: bool(signals) or serving.done())
 
-            server.should_exit = True
+            await _until(lambda: len(signals) > 1 or serving.done(), stopping.delay)
+            server.should_exit, drain = True, stopping.drain
+            draining = asyncio.create_task(backend.drain(drain))
             if backend.busy:
                 print_notice(f"waiting up to {drain:g} s for the runs in progress; a second signal interrupts them")
-            await _until(lambda: len(signals) > 1 or (serving.done() and not backend.busy), drain)
+            await _until(lambda: len(signals) > 1 or (serving.done() and draining.done() and not backend.busy), drain)
+            draining.cancel()
             backend.interrupt()
             await _until(lambda: serving.done() and not backend.busy, _LAST_WORD_SECONDS)
             for connection in server.server_state.connections:
@@ -78,15 +89,9 @@ async def run_server(
             await backend.close()
 
 
-def _app(project: Project, backend: Backend, access: Access, handler: Handler) -> Starlette:
-    async def health(request: Request) -> JSONResponse:
-        if await backend.is_healthy():
-            return JSONResponse({"status": "ok"})
-        return JSONResponse({"status": "unavailable", "error": "the coordinator does not answer"}, 503)
-
+def _app(project: Project, backend: Backend, access: Access, handler: Handler, routes: list[Route]) -> Starlette:
     endpoint = Endpoint(backend)
-    routes = [Route(AGENT_CARD_WELL_KNOWN_PATH, card_endpoint(project, access.url, bool(access.token)))]
-    routes.append(Route(HEALTH_PATH, health))
+    routes.append(Route(AGENT_CARD_WELL_KNOWN_PATH, card_endpoint(project, access.url, bool(access.token))))
     for end in "", "/":  # clients do not follow a redirect with their body
         routes += create_jsonrpc_routes(handler, A2A_PATH + end, enable_v0_3_compat=True)
         routes.append(Route(AG_UI_PATH + end, endpoint.respond, methods=["POST"]))

@@ -11,16 +11,29 @@ from commonadk.engine.services import ToolFailed
 from commonadk.errors import CommonADKError, FleetError, ValidationError
 from commonadk.pool.log import FleetLog
 from commonadk.pool.pool import Pool
+from commonadk.project.files.sources import Sources
 from commonadk.project.state_folder import StateFolder
+from commonadk.project.variables.journal_url import without_login
 from commonadk_protocol import clients, codec, replies
 from commonadk_protocol import messages as m
 from commonadk_protocol.link import HEARTBEAT_SECONDS, Router
 
+from . import failover
 from .admission import Admission
 from .client_request import ClientRequest, Stopped
 from .planner import Planner
 
-Request = clients.Prepare | clients.StartRun | clients.ResumeRun | clients.Status | clients.Hold
+Request = (
+    clients.Prepare
+    | clients.StartRun
+    | clients.ResumeRun
+    | clients.Status
+    | clients.Hold
+    | clients.Drain
+    | clients.Metrics
+)
+
+_MAY_WAIT = (replies.RunEvent, replies.RunEvents)
 
 
 class Coordinator:
@@ -30,8 +43,18 @@ class Coordinator:
     `ray` for other machines.
     """
 
-    def __init__(self, root: Path, clients_at: str, workers_at: str, log: FleetLog, defaults: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        sockets: Path,
+        log: FleetLog,
+        defaults: dict[str, Any],
+        journal_url: str | None,
+        is_lasting: bool,
+    ) -> None:
+        clients_at, workers_at = f"ipc://{sockets}/clients", f"ipc://{sockets}/workers"
         self._log = log
+        self._journal_name = journal_url and without_login(journal_url)
         self._defaults: dict[str, Any] = {"target": None, "scripted": None, "pins": [], "locked": False, **defaults}
         listen, ray = self._defaults.pop("listen", None), self._defaults.pop("ray", None)
         self._pool = pool = Pool(workers_at, log)
@@ -42,13 +65,16 @@ class Coordinator:
             pool.hosts = Listener(listen or "tcp://*:0", StateFolder(root).folder, log, pool.rebalance)
             pool.ray = RayPlacer(ray, pool.hosts, log) if ray else None
         self._planner = Planner(root, log.secrets, self._pool)
-        self._admission = Admission(root, self._planner, self._pool, log)
+        self._admission = Admission(root, journal_url, self._planner, self._pool, log, is_lasting)
         self._router = Router(clients_at, self._receive, self._lost)
         self._unanswered: defaultdict[bytes, dict[int, ClientRequest]] = defaultdict(dict)  # by identity and id
-        self._answering: dict[ClientRequest, asyncio.Task[None]] = {}
+        self._answering: dict[ClientRequest, asyncio.Task[Any]] = {}
         self._closing = False
         self._servers = 0
         self._ticking = asyncio.create_task(self._tick())
+        self._adopting: asyncio.Task[None] | None = None
+        if self._admission.services.has_failover:
+            self._adopting = asyncio.create_task(failover.adopt(self._admission.journal, self._adopt))
 
     @property
     def is_idle(self) -> bool:
@@ -56,6 +82,8 @@ class Coordinator:
 
     async def close(self) -> None:
         self._closing = True
+        self._stop_adopting()
+        self._admission.stop_waiting()
         for client in self._answering:
             client.stop("the fleet was shut down", resumable=True)
         await asyncio.gather(*self._answering.values())
@@ -70,10 +98,13 @@ class Coordinator:
             self._router.keep_listening()
             self._pool.tick()
             self._admission.tick()
-            for identity in self._unanswered:  # a failed send is also how a dead client is noticed
-                self._router.send(identity, heartbeat)
+            for identity, requests in self._unanswered.items():
+                self._router.send(identity, heartbeat)  # a failed send is also how a dead client is noticed
+                for client in requests.values():
+                    client.send_events()
 
     def _receive(self, identity: bytes, frames: list[bytes]) -> None:
+        Sources.doubt()
         try:
             for request in clients.decode_from_client(codec.only_frame(frames)):
                 self._take(identity, request)
@@ -88,15 +119,15 @@ class Coordinator:
             self._open(identity, request)
         elif client and isinstance(request, clients.Result):
             client.callbacks.receive(request)
+        elif client and isinstance(request, clients.Cancel) and request.leaves:
+            client.leave("the run was interrupted")
         elif client and isinstance(request, clients.Cancel):  # else it crossed the request's ending on the wire
-            client.stop(
-                "the run was interrupted" if request.resumable else "the run was cancelled",
-                request.resumable,
-            )
+            client.is_to_rest = request.resumable
+            client.stop("the run was interrupted" if request.resumable else "the run was cancelled", request.resumable)
 
     def _lost(self, identity: bytes, reason: str) -> None:
-        for client in self._unanswered.get(identity, {}).values():
-            client.stop(f"the client {reason}", resumable=True)
+        for client in [*self._unanswered.get(identity, {}).values()]:
+            client.leave(f"the client {reason}")
 
     def _open(self, identity: bytes, request: Request) -> None:
         number = request.id  # a detached run outlives its request, so the functions below must not hold that
@@ -107,9 +138,10 @@ class Coordinator:
                 del self._unanswered[identity]
 
         def send(reply: replies.Reply) -> None:
-            self._router.send(identity, replies.encode(number, reply), may_wait=isinstance(reply, replies.RunEvent))
+            self._router.send(identity, replies.encode(number, reply), may_wait=isinstance(reply, _MAY_WAIT))
 
-        client = ClientRequest(send, forget, request.types if isinstance(request, clients.RunRequest) else ())
+        of_run = (request.types, request.in_bulk) if isinstance(request, clients.RunRequest) else ((), False)
+        client = ClientRequest(send, forget, *of_run)
         self._unanswered[identity][number] = client
         self._answering[client] = asyncio.create_task(self._answer(request, client))
 
@@ -120,10 +152,31 @@ class Coordinator:
             failed = self._describe(error)
             if client.resumable:
                 failed.resumable = True
-                self._log.write("coordinator", f"a run was interrupted: {failed.message}")
+                self._log.write("coordinator", f"a run was interrupted: {failed.message}", run_id=client.run_id)
             client.answer(failed)
         finally:
             del self._answering[client]
+
+    def _adopt(self, run_id: str) -> "asyncio.Task[bool]":
+        async def carry_on() -> bool:
+            try:
+                await self._admission.adopt(run_id, client)
+            except Exception as error:
+                failed = self._describe(error)
+                cause = failed.message or "; ".join(failed.errors)
+                self._log.write("coordinator", f"run {run_id} cannot go on here: {cause}", run_id=run_id)
+                return False
+            finally:
+                del self._answering[client]
+            return True
+
+        Sources.doubt()
+        task = self._answering[client := ClientRequest.of_nobody()] = asyncio.create_task(carry_on())
+        return task
+
+    def _stop_adopting(self) -> None:
+        if self._adopting:
+            self._adopting.cancel()
 
     def _describe(self, error: Exception) -> replies.Failed:
         mask = self._log.secrets.mask
@@ -136,9 +189,18 @@ class Coordinator:
         self._log.write("coordinator", "".join(traceback.format_exception(error)))
         return replies.Failed("FleetError", mask(f"the coordinator failed with {error!r}; see `commonadk logs`"))
 
-    async def _serve(self, request: Request, client: ClientRequest) -> replies.RunOutcome | replies.FleetStatus | None:
+    async def _serve(
+        self, request: Request, client: ClientRequest
+    ) -> replies.RunOutcome | replies.FleetStatus | str | None:
         if isinstance(request, clients.Status):
             return self._status()
+        if isinstance(request, clients.Metrics):
+            return metrics.text(self._status()) if (metrics := self._admission.services.metrics) else ""
+        if isinstance(request, clients.Drain):
+            self._stop_adopting()
+            self._admission.is_draining = self._admission.services.has_failover
+            await client.unless_stopped(failover.hand_over(self._admission.executions, request.seconds))
+            return None
         if self._closing:
             raise FleetError("the fleet is shutting down")
         if isinstance(request, clients.Hold):
@@ -156,7 +218,7 @@ class Coordinator:
         hosts, ray, defaults = self._pool.hosts, self._pool.ray, self._defaults
         own = replies.CoordinatorStatus(
             pid=os.getpid(),
-            runs=self._admission.runs,
+            runs=len(self._admission.executions),
             queued=self._admission.queued,
             target=defaults["target"],
             scripted=defaults["scripted"],
@@ -165,6 +227,9 @@ class Coordinator:
             servers=self._servers,
             listen=hosts.address if hosts else None,
             ray=ray.address if ray else None,
+            journal=self._journal_name,
+            journal_is_reachable=self._admission.is_journal_reachable,
+            draining=self._admission.is_draining,
         )
         return replies.FleetStatus(coordinator=own, workers=self._pool.status(), hosts=hosts.status() if hosts else [])
 
@@ -179,11 +244,11 @@ class Coordinator:
         plan = self._planner.plan(request)
         specs, warnings = plan.workers(None)
         client.standing_notices(plan.notices, warnings)
-        self._admission.journal()
+        await (await self._admission.journal()).check_project(plan.crew.project.config.name)
         await self._pool.prepare(specs, client.notice, plan.crew.project.config.limits.timeout)
         for member in map(plan.crew.member, specs):
             try:
                 for tool in (tool for tool in member.tools.values() if tool.server):
-                    await self._admission.servers.describe(tool, client.notice)
+                    await self._admission.services.servers.describe(tool, client.notice)
             except ToolFailed as error:  # it may be back by the time of a run
                 client.notice(self._log.secrets.mask(f"warning: agent {member.name}: {error}"))

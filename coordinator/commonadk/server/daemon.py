@@ -13,6 +13,8 @@ from typing import Any
 
 from commonadk.errors import CommonADKError
 from commonadk.project.state_folder import FleetRecord, StateFolder, remove_sockets, socket_folder
+from commonadk.project.variables.journal_url import without_login
+from commonadk.project.variables.secret_values import JOURNAL_URL, passwords_in
 
 _CLAIM_SECONDS = 0.1  # less than a command takes to start
 _YOUNG_OBJECTS = 10_000  # between collections; most are freed without one
@@ -45,7 +47,8 @@ async def _serve(root: Path, mode: str, defaults: dict[str, Any], sockets: Path)
 
     loop.add_reader(0, on_lifeline)
     state, address = StateFolder(root), f"ipc://{sockets}/clients"
-    record, is_shared = FleetRecord(os.getpid(), address), mode in ("shared", "served")
+    url, is_shared = os.environ.pop(JOURNAL_URL, None), mode in ("shared", "served")  # so that no child inherits it
+    record = FleetRecord(os.getpid(), address, journal=url and without_login(url))
     try:
         if is_shared and not state.claim(record):
             _announce("taken")
@@ -53,9 +56,9 @@ async def _serve(root: Path, mode: str, defaults: dict[str, Any], sockets: Path)
     except OSError as error:  # a full disk would not take the traceback either
         _announce(f"cannot write to {state.folder}: {error.strerror}")
         return
-    log = FleetLog(state.log)
+    (log := FleetLog(state.log)).secrets.add(passwords_in(url or ""))
     try:
-        coordinator = Coordinator(root, address, f"ipc://{sockets}/workers", log, defaults)
+        coordinator = Coordinator(root, sockets, log, defaults, url, is_shared)
     except CommonADKError as error:
         _announce(str(error))
         return

@@ -1,6 +1,7 @@
 """Executes one run, new or resumed: its wait in the queue, its workers, and its ending."""
 
 import contextlib
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -18,9 +19,11 @@ from commonadk.engine.turns.remote import cancel_leftovers
 from commonadk.errors import CommonADKError, InvalidRequest, JournalError
 from commonadk.journal.claim import Claim
 from commonadk.journal.journal import Journal
+from commonadk.journal.ownership import TAKEN_OVER
 from commonadk.pool.log import FleetLog
 from commonadk.pool.pool import Pool
 from commonadk.pool.spec import WorkerSpec
+from commonadk.project.files.sources import Sources
 from commonadk.project.schemas.checker import SchemaChecker
 from commonadk.remote.agents import A2ARemotes
 from commonadk.reporting.telemetry import Telemetry
@@ -30,6 +33,7 @@ from commonadk_protocol import clients, events, replies
 
 from .capacity import Capacity, Ticket
 from .client_request import ClientRequest, Stopped
+from .monitoring import Metrics, log_event
 from .planner import Planner, RunPlan
 from .sessions import join_session
 
@@ -53,6 +57,9 @@ class FleetServices:
     servers: Servers
     checker: SchemaChecker
     state: Path
+    metrics: Metrics | None
+    has_failover: bool
+    """Whether this coordinator carries on the unattended runs of a shared journal."""
 
 
 def crew_of(request: clients.CrewRequest, start: Start) -> clients.CrewRequest:
@@ -109,26 +116,64 @@ class RunExecution:
         self._spans: RunSpans | None = None
         self._phase = Phase.CHECKING
         self._was_cancelled_by_command = False
-        claim.on_cancel = self._cancel_by_command
+        self._asked_at = time.monotonic()
+        claim.on_cancel, claim.on_followed = self._cancel_by_command, self._relay_live_events
+        claim.on_lost = partial(client.stop, TAKEN_OVER, resumable=True)
 
-    async def execute(self) -> replies.RunOutcome:
-        """Send the client the run's events so far, and then carry the run on if there is anything to do."""
+    @property
+    def is_unattended(self) -> bool:
+        return self._services.has_failover and self._claim.unsaved.is_unattended and not self._claim.released.is_set()
+
+    @property
+    def is_queued(self) -> bool:
+        return self._phase is Phase.QUEUED and not self._decision
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether to interrupt it now would cost no more than a model call."""
         run_state = self._run_state
+        is_calling = any(use.state == "started" and use.child is None for use in run_state.uses)
+        has_acted = any(effects.may_have_acted(run_state, thread) for thread in run_state.live_threads())
+        return self._phase is Phase.RUNNING and not (is_calling or has_acted)
+
+    def hand_over(self) -> None:
+        self._client.stop("the run is left to another coordinator", resumable=True)
+
+    async def execute(self, seen: int = 0) -> replies.RunOutcome:
+        """Send the client the run's events after `seen`, and then carry the run on if there is anything to do."""
+        try:
+            await self._execute(seen)
+        finally:
+            self._claim.unsaved.is_unattended &= not self._client.is_to_rest
+            await self._claim.release()
+        for artifact in () if self._client.is_answered else files.artifacts(self._run_state):
+            for file in await self._claim.files([artifact.id]):
+                self._client.send(replies.Artifact(**file.fields))
+        return self._outcome()
+
+    async def _execute(self, seen: int) -> None:
+        run_state, client = self._run_state, self._client
         if self._decision:
             requests.subject(run_state, self._decision)  # raises unless that request is open
         has_ended = run_state.status in ENDED and not self._is_retry
         for event in before_failure(run_state) if self._is_retry else run_state.events[: -1 if has_ended else None]:
-            self._client.event(self._recorder.masked(event), past=True)
+            if event.seq > seen:
+                client.event(self._recorder.masked(event), past=not seen)
         if has_ended:
-            self._client.event(self._recorder.masked(run_state.events[-1]))
+            client.event(self._recorder.masked(run_state.events[-1]))
         elif run_state.status == "waiting" and not self._decision:
-            self._client.event(self._recorder.waiting())
+            client.event(self._recorder.waiting())
         else:
-            await self._conclude(await self._reach_ending())
-        for artifact in () if self._client.is_answered else files.artifacts(run_state):
-            for file in await self._claim.files([artifact.id]):
-                self._client.send(replies.Artifact(**file.fields))
-        return self._outcome()
+            try:
+                await self._conclude(await self._reach_ending())
+            except CommonADKError:
+                if not self._claim.is_written:  # its id was never given out
+                    client.resumable = False
+                    await self._claim.discard()
+                raise
+            finally:
+                if self._services.metrics and self._phase is not Phase.CHECKING:
+                    self._services.metrics.left("interrupted" if run_state.status == "running" else run_state.status)
 
     async def _reach_ending(self) -> Ending:
         client, is_new = self._client, self._request.type == "start_run"
@@ -137,7 +182,7 @@ class RunExecution:
             with contextlib.closing(Ticket(self._services.capacity, self._on_queued)) as ticket:
                 return await client.unless_stopped(self._run(ticket))
         except Stopped as stop:
-            if stop.resumable and not self._journal.is_in_place:
+            if stop.resumable and not self._journal.storage.is_in_place:
                 return self._lost_journal(str(stop))
             if stop.resumable:
                 raise
@@ -145,7 +190,9 @@ class RunExecution:
                 raise Stopped("the run was left as it was", resumable=True) from None  # only the resuming is given up
             return self._recorder.failure(str(stop), "Cancelled")
         except CommonADKError as error:
-            if self._phase in (Phase.DEQUEUED, Phase.RUNNING):
+            if self._phase in (Phase.DEQUEUED, Phase.RUNNING) or (
+                isinstance(error, JournalError) and self._claim.is_written
+            ):
                 raise
             client.resumable = False
             if self._is_detached:
@@ -164,7 +211,7 @@ class RunExecution:
         patience = start.timeout or plan.crew.project.config.limits.timeout
         async with services.pool.lease(specs, self._client.notice, patience) as workers:
             self._export_spans(plan)
-            tools = Tools(services.servers, services.state, run_state, self._client.notice)
+            tools = Tools(services.servers, self._journal.storage, run_state, self._client.notice)
             if self._is_retry:
                 reopen(run_state)
             run = Run(
@@ -172,6 +219,8 @@ class RunExecution:
             )
             edited = await run.check(self._decision)
             self._enter(Phase.RUNNING)
+            if services.metrics:
+                services.metrics.started(self._asked_at)
             now = {name: getattr(crew, name) for name in CREW} | {"variables": plan.settings or None}
             now["has_stand_ins"] = self._request.has_stand_ins
             now["keeps_requests"] = start.keeps_requests and plan.crew.keeps_requests
@@ -184,22 +233,29 @@ class RunExecution:
             if self._decision or self._is_retry:
                 await self._claim.saved(synced=True)
                 self._client.send(replies.Admitted())
+            self._client.can_go_on = self.is_unattended
             if self._is_retry and await self._journal.has_moved_on(run_state):  # while its workers started
                 return self._recorder.failure(_MOVED_ON.format(run_state), InvalidRequest.__name__)
             return await run.execute()
 
     async def _queue(self, ticket: Ticket, crew: clients.CrewRequest) -> tuple[RunPlan, str, dict[str, WorkerSpec]]:
         """Wait for the session, and for a place on each runtime. Returns the plan, the first agent and the workers."""
-        planner, run_state = self._services.planner, self._run_state
+        planner, run_state, start = self._services.planner, self._run_state, self._run_state.start
         plan = self._plan or planner.plan(crew)
+        await self._journal.check_project(plan.crew.project.config.name)
+        if not self._claim.is_written and (start.session is not None or start.is_unattended or self._claim.unsaved.key):
+            await self._claim.saved(synced=True)  # any other new run is written with its first model call
         if self._is_retry and await self._journal.has_moved_on(run_state):
             raise InvalidRequest(_MOVED_ON.format(run_state))
-        is_served = run_state.start.message_id and self._request.type == "resume_run"  # its sender has left too
+        has_left = self._client.is_answered or (start.message_id and self._request.type == "resume_run")
         queue = partial(ticket.queue, plan.crew.project.config)
-        last = await join_session(self._journal, run_state, queue, lambda: not (self._is_detached or is_served))
+        last = await join_session(
+            self._journal, self._claim, queue, lambda: not (self._is_detached or has_left), self._services.has_failover
+        )
         while True:
             if self._phase is Phase.QUEUED:  # other runs may since have replaced the workers of its plan
                 self._enter(Phase.DEQUEUED)
+                Sources.doubt()
                 with contextlib.suppress(CommonADKError):  # a file that is half edited must not empty the queue
                     plan = planner.plan(crew)
             first, specs = self._workers_needed(plan, last)
@@ -209,12 +265,13 @@ class RunExecution:
     async def _conclude(self, ending: Ending) -> None:
         """Put the ending on disk, and only then tell the client."""
         run_state = self._run_state
-        if isinstance(ending, events.RunWaiting) and not self._journal.is_in_place:
+        if isinstance(ending, events.RunWaiting) and not self._journal.storage.is_in_place:
             ending = self._lost_journal("the run needs a person")
-        await self._claim.saved(synced=True)
+        await self._claim.let_go()
         self._publish(ending)
         if isinstance(ending, events.RunError):
-            self._services.log.write("coordinator", f"run {ending.run_id} ended: {ending.message}")
+            about = {"run_id": ending.run_id, "error_type": ending.error_type}
+            self._services.log.write("coordinator", f"run {ending.run_id} ended: {ending.message}", **about)
         if self._plan and run_state.status in ENDED and any(thread.task for thread in run_state.threads):
             await cancel_leftovers(self._plan.crew, run_state, _REMOTES)
 
@@ -225,7 +282,7 @@ class RunExecution:
         last = run_state.events[-1] if run_state.events else None
         if isinstance(last, events.RunFinished) and self._recorder.masked(last) is not last:
             answer = last.final_text
-        resumable = run_state.status == "failed" and self._journal.is_in_place
+        resumable = run_state.status == "failed" and self._journal.storage.is_in_place
         return replies.RunOutcome(structured=run_state.is_structured, added=added, answer=answer, resumable=resumable)
 
     def _workers_needed(self, plan: RunPlan, last: str | None) -> tuple[str, dict[str, WorkerSpec]]:
@@ -269,6 +326,7 @@ class RunExecution:
         """A client that detaches gets its answer as CHECKING ends: after every check that needs no wait."""
         was_detached, self._phase = self._is_detached, phase
         if self._is_detached and not was_detached:
+            self._client.can_go_on = self.is_unattended
             if self._request.type == "start_run" and self._request.detach:
                 self._client.answer(replies.Done(self._run_state.run_id))
             self._client.send(replies.Admitted())
@@ -281,14 +339,24 @@ class RunExecution:
         self._was_cancelled_by_command = True
         self._client.stop("the run was cancelled")
 
+    def _relay_live_events(self) -> None:
+        """A client follows the run through the journal. Text is streamed from the next turn on, if it was not yet."""
+        self._claim.hold.is_followed = self._recorder.wants_deltas = True
+
     def _lost_journal(self, cause: str) -> events.RunError:
         gone = f"The run cannot be carried on, as the journal in {self._services.state} was deleted while it was going."
         return self._recorder.failure(f"{cause}\n{gone}", JournalError.__name__)
 
     def _publish(self, event: events.Event) -> None:
-        self._client.event(self._recorder.masked(event))
+        if event.is_stored or self._request.deltas or isinstance(event, events.RunWaiting):
+            self._client.event(self._recorder.masked(event))
+        if self._claim.hold.is_followed and not event.is_stored:
+            self._run_state.store.put(event)
         if self._spans:
             self._spans.add(event)
+        if self._services.metrics:
+            self._services.metrics.add(event)
+        log_event(self._services.log, event)
 
     def _export_spans(self, plan: RunPlan) -> None:
         try:

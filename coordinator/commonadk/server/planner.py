@@ -17,7 +17,7 @@ from commonadk.errors import InvalidRequest, require_extra
 from commonadk.pool.pool import Pool
 from commonadk.pool.spec import WorkerSpec
 from commonadk.project import existing
-from commonadk.project.config import WorkerSettings
+from commonadk.project.config import ProjectConfig, WorkerSettings
 from commonadk.project.files.report import Report
 from commonadk.project.in_memory import has_folder, unpack
 from commonadk.project.loader import load_with_warnings
@@ -182,6 +182,11 @@ class Planner:
         self._snapshot: _Snapshot | None = None
         self._assembled: _Snapshot | None = None
         self._scripted_models: dict[str, ScriptedModel] = {}
+
+    @property
+    def config(self) -> ProjectConfig | None:
+        """As the project's files last had it."""
+        return self._snapshot.project.config if self._snapshot else None
 
     def plan(self, request: CrewRequest) -> RunPlan:
         sent, assembled = _unpack(request.project) if request.project else (None, False)

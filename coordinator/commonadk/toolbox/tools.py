@@ -1,9 +1,9 @@
 """One run's toolbox."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from commonadk.engine.crew import builtins
@@ -13,7 +13,10 @@ from commonadk.engine.services import ToolFailed, ToolResult, ToolTimedOut
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.work.workspace import workspace_of
 from commonadk.errors import suggest
+from commonadk.journal.contents import workspaces
+from commonadk.journal.storage.interface import Storage
 from commonadk.project.files.agent_skills import Skill
+from commonadk_protocol.conversation import RAN_BUT
 from commonadk_protocol.messages import BrokeredTool
 
 from .folder import Folder
@@ -26,14 +29,44 @@ class Tools:
     """Runs one run's MCP, skill, file and shell tools, each within a timeout."""
 
     servers: Servers
-    state: Path
+    storage: Storage
     run_state: RunState
     notify: Callable[[str], None]
+    _has_workspace: bool = False
 
     async def describe(self, tool: CrewTool) -> BrokeredTool:
         return await self.servers.describe(tool, self.notify)
 
     async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> ToolResult:
+        if not (self.storage.is_shared and tool.builtin and tool.builtin is not builtins.LoadSkill):
+            return await self._within(seconds, member, tool, arguments)
+        if not self._has_workspace:
+            with contextlib.suppress(workspaces.TooLarge):  # so that a command can make it smaller
+                await self._share_workspace("the workspace cannot be used")
+            self._has_workspace = True
+        try:
+            return await self._within(seconds, member, tool, arguments)
+        finally:
+            if tool.builtin not in (builtins.ReadFile, builtins.ListFiles) and not _is_cancelled():
+                await self._share_changes(tool)
+
+    async def _share_changes(self, tool: CrewTool) -> None:
+        """Before the call's result is journalled, so that no machine has the result without the files."""
+        cause = f"{RAN_BUT.format(tool.label).removeprefix('Error: ')} other machines will not have its changes"
+        try:
+            await self._share_workspace(cause)
+        except workspaces.TooLarge as error:
+            raise ToolFailed(f"{cause}: {error}") from None
+
+    async def _share_workspace(self, otherwise: str) -> None:
+        try:
+            await asyncio.to_thread(
+                workspaces.exchange, self.storage, workspace_of(self.storage.folder, self.run_state)
+            )
+        except OSError as error:
+            raise ToolFailed(f"{otherwise}: {error.strerror}") from None
+
+    async def _within(self, seconds: float, member: Member, tool: CrewTool, arguments: dict[str, Any]) -> ToolResult:
         printed = CommandOutput()
         try:
             async with asyncio.timeout(seconds):
@@ -47,12 +80,16 @@ class Tools:
         if isinstance(asked, builtins.LoadSkill):
             return await asyncio.to_thread(_load_skill, member.skills, asked)
         try:
-            (workspace := workspace_of(self.state, self.run_state)).mkdir(parents=True, exist_ok=True)
+            (workspace := workspace_of(self.storage.folder, self.run_state)).mkdir(parents=True, exist_ok=True)
             if isinstance(asked, builtins.Execute):
                 return await execute(asked.command, workspace, member.variables, printed)
         except OSError as error:
             raise ToolFailed(f"the workspace cannot be used: {error.strerror}") from None
         return await asyncio.to_thread(_use_files, Folder(workspace), asked)
+
+
+def _is_cancelled() -> bool:
+    return bool((task := asyncio.current_task()) and task.cancelling())
 
 
 def _use_files(folder: Folder, asked: builtins.Builtin) -> str:

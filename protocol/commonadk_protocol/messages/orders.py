@@ -26,6 +26,8 @@ class Opening(TurnMessage):
 class StartTurn(Opening, AgentDefinition):
     type: Literal["start_turn"] = "start_turn"
     tool_timeout: float
+    earlier: bytes = b""
+    """The entries that come before `history`, as `Earlier` packs them."""
     history: list[Entry]
     deltas: bool = False
     unchecked: NonNegativeInt = 0

@@ -58,6 +58,8 @@ class Received(TurnMessage):
     """0 if the connection failed, or the reply broke off."""
     reply: str
     """As JSON: the document that the provider sends when it does not stream, or the text of a failure."""
+    unchecked: str | None = None
+    """For a guarded agent: the reply's text, which is kept only as far as its guardrails let it pass."""
 
 
 class Replied(OfModelCall):

@@ -96,7 +96,7 @@ def test_cases_run_at_once(evaluate, ledger):
 def test_repeats_give_a_pass_rate_and_have_no_second_effect(evaluate, ledger, real_tools, payments):
     script = {"a": [call("pay fee", "peek x"), call("pay fee"), "${pay}, ${peek}"]}
     cases = [{"prompt": "Go.", "expect": {"contains": "paid fee", "matches": "#[123]"}}]
-    [case] = evaluate(script, cases, repeat=4, min_pass_rate=0.75, real_tools=real_tools).cases
+    [case] = evaluate(script, cases, repeat=4, min_pass_rate=0.75, concurrency=1, real_tools=real_tools).cases
     assert (case.pass_rate, case.passed, ledger.lines.count("pay fee")) == (0.75, True, payments)
 
 

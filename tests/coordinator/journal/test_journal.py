@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import shutil
 import sqlite3
@@ -21,7 +22,7 @@ from commonadk.engine.people.requests import pending
 from commonadk.errors import InvalidRequest, JournalError
 from commonadk.events import ToolCall
 from commonadk.journal import pruning
-from commonadk.journal.archive import Archive, Search
+from commonadk.journal.archive import Search
 from support.commands import commonadk, json_of
 
 STORED = Path(__file__).with_name("stored")
@@ -109,7 +110,7 @@ DAMAGE = {
     "header": (lambda path: overwrite(path, 0), "is damaged"),
     "pages": (lambda path: overwrite(path, 8192, path.stat().st_size - 8192), "is damaged"),
     "cut": (lambda path: os.truncate(path, 10_000), "is damaged"),
-    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 5"), "needs a newer commonadk"),
+    "newer": (lambda path: sql(path.parents[1], "PRAGMA user_version = 99"), "needs a newer commonadk"),
     "foreign": (lambda path: sql(path.parents[1], "PRAGMA application_id = 7"), "another program's database"),
 }
 
@@ -145,7 +146,7 @@ async def test_a_journal_of_format_2_opens_whole_and_its_runs_go_on(project, mod
         assert (await fleet.runs.resume(runs["failed"])).final_text == "paid fee"
         assert (await fleet.runs.resume(runs["interrupted"])).final_text == "paid toll"
         assert [c["state"] for c in (await fleet.runs.show(runs["interrupted"]))["calls"]] == ["done", *["unknown"] * 2]
-    assert (ledger.lines, sql(project, "PRAGMA user_version")) == (["wire production"], [(4,)])
+    assert (ledger.lines, sql(project, "PRAGMA user_version")) == (["wire production"], [(5,)])
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
@@ -165,6 +166,13 @@ def test_one_senseless_record_spoils_only_its_run(project, stored):
     spoiled, sound = (run["run_id"] for run in json_of("runs", "list", project))
     assert "a record cannot be read" in commonadk("runs", "resume", project, spoiled, status=1).stderr
     assert json_of("runs", "show", project, sound)["status"] == "finished"
+
+
+def test_a_journal_is_not_migrated_under_an_older_fleets_runs(project, stored):
+    with stored.with_name("runs.lock").open("wb") as locks:
+        fcntl.lockf(locks, fcntl.LOCK_EX, 1, 0x1234)
+        assert "runs in progress on an older commonadk" in commonadk("runs", "list", project, status=1).stderr
+    assert sql(project, "PRAGMA user_version") == [(1,)]
 
 
 async def test_pruning_spares_unfinished_runs_and_sessions_and_frees_the_space(project, model):
@@ -191,7 +199,7 @@ async def test_a_search_holds_no_results_and_pruning_lets_writers_in(project, mo
     model.play({"a": [call(*(f"pay {'x' * 10_000}{n}" for n in range(20))), call("wire rent")]})
     async with Fleet(project, scripted=model) as fleet:
         waiting = await fleet.run("Go.")
-        [stored], _ = Archive(project / ".commonadk").search(Search(), None, 10)
+        [stored], _ = fleet.archive.search(Search(), None, 10)
         assert pending(stored.run_state.uses) == waiting.requests
         assert "xxx" not in str([*map(vars, stored.run_state.uses), stored.run_state.events])
         await fleet.runs.cancel(waiting.run_id)
@@ -203,9 +211,9 @@ async def test_a_search_holds_no_results_and_pruning_lets_writers_in(project, mo
 
     monkeypatch.setattr(pruning, "_SLICE_SECONDS", 0)
     monkeypatch.setattr(pruning, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pause))
-    assert Archive(project / ".commonadk").prune(0, None, sessions=False)["runs"] == 1
+    assert fleet.archive.prune(0, None, sessions=False)["runs"] == 1
     assert len(written) > 2
-    assert sql(project, "SELECT count(*) FROM records") == sql(project, "PRAGMA freelist_count") == [(0,)]
+    assert sql(project, "SELECT count(*) FROM log") == sql(project, "PRAGMA freelist_count") == [(0,)]
 
 
 @pytest.mark.parametrize("secret", ["sk-hunter2-value", 'hunter2"pa\\ss-é9'])

@@ -1,8 +1,6 @@
 """The requests and replies that the journal keeps."""
 
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -11,7 +9,8 @@ from hypothesis import strategies as st
 from commonadk import Fleet
 from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import write_project
-from commonadk.journal import database, pieces
+from commonadk.journal.contents import pieces
+from commonadk.journal.storage import storage_of
 from commonadk.reporting.requests import abridged, expanded
 from commonadk_workers.gateway.kept import request_of
 from support.commands import commonadk, json_of
@@ -27,16 +26,23 @@ REQUESTS = st.dictionaries(st.sampled_from("abc"), VALUES)
 
 @pytest.fixture
 def connection(tmp_path):
-    with database.opened(tmp_path / "none.db") as opened:
+    with storage_of(tmp_path).opened() as opened:
         yield opened
 
 
 def stored_bytes(connection):
-    return connection.execute("SELECT coalesce(sum(length(data)), 0) FROM pieces").fetchone()[0]
+    texts = "SELECT data FROM pieces UNION ALL SELECT short_request FROM traffic"
+    return connection.read(f"SELECT coalesce(sum(length(data)), 0) FROM ({texts})")[0][0]
+
+
+def save(connection, cutter, text):
+    top, new = cutter.cut(text)
+    pieces.save(connection, {("o", digest): data for digest, data in new.items()})
+    return top
 
 
 def journal_of(fleet):
-    return closing(sqlite3.connect(fleet.state_folder / "journal.db"))
+    return fleet.archive.storage.opened()
 
 
 async def test_each_request_is_kept_as_it_was_sent_with_its_reply(root, ledger, scripted_model):
@@ -120,10 +126,10 @@ async def test_a_session_takes_space_in_step_with_its_length_and_pruning_frees_i
 
 
 def test_a_clock_at_the_start_and_one_growing_text_take_no_more(connection):
-    sizes, lines = [], []
+    sizes, lines, cutter = [], [], pieces.Cutter()
     for turn in range(200):
         lines += [f"Observation {turn}: {n**3} of {n * turn}" for n in range(30)]
-        pieces.save(connection, "o", json.dumps([f"It is {turn**3} o'clock", "\n".join(lines)]).encode())
+        save(connection, cutter, json.dumps([f"It is {turn**3} o'clock", "\n".join(lines)]).encode())
         sizes.append(stored_bytes(connection))
     assert sizes[199] - sizes[149] < 1.5 * (sizes[99] - sizes[49])
 
@@ -134,8 +140,9 @@ def test_a_clock_at_the_start_and_one_growing_text_take_no_more(connection):
     )
 )
 def test_a_text_comes_back_whole_after_others_are_deleted(tmp_path_factory, texts):
-    with database.opened(tmp_path_factory.getbasetemp() / "none.db") as connection:
-        tops = [pieces.save(connection, "o", text) for text in texts]
+    with storage_of(tmp_path_factory.getbasetemp()).opened() as connection:
+        cutter = pieces.Cutter()
+        tops = [save(connection, cutter, text) for text in texts]
         pieces.keep_only(connection, "o", tops[::2])
         assert [*map(pieces.Reader(connection, "o").text, tops[::2])] == texts[::2]
 

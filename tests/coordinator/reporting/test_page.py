@@ -99,7 +99,7 @@ async def test_a_thousand_events(shown, page, root):
     script = {"a": [*[call(*[delegate("b")] * 8)] * 18, "Done."], "b": [call("pay x"), "Ok."]}
     run_id = await shown(script)
     assert json_of("runs", "show", root, run_id)["totals"]["event_count"] > 1_000
-    assert (await page.locator("details").count(), await page.locator("details[open]").count()) == (288, 0)
+    assert (await page.locator("details.call").count(), await page.locator("details[open]").count()) == (288, 0)
     assert await page.locator(".order").all_text_contents() == ["144 times"]
     assert (await page.locator("#steps").bounding_box())["y"] < 1_000  # the overview is about one screen
     narrow = (await page.locator(".bar").first.bounding_box())["width"]
@@ -113,9 +113,9 @@ async def test_a_thousand_events(shown, page, root):
 async def test_a_nights_wait_does_not_squeeze_the_work(shown, page, root):
     async def approve_a_day_later(fleet, run_id):
         with closing(sqlite3.connect(root / ".commonadk/journal.db")) as journal, journal:
-            for number, data in journal.execute("SELECT rowid, data FROM records WHERE kind = 'changes'").fetchall():
+            for number, data in journal.execute("SELECT rowid, entries FROM log").fetchall():
                 earlier = re.sub(r'(?<="ts":)[\d.]+', lambda time: str(float(time[0]) - 86_400), data)
-                journal.execute("UPDATE records SET data = ? WHERE rowid = ?", (earlier, number))
+                journal.execute("UPDATE log SET entries = ? WHERE rowid = ?", (earlier, number))
         await fleet.runs.approve(run_id)
 
     await shown({"a": [call("wire rent", delay=0.1), {"say": "Done.", "delay": 0.1}]}, then=approve_a_day_later)

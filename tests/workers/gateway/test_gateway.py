@@ -42,6 +42,7 @@ class Observer(list):
     permits = 0
 
     script = None
+    is_offline = False
 
     def observer_for(self, is_routed):
         return self

@@ -61,6 +61,11 @@ async def test_an_address_that_the_docs_example_redacts_is_neither_streamed_nor_
     assert events[-1].final_text == "It is [REDACTED_EMAIL]."
     assert ADDRESS not in str(events)
     assert not [file for file in project.rglob("*") if file.is_file() and ADDRESS.encode() in file.read_bytes()]
+    kept = fleet.archive.traffic(fleet.archive.read(events[-1].run_id).run_state)
+    assert [each.reply["choices"][0]["message"]["content"] for each in kept] == [
+        "Asking [REDACTED_EMAIL].",
+        "It is [REDACTED_EMAIL].",
+    ]
 
 
 async def test_a_tool_object_keeps_its_name_and_its_runtime_and_its_error_is_a_result(fleet, model):

@@ -2,12 +2,17 @@
 
 import itertools
 import json
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from commonadk_protocol.conversation import Prompt, Reply, parse_arguments
+from commonadk_protocol.conversation import Prompt, Reply, parse_arguments, unpacked
 from commonadk_protocol.messages import Model
+
+_LONG_BYTES = 2**14
+_MAX_RECENT_BYTES = 2**22
+_unpacking = threading.Lock()  # some SDKs read their turn from a thread
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,35 @@ class Message:
     calls: list[PastCall] = field(default_factory=list)
 
 
-def number_calls(history: list[Prompt | Reply], aliases: Mapping[str, str]) -> list[Message]:
+class _Unpacked(NamedTuple):
+    packed: bytes
+    aliases: Mapping[str, str]
+    messages: list[Message]
+    calls: int
+
+
+_recent: list[_Unpacked] = []  # the latest last
+
+
+def messages_of(earlier: bytes, history: list[Prompt | Reply], aliases: Mapping[str, str]) -> list[Message]:
+    """The whole conversation. Of a long one that this worker has lately seen, only what is new is unpacked."""
+    if len(earlier) < _LONG_BYTES:
+        return number_calls(unpacked(earlier) + history if earlier else history, aliases)
+    with _unpacking:
+        same = (at for at, each in enumerate(_recent) if each.aliases == aliases and earlier.startswith(each.packed))
+        known = _Unpacked(b"", aliases, [], 0) if (at := next(same, None)) is None else _recent.pop(at)
+        new = number_calls(unpacked(earlier[len(known.packed) :]), aliases, known.calls)
+        known = _Unpacked(earlier, aliases, known.messages + new, known.calls + sum(len(each.calls) for each in new))
+        _recent.append(known)
+        while sum(len(each.packed) for each in _recent) > _MAX_RECENT_BYTES:
+            del _recent[0]
+    return known.messages + number_calls(history, aliases, known.calls)
+
+
+def number_calls(history: list[Prompt | Reply], aliases: Mapping[str, str], before: int = 0) -> list[Message]:
     """Give calls ids that every provider accepts, and leave out blank text, which Anthropic refuses."""
     # Nine letters and digits is the strictest rule known, Mistral's.
-    ids = (f"h{number:08}" for number in itertools.count(1))
+    ids = (f"h{number:08}" for number in itertools.count(before + 1))
     messages = []
     for entry in history:
         text = entry.text if entry.text.strip() else ""

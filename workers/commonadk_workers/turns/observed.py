@@ -140,8 +140,12 @@ class Observed(Scope):
                 AttributeError,
             ):  # a dialect that the reader took, and that cannot be joined
                 status, reply = 200, None
-            self.tell(m.Received, call=self._sent.pop(exchange), status=status, reply=kept.as_json(reply))
+            about = {"status": status, "reply": kept.as_json(reply), "unchecked": self._unchecked_text(exchange)}
+            self.tell(m.Received, call=self._sent.pop(exchange), **about)
         self._ended(exchange)
+
+    def _unchecked_text(self, exchange: Exchange) -> str | None:
+        return None
 
     async def _permit(self, exchange: Exchange) -> None:
         await self.ask(m.Continue, next(self.numbers), aside=not exchange.is_step, **self._which(exchange))

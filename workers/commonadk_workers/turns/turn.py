@@ -25,7 +25,7 @@ from commonadk_workers.tools.gated_call import GatedCall, current_gated_call
 
 from . import passed
 from .deltas import Deltas
-from .history import Message, number_calls
+from .history import Message, messages_of
 from .observed import Observed
 
 
@@ -61,7 +61,7 @@ class Turn(Observed):
 
     @cached_property
     def history(self) -> list[Message]:
-        return number_calls(self.start.history, self.root.aliases)
+        return messages_of(self.start.earlier, self.start.history, self.root.aliases)
 
     @property
     def instructions(self) -> str:
@@ -245,6 +245,10 @@ class Turn(Observed):
             self._answer(None)
             self._end(None)
         return None
+
+    def _unchecked_text(self, exchange: Exchange) -> str | None:
+        is_unchecked = exchange.is_step and self.root.is_guarded and not exchange.failure
+        return exchange.reply.text if is_unchecked and exchange.reply.text.strip() else None
 
     def _can_follow(self, exchange: Exchange, expected: list[Expected]) -> bool:
         """Whether an SDK can run this reply. At a reused id, an unknown tool or odd arguments, SDKs raise or hang."""

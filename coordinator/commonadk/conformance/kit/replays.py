@@ -2,7 +2,6 @@
 
 import uuid
 
-from commonadk.journal.archive import Archive
 from commonadk.recordings.differences import as_text
 from commonadk.recordings.export import export
 from commonadk.recordings.file import read_recording, write_recording
@@ -11,7 +10,7 @@ from commonadk.recordings.replay import replay_on
 
 def recorded(fleet, root, result, folder):
     """By way of its file."""
-    write_recording(export(Archive(fleet.state_folder), root, result.run_id), path := folder / "recording.yaml")
+    write_recording(export(fleet.archive, root, result.run_id), path := folder / "recording.yaml")
     return read_recording(path)
 
 

@@ -41,7 +41,9 @@ class Meter:
             case m.Sent():
                 self._sent(report, send)
             case m.Received():
-                self._context.traffic.received((report.turn, report.call), report.status, report.reply)
+                self._context.traffic.received(
+                    (report.turn, report.call), report.status, report.reply, report.unchecked
+                )
             case m.Replied():
                 self._replied(report)
             case m.Unanswered():

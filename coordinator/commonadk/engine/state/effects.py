@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -129,7 +129,7 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20]
 
 
-def has_seen(history: list[Prompt | Reply], call: dict[str, Any]) -> bool:
+def has_seen(history: Sequence[Prompt | Reply], call: dict[str, Any]) -> bool:
     """Whether a client's history tells of a call that was noted as `shown`, or of the answer that followed."""
     if "asked" in call:
         rest = history[call["asked"] :]
@@ -180,7 +180,7 @@ def _as_shown(run_state: RunState, history: list[Prompt | Reply]) -> Iterator[tu
                 yield use, via
 
 
-def _counts(history: list[Prompt | Reply]) -> Counter[Hashable]:
+def _counts(history: Sequence[Prompt | Reply]) -> Counter[Hashable]:
     calls = (call for entry in history if isinstance(entry, Reply) for call in entry.calls if not call.failed)
     return Counter(likeness(call.name, call.arguments) for call in calls)
 

@@ -156,7 +156,7 @@ class Recorder:
             **more,
         )
         if self.wants_deltas:
-            event = replace(event, result=_summary(self.mask(outcome.result), _STREAMED_CHARACTERS))
+            event = replace(event, result=summary_of(self.mask(outcome.result), _STREAMED_CHARACTERS))
         self._sink(event)
 
     def unanswered(self, thread: Thread) -> None:
@@ -268,7 +268,7 @@ class Recorder:
 
     def _keep(self, kind: type[E], **fields: Any) -> E:
         for name in fields.keys() & {"result_summary", "output_summary", "error"}:
-            fields[name] = fields[name] and _summary(self.secrets.mask(fields[name]))
+            fields[name] = fields[name] and summary_of(self.secrets.mask(fields[name]))
         for name in fields.keys() & {"arguments", "message"}:
             fields[name] = self.secrets.mask_within(fields[name])
         self._run_state.add(event := self._make(kind, **fields))
@@ -283,5 +283,5 @@ def _ms_of(use: ToolUse) -> float:
     return round(max(time.time() - use.started_at, 0) * 1000, 3) if use.started_at else 0.0
 
 
-def _summary(text: str, characters: int = _SUMMARY_CHARACTERS) -> str:
+def summary_of(text: str, characters: int = _SUMMARY_CHARACTERS) -> str:
     return text if len(text) <= characters else text[:characters] + "..."

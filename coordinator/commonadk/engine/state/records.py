@@ -1,4 +1,4 @@
-"""All that is kept of a run. The journal stores each of these as JSON, so a new field needs a default."""
+"""All that is kept of a run. The journal leaves defaults out, so a new field needs one, and none may change."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -43,6 +43,8 @@ class Start:
     """The variables that say where its providers are, without any login."""
     has_stand_ins: bool = False
     """Whether its client gives results in place of some tools' own, so that no other can carry it on."""
+    is_unattended: bool = False
+    """Whether it is detached or served, so that it needs no client to go on."""
 
     @property
     def kept_session(self) -> str | None:

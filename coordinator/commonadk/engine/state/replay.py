@@ -112,7 +112,7 @@ def _from_earlier_runs(use: ToolUse, run_state: RunState, crew: Crew) -> Outcome
         if call["kind"] == "unknown":
             run_state.change(use, was_unknown=True)
             return None
-        if not (effects.has_seen(run_state.earlier, call) if call["kind"] == "shown" else is_the_caller):
+        if not (effects.has_seen(run_state.earlier.entries, call) if call["kind"] == "shown" else is_the_caller):
             _forget(run_state, key, call)
             run_state.change(use, replay_of=use.number)
             return Outcome(_labelled(call["result"]), value=call.get("value"))

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, Literal, Protocol
 
 from commonadk.project.schemas.json_schema import frozen
-from commonadk_protocol.conversation import Call, Prompt, Reply, parse_arguments
+from commonadk_protocol.conversation import Call, Earlier, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
 from commonadk_protocol.files import File
 
@@ -67,8 +67,7 @@ class RunState:
         self.seconds = 0.0
         """The time spent running, up to `running_since`. Waiting for a person and lying interrupted do not count."""
         self.running_since: float | None = None
-        self.earlier: list[Prompt | Reply] = []
-        """The session's conversation before this run."""
+        self.earlier = Earlier()
         self.earlier_notes: dict[str, Any] = {}
         self.notes: dict[str, Note] = {}
         """The session's notes that this run has written."""
@@ -189,7 +188,7 @@ class RunState:
         ]
 
     def history(self, thread: Thread) -> list[Prompt | Reply]:
-        return (self.earlier if thread.number == 0 else []) + self.entries(thread)
+        return [*(self.earlier.entries if thread.number == 0 else ()), *self.entries(thread)]
 
     def live_threads(self) -> list[Thread]:
         delegated = (self.threads[use.child] for use in self.uses if use.is_open and use.child)

@@ -34,6 +34,11 @@ class Secrets:
             json.dumps(value, ensure_ascii=plain)[1:-1] for value in self._seals for plain in (True, False)
         }
 
+    @property
+    def count(self) -> int:
+        """It grows whenever another seal can be opened."""
+        return len(self._unsealed)
+
     def may_be_in(self, dumped: str) -> bool:
         """A quick test of JSON text. It says yes to any nested escape, since that could spell a secret."""
         return bool(self._seals) and ("\\\\" in dumped or any(value in dumped for value in self._in_json))
@@ -62,6 +67,11 @@ class Secrets:
 
     def mask_within(self, value: Any) -> Any:
         return _within(value, self.mask)
+
+    def mask_json(self, text: str) -> str:
+        if not self.may_be_in(text):
+            return text
+        return json.dumps(self.mask_within(json.loads(text)), ensure_ascii=False, separators=(",", ":"))
 
     def seal_within(self, value: Any) -> Any:
         """As masking, but whoever has the same secrets can undo it."""

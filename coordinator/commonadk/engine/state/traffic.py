@@ -2,9 +2,16 @@
 
 import json
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+Key = tuple[int, int]
+"""A turn, and its number for a call."""
+
+_SAID = {"text", "content", "refusal"}
+_THOUGHT = {"thinking", "reasoning", "reasoning_content"}
+_OF_CALLS = {"input", "args", "arguments"}
 
 
 @dataclass(kw_only=True)
@@ -32,15 +39,35 @@ class Traffic:
 
     def __init__(self, keep: Callable[[TrafficEntry], None], is_kept: bool) -> None:
         self._keep, self.is_kept = keep, is_kept
-        self._open: dict[Hashable, TrafficEntry] = {}
+        self._open: dict[Key, TrafficEntry] = {}
+        self._unchecked: dict[int, tuple[str, list[TrafficEntry]]] = {}  # by turn: a text, its call, and those since
         self._defined: set[tuple[str, str]] = set()
 
-    def sent(self, key: Hashable, entry: TrafficEntry) -> None:
+    def sent(self, key: Key, entry: TrafficEntry) -> None:
         self._open[key] = entry
 
-    def received(self, key: Hashable, status: int, reply: str) -> None:
+    def received(self, key: Key, status: int, reply: str, unchecked: str | None) -> None:
+        """An `unchecked` text, and the turn's calls that may show it to a guardrail's own model, wait for `passed`."""
+        if unchecked:
+            self.passed(key[0], None)
         if entry := self._open.pop(key, None):
-            self.add(entry, json.loads(reply), status)
+            entry.reply, entry.status, entry.ended = json.loads(reply), status, time.time()
+            if unchecked:
+                self._unchecked[key[0]] = unchecked, []
+            (self._unchecked[key[0]][1].append if key[0] in self._unchecked else self._keep)(entry)
+
+    def passed(self, turn: int, text: str | None) -> None:
+        """Keep the turn's latest reply with what its guardrails have left of its text, which may be nothing."""
+        unchecked, entries = self._unchecked.pop(turn, ("", []))
+        if entries and unchecked.strip() != (text or "").strip():
+            entries[0].reply = _with_text(entries[0].reply, unchecked, [text or ""])
+            for entry in entries[1:]:
+                request, entry.reply = _replaced(
+                    [json.loads(entry.request), entry.reply], unchecked.strip(), text or ""
+                )
+                entry.request = json.dumps(request, ensure_ascii=False, separators=(",", ":"))
+        for entry in entries:
+            self._keep(entry)
 
     def defined(self, agent: str, tool: str, definition: Callable[[], str]) -> None:
         if self.is_kept and (agent, tool) not in self._defined:
@@ -53,5 +80,27 @@ class Traffic:
             self._keep(entry)
 
     def close(self) -> None:
-        while self._open:
-            self._keep(self._open.popitem()[1])
+        for (turn, _), entry in self._open.items():
+            (self._unchecked[turn][1].append if turn in self._unchecked else self._keep)(entry)
+        self._open.clear()
+        for turn in [*self._unchecked]:
+            self.passed(turn, None)
+
+
+def _with_text(value: Any, old: str, new: list[str], key: str = "") -> Any:
+    """A reply in any format, without its thinking, and with `new` in the first place that had text."""
+    if isinstance(value, dict):
+        return {name: each if name in _OF_CALLS else _with_text(each, old, new, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_text(each, old, new, key) for each in value]
+    if not (isinstance(value, str) and value and key in _SAID | _THOUGHT):
+        return value
+    return new.pop() if new and key in _SAID and (value.strip() in old or old.strip() in value) else ""
+
+
+def _replaced(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _replaced(each, old, new) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_replaced(each, old, new) for each in value]
+    return value.replace(old, new) if isinstance(value, str) else value

@@ -1,6 +1,7 @@
 """Runs one turn on one worker: follows the SDK's loop, and permits each model call and each tool call."""
 
 import asyncio
+from itertools import chain
 
 from commonadk.engine.context import RunContext, turn_numbers
 from commonadk.engine.limits.meter import Meter
@@ -10,7 +11,8 @@ from commonadk.engine.work import compaction, long_results
 from commonadk.scripted.encoding import replayed
 from commonadk_protocol import messages as m
 from commonadk_protocol.codec import MessageTooLarge
-from commonadk_protocol.conversation import Call, Reply
+from commonadk_protocol.conversation import Call, Earlier, Reply
+from commonadk_protocol.files import LINK_MARK
 from commonadk_protocol.inbox import Inbox
 
 from . import guarded, running, stand_ins
@@ -57,7 +59,8 @@ class Dispatch:
     async def run(self) -> None:
         start = await self._start_message()
         if not (self._thread.brief and self._thread.brief["kind"] == "summary"):
-            await files.send_along(self._run_state, self._thread, start, files.texts_of(start.history))
+            earlier = self._run_state.earlier.entries if LINK_MARK.encode() in start.earlier else ()
+            await files.send_along(self._run_state, self._thread, start, files.texts_of([*earlier, *start.history]))
         if self._uses:
             start.history, self._replayed = guarded.split(start.history, self._run_state, self._thread)
             start.unchecked = len(self._replayed)
@@ -80,10 +83,15 @@ class Dispatch:
 
     async def _start_message(self) -> m.StartTurn:
         member = self._context.member(self._thread)
-        history = compaction.history_for(self._context, self._thread, member.compaction)
+        if member.compaction:
+            earlier, history = Earlier(), compaction.history_for(self._context, self._thread, member.compaction)
+        else:
+            earlier = Earlier() if self._thread.number else self._run_state.earlier
+            history = self._run_state.entries(self._thread)
         whole = self._run_state.history(self._thread) if member.compaction else ()
         tools = await definitions_of(self._context, member, long_results.has_any(whole, member.compaction))
-        if not tools and member.model.spec.needs_a_tool and any(isinstance(e, Reply) and e.calls for e in history):
+        replies = (entry for entry in chain(earlier.entries, history) if isinstance(entry, Reply))
+        if not tools and member.model.spec.needs_a_tool and any(reply.calls for reply in replies):
             tools = [m.NO_TOOLS]
         return m.StartTurn(
             turn=self._number,
@@ -94,6 +102,7 @@ class Dispatch:
             tools=tools,
             options=member.options,
             tool_timeout=self._context.budget.limits.tool_timeout,
+            earlier=earlier.packed,
             history=history,
             deltas=self._recorder.wants_deltas,
             **self._context.opening,
@@ -120,6 +129,8 @@ class Dispatch:
             case m.Continue(aside=False) if not self._may_step():
                 return False
             case m.Continue() | m.Sent() | m.Received() | m.Replied() | m.Unanswered():
+                if isinstance(report, m.Continue) and not report.aside:
+                    self._context.traffic.passed(self._number, None)
                 await self._meter.take(report, self._send)
                 if isinstance(report, m.Unanswered):
                     self._latest, self._streamed = report, 0
@@ -197,6 +208,7 @@ class Dispatch:
             self._add(asked)
 
     def _take_answer(self, answer: m.Answered) -> None:
+        self._context.traffic.passed(self._number, answer.text)
         if not self._release(answer.text):
             return
         if error := unusable_answer(answer, self._context.member(self._thread)):
@@ -209,6 +221,8 @@ class Dispatch:
         """Later turns, and other agents, get no more than a guardrail has let through."""
         if passed.prompt is not None:
             self._run_state.change(self._run_state.last_prompt(self._thread), text=passed.prompt)
+        if passed.text:
+            self._context.traffic.passed(self._number, passed.text)
         if passed.text and self._reply:
             self._run_state.change(self._reply, text=passed.text)
             self._show(passed.text)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from commonadk.project.expressions import expression
-from commonadk.project.variables.secret_values import SERVER_TOKEN
+from commonadk.project.variables.secret_values import NOT_FOR_TOOLS
 
 
 def _not_boolean(value: Any) -> Any:
@@ -50,7 +50,7 @@ def _remote_url(url: str) -> str:
 
 
 def for_tools(name: str) -> str:
-    if name == SERVER_TOKEN:
+    if name in NOT_FOR_TOOLS:
         raise ValueError(f"{name} lets its holder approve calls, so no tool may have it; use another variable")
     return name
 

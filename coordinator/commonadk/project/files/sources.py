@@ -2,13 +2,22 @@
 
 import os
 from pathlib import Path
+from typing import ClassVar
 
 Stamp = tuple[int, int]
 
 
 class Sources:
+    _moment: ClassVar[object] = None
+
     def __init__(self) -> None:
         self._stamps: dict[str, Stamp | None] = {}
+        self._unchanged_at: object = object()
+
+    @classmethod
+    def doubt(cls) -> None:
+        """Call when a request comes. One look at the files then serves all the requests that came before that look."""
+        cls._moment = object()
 
     def __contains__(self, path: Path) -> bool:
         return str(path) in self._stamps
@@ -21,7 +30,11 @@ class Sources:
         self._stamps.pop(path, None)
 
     def changed(self) -> str | None:
-        return next((path for path, stamp in self._stamps.items() if _stamp(path) != stamp), None)
+        if self._unchanged_at is self._moment:
+            return None
+        if not (path := next((path for path, stamp in self._stamps.items() if _stamp(path) != stamp), None)):
+            self._unchanged_at = self._moment or self._unchanged_at
+        return path
 
 
 def _stamp(path: str) -> Stamp | None:

@@ -9,13 +9,15 @@ import re
 import stat
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from dotenv.parser import parse_stream
 from dotenv.variables import Atom, Literal, Variable, parse_variables
 
 from commonadk.project.files.report import Report
-from commonadk.project.project import Project
+
+if TYPE_CHECKING:
+    from commonadk.project.project import Project
 
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 
@@ -41,7 +43,7 @@ class Dotenv:
                     self._lines.append((name, [Literal(value)] if is_literal else list(parse_variables(value))))
 
     @classmethod
-    def of(cls, project: Project, report: Report) -> Self:
+    def of(cls, project: "Project", report: Report) -> Self:
         """The `.env` beside the project folder, and the one inside it."""
         return cls([project.root.parent, project.root], report)
 

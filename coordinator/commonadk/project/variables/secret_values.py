@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 SERVER_TOKEN = "COMMONADK_TOKEN"
-"""The variable with the server's token. Its holder can approve calls, so no tool may have it."""
+JOURNAL_URL = "COMMONADK_JOURNAL"
+NOT_FOR_TOOLS = (SERVER_TOKEN, JOURNAL_URL)
+"""Whoever has the server's token or the journal's login can approve calls."""
 
 _MAY_BE_SECRET = re.compile("(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(?![A-Z])|^OTEL_.*HEADERS", re.IGNORECASE)
 _IS_SECRET = re.compile(r"(API_?KEY|(ACCESS|PRIVATE|SECRET)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)(_?\d+)?$", re.IGNORECASE)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from .secret_values import SERVER_TOKEN
+from .secret_values import NOT_FOR_TOOLS
 
 _exported: dict[str, str] = {}
 
@@ -16,7 +16,7 @@ def shell_variables() -> dict[str, str]:
 def export(variables: Mapping[str, str]) -> list[str]:
     """Put variables in `os.environ`. Returns the names for which this replaces an earlier export's value."""
     changed = {
-        name: value for name, value in variables.items() if os.environ.get(name) != value and name != SERVER_TOKEN
+        name: value for name, value in variables.items() if os.environ.get(name) != value and name not in NOT_FOR_TOOLS
     }
     replaced = sorted(changed.keys() & _exported.keys() & os.environ.keys())
     os.environ.update(changed)

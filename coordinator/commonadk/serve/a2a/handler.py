@@ -175,6 +175,7 @@ class Handler(RequestHandler):
         if task.status.state != TaskState.TASK_STATE_WORKING:
             return
         streamed: list[str] = []
+        pause = 0.0
         while True:
             if carried := self._carried.get(task.id):
                 async for update in carried.updates(task):
@@ -185,7 +186,10 @@ class Handler(RequestHandler):
             if (stored := await self._stored(task.id)).heading["status"] != "running":
                 break
             if task.id not in self._carried:
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(pause)
+                if stored.run_state.start.message_id:  # another server has it, and its coordinator's log is followed
+                    await self._adopt(task.id)
+                pause = _POLL_SECONDS
         task.CopyFrom(await self._whole(stored))
         ids = ids_of(task)
         for whole in task.artifacts:

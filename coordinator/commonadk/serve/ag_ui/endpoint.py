@@ -90,7 +90,7 @@ class Endpoint:
             for event in translator.catch_up(so_far, given) if so_far and is_repeat else ():
                 yield event
             for leg in legs:
-                async with aclosing(self._backend.events(leg(await self._backend.fleet()))) as run:
+                async with aclosing(self._backend.events(leg(await self._backend.fleet()), is_attended=True)) as run:
                     async for last in run:
                         for event in translator.translate(last):
                             yield event
