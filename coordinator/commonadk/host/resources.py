@@ -27,7 +27,7 @@ from commonadk_protocol.conversation import unpacked
 _WRITTEN = {"text", "prompt", "calls", "asked", "arguments", "result", "results", "failure", "broken", "url"}
 _WRITTEN |= {"value", "parts", "state", "what"}
 """By models and tools."""
-_KEPT = {"request", "reply"}  # JSON, which no run needs back
+_KEPT = {"sent": "request", "received": "reply"}
 
 
 class Resources:
@@ -95,15 +95,14 @@ class Resources:
         """The coordinator cannot keep secrets out of its journal that it does not have."""
         if not self._secrets.is_in(frame):
             return frame
-        sealed = (
-            message
-            | self._secrets.seal_within({name: message[name] for name in _WRITTEN & message.keys()})
-            | {name: self._secrets.mask_json(message[name]) for name in _KEPT & message.keys()}
-            | {name: self.mask(message[name]) for name in {"unchecked"} & message.keys() if message[name]}
-            | dict.fromkeys({"recorded"} & message.keys())  # bytes, which take no seal
-            for message in codec.unpack(frame)
-        )
-        return b"".join(map(codec.pack, sealed))
+        return b"".join(codec.pack(self._sealed(message)) for message in codec.unpack(frame))
+
+    def _sealed(self, message: dict[str, Any]) -> dict[str, Any]:
+        if message["type"] in _KEPT:  # no run needs these back
+            message[_KEPT[message["type"]]] = self._secrets.mask_json(message[_KEPT[message["type"]]])
+            message["unchecked"] = message.get("unchecked") and self.mask(message["unchecked"])
+        written: dict[str, Any] = self._secrets.seal_within({name: message[name] for name in _WRITTEN & message.keys()})
+        return message | written | dict.fromkeys({"recorded"} & message.keys())  # bytes, which take no seal
 
     def _moved(self, value: Any) -> Any:
         if isinstance(value, list):

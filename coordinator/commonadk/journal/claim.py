@@ -47,7 +47,9 @@ class Claim:
     def put(self, item: Record | Event | None, fields: dict[str, Any] | None = None) -> None:
         if item is not None:
             self.unsaved.changes.add(item, fields)
-        self._writer.soon(self)
+        # Without its result a call is of unknown outcome, and so is a remote agent's work without its task.
+        is_urgent = self.hold.is_followed or (fields is not None and ("result" in fields or "task" in fields))
+        self._writer.soon(self, is_urgent)
 
     def put_file(self, file: File) -> None:
         self.unsaved.files.append(file)

@@ -13,7 +13,7 @@ from .ownership import Hold, Ownership
 T = TypeVar("T")
 _Then = Callable[[Any, Exception | None], None]
 
-UNAWAITED_SECONDS = 0.01
+_URGENT_SECONDS, _OTHER_SECONDS = 0.002, 0.25
 """How long changes that nobody waits for stay unsaved. A barrier usually comes first, and takes them along."""
 
 
@@ -32,25 +32,27 @@ class Writer:
         self._ownership = ownership
         self._loop = asyncio.get_running_loop()
         self._awaited: dict[Source, list[asyncio.Future[None]]] = {}
-        self._unawaited: dict[Source, float] = {}  # with the time at which each is due, earliest first
+        self._due: dict[Source, None] = {}
+        self._timers: dict[Source, asyncio.TimerHandle] = {}
         self._is_synced = False
         self._is_busy = False
-        self._timer: asyncio.TimerHandle | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], _Then] | None] = SimpleQueue()
         threading.Thread(target=self._work, name="journal", daemon=True).start()
 
-    def soon(self, source: Source) -> None:
-        if source not in self._unawaited:
-            self._unawaited[source] = self._loop.time() + UNAWAITED_SECONDS
-            if not (self._timer or self._is_busy):
-                self._go_on()
+    def soon(self, source: Source, is_urgent: bool = False) -> None:
+        if source in self._awaited or source in self._due or (source in self._timers and not is_urgent):
+            return
+        when = self._loop.time() + (_URGENT_SECONDS if is_urgent else _OTHER_SECONDS)
+        if not (timer := self._timers.get(source)) or timer.when() > when:
+            if timer:
+                timer.cancel()
+            self._timers[source] = self._loop.call_at(when, self._fall_due, source)
 
     def barrier(self, source: Source, synced: bool) -> asyncio.Future[None]:
         """The future is done once all that this source has done so far is committed."""
         self._awaited.setdefault(source, []).append(done := self._loop.create_future())
         self._is_synced |= synced
-        if not self._is_busy:
-            self._go_on()
+        self._go_on()
         return done
 
     def in_thread(self, job: Callable[[], T]) -> asyncio.Future[T]:
@@ -69,37 +71,30 @@ class Writer:
                 outcome = None, error
             self._loop.call_soon_threadsafe(then, *outcome)
 
+    def _fall_due(self, source: Source) -> None:
+        self._due[source] = None
+        self._go_on()
+
     def _go_on(self) -> None:
         """Arrange the next commit. It is never begun here, so that others that this pass has woken can join it."""
-        if self._awaited:
+        if (self._awaited or self._due) and not self._is_busy:
             self._is_busy = True
             self._loop.call_soon(self._begin)
-        elif self._unawaited and not self._timer:
-            self._timer = self._loop.call_at(next(iter(self._unawaited.values())), self._when_due)
-
-    def _when_due(self) -> None:
-        self._timer = None
-        if not self._is_busy:
-            self._begin()
 
     def _begin(self) -> None:
-        waiters, synced, now = self._awaited, self._is_synced, self._loop.time()
-        self._awaited, self._is_synced, self._is_busy = {}, False, True
-        for source, due in self._unawaited.items():
-            if due > now:
-                break
+        waiters, synced = self._awaited, self._is_synced
+        for source in self._due:
             waiters.setdefault(source, [])
+        self._awaited, self._due, self._is_synced = {}, {}, False
         taken, errors = {}, {}
         for source in waiters:
-            self._unawaited.pop(source, None)
+            if timer := self._timers.pop(source, None):
+                timer.cancel()
             try:
                 if appends := source.take():
                     taken[source.hold] = appends
             except Exception as error:
                 errors[source.hold] = error
-        if self._timer and not self._unawaited:
-            self._timer.cancel()
-            self._timer = None
         if taken:
             self._jobs.put((partial(self._ownership.commit, taken, synced), partial(self._end, waiters, errors)))
         else:

@@ -7,12 +7,13 @@ import sys
 
 PAYLOAD = "x" * 1024
 
+_answers = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)  # an SDK or a server may print
+
 
 async def serve(work):
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # an SDK may print
     while line := await asyncio.to_thread(sys.stdin.readline):
-        print(json.dumps(await work(**json.loads(line))), file=answers, flush=True)
+        print(json.dumps(await work(**json.loads(line))), file=_answers, flush=True)
 
 
 async def repeat(once, count=1, at_once=1):

@@ -11,7 +11,7 @@ from support.commands import commonadk
 
 
 def test_the_recipe_holds_the_project_and_its_repositories_and_no_secret(tmp_path):
-    agent = {"runtime": "python", "entrypoint": "app:answer", "requires": {"project": "../../../my app"}, "skill": None}
+    agent = {"runtime": "python", "entrypoint": "app:answer", "requires": {"project": "../../../my app"}}
     root = write_project(tmp_path / "crew/common", {"a": agent})
     kept = ["my app/app.py", "my app/requirements.txt", "my app/.python-version", "crew/common/config.yaml"]
     left_out = ["my app/.env", "my app/prod.env", "my app/tls.key", "my app/dump [1].sql", "my app/env/pyvenv.cfg"]

@@ -37,7 +37,7 @@ def count(ctx: Context) -> str:
 
 @pytest.fixture
 def project(root, ledger, shared_journal):
-    clerk = CLERK | {"code": CLERK["code"] + COUNTER, "builtins": ["workspace", "execute"]}
+    clerk = CLERK | {"code": CLERK["code"] + COUNTER, "builtins": ["workspace", "execute"], "unattended": ["execute"]}
     return write_project(root, {"a": clerk})
 
 

@@ -37,7 +37,9 @@ class Handler(RequestHandler):
         self._following: set[asyncio.Task[None]] = set()
 
     async def resume_unfinished(self) -> None:
-        """Resume the unfinished tasks that an earlier server left."""
+        """Resume the unfinished tasks that an earlier server left. In a shared journal, coordinators do that."""
+        if self._backend.archive.storage.is_shared:
+            return
         for run_id in await asyncio.to_thread(self._backend.archive.served_unfinished):
             await self._adopt(run_id)
 
