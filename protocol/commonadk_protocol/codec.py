@@ -4,7 +4,7 @@ from typing import Any
 
 import msgpack
 
-VERSION = 2
+VERSION = 1
 MAX_FRAME_BYTES = 32 * 2**20
 _USUAL_BYTES = 4096
 

@@ -28,12 +28,17 @@ class Relay(OfWorker):
 # Host to coordinator
 
 
+EDITION = 2
+"""Of the workers' messages. An older worker would ignore a field that it needs, such as a session's `earlier`."""
+
+
 class Join(Data):
     type: Literal["join"] = "join"
     machine: Annotated[str, Field(max_length=255)]
     runtimes: list[str]
     variables: list[str]
     """The names of the environment variables that are set on the host."""
+    edition: int = 1
 
 
 class Ping(Data):

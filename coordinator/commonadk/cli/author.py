@@ -133,7 +133,6 @@ def dockerfile(
     """Write a Dockerfile that serves the project, with its environments built in and no root user.
 
     Examples:
-      commonadk env lock common
       commonadk dockerfile common
     """
     from commonadk.authoring.dockerfile import write_dockerfile

@@ -89,7 +89,8 @@ class HostConnection:
     def _on_state(self, state: str) -> None:
         if state == "connected":
             self._is_connected, resources = True, self._resources
-            self._send(h.Join(machine=socket.gethostname(), runtimes=resources.runtimes, variables=resources.variables))
+            machine, runtimes, variables = socket.gethostname(), resources.runtimes, resources.variables
+            self._send(h.Join(machine=machine, runtimes=runtimes, variables=variables, edition=h.EDITION))
             self._ping()
         elif state == "refused":
             cause = f"the coordinator does not allow the key `{self._key.name}`: it is revoked, or not on its list"

@@ -246,7 +246,7 @@ async def _until_ready(replicas: ReplicaSet, agent: str, needs: Needs, patience:
 def _difference(replicas: ReplicaSet, wanted: WorkerSpec) -> str | None:
     running = replicas.spec
     if running == wanted:
-        changes = (each.worker.sources.changed() for each in replicas.supervisors if each.worker)
+        changes = (each.worker.sources.changed_before_request() for each in replicas.supervisors if each.worker)
         return next(filter(None, changes), None)
     if running.recipe != wanted.recipe:
         return "its lock" if running.runtime is wanted.runtime else "its plugin"

@@ -168,7 +168,7 @@ class _Snapshot:
         return self._given[1]
 
     def is_stale(self) -> bool:
-        return bool(self.project._sources.changed() or self._report.sources.changed())
+        return bool(self.project._sources.changed_before_request() or self._report.sources.changed_before_request())
 
 
 class Planner:

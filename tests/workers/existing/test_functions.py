@@ -283,8 +283,17 @@ async def test_a_secret_that_a_model_repeats_stays_out_of_the_journal(root, scri
     async with Fleet(root, scripted=scripted_model) as fleet:
         await fleet.run(secret)
     with sqlite3.connect(next(root.glob(".commonadk/journal*[!lm]"))) as journal:
-        stored = "".join(data for (data,) in journal.execute("SELECT data FROM records"))
+        stored = "".join(data for (data,) in journal.execute("SELECT entries FROM log"))
     assert (secret in stored, stored.count("application/json")) == (False, 1)
+
+
+async def test_a_module_that_was_missing_is_found_once_it_is_written(root):
+    write_project(root, {"a": function("from helper import main")})
+    async with Fleet(root) as fleet:
+        with pytest.raises(ValidationError, match="No module named 'helper'"):
+            await fleet.run("Go.")
+        write(root / "a/helper.py", "def main(text): return 'Found.'")
+        assert (await fleet.run("Go.")).final_text == "Found."
 
 
 BROKEN = {

@@ -47,6 +47,7 @@ class ProjectImporter:
         self._on_file = on_file
         self._on_write = on_write
         self._noted: set[Path] = set()
+        self._searched: dict[Path, os.stat_result] = {}
         self._packages: dict[Path, tuple[str, dict[str, Any]]] = {}  # by folder: its name and its builtins
         self._loading_in: int | None = None
         sys.path_hooks.insert(0, self._finder)
@@ -76,6 +77,11 @@ class ProjectImporter:
         self._loading_in = threading.get_ident()
         try:
             return importlib.import_module(name)
+        except BaseException:
+            if self._on_file:  # a new file in one of these folders may be what was missing
+                for folder, stat in list(self._searched.items()):
+                    self._on_file(folder, stat)
+            raise
         finally:
             self._loading_in = None
 
@@ -91,6 +97,8 @@ class ProjectImporter:
     def _finder(self, path: str) -> FileFinder:
         if not any(map(Path(path).is_relative_to, (self._root, *self._others))) or path.startswith(_NOT_THE_USERS):
             raise ImportError("not a folder of the project")
+        with contextlib.suppress(OSError):
+            self._searched.setdefault(Path(path), Path(path).stat())
         importer = self
 
         class Loader(SourceFileLoader):

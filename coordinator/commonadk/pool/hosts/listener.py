@@ -135,6 +135,9 @@ class Listener:
                 self._send(peer, m.Refused(reason=str(error)))
 
     def _admit(self, peer: bytes, key: str, name: str, address: str, join: h.Join) -> None:
+        if join.edition != h.EDITION:
+            editions = f"the host's workers speak edition {join.edition}, and this coordinator's {h.EDITION}"
+            raise ProtocolError(f"{editions}; install the same commonadk on both")
         self._hosts[peer] = RemoteMachine(
             key, name, address, join, partial(self._send, peer), self._pack, self._on_change
         )

@@ -16,7 +16,7 @@ class Sources:
 
     @classmethod
     def doubt(cls) -> None:
-        """Call when a request comes. One look at the files then serves all the requests that came before that look."""
+        """Call when a request comes."""
         cls._moment = object()
 
     def __contains__(self, path: Path) -> bool:
@@ -30,9 +30,13 @@ class Sources:
         self._stamps.pop(path, None)
 
     def changed(self) -> str | None:
+        return next((path for path, stamp in self._stamps.items() if _stamp(path) != stamp), None)
+
+    def changed_before_request(self) -> str | None:
+        """For what a request needs. One look at the files serves all the requests that came before that look."""
         if self._unchanged_at is self._moment:
             return None
-        if not (path := next((path for path, stamp in self._stamps.items() if _stamp(path) != stamp), None)):
+        if not (path := self.changed()):
             self._unchanged_at = self._moment or self._unchanged_at
         return path
 

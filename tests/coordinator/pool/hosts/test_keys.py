@@ -12,7 +12,7 @@ from commonadk.conformance.kit.projects import write, write_project
 from commonadk.conformance.kit.waiting import is_gone, wait_until
 from support.commands import commonadk, json_of, started, status_of
 
-JOIN = {"machine": "test", "runtimes": ["mock"], "variables": []}
+JOIN = {"machine": "test", "runtimes": ["mock"], "variables": [], "edition": 2}
 
 
 class Peer:
@@ -127,6 +127,8 @@ def test_a_worker_is_no_client_and_another_version_is_named(cluster, peer):
     one.send("join", v=2, **JOIN)
     assert one.next("refused")["reason"] == "the message has protocol version 2; this side speaks 1"
     assert "refused far at 127.0.0.1: the message has protocol version 2" in cluster.log
+    one.send("join", **JOIN | {"edition": 1})
+    assert "speak edition 1, and this coordinator's 2" in one.next("refused")["reason"]
     assert json_of("runs", "list", cluster.root) == []
 
 
