@@ -17,7 +17,7 @@ from commonadk.project.variables.journal_url import without_login
 from commonadk.project.variables.secret_values import JOURNAL_URL, passwords_in
 
 _CLAIM_SECONDS = 0.1  # less than a command takes to start
-_YOUNG_OBJECTS = 10_000  # between collections; most are freed without one
+_YOUNG_OBJECTS = 50_000  # between collections; most are freed without one
 
 
 def _announce(line: str) -> None:

@@ -21,7 +21,7 @@ from commonadk_workers.failures import Unsupported, UnsupportedFile, brief, root
 from . import formats, repairs, routes, signing, streams
 from .files import Files
 from .formats import anthropic
-from .reply import BadReply, Json, Reader
+from .reply import BadReply, Json, Reader, encoded
 
 _CREDENTIALS = re.compile("(?i)auth|key|token|cookie|secret|signature|organization|project")
 _NO_CONNECTION = re.compile("Connect(or.*|ion)?Error|ConnectTimeout.*|UnsupportedProtocol|ProxyError|URLError")
@@ -177,8 +177,7 @@ class Exchange:
 
     def encode(self, body: Json | None = None) -> bytes:
         """Serialise the body again. Call this after changing it."""
-        text = json.dumps(body or self.body, ensure_ascii=False, separators=(",", ":"))
-        self.content = text.encode(errors="replace")
+        self.content = encoded(body or self.body)
         return self.content
 
     def divert(self, to: str) -> None:

@@ -1,11 +1,10 @@
 """A model call's request and reply, as the journal is to keep them."""
 
-import json
 from typing import Any
 
 from commonadk_protocol.codec import MAX_FRAME_BYTES
 
-from .reply import Json
+from .reply import Json, encoded
 
 _MAX_BYTES = MAX_FRAME_BYTES // 2
 # Where a request's body may hold a login: for a hosted MCP server, for Azure's data sources, or for a proxy.
@@ -22,10 +21,7 @@ def request_of(body: Json) -> str:
 
 
 def as_json(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    if not text.isascii():  # a stream may have split an emoji's two halves
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text if len(text.encode()) <= _MAX_BYTES else "null"
+    return data.decode() if len(data := encoded(value)) <= _MAX_BYTES else "null"
 
 
 def _without_logins(value: Any, schemas: set[str]) -> Any:

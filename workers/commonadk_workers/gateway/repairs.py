@@ -194,10 +194,11 @@ def _reasoning_goes_back(request: Request) -> None:
 @_row(chat)
 def _reasoning_by_provider(request: Request) -> None:
     """Groq refuses `reasoning_content`. DeepSeek wants it on every reply, also on those of other models and turns."""
-    for reply in request.replies():
-        if request.is_for("groq"):
+    if request.is_for("groq"):
+        for reply in request.replies():
             reply.pop("reasoning_content", None)
-        elif request.is_for("deepseek") or request.name.startswith("deepseek-"):
+    elif request.is_for("deepseek") or request.name.startswith("deepseek-"):
+        for reply in request.replies():
             reply.setdefault("reasoning_content", "")
 
 
@@ -205,9 +206,11 @@ def _reasoning_by_provider(request: Request) -> None:
 def _short_ids(request: Request) -> None:
     """OpenAI refuses an id of over 40 characters, which ADK makes up for a call that it has read from a text."""
     for message in request.body["messages"]:
-        for holder, key in (message, "tool_call_id"), *((call, "id") for call in message.get("tool_calls") or ()):
-            if holder.get(key):
-                holder[key] = holder[key].removeprefix("adk_tool_call_")
+        if given := message.get("tool_call_id"):
+            message["tool_call_id"] = given.removeprefix("adk_tool_call_")
+        for call in message.get("tool_calls") or ():
+            if given := call.get("id"):
+                call["id"] = given.removeprefix("adk_tool_call_")
 
 
 @_row(chat)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from commonadk_protocol.conversation import parse_arguments
 from commonadk_protocol.messages import Usage
 
@@ -141,3 +143,12 @@ def text_of(content: Any) -> str:
     if isinstance(content, list):
         return "".join(text for block in content if isinstance(text := block.get("text"), str))
     return content if isinstance(content, str) else ""
+
+
+def encoded(value: Any) -> bytes:
+    """As JSON. A long conversation is written several times for each call, and `json` takes several times as long."""
+    try:
+        return to_json(value)
+    except PydanticSerializationError:  # a stream may have split an emoji's two halves
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

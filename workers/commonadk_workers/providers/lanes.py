@@ -6,7 +6,7 @@ from contextvars import Context
 from functools import cache, partial
 from typing import Any
 
-_WIDTH = 8
+_WIDTH = 4
 _IDLE_SECONDS = 5  # as long as httpx keeps a connection
 
 lasting_loop: asyncio.AbstractEventLoop | None = None

@@ -10,6 +10,7 @@ import httpx
 
 from commonadk_protocol.messages import Model
 from commonadk_workers.gateway.formats import chat
+from commonadk_workers.gateway.reply import encoded
 from commonadk_workers.gateway.streams import DONE, ServerSentEvents
 from commonadk_workers.providers import clients
 from commonadk_workers.providers.lanes import shared_client
@@ -22,8 +23,8 @@ def connect(model: Model) -> dict[str, Any] | None:
         return None
     shared_client(httpx.AsyncClient)
     base = clients.openai_arguments(model)["base_url"].rstrip("/") + "/v1" * (model.provider == "anthropic")
-    headers = {"Authorization": f"Bearer {clients.api_key(model)}", **clients.headers(model)}
-    return {"url": f"{base}/chat/completions", "headers": headers, "timeout": None}
+    headers = {"Authorization": f"Bearer {clients.api_key(model)}", "Content-Type": "application/json"}
+    return {"url": httpx.URL(f"{base}/chat/completions"), "headers": headers | clients.headers(model), "timeout": None}
 
 
 async def run(turn: Turn, address: dict[str, Any] | None) -> str:
@@ -45,7 +46,7 @@ async def _ask(turn: Turn, address: dict[str, Any], history: list[Message]) -> c
     tools = [tool.for_openai for tool in turn.tools]
     body = {"model": turn.model.name, "messages": system + chat_messages(history), "tools": tools, "stream": True}
     reply, events = chat.Reader(), ServerSentEvents()
-    async with shared_client(httpx.AsyncClient).stream("POST", **address, json=body) as response:
+    async with shared_client(httpx.AsyncClient).stream("POST", **address, content=encoded(body)) as response:
         async for data in response.raise_for_status().aiter_bytes():
             for event in events.feed(data):
                 if event is not DONE:

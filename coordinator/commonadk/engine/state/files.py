@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from commonadk_protocol import messages as m
 from commonadk_protocol.conversation import Prompt, Reply
-from commonadk_protocol.files import ids_in, link_to, links_in
+from commonadk_protocol.files import LINK_MARK, ids_in, link_to, links_in
 
 from . import effects
 from .records import Attachment, Thread
@@ -42,6 +42,8 @@ def texts_of(history: Iterable[Prompt | Reply]) -> Iterator[str]:
 
 def seen_in(run_state: RunState, thread: Thread) -> list[str]:
     """The texts of a thread that may link to files, with the results that only an existing agent's SDK has."""
+    if not run_state.has_links and LINK_MARK.encode() not in run_state.earlier.packed:
+        return []
     unlisted = (use.result for use in run_state.uses_of(thread) if use.reply is None and not use.unasked)
     return [*texts_of(run_state.history(thread)), *unlisted]
 

@@ -53,7 +53,8 @@ def recorded(use: ToolUse, tool: CrewTool, run_state: RunState, crew: Crew) -> O
     """What a new call gets instead of running, if anything. A result is given out once."""
     if not tool.is_replayed:
         return None
-    alike = [each for each in run_state.alike(use) if crew.share_tool(use.tool, use.agent, each.agent)]
+    unsettled = (each for each in run_state.alike(use) if each.state == "unknown" or each.redone_from is not None)
+    alike = [each for each in unsettled if crew.share_tool(use.tool, use.agent, each.agent)]
     if not use.harmless and (cut := next((each for each in alike if each.state == "unknown"), None)):
         run_state.change(use, replay_of=cut.number)
         return Outcome(cut.result, failed=True, unknown=True)

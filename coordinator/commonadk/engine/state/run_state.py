@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 from commonadk.project.schemas.json_schema import frozen
 from commonadk_protocol.conversation import Call, Earlier, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
-from commonadk_protocol.files import File
+from commonadk_protocol.files import LINK_MARK, File
 
 from .records import Attachment, Choice, Message, Note, Record, Start, Status, Step, Stop, Thread, ToolUse
 from .traffic import TrafficEntry
@@ -79,6 +79,8 @@ class RunState:
         self.choices: dict[tuple[int, str], Choice] = {}
         """By thread and key."""
         self.attachments: dict[str, Attachment] = {}
+        self.has_links = False
+        """Whether any message or result links to a file."""
         self.events: list[Event] = []
         self.stops: list[Stop] = []
         self._message_count = 0
@@ -111,6 +113,7 @@ class RunState:
 
     def change(self, record: Record, **fields: Any) -> None:
         vars(record).update(fields)
+        self.has_links = self.has_links or LINK_MARK in (fields.get("result") or fields.get("text") or "")
         self.store.put(record, fields)
 
     def set_status(self, status: Status) -> None:
@@ -209,9 +212,11 @@ class RunState:
                 self.threads.append(item)
             case Message():
                 self._message_count += 1
+                self.has_links = self.has_links or LINK_MARK in item.text
                 self._messages[item.thread].append(item)
             case ToolUse():
                 self.uses.append(item)
+                self.has_links = self.has_links or LINK_MARK in item.result
                 self._uses[item.thread].append(item)
                 if item.task_of is not None:
                     self.tasks[f"t{len(self.tasks) + 1}"] = item
