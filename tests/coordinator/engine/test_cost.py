@@ -1,13 +1,17 @@
 """The limits on tokens and cost."""
 
+import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 
 from commonadk import Fleet
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.traces import events_of
+from commonadk.engine.limits.prices import listed_cost_usd
 from commonadk.errors import InvalidRequest
 from commonadk.events import LLMCall
 from commonadk.scripted.script import ScriptedReply
+from commonadk_protocol.messages import Usage
 from support.provider import Provider
 
 pytestmark = [pytest.mark.xdist_group("cost"), pytest.mark.shared_fleet]
@@ -67,3 +71,21 @@ async def test_on_claude_an_alias_has_the_price_of_the_model_that_it_stands_for(
     assert (unknown.final_text, unknown.totals["llm_calls"]["priced_count"]) == ("Done.", 0)
     assert costs[0] > 0
     assert costs == [costs[0]] * 3
+
+
+def test_listed_models_cost_what_the_library_says():
+    """Plain prices are kept as rates, and the library is not asked again."""
+    models = [(provider.id, model.id) for provider in get_snapshot().providers for model in provider.models]
+    usage = Usage(prompt_tokens=300_007, cached_tokens=1_009, cache_write_tokens=101, completion_tokens=13)
+    counts = {"input_tokens": 300_007, "cache_read_tokens": 1_009, "cache_write_tokens": 101, "output_tokens": 13}
+    compared = 0
+    for provider, name in models[::3]:
+        try:
+            theirs = float(
+                genai_prices.calc_price(genai_prices.Usage(**counts), name, provider_id=provider).total_price
+            )
+        except (LookupError, ValueError):
+            continue
+        assert listed_cost_usd(provider, name, usage) == pytest.approx(theirs, abs=1e-9), name
+        compared += 1
+    assert compared > 100

@@ -269,8 +269,8 @@ async def test_each_pool_stays_small_and_idle_ones_close(monkeypatch):
         with pytest.raises(httpx.ConnectError):
             await front.get("http://model/fails")
     held = [await front.send(front.build_request("GET", "http://model/"), stream=True) for _ in range(20)]
-    assert [client.asked for client in made] == [0, 28, 8, 4]
+    assert [client.asked for client in made] == [0, 24, 4, 4, 4, 4]
     assert [await response.aread() for response in held] == [b"ok"] * 20
-    await until(lambda: [client.is_closed for client in made] == [False, False, True, True])
+    await until(lambda: [client.is_closed for client in made] == [False, False, *[True] * 4])
     assert (await front.get("http://model/")).text == "ok"
-    assert len(made) == 4
+    assert len(made) == 6
