@@ -11,12 +11,13 @@ from .figures import Row, interleaved
 from .processes import Program, cpu_seconds, peer_python, scripted
 
 IN_FLIGHT = 64
+_HTTP = "httpx", "sniffio"  # as `mock` has
 
 
 def measure(folder, _runtimes, rounds):
     program = shutil.which("temporal")
     assert program, "Temporal's CLI is not on the PATH; conda-forge has `temporalio-cli`"
-    dbos, temporal = peer_python("dbos", "dbos", "httpx"), peer_python("temporal", "temporalio", "httpx")
+    dbos, temporal = peer_python("dbos", "dbos", *_HTTP), peer_python("temporal", "temporalio", *_HTTP)
     with scripted(folder, crews.script()) as variables, Postgres(is_durable=True) as server:
 
         def each(runs, *arguments, more=(), **options):
@@ -28,14 +29,16 @@ def measure(folder, _runtimes, rounds):
             return work() + (cpu_seconds(server.process.pid) - before) / work.args[1] * 1e3
 
         with contextlib.ExitStack() as stack:
-            ours, theirs, slowest = interleaved(
+            ours, theirs, slowest, floor = interleaved(
                 rounds,
                 each(640, "fleet", crews.write_adder(folder / "sqlite", "mock")),
                 each(320, "durable_dbos", f"sqlite:///{folder}/dbos.db", python=dbos),
                 each(128, "durable_temporal", program, folder / "temporal.db", python=temporal),
+                each(640, "steps_alone", python=dbos),
             )
         yield Row("SQLite / DBOS", "ms", ours, theirs, 0.25)
         yield Row("SQLite / Temporal's development server", "ms", ours, slowest, 0.05)
+        yield Row("the steps alone, not durable / DBOS", "ms", floor, theirs)
         with contextlib.ExitStack() as stack:
             shared = {"COMMONADK_JOURNAL": server.url(server.new_database())}
             works = (

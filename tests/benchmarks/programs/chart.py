@@ -7,6 +7,7 @@ from statistics import median
 import matplotlib.pyplot as plt
 
 TITLES = {
+    "durable": "CPU for a durable turn, beside a peer's",
     "hop": "CPU for a delegate hop, beside a peer's",
     "turn": "CPU for a warm turn, beside the bare SDK's",
     "command": "Time of `commonadk run`, beside that of 0.0.2",

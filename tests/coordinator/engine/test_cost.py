@@ -86,6 +86,6 @@ def test_listed_models_cost_what_the_library_says():
             )
         except (LookupError, ValueError):
             continue
-        assert listed_cost_usd(provider, name, usage) == pytest.approx(theirs, abs=1e-9), name
+        assert listed_cost_usd(provider, name, usage) == pytest.approx(float(theirs), abs=1e-9), name
         compared += 1
     assert compared > 100
