@@ -81,9 +81,7 @@ def test_listed_models_cost_what_the_library_says():
     compared = 0
     for provider, name in models[::3]:
         try:
-            theirs = float(
-                genai_prices.calc_price(genai_prices.Usage(**counts), name, provider_id=provider).total_price
-            )
+            theirs = genai_prices.calc_price(genai_prices.Usage(**counts), name, provider_id=provider).total_price
         except (LookupError, ValueError):
             continue
         assert listed_cost_usd(provider, name, usage) == pytest.approx(float(theirs), abs=1e-9), name
