@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from commonadk.errors import CommonADKError
+from commonadk.terminal import print_notice
 
 from .commands import Commands
-from .output import err
 
 FAILED, WAITING, INTERRUPTED = 1, 3, 130
 
@@ -64,5 +64,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         if log.level == logging.DEBUG:
             raise
         expected = isinstance(error, CommonADKError | OSError)
-        err(f"commonadk: {error}" if expected else f"commonadk: {error!r}; --verbose shows the traceback")
+        print_notice(str(error) if expected else f"{error!r}; --verbose shows the traceback")
     return FAILED

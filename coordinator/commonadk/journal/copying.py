@@ -28,13 +28,14 @@ def copy(source: Storage, target: Storage) -> dict[str, int]:
             raise InvalidRequest(f"{source.folder} has no journal to copy")
         with target.opened() as new, new.transaction(writing=True):
             new.write("LOCK TABLE runs")
-            if any(new.read(f"SELECT 1 FROM {table} LIMIT 1") for table in ("runs", "exchanges", "notes")):
+            if any(
+                new.read(f"SELECT 1 FROM {table} LIMIT 1") for table in ("runs", "exchanges", "notes", "workspaces")
+            ):
                 raise InvalidRequest("the shared journal has runs or sessions already; a copy needs an empty one")
             for table, at_once in _TABLES.items():
                 _copy_table(old, new, table, at_once)
-            new.write(
-                "UPDATE runs SET owner = NULL, is_unattended = 0"
-            )  # an interrupted run stays so until it is asked for
+            # An interrupted run stays so until it is asked for.
+            new.write("UPDATE runs SET owner = NULL, is_unattended = 0")
             new.read("SELECT setval(pg_get_serial_sequence('runs', 'number'), ?)", highest)
             [(runs, sessions)] = new.read("SELECT count(*), (SELECT count(DISTINCT session) FROM exchanges) FROM runs")
     folders = [path for path in (source.folder / WORKSPACES).glob("[!.]*") if path.is_dir()]

@@ -130,7 +130,7 @@ class Journal:
         """Each event of a run for as long as a coordinator has it, masked, and whether it came before this call."""
 
         def news(connection: Connection) -> tuple[list[runs.LogRow], bool]:
-            run, is_claimed = runs.with_claim(connection, runs.find(connection, run_id), self.ownership.coordinator)
+            run, is_claimed = self.ownership.with_claim(connection, runs.find(connection, run_id))
             marking = "UPDATE runs SET is_followed = 1 WHERE number = ? AND is_followed = 0 AND owner IS NOT NULL"
             if is_claimed and not run.is_followed:
                 with connection.transaction(writing=True, synced=False):
@@ -167,7 +167,7 @@ class Journal:
         if start.session is None:
             return None
         assert number is not None
-        own, session = self.ownership.coordinator, start.session
+        own, session = self.ownership, start.session
         if start.history is None and (ahead := await self.use(lambda c: Unfinished.ahead_of(c, own, number, session))):
             return ahead
         warm = self._sessions.take(start.session, self._secrets.count)

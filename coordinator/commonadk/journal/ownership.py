@@ -17,7 +17,7 @@ from commonadk.errors import AlreadyStarted, JournalError
 from . import appends, runs
 from .appends import Append
 from .runs import BEFORE_THE_LOG, LogRow, RunRow
-from .storage.interface import OUTAGE_SECONDS, Connection, Storage, Unreachable, patiently
+from .storage.interface import GRACE_SECONDS, OUTAGE_SECONDS, Connection, Storage, Unreachable, patiently
 
 T = TypeVar("T")
 
@@ -46,10 +46,11 @@ class Ownership:
         self.can_be_cut_off = storage.is_shared
         self.is_patient = True
         """Whether work waits for a database that has gone away."""
-        self.answered_at = self.connected_at = time.monotonic()
+        self.answered_at = time.monotonic()
         self._storage = storage
         self._holds: dict[str, Hold] = {}
         self._lost_at = math.inf
+        self._seen_gone: dict[int, tuple[float, float]] = {}  # first and last, by coordinator
         self._connection: Connection | None = patiently(lambda: storage.connect(self.coordinator), lambda: False)
 
     def use(self, work: Callable[[Connection], T]) -> T:
@@ -73,15 +74,28 @@ class Ownership:
             self._connection = None
             connection.close()
 
+    def has_gone(self, connection: Connection, owner: int) -> bool:
+        """Whether that coordinator's lock is free, and has been for longer than it would take to reconnect."""
+        now = time.monotonic()
+        self._seen_gone = {each: seen for each, seen in self._seen_gone.items() if seen[1] > now - GRACE_SECONDS}
+        first, _ = self._seen_gone.pop(owner, (now, now))
+        if owner == self.coordinator or connection.is_alive(owner):
+            return False
+        self._seen_gone[owner] = first, now
+        return not self.can_be_cut_off or first <= now - GRACE_SECONDS
+
+    def with_claim(self, connection: Connection, run: RunRow) -> tuple[RunRow, bool]:
+        return runs.with_claim(connection, run, lambda owner: not self.has_gone(connection, owner))
+
     def take_over(self, run_id: str) -> tuple[Hold, RunRow, list[LogRow]] | None:
         """None if a living coordinator has the run."""
 
         def take(connection: Connection) -> tuple[RunRow, list[LogRow]] | None:
-            if runs.with_claim(connection, runs.find(connection, run_id), self.coordinator)[1]:
+            if self.with_claim(connection, runs.find(connection, run_id))[1]:
                 return None
             with connection.transaction(writing=True, synced=False):
                 connection.change("UPDATE runs SET cancel = cancel WHERE id = ?", run_id)  # which locks its row
-                run, is_claimed = runs.with_claim(connection, runs.find(connection, run_id), self.coordinator)
+                run, is_claimed = self.with_claim(connection, runs.find(connection, run_id))
                 if is_claimed:
                     return None
                 claiming = "UPDATE runs SET owner = ?, cancel = 0, losses = losses + ? WHERE number = ?"
@@ -148,5 +162,5 @@ class Ownership:
         except BaseException:
             connection.close()
             raise
-        self._connection, self.connected_at = connection, time.monotonic()
+        self._connection, self._seen_gone = connection, {}  # after a restart of the database, every lock is free
         return connection

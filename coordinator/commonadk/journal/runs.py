@@ -1,6 +1,6 @@
 """Finds runs in the journal's index, and reads their logs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from commonadk.engine.state.records import Start, Status
@@ -55,10 +55,12 @@ def find(connection: Connection, given: str) -> RunRow:
     return found[0]
 
 
-def with_claim(connection: Connection, run: RunRow, own: int | None = None) -> tuple[RunRow, bool]:
-    """The run as it now is, and whether a living coordinator has it. `own` is the coordinator that asks, if any."""
+def with_claim(
+    connection: Connection, run: RunRow, is_alive: Callable[[int], bool] | None = None
+) -> tuple[RunRow, bool]:
+    """The run as it now is, and whether a living coordinator has it."""
     while run.owner is not None:
-        if run.owner == own or connection.is_alive(run.owner):
+        if (is_alive or connection.is_alive)(run.owner):
             return run, True
         # That coordinator may have ended the run, and then itself, since the row was read.
         if (now := next(iter(select(connection, "WHERE number = ?", run.number)), run)).owner == run.owner:

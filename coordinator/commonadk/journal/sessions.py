@@ -12,6 +12,7 @@ from commonadk_protocol.conversation import Earlier, entries_from
 from . import runs
 from .contents.pieces import Cutter
 from .entries import decoding
+from .ownership import Ownership
 from .storage.interface import Connection, Row
 from .storage.schema import UNFINISHED
 
@@ -26,11 +27,11 @@ class Unfinished(NamedTuple):
     is_claimed: bool
 
     @classmethod
-    def ahead_of(cls, connection: Connection, own: int, run: int, session: str) -> Self | None:
-        """The latest before the run of this number. `own` is the coordinator that asks."""
+    def ahead_of(cls, connection: Connection, own: Ownership, run: int, session: str) -> Self | None:
+        """The latest before the run of this number."""
         before = f"WHERE {UNFINISHED} AND session = ? AND number < ? ORDER BY number DESC LIMIT 1"
         while ahead := runs.select(connection, before, session, run):
-            if (found := cls(*runs.with_claim(connection, ahead[0], own))).run.status not in ENDED:
+            if (found := cls(*own.with_claim(connection, ahead[0]))).run.status not in ENDED:
                 return found
         return None
 

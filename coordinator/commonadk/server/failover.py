@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 from commonadk.errors import CommonADKError
+from commonadk.journal import orphans
 from commonadk.journal.journal import Journal
-from commonadk.journal.orphans import Orphans
 
 from .execution import RunExecution
 
@@ -31,13 +31,11 @@ async def adopt(journal: Callable[[], Awaitable[Journal]], carry_on: Callable[[s
 
     going: set[str] = set()
     pauses: dict[str, tuple[float, float]] = {}  # with the time at which each ends
-    orphans: Orphans | None = None
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
         with contextlib.suppress(CommonADKError):
             opened = await journal()
-            orphans = orphans or Orphans(opened.ownership)
-            found, now = await opened.use(orphans.find), time.monotonic()
+            found, now = await opened.use(partial(orphans.find, opened.ownership)), time.monotonic()
             for run_id in [run_id for run_id, (_, end) in pauses.items() if end < now - _LONGEST_PAUSE_SECONDS]:
                 del pauses[run_id]
             due = [run_id for run_id in found if run_id not in going and pauses.get(run_id, (0, 0))[1] <= now]

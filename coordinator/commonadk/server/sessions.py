@@ -1,6 +1,7 @@
 """Runs on one session take turns, in the order in which they came."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from commonadk.engine.state import effects
@@ -10,6 +11,8 @@ from commonadk.journal.journal import Journal
 from commonadk.journal.sessions import Unfinished
 
 _STALLED_POLL_SECONDS = 1
+_ADOPTION_SECONDS = 15
+"""A run that no coordinator has taken over by then may be one that none can."""
 
 
 async def join_session(
@@ -20,10 +23,12 @@ async def join_session(
     An earlier run that is interrupted or waits for a person may stay so for days. This run is then refused if
     `can_refuse()`, and otherwise waits.
     """
-    run_state, is_queued = claim.run_state, False
+    run_state, is_queued, claimed_at = claim.run_state, False, time.monotonic()
     while isinstance(found := await journal.join(claim), Unfinished):
         ahead, session = found.run, run_state.start.session
-        if found.is_claimed or (has_failover and ahead.status == "running" and ahead.is_unattended):
+        claimed_at = time.monotonic() if found.is_claimed else claimed_at
+        is_orphan = has_failover and ahead.status == "running" and ahead.is_unattended
+        if found.is_claimed or (is_orphan and time.monotonic() < claimed_at + _ADOPTION_SECONDS):
             if not is_queued:
                 queue(f"the run in progress on session {session}")
             is_queued = True

@@ -41,9 +41,10 @@ class Tools:
         if not (self.storage.is_shared and tool.builtin and tool.builtin is not builtins.LoadSkill):
             return await self._within(seconds, member, tool, arguments)
         if not self._has_workspace:
-            with contextlib.suppress(workspaces.TooLarge):  # so that a command can make it smaller
+            # A command may make it smaller, or readable again.
+            with contextlib.suppress(workspaces.TooLarge, *[ToolFailed] * (tool.builtin is builtins.Execute)):
                 await self._share_workspace("the workspace cannot be used")
-            self._has_workspace = True
+                self._has_workspace = True
         try:
             return await self._within(seconds, member, tool, arguments)
         finally:

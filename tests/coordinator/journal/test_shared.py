@@ -13,11 +13,12 @@ from commonadk import File, Fleet
 from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import snapshot, write, write_project
 from commonadk.conformance.kit.waiting import until
-from commonadk.errors import AlreadyStarted, InvalidRequest
+from commonadk.errors import AlreadyStarted, InvalidRequest, JournalError
 from commonadk.events import TextDelta, ToolCall
-from commonadk.journal.archive import Search
+from commonadk.journal.archive import Archive, Search
 from commonadk.journal.contents import workspaces
 from commonadk.journal.storage import storage_of
+from commonadk.project.variables.journal_url import without_login
 from support.commands import commonadk, fleet_up, json_of
 from support.machines import Machine
 from support.postgres import PASSWORD, Relay, sql
@@ -141,6 +142,45 @@ def test_a_workspace_keeps_what_only_one_machine_has_and_follows_no_link(tmp_pat
         workspaces.exchange(one, here)
 
 
+def test_a_new_or_restored_database_deletes_no_file(tmp_path, shared_journal, postgres):
+    storage, other = (storage_of(tmp_path, url) for url in (shared_journal, postgres.url(postgres.new_database())))
+    folder = write(tmp_path / "workspaces/s/first", "1").parent
+    workspaces.exchange(storage, folder)
+    sql(shared_journal, "CREATE TABLE backup AS TABLE workspaces")
+    write(folder / "second", "2")
+    workspaces.exchange(storage, folder)
+    sql(shared_journal, "DELETE FROM workspaces; INSERT INTO workspaces TABLE backup")
+    for each in storage, other:
+        workspaces.exchange(each, folder)
+        assert sorted(path.name for path in folder.iterdir()) == ["first", "second"]
+
+
+def test_a_process_that_freezes_over_a_workspace_holds_up_only_that_and_not_for_good(tmp_path, shared_journal):
+    storage, folder = storage_of(tmp_path, shared_journal), write(tmp_path / "workspaces/s/a", "1").parent
+    with pytest.raises(JournalError), storage.opened() as frozen, frozen.transaction(writing=True):
+        frozen.lock_workspace("s")
+        frozen.read("SELECT 1")
+        Archive(storage).prune(None, None, sessions=True)
+        assert sql(shared_journal, "SELECT count(*) FROM pg_stat_activity WHERE state = 'idle in transaction'")[0][0]
+        workspaces.exchange(storage, folder)
+    assert sql(shared_journal, "SELECT name FROM workspaces") == [("s",)]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("me:pass?word@db:5432,[::1]/crew?sslmode=require", "db:5432,[::1]/crew"),
+        ("db/crew?user=me@corp&password=secret", "db/crew"),
+        ("db?user=me@corp&password=secret", "db"),
+        ("me:se/cr?et@db/crew", "..."),
+        ("me:12/34@db/crew", "..."),
+        ("/crew?host=/run/postgresql", "/crew"),
+    ],
+)
+def test_a_journals_name_has_no_part_of_a_login(given, shown):
+    assert without_login(f"postgresql://{given}") == f"postgresql://{shown}"
+
+
 async def test_any_text_comes_back_as_it_was(fleets, model):
     odd = "a\0b \uffff0 \uffff\uffff ' \\' ? %s %(x)s; -- $$ \U0001f600" + " and more" * 300
     one, two = fleets
@@ -217,6 +257,8 @@ def test_a_journal_that_cannot_be_used_is_named_without_its_password(project, po
         shared_journal.replace(PASSWORD, f"a@{PASSWORD}"): "write @ as %40",
         shared_journal.replace(PASSWORD, f"a/{PASSWORD}"): "write @ as %40",
         shared_journal.replace(PASSWORD, f"%{PASSWORD}"): "write @ as %40",
+        f"postgresql://127.0.0.1?user=me@corp&password={PASSWORD}": "write @ as %40",
+        f'"{postgres.url("quoted")}"': 'database "quoted" does not exist',
         shared_journal.replace("postgresql", "mysql"): "must begin with postgresql://",
     }
     for url, cause in causes.items():

@@ -44,7 +44,11 @@ async def test_a_dead_coordinators_served_and_detached_runs_go_on_and_no_others(
     one, two = Machine(project, "one"), Machine(project, "two")
     with two.up(), served(project, *SCRIPTED, env=one.env) as server:
         async with a2a_client(server.url, streaming=False, polling=True) as client, one.fleet() as fleet:
-            task, detached, deadly = await send(client, "Go."), await fleet.start("Go."), await fleet.start("Go.")
+            task, detached, deadly = (
+                await send(client, "Go."),
+                await fleet.start("Go."),
+                await fleet.start("Go.", session="s"),
+            )
             attached = fleet.open_run("Go.")
             await until(lambda: ledger.lines.count("hold on") == 4)
             sql(shared_journal, f"UPDATE runs SET losses = {MAX_LOSSES} WHERE id = '{deadly}'")
@@ -55,6 +59,7 @@ async def test_a_dead_coordinators_served_and_detached_runs_go_on_and_no_others(
             assert states(await ended(project, run_id)) == ["done", "unknown", "done"]
         statuses = {run["run_id"]: run["status"] for run in two.json("runs list")}
         assert (statuses[left], statuses[deadly]) == ("interrupted", "interrupted")
+        assert "was interrupted" in two.command("run", "Next.", "--session", "s", status=1).stderr
     assert sorted(ledger.lines) == ["hold on"] * 4 + ["pay after"] * 2 + ["pay before"] * 4
 
 
@@ -96,6 +101,20 @@ async def test_a_crash_of_the_database_loses_nothing_and_moves_no_run(project, l
                     assert (await ended(project, run_id))["final_text"] == "held on"
             assert "taking" not in two.command("logs").stdout
     assert sorted(ledger.lines) == ["go", *["hold on"] * 3, *["pay after"] * 3, *["pay before"] * 3]
+
+
+async def test_a_run_that_another_follows_stays_with_a_coordinator_that_reconnects(project, ledger, shared_journal):
+    one, two = Machine(project, "one"), Machine(project, "two")
+    async with one.fleet(scripted="script.yaml") as owner, two.fleet() as other:
+        following = other.reopen_run(run_id := await owner.start("Go."))
+        ending = asyncio.create_task(following.result())
+        await until(lambda: "hold on" in ledger.lines and sql(shared_journal, "SELECT is_followed FROM runs") == [(1,)])
+        others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        sql(shared_journal, f"SELECT pg_terminate_backend(pid, 5000) {others}")
+        locks = f"SELECT count(*) FROM pg_locks WHERE objsubid = 1 AND pid IN (SELECT pid {others})"
+        await until(lambda: sql(shared_journal, locks) == [(2,)])
+        ledger.let_go()
+        assert ((await ending).final_text, states(await ended(project, run_id))) == ("held on", ["done"] * 3)
 
 
 async def test_a_rolling_deploy_cuts_no_tool_and_no_stream(project, ledger, shared_journal):

@@ -1,7 +1,8 @@
 """Keeps a workspace's folder in step with its copy in a shared journal, so that every machine has the same files.
 
 Each machine notes what the two last agreed on. A path that has since changed on one side takes that side's content,
-and one that has changed on both takes the journal's.
+and one that has changed on both takes the journal's. The note counts only for the copy that it was made with, so a new
+or restored database deletes no file.
 """
 
 import contextlib
@@ -10,10 +11,11 @@ import json
 import os
 import shutil
 import stat
+import uuid
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from commonadk.engine.work.workspace import WORKSPACES
 from commonadk.journal.storage.interface import Connection, Damaged, Storage
@@ -23,6 +25,11 @@ MAX_PATHS = 20_000
 
 _FORMAT_VERSION = 1
 _AGREED = ".agreed"
+_STORED = "SELECT lineage, version, listing FROM workspaces WHERE name = ?"
+_STORE = """
+    INSERT INTO workspaces VALUES (?, ?, ?, ?) ON CONFLICT (name)
+    DO UPDATE SET version = excluded.version, listing = excluded.listing
+"""
 
 Listing = dict[str, list[Any]]
 """By relative path: `["folder"]`, `["link", target]` or `["file", digest, mode]`."""
@@ -32,9 +39,15 @@ class TooLarge(Exception):
     """The folder is left as it is, and so is the journal's copy."""
 
 
+class _Copy(NamedTuple):
+    lineage: str = ""
+    version: int = 0
+    listing: Listing = {}  # noqa: RUF012 - it is never changed
+
+
 def fetch(storage: Storage, folder: Path) -> None:
     """Bring the journal's changes to the folder."""
-    if storage.use(partial(_stored, name=folder.name)):
+    if storage.use(partial(_stored, name=folder.name)).listing:
         with contextlib.suppress(TooLarge, OSError):
             _merge(storage, folder, may_send=False)
 
@@ -55,6 +68,7 @@ def older_than(storage: Storage, connection: Connection, before: float) -> set[s
 def delete(storage: Storage, connection: Connection, name: str) -> None:
     if storage.is_shared:
         with connection.transaction(writing=True):
+            connection.lock_workspace(name)
             connection.write("DELETE FROM workspaces WHERE name = ?", name)
             connection.write("DELETE FROM workspace_contents WHERE workspace = ?", name)
     _remove(storage.folder / WORKSPACES / name)
@@ -65,27 +79,26 @@ def delete(storage: Storage, connection: Connection, name: str) -> None:
 def _merge(storage: Storage, folder: Path, may_send: bool) -> None:
     from filelock import FileLock
 
-    def merge(connection: Connection) -> Listing:
+    def merge(connection: Connection) -> _Copy:
         with connection.transaction(writing=True):
-            connection.lock_sessions([f"workspace {folder.name}"])
-            theirs = _stored(connection, folder.name)
+            connection.lock_workspace(folder.name)
+            theirs = (stored := _stored(connection, folder.name)).listing
+            agreed = last.listing if stored.lineage == last.lineage and stored.version >= last.version else {}
             news = {path for path in {*theirs, *agreed} if theirs.get(path) != agreed.get(path)}
             for path in sorted(
                 (path for path in news if theirs.get(path) != ours.get(path)), key=_removals_first(theirs)
             ):
                 _put(connection, folder, path, theirs.get(path))
             now = _scan(folder, stamps) if news else ours
-            if may_send and now != theirs:
-                _send(connection, folder, now, theirs)
-            return now if may_send else theirs
+            return _send(connection, folder, now, stored) if may_send and now != theirs else stored
 
     (note := folder.parent / _AGREED / f"{folder.name}.json").parent.mkdir(parents=True, exist_ok=True)
     with FileLock(note.with_suffix(".lock")):
         noted = json.loads(note.read_bytes()) if note.exists() and folder.exists() else {}
         if noted.get("format_version") != _FORMAT_VERSION:
-            noted = {"agreed": {}, "stamps": {}}
+            noted = {"agreed": (), "stamps": {}}
         folder.mkdir(exist_ok=True)
-        agreed, stamps = noted["agreed"], noted["stamps"]
+        last, stamps = _Copy(*noted["agreed"]), noted["stamps"]
         ours = _scan(folder, stamps)
         noted = {"format_version": _FORMAT_VERSION, "agreed": storage.use(merge), "stamps": stamps}
         (new := note.with_suffix(".new")).write_text(json.dumps(noted))
@@ -97,9 +110,10 @@ def _removals_first(theirs: Listing) -> Any:
     return lambda path: (path in theirs, path.count("/") * (1 if path in theirs else -1))
 
 
-def _stored(connection: Connection, name: str) -> Listing:
-    found = connection.read("SELECT listing FROM workspaces WHERE name = ?", name)
-    return json.loads(found[0][0]) if found else {}
+def _stored(connection: Connection, name: str) -> _Copy:
+    for lineage, version, listing in connection.read(_STORED, name):
+        return _Copy(lineage, version, json.loads(listing))
+    return _Copy()
 
 
 def _walk(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -134,8 +148,8 @@ def _scan(folder: Path, stamps: dict[str, list[Any]]) -> Listing:
     return listing
 
 
-def _send(connection: Connection, folder: Path, ours: Listing, theirs: Listing) -> None:
-    stored = {entry[1] for entry in theirs.values() if entry[0] == "file"}
+def _send(connection: Connection, folder: Path, ours: Listing, theirs: _Copy) -> _Copy:
+    stored = {entry[1] for entry in theirs.listing.values() if entry[0] == "file"}
     unused = set(stored)
     for path, entry in ours.items():
         if entry[0] == "file" and entry[1] not in stored:
@@ -147,8 +161,9 @@ def _send(connection: Connection, folder: Path, ours: Listing, theirs: Listing) 
         unused -= set(entry[1:2])
     for digest in unused:
         connection.write("DELETE FROM workspace_contents WHERE workspace = ? AND digest = ?", folder.name, digest)
-    listing = "INSERT INTO workspaces VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET listing = excluded.listing"
-    connection.insert(listing, [(folder.name, json.dumps(ours))])
+    new = _Copy(theirs.lineage or uuid.uuid4().hex, theirs.version + 1, ours)
+    connection.insert(_STORE, [(folder.name, new.lineage, new.version, json.dumps(ours))])
+    return new
 
 
 def _put(connection: Connection, folder: Path, relative: str, entry: list[Any] | None) -> None:

@@ -50,6 +50,9 @@ class Connection(Protocol):
 
     def lock_all(self) -> None: ...
 
+    def lock_workspace(self, name: str) -> None:
+        """Until the transaction ends. It holds up nothing else, however long its files take."""
+
     def is_alive(self, coordinator: int) -> bool:
         """Whether it holds its lock. If it does not, it cannot write until this transaction has ended."""
 

@@ -38,13 +38,13 @@ _FOR_ALL = f"""
     SET default_transaction_isolation = 'read committed';
     SET statement_timeout = 0;
     SET lock_timeout = 0;
+    SET idle_in_transaction_session_timeout = '{LEASE_SECONDS}s';
+    SET tcp_user_timeout = '{LEASE_SECONDS}s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
     SELECT current_setting('server_encoding'), pg_is_in_recovery(), to_regclass('journal')
 """
 _FOR_COORDINATORS = f"""
     SET idle_session_timeout = '{LEASE_SECONDS}s';
-    SET idle_in_transaction_session_timeout = '{LEASE_SECONDS}s';
-    SET tcp_user_timeout = '{LEASE_SECONDS}s';
     SELECT pg_advisory_lock(CAST(? AS BIGINT))
 """
 _PASSING = (psycopg.errors.DeadlockDetected, psycopg.errors.ReadOnlySqlTransaction)
@@ -162,10 +162,10 @@ def _options_of(url: str) -> dict[str, Any]:
     """libpq's own errors would quote the URL, or a part of its password as the host."""
     with contextlib.suppress(psycopg.Error, ValueError):
         options: dict[str, Any] = conninfo_to_dict(url)
-        if not any("@" in str(options.get(name)) for name in ("host", "port", "dbname")):
+        if not any({*"@&="} & {*str(options.get(name))} for name in ("host", "port", "dbname")):
             return options
     form = "postgresql://USER:PASSWORD@HOST:5432/DATABASE?sslmode=require"
-    advice = "in a password, write @ as %40, / as %2F and % as %25"
+    advice = "in a name or a password, write @ as %40, / as %2F and % as %25"
     raise JournalError(f"{JOURNAL_URL} is not of the form {form}; {advice}")
 
 

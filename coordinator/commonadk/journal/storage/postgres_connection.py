@@ -14,11 +14,13 @@ from typing import Any
 
 import psycopg
 
-from .interface import LEASE_SECONDS, Row
+from .interface import Row
 
 CHANNEL = "commonadk"
 
-_OF_ALL, _OF_SESSIONS = int.from_bytes(b"CADK"), int.from_bytes(b"CADS")  # the first keys of advisory locks
+_OF_ALL, _OF_SESSIONS, _OF_WORKSPACES = map(int.from_bytes, (b"CADK", b"CADS", b"CADW"))  # first keys of advisory locks
+# A reader holds nobody up, and may be writing to a pager.
+_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"
 _MAX_UNSENT = 2**23  # characters
 _WITH_ROWS = re.compile(r"(?s)(.*VALUES )(\(.*?\))( ON CONFLICT.*|$)")
 _ESCAPE = "\uffff"  # PostgreSQL's text cannot hold NUL
@@ -39,7 +41,7 @@ class PostgresConnection:
     @contextlib.contextmanager
     def transaction(self, writing: bool, synced: bool = True) -> Iterator[None]:
         """Every commit is synced, since the server can crash while its clients go on."""
-        self._hold("BEGIN" if writing else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self._hold("BEGIN" if writing else _BEGIN_READING)
         try:
             yield
             self._hold("COMMIT")
@@ -71,15 +73,17 @@ class PostgresConnection:
                 filled, size = [], 0
 
     def lock_sessions(self, sessions: Iterable[str]) -> None:
-        keys = sorted({zlib.crc32(session.encode()) >> 1 for session in sessions})  # one order, against deadlock
+        keys = sorted({_key_of(session) for session in sessions})  # one order, against deadlock
         own = "".join(f", pg_advisory_xact_lock({_OF_SESSIONS}, {key})" for key in keys[:1])
         self._hold(f"SELECT pg_advisory_xact_lock_shared({_OF_ALL}, 0){own}")
         if keys[1:]:
             self._hold(f"SELECT pg_advisory_xact_lock({_OF_SESSIONS}, key) FROM unnest(ARRAY{keys[1:]}) AS key")
 
     def lock_all(self) -> None:
-        self._hold(f"SET LOCAL idle_in_transaction_session_timeout = '{LEASE_SECONDS}s'")  # all wait for this one
         self._hold(f"SELECT pg_advisory_xact_lock({_OF_ALL}, 0)")
+
+    def lock_workspace(self, name: str) -> None:
+        self._hold(f"SELECT pg_advisory_xact_lock({_OF_WORKSPACES}, {_key_of(name)})")
 
     def is_alive(self, coordinator: int) -> bool:
         """Do not ask a coordinator's connection about that coordinator itself."""
@@ -110,6 +114,10 @@ class PostgresConnection:
         self._cursor.execute(";\n".join(statements).encode())
         while self._cursor.nextset():
             pass
+
+
+def _key_of(name: str) -> int:
+    return zlib.crc32(name.encode()) >> 1
 
 
 @cache

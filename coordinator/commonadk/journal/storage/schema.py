@@ -86,7 +86,12 @@ FOR_POSTGRES = _TABLES.format(
     bytewise='COLLATE "C"',
 ) + (
     f"""
-CREATE TABLE workspaces (name TEXT PRIMARY KEY, listing TEXT NOT NULL);  -- JSON, as `workspaces.py` writes it
+CREATE TABLE workspaces (
+    name TEXT PRIMARY KEY,
+    lineage TEXT NOT NULL,  -- random, and new whenever the row is
+    version BIGINT NOT NULL,
+    listing TEXT NOT NULL  -- JSON, as `workspaces.py` writes it
+);
 CREATE TABLE workspace_contents (
     workspace TEXT NOT NULL, digest TEXT NOT NULL, data BYTEA NOT NULL, PRIMARY KEY (workspace, digest)
 );

@@ -70,6 +70,9 @@ class SQLiteConnection:
     def lock_all(self) -> None:
         pass
 
+    def lock_workspace(self, name: str) -> None:
+        pass
+
     def is_alive(self, coordinator: int) -> bool:
         return self._locks.is_taken(coordinator)
 

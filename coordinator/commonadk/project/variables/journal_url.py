@@ -10,12 +10,12 @@ from commonadk.errors import JournalError
 from .secret_values import JOURNAL_URL
 
 _SCHEME = re.compile(r"(?i)^postgres(ql)?(\+\w+)?://")  # SQLAlchemy's URLs name a driver too
-_LOGIN_OR_OPTIONS = re.compile(r"(?s)(?<=://).*@|\?.*")
+_PLACE = re.compile(r"postgresql://(?:[^/@]*@)?((?:[\w.%-]+|\[[\w:.%]+\]|:\d+|,)*+(?:/[^?@&=]*)?)(?:\?[^/@]*=.*)?")
 
 
 def journal_url(root: Path) -> str | None:
-    """From the shell or the project's `.env` files. None stands for SQLite."""
-    if not (url := os.environ.get(JOURNAL_URL, "").strip() or _in_dotenv([root.parent, root])):
+    """From the shell or the project's `.env` files. None stands for SQLite. `docker --env-file` leaves quotes on."""
+    if not (url := os.environ.get(JOURNAL_URL, "").strip().strip("'\"") or _in_dotenv([root.parent, root])):
         return None
     if not _SCHEME.match(url):
         raise JournalError(f"{JOURNAL_URL} must begin with postgresql://; without it, the journal is an SQLite file")
@@ -23,7 +23,8 @@ def journal_url(root: Path) -> str | None:
 
 
 def without_login(url: str) -> str:
-    return _LOGIN_OR_OPTIONS.sub("", url)
+    """The hosts and the database, as libpq reads them. Any part of a URL of another form may be its password."""
+    return f"postgresql://{place[1] if (place := _PLACE.fullmatch(url)) else '...'}"
 
 
 def _in_dotenv(folders: list[Path]) -> str:
