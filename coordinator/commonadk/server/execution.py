@@ -255,6 +255,8 @@ class RunExecution:
         while True:
             if self._phase is Phase.QUEUED:  # other runs may since have replaced the workers of its plan
                 self._enter(Phase.DEQUEUED)
+                if not self._claim.is_written:  # it is kept even if it cannot start now
+                    await self._claim.saved(synced=True)
                 Sources.doubt()
                 with contextlib.suppress(CommonADKError):  # a file that is half edited must not empty the queue
                     plan = planner.plan(crew)
