@@ -204,6 +204,9 @@ class Storm:
             elif cause := next((word for word in _FLEET_WENT + _FAILURES if word in result["error"]), None):
                 await _until(lambda: self._up)  # the coordinator may have died between keeping the run and saying so
                 run_id = result["run_id"] or next((r["run_id"] for r in await runs.list() if r["prompt"] == job), None)
+                if is_detached and run_id and cause in _FLEET_WENT:
+                    result = await self._left_alone(run_id)
+                    continue
                 self._counts["resumes_after_a_failure" if cause in _FAILURES else "resumes"] += bool(run_id)
                 result = await (self._result("runs resume", run_id) if run_id else self._result(*start))
             else:

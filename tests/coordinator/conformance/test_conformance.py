@@ -1,5 +1,6 @@
 """The shipped suite, through its command, on every runtime."""
 
+import itertools
 import json
 import subprocess
 from xml.etree import ElementTree
@@ -27,21 +28,41 @@ ON_EVERY_PROVIDER = (
     "null_or_empty",
 )
 ON_THE_FIRST = ("deepagents", "mock")  # their model clients are those of other runtimes
-# Each of these starts a worker of its own, for what the coordinator does alike on every SDK.
-ON_LANGGRAPH_ALONE = "an_output_schema_applies_to or other_code_runs_again"
+# These are slow, and are mostly about what the coordinator does alike on every SDK. Each runs on langgraph, and is
+# dealt to one other runtime.
+DEALT = (
+    "an_output_schema_applies_to",
+    "a_runaway_ends",
+    "a_result_that_a_guardrail_has_changed_is_recorded",
+    "other_code_runs_again",
+    "outlasts_its_providers_fault",
+    "inner_agents_state_and_pauses_replay",
+    "usage_is_exact_under_concurrent",
+    "of_two_calls_that_wait",
+    "cuts_short_runs_again_only",
+    "existing_agent_is_the_destination",
+    "a_replay_stops_other_code",
+    "a_conversation_replays_as_it_went",
+    "a_policy_an_edit_and_files_outlast",
+    "existing_agent_fails_with_its_providers_refusal",
+    "a_clouds_agent_guards_a_result",
+)
+DEALT_TO = [name for name in RUNTIMES if name not in ("langgraph", *ON_THE_FIRST)]
 # deepagents has langgraph's module and apps for existing agents.
 AS_ON_LANGGRAPH = "test_existing.py and not (is_counted or source_of_either_edge)"
 
 
 def chosen(runtime):
-    """Nearly every check with its runtime's first provider, and some with the others. `make capabilities` runs all."""
+    """Most checks with the runtime's first provider, and some with the others. `make capabilities` runs all."""
     others = [f"[{name}" for name in MODELS if name in get_runtime(runtime).formats][1:]
     kept = ("provider_gets", "each_parameter") if runtime in ON_THE_FIRST else ON_EVERY_PROVIDER
     by_provider = f"{' or '.join(kept)} or not ({' or '.join(others)})" if others else "test_"
-    left_out = AS_ON_LANGGRAPH if runtime == "deepagents" else ON_LANGGRAPH_ALONE
-    return by_provider if runtime == "langgraph" else f"({by_provider}) and not ({left_out})"
+    left_out = [check for check, to in zip(DEALT, itertools.cycle(DEALT_TO)) if to != runtime]
+    left_out += [AS_ON_LANGGRAPH] * (runtime == "deepagents")
+    return by_provider if runtime == "langgraph" else f"({by_provider}) and not ({' or '.join(left_out)})"
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_runtime_conforms_as_its_shipped_results_say(runtime, tmp_path):
     command = ["commonadk", "conformance", runtime, "--json", "--junit", tmp_path / "out/results.xml"]

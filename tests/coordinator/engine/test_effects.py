@@ -181,7 +181,7 @@ async def test_another_agents_tool_of_the_same_name_may_be_another(root, scripte
 
 @pytest.mark.own_fleet
 async def test_a_report_that_is_cut_cuts_no_secret(fleet, scripted_model, monkeypatch):
-    monkeypatch.setenv("SHOP_API_KEY", key := "sk-4f9a81c2d7" * 4)
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-4x9a81c2d7" * 4)
     scripted_model.play({"a": [call(delegate("b")), "Sorry."], "b": [call(f"pay {'x' * 260}{key}"), {"error": 400}]})
-    assert "4f9a" not in (await fleet.run("Go.")).trace.to_json()
-    assert "4f9a" not in results(scripted_model.requests[-1])[0]
+    assert "4x9a" not in (await fleet.run("Go.")).trace.to_json()
+    assert "4x9a" not in results(scripted_model.requests[-1])[0]

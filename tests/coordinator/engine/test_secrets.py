@@ -19,7 +19,7 @@ from commonadk.project.files.report import Report
 from commonadk.project.variables.variables import Variables
 from support.commands import commonadk, fleet_up, json_of
 
-KEY = "sk live 4f9a81c2d7"  # the scripted model streams a word at a time
+KEY = "sk live 4x9a81c2d7"  # the scripted model streams a word at a time
 READER = '''
 import os, subprocess
 
@@ -41,10 +41,10 @@ async def test_a_key_that_a_tool_returns_is_in_no_stream_and_no_trace(reader, mo
     async with Fleet(reader, scripted="script.yaml") as fleet:
         events = [event async for event in fleet.stream("SHOP_KEY")]
     assert "".join(event.text for event in events if event.kind == "text_delta") == "It is [secret]."
-    assert "4f9a" not in repr(events)
+    assert "4x9a" not in repr(events)
     printed = commonadk("run", reader, "SHOP_KEY", "--scripted", "script.yaml", "--trace", "trace.json").stdout
     assert printed == f"It is {KEY}.\n"
-    assert "4f9a" not in (reader.parent / "trace.json").read_text()
+    assert "4x9a" not in (reader.parent / "trace.json").read_text()
 
 
 @given(st.lists(st.sampled_from([KEY, KEY[:-1], "sk ", "s", " and "])), st.lists(st.integers(1, 9), min_size=1))

@@ -68,8 +68,18 @@ def test_tools_go_through_the_shared_wrapper(do, script):
         assert result in script.heard_by("solo")
 
 
-@pytest.mark.parametrize("provider", MODELS)
+@pytest.mark.parametrize("provider", [name for name in MODELS if name != "litellm"])
 def test_each_provider_with_its_parameters(interpreter, script, sdk, provider):
+    check_provider(interpreter, script, sdk, provider)
+
+
+@pytest.mark.parametrize("sdk", ["autogen", "openai"], indirect=True)
+def test_a_provider_through_litellm(interpreter, script, sdk):
+    """It takes long to import. Conformance has it on every runtime, with the same model objects."""
+    check_provider(interpreter, script, sdk, "litellm")
+
+
+def check_provider(interpreter, script, sdk, provider):
     script.play_on(provider, ADD, "It is ${add}.")
     outcome = interpreter(f"project.agents['tuned'].config.model = {MODELS[provider]!r}\n{answer('tuned')}")
     runtime = RUNTIMES[sdk]
@@ -166,6 +176,7 @@ def test_a_crossing_edge_under_the_sdks_own_runner(do, script, sdk):
     assert (crossing, said) == ([["asker", "far"], ["far", "a-helper"]], "Heard: far and near 7")
 
 
+@pytest.mark.parametrize("sdk", ["autogen", "openai"], indirect=True)
 def test_a_mixed_system_runs_and_hands_off_across_sdks(do, script):
     script.play({"giver": [{"call": "secret_code"}, {"call": "transfer_to_far"}], "far": ["Mine now."]})
     code = """

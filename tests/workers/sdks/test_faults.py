@@ -8,12 +8,11 @@ import pytest
 from commonadk import Fleet
 from commonadk.conformance.kit.ledger import CLERK, Ledger, call
 from commonadk.conformance.kit.projects import write_project
-from commonadk.environments.runtimes import RUNTIMES
 from commonadk.scripted.script import ScriptedReply
 from support.provider import BROKEN, Provider
 
 
-@pytest.mark.parametrize("runtime", sorted(RUNTIMES))
+@pytest.mark.parametrize("runtime", ["mock", "autogen", "claude"])  # conformance has each fault alone, on them all
 async def test_an_outage_a_dropped_stream_and_a_timeout_repeat_nothing(tmp_path, monkeypatch, runtime):
     def fault(request):
         """Each lasts until the coordinator has heard of it."""
