@@ -10,7 +10,7 @@ from functools import partial
 
 from autogen_core import AgentId, MessageContext, RoutedAgent, message_handler, try_get_known_serializers_for_type
 from autogen_ext.runtimes.grpc import GrpcWorkerAgentRuntime, GrpcWorkerAgentRuntimeHost
-from orders import PAYLOAD, repeat, serve
+from orders import PAYLOAD, answer, repeat, serve
 
 
 @dataclass
@@ -36,7 +36,7 @@ async def play(role, address):
         (runtime := GrpcWorkerAgentRuntimeHost(address)).start()
     else:
         await Echo.register(runtime := await worker(address), "echo", lambda: Echo("Repeats."))
-    print("up", flush=True)
+    answer("up")
     await asyncio.Event().wait()
     return runtime
 

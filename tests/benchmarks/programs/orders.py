@@ -11,9 +11,13 @@ _answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)  # an SDK or a server may print
 
 
+def answer(value):
+    print(json.dumps(value), file=_answers, flush=True)
+
+
 async def serve(work):
     while line := await asyncio.to_thread(sys.stdin.readline):
-        print(json.dumps(await work(**json.loads(line))), file=_answers, flush=True)
+        answer(await work(**json.loads(line)))
 
 
 async def repeat(once, count=1, at_once=1):
