@@ -199,7 +199,7 @@ def main(address: str, identity: str) -> NoReturn:
     worker = loop.run_until_complete(connect())
     ready = worker.load_tools(loop.run_until_complete(worker.greet()))
     gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.set_threshold(_YOUNG_OBJECTS, 1, 1)  # an ended turn is a cycle, and would else wait for thousands more
     gc.enable()
     status = 0
     try:
