@@ -143,7 +143,7 @@ def _load_agent(
     is_existing = document is not None and document.get("entrypoint") is not None
     is_flow = document is not None and "steps" in document.data
     instructions, description = "", described
-    if files.has("skill.md") or not (is_remote or is_existing or is_flow):
+    if files.has("skill.md") or not (document is None or is_remote or is_existing or is_flow):
         instructions, description = read_skill(files.find("skill.md"), report, name, described)
     if document is None:
         return None

@@ -44,6 +44,14 @@ def test_all_errors_come_at_once_with_file_and_line(project):
     ]
 
 
+def test_an_unreadable_agent_may_be_one_that_needs_no_instructions(root):
+    write_project(root, {"a": {}, "b": {}})
+    (root / "b/skill.md").unlink()
+    (root / "b/agent-config.yaml").write_text("name: b\nsteps:\n\t- a\n")
+    [error] = errors_of(root)
+    assert error.startswith("common/b/agent-config.yaml:3: invalid YAML")
+
+
 SETTINGS = "name: crew\ndefault_model: openai/x\n"
 BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
     f"{b}: &{b} [{f'*{a},' * 9}]\n" for a, b in zip("abcdef", "bcdefg", strict=True)

@@ -42,7 +42,7 @@ def listed_cost_usd(provider: str | None, name: str, usage: Usage) -> float | No
 
 
 def load_table() -> None:
-    """Load the price table. That takes about half a second, which is best spent while workers start."""
+    """Load the price table. That takes a tenth of a second, which is best spent while workers start."""
     _listed("openai", "")
 
 
