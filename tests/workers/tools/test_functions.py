@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import datetime
 import functools
+import signal
 import subprocess
 import threading
 import time
@@ -16,6 +17,7 @@ from pydantic import Field
 from commonadk.conformance.kit import crew_tools
 from commonadk.conformance.kit.waiting import is_gone, until
 from commonadk_workers.tools import execution
+from commonadk_workers.tools.children import Children
 from commonadk_workers.tools.execution import Outcome
 from commonadk_workers.tools.functions import Function
 
@@ -185,6 +187,26 @@ async def test_a_cancelled_call_ends_the_processes_that_it_started(call, kind, t
     running.cancel()
     await until(lambda: is_gone(int((tmp_path / "pid").read_text())))
     assert not (tmp_path / "late").exists()
+
+
+def test_a_process_that_is_still_starting_ends_with_the_others():
+    started, popen = Children(), subprocess.Popen.__new__(subprocess.Popen)
+
+    def start():
+        started.kill()
+        popen.__init__(["sleep", "600"])
+
+    started.start(popen, start)
+    assert popen.wait(60) == -signal.SIGKILL
+
+
+async def test_descendants_end_though_their_parent_is_killed_by_its_starter():
+    started, popen = Children(), subprocess.Popen.__new__(subprocess.Popen)
+    started.start(popen, lambda: popen.__init__("sleep 600 & echo $!; wait", shell=True, stdout=subprocess.PIPE))
+    with popen:
+        descendant = int(popen.stdout.readline())
+        started.kill(lambda: (popen.kill(), popen.wait()))
+    await until(lambda: is_gone(descendant))
 
 
 async def test_in_an_application_tools_have_its_loop_and_its_context():

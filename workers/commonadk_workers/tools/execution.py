@@ -10,7 +10,6 @@ import contextvars
 import ctypes
 import inspect
 import logging
-import subprocess
 import threading
 import time
 import traceback
@@ -93,7 +92,7 @@ class _Execution:
         self._task: asyncio.Task[None] | None = None
         self._thread: int | None = None  # set while user code runs in it
         self._lock = threading.Lock()
-        self._children: list[subprocess.Popen[Any]] = []
+        self._children = children.Children()
         if function.is_async:
             tool_loop.call_soon_threadsafe(self._start_task, self._call)
         else:
@@ -101,13 +100,15 @@ class _Execution:
             threading.Thread(target=run, name=f"tool {function.name}", daemon=True).start()
 
     def interrupt(self) -> None:
+        self._children.kill(self._stop)
+
+    def _stop(self) -> None:
         with self._lock:
             self._interrupted = True
             if self._thread:  # as with Ctrl-C, `finally` blocks run; a blocking C call returns first
                 thread = ctypes.c_ulong(self._thread)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Interrupted))
         self._tool_loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
-        children.kill(self._children)
 
     def _run_sync(self) -> None:
         children.started_by_call.set(self._children)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import subprocess
 import tempfile
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -68,7 +67,7 @@ def temporary_home() -> tempfile.TemporaryDirectory[str]:
 
 async def with_cli(options: ClaudeAgentOptions, converse: Converse[T]) -> T:
     """Start the CLI and run `converse`. The process lives until `converse` returns, or until this is cancelled."""
-    processes: list[subprocess.Popen[Any]] = []
+    processes = children.Children()
 
     async def session() -> T:
         children.keep_track()
@@ -77,13 +76,13 @@ async def with_cli(options: ClaudeAgentOptions, converse: Converse[T]) -> T:
             try:
                 return await converse(client)
             finally:
-                children.kill(processes)  # the SDK would wait seconds for the CLI to exit
+                processes.kill()  # the SDK would wait seconds for the CLI to exit
 
     task = asyncio.create_task(session())
     try:
         return await asyncio.shield(task)
     finally:
-        children.kill(processes)  # the CLI may still be starting
+        processes.kill()  # the CLI may still be starting
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
 
