@@ -6,7 +6,7 @@ RUNTIMES := $(notdir $(patsubst %/,%,$(wildcard envs/*/)))
 # Many images set it. Each command, and each of pytest's processes, would then compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo environments programs test lint bench chaos live recordings capabilities locks reference
+.PHONY: demo environments programs test test-slow lint bench chaos live recordings capabilities locks reference
 
 demo: .venv/installed
 	$(BIN)/commonadk run $(EXAMPLE) "The kettle in order A123 leaks. Can I get a refund?" \
@@ -23,7 +23,10 @@ programs:
 		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium iproute2 postgresql; }
 
 test: environments programs
-	$(BIN)/pytest -n 4 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup -m "not slow" $(PYTEST_ARGS)
+
+test-slow: environments programs
+	$(BIN)/pytest -n 4 --dist loadgroup -m slow $(PYTEST_ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

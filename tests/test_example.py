@@ -95,6 +95,7 @@ def test_the_research_crew_runs_unmodified_on_any_target(runtime, monkeypatch, t
     assert lines[-1] == "Neap tides come at the quarter moons, when the two pull at right angles. (tides.txt)"
 
 
+@pytest.mark.slow
 def test_the_solution_architect_survives_down_and_up_in_the_middle(monkeypatch, tmp_path):
     monkeypatch.setenv("COMMONADK_STATE_DIR", str(tmp_path))
     crew = CHECKOUT / "examples/solution-architect"
@@ -116,6 +117,7 @@ def test_the_solution_architect_survives_down_and_up_in_the_middle(monkeypatch, 
     assert [call["tool"] for call in run["calls"]].count("ask_user") == 1
 
 
+@pytest.mark.slow
 def test_three_teams_settle_a_claim_though_their_pins_conflict(tmp_path):
     example = shutil.copytree(
         CHECKOUT / "examples/three-teams", tmp_path / "teams", ignore=shutil.ignore_patterns(".*")

@@ -14,6 +14,9 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 30
+    strategy:
+      matrix:
+        command: [.ci/run, make test-slow]
     steps:
       - uses: actions/checkout@v4
       - uses: docker://rhysd/actionlint:1.7.12
@@ -22,7 +25,7 @@ jobs:
           python-version: "3.11"
       # Ubuntu keeps user namespaces, which the tests of partitions need, from ordinary users.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      - run: ${{ matrix.command }}
 
   versions:
     runs-on: ubuntu-latest

@@ -119,6 +119,7 @@ def test_a_conflict_is_not_met_by_taking_an_older_sdk(root, index):
     assert "The SDK stays at its locked version unless `openai-agents` is named too." in said
 
 
+@pytest.mark.slow
 def test_the_lock_holds_versions_until_it_is_upgraded(root, index, script, tmp_path, monkeypatch):
     write_project(root, {"a": needing("cadk-tiny"), "b": {}})
     assert "there is no commonadk.lock" in commonadk("env", "lock", root, "--locked", status=1).stderr
@@ -263,7 +264,7 @@ def test_the_matrix_has_what_the_workflow_reads():
             .pinned([row["pin"] for row in rows if row["pin"] and "locked" in row["kind"] and row["runtime"] == name])
             .is_settled
         )
-    workflow = (CHECKOUT / ".github/workflows/ci.yml").read_text()
+    workflow = (CHECKOUT / ".github/workflows/ci.yml").read_text().partition("  conformance:")[2]
     assert set(re.findall(r"\{ matrix\.(\w+)", workflow)) == rows[0].keys()
 
 

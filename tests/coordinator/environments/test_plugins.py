@@ -15,7 +15,9 @@ from support.commands import commonadk, json_of
 from support.index import reach_index
 
 
-def test_a_scaffolded_plugin_installs_conforms_and_is_caught_once_broken(tmp_path, root, monkeypatch):
+@pytest.fixture
+def scaffolded(tmp_path, root, monkeypatch):
+    """Its adapter's file, as installed."""
     reach_index(monkeypatch)
     commonadk("scaffold-plugin", "my-sdk")
     install = [find_uv_bin(), "pip", "install", "-q", "--python", sys.executable, "--target", "site"]
@@ -24,7 +26,11 @@ def test_a_scaffolded_plugin_installs_conforms_and_is_caught_once_broken(tmp_pat
     monkeypatch.setenv("COMMONADK_CACHE_DIR", str(tmp_path / "cache"))
     adapter = tmp_path / "site/commonadk_my_sdk.py"
     adapter.write_text(f"{adapter.read_text()}\nimport openai\n")  # which only its worker has
+    return adapter
 
+
+@pytest.mark.slow
+def test_a_scaffolded_plugin_conforms(scaffolded, root):
     write_project(root, {"a": {"runtime": "my-sdk"}})
     assert "not known until `commonadk conformance my-sdk` has run" in commonadk("validate", root).stderr
     table = commonadk("conformance", "my-sdk").stdout
@@ -34,7 +40,9 @@ def test_a_scaffolded_plugin_installs_conforms_and_is_caught_once_broken(tmp_pat
     assert (facts["sdk"], levels) == ("openai", ["full", "full", "native only", "unsupported"])
     assert commonadk("validate", root).stderr == ""
 
-    adapter.write_text(adapter.read_text().replace('"content": result}', '"content": result.strip()}'))
+
+def test_a_scaffolded_plugin_is_caught_once_broken(scaffolded):
+    scaffolded.write_text(scaffolded.read_text().replace('"content": result}', '"content": result.strip()}'))
     only = "results_are_unaltered or defaults_apply"
     table = commonadk("conformance", "my-sdk", "--only", only, "--junit", "out.xml", status=1).stdout
     assert table.splitlines()[1].split() == ["tools", "partial", "2", "2"]

@@ -171,6 +171,7 @@ def test_a_fleet_can_still_be_found_after_its_state_folder_is_deleted(project):
 
 
 @pytest.mark.parametrize("victim", ["worker", "coordinator"])
+@pytest.mark.slow
 def test_a_suspended_keeper_holds_nothing_up(project, victim):
     with fleet_up(project, *SCRIPTED) as status:
         (keeper := psutil.Process(status["workers"][0]["pid"]).parent()).suspend()

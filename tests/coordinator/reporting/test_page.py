@@ -95,6 +95,7 @@ async def test_text_stays_text_and_secrets_stay_out(shown, page):
     assert secret not in await page.content() and "paid [secret]" in await page.content()
 
 
+@pytest.mark.slow
 async def test_a_thousand_events(shown, page, root):
     script = {"a": [*[call(*[delegate("b")] * 8)] * 18, "Done."], "b": [call("pay x"), "Ok."]}
     run_id = await shown(script)

@@ -98,6 +98,7 @@ async def test_stopping_the_server_that_started_the_fleet_spares_anothers_runs(s
     await until(lambda: is_gone(pid))
 
 
+@pytest.mark.slow
 async def test_a_task_that_makes_progress_outlasts_any_number_of_coordinators(tmp_path, monkeypatch):
     monkeypatch.setenv("LEDGER", str((ledger := Ledger(tmp_path / "ledger")).path))
     script = write_script(tmp_path / "script.yaml", {"a": [*(call(f"hold {n}") for n in range(7)), "Over."]})

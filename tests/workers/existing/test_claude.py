@@ -127,6 +127,7 @@ async def test_a_command_that_a_kill_cuts_short_is_not_run_again(fleet_of, ledge
     assert ledger.lines == ["one", "two"]
 
 
+@pytest.mark.slow
 async def test_subagents_that_run_at_once_wait_for_an_outside_servers_tool(fleet_of, scripted_model, ledger):
     tasks = [{"delegate_to_worker": {"message": f"Do job{n}."}} for n in range(3)]
     first, others = {"when": "job0"}, {"when": r"(?P<job>job[12])"}

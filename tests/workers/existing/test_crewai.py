@@ -206,6 +206,7 @@ FILES = {"bank.py": BANK, "busy.py": BUSY}
 WIRE = {"call": {"wire_money": {"what": "rent"}}}
 
 
+@pytest.mark.slow
 async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(fleet_of, scripted_model, ledger):
     scripted_model.play({"a": [WIRE, "Paid."]})
     async with fleet_of("Review", approval=["wire_money"], output="log") as fleet:
@@ -245,6 +246,7 @@ async def test_a_crew_with_two_placeholders_says_what_to_write(fleet_of, scripte
         assert '`input: {topic: "${prompt}", year: ...}`' in (await fleet.run("Go.")).error
 
 
+@pytest.mark.slow
 async def test_a_crew_with_files_litellm_and_an_async_task_can_wait_and_delegate(fleet_of, scripted_model, ledger):
     last = [call(delegate("far", "Check.")), "${delegate_to_far}"]
     scripted_model.play({"a/first": ["One."], "a/second": [WIRE, "Two."], "a/last": last, "far": ["Checked."]})

@@ -12,7 +12,8 @@ from commonadk.scripted.script import ScriptedReply
 from support.provider import BROKEN, Provider
 
 
-@pytest.mark.parametrize("runtime", ["mock", "autogen", "claude"])  # conformance has each fault alone, on them all
+# Conformance has each fault alone, on every runtime.
+@pytest.mark.parametrize("runtime", ["mock", "autogen", pytest.param("claude", marks=pytest.mark.slow)])
 async def test_an_outage_a_dropped_stream_and_a_timeout_repeat_nothing(tmp_path, monkeypatch, runtime):
     def fault(request):
         """Each lasts until the coordinator has heard of it."""

@@ -72,6 +72,7 @@ def project(tmp_path_factory):
         yield root
 
 
+@pytest.mark.slow
 async def test_a_turn_goes_on_after_the_loop_is_entered_anew(fleet, model):
     model.play({"plain": [*[{"call": "tick"}] * 205, "Done."]})
     assert (await fleet.run("Go.", agent="plain")).raise_for_status().final_text == "Done."

@@ -12,19 +12,25 @@ _DEADLINE_SECONDS = 120
 
 def wait_until(condition, describe=lambda: ""):
     deadline = time.monotonic() + _DEADLINE_SECONDS
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"the state was never reached {describe()}"
-        time.sleep(0.02)
-    return value
+    while (began := time.monotonic()) < deadline:
+        if value := condition():
+            return value
+        time.sleep(_pause(began))
+    raise AssertionError(f"the state was never reached {describe()}")
 
 
 async def until(condition):
     async with asyncio.timeout(_DEADLINE_SECONDS):
         while True:
-            value = condition()
+            began, value = time.monotonic(), condition()
             if value := await value if asyncio.iscoroutine(value) else value:
                 return value
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(_pause(began))
+
+
+def _pause(began):
+    """As long as the look took, or one that starts a process would keep a core from what it waits for."""
+    return min(max(time.monotonic() - began, 0.02), 0.5)
 
 
 async def kill_worker(fleet, agent):

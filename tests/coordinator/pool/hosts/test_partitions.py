@@ -58,6 +58,7 @@ def test_leave_to_run_a_tool_that_arrives_late_is_not_used(cluster):
     assert (is_gone(pid), cluster.ledger.lines) == (True, [])
 
 
+@pytest.mark.slow
 async def test_through_partitions_and_a_restart_nothing_is_lost_or_repeated(network, cluster):
     shutil.rmtree(cluster.root)
     _, cluster.script = write_crew(cluster.folder, ["mock"])

@@ -72,6 +72,7 @@ def test_ray_places_restarts_and_scales_workers(hub, ray, cluster):
     wait_until(lambda: is_gone(worker["pid"]))
 
 
+@pytest.mark.slow
 def test_ray_gets_an_existing_agents_own_project(hub, ray, cluster):
     write(cluster.folder / "theirs/src/app.py", "import os\nmain = lambda text: os.environ['PLACE'] + text")
     agent = {"runtime": "python", "entrypoint": "app:main", "requires": {"project": "../../theirs"}}
