@@ -35,5 +35,5 @@ def _compare(folder, runtime, variables, rounds):
             return [(now - then) / (bursts * count) * 1e3 for then, now in zip(before, used(), strict=True)]
 
         worker, whole, beside = map(list, zip(*interleaved(rounds, one_round)[0], strict=True))
-    yield Row(f"{runtime.name}: the worker", "ms", worker, beside, 1.15)
-    yield Row(f"{runtime.name}: with coordinator and client", "ms", whole, beside, 1.3)
+    yield Row(f"{runtime.name}, the worker", "ms", worker, beside)
+    yield Row(f"{runtime.name}, all processes", "ms", whole, beside, 1.3)
