@@ -43,5 +43,5 @@ for [panel], (title, found) in zip(panels, parts.items(), strict=True):
     panel.tick_params(which="both", length=0)
     panel.grid(axis="x", color="#e5e5e5")
     panel.set_frame_on(False)
-panel.set_xlabel("Ours over theirs; less is better. | is the target, a dot meets it, and a line is the spread.")
+figure.supxlabel("Ours over theirs; less is better. | is the target, a dot meets it, and a line is the spread.", size=9)
 figure.savefig(sys.argv[1], metadata=dict.fromkeys(("Date", "Creator")) if sys.argv[1].endswith(".svg") else None)
