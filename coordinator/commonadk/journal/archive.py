@@ -168,7 +168,7 @@ def _read(connection: Connection, given: str, brief: bool) -> StoredRun:
         run = runs.find(connection, heading["run_id"])
         run_state = runs.state_of(run, runs.log_of(connection, run), mask_seals, brief)
     if run_state.status != "running" or heading["status"] == "waiting":  # it may have changed since
-        heading["status"] = run_state.status
+        heading = _heading(connection, run)
     return StoredRun(heading, run_state)
 
 

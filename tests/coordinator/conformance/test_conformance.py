@@ -49,7 +49,6 @@ DEALT = (
     "sync_tools_block_no_other_turn",
     "own_tool_object_does_not_run_in_a_replay",
     "awkward_names_get_distinct_tools",
-    "one_turn_loses_a_model_call",
 )
 DEALT_TO = [name for name in RUNTIMES if name not in ("langgraph", *ON_THE_FIRST)]
 # deepagents has langgraph's module and apps for existing agents.

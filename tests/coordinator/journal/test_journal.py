@@ -21,7 +21,7 @@ from commonadk.conformance.kit.waiting import until
 from commonadk.engine.people.requests import pending
 from commonadk.errors import InvalidRequest, JournalError
 from commonadk.events import ToolCall
-from commonadk.journal import pruning
+from commonadk.journal import pruning, runs
 from commonadk.journal.archive import Search
 from support.commands import commonadk, json_of
 
@@ -266,3 +266,17 @@ async def test_a_fleet_goes_on_after_its_journal_is_deleted(project, model):
         shutil.rmtree(project / ".commonadk")
         await fleet.run("Two")
         assert [run["prompt"] for run in await fleet.runs.list()] == ["Two"]
+
+
+async def test_a_run_that_ends_while_it_is_read_is_shown_as_it_ended(project, model, monkeypatch):
+    async with Fleet(project, scripted=model) as fleet:
+        run_id = (await fleet.run("Go.")).run_id
+    ended, find = await Fleet(project).runs.show(run_id), runs.find
+
+    def as_it_was(connection, given):
+        monkeypatch.setattr(runs, "find", find)
+        return find(connection, given)._replace(status="running", updated_at=0.0)
+
+    monkeypatch.setattr(runs, "find", as_it_was)
+    assert await Fleet(project).runs.show(run_id) == ended
+    assert runs.find is find
