@@ -47,7 +47,6 @@ DEALT = (
     "existing_agent_fails_with_its_providers_refusal",
     "a_clouds_agent_guards_a_result",
     "sync_tools_block_no_other_turn",
-    "own_tool_object_does_not_run_in_a_replay",
     "awkward_names_get_distinct_tools",
 )
 DEALT_TO = [name for name in RUNTIMES if name not in ("langgraph", *ON_THE_FIRST)]

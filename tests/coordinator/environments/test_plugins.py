@@ -21,7 +21,7 @@ def scaffolded(tmp_path, root, monkeypatch):
     reach_index(monkeypatch)
     commonadk("scaffold-plugin", "my-sdk")
     install = [find_uv_bin(), "pip", "install", "-q", "--python", sys.executable, "--target", "site"]
-    subprocess.run([*install, "./commonadk-my-sdk"], check=True)
+    subprocess.run([*install, "--no-cache", "./commonadk-my-sdk"], check=True)  # an edit would reach a linked cache
     monkeypatch.setenv("PYTHONPATH", "site")
     monkeypatch.setenv("COMMONADK_CACHE_DIR", str(tmp_path / "cache"))
     adapter = tmp_path / "site/commonadk_my_sdk.py"

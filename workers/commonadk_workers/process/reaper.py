@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import select
 import signal
 import sys
 import threading
@@ -54,7 +55,7 @@ def _wake_with_lifeline() -> None:
 
 def _watch_lifeline(child: int) -> None:
     with contextlib.suppress(ConnectionError):
-        while os.read(0, 1024):
+        while select.select([0], [], []) and os.read(0, 1024):  # Linux sends no signal while a read is blocked
             pass
     _signal_group(child, signal.SIGTERM)
     time.sleep(_GRACE_SECONDS)
