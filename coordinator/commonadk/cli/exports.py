@@ -16,8 +16,8 @@ def write_page(folder: str, run_id: str, file: str) -> None:
     from commonadk.reporting.page import page_of
 
     root, archive = _open(folder)
-    heading, run_state = archive.read(run_id)
-    page = page_of(root, heading, run_state, archive.traffic(run_state)).encode()
+    (heading, run_state), traffic = archive.read_to_show(run_id)
+    page = page_of(root, heading, run_state, traffic).encode()
     if file == "-" or not (file or sys.stdout.isatty()):
         sys.stdout.buffer.write(page)
         return
@@ -31,18 +31,18 @@ def show_requests(folder: str, run_id: str, as_json: bool) -> None:
     from commonadk.reporting.requests import readable_calls, whole_calls
 
     _, archive = _open(folder)
-    run_state = archive.read(run_id).run_state
+    (_, run_state), traffic = archive.read_to_show(run_id)
     if not run_state.start.keeps_requests:
         err(
             "commonadk: this run has not kept its requests: it is an old one, or the project has `keep_requests: false`"
         )
     if as_json:  # one call at a time, since a long conversation's requests can be large together
         print(json.dumps(archive.show(run_id))[:-1], end=', "model_calls": [')
-        for index, call in enumerate(whole_calls(archive.traffic(run_state))):
+        for index, call in enumerate(whole_calls(traffic)):
             print(", " * bool(index) + json.dumps(call), end="")
         print("]}")
         return
-    for number, call in enumerate(readable_calls(archive.traffic(run_state)), 1):
+    for number, call in enumerate(readable_calls(traffic), 1):
         heading = ", ".join(filter(None, (f"{number}. {call['agent']} to {call['model']}", call["ending"])))
         parts = (f"  {name}:\n{textwrap.indent(call[name], '    ')}" for name in ("request", "reply") if call[name])
         out(f"{heading}\n{''.join(parts)}")

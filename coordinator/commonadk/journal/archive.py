@@ -4,10 +4,12 @@ import builtins
 import math
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from commonadk.engine.state.files import artifacts
+from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.engine.state.recorder import Recorder
 from commonadk.engine.state.records import ENDED, Record
 from commonadk.engine.state.run_state import RunState, Unkept
@@ -15,12 +17,12 @@ from commonadk.engine.state.secrets import Secrets, mask_seals
 from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.engine.work.workspace import workspace_of
 from commonadk.errors import FleetError, InvalidRequest
-from commonadk_protocol.events import Event
+from commonadk_protocol.events import Event, event_from_dict
 from commonadk_protocol.files import File
 
 from . import appends, pruning, runs
 from .contents import files, traffic, workspaces
-from .entries import Changes, as_it_is
+from .entries import Change, Changes, as_it_is
 from .runs import RunRow
 from .storage.interface import Connection, Storage
 from .storage.schema import UNFINISHED
@@ -61,7 +63,7 @@ class Archive:
         return self._headings("ORDER BY number DESC LIMIT ?", _ALL if limit is None else limit)
 
     def show(self, given: str) -> dict[str, Any]:
-        heading, run_state = self.read(given)
+        (heading, run_state), _ = self.read_to_show(given)
         workspace = workspace_of(self.storage.folder, run_state)
         if self.storage.is_shared:
             workspaces.fetch(self.storage, workspace)
@@ -69,6 +71,20 @@ class Archive:
 
     def read(self, given: str, brief: bool = False) -> StoredRun:
         return self.storage.use(partial(_read, given=given, brief=brief))
+
+    def read_to_show(self, given: str) -> tuple[StoredRun, Iterator[TrafficEntry]]:
+        """With the secrets among its values and state masked too, wherever a tool has passed them on."""
+        stored = self.read(given)
+        if (secrets := secrets_of([stored.run_state])).count:
+            stored = self.storage.use(
+                partial(_read, given=given, brief=False, change=lambda value: secrets.mask_within(mask_seals(value)))
+            )
+            events = stored.run_state.events  # their summaries are stored as they were first masked
+            events[:] = (event_from_dict(secrets.mask_within(event.to_dict())) for event in events)
+        return stored, (
+            replace(each, request=secrets.mask_json(each.request), reply=secrets.mask_within(each.reply))
+            for each in self.traffic(stored.run_state)
+        )
 
     def artifacts(self, run_state: RunState) -> builtins.list[File]:
         return self.files(run_state, [each.id for each in artifacts(run_state)])
@@ -162,11 +178,11 @@ class _Collecting(Unkept):
             self._changes.add(item, fields)
 
 
-def _read(connection: Connection, given: str, brief: bool) -> StoredRun:
+def _read(connection: Connection, given: str, brief: bool, change: Change = mask_seals) -> StoredRun:
     heading = _heading(connection, runs.find(connection, given))
     with connection.transaction(writing=False):
         run = runs.find(connection, heading["run_id"])
-        run_state = runs.state_of(run, runs.log_of(connection, run), mask_seals, brief)
+        run_state = runs.state_of(run, runs.log_of(connection, run), change, brief)
     if run_state.status != "running" or heading["status"] == "waiting":  # it may have changed since
         heading = _heading(connection, run)
     return StoredRun(heading, run_state)

@@ -2,14 +2,14 @@
 
 import base64
 import contextlib
-import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import Secrets
 from commonadk.errors import CommonADKError
@@ -26,11 +26,7 @@ class Cleaner:
     """Masks the secrets among runs' values and states, and puts names in place of this machine's folders."""
 
     def __init__(self, root: Path, runs: Iterable[RunState] = ()) -> None:
-        self._root, self._secrets = root, Secrets()
-        for run_state in runs:
-            of_calls = (text for use in run_state.uses for text in (use.state_changes, use.value if use.own else None))
-            kept = [json.loads(text) for text in (run_state.start.values, run_state.start.state, *of_calls) if text]
-            self._secrets.add({secret for name, text in _texts_in(kept) for secret in secrets_in({name: text})})
+        self._root, self._secrets = root, secrets_of(runs)
         folders = (Path.home(), "~"), (root.parent, "<project>")
         self._places = {str(folder): name for folder, name in folders if folder.parts[2:]}  # `/app` may be any text
         longest_first = sorted(map(re.escape, self._places), key=len, reverse=True)
@@ -69,12 +65,3 @@ class Cleaner:
             for values in variables.effective(os.environ), *variables.of_repositories(os.environ).values():
                 secrets.add(variables.secrets(values))
         return secrets
-
-
-def _texts_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Each text, with the key that it is under."""
-    if isinstance(value, str):
-        yield name, value
-    elif isinstance(value, dict | list):
-        for key, each in value.items() if isinstance(value, dict) else ((name, each) for each in value):
-            yield from _texts_in(each, key)

@@ -280,3 +280,14 @@ async def test_a_run_that_ends_while_it_is_read_is_shown_as_it_ended(project, mo
     monkeypatch.setattr(runs, "find", as_it_was)
     assert await Fleet(project).runs.show(run_id) == ended
     assert runs.find is find
+
+
+def test_a_secret_of_the_context_that_a_tool_returns_is_not_shown(root):
+    code = 'from commonadk import Context\ndef tell(c: Context) -> str:\n    "Tell."\n    return c.values["api_token"]'
+    write_project(root, {"a": {"code": code}})
+    script, token = write_script(root.parent / "script.yaml", {"a": [{"call": "tell"}, "Is ${tell}."]}), "x9Qz41Lm7Tb3"
+    run = json_of("run", root, "Go.", "--context", f"api_token={token}", "--scripted", script)
+    assert run["final_text"] == f"Is {token}."
+    for flags in ["--json"], ["--requests"], ["--requests", "--json"], ["--html"]:
+        shown = commonadk("runs", "show", root, run["run_id"], *flags).stdout
+        assert "Is [secret]." in shown and token not in shown
