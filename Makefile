@@ -18,9 +18,9 @@ environments: .venv/dev-installed
 
 # Only root can install them. Without them, the tests that need them fail and say so.
 programs:
-	@{ command -v ip && { command -v initdb || ls /usr/lib/postgresql/*/bin/initdb; } && { command -v chromium || command -v chromium-browser || command -v google-chrome; }; } > /dev/null 2>&1 || \
+	@{ command -v ip && command -v bwrap && { command -v initdb || ls /usr/lib/postgresql/*/bin/initdb; } && { command -v chromium || command -v chromium-browser || command -v google-chrome; }; } > /dev/null 2>&1 || \
 		[ "$$(id -u)" != 0 ] || \
-		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium iproute2 postgresql; }
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends bubblewrap chromium iproute2 postgresql; }
 
 test: environments programs
 	$(BIN)/pytest -n 4 --dist loadgroup -m "not slow" $(PYTEST_ARGS)

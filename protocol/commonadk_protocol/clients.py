@@ -6,6 +6,10 @@ from typing import Literal
 from .conversation import Entry
 from .messages import Data, FileData, Played, decoder
 
+Role = Literal["user", "approver", "admin"]
+ROLES: tuple[Role, ...] = ("user", "approver", "admin")
+"""Each has the rights of those before it."""
+
 
 class Request(Data):
     id: int
@@ -50,7 +54,7 @@ class StartRun(RunRequest):
     """The conversation so far, from a client that stores it itself."""
     detach: bool = False
     served: bool = False
-    """Its client is a server. In a shared journal, it then goes on without that client, as a detached run does."""
+    """Its client is a server, so `user_limits` apply. In a shared journal, it also goes on without that client."""
     message_id: str | None = None
     """The id of the A2A message that started the run. Its sender is told the run's id once the run is `admitted`."""
     key: str | None = None
@@ -72,6 +76,8 @@ class Decision(Data):
     key: str | None = None
     """An idempotency key, stored with the request so that a repeat of this decision can be recognised."""
     by: str | None = None
+    role: Role | None = None
+    """That of a server's user. A client without one has the journal itself, and may grant anything."""
     changes: str | None = None
     removed: list[str] = []
     """For an approval: a JSON object of arguments to set, and the names of those to leave out."""

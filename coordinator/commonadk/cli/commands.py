@@ -30,6 +30,7 @@ SECTIONS: dict[str, dict[str, str | Group]] = {
     "Run it": {
         "run": "run:run",
         "chat": "chat:chat",
+        "ui": "serve:ui",
         "runs": Group("See, export, carry on, decide and cancel runs.", {name: f"runs:{name}" for name in _RUNS}),
     },
     "Keep a fleet up": {
@@ -38,6 +39,7 @@ SECTIONS: dict[str, dict[str, str | Group]] = {
         "logs": "fleet:logs",
         "down": "fleet:down",
         "serve": "serve:serve",
+        "users": Group("Say who may use the server.", {name: f"users:{name}" for name in ("add", "list", "revoke")}),
         "dockerfile": "author:dockerfile",
         "worker": "network:worker",
         "keys": Group(

@@ -13,7 +13,7 @@ from commonadk.evals.evaluate import Evaluator, Settings
 from commonadk.evals.report import Try
 from commonadk.project.files.writing import replace_file, require_folder
 from commonadk.reporting.junit import write_junit
-from commonadk.reporting.page.render import template
+from commonadk.reporting.page.templating import templates
 from commonadk.terminal import visible
 
 from . import FAILED
@@ -101,7 +101,7 @@ def eval_(
     if junit:
         write_junit(Path(junit).expanduser(), "commonadk eval", {evaluation.project: evaluation.test_cases()})
     if html is not None:
-        page = template("eval.html").render(evaluation=evaluation)
+        page = templates().get_template("eval.html").render(evaluation=evaluation)
         replace_file(Path(html or "eval.html").expanduser(), page.encode())
     return 0 if evaluation.passed else FAILED
 

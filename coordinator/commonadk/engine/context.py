@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from commonadk.project.approval import role_for
 from commonadk_protocol import clients, events, replies
 
 from .crew.crew import Crew, Member
@@ -123,6 +124,19 @@ class RunContext:
         self.run_state.add(use)
         self.recorder.requested(use)
         return use
+
+    def hold_for_approval(
+        self, use: ToolUse, reason: str | None = None, arguments: dict[str, Any] | None = None
+    ) -> None:
+        self.run_state.change(
+            use, state="waiting", request="approval", reason=reason, role=self.role_for(use, arguments)
+        )
+
+    def role_for(self, use: ToolUse, arguments: dict[str, Any] | None) -> clients.Role | None:
+        """Who may grant this call. Without its validated `arguments`, all the rules of its tool count."""
+        agent = None if use.unasked else self.crew.project.agents.get(use.agent)
+        rules = agent.config.approval_rules.get(use.tool, []) if agent else []
+        return role_for(rules, arguments, shared.names_of(self.run_state))
 
     def open_child(
         self, use: ToolUse, place: Place, prompt: str, brief: dict[str, Any] | None = None, **fields: Any

@@ -8,7 +8,8 @@ from commonadk.client.fleet import Fleet
 from commonadk.client.options import NO_PINS
 from commonadk.engine.crew.crew import Crew
 from commonadk.errors import CommonADKError, InvalidRequest
-from commonadk.project.config import AgentConfig, InteractionGraph, Limits
+from commonadk.project.config import AgentConfig, InteractionGraph
+from commonadk.project.limits import Limits
 from commonadk.project.placement.placement import Placement
 from commonadk.project.project import AgentSpec, Project
 from commonadk.recordings.neutral import digest

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from commonadk.engine.people.requests import is_for_approvers
 from commonadk.engine.state.effects import added_to_session
 from commonadk.engine.state.records import ENDED, Status
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import Secrets
 from commonadk.engine.state.traffic import TrafficEntry
+from commonadk_protocol.events import LLMCall
 from commonadk_protocol.files import File
 
-from . import entries
+from . import entries, spending
 from .contents import files, pieces, traffic
 from .contents.traffic import Kept
 from .runs import BEFORE_THE_LOG, RunRow
@@ -22,10 +24,11 @@ from .storage.interface import Connection, Row
 _PROMPT_CHARACTERS = 200
 _NEW_RUN = """
     INSERT INTO runs (
-        id, key, session, conversation, prompt, created_at, status, agent, seconds, updated_at, owner, is_unattended
-    ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
+        id, key, session, conversation, prompt, created_at, user_name,
+        status, agent, seconds, updated_at, is_for_approvers, owner, is_unattended
+    ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
 """
-_HEADING = "status = ?, agent = ?, seconds = ?, updated_at = ?"
+_HEADING = "status = ?, agent = ?, seconds = ?, updated_at = ?, is_for_approvers = ?"
 _RELEASE = """
     owner = NULL, cancel = 0, is_followed = 0, is_unattended = ?,
     losses = CASE WHEN ? = 'running' THEN losses ELSE 0 END
@@ -45,6 +48,7 @@ class Heading(NamedTuple):
     agent: str | None
     seconds: float
     updated_at: float
+    is_for_approvers: int
 
 
 @dataclass(slots=True)
@@ -59,6 +63,8 @@ class Append:
     """None if it has nothing for the log, and only releases or deletes the run."""
     new: Row | None = None
     """For the run's first: its `key`, `session`, `conversation`, `prompt` and `created_at`."""
+    user: str | None = None
+    model_calls: Sequence[LLMCall] = ()
     history: str | None = None
     drops_history: bool = False
     heading: Heading | None = None
@@ -101,7 +107,12 @@ class Unsaved:
             return append
         append.entries, now = entries.encode(run_state, self.changes, self.secrets), time.time()
         if heading != self.heading or releases:
-            append.heading = Heading(*heading, append.seconds, now)
+            waiting = (use for use in run_state.uses if use.state == "waiting") if heading[0] == "waiting" else ()
+            append.heading = Heading(*heading, append.seconds, now, int(any(map(is_for_approvers, waiting))))
+        append.user, append.model_calls = (
+            start.user,
+            [item for item, _ in self.changes.values() if type(item) is LLMCall],
+        )
         if self.heading is None:
             prompt = self.secrets.seal_within(start.prompt)[:_PROMPT_CHARACTERS]
             append.new = self.key, start.kept_session, start.session, prompt, now
@@ -131,7 +142,9 @@ def write(connection: Connection, writer: int | None, appends: list[Append], num
     A new run whose key is taken gets none, and nothing of it is written.
     """
     if new := [each for each in appends if each.new and each.heading]:
-        rows = [(a.run_id, *a.new, *a.heading, writer, int(a.is_unattended)) for a in new if a.new and a.heading]
+        rows = [
+            (a.run_id, *a.new, a.user, *a.heading, writer, int(a.is_unattended)) for a in new if a.new and a.heading
+        ]
         connection.insert(_NEW_RUN, rows)
         numbers = numbers | _numbers_of(connection, [each.run_id for each in new])
     placed = [(numbers[each.run_id], each) for each in appends if each.run_id in numbers]
@@ -140,6 +153,7 @@ def write(connection: Connection, writer: int | None, appends: list[Append], num
     connection.insert("INSERT INTO log VALUES (?, ?, ?, ?, ?)", log)
     files.save(connection, [(run, file) for run, each in placed for file in each.files])
     traffic.save(connection, [(run, kept) for run, each in placed for kept in each.traffic])
+    spending.save(connection, writer, ((each.user, call) for _, each in placed for call in each.model_calls))
     connection.insert(_EXCHANGE, [*{run: (run, *each.exchange) for run, each in placed if each.exchange}.values()])
     connection.insert(_NOTE, [*{note[:2]: note for _, each in placed for note in each.notes}.values()])
     for run, append in placed:

@@ -24,6 +24,7 @@ from . import appends, pruning, runs
 from .contents import files, traffic, workspaces
 from .entries import Change, Changes, as_it_is
 from .runs import RunRow
+from .search import Search
 from .storage.interface import Connection, Storage
 from .storage.schema import UNFINISHED
 from .summary import summarise
@@ -42,15 +43,6 @@ class StoredRun(NamedTuple):
 
     heading: dict[str, Any]
     run_state: RunState
-
-
-class Search(NamedTuple):
-    """The filters of `Archive.search`."""
-
-    session: str | None = None
-    """A run that has no session is matched by its own id."""
-    status: str | None = None
-    since: float = 0
 
 
 class Archive:
@@ -72,8 +64,11 @@ class Archive:
     def read(self, given: str, brief: bool = False) -> StoredRun:
         return self.storage.use(partial(_read, given=given, brief=brief))
 
-    def read_to_show(self, given: str) -> tuple[StoredRun, Iterator[TrafficEntry]]:
-        """With the secrets among its values and state masked too, wherever a tool has passed them on."""
+    def read_to_show(self, given: str, calls: slice | None = None) -> tuple[StoredRun, Iterator[TrafficEntry]]:
+        """With the secrets among its values and state masked too, wherever a tool has passed them on.
+
+        `calls` chooses among its model calls, and leaves all other traffic out.
+        """
         stored = self.read(given)
         if (secrets := secrets_of([stored.run_state])).count:
             stored = self.storage.use(
@@ -83,7 +78,7 @@ class Archive:
             events[:] = (event_from_dict(secrets.mask_within(event.to_dict())) for event in events)
         return stored, (
             replace(each, request=secrets.mask_json(each.request), reply=secrets.mask_within(each.reply))
-            for each in self.traffic(stored.run_state)
+            for each in self.traffic(stored.run_state, calls)
         )
 
     def artifacts(self, run_state: RunState) -> builtins.list[File]:
@@ -92,9 +87,9 @@ class Archive:
     def files(self, run_state: RunState, ids: Collection[str]) -> builtins.list[File]:
         return self.storage.use(partial(files.read, run_id=run_state.run_id, ids=ids, room=math.inf)) if ids else []
 
-    def traffic(self, run_state: RunState) -> Iterator[TrafficEntry]:
+    def traffic(self, run_state: RunState, calls: slice | None = None) -> Iterator[TrafficEntry]:
         with self.storage.opened() as connection, connection.transaction(writing=False):
-            yield from traffic.read(connection, run_state)
+            yield from traffic.read(connection, run_state, calls)
 
     def conversation(self, given: str) -> builtins.list[str]:
         """The ids of this run and of those before it in its session. Raises if one has been pruned."""
@@ -112,17 +107,55 @@ class Archive:
         The runs are brief (see `entries.Reader`) and the latest changed comes first. `after` is the `updated_at` and
         id of the previous page's last run.
         """
-        clauses = ("coalesce(session, id) = ?", "status = ?", "updated_at >= ?")
-        given = {clause: value for clause, value in zip(clauses, wanted, strict=True) if value is not None}
-        matching = f"FROM runs WHERE {' AND '.join(given)}"
+        where, values = wanted.where()
         paged = f"{'AND (updated_at, id) < (?, ?)' * bool(after)} ORDER BY updated_at DESC, id DESC LIMIT ?"
+        found = self._column(f"SELECT id FROM runs WHERE {where} {paged}", *values, *after or (), size)
+        return self.storage.use(lambda c: [_read(c, run_id, brief=True) for run_id in found]), self.count(wanted)
 
-        def search(connection: Connection) -> tuple[builtins.list[StoredRun], int]:
-            found = connection.read(f"SELECT id {matching} {paged}", *given.values(), *after or (), size)
-            [(count,)] = connection.read(f"SELECT count(*) {matching}", *given.values())
-            return [_read(connection, run_id, brief=True) for (run_id,) in found], count
+    def page(
+        self, wanted: Search, skipped: int, size: int, oldest_first: bool = False
+    ) -> builtins.list[dict[str, Any]]:
+        """As `list`, for the runs that match."""
+        where, values = wanted.where()
+        order = f"ORDER BY number {'ASC' if oldest_first else 'DESC'} LIMIT ? OFFSET ?"
+        return self._headings(f"WHERE {where} {order}", *values, size, skipped)
 
-        return self.storage.use(search)
+    def count(self, wanted: Search) -> int:
+        where, values = wanted.where()
+        return int(self._column(f"SELECT count(*) FROM runs WHERE {where}", *values)[0])
+
+    def heading(self, given: str) -> dict[str, Any]:
+        return self.storage.use(lambda connection: _heading(connection, runs.find(connection, given)))
+
+    def count_model_calls(self, run_id: str) -> int:
+        """Those whose requests were kept."""
+        return self.storage.use(lambda connection: traffic.count_model_calls(connection, runs.find(connection, run_id)))
+
+    def progress(self, run_id: str) -> tuple[Any, ...]:
+        """It changes whenever the run does, and is quick to read."""
+
+        def progress(connection: Connection) -> tuple[Any, ...]:
+            heading = _heading(connection, run := runs.find(connection, run_id))
+            return heading["status"], *connection.read("SELECT max(position) FROM log WHERE run = ?", run.number)[0]
+
+        return self.storage.use(progress)
+
+    def sessions(self, user: str | None, size: int) -> builtins.list[tuple[str, str]]:
+        """The id and the first prompt of the sessions of a user, or of none. The last one used comes first."""
+        query = f"""
+            SELECT own.session, prompt FROM (
+                SELECT session, min(number) AS first, max(number) AS last FROM runs
+                WHERE session IS NOT NULL AND user_name {"IS NULL" if user is None else "= ?"}
+                GROUP BY session ORDER BY 3 DESC LIMIT ?
+            ) AS own JOIN runs ON number = first ORDER BY last DESC
+        """
+        found = self.storage.use(lambda connection: connection.read(query, *[user] * (user is not None), size))
+        return [(session, mask_seals(prompt)) for session, prompt in found]
+
+    def runs_in(self, session: str, size: int) -> builtins.list[dict[str, Any]]:
+        """The latest, oldest first."""
+        clauses = "WHERE conversation = ? AND session IS NOT NULL ORDER BY number DESC LIMIT ?"
+        return self._headings(clauses, session, size)[::-1]
 
     def unfinished_in(self, session: str) -> dict[str, str]:
         """The status of the session's unfinished runs, by id, even if the client keeps the conversation."""
@@ -195,7 +228,7 @@ def _heading(connection: Connection, run: RunRow) -> dict[str, Any]:
         run = run._replace(seconds=max([run.seconds, *(seconds for (seconds,) in connection.read(_CLOCK, run.number))]))
     status = "interrupted" if run.status == "running" and not is_claimed else run.status
     kept = {name: getattr(run, name) for name in ("session", "agent", "created_at", "updated_at", "seconds")}
-    return {"run_id": run.id, "status": status, "prompt": mask_seals(run.prompt), **kept}
+    return {"run_id": run.id, "status": status, "prompt": mask_seals(run.prompt), "user": run.user_name, **kept}
 
 
 def _cancel(connection: Connection, run_id: str) -> bool:

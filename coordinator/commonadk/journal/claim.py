@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from commonadk.engine.limits.allowance import Spent
 from commonadk.engine.state.records import Record
 from commonadk.engine.state.run_state import Unkept
 from commonadk.engine.state.traffic import TrafficEntry
@@ -13,6 +15,7 @@ from commonadk.errors import CommonADKError, JournalError
 from commonadk_protocol.events import Event
 from commonadk_protocol.files import File
 
+from . import spending
 from .appends import Append, Unsaved
 from .contents import files
 from .ownership import Hold, Ownership
@@ -71,6 +74,9 @@ class Claim:
             await self.saved()
         run_id, use = self.run_state.run_id, self._ownership.use
         return await self._writer.in_thread(lambda: use(lambda connection: files.read(connection, run_id, ids)))
+
+    async def spent_today(self, user: str) -> Spent:
+        return await self._writer.in_thread(partial(self._ownership.use, partial(spending.today, user=user)))
 
     async def discard(self) -> None:
         """Delete a run that never began from the journal."""

@@ -88,9 +88,10 @@ class Journal:
         """Claim a new run. It is written with its first save, which raises AlreadyStarted if its key is taken."""
         if (
             self.storage.is_shared
-            and max(len((text or "").encode()) for text in (start.session, key)) > _MAX_SHARED_ID_BYTES
+            and max(len((text or "").encode()) for text in (start.session, start.user, key)) > _MAX_SHARED_ID_BYTES
         ):
-            raise InvalidRequest(f"in a shared journal, a session's id may have {_MAX_SHARED_ID_BYTES:,} bytes at most")
+            which = "a user's name and a session's id"
+            raise InvalidRequest(f"in a shared journal, {which} may have {_MAX_SHARED_ID_BYTES:,} bytes at most")
         run_state = RunState(uuid.uuid4().hex, start)
         unsaved = Unsaved(run_state, self._secrets, key=key, is_unattended=start.is_unattended)
         (claim := self._claim(Hold(run_state.run_id), unsaved)).put(start)

@@ -31,6 +31,7 @@ class RunRow(NamedTuple):
     owner: int | None
     is_unattended: int
     is_followed: int
+    user_name: str | None
 
 
 class LogRow(NamedTuple):

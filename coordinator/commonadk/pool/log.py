@@ -13,6 +13,7 @@ from commonadk.terminal import harmless, json_line, logs_json
 FOLLOW_SECONDS = 0.1
 MAX_BYTES = 10 * 2**20
 """Past this the file becomes fleet.log.1, replacing the one before."""
+_BYTES_A_LINE = 500
 
 
 class FleetLog:
@@ -33,6 +34,13 @@ class FleetLog:
             file.write(lines)
             if file.tell() > MAX_BYTES:
                 self._path.replace(f"{self._path}.1")
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        start = file.seek(max(path.stat().st_size - count * _BYTES_A_LINE, 0))
+        return file.read().decode(errors="replace").splitlines()[bool(start) :][-count:]
+    return []
 
 
 async def follow(path: Path, start: int = 0) -> AsyncIterator[bytes]:

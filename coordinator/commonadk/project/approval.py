@@ -1,15 +1,19 @@
 """The entries of `approval:`, and the names that a `when:` can use."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
 from commonadk.errors import suggest
+from commonadk_protocol.clients import ROLES, Role
 
 from .expressions import CONTEXT_FIELDS, Unevaluable, expression
 from .files.fields import Condition, Name, Section
 from .tools.spec import ToolSpec
+
+ALWAYS = "true"
+"""The condition of a rule that has none."""
 
 
 class ApprovalRule(Section):
@@ -17,11 +21,13 @@ class ApprovalRule(Section):
     """The tool or the edge. Its name alone is short for this."""
     when: Condition | None = None
     """An expression on the call's validated arguments and its context. The call waits unless that is false."""
+    role: Literal["approver", "admin"] | None = None
+    """The least role with which a server's user may grant it. The run's own user then cannot, whatever their role."""
 
 
 def _rule_or_name(given: Any) -> Any:
     if not isinstance(given, str | dict | ApprovalRule) or not given:
-        raise ValueError("each item must be a tool's name, or have `tool` and `when`")
+        raise ValueError("each item must be a tool's name, or have `tool` with `when` or `role`")
     return ApprovalRule.model_validate(given) if isinstance(given, dict) else given
 
 
@@ -30,6 +36,26 @@ Approval = Annotated[ApprovalRule | Name, BeforeValidator(_rule_or_name)]
 
 def rules_of(listed: list[Any]) -> list[ApprovalRule]:
     return [ApprovalRule(tool=each) if isinstance(each, str) else ApprovalRule.model_validate(each) for each in listed]
+
+
+def conditions_of(rules: list[ApprovalRule]) -> list[str]:
+    """For the rules of one tool. There are none if each call waits, and needs the same role."""
+    given = [rule.when for rule in rules if rule.when]
+    if len(given) == len(rules):
+        return given
+    return [*given, ALWAYS] if any(rule.when and rule.role for rule in rules) else []
+
+
+def role_for(rules: list[ApprovalRule], arguments: Mapping[str, Any] | None, context: Mapping[str, Any]) -> Role | None:
+    """The highest role among the rules of one tool that are not known to be false for this call."""
+
+    def applies(rule: ApprovalRule) -> bool:
+        try:
+            return not rule.when or arguments is None or must_ask(rule.when, arguments, context)
+        except Unevaluable:
+            return True
+
+    return max((rule.role for rule in rules if rule.role and applies(rule)), key=ROLES.index, default=None)
 
 
 def condition_problems(listed: list[Any], tools: list[ToolSpec], edges: Mapping[str, str]) -> Iterator[tuple[int, str]]:

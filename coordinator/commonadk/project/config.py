@@ -21,39 +21,13 @@ from commonadk.environments.runtime import PYTHON, REMOTE
 from commonadk.errors import suggest
 from commonadk_protocol.references import referred_to
 
-from .approval import Approval, rules_of
+from .approval import Approval, ApprovalRule, conditions_of, rules_of
 from .files.fields import Header, Integer, Models, Name, Number, Rate, RemoteUrl, Section, Variable, for_tools, http_url
+from .limits import Limits, UserLimits
 from .schemas.output_schema import schema_of
 from .steps import FlowStep
 from .tools.mcp import McpServer, listed_servers
-
-
-class Limits(Section):
-    timeout: Annotated[Number, Field(gt=0)] = 1800
-    """Seconds for a run, from when its workers are ready. Time spent waiting for a person, or interrupted, is left out.
-    """
-    tool_timeout: Annotated[Number, Field(gt=0)] = 300
-    """Seconds for one call of a function, an MCP server or `execute`. The model is then told that the call's outcome is
-    unknown, and goes on.
-    """
-    retry_for: Annotated[Number, Field(ge=0)] = 120
-    """Seconds for which a provider's passing fault is retried, before the agent fails. With 0, nothing is retried."""
-    max_depth: Annotated[Integer, Field(ge=0, le=200)] = 8
-    """How deep delegations may nest; 200 at most."""
-    max_handoffs: Annotated[Integer, Field(ge=0)] = 20
-    """Handoffs in one run."""
-    max_model_calls: Annotated[Integer, Field(gt=0)] = 200
-    """Model calls in one run, including those of delegates, tools and guardrails."""
-    max_output_retries: Annotated[Integer, Field(ge=0)] = 2
-    """How often an agent is asked again for an answer that fits its `output_schema`, before it fails."""
-    max_tokens: Annotated[Integer, Field(gt=0)] | None = None
-    """Input and output tokens in one run."""
-    max_cost_usd: Annotated[Number, Field(gt=0)] | None = None
-    """The cost of one run. Every model then needs a known price. For an alias of `claude`, and for a tool's own model,
-    that is found out at its first call.
-    """
-    max_queued_runs: Annotated[Integer, Field(ge=0)] = 10_000
-    """How many runs of a fleet may wait to start. One more is refused."""
+from .tools.sandbox import Sandbox
 
 
 class WorkerSettings(Section):
@@ -134,6 +108,8 @@ class ProjectConfig(Section):
     """OpenAI-compatible servers, by a name of your choice. A model there is `NAME/MODEL`."""
     limits: Limits = Limits()
     """What a run may use."""
+    user_limits: UserLimits = UserLimits()
+    """What each named user of `serve` may use."""
     workers: dict[str, Annotated[WorkerSettings, BeforeValidator(lambda v: {} if v is None else v)]] = {}
     """Replicas and capacity, by runtime."""
     prices: dict[str, Price] = {}
@@ -320,6 +296,8 @@ class AgentConfig(Section):
     """Its tools and edges, such as `delegate_to_legal`, that wait for a person before they run."""
     unattended: list[Literal["execute"]] = []
     """Lets `execute` run without approval."""
+    sandbox: Sandbox | bool = True
+    """What `execute` may reach beside its workspace. With `false`, a command has all your rights."""
     idempotent: list[Name] = []
     """Its tools that may run again if a crash or a timeout cuts them short."""
     output_schema: dict[str, Any] | None = None
@@ -361,19 +339,25 @@ class AgentConfig(Section):
     @property
     def needs_approval(self) -> dict[str, list[str]]:
         """The tools that may wait for a person, each with its conditions. One that has none always waits."""
-        conditions: dict[str, list[str | None]] = {}
+        return {tool: conditions_of(rules) for tool, rules in self.approval_rules.items()}
+
+    @property
+    def approval_rules(self) -> dict[str, list[ApprovalRule]]:
+        """By tool."""
+        rules: dict[str, list[ApprovalRule]] = {}
         for rule in rules_of(self.approval):
-            conditions.setdefault(rule.tool, []).append(rule.when)
+            rules.setdefault(rule.tool, []).append(rule)
         if "execute" in self.builtins and "execute" not in self.unattended:
-            conditions.setdefault("execute", [None])
-        return {tool: [*filter(None, own)] if all(own) else [] for tool, own in conditions.items()}
+            rules.setdefault("execute", [ApprovalRule(tool="execute")])
+        return rules
 
     def misplaced(self) -> Iterator[tuple[str, str]]:
         """Keys that would do nothing for an agent of this kind, each with what to say of it."""
+        fields = type(self).model_fields
+        given = [key for key, field in fields.items() if getattr(self, key) and getattr(self, key) != field.default]
         if self.steps:
-            for key in (key for key in type(self).model_fields if key not in _OF_FLOWS and getattr(self, key)):
-                if getattr(self, key) != Requires():
-                    yield key, f"a flow takes no `{key}`; give that to the agents that are its steps"
+            for key in (key for key in given if key not in _OF_FLOWS):
+                yield key, f"a flow takes no `{key}`; give that to the agents that are its steps"
             return
         if self.is_remote and not self.url:
             yield "runtime", "a remote agent needs a `url:`"
@@ -384,15 +368,17 @@ class AgentConfig(Section):
             yield key, f"`{what}` is for an existing agent, which has `entrypoint:`"
         if self.spawn and "spawn" not in self.builtins:
             yield "spawn", "`spawn:` does nothing unless `builtins:` lists `spawn`"
+        if self.sandbox is not True and "execute" not in self.builtins:
+            yield "sandbox", "`sandbox:` is for the builtin `execute`, which `builtins:` does not list"
         for name, count in Counter(server.name for server in self.mcp).items():
             if count > 1:
                 yield "mcp", f"two MCP servers are named `{name}`"
         if "execute" in self.unattended and "execute" in self.needs_approval:
             yield "unattended", "`execute` is under `approval:` too; keep one"
-        for key in (key for key in type(self).model_fields if getattr(self, key)):
+        for key in given:
             if not self.is_remote and key in _OF_REMOTES:
                 yield key, f"`{key}` is for a remote agent, which has `runtime: {REMOTE.name}`"
-            elif self.is_remote and key not in _OF_REMOTES + _OF_ALL and getattr(self, key) != Requires():
+            elif self.is_remote and key not in _OF_REMOTES + _OF_ALL:
                 yield key, f"a remote agent takes no `{key}`; its own server decides that"
             elif not self.entrypoint and key in _OF_EXISTING:
                 yield key, f"`{key}` is for an existing agent, which has `entrypoint:`"

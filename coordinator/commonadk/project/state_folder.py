@@ -12,6 +12,7 @@ from commonadk.errors import FleetError
 from commonadk_protocol import codec
 
 FORMAT_VERSION = 1
+LOG_NAME = "fleet.log"
 _MAX_SOCKET_PATH = 100  # the kernel allows 107 bytes on Linux and 103 on macOS
 
 
@@ -48,7 +49,7 @@ class StateFolder:
         if shared := within or os.environ.get("COMMONADK_STATE_DIR"):  # it may be set once for many projects
             digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
             self.folder = Path(shared).expanduser().absolute() / f"{root.parent.name}-{digest}"
-        self.log = self.folder / "fleet.log"
+        self.log = self.folder / LOG_NAME
         self._record = self.folder / "fleet.json"
 
     def create(self) -> None:

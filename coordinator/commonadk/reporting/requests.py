@@ -87,12 +87,13 @@ def whole_calls(traffic: Iterable[TrafficEntry]) -> Iterator[Json]:
         yield about | times | {"request": json.loads(entry.request), "status": entry.status, "reply": entry.reply}
 
 
-def readable_calls(traffic: Iterable[TrafficEntry]) -> Iterator[Json]:
-    """As `whole_calls`, with the request abridged, and with it and the reply as YAML."""
+def readable_calls(traffic: Iterable[TrafficEntry], is_abridged: bool = True) -> Iterator[Json]:
+    """As `whole_calls`, with the request and the reply as YAML."""
     latest: dict[str, Json] = {}
     for call in whole_calls(traffic):
         request = call["request"] or {}
-        new, latest[call["agent"]] = abridged(request, latest.get(call["agent"], {})), request
+        new = abridged(request, latest.get(call["agent"], {})) if is_abridged else request
+        latest[call["agent"]] = request
         ending = {None: "no reply", 0: "the connection failed", 200: ""}.get(call["status"], f"status {call['status']}")
         reply = as_yaml(call["reply"]) if call["reply"] is not None else "(not kept)\n" * (call["status"] == 200)
         yield call | {"request": as_yaml(new) if request else "(too large to keep)\n", "reply": reply, "ending": ending}

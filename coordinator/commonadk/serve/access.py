@@ -1,11 +1,9 @@
-"""Who may use the server."""
+"""The door of the server: which hosts and origins it answers, and that each request is somebody's."""
 
-import ipaddress
-import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
-from urllib.parse import SplitResult, urlsplit
+from typing import Self
+from urllib.parse import urlsplit
 
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
@@ -14,101 +12,87 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from commonadk.errors import InvalidRequest
-from commonadk.project.variables.secret_values import SERVER_TOKEN
+from commonadk.errors import CommonADKError, InvalidRequest
+from commonadk.terminal import print_notice
 
 from .a2a.card import A2A_PATH
-from .probes import HEALTH_PATH, READY_PATH
+from .addresses import address, is_loopback, origin
+from .console.paths import CONSOLE_PATH, PUBLIC_PATH
+from .probes import HEALTH_PATH, METRICS_PATH, READY_PATH
+from .refusal import Refused
+from .users.rates import Rates
+from .users.sign_in import SignIn
 
-_OPEN_PATHS = (AGENT_CARD_WELL_KNOWN_PATH, HEALTH_PATH, READY_PATH)
-_USUAL_PORTS = {"http": 80, "https": 443}
+_OPEN_PATHS = ("/", AGENT_CARD_WELL_KNOWN_PATH, HEALTH_PATH, READY_PATH)
 
 
 @dataclass(frozen=True)
 class Access:
-    """The server's access rules: its bearer token, its addresses and the origins that it allows."""
+    """The server's addresses, and the origins that it allows."""
 
     host: str
-    token: str | None
+    needs_token: bool
     url: str | None
     origins: tuple[str, ...]
 
     @classmethod
-    def checked(cls, host: str, token: str | None, url: str | None, origins: Iterable[str]) -> Self:
-        host, public = host.strip().strip("[]"), _address("--url", url) if url else None
+    def checked(cls, host: str, needs_token: bool, url: str | None, origins: Iterable[str]) -> Self:
+        host, public = host.strip().strip("[]"), address("--url", url) if url else None
         for flag, name in ("--host", host), ("--url", public.hostname or "" if public else host):
-            if not (token or _is_loopback(name)):
+            if not (needs_token or is_loopback(name)):
                 cause = f"{flag} {name} would let other machines run your agents and their tools"
                 raise InvalidRequest(f"{cause}; --no-token is for loopback only")
-        return cls(host, token, public.geturl().rstrip("/") if public else None, tuple(map(_origin, origins)))
+        return cls(host, needs_token, public.geturl().rstrip("/") if public else None, tuple(map(origin, origins)))
 
-    def refusal(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
-        if path in _OPEN_PATHS and self.token:
-            return None
-        if not (self.token or self._is_ours(headers.get("host", ""))):  # guards against DNS rebinding
-            return 403, "a server with --no-token answers only to a loopback name"
-        if path in _OPEN_PATHS:
-            return None
-        if (origin := headers.get("origin")) is not None and origin not in self.origins:
-            return 403, "pages of this origin may not use the server; --allow-origin lets them"
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if self.token and not (
-            scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
-        ):
-            return (
-                401,
-                f"send `Authorization: Bearer TOKEN`, with the token that the server printed or its {SERVER_TOKEN}",
+    def check_source(self, path: str, headers: Headers) -> None:
+        host = headers.get("host", "")
+        if not (self.needs_token or _is_ours(host)):  # guards against DNS rebinding
+            raise Refused(403, "a server with --no-token answers only to a loopback name")
+        allowed = [f"http://{host}", f"https://{host}", *([origin(self.url)] if self.url else [])]
+        allowed += () if path.startswith(CONSOLE_PATH) else self.origins
+        if path not in _OPEN_PATHS and headers.get("origin", allowed[0]) not in allowed:
+            raise Refused(
+                403, "pages of this origin may not use the server; --allow-origin lets them use A2A and AG-UI"
             )
-        kind = headers.get("content-type", "").partition(";")[0].strip().lower()
-        # This guards against CSRF: an HTML form cannot send these content types.
-        if method == "POST" and kind not in ("application/json", "application/a2a+json"):
-            return 415, "send JSON, with `Content-Type: application/json`"
-        return None
-
-    def _is_ours(self, authority: str) -> bool:
-        try:
-            name = urlsplit(f"//{authority}").hostname or ""
-        except ValueError:
-            return False
-        return _is_loopback(name)
 
 
 class Guard:
-    """ASGI middleware that answers with an error when `Access` refuses a request."""
+    """ASGI middleware that refuses a request, or else gives it its `user`."""
 
-    def __init__(self, app: ASGIApp, access: Access) -> None:
+    def __init__(self, app: ASGIApp, access: Access, sign_in: SignIn, rates: Rates) -> None:
         self._app = app
         self._access = access
+        self._sign_in = sign_in
+        self._rates = rates
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         respond = self._app
-        if refusal := self._access.refusal(scope["method"], scope["path"], Headers(scope=scope)):
-            status, cause = refusal
-            body: dict[str, Any] = {"error": cause}
-            if status == 415 and scope["path"].rstrip("/") == A2A_PATH:
-                body = build_error_response(None, ContentTypeNotSupportedError(cause))
-            respond = JSONResponse(body, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+        try:
+            await self._admit(scope, scope["path"], Headers(scope=scope))
+        except Refused as refused:
+            respond = refused.response()
+            if refused.status == 415 and scope["path"].rstrip("/") == A2A_PATH:
+                respond = JSONResponse(build_error_response(None, ContentTypeNotSupportedError(str(refused))), 415)
+        except CommonADKError as error:  # the sender is not known yet, and so is not told the cause
+            print_notice(str(error))
+            respond = Refused(503, "the journal cannot be read, so no token can be checked").response()
         await respond(scope, receive, send)
 
+    async def _admit(self, scope: Scope, path: str, headers: Headers) -> None:
+        self._access.check_source(path, headers)
+        if not (path in _OPEN_PATHS or path.startswith(PUBLIC_PATH)):
+            user = scope.setdefault("state", {})["user"] = await self._sign_in.user_of(headers)
+            await self._rates.count_request(user)
+            if path.rstrip("/") == METRICS_PATH and not user.is_admin:
+                raise Refused(403, "only an admin may read the metrics")
+        kind = headers.get("content-type", "").partition(";")[0].strip().lower()
+        # This guards against CSRF: an HTML form cannot send these content types.
+        if scope["method"] == "POST" and kind not in ("application/json", "application/a2a+json"):
+            raise Refused(415, "send JSON, with `Content-Type: application/json`")
 
-def _is_loopback(host: str) -> bool:
+
+def _is_ours(authority: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return is_loopback(urlsplit(f"//{authority}").hostname or "")
     except ValueError:
-        return host.lower() == "localhost"
-
-
-def _address(flag: str, written: str) -> SplitResult:
-    try:
-        url = urlsplit(written.strip())
-        if url.scheme in _USUAL_PORTS and url.hostname and url.port != 0 and not (url.username or "*" in url.netloc):
-            return url
-    except ValueError:
-        pass
-    raise InvalidRequest(f"{flag} takes one address, such as https://example.com or http://localhost:3000")
-
-
-def _origin(written: str) -> str:
-    """Normalise an origin to the form of a browser's `Origin` header."""
-    url = _address("--allow-origin", written)
-    return f"{url.scheme}://{url.netloc.lower().removesuffix(f':{_USUAL_PORTS[url.scheme]}')}"
+        return False

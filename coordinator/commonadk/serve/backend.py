@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import math
+import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from commonadk.client.connection import OpenRequest
@@ -15,14 +16,18 @@ from commonadk.client.launcher import Launcher
 from commonadk.client.options import RunOptions
 from commonadk.errors import CommonADKError, FleetError, InvalidRequest, ValidationError
 from commonadk.journal.archive import StoredRun
+from commonadk.project.loader import load_with_warnings
+from commonadk.project.project import Project
 from commonadk.project.state_folder import StateFolder
 from commonadk.terminal import print_notice
 from commonadk_protocol.events import Event, LLMCall, RunError, ToolCall
-from commonadk_protocol.replies import CoordinatorStatus
+from commonadk_protocol.replies import CoordinatorStatus, FleetStatus
 
-USER_HEADER = "commonadk-user"
+from .users.user import User
+
 _PAUSES = (0.1, 0.5, 1, 2, 4)  # seconds before each retry of a resume; progress starts the sequence over
 _HEALTH_SECONDS = 3
+_RELOAD_SECONDS = 1
 
 
 def public(error: Exception | str) -> str:
@@ -33,10 +38,13 @@ def public(error: Exception | str) -> str:
 
 
 class Backend:
-    def __init__(self, root: Path, crew: dict[str, Any]) -> None:
+    def __init__(self, project: Project, crew: dict[str, Any]) -> None:
         """`crew` holds `target`, `scripted`, `pins` and `locked`."""
-        self.archive = Fleet(root).archive
-        self._root = root
+        self.archive = Fleet(project.root).archive
+        self.target: str | None = crew["target"]
+        self._project = project
+        self._checked_at = time.monotonic()
+        self._root = project.root
         self._crew = crew
         self._fleet: Fleet | None = None
         self._launch: Launcher | None = None
@@ -44,11 +52,23 @@ class Backend:
         self._handles: set[RunHandle] = set()
         self._is_stopping = False
         self._hold: OpenRequest | None = None
-        self._probe: asyncio.Task[CoordinatorStatus | None] | None = None
+        self._probe: asyncio.Task[FleetStatus | None] | None = None
 
     @property
     def busy(self) -> int:
         return len(self._handles)
+
+    async def project(self) -> Project:
+        """As its files were a moment ago or, if they are half edited, when they were last valid."""
+        if time.monotonic() > self._checked_at + _RELOAD_SECONDS:
+            self._checked_at = math.inf
+            try:
+                with contextlib.suppress(CommonADKError):
+                    if await asyncio.to_thread(self._project._sources.changed):
+                        self._project, _ = await asyncio.to_thread(load_with_warnings, self._root)
+            finally:
+                self._checked_at = time.monotonic()
+        return self._project
 
     async def prepare(self) -> None:
         fleet = await self.fleet()
@@ -75,11 +95,14 @@ class Backend:
             return self._fleet
 
     async def status(self) -> CoordinatorStatus | None:
+        return whole["coordinator"] if (whole := await self.fleet_status()) else None
+
+    async def fleet_status(self) -> FleetStatus | None:
         """None unless the coordinator answers. Concurrent callers share one probe."""
 
-        async def probe() -> CoordinatorStatus | None:
+        async def probe() -> FleetStatus | None:
             with contextlib.suppress(CommonADKError, OSError):
-                return (await (await self.fleet()).status())["coordinator"]
+                return await (await self.fleet()).status()
             return None
 
         if self._probe is None or self._probe.done():
@@ -93,6 +116,12 @@ class Backend:
             if (stored := await asyncio.to_thread(self.archive.read, run_id, brief)).run_state.run_id == run_id:
                 return stored
         return None
+
+    async def read_for(self, user: User, run_id: str) -> StoredRun | None:
+        """As `read`, and None too if this user may see nothing of it. Of another's, its own secrets are masked."""
+        if not (stored := await self.read(run_id)) or user.owns(stored.heading):
+            return stored
+        return (await asyncio.to_thread(self.archive.read_to_show, run_id))[0] if user.asked_of(stored) else None
 
     @contextlib.contextmanager
     def holding(self, handle: RunHandle) -> Iterator[None]:
@@ -178,19 +207,12 @@ class Backend:
             await launch.stop()
 
 
-def context_of(headers: Mapping[str, str], given: Any) -> RunOptions:
-    """A served run's options. The user is in a header, as a web app passes on the body that a browser wrote."""
+def options_of(user: User, session: str, headers: Mapping[str, str], given: Any) -> RunOptions:
+    """A served run's options. `session` is as its user names it."""
     if not isinstance(values := given.get("values") if isinstance(given, dict) else None, dict | None):
         raise InvalidRequest("`values` must be an object")
-    return RunOptions(served=True, user=user_of(headers), context=values, traceparent=headers.get("traceparent"))
-
-
-def user_of(headers: Mapping[str, str]) -> str | None:
-    """A header arrives as Latin-1, and a name in it is UTF-8."""
-    try:
-        return headers[USER_HEADER].encode("latin-1").decode() if USER_HEADER in headers else None
-    except UnicodeError:
-        raise InvalidRequest(f"the header {USER_HEADER} must be UTF-8") from None
+    options = RunOptions(served=True, deltas=True, user=user.name, session=user.session_for(session), context=values)
+    return options | {"traceparent": headers.get("traceparent")}
 
 
 def key_of(*parts: Any) -> str:

@@ -18,15 +18,18 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
 from commonadk.errors import InvalidRequest
-from commonadk.project.project import Project
 from commonadk.terminal import print_notice
 
 from . import probes
 from .a2a.card import A2A_PATH, card_endpoint
-from .a2a.handler import Handler
+from .a2a.handler import CallContexts, Handler
 from .access import Access, Guard
 from .ag_ui.endpoint import AG_UI_PATH, Endpoint
 from .backend import Backend
+from .console.routes import Console
+from .live import LiveRuns
+from .users.rates import Rates
+from .users.sign_in import SignIn
 
 MAX_REQUEST_BYTES = 32 * 2**20  # room for a prompt's files, in base64
 _LAST_WORD_SECONDS = 3  # for clients to hear that their runs were interrupted
@@ -49,17 +52,16 @@ class Stopping(NamedTuple):
 
 
 async def run_server(
-    project: Project, backend: Backend, access: Access, port: int, stopping: Stopping, show_token: bool
+    backend: Backend, access: Access, sign_in: SignIn, port: int, stopping: Stopping, announce: Callable[[str], None]
 ) -> None:
+    """`announce` is given the server's address, once it listens."""
     AppStatus.enable_automatic_graceful_drain = False  # that would cut every stream at once on shutdown
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs a traceback, with the text, for each bad request
     with _bound(access.host, port) as listener:
         try:
             await backend.prepare()
-            handler = Handler(backend)
-            await handler.resume_unfinished()
             signals: list[int] = []
-            app = _app(project, backend, access, handler, probes.routes(backend, lambda: bool(signals)))
+            app = await _app(backend, access, sign_in, signals)
             config = uvicorn.Config(app, lifespan="off", ws="none", log_level="error", backlog=_BACKLOG)
             for number in signal.SIGTERM, signal.SIGINT:
                 asyncio.get_running_loop().add_signal_handler(number, signals.append, number)
@@ -67,9 +69,7 @@ async def run_server(
             serving = asyncio.create_task(server.serve([listener]))
             await _until(lambda: server.started or serving.done())
             host, port = listener.getsockname()[:2]
-            url = access.url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            token = f"\nToken: {access.token}" * show_token
-            print(f"A2A:   {url}{A2A_PATH}\nAG-UI: {url}{AG_UI_PATH}{token}", flush=True)
+            announce(access.url or f"http://{f'[{host}]' if ':' in host else host}:{port}")
             await _until(lambda: bool(signals) or serving.done())
 
             await _until(lambda: len(signals) > 1 or serving.done(), stopping.delay)
@@ -89,14 +89,19 @@ async def run_server(
             await backend.close()
 
 
-def _app(project: Project, backend: Backend, access: Access, handler: Handler, routes: list[Route]) -> Starlette:
-    endpoint = Endpoint(backend)
-    routes.append(Route(AGENT_CARD_WELL_KNOWN_PATH, card_endpoint(project, access.url, bool(access.token))))
+async def _app(backend: Backend, access: Access, sign_in: SignIn, signals: list[int]) -> Starlette:
+    live, rates, is_stopping = LiveRuns(backend), Rates(backend), lambda: bool(signals)
+    await live.resume_unfinished()
+    handler, endpoint = Handler(backend, live, rates), Endpoint(backend, rates)
+    routes = [*probes.routes(backend, is_stopping), *Console(backend, live, rates, sign_in, is_stopping).routes()]
+    card = card_endpoint(await backend.project(), access.url, access.needs_token)
+    routes.append(Route(AGENT_CARD_WELL_KNOWN_PATH, card))
     for end in "", "/":  # clients do not follow a redirect with their body
-        routes += create_jsonrpc_routes(handler, A2A_PATH + end, enable_v0_3_compat=True)
+        routes += create_jsonrpc_routes(handler, A2A_PATH + end, CallContexts(), enable_v0_3_compat=True)
         routes.append(Route(AG_UI_PATH + end, endpoint.respond, methods=["POST"]))
     cors = Middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=["GET", "POST"], allow_headers=["*"])
-    return Starlette(routes=routes, middleware=[cors, Middleware(Guard, access)], max_body_size=MAX_REQUEST_BYTES)
+    guard = Middleware(Guard, access, sign_in, rates)
+    return Starlette(routes=routes, middleware=[cors, guard], max_body_size=MAX_REQUEST_BYTES)
 
 
 def _bound(host: str, port: int) -> socket.socket:

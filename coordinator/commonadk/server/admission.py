@@ -27,7 +27,7 @@ from .retention import Retention
 
 _ASKED_FOR = {
     *("prompt", "agent", "session", "timeout", "output_schema", "history", "message_id", "traceparent"),
-    *("user", "values", "state", "has_stand_ins", *CREW),
+    *("user", "values", "state", "has_stand_ins", "served", *CREW),
 }
 
 
@@ -43,8 +43,9 @@ class Admission:
         self._state = state = StateFolder(root)
         self._storage = partial(storage_of, state.folder, journal_url)
         self._storage()  # which raises if the URL is wrong, or its driver is missing
+        servers = Servers(log.write, state.folder)
         self.services = FleetServices(
-            *(planner, pool, log, Capacity(pool.width), Telemetry(partial(log.write, "otel")), Servers(log.write)),
+            *(planner, pool, log, Capacity(pool.width), Telemetry(partial(log.write, "otel")), servers),
             *(SchemaChecker(), state.folder, Metrics() if is_lasting else None, is_lasting and bool(journal_url)),
         )
         self._retention = Retention(state.folder, self._storage, log)
@@ -61,6 +62,7 @@ class Admission:
 
     def tick(self) -> None:
         self.services.capacity.tick()
+        self.services.servers.tick()
         self._apply_retention()
 
     async def journal(self) -> Journal:

@@ -249,6 +249,6 @@ class Coordinator:
         for member in map(plan.crew.member, specs):
             try:
                 for tool in (tool for tool in member.tools.values() if tool.server):
-                    await self._admission.services.servers.describe(tool, client.notice)
+                    await self._admission.services.servers.describe(tool, None, client.notice)
             except ToolFailed as error:  # it may be back by the time of a run
                 client.notice(self._log.secrets.mask(f"warning: agent {member.name}: {error}"))

@@ -211,7 +211,8 @@ class RunExecution:
         patience = start.timeout or plan.crew.project.config.limits.timeout
         async with services.pool.lease(specs, self._client.notice, patience) as workers:
             self._export_spans(plan)
-            tools = Tools(services.servers, self._journal.storage, run_state, self._client.notice)
+            root = plan.crew.project.root
+            tools = Tools(services.servers, self._journal.storage, run_state, root, self._client.notice)
             if self._is_retry:
                 reopen(run_state)
             run = Run(

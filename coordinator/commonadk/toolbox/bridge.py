@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import socket
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,7 @@ class NotSent(ToolFailed):
 class Bridge:
     def __init__(self, server: Server, log: Callable[[str], None], notify: Callable[[str], None]) -> None:
         self.tools: dict[str, Any] = {}
+        self.used_at = time.monotonic()
         self._server, self._log = server, log
         self._name = f"the MCP server {server.name}"
         self._sources = Sources()
@@ -54,11 +56,16 @@ class Bridge:
     def has_ended(self) -> bool:
         return self._life.done()
 
+    @property
+    def is_idle(self) -> bool:
+        return self._settled.is_set() and not self._calls
+
     def serves(self, server: Server) -> bool:
         return server == self._server and not (self._is_retired or self._sources.changed())
 
     async def until_ready(self) -> None:
         await self._settled.wait()
+        self.used_at = time.monotonic()
         if not self._writer:
             raise ToolFailed(self._failure)
 
@@ -71,6 +78,7 @@ class Bridge:
             said = await reply
         finally:
             del self._calls[number]
+            self.used_at = time.monotonic()
             if reply.cancelled():
                 self._send(id=number)
             if self._is_retired:

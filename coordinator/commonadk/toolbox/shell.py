@@ -9,6 +9,8 @@ from pathlib import Path
 from commonadk.engine.services import ServerLost, ToolFailed
 from commonadk.environments.process import describe_exit, end_leftovers, path_for_commands, reaped
 
+from .sandbox import HOME
+
 MAX_OUTPUT_BYTES = 100_000
 _LAST_OUTPUT_SECONDS = 1
 _INHERITED = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TZ", "USER")
@@ -32,13 +34,17 @@ class CommandOutput:
             await asyncio.sleep(0)  # a flood of output must not starve the loop
 
 
-async def execute(command: str, folder: Path, variables: Mapping[str, str], output: CommandOutput) -> str:
+async def execute(
+    command: str, folder: Path, sandbox: list[str], variables: Mapping[str, str], output: CommandOutput
+) -> str:
+    """`sandbox` is what `confined` returns, or empty."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    inherited |= {"HOME": HOME, "TMPDIR": HOME} if sandbox else {}
     with tempfile.TemporaryFile() as script:  # not an argument, since every user can read a command line
         script.write(command.encode(errors="backslashreplace"))
         script.seek(0)
         process = await asyncio.create_subprocess_exec(
-            *reaped(["/bin/sh", f"/dev/fd/{script.fileno()}"]),
+            *reaped([*sandbox, "/bin/sh", f"/dev/fd/{script.fileno()}"]),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+import fcntl
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from commonadk.engine.crew import builtins
@@ -20,8 +22,11 @@ from commonadk_protocol.conversation import RAN_BUT
 from commonadk_protocol.messages import BrokeredTool
 
 from .folder import Folder
+from .sandbox import NoSandbox, confined
 from .servers import Servers
 from .shell import CommandOutput, execute
+
+_LOCK_POLL_SECONDS = 0.01
 
 
 @dataclass
@@ -31,11 +36,12 @@ class Tools:
     servers: Servers
     storage: Storage
     run_state: RunState
+    root: Path
     notify: Callable[[str], None]
     _has_workspace: bool = False
 
     async def describe(self, tool: CrewTool) -> BrokeredTool:
-        return await self.servers.describe(tool, self.notify)
+        return await self.servers.describe(tool, self.run_state.start.user, self.notify)
 
     async def call(self, member: Member, tool: CrewTool, arguments: dict[str, Any], seconds: float) -> ToolResult:
         if not (self.storage.is_shared and tool.builtin and tool.builtin is not builtins.LoadSkill):
@@ -61,32 +67,55 @@ class Tools:
 
     async def _share_workspace(self, otherwise: str) -> None:
         try:
-            await asyncio.to_thread(
-                workspaces.exchange, self.storage, workspace_of(self.storage.folder, self.run_state)
-            )
+            async with self._using_workspace(fcntl.LOCK_EX) as workspace:
+                await asyncio.to_thread(workspaces.exchange, self.storage, workspace)
         except OSError as error:
             raise ToolFailed(f"{otherwise}: {error.strerror}") from None
 
     async def _within(self, seconds: float, member: Member, tool: CrewTool, arguments: dict[str, Any]) -> ToolResult:
-        printed = CommandOutput()
+        printed, asked = CommandOutput(), tool.builtin.read(arguments) if tool.builtin else None
         try:
-            async with asyncio.timeout(seconds):
-                if not tool.builtin:
-                    return await self.servers.call(tool, arguments, self.notify)
-                return ToolResult(await self._call(member, tool.builtin.read(arguments), printed))
+            if asked is None:
+                async with asyncio.timeout(seconds):
+                    return await self.servers.call(tool, arguments, self.run_state.start.user, self.notify)
+            if isinstance(asked, builtins.LoadSkill):
+                return ToolResult(await asyncio.to_thread(_load_skill, member.skills, asked))
+            lock = fcntl.LOCK_SH if isinstance(asked, builtins.Execute) else fcntl.LOCK_EX
+            async with self._using_workspace(lock) as workspace, asyncio.timeout(seconds):
+                workspace.mkdir(exist_ok=True)
+                if isinstance(asked, builtins.Execute):
+                    sandbox = await self._sandbox(member, workspace)
+                    return ToolResult(await execute(asked.command, workspace, sandbox, member.variables, printed))
+                return ToolResult(await asyncio.to_thread(_use_files, Folder(workspace), asked))
         except TimeoutError:
             raise ToolTimedOut(f"{tool.label} timed out after {seconds:g} s\n{printed}".strip()) from None
-
-    async def _call(self, member: Member, asked: builtins.Builtin, printed: CommandOutput) -> str:
-        if isinstance(asked, builtins.LoadSkill):
-            return await asyncio.to_thread(_load_skill, member.skills, asked)
-        try:
-            (workspace := workspace_of(self.storage.folder, self.run_state)).mkdir(parents=True, exist_ok=True)
-            if isinstance(asked, builtins.Execute):
-                return await execute(asked.command, workspace, member.variables, printed)
         except OSError as error:
             raise ToolFailed(f"the workspace cannot be used: {error.strerror}") from None
-        return await asyncio.to_thread(_use_files, Folder(workspace), asked)
+
+    async def _sandbox(self, member: Member, workspace: Path) -> list[str]:
+        private = self.root.parent, Path.home()
+        try:
+            return await confined(member.sandbox, workspace, self.storage.folder, private) if member.sandbox else []
+        except NoSandbox as error:
+            self.notify(f"warning: agent {member.name}: {error}")
+            raise
+
+    @contextlib.asynccontextmanager
+    async def _using_workspace(self, lock: int) -> AsyncIterator[Path]:
+        """Commands share the lock. All else waits for them, as one could swap in a link after a path was checked."""
+        path = workspaces.lock_file(workspace := workspace_of(self.storage.folder, self.run_state))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w") as file:
+            while not _has_locked(file.fileno(), lock):
+                await asyncio.sleep(_LOCK_POLL_SECONDS)
+            yield workspace
+
+
+def _has_locked(descriptor: int, lock: int) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(descriptor, lock | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _is_cancelled() -> bool:

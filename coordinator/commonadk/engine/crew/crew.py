@@ -4,8 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from commonadk.engine.limits.prices import cost_usd
+from commonadk.engine.limits.prices import has_price
 from commonadk.environments.runtime import FLOW, REMOTE, Runtime
 from commonadk.errors import InvalidRequest, MissingVariables
 from commonadk.project.config import AgentConfig, Compaction, InteractionGraph, ProjectConfig, Target
@@ -16,7 +17,8 @@ from commonadk.project.models import resolution
 from commonadk.project.placement.placement import Placement
 from commonadk.project.project import AgentSpec
 from commonadk.project.steps import members_of
-from commonadk_protocol.messages import Model, Usage
+from commonadk.project.tools.sandbox import Sandbox
+from commonadk_protocol.messages import Model
 
 from .tools import QUESTION, CrewTool, Edge, tools_of
 
@@ -50,6 +52,8 @@ class Member:
     compaction: Compaction | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The values of its `requires.env`."""
+    sandbox: Sandbox | None = field(default_factory=Sandbox)
+    """For `execute`, with whole paths. None if the agent has opted out."""
     is_redirected: bool = False
     allows_truncated: bool = False
     is_existing: bool = False
@@ -82,12 +86,18 @@ class Member:
         return [model for first in (self.first_model, *self.helpers.values()) for model in first.choices]
 
     def check_price(self) -> None:
-        for model in self.all_models if self.config.limits.max_cost_usd and not self.remote else ():
+        if self.config.limits.max_cost_usd and (label := self.unpriced()):
+            needs = f"`max_cost_usd` needs a price for {label}"
+            raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
+
+    def unpriced(self) -> str | None:
+        """One of its models that has no price."""
+        for model in () if self.remote else self.all_models:
             if not model.spec.name or ("-" not in model.spec.name and self.runtime.has_aliases):
                 continue  # the real model is known only at its first call
-            if cost_usd(self.config, model.label, Usage(prompt_tokens=1, completion_tokens=1)) is None:
-                needs = f"`max_cost_usd` needs a price for {model.label}"
-                raise InvalidRequest(f"agent {self.name}: {needs}; give one under `prices:` in config.yaml")
+            if not has_price(self.config, model.label):
+                return model.label
+        return None
 
     def check_guardrails(self) -> None:
         """Raise if it would run without what another runtime's `options` or `configure` may enforce."""
@@ -261,6 +271,7 @@ class Crew:
             skills=self._skills(spec),
             compaction=compaction,
             variables={n.name: self.variables[n.name] for n in config.requires.env if n.name in self.variables},
+            sandbox=_sandbox_of(spec),
             is_redirected=self._redirect is not None,
             allows_truncated=config.allow_truncated,
             is_existing=bool(config.entrypoint),
@@ -304,6 +315,12 @@ class Crew:
         )
         report.raise_errors()
         return skills
+
+
+def _sandbox_of(spec: AgentSpec) -> Sandbox | None:
+    if isinstance(given := spec.config.sandbox, bool):
+        return Sandbox() if given else None
+    return given.model_copy(update={"read": [str(spec.folder / Path(each).expanduser()) for each in given.read]})
 
 
 def _edges_of(graph: InteractionGraph) -> defaultdict[str, dict[Edge, None]]:

@@ -46,6 +46,8 @@ class Server:
     url: str | None
     variables: tuple[tuple[str, str], ...] = field(repr=False)
     headers: tuple[tuple[str, str], ...] = field(repr=False)
+    is_shared: bool = False
+    """Whether all users have the same process."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,9 @@ def _functions(agent: AgentSpec) -> Iterator[CrewTool]:
 def _served(given: McpServer, agent: AgentSpec, variables: Mapping[str, str]) -> Iterator[CrewTool]:
     command = (given.command, *given.args) if given.command else ()
     values, headers = given.environment(variables), given.request_headers(variables)
-    server = Server(given.name, agent.folder, command, given.url, tuple(values.items()), tuple(headers.items()))
+    server = Server(
+        given.name, agent.folder, command, given.url, tuple(values.items()), tuple(headers.items()), given.shared
+    )
     for name in given.tools:
         definition = BrokeredTool(name=name, description="", parameters=_NO_PARAMETERS)
         yield CrewTool(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from commonadk.errors import RunFailed
-from commonadk.project.config import Limits
+from commonadk.project.limits import Limits
 from commonadk_protocol.events import Event, LLMCall, Transfer
 
 Path = tuple[str, ...]
@@ -15,6 +15,10 @@ class LimitExceeded(RunFailed):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, "LimitExceeded")
+
+
+def needs_price(limit: str, model: str) -> str:
+    return f"`{limit}` cannot be kept without a price for {model}; give one under `prices:` in config.yaml"
 
 
 def _reached(limit: str, value: float, path: Path) -> LimitExceeded:
@@ -53,8 +57,7 @@ class Budget:
     def model_call(self, path: Path) -> None:
         self.latest_path = path
         if self.unpriced and self.limits.max_cost_usd:
-            cause = f"`max_cost_usd` cannot be kept without a price for {self.unpriced}"
-            raise LimitExceeded(f"{cause}; give one under `prices:` in config.yaml")
+            raise LimitExceeded(needs_price("max_cost_usd", self.unpriced))
         for limit, used in self._used.items():  # checked before the next call, so an answer already paid for is kept
             if (allowed := getattr(self.limits, limit)) and round(used, 10) >= allowed:
                 raise _reached(limit, allowed, path)

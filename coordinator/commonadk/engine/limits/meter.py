@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from commonadk.engine.context import RunContext
+from commonadk.engine.crew.crew import Member
 from commonadk.engine.state.recorder import speaker
 from commonadk.engine.state.records import Thread
 from commonadk.engine.state.traffic import TrafficEntry
@@ -10,7 +11,9 @@ from commonadk.project.models.resolution import label_of
 from commonadk_protocol import events, replies
 from commonadk_protocol import messages as m
 
-from .prices import cost_usd
+from .allowance import why_used_up
+from .budget import LimitExceeded, needs_price
+from .prices import cost_usd, has_price
 
 
 class Meter:
@@ -32,6 +35,20 @@ class Meter:
         self._first = self._first if asked else call
         self._context.run_state.change(self._thread, asking=[*self._thread.asking, call])
         await self._context.run_state.store.saved()
+        user = start.user if (start := self._context.run_state.start).served else None
+        if user and (refusal := await self._over_allowance(user, member, call[1], asked is None)):
+            self._close(call)
+            self._context.budget.refund(1)
+            raise LimitExceeded(refusal)
+
+    async def _over_allowance(self, user: str, member: Member, model: str, is_first: bool) -> str | None:
+        """The journal has what all the user's runs have spent, on any coordinator."""
+        allowance = member.config.user_limits.of(user)
+        if allowance.cost_usd_per_day and not member.is_scripted:
+            known = member.unpriced() if is_first else None if has_price(member.config, model) else model
+            if unpriced := known or self._context.budget.unpriced:
+                return needs_price("cost_usd_per_day", unpriced)
+        return why_used_up(user, allowance, await self._context.run_state.store.spent_today(user))
 
     async def take(self, report: m.ModelReport, send: Callable[[m.Proceed], object]) -> None:
         match report:
@@ -71,8 +88,8 @@ class Meter:
         context, member, label = self._context, self._context.member(self._thread, reply.agent), self.label(reply)
         self._close([reply.agent, label])
         usage = reply.usage
-        needs_price = not member.is_scripted or member.config.limits.max_cost_usd
-        cost = cost_usd(member.config, label, usage) if usage and needs_price else None
+        is_priced = not member.is_scripted or member.config.limits.max_cost_usd
+        cost = cost_usd(member.config, label, usage) if usage and is_priced else None
         context.budget.charge(usage.prompt_tokens + usage.completion_tokens if usage else 0, cost or 0)
         if usage is None and context.budget.counts_usage:
             context.recorder.warn(f"{label} reported no usage, so `limits:` cannot count it")

@@ -81,3 +81,7 @@ def _by_library(price: "ModelPrice", counts: _Counts) -> float:
     _, read, written, output = counts
     cached = {"cache_read_tokens": read, "cache_write_tokens": written}
     return float(price.calc_price(Counted(input_tokens=sum(counts[:3]), output_tokens=output, **cached))["total_price"])
+
+
+def has_price(config: ProjectConfig, label: str) -> bool:
+    return cost_usd(config, label, Usage(prompt_tokens=1, completion_tokens=1)) is not None

@@ -14,6 +14,7 @@ def describe(request: Request) -> str:
         lines = [f"{request['agent']} wants to call {request['tool']}"]
         lines += [f"  {visible(name)}: {_literal(value)}" for name, value in request["arguments"].items()]
         lines += [f"  {visible(request['reason'])}"] if "reason" in request else []
+        lines += [f"  It needs the approval of an {request['role']}."] if "role" in request else []
     elif request["kind"] == "review":
         lines = [f"{request['agent']} has a result for you to review"]
         lines += [f"  | {visible(line.expandtabs(4))}" for line in request["result"].strip().splitlines()]

@@ -7,7 +7,7 @@ from commonadk.engine.state.records import ENDED, ToolUse
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import has_seal
 from commonadk.errors import InvalidRequest
-from commonadk_protocol.clients import Decision
+from commonadk_protocol.clients import ROLES, Decision, Role
 from commonadk_protocol.conversation import parse_arguments
 
 from .questions import read_question
@@ -24,6 +24,7 @@ def request_of(use: ToolUse) -> dict[str, Any]:
     arguments, reason = parse_arguments(use.as_asked), _WAS_UNKNOWN if use.was_unknown else use.reason
     if use.request == "approval":
         asks = {"tool": use.tool, "arguments": arguments} | ({"reason": reason} if reason else {})
+        asks |= {"role": use.role} if use.role else {}
     else:
         asks = read_question(arguments) if use.request == "question" else arguments
     return {"id": request_id(use), "kind": use.request, "agent": use.agent, **asks}
@@ -34,13 +35,28 @@ def request_id(use: ToolUse) -> str:
 
 
 def subject(run_state: RunState, decision: Decision) -> ToolUse:
-    """The call that a decision is about. Raises unless it still waits."""
+    """The call that a decision is about. Raises unless it still waits, and its author may make it."""
     use = next((use for use in run_state.uses if use.request and request_id(use) == decision.request), None)
     if use is None or use.state != "waiting":
         why = f"does not wait, as the run is now {run_state.status}" if run_state.status in ENDED else "does not wait"
-        why = f"was already {use.decision}" if use and use.decision else why
+        if use and use.decision:
+            why = f"was already {use.decision}" + f" by {use.decided_by}" * bool(use.decided_by)
         raise InvalidRequest(f"request {decision.request} of run {run_state.run_id} {why}")
+    if decision.approved and (refusal := why_not_granted(use.role, run_state.start.user, decision.by, decision.role)):
+        raise InvalidRequest(f"request {decision.request} of run {run_state.run_id} {refusal}")
     return use
+
+
+def why_not_granted(needed: Role | None, asker: str | None, name: str | None, role: Role | None) -> str | None:
+    """Why a person with this name and role may not grant an approval. `role` is as in a Decision."""
+    if needed and role and (ROLES.index(role) < ROLES.index(needed) or (name is not None and name == asker)):
+        return f"needs the approval of an {needed} other than the person who asked"
+    return None
+
+
+def is_for_approvers(use: ToolUse) -> bool:
+    """Whether an approver may see and decide this request, in another's run. A question is for the run's own user."""
+    return use.request in ("approval", "review") and use.role != "admin"
 
 
 def check_secrets(run_state: RunState, decision: Decision | None) -> None:

@@ -138,7 +138,8 @@ class RecordedDispatch:
 
     def _holds_secret(self, reply: m.Replied) -> bool:
         """A streamed reply has a secret in pieces, which cannot be sealed. So a reply with a secret is not recorded."""
-        said, secrets = "".join((reply.text, *(asked.arguments for asked in reply.calls))), self._recorder.secrets
+        said = "".join((reply.text, *(asked.arguments for asked in reply.calls)))
+        secrets = self._recorder.secrets.of_fleet
         return (
             has_seal(said) or secrets.mask(said) != said or bool(reply.recorded and secrets.is_in(reply.recorded.body))
         )

@@ -185,8 +185,10 @@ class ExistingAgent(Program):
                 run_state.change(use, value=recorded.value)
             if recorded.unknown:
                 self.crashes.insisted(use.tool, recorded.result)
+        elif is_question:
+            run_state.change(use, state="waiting", request="question")
         elif report.pause or use.was_unknown or self._config.needs_approval.get(use.tool) == []:
-            run_state.change(use, state="waiting", request=report.pause or "approval")
+            self.context.hold_for_approval(use)
 
     def _check_may_wait(self, held: ToolUse) -> None:
         """Fail now, before a person is asked, if resuming after their decision would repeat a side effect."""

@@ -106,7 +106,7 @@ class ToolCalls:
         if report.pause == "approval":
             self._steps.give_back(step)
             if use.state == "ready" and not use.decision:  # the running tool has itself asked for approval
-                self._run_state.change(use, state="waiting", request="approval")
+                self._context.hold_for_approval(use)
             if use.state == "waiting" and report.parameters:  # the gate may have seen the call first, with no schema
                 self._run_state.change(use, parameters=report.parameters)
             if use.state == "waiting" or use.decision == "denied":

@@ -1,5 +1,6 @@
 """Makes a run's events, with secrets masked, in step with the changes that they tell of."""
 
+import json
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -10,6 +11,7 @@ from commonadk_protocol import events
 from commonadk_protocol.conversation import EDITED, parse_arguments
 
 from . import effects
+from .own_secrets import RunSecrets
 from .records import Stop, Thread, ToolUse
 from .run_state import RunState
 from .secrets import Secrets
@@ -64,8 +66,9 @@ class Recorder:
         self._held_back: dict[int, str] = {}  # by turn
         self.wants_deltas = deltas
         self._sink = sink
-        self.secrets = secrets
-        self.mask = secrets.mask
+        self.secrets = RunSecrets(secrets)
+        self.secrets.learn(json.loads(run_state.start.values or "null"))
+        self.mask = self.secrets.mask
         self.traceparent: Callable[[int], str | None] = lambda thread: run_state.start.traceparent
         """Gives a thread's W3C trace context, so that other processes' spans join the run's."""
         self._seq = run_state.last_seq
@@ -109,6 +112,7 @@ class Recorder:
             self._sink(self._make(events.PlanUpdated, thread=thread.number, agent_name=thread.agent, steps=masked))
 
     def state_updated(self, state: dict[str, Any]) -> None:
+        self.secrets.learn(state)
         if self.wants_deltas:
             self._sink(self._make(events.StateUpdated, state=self.secrets.mask_within(state)))
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from commonadk_protocol.clients import Role
+
 Status = Literal["running", "waiting", "finished", "failed", "cancelled"]
 ENDED = ("finished", "failed", "cancelled")
 STEP = "step"
@@ -45,6 +47,8 @@ class Start:
     """Whether its client gives results in place of some tools' own, so that no other can carry it on."""
     is_unattended: bool = False
     """Whether it is detached or served, so that it needs no client to go on."""
+    served: bool = False
+    """Whether a server has started it, so that its user's limits apply."""
 
     @property
     def kept_session(self) -> str | None:
@@ -151,6 +155,8 @@ class ToolUse:
     decided_by: str | None = None
     reason: str | None = None
     """Why it waits for approval, if that is by a `when:`."""
+    role: Role | None = None
+    """The least role that may grant its approval."""
     parameters: str | None = None
     """For an existing agent's tool that may wait: its JSON Schema, as the model was offered it."""
     decision_key: str | None = None

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal, Protocol
 
+from commonadk.engine.limits.allowance import Spent
 from commonadk.project.schemas.json_schema import frozen
 from commonadk_protocol.conversation import Call, Earlier, Prompt, Reply, parse_arguments
 from commonadk_protocol.events import Event
@@ -36,6 +37,9 @@ class Store(Protocol):
     async def files(self, ids: list[str]) -> list[File]:
         """Those that this run or its session has, in this order, as far as one message has room for them."""
 
+    async def spent_today(self, user: str) -> Spent:
+        """By all that user's runs, as far as they are saved."""
+
 
 class Unkept:
     """The store of a run that has no journal."""
@@ -54,6 +58,9 @@ class Unkept:
 
     async def files(self, ids: list[str]) -> list[File]:
         return []
+
+    async def spent_today(self, user: str) -> Spent:
+        return Spent()
 
 
 class RunState:

@@ -47,7 +47,7 @@ def update_state(run_state: RunState, recorder: Recorder, given: str) -> None:
             return [*map(restored, new, old), *new[len(old) :]]
         return old if isinstance(old, str) and new == recorder.mask(old) else new
 
-    state = state_of(run_state)
+    recorder.secrets.learn(state := state_of(run_state))
     set_state(run_state, recorder, json.dumps(state | restored(json.loads(given), state)))
 
 

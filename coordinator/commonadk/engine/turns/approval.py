@@ -6,12 +6,13 @@ from typing import Any
 
 from commonadk.engine.context import RunContext
 from commonadk.engine.crew.tools import CrewTool
+from commonadk.engine.people.requests import why_not_granted
 from commonadk.engine.services import ToolFailed
 from commonadk.engine.state import shared
 from commonadk.engine.state.recorder import failed
 from commonadk.engine.state.records import ToolUse
 from commonadk.errors import InvalidRequest, suggest
-from commonadk.project.approval import must_ask
+from commonadk.project.approval import ALWAYS, must_ask
 from commonadk.project.expressions import Unevaluable
 from commonadk.project.schemas.json_schema import Schema, Uncheckable
 from commonadk_protocol.clients import Decision
@@ -35,18 +36,17 @@ async def apply_conditions(
     The function that this returns does so once more, as the state then is, and says whether the call may still run.
     """
 
-    def hold(reason: str) -> bool:
-        context.run_state.change(use, state="waiting", request="approval", reason=f"It waits because {reason}.")
+    def hold(reason: str, validated: dict[str, Any] | None = None) -> bool:
+        context.hold_for_approval(use, None if reason == ALWAYS else f"It waits because {reason}.", validated)
         return False
 
     def may_run() -> bool:
         try:
             names = shared.names_of(context.run_state)
-            return not (met := next((each for each in conditions if must_ask(each, arguments, names)), None)) or hold(
-                met
-            )
+            met = next((each for each in conditions if must_ask(each, arguments, names)), None)
         except Unevaluable as error:
-            return hold(f"its `when` cannot be evaluated: {error}")
+            met = f"its `when` cannot be evaluated: {error}"
+        return not met or hold(met, arguments)
 
     try:
         arguments = await _validated(context, use, tool, use.arguments, alone)
@@ -72,7 +72,10 @@ async def edited(context: RunContext, use: ToolUse, tool: CrewTool | None, decis
             raise Invalid(
                 f"its agent cannot run {use.tool} with other arguments; deny it, and give those as the reason"
             )
-        await _validated(context, use, tool, text, alone=False, new=changes.keys() - asked.keys())
+        validated = await _validated(context, use, tool, text, alone=False, new=changes.keys() - asked.keys())
+        needed, asker = context.role_for(use, validated), context.run_state.start.user
+        if refusal := why_not_granted(needed, asker, decision.by, decision.role):
+            raise Invalid(f"with those arguments it {refusal}")
     except (Invalid, Unevaluable) as error:
         raise InvalidRequest(context.recorder.mask(f"request {decision.request} goes on waiting: {error}")) from None
     return text

@@ -172,8 +172,10 @@ class Calls:
         if tool and tool.is_question and parse_arguments(use.arguments).get("schema"):
             return  # _ask() checks that first
         always_asks = tool and tool.needs_approval and not tool.conditions
-        if is_undecided and tool and (tool.is_question or always_asks or use.was_unknown):
-            self._run_state.change(use, state="waiting", request="question" if tool.is_question else "approval")
+        if is_undecided and tool and tool.is_question:
+            self._run_state.change(use, state="waiting", request="question")
+        elif is_undecided and tool and (always_asks or use.was_unknown):
+            self._context.hold_for_approval(use)
 
     async def _perform(self, use: ToolUse) -> ToolUse:
         context, tool = self._context, self._context.tool_of(use)

@@ -69,7 +69,7 @@ class FlowSteps:
         use = use or context.own_call(thread, STEP, arguments, value=_form_of(step))
         if earlier and earlier["result"] is None:
             reason = f"{step.run} has acted in an earlier attempt that failed, and may now do the same again."
-            run_state.change(use, state="waiting", request="approval", reason=reason)
+            context.hold_for_approval(use, reason)
             raise Waiting
         place = context.transfer(Place.of(thread), STEP, step.run, use.number)
         child = context.open_child(use, place, text, is_step=True, input=text if is_json else None)

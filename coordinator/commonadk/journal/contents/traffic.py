@@ -8,6 +8,7 @@ from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import Secrets
 from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.journal.entries import decoding
+from commonadk.journal.runs import RunRow
 from commonadk.journal.storage.interface import Connection
 from commonadk.journal.storage.schema import UNFINISHED
 
@@ -50,8 +51,11 @@ def save(connection: Connection, entries: list[tuple[int, Kept]]) -> None:
     connection.insert("INSERT INTO traffic VALUES (?, ?, ?, ?, ?)", rows)
 
 
-def read(connection: Connection, run_state: RunState) -> Iterator[TrafficEntry]:
-    """In the order in which they began, one at a time. Call it within a transaction."""
+def read(connection: Connection, run_state: RunState, calls: slice | None = None) -> Iterator[TrafficEntry]:
+    """In the order in which they began, one at a time. Call it within a transaction.
+
+    `calls` takes only some model calls.
+    """
     query = """
         SELECT about, request, short_request FROM traffic
         WHERE owner = ? AND run = (SELECT number FROM runs WHERE id = ?)
@@ -59,8 +63,16 @@ def read(connection: Connection, run_state: RunState) -> Iterator[TrafficEntry]:
     reader = pieces.Reader(connection, owner := _owner(run_state))
     with decoding():
         found = [(json.loads(about), *rest) for about, *rest in connection.read(query, owner, run_state.run_id)]
-        for about, top, short in sorted(found, key=lambda each: each[0]["began"]):
+        found.sort(key=lambda each: each[0]["began"])
+        for about, top, short in [each for each in found if each[0]["kind"] == "model"][calls] if calls else found:
             yield TrafficEntry(**about | {"request": reader.text(top).decode() if top else short})
+
+
+def count_model_calls(connection: Connection, run: RunRow) -> int:
+    owner = run.id if run.conversation is None else _OF_SESSION + run.conversation
+    found = connection.read("SELECT about FROM traffic WHERE owner = ? AND run = ?", owner, run.number)
+    with decoding():
+        return sum(json.loads(about)["kind"] == "model" for (about,) in found)
 
 
 def delete_orphans(connection: Connection) -> Iterator[None]:

@@ -57,6 +57,11 @@ def exchange(storage: Storage, folder: Path) -> None:
     _merge(storage, folder, may_send=True)
 
 
+def lock_file(folder: Path) -> Path:
+    """For those who use the folder. It lies outside, and is deleted with it."""
+    return folder.parent / _AGREED / f"{folder.name}.use"
+
+
 def older_than(storage: Storage, connection: Connection, before: float) -> set[str]:
     """The names of the workspaces that may be pruned, as far as their age goes."""
     folders = [path for path in (storage.folder / WORKSPACES).glob("[!.]*") if path.is_dir()]

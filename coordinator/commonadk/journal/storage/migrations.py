@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from .schema import FORMAT_VERSION
+from .schema import FORMAT_VERSION, NEW_IN_FORMAT_6
 
 _NEW_IN_FORMAT_2 = (
     """CREATE TABLE notes (  -- what a session keeps beside its conversation, as its ended runs left it
@@ -76,7 +76,7 @@ _NEW_IN_FORMAT_5 = (
     FROM records""",
     "DROP TABLE records",
 )
-_MIGRATIONS = {2: _NEW_IN_FORMAT_2, 3: _NEW_IN_FORMAT_3, 4: _NEW_IN_FORMAT_4, 5: _NEW_IN_FORMAT_5}
+_MIGRATIONS = {2: _NEW_IN_FORMAT_2, 3: _NEW_IN_FORMAT_3, 4: _NEW_IN_FORMAT_4, 5: _NEW_IN_FORMAT_5, 6: NEW_IN_FORMAT_6}
 
 
 def migrate(database: sqlite3.Connection) -> None:

@@ -143,6 +143,8 @@ class PostgresStorage:
                 _set_up(connection)
             if (version := connection.read("SELECT format FROM journal")[0][0]) > schema.FORMAT_VERSION:
                 raise JournalError(f"the journal {self._name} has format {version}, which needs a newer commonadk")
+            if version < schema.FORMAT_VERSION:
+                _migrate(connection)
             self._has_answered = True
             undo.pop_all()
             return connection
@@ -156,6 +158,14 @@ def _set_up(connection: PostgresConnection) -> None:
             if not connection.read("SELECT 1 FROM pg_namespace WHERE nspname = ?", _SCHEMA):
                 connection.write(f"CREATE SCHEMA {_SCHEMA}")  # `IF NOT EXISTS` would need the right to create one
             connection.write(schema.FOR_POSTGRES)
+
+
+def _migrate(connection: PostgresConnection) -> None:
+    """From format 5, the first on PostgreSQL."""
+    with connection.transaction(writing=True):
+        connection.lock_all()
+        if connection.change("UPDATE journal SET format = 6 WHERE format = 5"):  # another may have been quicker
+            connection.write(";".join(schema.NEW_IN_FORMAT_6))
 
 
 def _options_of(url: str) -> dict[str, Any]:

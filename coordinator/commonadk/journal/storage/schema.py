@@ -1,9 +1,34 @@
 """The journal's tables. `log` has the facts of each run, and `runs` is an index of them."""
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 UNFINISHED = "status IN ('running', 'waiting')"
 """A query must have these very words for SQLite to use the index `unfinished`."""
+
+NEW_IN_FORMAT_6 = (
+    "ALTER TABLE runs ADD COLUMN user_name TEXT",  # whose it is, on a server
+    "ALTER TABLE runs ADD COLUMN is_for_approvers INTEGER NOT NULL DEFAULT 0",  # it waits for what they may decide
+    "CREATE INDEX runs_of_users ON runs (user_name, number) WHERE user_name IS NOT NULL",
+    """CREATE TABLE users (
+        name TEXT PRIMARY KEY,
+        role TEXT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        revoked_at DOUBLE PRECISION,
+        token_hash TEXT NOT NULL UNIQUE
+    )""",
+    """CREATE TABLE spending (
+        user_name TEXT NOT NULL,  -- empty for runs that have none
+        day INTEGER NOT NULL,  -- since 1970, in UTC
+        agent TEXT NOT NULL,
+        writer BIGINT NOT NULL,
+        calls BIGINT NOT NULL,
+        unpriced BIGINT NOT NULL,
+        tokens BIGINT NOT NULL,
+        cost_usd DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (user_name, day, agent, writer)
+    )""",
+)
+"""These are the same on both databases, so they also end the set-up of a new journal."""
 
 _TABLES = f"""
 CREATE TABLE runs (
@@ -73,6 +98,7 @@ CREATE INDEX traffic_of_runs ON traffic (owner, run);
 CREATE TABLE pieces (
     owner TEXT NOT NULL, digest {{bytes}} NOT NULL, data {{bytes}} NOT NULL, PRIMARY KEY (owner, digest)
 );
+{";".join(NEW_IN_FORMAT_6)};
 """
 
 FOR_SQLITE = _TABLES.format(

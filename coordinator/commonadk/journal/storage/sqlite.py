@@ -41,6 +41,7 @@ class SQLiteConnection:
         self._locks = locks
         self._is_synced: bool | None = None
         self.database.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+        self.database.create_function("lower", 1, str.lower, deterministic=True)  # SQLite's own knows only ASCII
 
     @contextlib.contextmanager
     def transaction(self, writing: bool, synced: bool = True) -> Iterator[None]:

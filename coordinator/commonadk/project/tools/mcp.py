@@ -31,12 +31,14 @@ class McpServer(Section):
     """The tools that the agent may use; at least one. A server that gains another gives the agent nothing new."""
     prefix: str = ""
     """Goes before each tool's name, also under `approval` and `idempotent`."""
+    shared: bool = False
+    """Lets all users have one process, or one connection. Otherwise each has their own, with all that it remembers."""
     type: Literal["stdio", "http", "streamable-http"] | None = None
     """Not needed, since `command` or `url` tells."""
     command: Name | None = None
     """The program of a stdio server. It is started in the agent's folder, with no shell."""
     args: list[_Text] = []
-    """That program's arguments."""
+    """That program's arguments. Here and in `env`, `{user_folder}` is a folder of the user's own."""
     env: dict[Annotated[Variable, AfterValidator(for_tools)], _Text] = {}
     """Its variables: a list of yours to pass on, or a mapping such as `{MODE: test, TOKEN: "${GH_TOKEN}"}`. A
     placeholder such as `<YOUR_TOKEN>` stands for your variable of the same name. It gets no others, apart from a few

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 SERVER_TOKEN = "COMMONADK_TOKEN"
 JOURNAL_URL = "COMMONADK_JOURNAL"
-NOT_FOR_TOOLS = (SERVER_TOKEN, JOURNAL_URL)
+CLIENT_SECRET = "COMMONADK_OIDC_CLIENT_SECRET"
+NOT_FOR_TOOLS = (SERVER_TOKEN, JOURNAL_URL, CLIENT_SECRET)
 """Whoever has the server's token or the journal's login can approve calls."""
 
 _MAY_BE_SECRET = re.compile("(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(?![A-Z])|^OTEL_.*HEADERS", re.IGNORECASE)

@@ -20,7 +20,7 @@ def is_answered(given: ui.RunAgentInput) -> bool:
     return bool(said) and isinstance(said[-1], ui.AssistantMessage)
 
 
-def start_of(given: ui.RunAgentInput) -> dict[str, Any]:
+def start_of(given: ui.RunAgentInput, session: str) -> dict[str, Any]:
     """The fields of `start_run` for the user's last message. The journal decides which agent answers it."""
     own = [message for message in given.messages if not _is_inner(message)]
     said = [message for message in own if isinstance(message, ui.UserMessage | ui.AssistantMessage)]
@@ -56,8 +56,7 @@ def start_of(given: ui.RunAgentInput) -> dict[str, Any]:
         "history_files": earlier,
         "state": given.state or None,
         "history": dumped,
-        "session": given.thread_id,
-        "key": key_of(given.thread_id, dumped, last.id, prompt),
+        "key": key_of(session, dumped, last.id, prompt),
     }
 
 

@@ -1,7 +1,7 @@
 """AG-UI's one route."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import pydantic
@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse, Response
 
 from commonadk.errors import AlreadyStarted, CommonADKError, InvalidRequest
 from commonadk.serve.backend import Backend
+from commonadk.serve.users.rates import Rates
 from commonadk.terminal import print_notice
 from commonadk_protocol import events
 
@@ -24,8 +25,9 @@ MAX_UNREAD_BYTES = 32 * 2**20
 
 
 class Endpoint:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, rates: Rates) -> None:
         self._backend = backend
+        self._rates = rates
 
     async def respond(self, request: Request) -> Response:
         try:
@@ -36,16 +38,16 @@ class Endpoint:
             first = error.errors(include_input=False)[0]
             where = ".".join(map(str, first["loc"])) or "the body"
             return JSONResponse({"error": f"not a RunAgentInput: {where:.200}: {first['msg']:.300}"}, 422)
-        return EventSourceResponse(self._encoded(given, request.headers), sep="\n")
+        return EventSourceResponse(self._encoded(given, Intent(self._backend, self._rates, given, request)), sep="\n")
 
-    async def _encoded(self, given: ui.RunAgentInput, headers: Mapping[str, str]) -> AsyncGenerator[bytes]:
+    async def _encoded(self, given: ui.RunAgentInput, intent: Intent) -> AsyncGenerator[bytes]:
         """Yield the encoded events. The run does not wait for the client, so a client that stalls is cut off."""
         encode, unread, size = EventEncoder().encode, asyncio.Queue[bytes](), 0
 
         async def fill() -> None:
             nonlocal size
             has_ended = False
-            async with aclosing(self._events(given, headers)) as stream:
+            async with aclosing(self._events(given, intent)) as stream:
                 async for event in stream:
                     if size > MAX_UNREAD_BYTES and not has_ended:
                         break
@@ -72,9 +74,8 @@ class Endpoint:
         finally:
             filling.cancel()
 
-    async def _events(self, given: ui.RunAgentInput, headers: Mapping[str, str]) -> AsyncGenerator[ui.BaseEvent]:
+    async def _events(self, given: ui.RunAgentInput, intent: Intent) -> AsyncGenerator[ui.BaseEvent]:
         yield ui.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id, protocol_version=ui.PROTOCOL_VERSION)
-        intent = Intent(self._backend, given, headers)
         while True:
             with suppress(AlreadyStarted):  # a concurrent duplicate started the run: plan again
                 async with aclosing(self._follow(given, intent)) as stream:

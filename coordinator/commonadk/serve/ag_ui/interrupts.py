@@ -10,6 +10,7 @@ from commonadk.engine.people.requests import request_id, request_of
 from commonadk.engine.state.records import ToolUse
 from commonadk.engine.state.run_state import RunState
 from commonadk.errors import InvalidRequest
+from commonadk.serve.users.user import User
 from commonadk_protocol.conversation import parse_arguments
 
 _VERDICT: dict[str, Any] = {
@@ -34,7 +35,7 @@ def run_of(resume: list[ui.ResumeEntry]) -> str:
     return resume[0].interrupt_id.partition(":")[0]
 
 
-def decisions_of(resume: list[ui.ResumeEntry], run_state: RunState) -> list[dict[str, Any]]:
+def decisions_of(resume: list[ui.ResumeEntry], run_state: RunState, user: User) -> list[dict[str, Any]]:
     """The decisions not yet made, so that a request can be sent again. All are checked before any is made."""
     asked = {f"{run_state.run_id}:{request_id(use)}": use for use in run_state.uses if use.request}
     decisions: dict[str, dict[str, Any]] = {}
@@ -43,15 +44,19 @@ def decisions_of(resume: list[ui.ResumeEntry], run_state: RunState) -> list[dict
             raise InvalidRequest(f"this thread has no interrupt {entry.interrupt_id!r:.100}")
         decided = _decision(entry, request_of(use))
         if use.state == "waiting":
+            if decided["approved"] and (refusal := user.why_not_grant(request_of(use), run_state.start.user)):
+                raise InvalidRequest(f"interrupt {entry.interrupt_id} {refusal}")
             if decisions.setdefault(entry.interrupt_id, decided) != decided:
                 raise InvalidRequest(f"`resume` has two answers to {entry.interrupt_id}")
         elif use.decision and decided["approved"] == (use.decision == "denied"):
             raise InvalidRequest(f"interrupt {entry.interrupt_id} was already {use.decision}")
         elif decided["approved"] and not _has_been_made(decided, use):
             raise InvalidRequest(f"interrupt {entry.interrupt_id} was already approved with other arguments")
-    if decisions and (
-        left := [name for name, use in asked.items() if use.state == "waiting" and name not in decisions]
-    ):
+    open_ones = {
+        name: request_of(use) for name, use in asked.items() if use.state == "waiting" and name not in decisions
+    }
+    left = [name for name, request in open_ones.items() if not user.why_not_grant(request, run_state.start.user)]
+    if decisions and left:
         raise InvalidRequest(f"`resume` must also answer {', '.join(left)}")
     return list(decisions.values())
 

@@ -1,4 +1,4 @@
-"""The bearer token: the user's own, or one that is made once for the project."""
+"""The admin's token: the operator's own, or one that is made once for the project."""
 
 import contextlib
 import json
@@ -19,21 +19,27 @@ FORMAT_VERSION = 1
 
 def find_token(project: Project, wants_none: bool) -> tuple[str | None, bool]:
     """The token, and whether it is a generated one that has to be shown to the user."""
-    dotenv = Dotenv.of(project, report := Report())
-    report.raise_errors()
-    given = dotenv.under({name: value for name, value in os.environ.items() if value}).get(SERVER_TOKEN, "").strip()
+    given = find_secret(project, SERVER_TOKEN)
     if not (given.isascii() and given.isprintable()):
         raise InvalidRequest(f"{SERVER_TOKEN} has characters that a header cannot hold")
     if given and wants_none:
         raise InvalidRequest(f"{SERVER_TOKEN} is set, and --no-token is given; keep one")
     if given or wants_none:
         return given or None, False
-    (state := StateFolder(project.root)).create()
-    return _kept(state.folder / "token.json"), True
+    return kept_token(project.root), True
 
 
-def _kept(path: Path) -> str:
+def find_secret(project: Project, variable: str) -> str:
+    """From the shell or a .env. It is empty if neither has it."""
+    dotenv = Dotenv.of(project, report := Report())
+    report.raise_errors()
+    return dotenv.under({name: value for name, value in os.environ.items() if value}).get(variable, "").strip()
+
+
+def kept_token(root: Path) -> str:
     """Read or create the stored token, so clients outlast a restart. If two servers race, only one creates it."""
+    (state := StateFolder(root)).create()
+    path = state.folder / "token.json"
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as new, contextlib.suppress(FileExistsError):  # mode 0600
         json.dump({"format_version": FORMAT_VERSION, "token": secrets.token_urlsafe(32)}, new)
         new.flush()
