@@ -23,8 +23,9 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      # Ubuntu keeps user namespaces, which the tests of partitions need, from ordinary users.
+      # Ubuntu keeps user namespaces, which the sandbox and the tests of partitions need, from ordinary users.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: sudo apt-get update -qq && sudo apt-get install -qq bubblewrap
       - run: ${{ matrix.command }}
 
   versions:

@@ -46,3 +46,5 @@ agents:
     - when: *question
       say: Hello ${customer_name}. ${delegate_to_orders}
       otherwise: *unknown
+    - after: customer_name
+      say: This script knows only the first message of a session. Start a new chat, or use a real model.

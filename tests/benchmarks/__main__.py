@@ -10,7 +10,10 @@ from support import machine
 
 from .processes import PROGRAMS, peer_python
 
-PARTS = ("durable", "cluster", "failover", "hop", "turn", "command", "restart", "crowd", "soak", "growth", "ceiling")
+PARTS = (
+    *("durable", "cluster", "failover", "hop", "turn", "command", "restart"),
+    *("crowd", "soak", "growth", "ceiling", "console"),
+)
 
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)

@@ -62,7 +62,7 @@ def write_dockerfile(changes: FileChanges, project: Project, replace: bool) -> W
     recipe = _Recipe(Path(__file__).with_name("Dockerfile.in").read_text(encoding="utf-8")).substitute(
         build=shlex.join(["docker", "build", *["--build-context", "commonadk=PATH_TO_CLONE"] * (not url), *tag]),
         python="{}.{}".format(*sys.version_info),
-        programs="tini git",  # git, for requirements that are git URLs
+        programs="tini git bubblewrap",  # git is for requirements that are git URLs, and bubblewrap for `execute`
         source="# CommonADK is on no package index." + ("" if url else _from_a_clone()),
         requirement=shlex.quote(f"commonadk{_EXTRAS} @ {url}" if url else _SOURCE + _EXTRAS),
         copies="\n".join(

@@ -23,7 +23,7 @@ _MAX_TOKENS = 2**40  # of one call: a provider's wild figure must not overflow a
 class Total(NamedTuple):
     calls: int = 0
     unpriced: int = 0
-    """How many of the calls have no known cost."""
+    """How many of the calls have no known cost. A scripted one has none at all."""
     tokens: int = 0
     cost_usd: float = 0
 
@@ -39,7 +39,7 @@ def save(connection: Connection, writer: int | None, calls: Iterable[tuple[str |
         so_far = totals.get(key := (user or "", day_of(call.ts), (call.agent_name or "").partition("/")[0]), Total())
         totals[key] = Total(
             so_far.calls + 1,
-            so_far.unpriced + (call.cost_usd is None),
+            so_far.unpriced + (call.cost_usd is None and not call.scripted),
             so_far.tokens + min(max(call.total_tokens or 0, 0), _MAX_TOKENS),
             so_far.cost_usd + max(call.cost_usd or 0, 0),
         )

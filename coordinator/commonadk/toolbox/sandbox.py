@@ -54,7 +54,7 @@ async def confined(settings: Sandbox, workspace: Path, state: Path, private: Ite
     words += _covered(private, system)
     words += _readable(shown := [*python, *(Path(each).resolve() for each in settings.read)])
     words += _covered([state], [*system, *shown])  # which has the journal, and other users' workspaces
-    return [*words, "--bind", str(workspace), str(workspace), "--chdir", str(workspace), "--"]
+    return [*words, "--bind", str(workspace), str(workspace), "--remount-ro", "/", "--chdir", str(workspace), "--"]
 
 
 def _readable(paths: Iterable[Path]) -> list[str]:

@@ -23,6 +23,7 @@ from commonadk.errors import InvalidRequest, JournalError
 from commonadk.events import ToolCall
 from commonadk.journal import pruning, runs
 from commonadk.journal.archive import Search
+from commonadk_protocol.events import in_full
 from support.commands import commonadk, json_of
 
 STORED = Path(__file__).with_name("stored")
@@ -146,7 +147,7 @@ async def test_a_journal_of_format_2_opens_whole_and_its_runs_go_on(project, mod
         assert (await fleet.runs.resume(runs["failed"])).final_text == "paid fee"
         assert (await fleet.runs.resume(runs["interrupted"])).final_text == "paid toll"
         assert [c["state"] for c in (await fleet.runs.show(runs["interrupted"]))["calls"]] == ["done", *["unknown"] * 2]
-    assert (ledger.lines, sql(project, "PRAGMA user_version")) == (["wire production"], [(5,)])
+    assert (ledger.lines, sql(project, "PRAGMA user_version")) == (["wire production"], [(6,)])
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
@@ -282,12 +283,17 @@ async def test_a_run_that_ends_while_it_is_read_is_shown_as_it_ended(project, mo
     assert runs.find is find
 
 
-def test_a_secret_of_the_context_that_a_tool_returns_is_not_shown(root):
+async def test_a_secret_of_the_context_that_a_tool_returns_is_not_shown(root):
     code = 'from commonadk import Context\ndef tell(c: Context) -> str:\n    "Tell."\n    return c.values["api_token"]'
     write_project(root, {"a": {"code": code}})
     script, token = write_script(root.parent / "script.yaml", {"a": [{"call": "tell"}, "Is ${tell}."]}), "x9Qz41Lm7Tb3"
-    run = json_of("run", root, "Go.", "--context", f"api_token={token}", "--scripted", script)
+    options = "--context", f"api_token={token}", "--scripted", script
+    run = json_of("run", root, "Go.", *options, "--trace", trace := root.parent / "trace.json")
     assert run["final_text"] == f"Is {token}."
+    async with Fleet(root, scripted=script) as fleet:
+        streamed = repr([in_full(event) async for event in fleet.stream("Go.", context={"api_token": token})])
+    for shown in trace.read_text(), streamed:
+        assert "Is [secret]." in shown and token not in shown
     for flags in ["--json"], ["--requests"], ["--requests", "--json"], ["--html"]:
         shown = commonadk("runs", "show", root, run["run_id"], *flags).stdout
         assert "Is [secret]." in shown and token not in shown

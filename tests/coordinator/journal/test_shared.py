@@ -15,9 +15,12 @@ from commonadk.conformance.kit.projects import snapshot, write, write_project
 from commonadk.conformance.kit.waiting import until
 from commonadk.errors import AlreadyStarted, InvalidRequest, JournalError
 from commonadk.events import TextDelta, ToolCall
-from commonadk.journal.archive import Archive, Search
+from commonadk.journal import spending
+from commonadk.journal.archive import Archive
 from commonadk.journal.contents import workspaces
+from commonadk.journal.search import Search
 from commonadk.journal.storage import storage_of
+from commonadk.journal.users import Users
 from commonadk.project.variables.journal_url import without_login
 from support.commands import commonadk, fleet_up, json_of
 from support.machines import Machine
@@ -187,9 +190,9 @@ async def test_any_text_comes_back_as_it_was(fleets, model):
     first = await one.run(odd, session=odd[:40])
     await two.run("Next", session=odd[:40])
     assert heard(model.requests[-1]) == [odd, f"Heard {odd}", "Next"]
-    found, count = await asyncio.to_thread(two.archive.search, Search(odd[:40], "finished"), None, 1)
+    found, count = await asyncio.to_thread(two.archive.search, Search(session=odd[:40], status="finished"), None, 1)
     after = found[0].heading["updated_at"], found[0].heading["run_id"]
-    [older], _ = await asyncio.to_thread(two.archive.search, Search(odd[:40]), after, 5)
+    [older], _ = await asyncio.to_thread(two.archive.search, Search(session=odd[:40]), after, 5)
     assert (count, older.heading["session"], older.heading["run_id"]) == (2, odd[:40], first.run_id)
     assert json.loads(next(two.archive.traffic(older.run_state)).request) == model.requests[0].body
     with pytest.raises(InvalidRequest, match="1,024 bytes at most"):
@@ -219,9 +222,9 @@ async def test_pruning_leaves_nothing_of_a_run(project, fleets, shared_journal, 
     def filled():
         return {table for table in tables if sql(shared_journal, f"SELECT 1 FROM {table} LIMIT 1")}
 
-    assert filled() == set(tables) - {"notes"}
+    assert filled() == set(tables) - {"notes", "users"}
     pruned = Machine(project, "one").command("runs prune", "--keep", 0, "--sessions", "--workspaces")
-    assert (pruned.stdout, filled()) == ("Deleted 1 run, 1 session and 1 workspace.\n", {"journal"})
+    assert (pruned.stdout, filled()) == ("Deleted 1 run, 1 session and 1 workspace.\n", {"journal", "spending"})
 
 
 def test_an_sqlite_journal_is_copied_whole_and_its_runs_go_on(project, model, ledger, shared_journal, monkeypatch):
@@ -280,3 +283,22 @@ def test_a_journal_is_one_projects_and_a_fleet_has_one(project, shared_journal, 
     other = write_project(tmp_path / "other/common", {"a": {}}, name="other")
     assert "and this is `other`" in commonadk("run", other, "Go.", status=1).stderr
     assert sql(shared_journal, "SELECT count(*) FROM runs") == [(0,)]
+
+
+async def test_format_5_gains_users_and_spending_which_all_machines_share(project, model, shared_journal):
+    async with Machine(project, "one").fleet(scripted=model) as one:
+        old = await one.run("Old", session="s")
+    sql(shared_journal, "DROP TABLE users, spending; ALTER TABLE runs DROP user_name, DROP is_for_approvers")
+    sql(shared_journal, "UPDATE journal SET format = 5")
+    token = Machine(project, "one").command("users add", "dana").stdout.strip()
+    async with Machine(project, "two").fleet(scripted=model) as two:
+        new, archive = await two.run("Wire 100%", session="s", user="dana"), two.archive
+        assert Users(archive.storage).with_token(token).name == "dana"
+        assert (
+            archive.storage.use(lambda c: spending.today(c, "dana")).tokens == new.totals["llm_calls"]["total_tokens"]
+        )
+        assert [each["run_id"] for each in archive.runs_in("s", 5)] == [old.run_id, new.run_id]
+        assert (archive.sessions("dana", 5), archive.sessions(None, 5)) == ([("s", "Wire 100%")], [("s", "Old")])
+        wanted = Search("lee", with_approvals=True, status="waiting", words="wIRE 0%")
+        assert [each["run_id"] for each in archive.page(wanted, 0, 5)] == [new.run_id]
+        assert (archive.count_model_calls(new.run_id), archive.progress(new.run_id)[0]) == (1, "waiting")

@@ -1,6 +1,7 @@
 """One run cannot hurt the others."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -84,16 +85,22 @@ async def test_a_worker_that_stays_busy_is_replaced_after_tool_timeout(root, scr
         assert "is unknown, as its worker did not answer for 9 s" in (await fleet.run("Go.")).final_text
 
 
-async def test_a_command_whose_keeper_is_killed_has_an_unknown_outcome(root, scripted_model, ledger):
-    write_project(root, {"a": {"builtins": ["execute"], "unattended": ["execute"]}})
-    command = f"sleep 3600 & echo $PPID $! > {ledger.path}; wait"
-    scripted_model.play({"a": [call({"execute": {"command": command}}), "${execute}"]})
+def _is_sleep(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.name() == "sleep"
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+async def test_a_command_whose_reaper_is_killed_has_an_unknown_outcome(root, scripted_model, sandbox):
+    write_project(root, {"a": {"builtins": ["execute"], "unattended": ["execute"], "sandbox": sandbox}})
+    scripted_model.play({"a": [call({"execute": {"command": "sleep 3600 & wait"}}), "${execute}"]})
     async with Fleet(root, scripted=scripted_model) as fleet:
         running = asyncio.create_task(fleet.run("Go."))
-        keeper, orphan = map(int, (await until(lambda: ledger.lines))[0].split())
-        os.kill(keeper, signal.SIGKILL)
+        coordinator = psutil.Process((await fleet.status())["coordinator"]["pid"])
+        [orphan] = await until(lambda: [each for each in coordinator.children(recursive=True) if _is_sleep(each)])
+        next(each for each in orphan.parents() if each.ppid() == coordinator.pid).kill()
         assert (await running).final_text.startswith("Error: the outcome of execute is unknown")
-        await until(lambda: is_gone(orphan))
+        await until(lambda: is_gone(orphan.pid))
 
 
 @pytest.mark.parametrize("folder", ["sockets", ".commonadk"])

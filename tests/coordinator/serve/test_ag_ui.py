@@ -314,7 +314,7 @@ def test_state_a_user_values_and_files(server):
     assert (
         base64.b64decode(made["source"]["value"]) == b"['dana', {'limit': 5}, [('a.pdf', b'old'), ('a.pdf', b'new')]]"
     )
-    again = run(server, "stamp", events[0].thread_id, state={"theme": "light"})
+    again = run(server, "stamp", events[0].thread_id, state={"theme": "light"}, **context)
     assert of(again, "STATE_SNAPSHOT", "snapshot")[-1] == {"stamps": 6, "theme": "light"}
     assert run(server, "stamp", state=[1])[-1].message == "`state` must be an object"
 

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,10 +14,12 @@ from commonadk import CommonADKError, File, Fleet, ValidationError, load
 from commonadk.conformance.kit.ledger import call
 from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import is_gone, until
+from commonadk.engine.crew.tools import CrewTool, Server
 from commonadk.environments.builder import Environment
 from commonadk.environments.recipe import Recipe
 from commonadk.environments.runtime import MCP
 from commonadk.errors import InvalidRequest
+from commonadk.toolbox import servers
 from support.machine import CHECKOUT
 
 pytestmark = pytest.mark.xdist_group("mcp")
@@ -71,6 +74,8 @@ def project(folder, server):
         "headed": {"mcp": {"shop": far | {"type": "http", "headers": {"Authorization": "Bearer ${env:SHOP_TOKEN}"}}}},
         "careful": {"mcp": [piped(prefix="shop_")], "approval": ["shop_echo"]},
         "wary": {"mcp": [piped()], "approval": [{"tool": "echo", "when": "len(what) > 3"}]},
+        "private": {"mcp": [piped(env={"LEDGER": "{user_folder}/notes"})]},
+        "common": {"mcp": [piped(shared=True)]},
         "keyless": {"mcp": [far]},
         "mistaken": {"mcp": [far | {"token_env": "SHOP_TOKEN", "tools": ["ecko"]}]},
         "absent": {"mcp": [piped(command="no-such-program")]},
@@ -226,3 +231,30 @@ async def test_a_servers_schema_decides_what_a_condition_and_an_edit_are_given(f
         await fleet.runs.approve(waiting.run_id, arguments={"what": 5})
     await fleet.runs.approve(waiting.run_id, arguments={"what": "edited"})
     assert told("wary")[0].startswith("edited\n\n(A person changed")
+
+
+async def test_a_server_is_one_users_unless_it_is_shared(attempt):
+    async def facts(agent, user, session):
+        said = json.loads((await attempt(agent, {"facts": {}}, user=user, session=session))[0])
+        return said["pid"], said["variables"]["LEDGER"]
+
+    first, again, other = [await facts("private", *who) for who in (("dana", "d1"), ("dana", "d2"), ("Dana", "d3"))]
+    assert first == again and not {*first} & {*other} and Path(first[1]).parent.is_dir()
+    assert await facts("common", "dana", "d4") == await facts("common", "eve", "e1")
+
+
+async def test_the_servers_of_users_who_have_left_are_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(servers, "MAX_IDLE", 1)
+    server = Server("shop", tmp_path, (python(), PROGRAM), None, (), ())
+    tool, pool = CrewTool("facts", None, server=server, served_as="facts"), servers.Servers(print, tmp_path)
+
+    async def pid_of(user):
+        return json.loads((await pool.call(tool, {}, user, print)).text)["pid"]
+
+    try:
+        older, newer = await pid_of("dana"), await pid_of("eve")
+        pool.tick()
+        await until(lambda: is_gone(older))
+        assert await pid_of("eve") == newer
+    finally:
+        await pool.close()

@@ -1,14 +1,19 @@
 """`workspace` and `execute`."""
 
+import socket
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from commonadk.conformance.kit.ledger import CLERK, call, delegate
-from commonadk.conformance.kit.projects import write_project
-from commonadk.conformance.kit.waiting import is_gone, wait_until
+from commonadk.conformance.kit.projects import write, write_project
+from commonadk.conformance.kit.waiting import wait_until
 from commonadk.engine.services import ToolFailed
+from commonadk.project.tools.sandbox import Sandbox
 from commonadk.toolbox.folder import MAX_FILE_BYTES, MAX_LISTED, Folder
+from commonadk.toolbox.sandbox import confined
 
 pytestmark = pytest.mark.xdist_group("workspace")
 
@@ -19,6 +24,8 @@ def project(folder):
     shell = {"builtins": ["execute", "workspace"], "unattended": ["execute"], "requires": {"env": [{"name": "LEDGER"}]}}
     agents = {"writer": files, "reader": files, "shell": shell, "careful": {"builtins": ["execute"]}}
     agents["burner"] = shell | {"code": CLERK["code"]}
+    agents["free"] = shell | {"sandbox": False}
+    agents["online"] = shell | {"sandbox": {"network": True, "read": [".."]}}
     agents["guarded"] = files | {"approval": ["write_file"]}
     return write_project(folder / "common", agents, [("writer", "delegate", "reader")], limits={"tool_timeout": 5})
 
@@ -108,12 +115,42 @@ async def test_a_command_gives_its_output_and_gets_only_declared_variables(attem
     assert reading == "(no output)"
 
 
-async def test_a_command_ends_with_all_that_it_started(attempt):
-    left, timed_out, stuck = await attempt(
-        "shell", run("sleep 600 & echo $!"), run("sleep 600 & echo $! > pid; echo begun; wait"), get("pid")
-    )
+@pytest.mark.parametrize("agent", ["shell", "free"])
+async def test_a_command_ends_with_all_that_it_started(attempt, agent):
+    _, timed_out = await attempt(agent, run("sleep 654 &"), run("sleep 654 & echo begun; wait"))
     assert "is unknown, as execute timed out after 5 s" in timed_out and timed_out.endswith("\nbegun")
-    wait_until(lambda: is_gone(int(left)) and is_gone(int(stuck)))
+    wait_until(lambda: ["sleep", "654"] not in (each.info["cmdline"] for each in psutil.process_iter(["cmdline"])))
+
+
+async def test_a_command_reaches_only_its_workspace_unless_it_is_given_more(attempt, project):
+    await attempt("writer", put("private"), session="another")
+    paths = ".env", "common/config.yaml", "common/.commonadk/journal.db", "common/.commonadk/workspaces/another/private"
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        tries = [f"cat {project.parent / path}" for path in paths]
+        connect = f"import socket; socket.create_connection({listening.getsockname()!r})"
+        tries += [f"test -w {sys.prefix}/lib", f'python -c "{connect}"', "grep -qa API_KEY /proc/[0-9]*/environ"]
+        tries += ['python -c \'open("made", "w")\'']
+        command = "".join(f"({each}) > /dev/null 2>&1 && printf y || printf n\n" for each in tries)
+        reached = {agent: (await attempt(agent, run(command)))[0] for agent in ("shell", "online", "free")}
+    assert reached == {"shell": "nnnnnnny", "online": "nynnnyny", "free": "yyyyyyyy"}
+
+
+async def test_a_file_tool_waits_for_a_command_that_could_swap_a_link_in(fleet, model, told):
+    both = call(run("sleep 0.3; echo late > file"), get("file"))
+    model.play({"shell": [both, "Done."]})
+    await fleet.run("Go.", agent="shell")
+    assert told("shell")[-1] == "late\n"
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"), [(None, "not on PATH"), ("echo No namespaces >&2; exit 1", "No namespaces")]
+)
+async def test_without_a_sandbox_a_command_is_refused(tmp_path, monkeypatch, program, cause):
+    if program:
+        write(tmp_path / "bwrap", f"#!/bin/sh\n{program}").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ToolFailed, match=f"execute is refused.*{cause}.*`sandbox: false`"):
+        await confined(Sandbox(), tmp_path, tmp_path, [])
 
 
 def test_a_long_file_is_read_whole_in_parts(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -81,7 +82,7 @@ def view_of(crew: Crew, heading: dict[str, Any], run_state: RunState) -> dict[st
         "flows": {name: steps for name, steps in crew.flows.items() if name in turns},
         "rounds": Counter((use.agent, parse_arguments(use.arguments)["name"]) for use in run_state.uses if use.is_step),
         "switches": [event for event in run_state.events if isinstance(event, events.ModelSwitched)],
-        "timeline": Timeline(run, run_state),
+        "timeline": Timeline(run, run_state, time.time() if heading["status"] == "running" else None),
         "turns": turns,
         "rows": list(_rows(run)),
         "uses": run_state.uses,

@@ -1,6 +1,7 @@
 """Lays out a run's model calls and tool calls on one axis, in a lane for each worker."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,8 +41,11 @@ class Lane:
 class Timeline:
     """A run's time axis and lanes. Long idle stretches are shortened, or a night's wait would crowd out the rest."""
 
-    def __init__(self, run: OutlineNode, run_state: RunState) -> None:
-        spans = sorted(_spans(run, run_state), key=lambda span: span.start)
+    def __init__(self, run: OutlineNode, run_state: RunState, now: float | None) -> None:
+        """`now` is for a run that is going. What is in flight then reaches up to it."""
+        spans = sorted(
+            [*_spans(run, run_state), *(_in_flight(run, run_state, now) if now else ())], key=lambda span: span.start
+        )
         work = [span for span in spans if span.kind != "wait"]
         self._start = reached = min([run.started, *(span.start for span in spans)])
         end = max([run.ended or run.started, *(span.end for span in spans)])
@@ -106,3 +110,13 @@ def _spans(run: OutlineNode, run_state: RunState) -> list[Span]:
             if is_work and step.ended:
                 spans.append(Span(step.started, step.ended, step.worker or step.runtime or "", step.kind, step))
     return spans
+
+
+def _in_flight(run: OutlineNode, run_state: RunState, now: float) -> Iterator[Span]:
+    """A model call has no step until it ends, so its agent's stands for it."""
+    for step in (step for step in run.walk() if not step.ended):
+        if step.kind == "agent" and step.name in (agent for agent, _ in run_state.threads[step.thread].asking):
+            began = max([step.started, *(each.ended or 0 for each in step.steps)])
+            yield Span(began, max(began, now), step.worker or step.runtime or "", "model", step)
+        elif step.parent and step.call is not None and not step.steps and run_state.uses[step.call].state == "started":
+            yield Span(step.started, max(step.started, now), step.parent.worker or step.runtime or "", "call", step)

@@ -1,5 +1,6 @@
 """One browser's stay on one view."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from commonadk.reporting.page.templating import templates
 from commonadk.serve.live import LiveRuns
 from commonadk.serve.users.user import User
 from commonadk.terminal import visible
+from commonadk_protocol.files import LINK_MARK
 from commonadk_protocol.replies import FleetStatus
 
 from .forms import fields_of
@@ -29,6 +31,7 @@ _MAX_NUMBER = 10**6
 _templates = templates(__package__, style_attribute="data-style")  # the script applies those, which the policy allows
 _templates.globals |= {"hue": hue_of, "fields_of": fields_of}
 _templates.filters |= {"markdown": as_html, "visible": visible}
+_templates.filters["as_title"] = lambda prompt: re.sub(rf"{re.escape(LINK_MARK)}[0-9a-f]*\)?", "", prompt)
 _templates.filters["instant"] = lambda seconds: datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 

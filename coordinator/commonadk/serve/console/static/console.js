@@ -10,7 +10,8 @@ const [main, offline] = [byId("main"), byId("offline")];
 const SILENCE_MS = 20000; // the server sends something every few seconds
 const RETRY_MS = [100, 500, 1000, 2000];
 const TYPING_MS = 150;
-let following, shown, typing, isSigningIn;
+const SETTLING_MS = 600;
+let following, shown, typing, settling, isSigningIn;
 
 function address() {
   return location.hash.length > 2 && location.hash.startsWith("#/") ? location.hash.slice(2) : "chat";
@@ -59,12 +60,25 @@ async function* stream(path, signal) {
 
 function show(path, regions) {
   const hadFocus = main.contains(document.activeElement);
+  const before = requestsShown();
   for (const [id, html] of Object.entries(regions)) if (byId(id)) patch(byId(id), html);
+  if (path === shown && requestsShown() !== before) settle();
   if (regions.main && path !== shown) arrive(path.split("?")[0] !== shown?.split("?")[0]);
   if (hadFocus && !main.contains(document.activeElement)) focusView();
   [shown, main.ariaBusy] = [path, null];
   const names = [main.querySelector("h1")?.firstChild, byId("nav").querySelector(".brand")];
   document.title = names.map((each) => each?.textContent.trim()).filter(Boolean).join(" · ");
+}
+
+function requestsShown() {
+  return Array.from(main.querySelectorAll(".asking"), (each) => each.id).join();
+}
+
+// Another request may have slid under the pointer. A click that was meant for the last must not decide it.
+function settle() {
+  main.classList.add("settling");
+  clearTimeout(settling);
+  settling = setTimeout(() => main.classList.remove("settling"), SETTLING_MS);
 }
 
 function arrive(isAnotherView) {

@@ -6,6 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from commonadk.engine.state.records import ToolUse
 from commonadk.journal.summary import summarise
 from commonadk.project.config import edge_label
 from commonadk.reporting.page.graph import Drawing, graph_of
@@ -17,7 +18,6 @@ from commonadk_protocol.files import link_to
 
 _TURNS = _SESSIONS = 30  # at first; a link shows as many more
 _SESSIONS_FRESH_SECONDS = 5
-_EDGES = edge_label("delegate", ""), edge_label("handoff", "")
 
 
 def chat(visit: Visit) -> Regions:
@@ -64,7 +64,12 @@ def _turn(visit: Visit, heading: dict[str, Any]) -> tuple[Markup, Drawing]:
         agents={
             event.agent_name: event.runtime for event in run_state.events if isinstance(event, events.AgentStarted)
         },
-        tools=[*dict.fromkeys(use.tool for use in run_state.uses if not (use.unasked or use.tool.startswith(_EDGES)))],
+        tools=[*dict.fromkeys(use.tool for use in run_state.uses if use.started_at and not _is_of_crew(use))],
         is_structured=run_state.is_structured,
     )
     return html, graph_of(crew.runtimes, crew.links, run_state.events, is_upright=True)
+
+
+def _is_of_crew(use: ToolUse) -> bool:
+    """The badges and the graph show those."""
+    return use.unasked or use.tool.startswith((edge_label("delegate", ""), edge_label("handoff", "")))

@@ -1,5 +1,6 @@
 """Runs: the list, one run's steps, and its requests to models."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -46,7 +47,9 @@ def steps(visit: Visit, run_id: str) -> Regions:
         shown |= {"rows": shown["rows"][pages.part], "chosen": chosen, "most_characters": _MOST_CHARACTERS}
         return visit.render("steps.html", **shown, pages=pages)
 
-    return {"main": visit.kept("main", visit.version_of(own_heading(visit.archive, visit.user, run_id)), render)}
+    heading = own_heading(visit.archive, visit.user, run_id)
+    second = int(time.time()) if heading["status"] == "running" else None  # the bars of calls in flight grow
+    return {"main": visit.kept("main", (visit.version_of(heading), second), render)}
 
 
 def requests(visit: Visit, run_id: str) -> Regions:
