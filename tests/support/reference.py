@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from commonadk.cli import app
 from commonadk.cli.commands import SECTIONS
-from commonadk.evals.cases import Case, Cases, CaseTurn, ExpectedCall
+from commonadk.evals.cases import Cases, ExpectedCall
 from commonadk.project.config import AgentConfig, InteractionGraph, ProjectConfig, Target
 from commonadk.project.schemas.editor import MODELS, descriptions_of, editor_schema
 from commonadk.scripted.script import Script
@@ -95,7 +95,7 @@ def _keys():
 
 
 def _key_rows(model, prefix=""):
-    described = descriptions_of(model) | (descriptions_of(CaseTurn) if model is Case else {})
+    described = descriptions_of(model)
     for name, field in model.model_fields.items():
         key, default = field.alias or name, field.default
         is_empty = default in (None, "", [], {}) or isinstance(default, BaseModel)

@@ -20,7 +20,9 @@ _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", 
 
 def descriptions_of(model: type[BaseModel]) -> dict[str, str]:
     """Each key's docstring. pydantic could read them too, but would do so at every import."""
-    found, fields = AttributeDocstrings().get_attr_docs(model), model.model_fields
+    own = (each for each in reversed(model.__mro__) if issubclass(each, BaseModel) and each.model_fields)
+    found = {name: doc for each in own for name, doc in AttributeDocstrings().get_attr_docs(each).items()}
+    fields = model.model_fields
     return {fields[name].alias or name: " ".join(text.split()) for name, (text, *_) in found.items()}
 
 

@@ -83,7 +83,8 @@ def test_a_token_is_printed_alone_kept_as_a_hash_and_revoked_at_once(people, fol
 
 def test_users_of_a_project_that_has_never_run(root):
     token = commonadk("users", "add", write_project(root, {"a": {}}), "dana", "--role", "approver").stdout.strip()
-    assert (users := Users(Fleet(root).archive.storage)).with_token(token).role == "approver"
+    users = Users(Fleet(root).archive.storage)
+    assert users.with_token(token).role == "approver"
     for name, cause in ("dana", "already"), ("Dana", "only in case"), (" ", "visible"), ("da\u200bna", "visible"):
         with pytest.raises(InvalidRequest, match=cause):
             users.add(name, "user")
