@@ -10,6 +10,7 @@ from commonadk.environments.requirements import version_in
 from commonadk.environments.resolver import known_pins
 from commonadk.environments.runtimes import runtime_names
 from commonadk.errors import InvalidRequest, ValidationError
+from commonadk.project.approval import ApprovalRule
 from commonadk.project.config import InteractionEdge
 from commonadk.project.files.fields import listed
 from commonadk.project.files.report import Report, shown
@@ -85,7 +86,7 @@ def _describe(crew: Crew, name: str, edges: list[InteractionEdge]) -> Iterator[s
         yield from _describe_declared(crew, name, state)
     lists = {key: getattr(config, key) for key in ("skills", "builtins")}
     lists |= {f"mcp {server.name}": server.tools for server in config.mcp}
-    approval = [tool + f" (when {' or '.join(own)})" * bool(own) for tool, own in config.needs_approval.items()]
+    approval = [_describe_rule(rule) for rules in config.approval_rules.values() for rule in rules]
     lists |= {"approval": approval, "idempotent": config.idempotent}
     lists |= {"packages": config.requires.packages, "python": [config.requires.python] * bool(config.requires.python)}
     yield from (f"{key}: {', '.join(names)}" for key, names in lists.items() if names)
@@ -127,3 +128,8 @@ def _describe_existing(crew: Crew, name: str) -> Iterator[str]:
         yield f"project: {shown(repository.folders[0])} ({len(repository.packages)} requirements)"
     yield f"model: {', then '.join(listed(config.model)) or 'its own'}"
     yield f"after a wait or a crash: {recipe.runtime.guarantee(version, config.repeatable)}"
+
+
+def _describe_rule(rule: ApprovalRule) -> str:
+    terms = [f"when {rule.when}"] * bool(rule.when) + [f"by an {rule.role}"] * bool(rule.role)
+    return rule.tool + f" ({', '.join(terms)})" * bool(terms)
