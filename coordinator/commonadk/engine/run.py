@@ -6,7 +6,7 @@ import time
 import weakref
 from functools import partial
 
-from commonadk.errors import RunFailed
+from commonadk.errors import InvalidRequest, RunFailed
 from commonadk_protocol import events
 from commonadk_protocol.clients import Decision
 
@@ -74,11 +74,17 @@ class Run:
             self._show_state()
 
     async def check(self, decision: Decision | None) -> str | None:
-        """The arguments that a decision gives its call, if it changes them. Raises unless they are valid."""
-        if not (decision and decision.approved and (decision.changes or decision.removed)):
+        """The arguments that a decision gives its call, if it changes them. Raises unless its author may do that."""
+        if not (decision and decision.approved):
             return None
-        use = requests.subject(self._run_state, decision)
-        return await approval.edited(self._context, use, self._context.tool_of(use), decision)
+        context, use, edited = self._context, requests.subject(self._run_state, decision), None
+        if decision.changes or decision.removed:
+            edited = await approval.edited(context, use, context.tool_of(use), decision)
+        if decision.role and use.request == "approval":
+            needed = await approval.role_needed(context, use, edited or use.arguments)
+            if refusal := requests.why_not_granted(needed, self._run_state.start.user, decision.by, decision.role):
+                raise InvalidRequest(f"request {decision.request} goes on waiting: such a call {refusal}")
+        return edited
 
     def resume(self, decision: Decision | None, edited: str | None = None) -> None:
         run_state = self._run_state
@@ -95,6 +101,9 @@ class Run:
         try:
             return self._recorder.finished(await self._within_timeout())
         except Waiting:
+            for use in self._run_state.uses:
+                if use.state == "waiting" and use.role and not use.reason:  # no `when:` has looked at its arguments
+                    self._run_state.change(use, role=await approval.role_needed(self._context, use, use.arguments))
             self._run_state.set_status("waiting")
             return self._recorder.waiting()
         except RunFailed as error:

@@ -17,12 +17,12 @@ from commonadk.engine.state.secrets import Secrets, mask_seals
 from commonadk.engine.state.traffic import TrafficEntry
 from commonadk.engine.work.workspace import workspace_of
 from commonadk.errors import FleetError, InvalidRequest
-from commonadk_protocol.events import Event, event_from_dict
+from commonadk_protocol.events import Event
 from commonadk_protocol.files import File
 
 from . import appends, pruning, runs
 from .contents import files, traffic, workspaces
-from .entries import Change, Changes, as_it_is
+from .entries import TEXTS, Changes, as_it_is
 from .runs import RunRow
 from .search import Search
 from .storage.interface import Connection, Storage
@@ -35,6 +35,7 @@ _PRUNED = """
     SELECT 1 FROM exchanges WHERE session = ? AND run < ?
     AND NOT EXISTS (SELECT 1 FROM runs WHERE number = exchanges.run)
 """
+_SHOWN = {*TEXTS, "result_summary", "output_summary", "error", "message"}
 _CLOCK = "SELECT seconds FROM log WHERE run = ? ORDER BY position DESC LIMIT 1"
 
 
@@ -71,11 +72,8 @@ class Archive:
         """
         stored = self.read(given)
         if (secrets := secrets_of([stored.run_state])).count:
-            stored = self.storage.use(
-                partial(_read, given=given, brief=False, change=lambda value: secrets.mask_within(mask_seals(value)))
-            )
-            events = stored.run_state.events  # their summaries are stored as they were first masked
-            events[:] = (event_from_dict(secrets.mask_within(event.to_dict())) for event in events)
+            _mask(stored.run_state, secrets)
+            stored.heading["prompt"] = stored.run_state.start.prompt[: len(stored.heading["prompt"])]
         return stored, (
             replace(each, request=secrets.mask_json(each.request), reply=secrets.mask_within(each.reply))
             for each in self.traffic(stored.run_state, calls)
@@ -211,14 +209,23 @@ class _Collecting(Unkept):
             self._changes.add(item, fields)
 
 
-def _read(connection: Connection, given: str, brief: bool, change: Change = mask_seals) -> StoredRun:
+def _read(connection: Connection, given: str, brief: bool) -> StoredRun:
     heading = _heading(connection, runs.find(connection, given))
     with connection.transaction(writing=False):
         run = runs.find(connection, heading["run_id"])
-        run_state = runs.state_of(run, runs.log_of(connection, run), change, brief)
+        run_state = runs.state_of(run, runs.log_of(connection, run), mask_seals, brief)
     if run_state.status != "running" or heading["status"] == "waiting":  # it may have changed since
         heading = _heading(connection, run)
     return StoredRun(heading, run_state)
+
+
+def _mask(run_state: RunState, secrets: Secrets) -> None:
+    """Only what is shown, and never a name of a field, since a user can choose any text as their secret."""
+    calls = (use for use in run_state.uses if use.state != "waiting")
+    for item in run_state.start, *calls, *run_state.notes.values(), *run_state.events:
+        fields = vars(item)
+        for name in fields.keys() & _SHOWN:
+            [fields[name]] = secrets.mask_within({"arguments" if name == "proposed" else name: fields[name]}).values()
 
 
 def _heading(connection: Connection, run: RunRow) -> dict[str, Any]:

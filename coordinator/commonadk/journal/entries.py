@@ -54,7 +54,7 @@ _KINDS: dict[str, type[Record]] = {
     "stop": Stop,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_TEXTS = {
+TEXTS = {
     *("prompt", "history", "text", "reply_text", "arguments", "result"),
     *("unchecked", "final_text", "brief", "value", "project"),
     *("proposed", "reason", "values", "state", "state_changes", "input", "addresses"),
@@ -249,4 +249,4 @@ def _as_json(entries: Iterable[Any]) -> str:
 
 
 def _changed(fields: Fields, change: Change) -> Fields:
-    return {**fields, **change({name: fields[name] for name in fields.keys() & _TEXTS})}
+    return {**fields, **change({name: fields[name] for name in fields.keys() & TEXTS})}

@@ -27,7 +27,7 @@ from .limits import Limits, UserLimits
 from .schemas.output_schema import schema_of
 from .steps import FlowStep
 from .tools.mcp import McpServer, listed_servers
-from .tools.sandbox import Sandbox
+from .tools.sandbox import SandboxSetting
 
 
 class WorkerSettings(Section):
@@ -296,7 +296,7 @@ class AgentConfig(Section):
     """Its tools and edges, such as `delegate_to_legal`, that wait for a person before they run."""
     unattended: list[Literal["execute"]] = []
     """Lets `execute` run without approval."""
-    sandbox: Sandbox | bool = True
+    sandbox: SandboxSetting = True
     """What `execute` may reach beside its workspace. With `false`, a command has all your rights."""
     idempotent: list[Name] = []
     """Its tools that may run again if a crash or a timeout cuts them short."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from .files.fields import Integer, Name, Number, Section
+from .files.fields import Integer, Number, Section
 
 
 class Limits(Section):
@@ -47,8 +47,12 @@ class Allowance(Section):
 
 
 class UserLimits(Allowance):
-    exceptions: dict[Name, Allowance] = {}
+    exceptions: dict[Annotated[str, Field(coerce_numbers_to_str=True)], Allowance] = {}
     """Other limits for some users, by name. What one of these leaves out is as for everybody."""
+
+    @property
+    def has_cost(self) -> bool:
+        return any(each.cost_usd_per_day for each in (self, *self.exceptions.values()))
 
     def of(self, user: str) -> Allowance:
         own = self.exceptions.get(user)

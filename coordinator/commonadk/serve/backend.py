@@ -118,10 +118,9 @@ class Backend:
         return None
 
     async def read_for(self, user: User, run_id: str) -> StoredRun | None:
-        """As `read`, and None too if this user may see nothing of it. Of another's, its own secrets are masked."""
-        if not (stored := await self.read(run_id)) or user.owns(stored.heading):
-            return stored
-        return (await asyncio.to_thread(self.archive.read_to_show, run_id))[0] if user.asked_of(stored) else None
+        """As `read`, and None too if this user may see nothing of it."""
+        stored = await self.read(run_id)
+        return stored if stored and (user.owns(stored.heading) or user.asked_of(stored)) else None
 
     @contextlib.contextmanager
     def holding(self, handle: RunHandle) -> Iterator[None]:

@@ -14,22 +14,15 @@ HOME = "/tmp"
 """Each command has an empty one of its own."""
 
 _APART = (
-    "--unshare-all",
-    "--die-with-parent",
-    "--cap-drop",
-    "ALL",
-    "--proc",
-    "/proc",
-    "--dev",
-    "/dev",
-    "--tmpfs",
-    HOME,
+    *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
+    *("--proc", "/proc", "--dev", "/dev", "--tmpfs", HOME, "--tmpfs", "/var/tmp"),
 )
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Not the whole of /etc, which has keys and passwords that root may read.
 _SETTINGS = (
     *("alternatives", "ld.so.cache", "passwd", "group", "localtime", "fonts", "mime.types", "os-release"),
     *("hosts", "resolv.conf", "nsswitch.conf", "protocols", "services"),
+    *("java-*", "maven/m2.conf", "maven/logging", "python3*", "perl"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/ca-trust", "pki/tls/certs"),
 )
 _OF_PYTHON = ("bin", "lib", "lib64", "pyvenv.cfg")  # not its whole prefix: that may be the user's repository
@@ -45,14 +38,13 @@ class NoSandbox(ToolFailed):
 
 async def confined(settings: Sandbox, workspace: Path, state: Path, private: Iterable[Path]) -> list[str]:
     """What goes before a command. `private` folders stay hidden even within a system's, as under /usr/src/app."""
-    system = [*map(Path, _PROGRAMS), *(Path("/etc", name) for name in _SETTINGS)]
+    system = [*map(Path, _PROGRAMS), *(path for pattern in _SETTINGS for path in Path("/etc").glob(pattern))]
     python = [Path(prefix, name) for prefix in {sys.base_prefix, sys.prefix} for name in _OF_PYTHON]
-    for path in (path for path in map(Path, settings.read) if not path.exists()):
-        raise ToolFailed(f"`sandbox.read` lists {path}, which does not exist")
+    given = {Path(path) for each in settings.read for path in (os.path.normpath(each), os.path.realpath(each))}
     # A later mount covers an earlier one.
     words = [await _program(), *_APART, *["--share-net"] * settings.network, *_readable(system)]
     words += _covered(private, system)
-    words += _readable(shown := [*python, *(Path(each).resolve() for each in settings.read)])
+    words += _readable(shown := [*python, *sorted(given)])
     words += _covered([state], [*system, *shown])  # which has the journal, and other users' workspaces
     return [*words, "--bind", str(workspace), str(workspace), "--remount-ro", "/", "--chdir", str(workspace), "--"]
 

@@ -12,6 +12,7 @@ from commonadk.engine.crew.tools import CrewTool, Server
 from commonadk.engine.services import ToolFailed, ToolResult
 from commonadk.engine.work.workspace import workspace_name
 from commonadk.errors import suggest
+from commonadk.project.tools.mcp import USER_FOLDER
 from commonadk.terminal import Notify
 from commonadk_protocol.messages import BrokeredTool
 
@@ -20,8 +21,6 @@ from .bridge import Bridge, NotSent
 IDLE_SECONDS = 3_600
 MAX_IDLE = 64
 """A named user's server is stopped when it has been unused for so long, or so many others were used since."""
-
-_USER_FOLDER = "{user_folder}"
 
 
 class Servers:
@@ -77,7 +76,7 @@ class Servers:
         self._retired = [each for each in (*self._retired, bridge) if not each.has_ended]
 
     def _for_user(self, server: Server, user: str | None) -> Server:
-        if not any(_USER_FOLDER in text for text in (*server.command, *dict(server.variables).values())):
+        if not any(USER_FOLDER in text for text in (*server.command, *dict(server.variables).values())):
             return server
         folder = self._state / "users" / workspace_name(user or "")
         try:
@@ -86,6 +85,6 @@ class Servers:
             raise ToolFailed(f"the MCP server {server.name} cannot be given its folder: {error.strerror}") from None
         return replace(
             server,
-            command=tuple(word.replace(_USER_FOLDER, str(folder)) for word in server.command),
-            variables=tuple((name, text.replace(_USER_FOLDER, str(folder))) for name, text in server.variables),
+            command=tuple(word.replace(USER_FOLDER, str(folder)) for word in server.command),
+            variables=tuple((name, text.replace(USER_FOLDER, str(folder))) for name, text in server.variables),
         )

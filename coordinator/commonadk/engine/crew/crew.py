@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from commonadk.engine.limits.budget import needs_price
 from commonadk.engine.limits.prices import has_price
 from commonadk.environments.runtime import FLOW, REMOTE, Runtime
 from commonadk.errors import InvalidRequest, MissingVariables
@@ -118,6 +119,10 @@ class Member:
     def warnings(self) -> list[str]:
         dropped = ((model.label, param) for model in self.first_model.choices for param in model.dropped_params)
         said = [f"{label} on {self.runtime.name} takes no `{param}`, so it is left out" for label, param in dropped]
+        absent = (path for path in (self.sandbox.read if self.sandbox else ()) if not Path(path).exists())
+        said += [f"`sandbox.read` lists {path}, which does not exist" for path in absent]
+        if self.config.user_limits.has_cost and not self.is_scripted and (label := self.unpriced()):
+            said.append(needs_price("cost_usd_per_day", label))
         if self.remote and (self.config.limits.max_tokens or self.config.limits.max_cost_usd):
             said.append("a remote agent reports no usage, so `limits:` cannot count it")
         if self.runtime.name not in self.targets:

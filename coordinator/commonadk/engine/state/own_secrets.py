@@ -1,10 +1,13 @@
-"""The secrets among runs' values and states. The journal needs them to go on, so they are masked when shown."""
+"""The secrets among runs' values and states. The journal needs them to go on, so they are masked when shown.
+
+A run's user chooses them. So they are never masked in a request that waits, or that user could hide a part of it.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from commonadk.project.variables.secret_values import secrets_in
+from commonadk.project.variables.secret_values import is_credential, secrets_in
 
 from .run_state import RunState
 from .secrets import Secrets
@@ -13,12 +16,14 @@ from .secrets import Secrets
 class RunSecrets(Secrets):
     """Masks the fleet's secrets, and those that one run has learnt."""
 
-    def __init__(self, of_fleet: Secrets) -> None:
+    def __init__(self, of_fleet: Secrets, values: str | None) -> None:
         super().__init__()
         self.of_fleet = of_fleet
+        if values:
+            self.add(_secrets_within(json.loads(values), in_state=False))
 
-    def learn(self, value: Any) -> None:
-        if found := _secrets_within(value):
+    def learn(self, state: dict[str, Any]) -> None:
+        if found := _secrets_within(state, in_state=True):
             self.add(found)
 
     def mask(self, text: str) -> str:
@@ -32,13 +37,16 @@ def secrets_of(runs: Iterable[RunState]) -> Secrets:
     secrets = Secrets()
     for run_state in runs:
         of_calls = (text for use in run_state.uses for text in (use.state_changes, use.value if use.own else None))
-        kept = [json.loads(text) for text in (run_state.start.values, run_state.start.state, *of_calls) if text]
-        secrets.add(_secrets_within(kept))
+        states = [json.loads(text) for text in (run_state.start.state, *of_calls) if text]
+        values = json.loads(run_state.start.values or "{}")
+        secrets.add(_secrets_within(states, in_state=True) | _secrets_within(values, in_state=False))
     return secrets
 
 
-def _secrets_within(value: Any) -> set[str]:
-    return {secret for name, text in _texts_in(value) for secret in secrets_in({name: text})}
+def _secrets_within(value: Any, in_state: bool) -> set[str]:
+    """Under any other name, only a password within a URL counts."""
+    named = ({name * is_credential(name, in_state): text} for name, text in _texts_in(value))
+    return {secret for each in named for secret in secrets_in(each)}
 
 
 def _texts_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:

@@ -1,6 +1,5 @@
 """Makes a run's events, with secrets masked, in step with the changes that they tell of."""
 
-import json
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -66,8 +65,7 @@ class Recorder:
         self._held_back: dict[int, str] = {}  # by turn
         self.wants_deltas = deltas
         self._sink = sink
-        self.secrets = RunSecrets(secrets)
-        self.secrets.learn(json.loads(run_state.start.values or "null"))
+        self.secrets = RunSecrets(secrets, run_state.start.values)
         self.mask = self.secrets.mask
         self.traceparent: Callable[[int], str | None] = lambda thread: run_state.start.traceparent
         """Gives a thread's W3C trace context, so that other processes' spans join the run's."""
@@ -218,7 +216,7 @@ class Recorder:
         self._close(use, failed(cause + more)._replace(unknown=cut_short))
 
     def waiting(self) -> events.RunWaiting:
-        return self._make(events.RunWaiting, requests=self.secrets.mask_within(pending(self._run_state.uses)))
+        return self._make(events.RunWaiting, requests=self.secrets.of_fleet.mask_within(pending(self._run_state.uses)))
 
     def failure(self, message: str, error_type: str) -> events.RunError:
         """Close all that is open. reopening.py takes that back."""

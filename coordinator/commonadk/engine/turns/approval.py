@@ -1,13 +1,13 @@
 """A call's validated arguments, which decide by `when:` whether it waits, and which a person may edit."""
 
+import contextlib
 import json
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from commonadk.engine.context import RunContext
 from commonadk.engine.crew.tools import CrewTool
-from commonadk.engine.people.requests import why_not_granted
-from commonadk.engine.services import ToolFailed
+from commonadk.engine.services import ToolFailed, WorkerLost
 from commonadk.engine.state import shared
 from commonadk.engine.state.recorder import failed
 from commonadk.engine.state.records import ToolUse
@@ -15,7 +15,7 @@ from commonadk.errors import InvalidRequest, suggest
 from commonadk.project.approval import ALWAYS, must_ask
 from commonadk.project.expressions import Unevaluable
 from commonadk.project.schemas.json_schema import Schema, Uncheckable
-from commonadk_protocol.clients import Decision
+from commonadk_protocol.clients import Decision, Role
 from commonadk_protocol.conversation import parse_arguments
 
 from . import running
@@ -72,13 +72,18 @@ async def edited(context: RunContext, use: ToolUse, tool: CrewTool | None, decis
             raise Invalid(
                 f"its agent cannot run {use.tool} with other arguments; deny it, and give those as the reason"
             )
-        validated = await _validated(context, use, tool, text, alone=False, new=changes.keys() - asked.keys())
-        needed, asker = context.role_for(use, validated), context.run_state.start.user
-        if refusal := why_not_granted(needed, asker, decision.by, decision.role):
-            raise Invalid(f"with those arguments it {refusal}")
+        await _validated(context, use, tool, text, alone=False, new=changes.keys() - asked.keys())
     except (Invalid, Unevaluable) as error:
         raise InvalidRequest(context.recorder.mask(f"request {decision.request} goes on waiting: {error}")) from None
     return text
+
+
+async def role_needed(context: RunContext, use: ToolUse, arguments: str) -> Role | None:
+    """By the rules as they are now. In doubt, it is the highest that they have for this tool."""
+    if highest := context.role_for(use, None):
+        with contextlib.suppress(Invalid, Unevaluable, WorkerLost):
+            return context.role_for(use, await _validated(context, use, context.tool_of(use), arguments, alone=False))
+    return highest
 
 
 async def _validated(

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from commonadk.project.files.fields import Header, Name, RemoteUrl, Section, Variable, for_tools
 from commonadk_protocol.references import filled, referred_to
 
+USER_FOLDER = "{user_folder}"
+
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 _PLACEHOLDER = re.compile(r"<[^<>]*>|\$\{input:[^{}]*\}|\byour[-_ ][\w -]*", re.IGNORECASE)
 
@@ -87,6 +89,8 @@ class McpServer(Section):
                 raise ValueError(f"`{key}` is for a server that has a `{'command' if self.url else 'url'}`")
         if not self.tools or "*" in self.tools:
             raise ValueError("`tools` must name each tool that the agent may use")
+        if self.shared and any(USER_FOLDER in text for text in (*self.args, *self.env.values())):
+            raise ValueError(f"a server that is `shared` has no `{USER_FOLDER}`, since all users would have the same")
         for name in self.env_names:
             for_tools(name)
         return self

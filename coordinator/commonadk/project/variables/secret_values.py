@@ -11,6 +11,7 @@ NOT_FOR_TOOLS = (SERVER_TOKEN, JOURNAL_URL, CLIENT_SECRET)
 
 _MAY_BE_SECRET = re.compile("(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(?![A-Z])|^OTEL_.*HEADERS", re.IGNORECASE)
 _IS_SECRET = re.compile(r"(API_?KEY|(ACCESS|PRIVATE|SECRET)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)(_?\d+)?$", re.IGNORECASE)
+_OF_DATA = re.compile(r"^(?!.*(API|ACCESS|AUTH|BEARER|REFRESH|SESSION|\bID))..*TOKEN", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/@:\s]*:([^/@\s]+)@|(?i:\b(?:password|pwd))=([^\s;&]+)")
 _NUMBER = re.compile(r"[+-]?\d[\d,._]{0,14}")
 _WORD = re.compile(r"[A-Z]?[a-z]{1,13}|[A-Z]{1,13}")
@@ -25,6 +26,11 @@ def secrets_in(variables: Mapping[str, str], keys: Collection[str] = ()) -> set[
     """The texts to mask. `keys` names variables that are secret whatever they are called."""
     found = {value.strip() for name, value in variables.items() if _is_masked(name, value.strip(), name in keys)}
     return found | {password for value in variables.values() for password in passwords_in(value)}
+
+
+def is_credential(name: str, in_state: bool) -> bool:
+    """For a key of a run's values or state, which have tickets' keys and pages' tokens that an answer must keep."""
+    return bool(_IS_SECRET.search(name)) and not (in_state and _OF_DATA.search(name))
 
 
 def passwords_in(text: str) -> Iterator[str]:

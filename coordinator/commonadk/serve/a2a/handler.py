@@ -83,13 +83,9 @@ class Handler(RequestHandler):
         wanted = user.search(True, session=session, status=status if params.status else None, since=since)
         with _as_a2a():
             found, count = await asyncio.to_thread(self._backend.archive.search, wanted, _cursor(params), size + 1)
-            shown = [
-                each if user.owns(each.heading) else await self._backend.read_for(user, each.run_state.run_id)
-                for each in found[:size]
-            ]
         last = found[size - 1].heading if len(found) > size else None
         return a2a.ListTasksResponse(
-            tasks=[apply_history_length(task_of(stored, user), params) for stored in shown if stored],
+            tasks=[apply_history_length(task_of(stored, user), params) for stored in found[:size]],
             next_page_token=f"{last['updated_at']!r}_{last['run_id']}" if last else "",
             page_size=size,
             total_size=count,

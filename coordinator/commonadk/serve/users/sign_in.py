@@ -32,8 +32,8 @@ class SignIn:
         user = await self._holder_of(given.strip() if scheme.lower() == "bearer" else "")
         if (named := _named_in(headers)) in (None, user.name):
             return user
-        if not user.is_admin:
-            raise Refused(403, f"only an admin may speak for another user, so leave {USER_HEADER} out")
+        if user is not OPERATOR:
+            raise Refused(403, f"only the server's own token may speak for another user, so leave {USER_HEADER} out")
         return await self._vouched_for(named, None)
 
     async def _holder_of(self, token: str) -> User:

@@ -15,7 +15,7 @@ from commonadk.conformance.kit.waiting import wait_until
 from commonadk.errors import InvalidRequest
 from commonadk.journal.users import Users
 from support.commands import commonadk, json_of
-from support.shared_crew import ADMIN_TOKEN, ROLES, Person, shared_server, write_shared_crew
+from support.shared_crew import ADMIN_TOKEN, ROLES, RULES, Person, shared_server, write_shared_crew
 
 pytestmark = pytest.mark.xdist_group("users")
 
@@ -30,6 +30,7 @@ TALES = {
     "^visit": [call({"visit": {}}), "Come again."],
     "^ask": [call(question("Which?")), "${ask_user}"],
     "^wire": [call("wire rent"), "${wire}"],
+    "^hide": [call({"refund": {"amount": 500, "note": "to DE44-9999-x"}}), "Sent."],
     "^loop": [call("pay x", repeat=True, **SPEND)],
     **{f"^refund {n}$": [call({"refund": {"amount": n}}), "Private: ${refund}"] for n in (50, 500, 5_000)},
 }
@@ -128,8 +129,8 @@ def test_anothers_run_does_not_exist(people, name):
     assert state(people.operator.rpc("CancelTask", id=asking["id"])) == "canceled"
 
 
-def test_only_an_admin_speaks_for_another_and_then_has_their_rights(people):
-    assert people.eve.get("/console/user", **{"CommonADK-User": "dana"}).status_code == 403
+def test_only_the_servers_token_speaks_for_another_and_then_has_their_rights(people):
+    assert people.root.get("/console/user", **{"CommonADK-User": "dana"}).status_code == 403
     for name, role in ("lee", "approver"), ("nobody", "user"):
         assert people.operator.get("/console/user", **{"CommonADK-User": name}).json() == {"name": name, "role": role}
     assert people.operator.get("/console/user").json() == {"name": None, "role": "admin"}
@@ -162,6 +163,29 @@ def test_the_rule_that_applies_gives_the_role_and_an_edit_cannot_dodge_it(people
     assert (people.lee.send("approve", taskId=large["id"])["code"], ledger.lines) == (NOT_FOUND, [])
     assert {state(raised(people.dana, small, 60)), state(people.root.send("yes", taskId=large["id"]))} == {"completed"}
     assert ledger.lines == ["refund 60 ''", "refund 5000 ''"]
+
+
+@pytest.mark.parametrize("secret", ["DE44-9999-x", "agent_name", "final_text"])
+def test_no_choice_of_a_secret_hides_a_request_or_breaks_a_view(people, secret):
+    task = people.dana.send("hide", metadata={"values": {"api_token": secret}})
+    shown = (
+        json.dumps(people.lee.rpc("GetTask", id=task["id"])),
+        people.lee.view("inbox"),
+        people.root.view(f"runs/{task['id']}"),
+    )
+    assert all("to DE44-9999-x" in each for each in shown)
+    people.lee.send("deny", taskId=task["id"])
+    assert ("to [secret]" in people.root.view(f"runs/{task['id']}")) == secret.startswith("DE")
+
+
+def test_a_role_holds_for_a_request_that_was_waiting_already(people, folder, ledger):
+    task, file = people.dana.send("wire"), folder / "common/a/agent-config.yaml"
+    file.write_text((before := file.read_text()).replace("- wire\n", "- {tool: wire, role: approver}\n", 1))
+    try:
+        assert "of an approver" in people.dana.send("approve", taskId=task["id"])["message"] and not ledger.lines
+        assert state(people.lee.send("approve", taskId=task["id"])) == "completed"
+    finally:
+        file.write_text(before)
 
 
 def test_over_ag_ui_the_asker_picks_up_what_an_approver_has_granted(people, ledger):
@@ -204,3 +228,21 @@ async def test_spending_stops_a_run_midway_and_outlasts_a_prune(people, ledger, 
     await Fleet(folder).runs.prune(keep=0)
     assert limit in person.send("visit")["message"] and limit in person.chat("t", "visit")[-1]["message"]
     assert state(people.dana.send("visit")) == "completed"
+
+
+async def test_the_role_of_a_call_that_an_sdk_itself_pauses_is_by_its_arguments(root, scripted_model):
+    app = """
+        from agents import Agent, function_tool
+
+        @function_tool(needs_approval=True)
+        def refund(amount: int) -> str:
+            return "refunded"
+
+        agent = Agent(name="a", model="gpt-4o", tools=[refund])
+    """
+    write_project(
+        root, {"a": {"entrypoint": "app:agent", "runtime": "openai", "files": {"app.py": app}, "approval": RULES[2:]}}
+    )
+    scripted_model.play({"a": [call(*({"refund": {"amount": amount}} for amount in (50, 500, "500")))]})
+    async with Fleet(root, scripted=scripted_model) as fleet:
+        assert [each.get("role") for each in (await fleet.run("Go.")).requests] == [None, "approver", "admin"]

@@ -21,6 +21,6 @@ def inbox(visit: Visit) -> Regions:
 
 
 def _card(visit: Visit, run_id: str) -> str:
-    stored, _ = visit.archive.read_to_show(run_id)
+    stored = visit.archive.read(run_id, brief=True)
     run = stored.heading | {"prompt": stored.run_state.start.prompt}
     return visit.render("waiting.html", run=run, requests=visit.user.pending(stored))
