@@ -8,7 +8,7 @@ from typer import Option
 
 from commonadk.client.fleet import script_address
 from commonadk.errors import InvalidRequest, require_extra
-from commonadk.journal.users import Users
+from commonadk.journal.users import Users, checked_name
 from commonadk.project.location import find_root
 from commonadk.project.variables.secret_values import CLIENT_SECRET
 
@@ -20,6 +20,9 @@ from .options import (
     Pins,
     Scripted,
     Target,
+    User,
+    Values,
+    pairs_of,
 )
 
 if TYPE_CHECKING:
@@ -113,6 +116,8 @@ def ui(
     folder: Folder,
     port: Port = 8001,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    user: User = None,
+    context: Values = None,
     target: Target = None,
     pins: Pins = None,
     locked: Locked = False,
@@ -122,8 +127,11 @@ def ui(
 
     Examples:
       commonadk ui common
+      commonadk ui common --user dana --context region=north
     """
+    name, values = None if user is None else checked_name(user), pairs_of("--context", context)
     backend = _backend("ui", folder, target, pins, locked, scripted)
+    backend.values = values
     from commonadk.serve.access import Access
     from commonadk.serve.console.opening import open_signed_in
     from commonadk.serve.server import Stopping, run_server
@@ -136,7 +144,8 @@ def ui(
             open_signed_in(f"{url}/#token={token}", backend.archive.storage.folder)
 
     token = kept_token(find_root(folder))
-    access, sign_in = Access.checked("127.0.0.1", True, None, []), SignIn(token, Users(backend.archive.storage))
+    access = Access.checked("127.0.0.1", True, None, [])
+    sign_in = SignIn(token, Users(backend.archive.storage), name=name)
     asyncio.run(run_server(backend, access, sign_in, port, Stopping(0, _DRAIN_SECONDS), announce))
 
 

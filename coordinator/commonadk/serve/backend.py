@@ -40,6 +40,8 @@ def public(error: Exception | str) -> str:
 class Backend:
     def __init__(self, project: Project, crew: dict[str, Any]) -> None:
         """`crew` holds `target`, `scripted`, `pins` and `locked`."""
+        self.values: dict[str, Any] | None = None
+        """For the Context of the console's runs."""
         self.archive = Fleet(project.root).archive
         self.target: str | None = crew["target"]
         self._project = project

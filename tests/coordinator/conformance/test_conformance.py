@@ -48,6 +48,7 @@ DEALT = (
     "a_clouds_agent_guards_a_result",
     "sync_tools_block_no_other_turn",
     "awkward_names_get_distinct_tools",
+    "an_existing_agents_conversation_replays",
 )
 DEALT_TO = [name for name in RUNTIMES if name not in ("langgraph", *ON_THE_FIRST)]
 # deepagents has langgraph's module and apps for existing agents.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 _SHORTEST = 8  # masking "1" or "true" everywhere would ruin the log
-_MASK = "[secret]"
+MASK = "[secret]"
 SEAL_OPENING = "[secret:"
 _IN_LOGIN = re.compile(r":([^:/@]+)@")
 _SEAL = re.compile(r"\[secret:[0-9a-f]{8}\]")
@@ -48,7 +48,7 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         for value in self._seals:
-            text = text.replace(value, _MASK)
+            text = text.replace(value, MASK)
         return text
 
     def undecided(self, text: str) -> int:
@@ -93,7 +93,7 @@ def has_seal(text: str) -> bool:
 
 
 def mask_seals(value: Any) -> Any:
-    return _within(value, lambda text: _SEAL.sub(_MASK, text))
+    return _within(value, lambda text: _SEAL.sub(MASK, text))
 
 
 def _seal(secret: str) -> str:

@@ -1,12 +1,11 @@
-"""What the console's forms and links do. Each raises a CommonADKError, or returns what the page is to say or open."""
+"""What the console's forms and links do. Each raises a CommonADKError, or returns what the page is to say."""
 
 import asyncio
 import base64
 import contextlib
 import time
-from functools import partial
 from typing import Annotated, Any, Literal
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from pydantic import BaseModel, Field
 from starlette.requests import Request
@@ -28,7 +27,9 @@ from commonadk_protocol.files import File
 from . import forms
 from .views.runs import own_heading
 
-_DONE = {"approve": "Approved.", "deny": "Denied.", "answer": "Answered."}
+_GRANTED = {"approval": "Approved.", "review": "Accepted.", "question": "Answered."}
+_REFUSED = {"approval": "Denied.", "review": "Sent back.", "question": "Declined."}
+_SIGNED = "the console"
 _RESUME_SECONDS, _POLL_SECONDS = 10, 0.05
 
 _Id = Annotated[str, Field(max_length=200)]
@@ -65,24 +66,31 @@ class Actions:
     async def send(self, request: Request) -> Response:
         user, message = request.state.user, _Message.model_validate_json(await request.body())
         given, files = message.session or message.id, await asyncio.to_thread(_files_of, message)
-        options = options_of(user, given, request.headers, None)
+        options = options_of(user, given, request.headers, {"values": self._backend.values})
         key = key_of(session := user.session_for(given), message.id, message.text, files)
         if not await asyncio.to_thread(self._archive.started_with, key):
             if not (message.text.strip() or files):
                 raise InvalidRequest("write a message, or attach a file")
-            if "waiting" in (await asyncio.to_thread(self._archive.unfinished_in, session)).values():
-                raise InvalidRequest("this chat waits for a decision; make that first, or stop its run")
+            unfinished = await asyncio.to_thread(self._archive.unfinished_in, session)
+            if unfinished.keys() - {await asyncio.to_thread(self._archive.started_with, key)}:  # as by a second copy
+                raise InvalidRequest("this chat's last message has no answer yet; wait for that, or stop it")
             await self._rates.count_run(user)
             options |= {"message_id": message.id, "key": key, "attach": files}
             with contextlib.suppress(AlreadyStarted):
                 await self._live.start((await self._backend.fleet()).open_run(message.text, **options))
-        return JSONResponse({"open": f"#/chat?{urlencode({'session': given})}"})
+        return JSONResponse({"session": given})
 
     async def decide(self, request: Request) -> Response:
         user, run_id = request.state.user, request.path_params["run_id"]
         verdict = _Verdict.model_validate_json(await request.body())
-        await self._live.decide(run_id, partial(self._decision, user, run_id, verdict))
-        return JSONResponse({"say": _DONE[verdict.verb]})
+        asked: dict[str, Any] = {}
+
+        async def decided() -> dict[str, Any]:
+            asked.update(await self._open_request(user, run_id, verdict))
+            return {**await asyncio.to_thread(_decision, asked, verdict), **user.signature(_SIGNED)}
+
+        await self._live.decide(run_id, decided)
+        return JSONResponse({"say": (_REFUSED if verdict.verb == "deny" else _GRANTED)[asked["kind"]]})
 
     async def cancel(self, request: Request) -> Response:
         await asyncio.to_thread(self._archive.cancel, await self._own(request))
@@ -121,19 +129,22 @@ class Actions:
         await asyncio.to_thread(own_heading, self._archive, request.state.user, run_id := request.path_params["run_id"])
         return str(run_id)
 
-    async def _decision(self, user: User, run_id: str, verdict: _Verdict) -> dict[str, Any]:
-        signed: dict[str, Any] = user.signature("the console")
+    async def _open_request(self, user: User, run_id: str, verdict: _Verdict) -> dict[str, Any]:
+        signed: dict[str, Any] = user.signature(_SIGNED)
         stored = await self._backend.read(run_id)
         known = [use for use in stored.run_state.uses if user.may_decide(stored.heading, use)] if stored else []
         if not (stored and verdict.request in map(requests.request_id, known)):
             raise Refused(404, "there is no such request")
         intended = Decision(request=verdict.request, approved=verdict.verb != "deny", **signed)
-        asked = requests.request_of(requests.subject(stored.run_state, intended))
-        if verdict.verb != "deny" and (verdict.verb == "answer") != (asked["kind"] == "question"):
-            raise InvalidRequest("a question takes an answer, and any other request an approval")
-        given = forms.answer_in(asked, verdict.fields) if verdict.verb == "answer" else verdict.reason.strip()
-        changes = forms.changes_in(asked, verdict.fields) if verdict.verb == "approve" else None
-        return await asyncio.to_thread(decision, verdict.verb, asked, given, changes) | signed
+        return requests.request_of(requests.subject(stored.run_state, intended))
+
+
+def _decision(asked: dict[str, Any], verdict: _Verdict) -> dict[str, Any]:
+    if verdict.verb != "deny" and (verdict.verb == "answer") != (asked["kind"] == "question"):
+        raise InvalidRequest("a question takes an answer, and any other request an approval")
+    given = forms.answer_in(asked, verdict.fields) if verdict.verb == "answer" else verdict.reason.strip()
+    changes = forms.changes_in(asked, verdict.fields) if verdict.verb == "approve" else None
+    return decision(verdict.verb, asked, given, changes)
 
 
 def _files_of(message: _Message) -> list[File]:

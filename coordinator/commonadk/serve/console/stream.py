@@ -4,12 +4,15 @@ import asyncio
 import contextlib
 import json
 import time
+import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from functools import partial
 
 from commonadk.errors import CommonADKError
 from commonadk.serve.backend import Backend, public
 from commonadk.serve.refusal import Refused
 from commonadk.serve.users.user import User
+from commonadk.terminal import print_notice
 
 from . import views
 from .visit import Regions, Visit
@@ -55,7 +58,10 @@ def _regions(visit: Visit) -> Regions:
     try:
         regions |= views.navigation(visit)
         return regions | views.regions_of(visit)
-    except CommonADKError as error:
+    except Exception as error:
+        if not isinstance(error, CommonADKError):
+            visit.kept("fault", repr(error), partial(print_notice, traceback.format_exc()))  # once
+            error = CommonADKError("the server has met a fault of its own, and its output has the cause")
         is_missing = isinstance(error, Refused) and error.status == 404
         return regions | {"main": visit.render("problem.html", cause=public(error), is_missing=is_missing)}
 

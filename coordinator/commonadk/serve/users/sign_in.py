@@ -11,7 +11,7 @@ from commonadk.serve.refusal import Refused
 from commonadk_protocol.clients import Role
 
 from .oidc import Issuer
-from .user import OPERATOR, User
+from .user import User
 
 USER_HEADER = "CommonADK-User"
 _NO_TOKEN = (
@@ -20,11 +20,12 @@ _NO_TOKEN = (
 
 
 class SignIn:
-    def __init__(self, token: str | None, users: Users, issuer: Issuer | None = None) -> None:
-        """`token` is the operator's. Without one, a request that has no user's token is the operator's."""
+    def __init__(self, token: str | None, users: Users, issuer: Issuer | None = None, name: str | None = None) -> None:
+        """`token` and `name` are the operator's. Without a token, a request that has no user's is theirs."""
         self.token = token
         self.issuer = issuer
         self._users = users
+        self._operator = User(name, "admin")
 
     async def user_of(self, headers: Mapping[str, str]) -> User:
         """Raises Refused. Nothing is remembered, so a revocation counts at once."""
@@ -32,20 +33,20 @@ class SignIn:
         user = await self._holder_of(given.strip() if scheme.lower() == "bearer" else "")
         if (named := _named_in(headers)) in (None, user.name):
             return user
-        if user is not OPERATOR:
+        if user is not self._operator:
             raise Refused(403, f"only the server's own token may speak for another user, so leave {USER_HEADER} out")
         return await self._vouched_for(named, None)
 
     async def _holder_of(self, token: str) -> User:
         if self.token and secrets.compare_digest(token.encode(), self.token.encode()):
-            return OPERATOR
+            return self._operator
         if self.issuer and token.count(".") == 2:
             return await self._vouched_for(*await asyncio.to_thread(self.issuer.verify, token))
         if token and (account := await asyncio.to_thread(self._users.with_token, token)):
             return _user_of(account)
         if self.token:
             raise Refused(401, _NO_TOKEN)
-        return OPERATOR
+        return self._operator
 
     async def _vouched_for(self, name: str, role: Role | None) -> User:
         """Their account, if they have one, can shut them out. It gives the role, unless the issuer does."""

@@ -57,6 +57,3 @@ class User:
     def signature(self, otherwise: str) -> dict[str, str]:
         """The fields that say whose a decision is."""
         return {"by": self.name or otherwise, "role": self.role}
-
-
-OPERATOR = User(None, "admin")

@@ -139,10 +139,15 @@ async def test_a_chat_streams_markdown_beside_the_crew_and_survives_a_reload(sig
     assert len(model.requests[-1].messages) > 3
     await page.reload()
     await expect(page.locator(".prompt")).to_have_text(["First", "Second"])
+    await page.fill("#message", "Only here")
     await page.get_by_text("New chat").click()
     await expect(page.locator(".turn")).to_have_count(0)
-    await page.locator(".sessions").get_by_text("First").click()
+    await expect(page.locator("#message")).to_be_empty()
+    await page.get_by_role("link", name="Runs").click()
+    await page.locator(".first a").first.click()
+    await page.get_by_text("Open the chat").click()
     await expect(page.locator(".turn")).to_have_count(2)
+    await expect(page.locator("#message")).to_have_value("Only here")
 
 
 async def test_files_go_in_and_come_out_as_downloads(signed_in, model):
@@ -248,6 +253,7 @@ async def test_on_a_phone_an_approver_edits_a_call_and_the_asker_sees_the_outcom
     assert await approver.evaluate("() => [document.body, main].every(each => each.scrollWidth <= 360)")
     for amount, cause in ("lots", "must be a number"), ("1.5", "goes on waiting"), ("80", None):
         await approver.get_by_label("amount").fill(amount)
+        await expect(approver.locator(".edited")).to_contain_text("You have edited amount.")
         await approver.get_by_role("button", name="Approve").tap()
         if cause:
             await expect(approver.locator(".problem:visible")).to_contain_text(cause)
@@ -372,9 +378,10 @@ async def test_it_shows_that_it_loads_and_reconnects_after_a_kill(new_page, mode
 
 async def test_ui_opens_it_signed_in_with_no_token_on_a_command_line(new_page, root):
     write_project(root, {"a": {}})
+    command = ["commonadk", "ui", root, "--port", "0", "--user", "dana", "--context", "limit:=5"]
     write(opener := root.parent / "browser", f'#!/bin/sh\necho "$@" > {root.parent}/opened\n').chmod(0o700)
     env, page = os.environ | {"BROWSER": str(opener), "OPENAI_BASE_URL": ""}, await new_page()
-    with subprocess.Popen(["commonadk", "ui", root, "--port", "0"], stdout=subprocess.PIPE, text=True, env=env) as ui:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as ui:
         try:
             address, _, token = ui.stdout.readline().split()[1].partition("#token=")
             opened = await until(lambda: (path := root.parent / "opened").exists() and path.read_text())
@@ -383,5 +390,7 @@ async def test_ui_opens_it_signed_in_with_no_token_on_a_command_line(new_page, r
             await say(page, "Hello")
             await expect(page.locator(".answer:not(#live)")).to_contain_text("Hello")
             assert token not in page.url and page.url.startswith(address)
+            start = (archive := Fleet(root).archive).read(archive.list(1)[0]["run_id"]).run_state.start
+            assert (start.user, json.loads(start.values)) == ("dana", {"limit": 5})
         finally:
             ui.terminate()

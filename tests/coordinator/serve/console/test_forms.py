@@ -71,3 +71,31 @@ def test_a_schema_that_holds_itself_many_times_is_one_field():
 def test_an_edit_that_cannot_be_read_names_its_field(place, typed):
     with pytest.raises(InvalidRequest, match=f"`{'ab'[int(place)]}` must be"):
         changes_in({"kind": "approval", "arguments": {"a": 1, "b": None}}, {place: [typed]})
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"a": {}}, "required": True},
+        {"$defs": [1], "properties": {"a": {"$ref": "#/$defs/0"}}},
+        {"properties": {"a": {}}, "required": ["a", "b"]},
+        {"properties": {"a": {}}, "allOf": [{"required": ["b"]}]},
+    ],
+)
+def test_what_fields_could_not_answer_is_asked_as_json(schema):
+    assert [(field.kind, field.path) for field in fields_of(asking(schema))] == [("json", ())]
+
+
+def test_empty_fields_mean_null_none_or_nothing():
+    inner = {"properties": {"x": {"type": "string", "default": "d"}, "y": {"type": "string"}}, "required": ["y"]}
+    chosen = {"type": "array", "items": {"enum": ["p"]}, "default": ["p"]}
+    request = asking({"properties": {"n": {"type": ["integer", "null"]}, "l": chosen, "o": inner}, "required": ["n"]})
+    assert not any(field.must_be_filled for field in fields_of(request)) and fields_of(request)[2].text == ""
+    assert answer_in(request, {"0": [""], "2": [""], "3": [""]}) == {"n": None, "l": []}
+
+
+def test_an_edit_changes_no_hidden_part_of_its_argument():
+    request = {"kind": "approval", "arguments": {"key": "use [secret]", "note": "a\r\n\x1b"}}
+    assert changes_in(request, {"1": [fields_of(request)[1].text.replace("a", "b")]}) == {"note": "b\r\n\x1b"}
+    with pytest.raises(InvalidRequest, match="`key` has a secret"):
+        changes_in(request, {"0": ["use [secret]!"]})

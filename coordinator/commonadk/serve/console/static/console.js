@@ -1,6 +1,7 @@
 // Shows the view that the address names, and keeps it current.
 
-import { attach, download, submit } from "./forms.js";
+import { attach, attachMore, composer, keepingDrafts, sent } from "./composer.js";
+import { download, noteEdits, submit } from "./forms.js";
 import { patch } from "./patch.js";
 import { ask, explain, linesOf } from "./server.js";
 import { signIn, takeTokenFromAddress } from "./sign-in.js";
@@ -11,7 +12,8 @@ const SILENCE_MS = 20000; // the server sends something every few seconds
 const RETRY_MS = [100, 500, 1000, 2000];
 const TYPING_MS = 150;
 const SETTLING_MS = 600;
-let following, shown, typing, settling, isSigningIn;
+const scrolledTo = new Map();
+let following, shown, filtered, typing, settling, isSigningIn;
 
 function address() {
   return location.hash.length > 2 && location.hash.startsWith("#/") ? location.hash.slice(2) : "chat";
@@ -59,33 +61,34 @@ async function* stream(path, signal) {
 }
 
 function show(path, regions) {
-  const hadFocus = main.contains(document.activeElement);
-  const before = requestsShown();
-  for (const [id, html] of Object.entries(regions)) if (byId(id)) patch(byId(id), html);
-  if (path === shown && requestsShown() !== before) settle();
-  if (regions.main && path !== shown) arrive(path.split("?")[0] !== shown?.split("?")[0]);
+  const [hadFocus, before] = [main.contains(document.activeElement), choicesShown()];
+  if (path !== shown) scrolledTo.set(shown, main.scrollTop);
+  keepingDrafts(() => Object.entries(regions).forEach(([id, html]) => byId(id) && patch(byId(id), html)));
+  if (before && choicesShown() !== before) settle();
+  if (path !== shown) arrive(path);
   if (hadFocus && !main.contains(document.activeElement)) focusView();
   [shown, main.ariaBusy] = [path, null];
   const names = [main.querySelector("h1")?.firstChild, byId("nav").querySelector(".brand")];
   document.title = names.map((each) => each?.textContent.trim()).filter(Boolean).join(" · ");
 }
 
-function requestsShown() {
-  return Array.from(main.querySelectorAll(".asking"), (each) => each.id).join();
+function choicesShown() {
+  return Array.from(main.querySelectorAll(".asking, #send, #stop"), (each) => each.id).join();
 }
 
-// Another request may have slid under the pointer. A click that was meant for the last must not decide it.
+// Another button may have slid under the pointer. A click that was meant for the last must not press it.
 function settle() {
   main.classList.add("settling");
   clearTimeout(settling);
   settling = setTimeout(() => main.classList.remove("settling"), SETTLING_MS);
 }
 
-function arrive(isAnotherView) {
-  // After Back, a filter that was typed in must show what the address has.
-  if (!byId("filters")?.contains(document.activeElement)) byId("filters")?.reset();
-  if (isAnotherView) main.scrollTop = 0;
-  if (isAnotherView || byId("composer")) focusView();
+function arrive(path) {
+  if (path !== filtered) byId("filters")?.reset(); // as after Back
+  filtered = null;
+  const isAnotherView = path.split("?")[0] !== shown?.split("?")[0];
+  if (isAnotherView) main.scrollTop = scrolledTo.get(path) ?? 0;
+  if (isAnotherView || (composer() && !/[?&](turns|sessions)=/.test(path))) focusView();
   const paged = document.activeElement.closest(".pager")?.parentElement;
   (main.querySelector(".chosen") ?? paged)?.scrollIntoView({ block: paged ? "start" : "center" });
 }
@@ -103,14 +106,17 @@ async function askToSignIn() {
   follow();
 }
 
-function open(hash) {
-  if (hash && hash !== location.hash) history.pushState(null, "", hash);
+function submitted(body, { session }) {
+  if (session && sent(body, session) && session !== body.session) {
+    history.pushState(null, "", `#/chat?${new URLSearchParams({ session })}`);
+  }
   follow();
 }
 
 function filter(form) {
   const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
   history.replaceState(null, "", form.dataset.filters + (query.size ? `?${query}` : ""));
+  filtered = address();
   follow();
 }
 
@@ -122,20 +128,14 @@ function setTheme(theme) {
   byId("theme").onclick = () => setTheme((localStorage.theme = isDark ? "light" : "dark"));
 }
 
-function attachMore(event, files) {
-  const input = byId("composer")?.elements.files;
-  if (!(input && files.length)) return;
-  event.preventDefault();
-  attach(input, [...input.files, ...files]);
-}
-
 main.addEventListener("submit", (event) => {
   event.preventDefault();
   if (event.target.dataset.filters) filter(event.target);
-  else submit(event.target, open);
+  else submit(event.target, submitted);
 });
 main.addEventListener("input", ({ target }) => {
-  if (target.type === "file") attach(target, [...target.files]);
+  if (target.type === "file") attach([...target.files]);
+  if ("ifChanged" in target.dataset) noteEdits(target.form);
   if (!target.form?.dataset.filters) return;
   clearTimeout(typing);
   typing = setTimeout(() => target.isConnected && filter(target.form), TYPING_MS);
@@ -147,13 +147,13 @@ main.addEventListener("click", (event) => {
   download(link);
 });
 main.addEventListener("paste", (event) => event.clipboardData.getData("text") || attachMore(event, event.clipboardData.files));
-main.addEventListener("dragover", (event) => byId("composer") && event.preventDefault());
+main.addEventListener("dragover", (event) => composer() && event.preventDefault());
 main.addEventListener("drop", (event) => attachMore(event, event.dataTransfer.files));
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (key === "Enter" && target.id === "message" && !(event.shiftKey || event.isComposing)) {
     event.preventDefault();
-    byId("send")?.click();
+    if (target.value.trim() || composer().elements.files.files.length) byId("send")?.click();
   } else if (key === "/" && !target.matches("input, textarea, select") && main.querySelector("[data-focus]")) {
     event.preventDefault();
     main.querySelector("[data-focus]").focus();

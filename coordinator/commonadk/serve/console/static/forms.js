@@ -34,7 +34,7 @@ async function bodyOf(form) {
   return body;
 }
 
-// `then` is given the address to open, if there is one.
+// `then` is given what was sent, and the reply.
 export async function submit(form, then) {
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
@@ -44,8 +44,8 @@ export async function submit(form, then) {
     const body = await bodyOf(form);
     const done = await (await ask(form.dataset.post, { body })).json();
     if (done.say) say(done.say);
-    if (done.open) clear(form, body.text);
-    then(done.open);
+    delete form.messageId;
+    then(body, done);
   } catch (error) {
     if (problem?.isConnected) problem.textContent = explain(error);
     if (!problem?.isConnected || error.status === 409) say(explain(error), true); // its card may be about to go
@@ -54,26 +54,11 @@ export async function submit(form, then) {
   }
 }
 
-function clear(composer, sent) {
-  const { text, files } = composer.elements;
-  if (text.value.startsWith(sent)) text.value = text.value.slice(sent.length);
-  delete composer.messageId;
-  attach(files, []);
-}
-
-export function attach(input, files) {
-  const chosen = new DataTransfer();
-  for (const file of files) chosen.items.add(file);
-  input.files = chosen.files;
-  const list = input.form.querySelector(".attached");
-  list.replaceChildren(
-    ...Array.from(input.files, (file) => {
-      const onclick = () => attach(input, [...input.files].filter((other) => other !== file));
-      return Object.assign(document.createElement("button"), {
-        type: "button", textContent: `${file.name} ×`, ariaLabel: `Remove ${file.name}`, onclick,
-      });
-    }),
-  );
+// An edit can be folded away, so the form says that there is one.
+export function noteEdits(form) {
+  const edited = [...form.querySelectorAll("[data-if-changed]")].filter((input) => input.value !== input.defaultValue);
+  const names = edited.map((input) => input.closest("label").querySelector("bdi").textContent).join(", ");
+  form.querySelector(".edited").textContent = names && `You have edited ${names}. The call will run as edited.`;
 }
 
 export async function download(link) {

@@ -25,8 +25,11 @@ def chat(visit: Visit) -> Regions:
     turns, listed = visit.number("turns", _TURNS), visit.number("sessions", _SESSIONS)
     found = visit.archive.runs_in(user.session_for(given), turns + 1) if given else []
     headings = [each for each in found[-turns:] if user.owns(each)]
-    shown = [visit.kept(each["run_id"], visit.version_of(each), partial(_turn, visit, each)) for each in headings]
     last = headings[-1] if headings else None
+    shown = [
+        visit.kept(each["run_id"], (visit.version_of(each), each is last), partial(_turn, visit, each, each is last))
+        for each in headings
+    ]
     freshness = last["run_id"] if last else None, listed, time.monotonic() // _SESSIONS_FRESH_SECONDS
     sessions = visit.kept("sessions", freshness, partial(visit.archive.sessions, user.name, listed + 1))
     crew = visit.crew()
@@ -50,7 +53,7 @@ def chat(visit: Visit) -> Regions:
     return {"main": main, "live": text}
 
 
-def _turn(visit: Visit, heading: dict[str, Any]) -> tuple[Markup, Drawing]:
+def _turn(visit: Visit, heading: dict[str, Any], is_last: bool) -> tuple[Markup, Drawing]:
     stored, _ = visit.archive.read_to_show(heading["run_id"])
     run_state, crew = stored.run_state, visit.crew(stored.run_state.start.target)
     run = stored.heading | summarise(run_state)
@@ -61,6 +64,7 @@ def _turn(visit: Visit, heading: dict[str, Any]) -> tuple[Markup, Drawing]:
         "turn.html",
         run=run | {"prompt": prompt.strip(), "error": run["error"] and public(run["error"])},
         sent=sent,
+        is_last=is_last,
         agents={
             event.agent_name: event.runtime for event in run_state.events if isinstance(event, events.AgentStarted)
         },
