@@ -36,17 +36,18 @@ class Meter:
         self._context.run_state.change(self._thread, asking=[*self._thread.asking, call])
         await self._context.run_state.store.saved()
         user = start.user if (start := self._context.run_state.start).served else None
-        if user and (refusal := await self._over_allowance(user, member, call[1], asked is None)):
+        if user and (refusal := await self._over_allowance(user, member, call[1] if asked else None)):
             self._close(call)
             self._context.budget.refund(1)
             raise LimitExceeded(refusal)
 
-    async def _over_allowance(self, user: str, member: Member, model: str, is_first: bool) -> str | None:
-        """The journal has what all the user's runs have spent, on any coordinator."""
+    async def _over_allowance(self, user: str, member: Member, model: str | None) -> str | None:
+        """The journal has what all the user's runs have spent, on any coordinator. `model` is the request's own."""
         allowance = member.config.user_limits.of(user)
         if allowance.cost_usd_per_day and not member.is_scripted:
-            known = member.unpriced() if is_first else None if has_price(member.config, model) else model
-            if unpriced := known or self._context.budget.unpriced:
+            if model and not has_price(member.config, model):
+                return needs_price("cost_usd_per_day", model)
+            if unpriced := member.unpriced() or self._context.budget.unpriced:
                 return needs_price("cost_usd_per_day", unpriced)
         return why_used_up(user, allowance, await self._context.run_state.store.spent_today(user))
 

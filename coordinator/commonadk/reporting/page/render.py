@@ -38,6 +38,8 @@ _HUES = {
     "pydantic-ai": 315,
     "strands": 95,
     "agent-framework": 48,
+    "python": 66,
+    "flow": 36,
 }
 
 

@@ -24,6 +24,7 @@ LIMITED = {
     "hasty": {"requests_per_minute": 3},
     "eager": {"runs_per_minute": 2},
     "wordy": {"tokens_per_day": 250},
+    "thrifty": {"cost_usd_per_day": 9},
     "dear": {"cost_usd_per_day": 0.25},
 }
 TALES = {
@@ -246,3 +247,13 @@ async def test_the_role_of_a_call_that_an_sdk_itself_pauses_is_by_its_arguments(
     scripted_model.play({"a": [call(*({"refund": {"amount": amount}} for amount in (50, 500, "500")))]})
     async with Fleet(root, scripted=scripted_model) as fleet:
         assert [each.get("role") for each in (await fleet.run("Go.")).requests] == [None, "approver", "admin"]
+
+
+def test_a_limit_on_cost_refuses_a_model_that_has_no_price(people, folder, model):
+    file, requests = folder / "common/a/agent-config.yaml", len(model.requests)
+    file.write_text((before := file.read_text()).replace("openai/a", "openai/unheard-of"))
+    try:
+        assert "without a price for openai/unheard-of" in json.dumps(people.thrifty.send("visit")["status"])
+        assert len(model.requests) == requests
+    finally:
+        file.write_text(before)
