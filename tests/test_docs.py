@@ -119,13 +119,26 @@ def test_the_sample_files_load(tmp_path):
 
 
 def test_the_samples_of_long_work_load(tmp_path):
-    edges, analyst, engineer, compaction = blocks("docs/guides/long-work.md", "yaml")
-    names = "architect", "requirements", "design", "cost", "analyst", "engineer"
+    edges, analyst, assistant, engineer, sandboxed, compaction = blocks("docs/guides/long-work.md", "yaml")
+    names = "architect", "requirements", "design", "cost", "analyst", "assistant", "engineer"
     root = write_project(tmp_path, {name: {} for name in names})
     write(root / "interactions.yaml", edges)
     write(root / "analyst/agent-config.yaml", analyst)
     write(root / "engineer/agent-config.yaml", engineer + compaction)
+    write(root / "assistant/agent-config.yaml", assistant)
     assert commonadk.load(root).agents["analyst"].config.mcp[1].prefix == "tracker_"
+    write(root / "engineer/agent-config.yaml", sandboxed)
+    assert commonadk.load(root).agents["engineer"].config.sandbox.network
+
+
+def test_the_samples_of_users_load(tmp_path):
+    refunds, limits = blocks("docs/guides/users.md", "yaml")
+    code = 'def issue_refund(amount: int):\n    "Pay."'
+    root = write_project(tmp_path, {"refunds": {"code": code}})
+    write(root / "refunds/agent-config.yaml", refunds)
+    write(root / "config.yaml", (root / "config.yaml").read_text() + limits)
+    allowance = commonadk.load(root).config.user_limits.of("nightly-import")
+    assert (allowance.runs_per_minute, allowance.requests_per_minute) == (600, 1_200)
 
 
 def test_the_samples_of_context_and_files_run():

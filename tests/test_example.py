@@ -54,6 +54,7 @@ def install(source, tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_installed_from_git_it_has_its_locks_and_starter_files(install):
     install("git")
     commonadk("init", "first")
@@ -137,6 +138,7 @@ def test_three_teams_settle_a_claim_though_their_pins_conflict(tmp_path):
     assert "No solution found" in resolving.stderr
 
 
+@pytest.mark.slow
 async def test_a_claim_goes_from_its_form_to_a_letter(tmp_path, scripted_model, monkeypatch):
     """The commands are the README's."""
     example = tmp_path / "examples/claims"
@@ -178,6 +180,7 @@ async def test_a_claim_goes_from_its_form_to_a_letter(tmp_path, scripted_model, 
 
 
 @pytest.mark.parametrize("example", sorted(path.parent.name for path in CHECKOUT.glob("examples/*/common")))
+@pytest.mark.slow
 def test_an_examples_recordings_of_a_real_model_replay(example, monkeypatch):
     for name in KEYS:
         monkeypatch.delenv(name)

@@ -189,6 +189,7 @@ def test_a_stored_lock_of_format_1_opens(root):
     assert (len(entry.pins), version_in(entry.pins, "idna")) == (17, "3.22")
 
 
+@pytest.mark.slow
 def test_prune_spares_what_is_in_use_and_what_it_is_told_to(root, index, script, tmp_path):
     other = write_project(tmp_path / "other", {"a": needing("cadk-tiny==2.0")})
     unused = write_project(tmp_path / "unused", {"a": {}})

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import pytest
 import yaml
 
 from commonadk.conformance.kit.ledger import call
@@ -29,6 +30,7 @@ CHANGE = (
 )
 
 
+@pytest.mark.slow
 def test_the_text_that_a_model_gets_when_a_tool_raises_has_changed_since_an_old_sdk(
     root, ledger, tmp_path, monkeypatch
 ):

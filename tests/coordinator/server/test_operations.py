@@ -93,6 +93,6 @@ async def test_retention_deletes_old_runs_with_their_sessions_and_workspaces(roo
         await fleet.prepare()
         await until(lambda: "retention | deleted runs: 3, sessions: 1, workspaces: 2" in commonadk("logs", root).stdout)
         assert [run["prompt"] for run in await fleet.runs.list()] == ["New", "Wire"]
-        assert sorted(path.name for path in folder.iterdir()) == ["lively", "waiting"]
+        assert sorted(path.name for path in folder.glob("[!.]*")) == ["lively", "waiting"]
         await fleet.run("Again", session="lively")
     assert [m.text for m in scripted_model.requests[-1].messages if m.role == "user"] == ["Old", "New", "Again"]

@@ -35,6 +35,7 @@ def ray(hub, cluster, monkeypatch):
             yield process
 
 
+@pytest.mark.slow
 def test_ray_places_restarts_and_scales_workers(hub, ray, cluster):
     def until_ready(count):
         def states():
