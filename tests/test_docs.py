@@ -133,7 +133,7 @@ def test_the_samples_of_long_work_load(tmp_path):
 
 def test_the_samples_of_users_load(tmp_path):
     refunds, limits = blocks("docs/guides/users.md", "yaml")
-    code = 'def issue_refund(amount: int):\n    "Pay."'
+    code = 'def issue_refund(amount: int) -> str:\n    "Pay."'
     root = write_project(tmp_path, {"refunds": {"code": code}})
     write(root / "refunds/agent-config.yaml", refunds)
     write(root / "config.yaml", (root / "config.yaml").read_text() + limits)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import signal
 import socket
@@ -111,7 +112,8 @@ def _bound(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
-        raise InvalidRequest(f"cannot listen on {host}, port {port}: {cause}; --host and --port choose those") from None
+        advice = "--port chooses another" if error.errno == errno.EADDRINUSE else "--host and --port choose those"
+        raise InvalidRequest(f"cannot listen on {host}, port {port}: {cause}; {advice}") from None
 
 
 async def _until(condition: Callable[[], bool], seconds: float | None = None) -> None:
