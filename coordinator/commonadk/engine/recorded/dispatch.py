@@ -134,7 +134,7 @@ class RecordedDispatch:
         elif not self._program.may_record(call.thread, report, meter.label(report), is_secret):
             recorded = None
         self.has_progressed |= is_secret or bool(recorded)
-        self._steps.replied(call.step, recorded)
+        self._steps.replied(call.step, recorded, has_failed=isinstance(report, m.Unanswered))
 
     def _holds_secret(self, reply: m.Replied) -> bool:
         """A streamed reply has a secret in pieces, which cannot be sealed. So a reply with a secret is not recorded."""

@@ -17,7 +17,7 @@ _SHORTEST_ANSWER = 40  # a shorter reply may be a label, which an agent asks for
 
 
 class Steps:
-    """The turn's steps during one execution on one worker. Each recorded step is replayed at most once."""
+    """The turn's steps during one execution on one worker. A step is replayed once, unless the SDK starts over."""
 
     def __init__(self, run_state: RunState, thread: Thread) -> None:
         self._run_state, self._thread = run_state, thread
@@ -25,6 +25,7 @@ class Steps:
         self._live = [step for step in self.all if not step.is_spent and step.kind != "state"]
         self._unclaimed = [step for step in self._live if step.kind != "act"]
         self._asking: dict[Step, str | None] = {}  # model calls in flight, each with its inner agent
+        self._failed: dict[tuple[str, int | None], Step] = {}  # by scope and call: the latest model call, if it failed
 
     @property
     def state(self) -> dict[str, str]:
@@ -58,6 +59,8 @@ class Steps:
     def model_call(self, scope: str, within: int | None, request: m.Fingerprint, part: str | None) -> Step:
         """The recorded step that this request repeats, or a new step. In doubt it is new: that costs one model call."""
         key = [request.exact, request.timeless, request.outline]
+        if (last := self._failed.get((scope, within))) and not _is_alike(last, key):  # else it is only tried again
+            self._start_over(scope, within, key)
         earlier = [*self._waiting("model", scope, within)]
         timeless = [step for step in earlier if step.key[1] == key[1]]
         failed = [step for step in timeless if step.value is None]
@@ -80,9 +83,12 @@ class Steps:
             self._asking[step] = part
         return step
 
-    def replied(self, step: Step, reply: m.Played | None) -> None:
+    def replied(self, step: Step, reply: m.Played | None, has_failed: bool) -> None:
         """Record a model call's reply. A step without one stays, or its request might be matched to the next step."""
         del self._asking[step]
+        self._failed.pop((step.scope, step.within), None)
+        if has_failed:
+            self._failed[step.scope, step.within] = step
         if reply:
             body = base64.b64encode(zlib.compress(reply.body)).decode()
             self._run_state.change(step, value=[reply.content_type, body])
@@ -152,8 +158,7 @@ class Steps:
         """A call that had an effect, and that the agent has yet to make again. Without a scope, any such call."""
         steps = self._unclaimed if scope is None else self._waiting("call", scope, within)
         uses = (self.use_of(step) for step in steps if step.kind == "call")
-        ran = (use for use in uses if use.state in ("started", "unknown") or effects.took_effect(use))
-        return next((use for use in ran if not (use.harmless or use.request == "question")), None)
+        return next(filter(_has_run, uses), None)
 
     def approved(self, scope: str, within: int | None, name: str) -> ToolUse | None:
         """An approved call of the tool `name` that the agent has yet to make again."""
@@ -190,6 +195,21 @@ class Steps:
                 inner.append(step)
         self._spend([step for step in inner if step.kind == "act" or not is_paused])
 
+    def _start_over(self, scope: str, within: int | None, key: list[str]) -> None:
+        """After a provider's fault, an SDK may itself retry a whole task, as CrewAI does by default.
+
+        That shows as a request which was made before a call took effect. All since then is replayed, as after a crash.
+        """
+        done = [s for s in self._live if (s.scope, s.within) == (scope, within) and s not in self._unclaimed]
+        done = [s for s in done if s.kind != "act" and s not in self._asking]
+        done = [s for s in done if s.kind == "model" or not self.use_of(s).is_open]
+        calls = (s for s in reversed(done) if s.kind == "call" and _has_run(self.use_of(s)))
+        before = next((s.number for s in calls), -1)
+        if first := next((s for s in done if s.kind == "model" and s.number < before and _is_alike(s, key)), None):
+            again = (step for step in done if step.number >= first.number)
+            self._unclaimed = sorted([*self._unclaimed, *again], key=lambda step: step.number)
+            del self._failed[scope, within]
+
     def _is_approved(self, step: Step) -> bool:
         """An approved call that has not run. It matches in any scope, as an SDK may ask in one and call in another."""
         return step.kind == "call" and (self.use_of(step).decision, self.use_of(step).state) == ("approved", "ready")
@@ -202,6 +222,17 @@ class Steps:
             self._run_state.change(step, is_spent=True)
         self._live = [step for step in self._live if not step.is_spent]
         self._unclaimed = [step for step in self._unclaimed if not step.is_spent]
+
+
+def _is_alike(step: Step, key: list[str]) -> bool:
+    """Whether a model call had this request, exactly or apart from the time."""
+    return step.key[0] == key[0] or step.key[1] == key[1]
+
+
+def _has_run(use: ToolUse) -> bool:
+    """Whether it may have had an effect that must not be repeated."""
+    has_run = use.state in ("started", "unknown") or effects.took_effect(use)
+    return has_run and not (use.harmless or use.request == "question")
 
 
 def _digest(text: str) -> str:
