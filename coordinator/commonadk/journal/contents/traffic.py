@@ -69,7 +69,7 @@ def read(connection: Connection, run_state: RunState, calls: slice | None = None
 
 
 def count_model_calls(connection: Connection, run: RunRow) -> int:
-    owner = run.id if run.conversation is None else _OF_SESSION + run.conversation
+    owner = _owner_of(run.id, run.conversation)
     found = connection.read("SELECT about FROM traffic WHERE owner = ? AND run = ?", owner, run.number)
     with decoding():
         return sum(json.loads(about)["kind"] == "model" for (about,) in found)
@@ -90,4 +90,8 @@ def delete_orphans(connection: Connection) -> Iterator[None]:
 
 
 def _owner(run_state: RunState) -> str:
-    return run_state.run_id if run_state.start.session is None else _OF_SESSION + run_state.start.session
+    return _owner_of(run_state.run_id, run_state.start.session)
+
+
+def _owner_of(run_id: str, session: str | None) -> str:
+    return run_id if session is None else _OF_SESSION + session

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import time
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -26,21 +25,6 @@ from commonadk_protocol.conversation import parse_arguments
 from .graph import Link, graph_of
 from .templating import templates
 from .timeline import Timeline
-
-_HUES = {
-    "google-adk": 215,
-    "openai": 150,
-    "crewai": 350,
-    "langgraph": 275,
-    "claude": 24,
-    "autogen": 188,
-    "deepagents": 250,
-    "pydantic-ai": 315,
-    "strands": 95,
-    "agent-framework": 48,
-    "python": 66,
-    "flow": 36,
-}
 
 
 @dataclass
@@ -79,7 +63,6 @@ def view_of(crew: Crew, heading: dict[str, Any], run_state: RunState) -> dict[st
         "name": crew.name,
         "run": heading | summarise(run_state),
         "began": datetime.fromtimestamp(heading["created_at"]).astimezone(),
-        "hue": hue_of,
         "graph": graph_of(crew.runtimes, crew.links, run_state.events),
         "flows": {name: steps for name, steps in crew.flows.items() if name in turns},
         "rounds": Counter((use.agent, parse_arguments(use.arguments)["name"]) for use in run_state.uses if use.is_step),
@@ -93,11 +76,6 @@ def view_of(crew: Crew, heading: dict[str, Any], run_state: RunState) -> dict[st
         "chosen": None,
         "most_characters": None,
     }
-
-
-def hue_of(runtime: str | None) -> int:
-    """A runtime has one colour everywhere."""
-    return _HUES.get(runtime or "", zlib.crc32((runtime or "").encode()) % 360)
 
 
 def _outline(run_state: RunState) -> Outline:

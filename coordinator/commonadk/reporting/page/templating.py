@@ -1,6 +1,7 @@
 """The templates' environment, for a page in a file and for the console."""
 
 import json
+import zlib
 from functools import cache
 from typing import Any
 
@@ -10,6 +11,21 @@ from markupsafe import Markup
 from commonadk.engine.people.request_text import describe
 from commonadk.terminal import harmless
 from commonadk.units import dollars, duration
+
+_HUES = {
+    "google-adk": 215,
+    "openai": 150,
+    "crewai": 350,
+    "langgraph": 275,
+    "claude": 24,
+    "autogen": 188,
+    "deepagents": 250,
+    "pydantic-ai": 315,
+    "strands": 95,
+    "agent-framework": 48,
+    "python": 66,
+    "flow": 36,
+}
 
 
 @cache
@@ -29,9 +45,14 @@ def templates(*packages: str, style_attribute: str = "style") -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    made.globals["style"] = style
+    made.globals |= {"style": style, "hue": _hue}
     made.filters |= {"duration": duration, "dollars": _cost, "thousands": _count, "json": _json, "describe": describe}
     return made
+
+
+def _hue(runtime: str | None) -> int:
+    """A runtime has one colour everywhere."""
+    return _HUES.get(runtime or "", zlib.crc32((runtime or "").encode()) % 360)
 
 
 def _cost(amount: float | None) -> str:

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from commonadk.journal.archive import Archive
 from commonadk.project.project import Project
-from commonadk.reporting.page.render import Crew, hue_of
+from commonadk.reporting.page.render import Crew
 from commonadk.reporting.page.templating import templates
 from commonadk.serve.live import LiveRuns
 from commonadk.serve.users.user import User
@@ -29,7 +29,7 @@ Regions = dict[str, str]
 
 _MAX_NUMBER = 10**6
 _templates = templates(__package__, style_attribute="data-style")  # the script applies those, which the policy allows
-_templates.globals |= {"hue": hue_of, "fields_of": fields_of}
+_templates.globals["fields_of"] = fields_of
 _templates.filters |= {"markdown": as_html, "visible": visible}
 _templates.filters["as_title"] = lambda prompt: re.sub(rf"{re.escape(LINK_MARK)}[0-9a-f]*\)?", "", prompt)
 _templates.filters["instant"] = lambda seconds: datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

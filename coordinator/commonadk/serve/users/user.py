@@ -26,6 +26,10 @@ class User:
         """The journal's id for a session that this user names, which no other user's ids can equal."""
         return given if self.name is None else f"@{quote(self.name, safe='@')}/{given}"
 
+    def can_name(self, session: str) -> bool:
+        """Whether `session_for` can give this id, so that they can go on in that session."""
+        return session.startswith(self.session_for(""))
+
     def session_as_given(self, session: str) -> str:
         return session.removeprefix(self.session_for(""))
 

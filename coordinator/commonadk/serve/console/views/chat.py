@@ -36,9 +36,7 @@ def chat(visit: Visit) -> Regions:
     main = visit.render(
         "chat.html",
         session=given,
-        sessions=[
-            (user.session_as_given(s), first) for s, first in sessions[:listed] if s.startswith(user.session_for(""))
-        ],
+        sessions=[(user.session_as_given(s), first) for s, first in sessions[:listed] if user.can_name(s)],
         more_sessions=listed + _SESSIONS if sessions[listed:] else None,
         more_turns=turns + _TURNS if found[turns:] else None,
         shown=[html for html, _ in shown],

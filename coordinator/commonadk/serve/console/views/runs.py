@@ -75,8 +75,6 @@ def _shown(visit: Visit, heading: dict[str, Any], run_state: RunState) -> dict[s
     run, user = shown["run"], visit.user
     run["error"] = public(run["error"]) if run["error"] and not user.is_admin else run["error"]
     run["session"] = run["session"] and user.session_as_given(run["session"])
-    has_chat = (
-        heading["session"] and heading["user"] == user.name and heading["session"].startswith(user.session_for(""))
-    )
+    has_chat = heading["session"] and heading["user"] == user.name and user.can_name(heading["session"])
     waiting, run["requests"] = run["requests"], []  # they are shown as in the inbox
     return shown | {"to_step": f"#/runs/{run['run_id']}?step=", "has_chat": has_chat, "waiting": waiting}
