@@ -181,6 +181,13 @@ class Position(Data):
     """The number of the tool call that is running, if any."""
 
 
+class Attempt(Data):
+    """One try at a piece of work that an SDK may begin anew, such as a task whose answer a guardrail rejects."""
+
+    work: str
+    number: NonNegativeInt
+
+
 class Fingerprint(Data):
     """Digests of a model call's request."""
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from .parts import Failure, FileData, Fingerprint, Played, Position, RequestedCall, TurnMessage, Usage
+from .parts import Attempt, Failure, FileData, Fingerprint, Played, Position, RequestedCall, TurnMessage, Usage
 
 
 class Delta(TurnMessage):
@@ -101,10 +101,11 @@ class Invoke(TurnMessage):
     at: Position | None = None
     id: str | None = None
     is_direct: bool = False
+    attempt: Attempt | None = None
     pause: Literal["approval", "question"] | None = None
     """Set if the SDK is asking for a person, so no tool is to run yet.
 
-    This field and the three above it are only for recorded turns.
+    This field and the four above it are only for recorded turns.
     """
 
 

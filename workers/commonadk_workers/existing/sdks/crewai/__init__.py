@@ -17,14 +17,16 @@ from commonadk_workers.existing.turn import Turn
 from commonadk_workers.existing.values import IDENTITY
 from commonadk_workers.failures import BadOptions
 
-from . import agents, feedback, flows, gate, hooks, memory
+from . import agents, attempts, feedback, flows, gate, hooks, memory
 from .agents import position
+from .attempts import attempt
 from .objects import accepts, build, for_one_turn, is_flow
 
 __all__ = [
     "HOUSEKEEPING",
     "MODEL_CLIENTS",
     "accepts",
+    "attempt",
     "build",
     "data_folder",
     "install_gate",
@@ -56,6 +58,7 @@ def install_gate() -> None:
     feedback.install()
     hooks.install()
     agents.install()
+    attempts.install()
     flows.install()
     memory.install()
     wrapt.register_post_import_hook(_watch_mcp, "crewai.mcp.client")
