@@ -18,6 +18,7 @@ from typing import Annotated, TypedDict
 from langchain.agents import create_agent
 from langchain.tools import tool
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
@@ -73,6 +74,17 @@ def redact(state):
 redacting = chain(MessagesState, draft, redact)
 nested = StateGraph(MessagesState).add_node("inner", create_agent(model, [confirm])).add_edge(START, "inner")
 
+forgetful = create_agent(model, [wire], checkpointer=False)
+
+def ask_it(state):
+    return forgetful.invoke(state)
+
+def ask_apart(state):
+    return create_agent(model, [wire], checkpointer=InMemorySaver()).invoke(state, {"configurable": {"thread_id": "x"}})
+
+unsaved, apart = chain(MessagesState, ask_it), chain(MessagesState, ask_apart)
+unsaved_async = StateGraph(MessagesState).add_node("inner", forgetful).add_edge(START, "inner")
+
 class Two(TypedDict):
     a: str
     b: str
@@ -98,6 +110,7 @@ AGENTS = {
     "mailing": {"output": "lines"},
     "paying": {"output": "lines", "approval": ["wire"]},
     "beside": {"output": "lines", "approval": ["wire"]},
+    **{name: {"approval": ["wire"]} for name in ("unsaved", "unsaved_async", "apart")},
     **{name: {} for name in ("stopping", "redacting", "nested", "vague", "storing", "functional")},
 }
 
@@ -126,6 +139,16 @@ async def test_a_node_that_has_finished_is_not_run_again(fleet, scripted_model, 
         assert (result.final_text, ledger.lines) == ('["mailed","wired rent"]', ["mail", "wire rent"])
     denied = await fleet.runs.deny((await fleet.run("tax", agent="paying")).run_id)
     assert "ToolException: the user denied this call of wire" in denied.error
+
+
+@pytest.mark.parametrize("agent", ["unsaved", "unsaved_async", "apart"])
+async def test_an_inner_graph_that_we_do_not_save_repeats_nothing(fleet, scripted_model, ledger, agent):
+    scripted_model.play({agent: [call("wire rent"), call("wire tax"), "${wire}"]})
+    result = await fleet.run("Go.", agent=agent)
+    for request in "r1", "r2":
+        result = await fleet.runs.approve(result.run_id, request=request)
+    assert (result.raise_for_status().final_text, ledger.lines) == ("wired tax", ["wire rent", "wire tax"])
+    assert len(scripted_model.requests) == 3
 
 
 async def test_each_kind_of_pause_becomes_a_request(fleet, scripted_model, ledger):

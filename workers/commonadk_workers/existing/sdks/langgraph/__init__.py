@@ -10,7 +10,6 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
-from langgraph.config import get_config
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command
@@ -20,10 +19,12 @@ from commonadk_workers.existing.turn import Refused, Turn, running_turn
 from commonadk_workers.existing.values import identity_of
 from commonadk_workers.failures import BadOptions
 
-from .gate import install_gate, is_tool
+from . import gate, tasks
+from .gate import is_tool
 from .saver import Saver
+from .tasks import attempt, position
 
-__all__ = ["MODEL_CLIENTS", "accepts", "build", "install_gate", "position", "run", "tools"]
+__all__ = ["MODEL_CLIENTS", "accepts", "attempt", "build", "install_gate", "position", "run", "tools"]
 
 IMPORTED_LATE = ("langchain.agents", "langchain_openai", "openai.resources.chat")
 MODEL_CLIENTS = ("langchain_",)
@@ -44,14 +45,9 @@ def build(factory: Any) -> Any:
     return factory(*[{"configurable": _configurable(turn) if (turn := running_turn()) else {}}] * len(needs[:1]))
 
 
-def position() -> tuple[str | None, str]:
-    """The running node and its scope. A scope is the path of a task: `node:id|node:id`."""
-    try:
-        config = get_config()
-    except RuntimeError:
-        return None, ""
-    scope = config.get("metadata", {}).get("langgraph_checkpoint_ns", "")
-    return "/".join(step.partition(":")[0] for step in scope.split("|") if ":" in step) or None, scope
+def install_gate() -> None:
+    tasks.install()
+    gate.install()
 
 
 async def tools(graph: Any) -> dict[str, bool]:

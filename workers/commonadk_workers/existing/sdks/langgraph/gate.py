@@ -21,7 +21,7 @@ _RUN_AGENTS = {("deepagents", "task")}
 _made: WeakValueDictionary[int, BaseTool] = WeakValueDictionary()  # `gc` lists none that the worker has frozen
 
 
-def install_gate() -> None:
+def install() -> None:
     wrapt.wrap_function_wrapper(BaseTool, "__init__", _init)
     wrapt.wrap_function_wrapper(BaseTool, "run", _run)
     wrapt.wrap_function_wrapper(BaseTool, "arun", _arun)
