@@ -226,7 +226,8 @@ class Turn(ModelCalls):
         current_context.set(self.our_context)
         answer = await self.app.run(self._run())
         answer = as_file(answer) or answer
-        text = answer if isinstance(answer, str) else to_json(answer, fallback=str).decode() * (answer is not None)
+        text = answer if isinstance(answer, str) else to_json(answer, fallback=str, inf_nan_mode="strings").decode()
+        text = "" if answer is None else text
         self.check(text)
         files, shared = [file.fields for file in made_in(text)], changed_state(self.start.context, self.our_context)
         is_json = not isinstance(answer, str)

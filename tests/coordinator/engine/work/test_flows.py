@@ -45,6 +45,9 @@ def notify(to: str, times: int = 1) -> None:
     with open(os.environ["LEDGER"], "a") as ledger:
         print(*[to] * times, file=ledger)
 
+def ratio(text: str) -> dict:
+    return {"score": float("nan"), "most": float("inf")}
+
 def total(ctx: Context, amounts: list[int], label: str = "") -> dict:
     ctx.state["total"] = sum(amounts)
     return {"sum": sum(amounts), "for": ctx.user, "bill": File(label.encode() + ctx.files[0].data, "bill.txt")}
@@ -63,6 +66,7 @@ def project(folder):
         "total": {"runtime": "python", "entrypoint": "app:total", "files": {"app.py": FUNCTION}},
     }
     agents["notify"] = agents["total"] | {"entrypoint": "app:notify", "requires": member["requires"]}
+    agents["ratio"] = agents["total"] | {"entrypoint": "app:ratio"}
     edges = [("desk", "delegate", "flow"), ("desk", "handoff", "flow")]
     return write_project(folder / "common", agents, edges, limits={"retry_for": 0})
 
@@ -114,6 +118,11 @@ async def test_a_condition_reads_results_and_the_context(run):
     ]
     result = await run(steps, {"risk-check": ['```json\n{"score": 0.5}\n```']}, user="dana", context={"bar": 0.1})
     assert order(result) == ["risk-check", "b"]
+
+
+async def test_a_number_that_json_lacks_is_text_and_decides_nothing(run):
+    assert (await run(["ratio"])).output == {"score": "NaN", "most": "Infinity"}
+    assert "cannot be evaluated" in (await run(["ratio", {"run": "a", "if": "ratio.score > 0.8"}])).error
 
 
 async def test_a_loop_goes_on_until_its_condition_holds(run, model):
