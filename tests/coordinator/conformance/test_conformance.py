@@ -42,13 +42,14 @@ DEALT = (
     "cuts_short_runs_again_only",
     "existing_agent_is_the_destination",
     "a_replay_stops_other_code",
-    "a_conversation_replays_as_it_went",
     "a_policy_an_edit_and_files_outlast",
     "existing_agent_fails_with_its_providers_refusal",
     "a_clouds_agent_guards_a_result",
     "sync_tools_block_no_other_turn",
     "awkward_names_get_distinct_tools",
     "an_existing_agents_conversation_replays",
+    "other_code_that_has_acted",
+    "replies_replay_with_their_reasoning",
 )
 DEALT_TO = [name for name in RUNTIMES if name not in ("langgraph", *ON_THE_FIRST)]
 # deepagents has langgraph's module and apps for existing agents.

@@ -69,6 +69,7 @@ def test_tools_go_through_the_shared_wrapper(do, script):
 
 
 @pytest.mark.parametrize("provider", [name for name in MODELS if name != "litellm"])
+@pytest.mark.slow
 def test_each_provider_with_its_parameters(interpreter, script, sdk, provider):
     check_provider(interpreter, script, sdk, provider)
 
@@ -158,6 +159,7 @@ def test_a_missing_variable_is_an_os_error(interpreter):
     assert "NOT_SET (needed by a-helper)" in error["message"]
 
 
+@pytest.mark.slow
 def test_a_crossing_edge_under_the_sdks_own_runner(do, script, sdk):
     script.play(
         {
@@ -177,6 +179,7 @@ def test_a_crossing_edge_under_the_sdks_own_runner(do, script, sdk):
 
 
 @pytest.mark.parametrize("sdk", ["autogen", "openai"], indirect=True)
+@pytest.mark.slow
 def test_a_mixed_system_runs_and_hands_off_across_sdks(do, script):
     script.play({"giver": [{"call": "secret_code"}, {"call": "transfer_to_far"}], "far": ["Mine now."]})
     code = """

@@ -142,6 +142,7 @@ async def test_the_token_goes_only_to_its_own_address(calling, stranger, monkeyp
         assert ("is not sent the token" in (await fleet.run("hi")).final_text, other.heard) == (True, [])
 
 
+@pytest.mark.slow
 async def test_one_fleet_calls_another_and_passes_its_approval_on(calling, tmp_path, ledger, monkeypatch):
     far = write_project(tmp_path / "far", {"clerk": CLERK})
     script = write_script(tmp_path / "script.yaml", {"clerk": [call("wire little"), call("wire rent"), "${wire}"]})

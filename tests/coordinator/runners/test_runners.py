@@ -142,6 +142,7 @@ async def test_hooks_see_the_end_of_a_run_that_is_given_up(project, scripted_mod
 
 
 @pytest.mark.parametrize("runtime", ["claude", "strands"])  # no part of a runner is peculiar to one
+@pytest.mark.slow
 def test_a_runner_of_a_real_sdk_has_sessions_and_hooks(project, scripted_model, monkeypatch, runtime):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted_model.url)
     for name, agent in project.agents.items():

@@ -155,6 +155,7 @@ async def test_a_canned_result_is_a_success_and_runs_nothing(project, scripted_m
     assert (b"4711" in sent, b"norain" in sent, b'"is_error":true' in sent, ledger.lines) == (True, True, False, [])
 
 
+@pytest.mark.slow
 async def test_a_canned_error_is_raised_in_the_sdk(project, runtime, scripted_model, ledger):
     scripted_model.play({"a": [call("table a"), "Done."]})
     case = {"prompt": "Go.", "canned": [{"tool": "table", "error": "no luck"}]}

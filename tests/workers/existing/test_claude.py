@@ -102,6 +102,7 @@ async def test_a_command_waits_for_a_person_and_runs_once_where_the_last_left_of
 
 
 @pytest.mark.parametrize("who", ["a", "a/worker"])
+@pytest.mark.slow
 async def test_files_are_edited_across_a_wait(fleet_of, scripted_model, work, who):
     (old := work / "old").write_text("one")
     new = work / "new"

@@ -219,6 +219,7 @@ async def test_a_flow_repeats_no_finished_method_after_feedback_or_an_approval(f
     assert sorted(ledger.lines) == ["checked", "draft", "research", "wire rent"]
 
 
+@pytest.mark.slow
 async def test_a_method_that_waits_beside_a_finished_one_changes_the_state_once(fleet_of, scripted_model, ledger):
     async with fleet_of("Parallel", approval=["wire_money"], output="log") as fleet:
         result = await fleet.runs.approve((await fleet.run("Go.")).run_id)

@@ -119,6 +119,7 @@ server.run()
 """
 
 
+@pytest.mark.slow
 async def test_the_claude_cli_runs_its_own_tools_as_edited(fleet_with, scripted_model, ledger):
     commands = [f"echo {word} >> $LEDGER" for word in ("defer", "plain", "change")]
     script = [call("wire rent"), *({"call": {"Bash": {"command": each}}} for each in commands), "Done."]

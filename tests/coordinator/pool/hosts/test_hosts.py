@@ -90,6 +90,7 @@ def test_sigterm_drains_it(cluster):
     assert (leaving.wait(), is_gone(pid)) == (0, True)
 
 
+@pytest.mark.slow
 def test_it_shares_turns_with_the_fleets_own_and_rejoins_after_a_restart(cluster):
     cluster.write(replicas=1)
     cluster.up()

@@ -25,6 +25,7 @@ def up(cluster, network):
     cluster.up("--listen", f"tcp://{network.HUB}:7700", inside=network.hub.inside)
 
 
+@pytest.mark.slow
 def test_a_turn_moves_and_the_worker_that_was_cut_off_is_fenced_and_rejoins(network, cluster):
     up(cluster, network)
     host = cluster.join("one", inside=(first := network.add()).inside)
