@@ -101,7 +101,7 @@ class Invoke(TurnMessage):
     at: Position | None = None
     id: str | None = None
     is_direct: bool = False
-    attempt: Attempt | None = None
+    attempts: list[Attempt] = []
     pause: Literal["approval", "question"] | None = None
     """Set if the SDK is asking for a person, so no tool is to run yet.
 

@@ -82,8 +82,13 @@ def ask_it(state):
 def ask_apart(state):
     return create_agent(model, [wire], checkpointer=InMemorySaver()).invoke(state, {"configurable": {"thread_id": "x"}})
 
-unsaved, apart = chain(MessagesState, ask_it), chain(MessagesState, ask_apart)
-unsaved_async = StateGraph(MessagesState).add_node("inner", forgetful).add_edge(START, "inner")
+kept = create_agent(model, [wire], checkpointer=InMemorySaver())
+
+def go_on(state):
+    config = {"configurable": {"thread_id": "y"}}
+    return kept.invoke(None if kept.get_state(config).next else state, config)
+
+unsaved, apart, resumed = (chain(MessagesState, node) for node in (ask_it, ask_apart, go_on))
 
 class Two(TypedDict):
     a: str
@@ -110,7 +115,7 @@ AGENTS = {
     "mailing": {"output": "lines"},
     "paying": {"output": "lines", "approval": ["wire"]},
     "beside": {"output": "lines", "approval": ["wire"]},
-    **{name: {"approval": ["wire"]} for name in ("unsaved", "unsaved_async", "apart")},
+    **{name: {"approval": ["wire"]} for name in ("unsaved", "apart", "resumed")},
     **{name: {} for name in ("stopping", "redacting", "nested", "vague", "storing", "functional")},
 }
 
@@ -141,8 +146,8 @@ async def test_a_node_that_has_finished_is_not_run_again(fleet, scripted_model, 
     assert "ToolException: the user denied this call of wire" in denied.error
 
 
-@pytest.mark.parametrize("agent", ["unsaved", "unsaved_async", "apart"])
-async def test_an_inner_graph_that_we_do_not_save_repeats_nothing(fleet, scripted_model, ledger, agent):
+@pytest.mark.parametrize("agent", ["unsaved", "apart", "resumed"])
+async def test_an_inner_graph_with_no_checkpointer_or_its_own_repeats_nothing(fleet, scripted_model, ledger, agent):
     scripted_model.play({agent: [call("wire rent"), call("wire tax"), "${wire}"]})
     result = await fleet.run("Go.", agent=agent)
     for request in "r1", "r2":

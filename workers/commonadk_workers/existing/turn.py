@@ -301,8 +301,8 @@ class Turn(ModelCalls):
         schema = self._schema_of(asked) if may_wait else {}
         if schema := schema | ({"readOnly": True} if asked.is_fixed or self.app.no_gate else {}):
             more["parameters"] = json.dumps(schema)
-        attempt = getattr(self.app.sdk, "attempt", lambda: None)()
-        return self._pass_gate(self.position(), call, id=asked.id, attempt=attempt, **more)
+        attempts: list[m.Attempt] = getattr(self.app.sdk, "attempts", list)()
+        return self._pass_gate(self.position(), call, id=asked.id, attempts=attempts, **more)
 
     def _is_busy(self) -> bool:
         is_stuck = self._blocks_its_loop and not self._pending

@@ -131,6 +131,7 @@ class ExistingAgent(Program):
         if asked.own:
             self._judge(use := calls.record(None, asked.name, asked.arguments, own=True, part=part), report)
         else:
+            self.attempts.give_up_delegates(report)
             edge = self.context.member(thread).tools[asked.name].edge
             use = calls.add(run_state.say(thread, "assistant", "") if edge and edge.kind == "handoff" else None, asked)
         run_state.change(use, unreported=use.reply is None)
@@ -177,7 +178,8 @@ class ExistingAgent(Program):
         )
         tool = CrewTool(use.tool, m.FunctionTool(name=use.name, function=use.tool))
         if not (is_question or report.harmless) and (
-            recorded := replay.recorded(use, tool, run_state, self.context.crew)
+            recorded := self.attempts.recorded(use, report, self.context.recorder.secrets)
+            or replay.recorded(use, tool, run_state, self.context.crew)
         ):
             self.context.recorder.finish(use, recorded)
             # The NOT_RUN_AGAIN notice is only for a model to read.

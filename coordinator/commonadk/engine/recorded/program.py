@@ -12,6 +12,7 @@ from commonadk.engine.turns.retries import Retries
 from commonadk.errors import RunFailed
 from commonadk_protocol import messages as m
 
+from .attempts import Attempts
 from .steps import Steps
 
 
@@ -22,6 +23,7 @@ class Program(ABC):
         self.context, self.thread, self.crashes = context, thread, crashes
         self.agents = [thread.agent]
         self.steps = Steps(context.run_state, thread)
+        self.attempts = Attempts(context.run_state, self.steps)
         self.calls = {thread: calls}
         """The calls of the turn's thread, and of each delegate's thread that the SDK runs."""
         self.is_stale = False
@@ -53,6 +55,7 @@ class Program(ABC):
     def begin(self, reason: Exception | None) -> None:
         """Prepare for an execution or a replay, or raise if it is unsafe. `reason` is what ended the previous one."""
         self.steps, self.is_stale = Steps(self.context.run_state, self.thread), False
+        self.attempts = Attempts(self.context.run_state, self.steps)
 
     @abstractmethod
     def start_message(self, turn: int) -> m.StartExisting | m.StartBuilt: ...

@@ -141,8 +141,8 @@ class Steps:
         has_id = [step for step in named if report.id and step.key[1] == report.id]
         if report.pause and report.id:  # a person's decision applies only to the pause with this id
             alike = [step for step in alike if step in has_id or not self.use_of(step).request]
-        begun = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
-        return next(iter([step for step in has_id if step in alike] or begun or alike), None)
+        has_run = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
+        return next(iter([step for step in has_id if step in alike] or has_run or alike), None)
 
     def claim(self, step: Step, scope: str, within: int | None) -> None:
         if (step.scope, step.within) != (scope, within):
@@ -158,7 +158,7 @@ class Steps:
         """A call that had an effect, and that the agent has yet to make again. Without a scope, any such call."""
         steps = self._unclaimed if scope is None else self._waiting("call", scope, within)
         uses = (self.use_of(step) for step in steps if step.kind == "call")
-        return next(filter(has_run, uses), None)
+        return next(filter(_has_run, uses), None)
 
     def approved(self, scope: str, within: int | None, name: str) -> ToolUse | None:
         """An approved call of the tool `name` that the agent has yet to make again."""
@@ -203,7 +203,7 @@ class Steps:
         done = [s for s in self._live if (s.scope, s.within) == (scope, within) and s not in self._unclaimed]
         done = [s for s in done if s.kind != "act" and s not in self._asking]
         done = [s for s in done if s.kind == "model" or not self.use_of(s).is_open]
-        calls = (s for s in reversed(done) if s.kind == "call" and has_run(self.use_of(s)))
+        calls = (s for s in reversed(done) if s.kind == "call" and _has_run(self.use_of(s)))
         before = next((s.number for s in calls), -1)
         if first := next((s for s in done if s.kind == "model" and s.number < before and _is_alike(s, key)), None):
             again = (step for step in done if step.number >= first.number)
@@ -229,10 +229,10 @@ def _is_alike(step: Step, key: list[str]) -> bool:
     return step.key[0] == key[0] or step.key[1] == key[1]
 
 
-def has_run(use: ToolUse) -> bool:
+def _has_run(use: ToolUse) -> bool:
     """Whether it may have had an effect that must not be repeated."""
-    was_begun = use.state in ("started", "unknown") or effects.took_effect(use)
-    return was_begun and not (use.harmless or use.request == "question")
+    has_run = use.state in ("started", "unknown") or effects.took_effect(use)
+    return has_run and not (use.harmless or use.request == "question")
 
 
 def _digest(text: str) -> str:

@@ -14,7 +14,6 @@ from commonadk.engine.turns.calls import Calls
 from commonadk.engine.turns.failures import blame
 from commonadk_protocol import messages as m
 
-from .attempts import Attempts
 from .program import Program
 from .steps import Steps
 
@@ -35,7 +34,6 @@ class ToolCalls:
         )
         self._line, self._deliver = line, deliver
         self._run_state, self._recorder = program.context.run_state, program.context.recorder
-        self._attempts = Attempts(self._run_state, self._steps)
         self._invoked: dict[int, Step] = {}  # by the worker's number for the call
         self._edges: dict[ToolUse, m.Invoke] = {}
         self._offered: dict[ToolUse, m.Invoke] = {}  # calls that the run's client may have a stand-in for
@@ -67,7 +65,7 @@ class ToolCalls:
     async def admit_waiting(self) -> None:
         """Admit the calls that nothing blocks. A new call waits for the replay, as it may redo a recorded one."""
         count = len(self._early)
-        while report := next((each for each in self._early if not self._obstacle(each)), None):
+        while report := next((each for each in self._early if self._may_enter(each)), None):
             self._early.remove(report)
             await self._invoke(report)
         if len(self._early) < count or not self._timer:
@@ -81,10 +79,14 @@ class ToolCalls:
             self._timer.cancel()
         self._timer = None
 
+    def _may_enter(self, report: m.Invoke) -> bool:
+        is_early = self._program.attempts.must_wait(report) and not self._earlier(report)
+        return not (is_early or self._obstacle(report))
+
     def _obstacle(self, report: m.Invoke) -> str | None:
         assert report.at and report.asked
         place = report.at.scope, self.number_of(report.at.within)
-        if self._earlier(report) or self._attempts.repeated_by(report):
+        if self._earlier(report):
             return None
         if done := self._steps.unrepeated(*place):
             cause = f"when it was run again it did not repeat its call of {done.tool}, and made another"
@@ -103,13 +105,9 @@ class ToolCalls:
 
     async def _invoke(self, report: m.Invoke) -> None:
         assert report.at
-        earlier = self._earlier(report)
-        repeated = None if earlier else self._attempts.repeated_by(report)
-        step = self._invoked[report.call] = earlier or repeated or self._add(report)
+        step = self._invoked[report.call] = self._earlier(report) or self._add(report)
         use = self._steps.use_of(step)
-        self._attempts.note(report, step)
-        if repeated:
-            return await self._answer(report, use)
+        self._program.attempts.note(report, step)
         if report.pause == "approval":
             self._steps.give_back(step)
             if use.state == "ready" and not use.decision:  # the running tool has itself asked for approval

@@ -57,7 +57,7 @@ def untold(run_state: RunState) -> Iterator[ToolUse]:
             yield use
 
 
-def report(calls: Iterable[ToolUse], secrets: Secrets) -> str:
+def report(calls: Iterable[ToolUse], secrets: Secrets, when: str = "already done") -> str:
     """List what these calls have done, for the end of the error that a failed delegate's caller gets."""
     made = [
         use
@@ -72,7 +72,7 @@ def report(calls: Iterable[ToolUse], secrets: Secrets) -> str:
         for use in done[-_MAX_LISTED:]
     ]
     earlier = [f"- {len(done) - _MAX_LISTED} earlier calls"] * (len(done) > _MAX_LISTED)
-    return "\n".join(["\n\nThis was already done, and stays done:", *earlier, *lines])
+    return "\n".join([f"\n\nThis was {when}, and stays done:", *earlier, *lines])
 
 
 def leave_notes(run_state: RunState, secrets: Secrets) -> None:

@@ -10,7 +10,7 @@ and may have:
 
 def is_shareable(agent) -> bool   # False if one object cannot serve two turns at once. They then take turns
 def position() -> tuple[str | None, str]   # the inner agent whose code is running, and the scope (see `Turn.save`)
-def attempt() -> Attempt | None   # the work that is running, if the SDK may begin it anew, and which try this is
+def attempts() -> list[Attempt]   # the running work that the SDK may begin anew, outermost first
 def needs(agent) -> list[Need]    # for a plain function: what it may use its `Context` for
 def build(factory) -> Any         # calls a factory that takes arguments
 def data_folder() -> Path | None  # where the SDK keeps files of its own open

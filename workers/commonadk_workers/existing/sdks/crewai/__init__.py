@@ -17,16 +17,16 @@ from commonadk_workers.existing.turn import Turn
 from commonadk_workers.existing.values import IDENTITY
 from commonadk_workers.failures import BadOptions
 
-from . import agents, attempts, feedback, flows, gate, hooks, memory
+from . import agents, feedback, flows, gate, hooks, memory, retries
 from .agents import position
-from .attempts import attempt
 from .objects import accepts, build, for_one_turn, is_flow
+from .retries import attempts
 
 __all__ = [
     "HOUSEKEEPING",
     "MODEL_CLIENTS",
     "accepts",
-    "attempt",
+    "attempts",
     "build",
     "data_folder",
     "install_gate",
@@ -58,7 +58,7 @@ def install_gate() -> None:
     feedback.install()
     hooks.install()
     agents.install()
-    attempts.install()
+    retries.install()
     flows.install()
     memory.install()
     wrapt.register_post_import_hook(_watch_mcp, "crewai.mcp.client")

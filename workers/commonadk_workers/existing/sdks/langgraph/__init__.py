@@ -22,9 +22,9 @@ from commonadk_workers.failures import BadOptions
 from . import gate, tasks
 from .gate import is_tool
 from .saver import Saver
-from .tasks import attempt, position
+from .tasks import attempts, position
 
-__all__ = ["MODEL_CLIENTS", "accepts", "attempt", "build", "install_gate", "position", "run", "tools"]
+__all__ = ["MODEL_CLIENTS", "accepts", "attempts", "build", "install_gate", "position", "run", "tools"]
 
 IMPORTED_LATE = ("langchain.agents", "langchain_openai", "openai.resources.chat")
 MODEL_CLIENTS = ("langchain_",)

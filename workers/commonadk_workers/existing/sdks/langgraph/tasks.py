@@ -1,54 +1,56 @@
-"""Which of LangGraph's tasks is running.
-
-A graph that a node calls with `checkpointer=False`, or with a thread of its own, is not saved by us. Its tasks then get
-new ids when the turn is run again, so its work counts as that node's.
-"""
+"""Which of LangGraph's tasks is running, under a name that is the same when the turn is run again."""
 
 import contextlib
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import wrapt
 from langgraph.config import get_config
+from langgraph.pregel import Pregel
+from langgraph.types import Command
 
 from commonadk_protocol.messages import Attempt
 
 from .saver import Saver
 
-_CALLER = "__commonadk_caller"  # in `configurable`: the scope and the attempt of the node that called an unsaved graph
+_CALLERS_ATTEMPTS, _APART = "__commonadk_attempts", "__commonadk_apart"  # in `configurable`
 
 
-class _NothingToSave:
-    """What a graph with no checkpointer waits for after each step, as it inherits our `durability`."""
+@dataclass
+class _Apart:
+    """A run of a graph that a node has given a thread of its own. We do not save it, so its tasks' ids are random."""
 
-    def result(self) -> None: ...
+    caller: str
+    first_step: int | None = None
 
-    def __await__(self) -> Iterator[None]:
-        return iter(())
+    def scope_of(self, task: dict[str, Any]) -> str:
+        step = task.get("langgraph_step", 0)
+        self.first_step = step if self.first_step is None else self.first_step
+        return f"{self.caller}|{task.get('langgraph_node')}:{step - self.first_step}{task.get('langgraph_path')}"
 
 
 def install() -> None:
+    wrapt.wrap_function_wrapper(Pregel, "__init__", _made)
     with contextlib.suppress(ImportError):  # an old version
-        wrapt.wrap_function_wrapper("langgraph.pregel._loop", "PregelLoop.__init__", _begin)
+        wrapt.wrap_function_wrapper("langgraph.pregel._loop", "PregelLoop.__init__", _begun)
 
 
 def position() -> tuple[str | None, str]:
     """The running node and its scope. A scope is the path of a task: `node:id|node:id`."""
-    path = _config().get("metadata", {}).get("langgraph_checkpoint_ns", "")
+    task = (config := _config()).get("metadata", {})
+    path, apart = task.get("langgraph_checkpoint_ns", ""), config.get("configurable", {}).get(_APART)
     node = "/".join(step.partition(":")[0] for step in path.split("|") if ":" in step) or None
-    return node, caller[0] if (caller := _caller()) else path
+    return node, apart.scope_of(task) if apart else path
 
 
-def attempt() -> Attempt | None:
-    """The running node's task, which its `RetryPolicy` may run again. Old versions do not count the attempts."""
-    if caller := _caller():
-        return caller[1]
+def attempts() -> list[Attempt]:
+    """The running tasks, each of which a `RetryPolicy` may run again. Old versions do not count the attempts."""
     with contextlib.suppress(ImportError, RuntimeError, AttributeError, KeyError):
         from langgraph.runtime import get_runtime
 
-        info = get_runtime().execution_info
-        return Attempt(work=info.task_id, number=info.node_attempt)
-    return None
+        info, outer = get_runtime().execution_info, get_config()["configurable"].get(_CALLERS_ATTEMPTS, ())
+        return [*outer, Attempt(work=info.task_id, number=info.node_attempt)]
+    return []
 
 
 def _config() -> Any:
@@ -58,13 +60,21 @@ def _config() -> Any:
         return {}
 
 
-def _caller() -> tuple[str, Attempt | None] | None:
-    return _config().get("configurable", {}).get(_CALLER)  # type: ignore[no-any-return]
-
-
-def _begin(init: Any, loop: Any, args: Any, kwargs: Any) -> None:
-    if not isinstance(kwargs["checkpointer"], Saver):
-        config, loop._put_checkpoint_fut = kwargs["config"], _NothingToSave()
-        marked = config.get("configurable", {}) | {_CALLER: (position()[1], attempt())}
-        kwargs = kwargs | {"config": config | {"configurable": marked}}
+def _made(init: Any, graph: Pregel, args: Any, kwargs: Any) -> None:
+    """Save a subgraph that has `checkpointer=False` as any other, or it could not go on after a wait."""
     init(*args, **kwargs)
+    if graph.checkpointer is False:
+        graph.checkpointer = None
+
+
+def _begun(init: Any, _loop: Any, args: Any, kwargs: Any) -> None:
+    config = kwargs["config"]
+    marked = config.get("configurable", {}) | {_CALLERS_ATTEMPTS: attempts()}
+    if not isinstance(saver := kwargs["checkpointer"], Saver):
+        # Its own checkpointer may outlast a wait, and the node may then resume the run.
+        runs = vars(saver).setdefault(_APART, {}) if saver else {}
+        key, given = (marked.get("thread_id"), marked.get("checkpoint_ns")), kwargs.get("input", args and args[0])
+        if not ((given is None or isinstance(given, Command)) and key in runs):
+            runs[key] = _Apart(position()[1])
+        marked[_APART] = runs[key]
+    init(*args, **kwargs | {"config": config | {"configurable": marked}})

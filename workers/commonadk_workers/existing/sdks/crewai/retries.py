@@ -23,7 +23,7 @@ class _Work:
     attempts: int = 0
 
 
-_work: ContextVar[_Work | None] = ContextVar("work", default=None)
+_works: ContextVar[tuple[_Work, ...]] = ContextVar("works", default=())
 
 
 def install() -> None:
@@ -33,8 +33,8 @@ def install() -> None:
     _wrap(found("utilities.guardrail", "GuardrailResult"), ("from_tuple",), _judged)
 
 
-def attempt() -> Attempt | None:
-    return Attempt(work=work.id, number=work.attempts) if (work := _work.get()) else None
+def attempts() -> list[Attempt]:
+    return [Attempt(work=work.id, number=work.attempts) for work in _works.get()]
 
 
 def _wrap(kind: Any, names: tuple[str, ...], around: Any) -> None:
@@ -53,24 +53,24 @@ def _wrap(kind: Any, names: tuple[str, ...], around: Any) -> None:
 
 @contextlib.contextmanager
 def _begun(owner: Any, *_: Any) -> Iterator[None]:
-    token = _work.set(_Work(owner))
+    token = _works.set((*_works.get(), _Work(owner)))
     try:
         yield
     finally:
-        _work.reset(token)
+        _works.reset(token)
 
 
 @contextlib.contextmanager
 def _tried(_agent: Any, *arguments: Any) -> Iterator[None]:
     """A coworker's task is part of the attempt that has delegated it."""
-    if (work := _work.get()) and any(each is work.owner for each in arguments):
-        work.attempts += 1
+    for work in _works.get()[-1:]:
+        work.attempts += any(each is work.owner for each in arguments)
     yield
 
 
 @contextlib.contextmanager
 def _judged(*_: Any) -> Iterator[None]:
     """A lone agent's retry passes no public method, but it follows a verdict."""
-    if work := _work.get():
+    for work in _works.get()[-1:]:
         work.attempts += 1
     yield
