@@ -9,6 +9,7 @@ from commonadk.conformance.kit.ledger import CLERK, call
 from commonadk.conformance.kit.projects import write, write_project, write_script
 from commonadk.errors import InvalidRequest
 from support.commands import commonadk, json_of
+from support.marks import slow
 from support.terminal import on_terminal
 
 SCRIPTED = ("--scripted", "script.yaml")
@@ -33,7 +34,7 @@ def test_a_command_that_is_run_twice_approves_nothing_unseen(project, ledger):
     assert ledger.lines == ["wire 5"]
 
 
-@pytest.mark.parametrize(("typed", "effects"), [("y\n", ["wire 50000"]), ("n\n", []), ("\n", [])])
+@pytest.mark.parametrize(("typed", "effects"), [("y\n", ["wire 50000"]), slow("n\n", []), ("\n", [])])
 def test_a_terminal_shows_the_call_and_asks(project, ledger, typed, effects):
     run_id = json_of("run", project, "Go.", *SCRIPTED, status=3)["run_id"]
     commonadk("runs", "approve", project, run_id, status=3)

@@ -13,6 +13,7 @@ from commonadk.engine.turns import backoff
 from commonadk.errors import InvalidRequest, RunFailed
 from commonadk.scripted.script import ScriptedReply
 from support.commands import commonadk, fleet_up, json_of, started, status_of
+from support.marks import slow
 from support.provider import BROKEN, Provider
 
 pytestmark = [pytest.mark.xdist_group("failed runs"), pytest.mark.shared_fleet]
@@ -66,7 +67,7 @@ async def test_the_pauses_grow_and_honour_the_providers_wish(monkeypatch):
         await waiting.wait(fault)
 
 
-@pytest.mark.parametrize("cause", ["answered 401", "max_model_calls", "timed out"])
+@pytest.mark.parametrize("cause", ["answered 401", slow("max_model_calls"), slow("timed out")])
 @pytest.mark.own_fleet
 def test_the_printed_command_carries_a_failed_run_on(root, provider, ledger, cause):
     write_crew(root, limits={"max_model_calls": 3 if cause == "max_model_calls" else 200})

@@ -41,6 +41,7 @@ def test_a_scaffolded_plugin_conforms(scaffolded, root):
     assert commonadk("validate", root).stderr == ""
 
 
+@pytest.mark.slow
 def test_a_scaffolded_plugin_is_caught_once_broken(scaffolded):
     scaffolded.write_text(scaffolded.read_text().replace('"content": result}', '"content": result.strip()}'))
     only = "results_are_unaltered or defaults_apply"

@@ -10,6 +10,7 @@ from commonadk.conformance.kit.ledger import CLERK, call, delegate
 from commonadk.conformance.kit.projects import write, write_project, write_script
 from commonadk.conformance.kit.waiting import wait_until
 from support.commands import commonadk, fleet_up, json_of, started, status_of
+from support.marks import slow
 
 SCRIPTED = ("--scripted", "script.yaml")
 TALES = {
@@ -58,7 +59,7 @@ def test_two_people_approve_at_once_and_it_runs_once(project, ledger):
     assert ledger.lines == ["wire rent"]
 
 
-@pytest.mark.parametrize("victim", ["coordinator", "client", "down"])
+@pytest.mark.parametrize("victim", ["coordinator", slow("client"), slow("down")])
 def test_an_interrupted_run_is_resumed_by_a_fleet_of_its_own(project, ledger, victim):
     with fleet_up(project, *SCRIPTED) as status, started("run", "common", "hold") as client:
         wait_until(lambda: "hold b" in ledger.lines)

@@ -7,7 +7,10 @@ import pytest
 from commonadk import Fleet, ScriptedModel
 from commonadk.conformance.kit.ledger import Ledger
 from support.commands import fleet_up
+from support.marks import slow
 from support.native import BUILT, Script, write_native_crew
+
+SLOW_TO_START = ("claude", "crewai", "google-adk")  # conformance still runs their native wiring
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -17,7 +20,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("native"))
 
 
-@pytest.fixture(scope="session", params=BUILT)
+@pytest.fixture(scope="session", params=[slow(name) if name in SLOW_TO_START else name for name in BUILT])
 def sdk(request):
     return request.param
 

@@ -176,6 +176,7 @@ def test_a_tool_and_another_fleet_join_the_trace(receiver, root, tmp_path, monke
         ("OTEL_EXPORTER_OTLP_ENDPOINT", NOWHERE, ""),
     ],
 )
+@pytest.mark.slow
 def test_the_run_is_the_same_when_nothing_is_exported(receiver, run, monkeypatch, name, value, notice):
     monkeypatch.setenv(name, value)
     done = run()

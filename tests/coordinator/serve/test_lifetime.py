@@ -13,6 +13,7 @@ from commonadk.conformance.kit.ledger import CLERK, Ledger, call
 from commonadk.conformance.kit.projects import write_project, write_script
 from commonadk.conformance.kit.waiting import is_gone, until, wait_until
 from support.commands import commonadk, fleet_up, json_of, status_of
+from support.marks import slow
 from support.serving import a2a_client, request, send, served, state
 
 pytestmark = pytest.mark.xdist_group("server lifetime")
@@ -50,7 +51,7 @@ async def test_sigterm_lets_runs_finish_and_takes_no_more(serve, crew, ledger, i
     assert json_of("status", crew, status=1)["coordinator"] is None
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [slow(signal.SIGTERM), signal.SIGKILL])
 async def test_tasks_outlive_a_restart_and_nothing_runs_twice(serve, crew, ledger, number):
     with serve() as server:
         async with a2a_client(server.url, streaming=False) as client:
@@ -112,6 +113,7 @@ async def test_a_task_that_makes_progress_outlasts_any_number_of_coordinators(tm
     assert len(ledger.lines) == 7
 
 
+@pytest.mark.slow
 async def test_a_servers_script_is_for_new_runs_only(serve, crew, ledger, tmp_path):
     with serve() as server:
         task = await begin_holding(server, ledger)

@@ -83,6 +83,7 @@ async def test_a_coordinator_that_is_cut_off_starts_no_tool(project, ledger, pos
     assert (states(taken), ledger.lines) == (["done", "unknown", "done"], ["pay before", "hold on", "go", "pay after"])
 
 
+@pytest.mark.slow
 async def test_a_crash_of_the_database_loses_nothing_and_moves_no_run(project, ledger, monkeypatch):
     with Postgres() as database:
         monkeypatch.setenv("COMMONADK_JOURNAL", database.url())
@@ -117,6 +118,7 @@ async def test_a_run_that_another_follows_stays_with_a_coordinator_that_reconnec
         assert ((await ending).final_text, states(await ended(project, run_id))) == ("held on", ["done"] * 3)
 
 
+@pytest.mark.slow
 async def test_a_rolling_deploy_cuts_no_tool_and_no_stream(project, ledger, shared_journal):
     """The model is slow only for the old server, so that its runs cannot end there."""
     old, new = Machine(project, "old"), Machine(project, "new")

@@ -147,6 +147,7 @@ async def test_each_kind_of_outcome_replays_as_it_was(project, runtime, scripted
     assert sorted(ledger.lines) == sorted(f"pay {name}" for name in names)
 
 
+@pytest.mark.slow
 async def test_a_canned_result_is_a_success_and_runs_nothing(project, scripted_model, ledger):
     scripted_model.play({"a": [call("table a", "other b"), "Done."]})
     case = {"prompt": "Go.", "canned": {"table": {"rate": 4711}, "other": "no rain"}}

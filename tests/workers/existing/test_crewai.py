@@ -279,6 +279,7 @@ async def test_a_crew_that_waits_stores_nothing_twice_and_recalls_what_it_did_be
     assert [name for name, _ in tool_calls(result)].count("memory_remember_many") == 2
 
 
+@pytest.mark.slow
 async def test_an_mcp_tool_waits_for_approval_under_its_servers_name(fleet_of, scripted_model, ledger):
     async with fleet_of("with_mcp", {"a": ["Hello."]}, approval=["transfer"]) as fleet:
         (await fleet.run("Hello.")).raise_for_status()

@@ -9,11 +9,12 @@ from commonadk import Fleet
 from commonadk.conformance.kit.ledger import CLERK, Ledger, call
 from commonadk.conformance.kit.projects import write_project
 from commonadk.scripted.script import ScriptedReply
+from support.marks import slow
 from support.provider import BROKEN, Provider
 
 
 # Conformance has each fault alone, on every runtime.
-@pytest.mark.parametrize("runtime", ["mock", "autogen", pytest.param("claude", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runtime", ["mock", "autogen", slow("claude")])
 async def test_an_outage_a_dropped_stream_and_a_timeout_repeat_nothing(tmp_path, monkeypatch, runtime):
     def fault(request):
         """Each lasts until the coordinator has heard of it."""

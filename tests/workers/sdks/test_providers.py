@@ -148,6 +148,7 @@ async def test_cache_writes_have_their_own_price(ask):
 
 
 @pytest.mark.parametrize("reason", ["MALFORMED_RESPONSE", "OTHER", "MALFORMED_FUNCTION_CALL"])
+@pytest.mark.slow
 async def test_only_a_good_ending_of_gemini_is_an_answer(ask, reason):
     result = await ask(gemini({"text": "The refund is"}, finish=reason))
     assert result.status == "failed"
@@ -160,6 +161,7 @@ async def test_what_the_tools_of_gemini_read_is_input(ask):
 
 
 @pytest.mark.parametrize("reason", ["tool_use", "pause_turn"])
+@pytest.mark.slow
 async def test_a_reply_that_anthropic_has_not_finished_is_no_answer(ask, reason):
     result = await ask(anthropic({"type": "text", "text": "Let me look."}, finish=reason))
     assert f"({reason})" in result.error if result.error else result.final_text.endswith("Done.")
