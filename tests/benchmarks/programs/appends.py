@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orders import serve
 
+from commonadk.events import LLMCall
 from commonadk.journal import runs
 from commonadk.journal.appends import Append, Heading
 from commonadk.journal.contents.traffic import Kept
@@ -26,10 +27,11 @@ def append(run_id, index):
     if not index:
         new.new, new.heading = (
             (None, None, None, run.prompt, time.time()),
-            Heading("running", run.agent, 0, time.time()),
+            Heading("running", run.agent, 0, time.time(), 0),
         )
     if new.releases:
-        new.status, new.heading = "finished", Heading("finished", run.agent, 1, time.time())
+        new.status, new.heading = "finished", Heading("finished", run.agent, 1, time.time(), 0)
+        new.model_calls = [LLMCall(run_id=run_id, agent_name=run.agent, prompt_tokens=50, completion_tokens=20)] * 2
         new.traffic = [Kept(run_id, about, b"", request, {}) for about, request in traffic]
     return [new]
 
