@@ -34,18 +34,15 @@ class Attempts:
 
         Anything that was done since may have outdated the result, or undone the call. The model is then told so.
         """
-        for attempt in reversed(report.attempts):
-            done = {self._steps.use_of(step): step for step in self._alike(report, attempt)}
-            done = {each: step for each, step in done.items() if effects.took_effect(each) and not each.harmless}
-            now = [*map(self._steps.use_of, self._with_inner(self._calls[attempt.work][attempt.number] * bool(done)))]
-            taken, numbers = {n for each in now for n in (each.number, each.replay_of)}, {each.number for each in done}
-            for earlier in (each for each in done if each.number not in taken and each.replay_of not in numbers):
-                self._run_state.change(use, replay_of=earlier.number)
-                is_same_call = report.id and report.id == done[earlier].key[1]  # no model has been asked again
-                since = [] if is_same_call else self._effects_since(earlier, use)
-                told = replay.NOT_RUN_AGAIN + earlier.result + effects.report(since, secrets, "done since then")
-                return Outcome(told if since else earlier.result, earlier.failed, value=earlier.value)
-        return None
+        unused = (step for attempt in reversed(report.attempts) for step in self._unused(report, attempt))
+        if not (step := next(unused, None)):
+            return None
+        earlier = self._steps.use_of(step)
+        self._run_state.change(use, replay_of=earlier.number)
+        is_same_call = report.id and report.id == step.key[1]  # no model has been asked again
+        since = [] if is_same_call else self._effects_since(earlier, use)
+        told = replay.NOT_RUN_AGAIN + earlier.result + effects.report(since, secrets, "done since then")
+        return Outcome(told if since else earlier.result, earlier.failed, value=earlier.value)
 
     def give_up_delegates(self, report: m.Invoke) -> None:
         """A delegate is asked again, as its answer may be what was rejected, but what it has done is not done again."""
@@ -55,6 +52,17 @@ class Attempts:
                 child = self._run_state.threads[use.child or 0]
                 calls = [*effects.calls_within(self._run_state, child)]
                 effects.give_up(self._run_state, calls + [use] * effects.may_have_acted(self._run_state, child))
+
+    def _unused(self, report: m.Invoke, attempt: m.Attempt) -> list[Step]:
+        """The earlier calls like this one that took effect, and whose results this attempt has not had."""
+        alike = {step: self._steps.use_of(step) for step in self._alike(report, attempt)}
+        done = {step: use for step, use in alike.items() if effects.took_effect(use) and not use.harmless}
+        if not done:
+            return []
+        now = map(self._steps.use_of, self._with_inner(self._calls[attempt.work][attempt.number]))
+        had = {number for use in now for number in (use.number, use.replay_of)}
+        numbers = {use.number for use in done.values()}
+        return [step for step, use in done.items() if use.number not in had and use.replay_of not in numbers]
 
     def _earlier(self, attempt: m.Attempt) -> list[Step]:
         attempts = self._calls[attempt.work].items()

@@ -58,7 +58,7 @@ def untold(run_state: RunState) -> Iterator[ToolUse]:
 
 
 def report(calls: Iterable[ToolUse], secrets: Secrets, when: str = "already done") -> str:
-    """List what these calls have done, for the end of the error that a failed delegate's caller gets."""
+    """List what these calls have done, for a failed delegate's caller, or a model that repeats an earlier call."""
     made = [
         use
         for use in dict.fromkeys(calls)
