@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from commonadk import Fleet, ScriptedModel
 from commonadk.conformance.kit.waiting import until
 from commonadk.events import TextDelta
 
@@ -45,10 +46,14 @@ async def test_leaving_a_stream_hangs_up_on_the_model(route):
         await until(lambda: not route.model.in_flight)
 
 
-async def test_a_timeout_ends_a_model_call(fleet, model):
-    model.play({"solo": [{"say": "Too late.", "delay": 3600}]})
-    result = await fleet.run("Go.", agent="solo", timeout=0.5)
-    assert result.status == "failed"
-    assert "timed out after 0.5 s at solo" in result.error
-    await until(lambda: is_idle(fleet))  # or a request that was only just sent might arrive within the next check
-    await until(lambda: not model.in_flight)
+async def test_a_timeout_ends_a_model_call(crew):
+    """A worker may send a call just before it hears of the timeout. With a model of its own, no other check gets it."""
+    with ScriptedModel({"solo": [{"say": "Too late.", "delay": 3600}]}) as model:
+        async with Fleet(crew, scripted=model) as fleet:
+            seconds = 0.5
+            while not model.requests:  # the time may be up before the SDK has made its call
+                result = await fleet.run("Go.", agent="solo", timeout=seconds)
+                assert result.status == "failed"
+                assert f"timed out after {seconds:g} s at solo" in result.error
+                seconds *= 2
+            await until(lambda: not model.in_flight)
