@@ -29,6 +29,12 @@ def visit(ctx: Context) -> File:
     """Count a visit."""
     ctx.state["visits"] = ctx.state.get("visits", 0) + 1
     return File(repr([ctx.user, ctx.state["visits"], [file.data for file in ctx.files]]).encode(), "visit.html")
+
+def tell(ctx: Context, keep: str = "") -> str:
+    """Keep a token, or tell the tokens."""
+    if keep:
+        ctx.state["api_token"] = keep
+    return ctx.values.get("api_token") or ctx.state["api_token"]
 '''
 RULES = [
     "wire",

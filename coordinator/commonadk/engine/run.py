@@ -17,6 +17,7 @@ from .people import requests
 from .recorded import session_state
 from .services import Caller, Checker, Remotes, Toolbox, Workers
 from .state import replay, shared
+from .state.own_secrets import note_credentials
 from .state.recorder import Outcome, Recorder, failed
 from .state.records import Thread
 from .state.run_state import RunState
@@ -68,6 +69,7 @@ class Run:
         self._recorder.emit(
             events.RunStarted, target=runtime, agent_name=agent, prompt=start.prompt, session_id=start.session
         )
+        note_credentials(self._run_state, shared.state_of(self._run_state))
         if start.state is not None:
             shared.update_state(self._run_state, self._recorder, start.state)
         else:

@@ -11,6 +11,7 @@ from commonadk import loop_thread
 from commonadk.client.fleet import Fleet, script_address
 from commonadk.client.options import RunOptions
 from commonadk.client.stand_ins import StandIns
+from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.errors import (
     FleetError,
     InvalidRequest,
@@ -145,9 +146,8 @@ class Evaluator:
                 checks = await self._checks(case, expect, done.outcomes, recording, verdicts)
                 if unasked and result.status == expect.status:
                     checks.append(Check("decisions", f"no person was asked for the last {unasked} of them"))
-                done.checks += (
-                    each._replace(name=f"turn {len(runs)}, " * bool(case.turns) + each.name) for each in checks
-                )
+                turn, masked = f"turn {len(runs)}, " * bool(case.turns), secrets_of([runs[-1].run_state]).mask_within
+                done.checks += (Check(turn + name, masked(problem)) for name, problem in checks)
                 if result.status != expect.status:
                     break
             else:

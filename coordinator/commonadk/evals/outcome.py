@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from commonadk.engine.limits.prices import cost_usd
+from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.engine.state.result import RunResult
 from commonadk.engine.state.run_state import RunState
 from commonadk.project.config import ProjectConfig
@@ -51,15 +52,16 @@ class Outcome:
 
     @classmethod
     def of(cls, result: RunResult, run_state: RunState, config: ProjectConfig) -> Self:
-        answer, output = getattr(run_state.events[-1], "final_text", None) or "", None
+        masked = secrets_of([run_state]).mask_within
+        answer, output = masked(getattr(run_state.events[-1], "final_text", None) or ""), None
         with contextlib.suppress(ValueError, RecursionError):
             output = json.loads(answer)
         calls = [
             CallMade(
                 u.agent,
                 u.tool,
-                parse_arguments(u.as_asked),
-                None if u.is_open else u.result,
+                masked(parse_arguments(u.as_asked)),
+                None if u.is_open else masked(u.result),
                 u.failed,
                 bool(u.stand_in),
             )
@@ -69,8 +71,8 @@ class Outcome:
         agents = [event.agent_name for event in run_state.events if isinstance(event, AgentStarted)]
         costs = [_cost(event, config) for event in run_state.events if isinstance(event, LLMCall)]
         cost = None if None in costs else round(sum(filter(None, costs)), 10)
-        ending = result.status, answer, output, result.error
-        return cls(run_state.start.prompt, *ending, calls, agents, cost, run_state.seconds, run_state.run_id, result)
+        prompt, ending = masked(run_state.start.prompt), (result.status, answer, output, result.error)
+        return cls(prompt, *ending, calls, agents, cost, run_state.seconds, run_state.run_id, result)
 
 
 def _cost(call: LLMCall, config: ProjectConfig) -> float | None:

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.engine.state.result import RunResult
 from commonadk.engine.state.run_state import RunState
 from commonadk.recordings.neutral import Neutral
@@ -18,12 +19,12 @@ _USAGE = ("prompt_tokens", "completion_tokens", "cost_usd")
 
 def side_of(target: str, sdk_version: str | None, result: RunResult, run_state: RunState | None) -> Side:
     """One run's side of a comparison. It has no `run_state` if it could not start."""
-    calls = []
+    calls, masked = [], secrets_of([run_state] if run_state else []).mask_within
     for event in (event for event in result.trace.events if isinstance(event, ToolCall)):
         use = run_state.uses[event.call] if run_state and event.call is not None else None
         about = {"agent": event.agent_name, "tool": event.tool_name, "arguments": event.arguments}
         whole = use.result if use and event.error is None else event.result_summary  # an event shortens a long one
-        calls.append(about | {"result": whole, "error": event.error, "stand_in": bool(use and use.stand_in)})
+        calls.append(about | {"result": masked(whole), "error": event.error, "stand_in": bool(use and use.stand_in)})
     seconds = round(run_state.seconds, 3) if run_state else None
     return {"target": target, "sdk_version": sdk_version, **result.to_dict(), "tool_calls": calls, "seconds": seconds}
 

@@ -225,6 +225,9 @@ def _mask(run_state: RunState, secrets: Secrets) -> None:
     for item in run_state.start, *calls, *run_state.notes.values(), *run_state.events:
         fields = vars(item)
         for name in fields.keys() & _SHOWN:
+            if name == "final_text" and fields[name]:
+                fields[name] = secrets.mask_answer(fields[name], run_state.is_structured)
+                continue
             [fields[name]] = secrets.mask_within({"arguments" if name == "proposed" else name: fields[name]}).values()
 
 

@@ -1,5 +1,6 @@
 """The door of the server: which hosts and origins it answers, and that each request is somebody's."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +11,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from a2a.utils.errors import ContentTypeNotSupportedError
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from commonadk.errors import CommonADKError, InvalidRequest
 from commonadk.terminal import print_notice
@@ -23,7 +24,10 @@ from .refusal import Refused
 from .users.rates import Rates
 from .users.sign_in import SignIn
 
+_END = {"type": "http.response.body"}
 _OPEN_PATHS = ("/", AGENT_CARD_WELL_KNOWN_PATH, HEALTH_PATH, READY_PATH)
+CHECK_SECONDS = 1
+"""For how long a request that is open may go on getting data after its user was revoked."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,32 @@ class Guard:
         except CommonADKError as error:  # the sender is not known yet, and so is not told the cause
             print_notice(str(error))
             respond = Refused(503, "the journal cannot be read, so no token can be checked").response()
+        else:
+            send = self._until_revoked(scope, receive, send) if "user" in scope.get("state", ()) else send
         await respond(scope, receive, send)
+
+    def _until_revoked(self, scope: Scope, receive: Receive, send: Send) -> Send:
+        """Ends the response. By ASGI's rules the application then hears that its client has gone."""
+        checked_at, is_cut = time.monotonic(), False
+
+        async def send_if_allowed(message: Message) -> None:
+            nonlocal checked_at, is_cut
+            is_start = message["type"] == "http.response.start"
+            if not is_cut and (is_start or message.get("more_body")) and time.monotonic() > checked_at + CHECK_SECONDS:
+                began = time.monotonic()
+                try:
+                    await self._sign_in.check_again(Headers(scope=scope), scope["state"]["user"])
+                except Refused as refused:
+                    was_cut, is_cut = is_cut, True
+                    if not was_cut:  # as by a ping, which another task sends
+                        await (refused.response()(scope, receive, send) if is_start else send(_END))
+                except CommonADKError as error:  # an outage of the journal ends no stream
+                    print_notice(str(error))
+                checked_at = began
+            if not is_cut:
+                await send(message)
+
+        return send_if_allowed
 
     async def _admit(self, scope: Scope, path: str, headers: Headers) -> None:
         self._access.check_source(path, headers)

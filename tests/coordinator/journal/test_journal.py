@@ -283,6 +283,15 @@ async def test_a_run_that_ends_while_it_is_read_is_shown_as_it_ended(project, mo
     assert runs.find is find
 
 
+async def test_a_secret_that_is_json_leaves_a_structured_answer_readable(project, model):
+    secret = '{"id": "x9Qz41Lm7Tb3"}'
+    model.play({"a": [f'{{"key": {secret}}}']})
+    async with Fleet(project, scripted=model) as fleet:
+        result = await fleet.run("Go.", context={"api_token": secret}, output_schema={"type": "object"})
+    assert result.output == {"key": {"id": "x9Qz41Lm7Tb3"}}
+    assert (await Fleet(project).runs.show(result.run_id))["output"] == '{"key": [secret]}'
+
+
 async def test_a_secret_of_the_context_that_a_tool_returns_is_not_shown(root):
     code = 'from commonadk import Context\ndef tell(c: Context) -> str:\n    "Tell."\n    return c.values["api_token"]'
     write_project(root, {"a": {"code": code}})

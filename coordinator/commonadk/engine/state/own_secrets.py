@@ -16,11 +16,11 @@ from .secrets import Secrets
 class RunSecrets(Secrets):
     """Masks the fleet's secrets, and those that one run has learnt."""
 
-    def __init__(self, of_fleet: Secrets, values: str | None) -> None:
+    def __init__(self, of_fleet: Secrets, run_state: RunState) -> None:
         super().__init__()
         self.of_fleet = of_fleet
-        if values:
-            self.add(_secrets_within(json.loads(values), in_state=False))
+        if found := _of_context(run_state):
+            self.add(found)
 
     def learn(self, state: dict[str, Any]) -> None:
         if found := _secrets_within(state, in_state=True):
@@ -33,14 +33,25 @@ class RunSecrets(Secrets):
         return max(super().undecided(text), self.of_fleet.undecided(text))
 
 
+def note_credentials(run_state: RunState, state: dict[str, Any]) -> None:
+    if found := _secrets_within(state, in_state=True):
+        run_state.change(run_state.start, credentials=json.dumps(sorted(found)))
+
+
 def secrets_of(runs: Iterable[RunState]) -> Secrets:
+    """With those in the results that SDKs keep in their own form, which may have an SDK's state."""
     secrets = Secrets()
     for run_state in runs:
-        of_calls = (text for use in run_state.uses for text in (use.state_changes, use.value if use.own else None))
-        states = [json.loads(text) for text in (run_state.start.state, *of_calls) if text]
-        values = json.loads(run_state.start.values or "{}")
-        secrets.add(_secrets_within(states, in_state=True) | _secrets_within(values, in_state=False))
+        results = [json.loads(use.value) for use in run_state.uses if use.own and use.value]
+        secrets.add(_of_context(run_state) | _secrets_within(results, in_state=True))
     return secrets
+
+
+def _of_context(run_state: RunState) -> set[str]:
+    start = run_state.start
+    states = [json.loads(text) for text in (start.state, *(use.state_changes for use in run_state.uses)) if text]
+    values, inherited = json.loads(start.values or "{}"), json.loads(start.credentials or "[]")
+    return {*_secrets_within(states, in_state=True), *_secrets_within(values, in_state=False), *inherited}
 
 
 def _secrets_within(value: Any, in_state: bool) -> set[str]:

@@ -65,7 +65,7 @@ class Recorder:
         self._held_back: dict[int, str] = {}  # by turn
         self.wants_deltas = deltas
         self._sink = sink
-        self.secrets = RunSecrets(secrets, run_state.start.values)
+        self.secrets = RunSecrets(secrets, run_state)
         self.mask = self.secrets.mask
         self.traceparent: Callable[[int], str | None] = lambda thread: run_state.start.traceparent
         """Gives a thread's W3C trace context, so that other processes' spans join the run's."""
@@ -89,8 +89,8 @@ class Recorder:
         match event:
             case events.RunStarted(prompt=text) if (safe := self.mask(text)) != text:
                 return replace(event, prompt=safe)
-            case events.RunFinished(final_text=str(text)) if (safe := self.mask(text)) != text:
-                return replace(event, final_text=safe)
+            case events.RunFinished(final_text=str(text)) if self.mask(text) != text:
+                return replace(event, final_text=self.secrets.mask_answer(text, self._run_state.is_structured))
         return event
 
     def requested(self, use: ToolUse) -> None:

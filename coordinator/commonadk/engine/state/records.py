@@ -40,6 +40,8 @@ class Start:
     values: str | None = None
     state: str | None = None
     """`values` and `state` are JSON objects. The keys of this state replace the session's as the run begins."""
+    credentials: str | None = None
+    """Those in the state that its session had, as a JSON list, so that they can be masked wherever the run is shown."""
     keeps_requests: bool = False
     addresses: dict[str, str] | None = None
     """The variables that say where its providers are, without any login."""

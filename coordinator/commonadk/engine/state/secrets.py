@@ -51,6 +51,16 @@ class Secrets:
             text = text.replace(value, MASK)
         return text
 
+    def mask_answer(self, text: str, is_structured: bool) -> str:
+        """A structured answer must stay JSON. If a secret holds a part of its syntax, it becomes one JSON string."""
+        masked = self.mask(text)
+        try:
+            if is_structured and masked != text:
+                json.loads(masked)
+        except ValueError:
+            return json.dumps(masked, ensure_ascii=False)
+        return masked
+
     def undecided(self, text: str) -> int:
         """How many characters at its end may turn out to be the beginning of a secret."""
         longest = 0

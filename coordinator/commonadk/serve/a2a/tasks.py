@@ -11,6 +11,7 @@ from google.protobuf.json_format import ParseDict, ParseError
 
 from commonadk.engine.people.request_text import describe
 from commonadk.engine.people.requests import request_of
+from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.engine.state.records import ToolUse
 from commonadk.engine.state.trace import Trace
 from commonadk.journal.archive import StoredRun
@@ -38,6 +39,7 @@ STATES = {
 def task_of(stored: StoredRun, user: User, files: Iterable[File] = ()) -> a2a.Task:
     """As far as this user may see it."""
     heading, run_state = stored
+    secrets = secrets_of([run_state])
     session = user.owns(heading) and heading["session"]
     task = a2a.Task(id=run_state.run_id, context_id=user.session_as_given(session) if session else run_state.run_id)
     task.status.state = STATES[run_state.status]
@@ -49,17 +51,20 @@ def task_of(stored: StoredRun, user: User, files: Iterable[File] = ()) -> a2a.Ta
     if Trace(run_state.events).is_scripted:
         task.metadata["scripted"] = True
     is_only = sum(use.request is not None for use in run_state.uses) == 1
-    task.history.append(message("prompt", Role.ROLE_USER, a2a.Part(text=run_state.start.prompt)))
+    prompt = secrets.mask(run_state.start.prompt) if user.owns(heading) else run_state.start.prompt  # as in the inbox
+    task.history.append(message("prompt", Role.ROLE_USER, a2a.Part(text=prompt)))
     task.history[0].message_id = run_state.start.message_id or task.history[0].message_id
     for use in sorted((use for use in user.asked_of(stored) if use.decision), key=lambda use: use.decided_at or 0):
         request = request_of(use)
-        task.history.append(message(request["id"], Role.ROLE_AGENT, a2a.Part(text=_asking(request, is_only))))
-        task.history.append(message(f"{request['id']}-reply", Role.ROLE_USER, a2a.Part(text=_reply(use))))
+        asked, replied = (a2a.Part(text=secrets.mask(text)) for text in (_asking(request, is_only), _reply(use)))
+        task.history.append(message(request["id"], Role.ROLE_AGENT, asked))
+        task.history.append(message(f"{request['id']}-reply", Role.ROLE_USER, replied))
 
     match run_state.events[-1] if run_state.events and user.owns(heading) else None:
         case RunFinished(final_text=text):
-            data = _data(json.loads(text or "")) if run_state.is_structured else []
-            task.artifacts.append(answer(a2a.Part(text=text or ""), *data))
+            text = secrets.mask_answer(text or "", run_state.is_structured)
+            data = _data(json.loads(text)) if run_state.is_structured else []
+            task.artifacts.append(answer(a2a.Part(text=text), *data))
         case RunError(message=cause):
             task.status.message.CopyFrom(message("error", Role.ROLE_AGENT, a2a.Part(text=public(cause))))
         case _ if run_state.status == "waiting" and (requests := user.pending(stored)):

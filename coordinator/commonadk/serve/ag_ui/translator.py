@@ -9,6 +9,7 @@ from typing import Any
 from ag_ui import core as ui
 
 from commonadk.engine.state import shared
+from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.trace import Trace
 from commonadk.reporting.outline import Outline, OutlineNode
@@ -49,14 +50,15 @@ class Translator:
         reopened = (
             {number for number, _ in so_far.stops[-1].open_calls} if so_far.status == "failed" and so_far.stops else ()
         )
+        shown = secrets_of([so_far]).mask_within
         for use in (use for use in so_far.uses if not use.thread and use.reply is not None):
             call_id, parent = self._call_id(use.number), f"{self._run_id}-reply-{use.reply}"
             if call_id not in has_call:
-                yield from _call(call_id, use.tool, parse_arguments(use.as_asked), parent)
+                yield from _call(call_id, use.tool, shown(parse_arguments(use.as_asked)), parent)
             if call_id not in has_result and not use.is_open and use.number not in reopened:
-                yield _result(call_id, use.result)
+                yield _result(call_id, shown(use.result))
         if shared.has_changed(so_far):
-            yield ui.StateSnapshotEvent(snapshot=shared.state_of(so_far))
+            yield ui.StateSnapshotEvent(snapshot=shown(shared.state_of(so_far)))
 
     def translate(self, event: events.Event) -> Out:
         self._run_id = event.run_id

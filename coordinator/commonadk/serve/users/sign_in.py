@@ -29,18 +29,27 @@ class SignIn:
 
     async def user_of(self, headers: Mapping[str, str]) -> User:
         """Raises Refused. Nothing is remembered, so a revocation counts at once."""
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        user = await self._holder_of(given.strip() if scheme.lower() == "bearer" else "")
+        user = await self._holder_of(_token_in(headers))
         if (named := _named_in(headers)) in (None, user.name):
             return user
         if user is not self._operator:
             raise Refused(403, f"only the server's own token may speak for another user, so leave {USER_HEADER} out")
         return await self._vouched_for(named, None)
 
+    async def check_again(self, headers: Mapping[str, str], user: User) -> None:
+        """Raises Refused if the user of an open request has been revoked. A request may outlast its JWT."""
+        if user.name and self._is_jwt(_token_in(headers)):
+            await self._vouched_for(user.name, None)
+        else:
+            await self.user_of(headers)
+
+    def _is_jwt(self, token: str) -> bool:
+        return bool(self.issuer) and token.count(".") == 2
+
     async def _holder_of(self, token: str) -> User:
         if self.token and secrets.compare_digest(token.encode(), self.token.encode()):
             return self._operator
-        if self.issuer and token.count(".") == 2:
+        if self.issuer and self._is_jwt(token):
             return await self._vouched_for(*await asyncio.to_thread(self.issuer.verify, token))
         if token and (account := await asyncio.to_thread(self._users.with_token, token)):
             return _user_of(account)
@@ -62,6 +71,11 @@ def _user_of(account: Account) -> User:
     if account.revoked_at:
         raise Refused(401, f"the user {account.name} has been revoked")
     return User(account.name, account.role)
+
+
+def _token_in(headers: Mapping[str, str]) -> str:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
 
 
 def _named_in(headers: Mapping[str, str]) -> str | None:

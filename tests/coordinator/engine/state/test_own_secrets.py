@@ -5,6 +5,8 @@ import json
 import pytest
 
 from commonadk.engine.state.own_secrets import RunSecrets
+from commonadk.engine.state.records import Start
+from commonadk.engine.state.run_state import RunState
 from commonadk.engine.state.secrets import Secrets
 
 TEXT = "PROJ-x9Qz41Lm7"
@@ -20,6 +22,7 @@ TEXT = "PROJ-x9Qz41Lm7"
 )
 def test_only_credentials_are_masked(names, as_value, in_state):
     for name in names:
-        of_values, of_state = RunSecrets(Secrets(), json.dumps({name: TEXT})), RunSecrets(Secrets(), None)
+        starts = Start(prompt="", values=json.dumps({name: TEXT})), Start(prompt="")
+        of_values, of_state = (RunSecrets(Secrets(), RunState("run", start)) for start in starts)
         of_state.learn({"within": [{name: TEXT}]})
         assert (of_values.mask(TEXT) != TEXT, of_state.mask(TEXT) != TEXT) == (as_value, in_state), name

@@ -14,12 +14,14 @@ from commonadk.conformance.kit.projects import write_project
 from commonadk.conformance.kit.waiting import wait_until
 from commonadk.errors import InvalidRequest
 from commonadk.journal.users import Users
+from commonadk.serve.access import CHECK_SECONDS
 from support.commands import commonadk, json_of
 from support.shared_crew import ADMIN_TOKEN, ROLES, RULES, Person, shared_server, write_shared_crew
 
 pytestmark = pytest.mark.xdist_group("users")
 
 NOT_FOUND, SPEND = -32001, {"usage": {"input": 60, "output": 40}}
+TOKEN = "x9Qz41Lm7Tb3"
 LIMITED = {
     "hasty": {"requests_per_minute": 3},
     "eager": {"runs_per_minute": 2},
@@ -32,6 +34,9 @@ TALES = {
     "^ask": [call(question("Which?")), "${ask_user}"],
     "^wire": [call("wire rent"), "${wire}"],
     "^hide": [call({"refund": {"amount": 500, "note": "to DE44-9999-x"}}), "Sent."],
+    "^tell": [call({"tell": {}}), "It is ${tell}."],
+    "^keep": [call({"tell": {"keep": TOKEN}}), "Kept."],
+    "^slow": [call("peek x") | {"say": "One moment."}, {"say": "Private.", "delay": 1.1 * CHECK_SECONDS}],
     "^loop": [call("pay x", repeat=True, **SPEND)],
     **{f"^refund {n}$": [call({"refund": {"amount": n}}), "Private: ${refund}"] for n in (50, 500, 5_000)},
 }
@@ -81,6 +86,28 @@ def test_a_token_is_printed_alone_kept_as_a_hash_and_revoked_at_once(people, fol
     assert (listed["Zoë Ünal"], listed["lee"]) == (("user", True), ("approver", False))
     again = Person(zoe.server, Users(Fleet(folder).archive.storage).add("Zoë Ünal", "user"))
     assert state(again.rpc("GetTask", id=task["id"])) == "completed" and zoe.get("/console/user").status_code == 401
+
+
+def test_a_revoked_user_gets_nothing_more_of_a_request_that_is_open(people, folder, model):
+    users = Users(Fleet(folder).archive.storage)
+    gone = Person(people.dana.server, users.add("gone", "user"))
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "slow"}]}
+
+    def ask(person):
+        bodies = (
+            {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message | {"messageId": method}}}
+            for method in ("SendMessage", "SendStreamingMessage")
+        )
+        asked = [threads.submit(lambda body: person.post("/a2a", body).text, body) for body in bodies]
+        return [*asked, threads.submit(lambda: json.dumps(person.chat("slow", "slow")))]
+
+    with ThreadPoolExecutor(6) as threads:
+        with model.paused():
+            cut, whole = ask(gone), ask(people.eve)
+            wait_until(lambda: len(model.in_flight) == 6)
+            users.revoke("gone")
+            users.add("gone", "user")
+        assert ["Private." in each.result() for each in (*cut, *whole)] == [False] * 3 + [True] * 3
 
 
 def test_users_of_a_project_that_has_never_run(root):
@@ -177,6 +204,20 @@ def test_no_choice_of_a_secret_hides_a_request_or_breaks_a_view(people, secret):
     assert all("to DE44-9999-x" in each for each in shown)
     people.lee.send("deny", taskId=task["id"])
     assert ("to [secret]" in people.root.view(f"runs/{task['id']}")) == secret.startswith("DE")
+
+
+@pytest.mark.parametrize("source", ["values", "an earlier run's state"])
+def test_a_credential_that_a_tool_returns_is_in_nothing_that_the_server_sends(people, source):
+    dana, context, thread = people.dana, uuid.uuid4().hex, uuid.uuid4().hex
+    given = {"values": {"api_token": TOKEN}} if source == "values" else {}
+    if not given:
+        dana.send("keep", contextId=context)
+        dana.chat(thread, "keep")
+    task = dana.send("tell", contextId=context, metadata=given)
+    listed = dana.rpc("ListTasks", contextId=context, includeArtifacts=True)
+    shown = [task, dana.rpc("GetTask", id=task["id"]), listed, dana.view(f"runs/{task['id']}")]
+    shown += [dana.chat(thread, "tell", forwardedProps=given) for _ in ("first", "again")]
+    assert [(TOKEN in each, "[secret]" in each) for each in map(json.dumps, shown)] == [(False, True)] * len(shown)
 
 
 def test_a_role_holds_for_a_request_that_was_waiting_already(people, folder, ledger):
