@@ -57,7 +57,7 @@ _NAMES = {kind: name for name, kind in _KINDS.items()}
 TEXTS = {
     *("prompt", "history", "text", "reply_text", "arguments", "result"),
     *("unchecked", "final_text", "brief", "value", "project"),
-    *("proposed", "reason", "values", "state", "credentials", "state_changes", "input", "addresses"),
+    *("proposed", "reason", "notice", "values", "state", "credentials", "state_changes", "input", "addresses"),
 }
 _LARGE = {"start": "history", HISTORY: "history", "note": "value", "step": "value"}
 _SOURCES = {

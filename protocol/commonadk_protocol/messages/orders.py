@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt
 
 from commonadk_protocol.conversation import Entry
 
-from .parts import AgentDefinition, CallContext, FileData, Graph, InnerEdge, Model, Played, TurnMessage
+from .parts import AgentDefinition, CallContext, FileData, Graph, InnerEdge, Model, Played, TurnMessage, Verdict
 
 
 class Opening(TurnMessage):
@@ -100,6 +100,8 @@ class Answer(TurnMessage):
     """The call's result. None gives the worker permission to run the function."""
     failed: bool = False
     value: str | None = None
+    notice: str | None = None
+    """A text to add to what a model sees of `value`."""
     held: bool = False
     """The call may not run in this turn, and the turn must end before its next model call."""
     hands_off: bool = False
@@ -113,13 +115,14 @@ class Answer(TurnMessage):
 
 
 class Proceed(TurnMessage):
-    """The reply to `Continue`, `Sent`, `Replay`, `Acting` or `Saved`. Unless it is `held`, the worker may go on."""
+    """The reply to `Continue`, `Sent`, `Replay`, `Acting`, `Saved` or `Judged`. Unless `held`, the worker goes on."""
 
     type: Literal["proceed"] = "proceed"
     call: NonNegativeInt
     played: Played | None = None
     renamed: dict[str, str] = {}
     """The real name of each tool that the `played` reply calls, keyed by its `called_as`."""
+    verdict: Verdict | None = None
     held: bool = False
     """The model call is not permitted. The turn must end once the work that runs in parallel has finished."""
 

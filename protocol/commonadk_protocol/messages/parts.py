@@ -170,6 +170,17 @@ class Failure(Data):
     """The links of the files that the gateway had put into the request."""
 
 
+class Attempt(Data):
+    """One try at a piece of work that an SDK may begin anew, such as a task whose answer a guardrail rejects."""
+
+    work: str
+    """An id that is the same when the turn is run again, and that no other work within the same attempt has."""
+    number: NonNegativeInt
+    """From 0."""
+    follows_errors: bool
+    """Whether the SDK tries again after an error. Otherwise it does after a `Verdict`."""
+
+
 class Position(Data):
     """Where in an existing agent something happens."""
 
@@ -179,13 +190,16 @@ class Position(Data):
     """The SDK's name for a unit of work, such as a LangGraph task. A saved state may mark it as done."""
     within: NonNegativeInt | None = None
     """The number of the tool call that is running, if any."""
+    attempts: list[Attempt] = []
+    """Outermost first."""
 
 
-class Attempt(Data):
-    """One try at a piece of work that an SDK may begin anew, such as a task whose answer a guardrail rejects."""
+class Verdict(Data):
+    """What a guardrail has said of an answer."""
 
-    work: str
-    number: NonNegativeInt
+    accepts: bool
+    text: str | None = None
+    """The answer as it has left it, or its objection."""
 
 
 class Fingerprint(Data):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from .parts import Attempt, Failure, FileData, Fingerprint, Played, Position, RequestedCall, TurnMessage, Usage
+from .parts import Attempt, Failure, FileData, Fingerprint, Played, Position, RequestedCall, TurnMessage, Usage, Verdict
 
 
 class Delta(TurnMessage):
@@ -101,11 +101,10 @@ class Invoke(TurnMessage):
     at: Position | None = None
     id: str | None = None
     is_direct: bool = False
-    attempts: list[Attempt] = []
     pause: Literal["approval", "question"] | None = None
     """Set if the SDK is asking for a person, so no tool is to run yet.
 
-    This field and the four above it are only for recorded turns.
+    This field and the three above it are only for recorded turns.
     """
 
 
@@ -127,6 +126,16 @@ class Saved(TurnMessage):
     """The parts of the agent's state that are new."""
     done: list[str] = []
     paused: list[str] = []
+    attempts: list[Attempt] = []
+
+
+class Judged(TurnMessage):
+    """An existing agent's guardrail has judged an answer. `Proceed` has the verdict that counts."""
+
+    type: Literal["judged"] = "judged"
+    call: NonNegativeInt
+    at: Position
+    verdict: Verdict
 
 
 class Replay(TurnMessage):
@@ -202,5 +211,17 @@ class Answered(TurnMessage):
 
 ModelReport = Continue | Sent | Received | Replied | Unanswered
 TurnReport = (
-    ModelReport | Delta | Replay | Invoke | Acting | Saved | Returned | Passed | Ran | Warned | Answered | Ended
+    ModelReport
+    | Delta
+    | Replay
+    | Invoke
+    | Acting
+    | Saved
+    | Judged
+    | Returned
+    | Passed
+    | Ran
+    | Warned
+    | Answered
+    | Ended
 )

@@ -27,9 +27,26 @@ def lone():
     return member("clerk", guardrail=strict())
 def twice():
     return Crew(agents=[clerk := member("clerk")], tasks=[task(clerk), task(clerk, guardrail=strict())])
-def team():
+def team(guardrail=strict, **clerks):
     boss = member("boss", llm=LLM(model="gpt-4.1", provider="openai"), tools=[], allow_delegation=True)
-    return Crew(agents=[boss, member("clerk")], tasks=[task(boss, guardrail=strict())])
+    return Crew(agents=[boss, member("clerk", **clerks)], tasks=[task(boss, guardrail=guardrail())])
+
+def stumble(step):
+    if getattr(step, "output", "") == "Bad.":
+        raise OSError
+def coworker():
+    return team(lambda: None, step_callback=stumble)
+def judged():
+    first = task(clerk := member("clerk"), guardrail=lambda output: (output.raw != "Bad.", output.raw))
+    return Crew(agents=[clerk], tasks=[first, task(clerk)])
+def is_taxed(output):
+    return "pay tax" in Path(os.environ["LEDGER"]).read_text(), output.raw
+def looking():
+    first = task(clerk := member("clerk"), guardrail=is_taxed)
+    return Crew(agents=[clerk], tasks=[first, task(clerk)])
+def final():
+    clerk = member("clerk", tools=[*worker.tools, tool(result_as_answer=True)(hold)])
+    return Crew(agents=[clerk], tasks=[task(clerk, guardrail=strict())])
 """
 FLAKY_NODE = """
 from langgraph.graph import START, MessagesState, StateGraph
@@ -67,19 +84,78 @@ both = [{"name": "hold", "args": {"what": "on"}, "id": "h"}, {"name": "shaky", "
 asking = {"messages": [{"role": "ai", "content": "", "tool_calls": both}]}
 beside = StateGraph(MessagesState).add_node("ask", lambda _: asking)
 beside.add_node("run", ToolNode([tool(hold), shaky]), retry_policy=policy).add_edge(START, "ask").add_edge("ask", "run")
+
+import asyncio, commonadk
+from langchain.agents import AgentState
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langgraph.types import Command
+
+def fail_until(line):
+    "A fault that passes, so that a replay does not meet it."
+    if line not in Path(os.environ["LEDGER"]).read_text():
+        raise OSError
+def by_hand(state):
+    messages, model = [*state["messages"]], ChatOpenAI(model=MODEL).bind_tools([*tools.values()])
+    while (reply := model.invoke(messages)).tool_calls:
+        messages += [reply, *(tools[each["name"]].invoke(each) for each in reply.tool_calls)]
+    if reply.text == "Bad.":
+        fail_until("peek")
+    return {"messages": [reply]}
+looping = one(by_hand)
+
+class Booking(AgentState):
+    seat: str
+@tool
+def book(runtime: ToolRuntime) -> Command:
+    "Book."
+    _note("book")
+    return Command(update={"seat": "B17", "messages": [ToolMessage("booked", tool_call_id=runtime.tool_call_id)]})
+inner = create_agent(ChatOpenAI(model=MODEL), [*TOOLS, book], state_schema=Booking)
+def with_subgraph(state):
+    answer = inner.invoke(state)
+    if answer["messages"][-1].text == "Bad.":
+        fail_until("peek")
+    return {"messages": [("ai", answer.get("seat") or answer["messages"][-1].text)]}
+nesting = one(with_subgraph)
+
+async def after_one_fault(state):
+    "Leaves the call that its prompt names running, or waiting, and makes it again."
+    what, is_first = state["messages"][0].text, len(faults) == 2
+    if what in ("wire", "watch"):
+        asked = {"type": "tool_call", "name": what, "args": {"what": "x"}, "id": "c"}
+        going = asyncio.ensure_future(asyncio.to_thread(tools[what].invoke, asked))
+    else:
+        going = asyncio.ensure_future(commonadk.delegate_async("far", "Pay." if is_first else what))
+    if is_first:
+        await waiting.ainvoke({"line": {"wire": "", "watch": "watch x"}.get(what, "hold on")})
+        raise faults.pop()
+    await asyncio.sleep(0)
+    await waiting.ainvoke({"line": "", "then": "go"})
+    return {"messages": [("ai", str(await going))]}
+@tool
+async def waiting(line: str, then: str = "") -> str:
+    "Keep the turn busy until the ledger has a line."
+    while line not in Path(os.environ["LEDGER"]).read_text():
+        await asyncio.sleep(0.02)
+    return str(then and _note(then))
+overlapping = one(after_one_fault)
 """
 
 
 @pytest.fixture
 async def retrying(root):
     def agent(runtime, code, name):
-        made = existing(runtime, CLERK["code"], ["pay", "wire", "peek"], "Help.")
+        made = existing(runtime, CLERK["code"], ["pay", "wire", "peek", "watch"], "Help.")
         made["files"]["app.py"] += code
-        return made | {"entrypoint": f"app:{name}", "idempotent": ["peek"], "approval": ["wire"]}
+        return made | {"entrypoint": f"app:{name}", "idempotent": ["peek", "watch"], "approval": ["wire"]}
 
-    agents = {name: agent("crewai", GUARDED, name) for name in ("crew", "lone", "twice", "team")}
-    agents |= {name: agent("langgraph", FLAKY_NODE, name) for name in ("node", "outer", "beside")}
-    write_project(root, agents | {"far": CLERK | {"runtime": "mock"}}, [("lone", "delegate", "far")])
+    crews = "crew", "lone", "twice", "team", "coworker", "judged", "looking", "final"
+    graphs = "node", "outer", "beside", "looping", "nesting", "overlapping"
+    agents = {name: agent("crewai", GUARDED, name) for name in crews}
+    agents |= {name: agent("langgraph", FLAKY_NODE, name) for name in graphs}
+    edges = [(name, "delegate", "far") for name in ("lone", "judged", "overlapping")]
+    write_project(root, agents | {"far": CLERK | {"runtime": "mock"}}, edges)
     with Provider() as provider:
         async with Fleet(root, scripted=provider) as fleet:
             yield fleet, provider
@@ -144,7 +220,9 @@ async def test_the_model_is_told_what_was_done_since_and_can_insist(retrying, le
     provider.fault = reply
     (await fleet.run("Go.", agent="crew")).raise_for_status()
     assert ledger.lines == ["pay fee", "pay back", "pay fee"]
-    assert told[2].startswith("This call did not run") and told[2].endswith('pay({"what":"back"}): paid back')
+    assert told[2].startswith("paid fee\n\nThis call did not run") and told[2].endswith(
+        'pay({"what":"back"}): paid back'
+    )
 
 
 async def test_a_delegate_is_asked_again_and_repeats_no_effect(retrying, ledger):
@@ -160,3 +238,99 @@ async def test_a_delegate_is_asked_again_and_repeats_no_effect(retrying, ledger)
     provider.fault = reply
     (await fleet.run("Go.", agent="lone")).raise_for_status()
     assert (asked, ledger.lines) == (["Try 0.", "Try 1.", "Try 2."], ["pay fee"])
+
+
+def playing(attempts, delegated):
+    """The model follows the next of these scripts whenever it is shown no result. Returns what it is told, too."""
+    scripts, following, told = {"far": iter(delegated), "own": iter(attempts)}, {}, []
+
+    def reply(request):
+        if request.body["model"] == "gpt-4.1":
+            return paying_anew(request)
+        results = [message["content"] for message in request.body["messages"] if message["role"] == "tool"]
+        told.extend(results[-1:])
+        who = "far" if request.agent == "far" else "own"
+        *calls, answer = following[who] = following[who] if results else next(scripts[who])
+        return ScriptedReply.model_validate(call(calls[len(results)]) if calls[len(results) :] else {"say": answer})
+
+    return reply, told
+
+
+async def approving(fleet, agent, prompt="Go.", **options):
+    result = await fleet.run(prompt, agent=agent, **options)
+    while result.status == "waiting":
+        [_] = result.requests
+        result = await fleet.runs.approve(result.run_id)
+    return result.raise_for_status().final_text
+
+
+FEE, FAR, DIE = ["pay fee", "Bad."], delegate("far", "Pay."), {"peek": {"what": "in", "deaths": 1}}
+AFTER_A_WAIT = [FEE, ["peek in", "wire rent", "pay fee", "pay fee", "Done."]]
+REPLAYED = {
+    "a wait": ("looping", AFTER_A_WAIT, "pay fee, peek in, wire rent, pay fee"),
+    "a wait in a subgraph": ("nesting", AFTER_A_WAIT, "pay fee, peek in, wire rent, pay fee"),
+    "a kill in a subgraph": ("nesting", [FEE, [DIE, "pay fee", "Done."]], "pay fee, peek in, peek in"),
+    "a guardrail that has changed its mind": (
+        "looking",
+        [["pay fee", "Paid."], ["pay tax", "Paid."], ["wire rent", "pay tax", "Done."]],
+        "pay fee, pay tax, wire rent, pay tax",
+    ),
+}
+
+
+@pytest.mark.parametrize(("agent", "attempts", "done"), REPLAYED.values(), ids=REPLAYED)
+async def test_a_replay_goes_on_with_the_latest_attempt(retrying, ledger, agent, attempts, done):
+    fleet, provider = retrying
+    provider.fault, _ = playing(attempts, [])
+    assert (await approving(fleet, agent), ledger.lines) == ("Done.", done.split(", "))
+
+
+async def test_a_coworkers_own_retry_repeats_no_effect(retrying, ledger):
+    fleet, provider = retrying
+    provider.fault, _ = playing([FEE, ["wire rent", "pay fee", "Done."]], [])
+    await approving(fleet, "coworker")
+    assert ledger.lines == ["pay fee", "wire rent"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "attempts", "answer"),
+    [
+        ("nesting", [[{"book": {}}, "pay fee", "Bad."], [{"book": {}}, "pay fee", "Done."]], "B17"),
+        ("final", [["hold on", ""], ["pay fee", "hold on", ""], ["hold on", ""]], "held on"),
+    ],
+)
+async def test_a_call_that_does_not_run_again_keeps_its_whole_result(retrying, ledger, agent, attempts, answer):
+    (fleet, provider), _ = retrying, ledger.let_go()
+    provider.fault, _ = playing(attempts, [])
+    assert await approving(fleet, agent) == answer and len(ledger.lines) == len({*ledger.lines}) == 3
+
+
+async def test_what_a_rejected_attempts_delegate_did_counts_once_and_only_for_that_task(retrying, ledger):
+    fleet, provider = retrying
+    pays, idles = ["pay fee", "Paid."], ["Nothing."]
+    first_run = [[FAR, "Bad."], [FAR, "wire rent", FAR, "Fine."], ["Done."]]
+    second_run = [["pay tax", FAR, "Bad."], ["pay tax", FAR, "Fine."], [FAR, "Done."]]
+    provider.fault, told = playing(first_run + second_run, [pays] * 4 + [idles, pays])
+    await approving(fleet, "judged", session="s")
+    assert ledger.lines == ["pay fee", "wire rent", "pay fee"]
+    await approving(fleet, "judged", session="s")
+    assert ledger.lines[3:] == ["pay tax", "pay fee", "pay fee"]
+    [notice] = (each for each in told if "did not run" in each)
+    assert notice.startswith("paid tax") and "far called pay" in notice
+
+
+@pytest.mark.parametrize(
+    ("prompt", "done"),
+    [
+        ("wire", ["wire x"]),
+        ("watch", ["watch x", "watch x"]),
+        ("Pay.", ["hold on", "pay fee"]),
+        ("Pay it.", ["hold on", "pay fee"]),
+    ],
+    ids=["waits for a person", "is idempotent and stuck", "is a delegation", "is a delegation in other words"],
+)
+async def test_a_retry_meets_a_call_of_the_last_attempt_that(retrying, ledger, prompt, done):
+    fleet, provider = retrying
+    provider.fault, _ = playing([], [["hold on", "pay fee", "Paid."]] * 2)
+    await approving(fleet, "overlapping", prompt)
+    assert [line for line in ledger.lines if line != "go"] == done

@@ -48,6 +48,8 @@ class ToolCall(NamedTuple):
     """Whether the tool cannot reach the user's function but through bodies.py."""
     has_own_form: bool = False
     """Whether the body must return a certain form, which a canned result does not have."""
+    is_answer: bool = False
+    """Whether its result is the agent's answer, so that no model reads it."""
 
     @property
     def as_json(self) -> str:
@@ -132,12 +134,14 @@ class Call:
             with contextlib.suppress(data.NotData):
                 self._results.load(kept["result"])
             raise data.load_error(kept["error"])
+        notice = "" if self.asked.is_answer else self._answer.notice or ""
         with contextlib.suppress(data.NotData):
             if "result" in kept:
-                return self._results.load(kept["result"])
+                result = self._results.load(kept["result"])
+                return self._results.noted(result, notice) if notice else result
         if self._results.canned and _is_canned_success(kept):
             return self._results.canned(self._answer.result)
-        return self._results.instead(kept.get("text", self._answer.result))
+        return self._results.instead(kept["text"] + notice if "text" in kept else self._answer.result)
 
     @contextlib.contextmanager
     def renewing(self) -> Iterator[Callable[[Any], Any]]:

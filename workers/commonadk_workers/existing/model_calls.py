@@ -46,8 +46,11 @@ class ModelCalls(RecordedTurn):
 
     def position(self) -> m.Position:
         part, scope = getattr(self.app.sdk, "position", lambda: (current_part.get() or self._part, ""))()
-        call = current_call.get()
-        return m.Position(part=part, scope=scope, within=call.number if call and call.is_running else None)
+        within = call.number if (call := current_call.get()) and call.is_running else None
+        return m.Position(part=part, scope=scope, within=within, attempts=self._attempts())
+
+    def _attempts(self) -> list[m.Attempt]:
+        return getattr(self.app.sdk, "attempts", list)()
 
     @property
     def failure(self) -> m.Failure | None:

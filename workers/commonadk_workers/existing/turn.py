@@ -166,15 +166,20 @@ class Turn(ModelCalls):
         Nothing is replayed in a scope that contains one of `done`. A scope is the SDK's name for a unit of work, and by
         default all work is done. In the scopes that are `paused`, the SDK itself runs code again, as its users know.
         """
-        parts, done, paused = state.split(now), [*done], [*paused]
+        parts, done, paused, attempts = state.split(now), [*done], [*paused], self._attempts()
 
         async def saved() -> None:
             new = {name: text for name, text in parts.items() if not name or name not in self._saved}
             self._saved.update(new)
             self._acts = {act: None for act in self._acts if not any(each in act[0] for each in done + paused)}
-            await self._request(m.Saved, parts=new, done=done, paused=paused)
+            await self._request(m.Saved, parts=new, done=done, paused=paused, attempts=attempts)
 
         return self.on_loop(saved())
+
+    def judged(self, verdict: m.Verdict) -> m.Verdict:
+        """Journal a guardrail's verdict, and return the one that counts: on a replay, what it said the first time."""
+        answer: m.Proceed = self.wait(self._request(m.Judged, at=self.position(), verdict=verdict))
+        return answer.verdict or verdict
 
     def leave_scope(self, scope: str) -> None:
         """Note that a scope's work has ended, saved or not, so that a held call does not wait for it."""
@@ -301,8 +306,7 @@ class Turn(ModelCalls):
         schema = self._schema_of(asked) if may_wait else {}
         if schema := schema | ({"readOnly": True} if asked.is_fixed or self.app.no_gate else {}):
             more["parameters"] = json.dumps(schema)
-        attempts: list[m.Attempt] = getattr(self.app.sdk, "attempts", list)()
-        return self._pass_gate(self.position(), call, id=asked.id, attempts=attempts, **more)
+        return self._pass_gate(self.position(), call, id=asked.id, **more)
 
     def _is_busy(self) -> bool:
         is_stuck = self._blocks_its_loop and not self._pending

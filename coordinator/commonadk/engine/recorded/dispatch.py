@@ -84,10 +84,14 @@ class RecordedDispatch:
             case m.Replied() | m.Unanswered():
                 await self._take_reply(report)
             case m.Saved():
+                self._program.attempts.enter(report.attempts)
                 self._steps.saved(report)
                 await self._run_state.store.saved()
                 self._send(m.Proceed(turn=self._number, call=report.call))
                 await self._tools.admit_waiting()
+            case m.Judged():
+                verdict = self._steps.verdict(*self._tools.place_of(report.at), report.verdict)
+                self._send(m.Proceed(turn=self._number, call=report.call, verdict=verdict))
             case m.Warned():
                 self._recorder.warn(report.text)
             case m.Answered() if not self._program.is_stale:
@@ -105,12 +109,11 @@ class RecordedDispatch:
         if self._program.is_stale and not asked.aside:
             self._send(m.Proceed(turn=self._number, call=asked.call, held=True))
             return
-        within = self._tools.number_of(asked.at.within)
-        step = self._steps.model_call(asked.at.scope, within, asked.request, asked.part)
+        step = self._steps.model_call(*self._tools.place_of(asked.at), asked.request, asked.part)
         if played := reply_of(step):
             self._send(m.Proceed(turn=self._number, call=asked.call, played=played))
             return
-        thread = self._program.thread_within(within)
+        thread = self._program.thread_within(step.within)
         self._asking[asked.call] = _ModelCall(step, thread, asked.aside, next(turn_numbers))
         self._shown = "" if thread is self._thread else self._shown
         self._program.asks_model(thread, asked)

@@ -131,9 +131,9 @@ class ExistingAgent(Program):
         if asked.own:
             self._judge(use := calls.record(None, asked.name, asked.arguments, own=True, part=part), report)
         else:
-            self.attempts.give_up_delegates(report)
             edge = self.context.member(thread).tools[asked.name].edge
-            use = calls.add(run_state.say(thread, "assistant", "") if edge and edge.kind == "handoff" else None, asked)
+            reply = run_state.say(thread, "assistant", "") if edge and edge.kind == "handoff" else None
+            use = calls.add(reply, asked, self.attempts.delegations(report))
         run_state.change(use, unreported=use.reply is None)
         return use
 
@@ -182,9 +182,7 @@ class ExistingAgent(Program):
             or replay.recorded(use, tool, run_state, self.context.crew)
         ):
             self.context.recorder.finish(use, recorded)
-            # The NOT_RUN_AGAIN notice is only for a model to read.
-            if report.is_direct or not recorded.result.startswith(replay.NOT_RUN_AGAIN):
-                run_state.change(use, value=recorded.value)
+            run_state.change(use, value=recorded.value, notice=None if report.is_direct else recorded.notice)
             if recorded.unknown:
                 self.crashes.insisted(use.tool, recorded.result)
         elif is_question:

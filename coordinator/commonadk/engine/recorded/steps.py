@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any
 
@@ -13,6 +13,7 @@ from commonadk.engine.state.run_state import RunState, likeness
 from commonadk_protocol import messages as m
 from commonadk_protocol.providers import ending_of
 
+_NEVER_REPLAYED = ("state", "retry")
 _SHORTEST_ANSWER = 40  # a shorter reply may be a label, which an agent asks for with a low `max_tokens` on purpose
 
 
@@ -22,10 +23,11 @@ class Steps:
     def __init__(self, run_state: RunState, thread: Thread) -> None:
         self._run_state, self._thread = run_state, thread
         self.all = [step for step in run_state.steps[thread.first_step :] if step.thread == thread.number]
-        self._live = [step for step in self.all if not step.is_spent and step.kind != "state"]
+        self._live = [step for step in self.all if not step.is_spent and step.kind not in _NEVER_REPLAYED]
         self._unclaimed = [step for step in self._live if step.kind != "act"]
         self._asking: dict[Step, str | None] = {}  # model calls in flight, each with its inner agent
         self._failed: dict[tuple[str, int | None], Step] = {}  # by scope and call: the latest model call, if it failed
+        self._superseded: list[Step] = []  # by the latest retry
 
     @property
     def state(self) -> dict[str, str]:
@@ -53,10 +55,12 @@ class Steps:
         number, thread = len(self._run_state.steps), self._thread.number
         self._run_state.add(step := Step(number=number, thread=thread, kind=kind, scope=scope, within=within, **fields))
         self.all.append(step)
-        self._live += [step] * (kind != "state")
+        self._live += [step] * (kind not in _NEVER_REPLAYED)
         return step
 
-    def model_call(self, scope: str, within: int | None, request: m.Fingerprint, part: str | None) -> Step:
+    def model_call(
+        self, scope: str, within: int | None, attempt: str, request: m.Fingerprint, part: str | None
+    ) -> Step:
         """The recorded step that this request repeats, or a new step. In doubt it is new: that costs one model call."""
         key = [request.exact, request.timeless, request.outline]
         if (last := self._failed.get((scope, within))) and not _is_alike(last, key):  # else it is only tried again
@@ -74,8 +78,9 @@ class Steps:
             step = earlier[0]
         if step:
             tries = [each for each in failed if step.value and each.number < step.number and not each.is_concurrent]
-            self._unclaimed = [each for each in self._unclaimed if each is not step and each not in tries]
-        step = step or self.add("model", scope, within, key=key)
+            self._unclaimed = [each for each in self._unclaimed if each not in tries]
+            self.claim(step, scope, within, attempt)
+        step = step or self.add("model", scope, within, attempt=attempt, key=key)
         if step.value is None:
             if beside := [other for other in self._asking if (other.scope, other.within) == (scope, within)]:
                 for each in (each for each in (step, *beside) if not each.is_concurrent):
@@ -114,8 +119,8 @@ class Steps:
         return None
 
     def last_reply(self) -> Step | None:
-        """The latest model call, if it has a reply and the agent has done nothing since but save its state."""
-        last = next((step for step in reversed(self.all) if step.kind != "state"), None)
+        """The latest model call, if it has a reply and the agent has since only judged that and saved its state."""
+        last = next(reversed(self._done()), None)
         return last if last and last.kind == "model" and last.value else None
 
     def withdraw(self, reply: Step) -> None:
@@ -123,7 +128,7 @@ class Steps:
 
         The same goes for cut replies just before it, which the SDK has tried to continue.
         """
-        earlier = [step for step in self.all if step.number < reply.number and step.kind != "state"]
+        earlier = [step for step in self._done() if step.number < reply.number]
         replies = [reply, *takewhile(was_cut, reversed(earlier))]
         for step in replies:
             self._run_state.change(step, value=None, ending=None)
@@ -131,6 +136,16 @@ class Steps:
             for number in state.spent:
                 self._run_state.change(self._run_state.steps[number], is_spent=False)
             self._run_state.change(state, value={}, spent=[])
+        for step in (step for step in self.all if step.kind == "verdict" and step.number > replies[-1].number):
+            self._run_state.change(step, is_spent=True)
+
+    def verdict(self, scope: str, within: int | None, attempt: str, given: m.Verdict) -> m.Verdict:
+        """What the guardrail said before, if anything. It may look at a world that the turn has changed since."""
+        if step := next((step for step in self._waiting("verdict", scope, within) if step.attempt == attempt), None):
+            self._unclaimed.remove(step)
+            return m.Verdict(**step.value)
+        self.add("verdict", scope, within, attempt=attempt, value=given.model_dump())
+        return given
 
     def tool_call(self, scope: str, within: int | None, asked: m.RequestedCall, report: m.Invoke) -> Step | None:
         """The recorded step that this call repeats. A call that has not run must keep the arguments a person saw."""
@@ -144,9 +159,10 @@ class Steps:
         has_run = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
         return next(iter([step for step in has_id if step in alike] or has_run or alike), None)
 
-    def claim(self, step: Step, scope: str, within: int | None) -> None:
-        if (step.scope, step.within) != (scope, within):
-            self._run_state.change(step, scope=scope, within=within)
+    def claim(self, step: Step, scope: str, within: int | None, attempt: str) -> None:
+        self._revive([step])
+        if (step.scope, step.within, step.attempt) != (scope, within, attempt):
+            self._run_state.change(step, scope=scope, within=within, attempt=attempt)
         if step in self._unclaimed:
             self._unclaimed.remove(step)
 
@@ -171,12 +187,18 @@ class Steps:
         return next((use for use in map(self.use_of, steps) if use.proposed), None)
 
     def forget_failures(self) -> None:
-        """The turn has failed. If it is resumed, the tools that failed since its last model call are tried again."""
+        """The turn has failed. If it is resumed, what failed since its last model call is tried again."""
         for step in reversed(self._live):
             if step.kind == "model" and step.value:
                 return
+            self._spend([step] * (step.kind == "verdict"))
             if step.kind == "call" and (use := self.use_of(step)).failed and use.state == "done" and not use.decision:
                 self._spend([step] * (not effects.took_effect(use)))
+
+    def supersede(self, is_earlier: Callable[[Step], bool]) -> None:
+        """A retry has begun, so a replay leaves these steps out. An act stays, as the retry runs the same code."""
+        self._superseded = [step for step in self._live if step.kind != "act" and is_earlier(step)]
+        self._spend(self._superseded)
 
     def saved(self, saved: m.Saved) -> None:
         before = self._live
@@ -200,13 +222,14 @@ class Steps:
 
         That shows as a request which was made before a call took effect. All since then is replayed, as after a crash.
         """
-        done = [s for s in self._live if (s.scope, s.within) == (scope, within) and s not in self._unclaimed]
+        made = self._superseded if self._failed[scope, within] in self._superseded else self._live
+        done = [s for s in made if (s.scope, s.within) == (scope, within) and s not in self._unclaimed]
         done = [s for s in done if s.kind != "act" and s not in self._asking]
-        done = [s for s in done if s.kind == "model" or not self.use_of(s).is_open]
+        done = [s for s in done if s.kind != "call" or not self.use_of(s).is_open]
         calls = (s for s in reversed(done) if s.kind == "call" and _has_run(self.use_of(s)))
         before = next((s.number for s in calls), -1)
         if first := next((s for s in done if s.kind == "model" and s.number < before and _is_alike(s, key)), None):
-            again = (step for step in done if step.number >= first.number)
+            self._revive(again := [step for step in done if step.number >= first.number])
             self._unclaimed = sorted([*self._unclaimed, *again], key=lambda step: step.number)
             del self._failed[scope, within]
 
@@ -216,6 +239,15 @@ class Steps:
 
     def _waiting(self, kind: str, scope: str, within: int | None) -> Iterator[Step]:
         return (step for step in self._unclaimed if (step.kind, step.scope, step.within) == (kind, scope, within))
+
+    def _done(self) -> list[Step]:
+        return [step for step in self.all if step.kind in ("model", "call", "act")]
+
+    def _revive(self, steps: list[Step]) -> None:
+        if spent := [step for step in steps if step.is_spent]:
+            for step in spent:
+                self._run_state.change(step, is_spent=False)
+            self._live = sorted([*self._live, *spent], key=lambda step: step.number)
 
     def _spend(self, steps: list[Step]) -> None:
         for step in (step for step in steps if not self._is_approved(step)):

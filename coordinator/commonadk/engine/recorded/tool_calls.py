@@ -35,18 +35,23 @@ class ToolCalls:
         self._line, self._deliver = line, deliver
         self._run_state, self._recorder = program.context.run_state, program.context.recorder
         self._invoked: dict[int, Step] = {}  # by the worker's number for the call
-        self._edges: dict[ToolUse, m.Invoke] = {}
+        self._edges: dict[ToolUse, list[m.Invoke]] = {}  # several, if a retry has joined the call
         self._offered: dict[ToolUse, m.Invoke] = {}  # calls that the run's client may have a stand-in for
         self._early: list[m.Invoke] = []  # new calls, which wait until the recorded ones have been replayed
         self._timer: asyncio.Task[None] | None = None
 
-    def number_of(self, call: int | None) -> int | None:
+    def place_of(self, at: m.Position) -> tuple[str, int | None, str]:
+        """The scope, the call and the attempt, as a step has them."""
+        return at.scope, self._number_of(at.within), self._program.attempts.enter(at.attempts)
+
+    def _number_of(self, call: int | None) -> int | None:
         """Translate the worker's number for a call into the run's."""
         return None if call is None else self._invoked[call].use
 
     async def take(self, report: m.Invoke | m.Returned | m.Passed | m.Acting | FinishedTask) -> None:
         match report:
             case m.Invoke():
+                self._program.attempts.enter(report.at.attempts if report.at else [])
                 self._early.append(report)
             case m.Returned():
                 await self._returned(report)
@@ -54,8 +59,8 @@ class ToolCalls:
                 self._passed(report)
             case m.Acting():
                 await self._let_act(report)
-            case asyncio.Task() if not report.cancelled() and (invoke := self._edges.pop(use := report.result(), None)):
-                await self._answer(invoke, use)
+            case asyncio.Task() if not report.cancelled() and (use := report.result()) in self._edges:
+                await self._answer_edge(use)
             case asyncio.Task() if not report.cancelled() and (invoke := self._offered.pop(report.result(), None)):
                 await self._let_run(invoke, report.result())
             case asyncio.Task() if report is self._timer and (cause := self._obstacle(self._early[0])):
@@ -80,12 +85,20 @@ class ToolCalls:
         self._timer = None
 
     def _may_enter(self, report: m.Invoke) -> bool:
-        is_early = self._program.attempts.must_wait(report) and not self._earlier(report)
+        """A model's call waits for the same one of an earlier attempt, whose result it will get."""
+        alike = () if report.is_direct or report.pause else self._program.attempts.open_alike(report)
+        running = (self._steps.use_of(step) for step in alike if not step.is_direct and self._is_running(step))
+        is_early = any(not use.harmless for use in running) and not self._earlier(report)
         return not (is_early or self._obstacle(report))
+
+    def _is_running(self, step: Step) -> bool:
+        """Whether this worker has been told to run the tool, or is about to be."""
+        use = self._steps.use_of(step)
+        return use in self._offered or (use.own and use.state == "started" and step in self._invoked.values())
 
     def _obstacle(self, report: m.Invoke) -> str | None:
         assert report.at and report.asked
-        place = report.at.scope, self.number_of(report.at.within)
+        place = report.at.scope, self._number_of(report.at.within)
         if self._earlier(report):
             return None
         if done := self._steps.unrepeated(*place):
@@ -100,14 +113,17 @@ class ToolCalls:
         return None
 
     def _earlier(self, report: m.Invoke) -> Step | None:
+        """The recorded step that this call repeats, or one that an earlier attempt has left open and it takes over."""
         assert report.at and report.asked
-        return self._steps.tool_call(report.at.scope, self.number_of(report.at.within), report.asked, report)
+        recorded = self._steps.tool_call(report.at.scope, self._number_of(report.at.within), report.asked, report)
+        if recorded:
+            return recorded
+        return next((step for step in self._program.attempts.open_alike(report) if not self._is_running(step)), None)
 
     async def _invoke(self, report: m.Invoke) -> None:
         assert report.at
-        step = self._invoked[report.call] = self._earlier(report) or self._add(report)
+        step = self._invoked[report.call] = self._earlier(report) or await self._add(report)
         use = self._steps.use_of(step)
-        self._program.attempts.note(report, step)
         if report.pause == "approval":
             self._steps.give_back(step)
             if use.state == "ready" and not use.decision:  # the running tool has itself asked for approval
@@ -117,14 +133,14 @@ class ToolCalls:
             if use.state == "waiting" or use.decision == "denied":
                 return await self._answer(report, use)
             return self._send(report)
-        self._steps.claim(step, report.at.scope, self.number_of(report.at.within))
+        self._steps.claim(step, *self.place_of(report.at))
         calls = self._calls_of(use)
         await calls.apply_conditions(use)
         is_function = running.is_left_to_sdk(self._context, use, self._line)
         if use.is_open and use.state != "waiting" and not is_function:
             if self._program.delegates_within(use):
                 return self._send(report)
-            self._edges[use] = report
+            self._edges.setdefault(use, []).append(report)
             return calls.start_once(use).add_done_callback(self._deliver)
         if use.state == "started" and not self._may_run_again(use):
             cause = self._recorder.mask(str(self._program.crashes.latest or "the run was interrupted"))
@@ -148,19 +164,19 @@ class ToolCalls:
             running.never_ran(self._run_state, [use])
         return None
 
-    def _add(self, report: m.Invoke) -> Step:
+    async def _add(self, report: m.Invoke) -> Step:
         assert report.at and report.asked
-        within, key = self.number_of(report.at.within), [report.asked.name, report.id or ""]
+        (scope, within, attempt), name = self.place_of(report.at), report.asked.name
+        for old in (old for old in self._program.attempts.delegations(report) if old.name == name and old.is_open):
+            await self._calls_of(old).stop(old)  # or the delegate would do the same work twice, side by side
+            await self._answer_edge(old)
         use = self._program.add(self._program.thread_within(within), report)
-        return self._steps.add(
-            "call",
-            report.at.scope,
-            within,
-            use=use.number,
-            key=key,
-            is_pause=bool(report.pause),
-            is_direct=report.is_direct,
-        )
+        how = {"key": [name, report.id or ""], "is_pause": bool(report.pause), "is_direct": report.is_direct}
+        return self._steps.add("call", scope, within, attempt=attempt, use=use.number, **how)
+
+    async def _answer_edge(self, use: ToolUse) -> None:
+        for report in self._edges.pop(use, ()):
+            await self._answer(report, use)
 
     def _calls_of(self, use: ToolUse) -> Calls:
         return self._program.calls_of(self._run_state.threads[use.thread])
@@ -190,7 +206,7 @@ class ToolCalls:
                 self._recorder.release(use, use.real_result if result is None else result)
 
     async def _let_act(self, report: m.Acting) -> None:
-        if (within := self.number_of(report.at.within)) is None:
+        if (within := self._number_of(report.at.within)) is None:
             await stand_ins.for_act(self._context, self._thread, report.what)
         if within is None or not self._run_state.uses[within].harmless:
             self._steps.add("act", report.at.scope, within, value=report.what)
@@ -205,7 +221,7 @@ class ToolCalls:
             hands_off = not (use.failed or use.child) and self._calls_of(use).is_handoff(use)
             linked = await files.linked_in(self._run_state, use.real_result)
             result = {"result": use.real_result, "failed": use.failed, "value": use.value, "files": linked}
-            self._send(report, **result, hands_off=hands_off, is_stand_in=bool(use.stand_in))
+            self._send(report, **result, notice=use.notice, hands_off=hands_off, is_stand_in=bool(use.stand_in))
 
     def _send(self, report: m.Invoke, **answer: object) -> None:
         self._line.send(m.Answer.model_validate({"turn": report.turn, "call": report.call, **answer}))

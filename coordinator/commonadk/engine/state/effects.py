@@ -36,7 +36,14 @@ def may_have_acted(run_state: RunState, thread: Thread) -> bool:
 
 def calls_within(run_state: RunState, thread: Thread) -> Iterator[ToolUse]:
     """The thread's calls and its delegates'. A call that got a recorded result stands for the one that ran."""
-    return (within for use in run_state.uses_of(thread) for within in _with_inner(run_state, use))
+    return (within for use in run_state.uses_of(thread) for within in with_inner(run_state, use))
+
+
+def with_inner(run_state: RunState, use: ToolUse) -> Iterator[ToolUse]:
+    """The call that ran for this one, and the calls of its delegate."""
+    yield (ran := use if use.replay_of is None else run_state.uses[use.replay_of])
+    if ran.child:
+        yield from calls_within(run_state, run_state.threads[ran.child])
 
 
 def give_up(run_state: RunState, calls: Iterable[ToolUse]) -> None:
@@ -50,7 +57,7 @@ def untold(run_state: RunState) -> Iterator[ToolUse]:
     """The calls that were made for the user's own thread, and that its history does not tell of."""
     for use in run_state.uses_of(run_state.threads[0]):
         if use.is_step:
-            yield from _with_inner(run_state, use)
+            yield from with_inner(run_state, use)
         elif use.task_of is not None and not use.told and use.child:
             yield from calls_within(run_state, run_state.threads[use.child])
         elif use.reply is None and (use.unreported or use.redone_from is not None):
@@ -161,12 +168,6 @@ def _step_has_acted(run_state: RunState, use: ToolUse) -> bool:
     return use.is_step and use.child is not None and may_have_acted(run_state, run_state.threads[use.child])
 
 
-def _with_inner(run_state: RunState, use: ToolUse) -> Iterator[ToolUse]:
-    yield (ran := use if use.replay_of is None else run_state.uses[use.replay_of])
-    if ran.child:
-        yield from calls_within(run_state, run_state.threads[ran.child])
-
-
 def _as_shown(run_state: RunState, history: list[Prompt | Reply]) -> Iterator[tuple[ToolUse, list[Any] | None]]:
     """Each call that took effect, with the call that stands for it in the history, and how many such that then has."""
     counts = _counts(history)
@@ -175,7 +176,7 @@ def _as_shown(run_state: RunState, history: list[Prompt | Reply]) -> Iterator[tu
         if top.reply is not None and not top.failed:
             counts[key := likeness(top.name, top.as_asked)] += 1
             via = [top.name, top.as_asked, counts[key]]
-        for use in _with_inner(run_state, top):
+        for use in with_inner(run_state, top):
             if took_effect(use) and use.redone_from is None and not (use.child or use.harmless or use.unasked):
                 yield use, via
 

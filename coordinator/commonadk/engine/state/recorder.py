@@ -34,6 +34,8 @@ class Outcome(NamedTuple):
     unknown: bool = False
     value: str | None = None
     """For a recorded result: the same in its SDK's own form."""
+    notice: str | None = None
+    """What `result` tells a model beyond that."""
 
 
 def failed(cause: str) -> Outcome:

@@ -175,6 +175,10 @@ class ToolUse:
     """Its work has failed, so the first thread from this number on that makes the same call gets this result."""
     replay_of: int | None = None
     """The call whose result it got instead of running. Its own number stands for one of an earlier run."""
+    notice: str | None = None
+    """What its model is told after a recorded `value`: that the call did not run."""
+    redoes: list[int] = field(default_factory=list)
+    """For a delegation: those of earlier attempts at the same work, whose calls its delegate does not make again."""
     unasked: bool = False
     """Made by the coordinator and not by a model: a task, a wait for tasks, a review, a summary or a step."""
     task_of: int | None = None
@@ -223,16 +227,18 @@ class Step:
 
     number: int
     thread: int
-    kind: Literal["model", "call", "act", "state"]
+    kind: Literal["model", "call", "act", "state", "verdict", "retry"]
     scope: str = ""
     """The SDK's name for the unit of work."""
     within: int | None = None
     """The call of the tool that was running."""
+    attempt: str = ""
+    """The attempts that it was made in, as attempts.py writes them. A `retry` is the beginning of the last of these."""
     key: list[str] = field(default_factory=list)
     """How it is recognised: a request's digests, or a call's name and id."""
     use: int | None = None
     value: Any = None
-    """The reply, compressed; what the act was; or the new parts of the state."""
+    """The reply, compressed; what the act was; the new parts of the state; or a guardrail's verdict."""
     ending: list[str] | None = None
     """For a model call: the digest of its text, its finish reason and, if it was cut, the text."""
     spent: list[int] = field(default_factory=list)
@@ -244,7 +250,7 @@ class Step:
     is_concurrent: bool = False
     """Another model call was in flight beside it, so their order says nothing."""
     is_spent: bool = False
-    """It lies behind a saved state or a finished call, and so will not be asked for again."""
+    """It lies behind a saved state, a finished call or a retry, and so will not be asked for again."""
 
 
 @dataclass(eq=False, kw_only=True)

@@ -17,10 +17,11 @@ from .recorder import Outcome, Recorder
 from .records import STEP, Thread, ToolUse
 from .run_state import RunState, likeness
 
-NOT_RUN_AGAIN = (
+_NOT_RUN = (
     "This call did not run, as an earlier attempt at the work had already made it. "
-    "Make it again only if it has to happen once more. Its result then was:\n"
+    "Make it again only if it has to happen once more."
 )
+_BEFORE_RESULT = f"{_NOT_RUN} Its result then was:\n"
 
 
 def interrupt(thread: Thread, run_state: RunState, recorder: Recorder) -> None:
@@ -53,14 +54,15 @@ def recorded(use: ToolUse, tool: CrewTool, run_state: RunState, crew: Crew) -> O
     """What a new call gets instead of running, if anything. A result is given out once."""
     if not tool.is_replayed:
         return None
-    unsettled = (each for each in run_state.alike(use) if each.state == "unknown" or each.redone_from is not None)
+    retried = _of_earlier_attempts(use, run_state) if (same := run_state.alike(use)) else set()
+    unsettled = (each for each in same if each.state == "unknown" or each.redone_from is not None or each in retried)
     alike = [each for each in unsettled if crew.share_tool(use.tool, use.agent, each.agent)]
     if not use.harmless and (cut := next((each for each in alike if each.state == "unknown"), None)):
         run_state.change(use, replay_of=cut.number)
         return Outcome(cut.result, failed=True, unknown=True)
     if tool.edge and tool.edge.background:  # nobody could wait for another thread's task
         return None
-    for earlier in (each for each in alike if _is_redone(each, use, run_state)):
+    for earlier in (each for each in alike if _is_redone(each, use, run_state, each in retried)):
         is_in_step = _is_in_step(earlier, use, run_state)
         if use.harmless and not is_in_step:
             return None
@@ -68,8 +70,16 @@ def recorded(use: ToolUse, tool: CrewTool, run_state: RunState, crew: Crew) -> O
         for spent in earlier, *inner:
             run_state.change(spent, redone_from=None)
         run_state.change(use, replay_of=earlier.number)
-        return Outcome(earlier.result if is_in_step else _labelled(earlier.result), earlier.failed, value=earlier.value)
+        if is_in_step:
+            return Outcome(earlier.result, earlier.failed, value=earlier.value)
+        return not_run_again(earlier.result, earlier.value, failed=earlier.failed)
     return None if use.harmless else _from_earlier_runs(use, run_state, crew)
+
+
+def not_run_again(result: str, value: str | None, more: str = "", failed: bool = False) -> Outcome:
+    """An earlier call's result, for a model that may mean the call anew. It is told `more` too."""
+    told = _BEFORE_RESULT + result.removeprefix(_BEFORE_RESULT) + more
+    return Outcome(told, failed, value=value, notice=f"\n\n{_NOT_RUN} That was its result then.{more}")
 
 
 def allow_again(use: ToolUse, run_state: RunState) -> None:
@@ -116,21 +126,41 @@ def _from_earlier_runs(use: ToolUse, run_state: RunState, crew: Crew) -> Outcome
         if not (effects.has_seen(run_state.earlier.entries, call) if call["kind"] == "shown" else is_the_caller):
             _forget(run_state, key, call)
             run_state.change(use, replay_of=use.number)
-            return Outcome(_labelled(call["result"]), value=call.get("value"))
+            return not_run_again(call["result"], call.get("value"))
     return None
 
 
-def _is_redone(earlier: ToolUse, use: ToolUse, run_state: RunState) -> bool:
+def _of_earlier_attempts(use: ToolUse, run_state: RunState) -> set[ToolUse]:
+    """What earlier attempts' delegates have done, and the attempt that this call is part of has yet to ask for."""
+    found, delegation = set[ToolUse](), [use]
+    while delegation:
+        thread, redoes = run_state.threads[delegation[0].thread], set(delegation[0].redoes)
+        if redoes:
+            then = {each for number in redoes for each in effects.with_inner(run_state, run_state.uses[number])}
+            now = (each for each in run_state.uses_of(thread) if each.number not in redoes and redoes & {*each.redoes})
+            found |= then - {each for made in now for each in effects.with_inner(run_state, made)}
+            # Its answer may be what was rejected, so a delegate is asked again unless it may have acted unseen.
+            asked = (each for each in then if each.number in redoes and each.child)
+            found -= {
+                each for each in asked if not effects.may_have_acted(run_state, run_state.threads[each.child or 0])
+            }
+        above = () if thread.caller is None else run_state.uses_of(run_state.threads[thread.caller])
+        delegation = [each for each in above if each.child == thread.number]
+    return found
+
+
+def _is_redone(earlier: ToolUse, use: ToolUse, run_state: RunState, is_retried: bool) -> bool:
     """Whether `use` repeats `earlier` as part of failed work that is begun again.
 
     It does not in a thread that was already at work, which has a task of its own, nor in the caller, which has been
     told what was done.
     """
-    if earlier.redone_from is None or not effects.took_effect(earlier):
+    if not effects.took_effect(earlier):
         return False
     child = run_state.threads[earlier.child] if earlier.child else None
     is_stale = child and child.delivers and not deliverables.is_current(run_state, child)
-    return not is_stale and (use.reply is None or use.thread >= earlier.redone_from)
+    is_given_up = earlier.redone_from is not None and (use.reply is None or use.thread >= earlier.redone_from)
+    return not is_stale and (is_retried or is_given_up)
 
 
 def _is_in_step(earlier: ToolUse, use: ToolUse, run_state: RunState) -> bool:
@@ -163,7 +193,3 @@ def _unfinished(run_state: RunState, like: ToolUse | None = None) -> Iterator[tu
 
 def _forget(run_state: RunState, key: str, call: dict[str, Any]) -> None:
     run_state.set_note(key, [other for other in run_state.note(key) if other is not call])
-
-
-def _labelled(result: str) -> str:
-    return NOT_RUN_AGAIN + result.removeprefix(NOT_RUN_AGAIN)

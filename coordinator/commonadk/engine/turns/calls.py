@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from commonadk.engine.context import RunContext, Waiting
@@ -66,7 +66,7 @@ class Calls:
         self._recorder.requested(use)
         return use
 
-    def add(self, reply: Message | None, asked: m.RequestedCall) -> ToolUse:
+    def add(self, reply: Message | None, asked: m.RequestedCall, redoes: Iterable[ToolUse] = ()) -> ToolUse:
         """Take a call from a model. It may be done at once, or wait for a person.
 
         Only legal names and sound JSON enter the history, whatever the model wrote.
@@ -83,7 +83,7 @@ class Calls:
             self._recorder.finish(use := self.record(reply, name), problem, readable=False)
             return use
         use = self.record(reply, name, arguments if parsed else "{}", asked.own)
-        use.called_as = asked.called_as
+        use.called_as, use.redoes = asked.called_as, [each.number for each in redoes]
         if (tool := _own_tool(name) if asked.own else tools.get(name)) is None:
             self._recorder.finish(use, failed(f"there is no tool `{name}`{suggest(name, tools)}"))
         elif use.own and name in tools and tools[name].needs_approval:  # what ran afterwards would be the original
@@ -122,6 +122,13 @@ class Calls:
         """As `start`, unless the call is still going: a delegate goes on while its caller's worker is replaced."""
         task = self._tasks.get(use)
         return task if task and not task.done() else self.start(use)
+
+    async def stop(self, use: ToolUse) -> None:
+        """End a call that is going, since nobody waits for it any more."""
+        if (task := self._tasks.get(use)) and self._tasks.pop(use).cancel():
+            await asyncio.gather(task, return_exceptions=True)
+            if use.is_open:
+                self._recorder.abandon_call(use)
 
     async def settle(self) -> None:
         """Bring every open call to its result, or raise Waiting once only people can help."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -29,9 +29,7 @@ _is_shown = ContextVar("is_shown", default=False)
 
 
 def install() -> None:
-    for name in "execute_task", "aexecute_task", "kickoff", "kickoff_async":
-        if method := getattr(crewai.Agent, name, None):
-            wrapt.wrap_function_wrapper(crewai.Agent, name, _awork if inspect.iscoroutinefunction(method) else _work)
+    surround(crewai.Agent, ("execute_task", "aexecute_task", "kickoff", "kickoff_async"), _working)
     # Only this private method has the future, which the crew would wait on for ever once the turn has ended.
     wrapt.wrap_function_wrapper(crewai.Task, "_execute_task_async", _in_own_thread)
     # The module of `Task` also runs callbacks, so it cannot be listed in HOUSEKEEPING.
@@ -54,32 +52,40 @@ def with_edges(turn: Turn, tools: list[Any]) -> list[Any]:
     return [*(tool for tool in tools if not hasattr(tool, "is_edge")), *(_edge(edge.tool) for edge in turn.edges)]
 
 
-def _work(work: Any, agent: Any, args: Any, kwargs: Any) -> Any:
-    with _working(work, agent, args, kwargs) as call:
-        return work(*call.args, **call.kwargs)
+def surround(kind: type, names: Iterable[str], around: Callable[[Any, dict[str, Any]], Any]) -> None:
+    """Run each of these methods within `around(owner, arguments)`, a context manager that may change the arguments."""
 
+    def run(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+        call = inspect.signature(method).bind(*args, **kwargs)
+        with around(owner, call.arguments):
+            return method(*call.args, **call.kwargs)
 
-async def _awork(work: Any, agent: Any, args: Any, kwargs: Any) -> Any:
-    with _working(work, agent, args, kwargs) as call:
-        return await work(*call.args, **call.kwargs)
+    async def arun(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+        call = inspect.signature(method).bind(*args, **kwargs)
+        with around(owner, call.arguments):
+            return await method(*call.args, **call.kwargs)
+
+    for name in names:
+        if method := getattr(kind, name, None):
+            wrapt.wrap_function_wrapper(kind, name, arun if inspect.iscoroutinefunction(method) else run)
 
 
 @contextlib.contextmanager
-def _working(work: Any, agent: Any, args: Any, kwargs: Any) -> Iterator[inspect.BoundArguments]:
-    call, root, is_shown = inspect.signature(work).bind(*args, **kwargs), _root.get(), False
+def _working(agent: Any, arguments: dict[str, Any]) -> Iterator[None]:
+    root, is_shown = _root.get(), False
     if turn := running_turn():
         turn.is_guarded |= hooks.are_at(hooks.CHANGE_RESULTS)
-        task, tasks = call.arguments.get("task"), root.tasks if isinstance(root, crewai.Crew) else []
-        tools = call.arguments.get("tools") or agent.tools or []
+        task, tasks = arguments.get("task"), root.tasks if isinstance(root, crewai.Crew) else []
+        tools = arguments.get("tools") or agent.tools or []
         if turn.edges and any(task is each for each in tasks):
-            tools = call.arguments["tools"] = with_edges(turn, tools)
+            tools = arguments["tools"] = with_edges(turn, tools)
         is_last = agent is root or bool(tasks and task is tasks[-1])
         is_shown = is_last and not turn.start.output and _speaks_plainly(agent, tools) and _is_final(agent, task, root)
     # The public role has the inputs filled in, and so may hold the whole prompt.
     role = getattr(agent, "_original_role", None) or agent.role
     tokens = _role.set(" ".join(role.replace("/", " ").split())), _is_shown.set(is_shown)
     try:
-        yield call
+        yield
     finally:
         _role.reset(tokens[0])
         _is_shown.reset(tokens[1])

@@ -152,7 +152,8 @@ def _asked(tool: Any, args: Any, kwargs: Any) -> ToolCall:
     runs_agent = isinstance(_original(tool), found("tools.agent_tools.base_agent_tools", "BaseAgentTool") or ())
     schema = getattr(tool.args_schema, "model_json_schema", dict)
     is_fixed = not _is_structured(tool) and len(args) > len(getattr(tool.args_schema, "model_fields", ()))
-    return ToolCall(label_of(tool), None, arguments, runs_agent, _is_direct(), name_of(tool.name), is_fixed, schema)
+    asked = ToolCall(label_of(tool), None, arguments, runs_agent, _is_direct(), name_of(tool.name), is_fixed, schema)
+    return asked._replace(is_answer=tool.result_as_answer)
 
 
 def _results(tool: Any) -> Results:

@@ -1,8 +1,7 @@
 """Counts the attempts at a task or a lone agent's prompt. CrewAI begins anew after an error or a guardrail's veto."""
 
 import contextlib
-import inspect
-import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,66 +10,81 @@ from typing import Any
 import crewai
 import wrapt
 
-from commonadk_protocol.messages import Attempt
+from commonadk_protocol.context import current_context
+from commonadk_protocol.messages import Attempt, Verdict
+from commonadk_workers.existing.turn import running_turn
 
+from . import flows
+from .agents import surround
 from .gate import found
 
 
 @dataclass
 class _Work:
-    owner: Any
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    attempts: int = 0
+    id: str = ""
+    task: Any = None
+    """Set if this is an agent's go at the task, which it begins anew after an error."""
+    retries: int = 0
+    within: Counter[str] = field(default_factory=Counter)
+    """How much work this attempt has begun, by place."""
+
+    def retry(self) -> None:
+        self.retries, self.within = self.retries + 1, Counter()
 
 
 _works: ContextVar[tuple[_Work, ...]] = ContextVar("works", default=())
+"""The turn, and then the running work within it."""
 
 
 def install() -> None:
-    _wrap(crewai.Task, ("execute_sync", "aexecute_sync", "_execute_task_async"), _begun)
-    _wrap(crewai.Agent, ("kickoff", "kickoff_async"), _begun)
-    _wrap(crewai.Agent, ("execute_task", "aexecute_task"), _tried)
-    _wrap(found("utilities.guardrail", "GuardrailResult"), ("from_tuple",), _judged)
+    surround(crewai.Task, ("execute_sync", "aexecute_sync", "execute_async"), lambda *_: _begun())
+    surround(crewai.Agent, ("kickoff", "kickoff_async"), lambda *_: _begun())
+    surround(crewai.Agent, ("execute_task", "aexecute_task"), _tried)
+    if result := found("utilities.guardrail", "GuardrailResult") or found("tasks.guardrail_result", "GuardrailResult"):
+        wrapt.wrap_function_wrapper(result, "from_tuple", _judged)
+
+
+def begin() -> None:
+    _works.set((_Work(),))
 
 
 def attempts() -> list[Attempt]:
-    return [Attempt(work=work.id, number=work.attempts) for work in _works.get()]
-
-
-def _wrap(kind: Any, names: tuple[str, ...], around: Any) -> None:
-    def run(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:
-        with around(owner, *args, *kwargs.values()):
-            return method(*args, **kwargs)
-
-    async def arun(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:
-        with around(owner, *args, *kwargs.values()):
-            return await method(*args, **kwargs)
-
-    for name in names:
-        if method := getattr(kind, name, None):
-            wrapt.wrap_function_wrapper(kind, name, arun if inspect.iscoroutinefunction(method) else run)
+    return [Attempt(work=w.id, number=w.retries, follows_errors=w.task is not None) for w in _works.get()[1:]]
 
 
 @contextlib.contextmanager
-def _begun(owner: Any, *_: Any) -> Iterator[None]:
-    token = _works.set((*_works.get(), _Work(owner)))
+def _begun(task: Any = None) -> Iterator[None]:
+    """Work is counted by flow method and by tool call, since a replay does not run those that have finished."""
+    works, context = _works.get(), current_context.get()
+    if works and context:
+        works[-1].within[place := f"{flows.current_method.get()[1]} {context.call_id}"] += 1
+        works += (_Work(f"{place} {works[-1].within[place]}", task),)
+    token = _works.set(works)
     try:
         yield
     finally:
         _works.reset(token)
 
 
-@contextlib.contextmanager
-def _tried(_agent: Any, *arguments: Any) -> Iterator[None]:
-    """A coworker's task is part of the attempt that has delegated it."""
-    for work in _works.get()[-1:]:
-        work.attempts += any(each is work.owner for each in arguments)
-    yield
+def _tried(_agent: Any, arguments: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
+    """After an error, the method calls itself."""
+    for work in (work for work in _works.get()[-1:] if work.task is arguments["task"]):
+        work.retry()
+        return contextlib.nullcontext()
+    return _begun(arguments["task"])
 
 
-@contextlib.contextmanager
-def _judged(*_: Any) -> Iterator[None]:
+def _judged(from_tuple: Any, _kind: Any, args: Any, kwargs: Any) -> Any:
     """A lone agent's retry passes no public method, but it follows a verdict."""
-    for work in _works.get()[-1:]:
-        work.attempts += 1
-    yield
+    result = from_tuple(*args, **kwargs)
+    if not ((turn := running_turn()) and (works := _works.get())[1:]):
+        return result
+    said = getattr(result.result, "raw", result.result) if result.success else result.error
+    verdict = turn.judged(Verdict(accepts=result.success, text=said if isinstance(said, str) else None))
+    if not verdict.accepts:
+        result = from_tuple((False, verdict.text))
+    elif not result.success and verdict.text is not None:
+        result = from_tuple((True, verdict.text))
+    if not result.success:
+        works[-1].retry()
+    return result

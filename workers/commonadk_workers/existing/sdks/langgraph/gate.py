@@ -74,7 +74,8 @@ def _call(tool: BaseTool, run: Any, tool_input: Any, *args: Any, **kwargs: Any) 
     arguments = {name: value for name, value in given.items() if name not in injected}
     runs_agent = (getattr(getattr(tool, "func", None), "__module__", "").partition(".")[0], tool.name) in _RUN_AGENTS
     results = Results(instead, _content, _has_failed, _noted, _dump, load, pauses=(GraphInterrupt, ParentCommand))
-    asked = ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct=tool_call_id is None)
+    is_direct = tool_call_id is None
+    asked = ToolCall(tool.name, tool_call_id, arguments, runs_agent, is_direct, is_answer=tool.return_direct)
     bodies.watch_methods(type(tool), "_run", "_arun")  # LangChain's documented way to write a tool
     is_typed = _is_typed(tool) and isinstance(tool_input, dict)
     return (
