@@ -21,6 +21,13 @@ class Check(NamedTuple):
 
 
 def checks_of(expect: Expect, outcome: Outcome, edges: Collection[str]) -> Iterator[Check]:
+    """The values decide with the context's credentials whole, and a problem is worded with those masked."""
+    shown = _checks(expect, outcome, edges)
+    for whole, masked in zip(_checks(expect, outcome._whole or outcome, edges), shown, strict=True):
+        yield masked if whole.problem and masked.problem else whole
+
+
+def _checks(expect: Expect, outcome: Outcome, edges: Collection[str]) -> Iterator[Check]:
     def check(name: str, holds: object, problem: str) -> Check:
         return Check(name, None if holds else problem)
 

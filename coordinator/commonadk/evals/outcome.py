@@ -9,6 +9,7 @@ from commonadk.engine.limits.prices import cost_usd
 from commonadk.engine.state.own_secrets import secrets_of
 from commonadk.engine.state.result import RunResult
 from commonadk.engine.state.run_state import RunState
+from commonadk.engine.state.secrets import Secrets
 from commonadk.project.config import ProjectConfig
 from commonadk.recordings.differences import call_text
 from commonadk_protocol.conversation import parse_arguments
@@ -49,10 +50,17 @@ class Outcome:
     seconds: float
     run_id: str
     result: RunResult = field(repr=False)
+    _whole: "Outcome | None" = field(default=None, repr=False)
 
     @classmethod
     def of(cls, result: RunResult, run_state: RunState, config: ProjectConfig) -> Self:
-        masked = secrets_of([run_state]).mask_within
+        outcome = cls._of(result, run_state, config, secrets := secrets_of([run_state]))
+        outcome._whole = cls._of(result, run_state, config, Secrets()) if secrets.count else None
+        return outcome
+
+    @classmethod
+    def _of(cls, result: RunResult, run_state: RunState, config: ProjectConfig, secrets: Secrets) -> Self:
+        masked = secrets.mask_within
         answer, output = masked(getattr(run_state.events[-1], "final_text", None) or ""), None
         with contextlib.suppress(ValueError, RecursionError):
             output = json.loads(answer)

@@ -43,7 +43,9 @@ class Try:
             "seconds": round(self.seconds, 3),
             "cost_usd": self.cost_usd,
             "checks": [{"name": name, "passed": problem is None, "problem": problem} for name, problem in self.checks],
-            "turns": [{name: value for name, value in turn.items() if name != "result"} for turn in turns],
+            "turns": [
+                {name: value for name, value in turn.items() if name not in ("result", "_whole")} for turn in turns
+            ],
             "notes": self.notes,
         }
 

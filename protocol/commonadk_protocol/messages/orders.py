@@ -46,6 +46,8 @@ class StartExisting(Opening):
     output: str | None = None
     state: dict[str, str] = {}
     is_resumed: bool = False
+    retries: dict[str, int] = {}
+    """By the id of a work: how many of its attempts have ended in an error, and are left out of this replay."""
     is_nested: bool = False
     """Whether another turn of this agent waits for this one, through delegations."""
     edges: list[InnerEdge] = []

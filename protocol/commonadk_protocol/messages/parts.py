@@ -173,8 +173,8 @@ class Failure(Data):
 class Attempt(Data):
     """One try at a piece of work that an SDK may begin anew, such as a task whose answer a guardrail rejects."""
 
-    work: str
-    """An id that is the same when the turn is run again, and that no other work within the same attempt has."""
+    work: Annotated[str, Field(pattern=r"^[\w-]+$")]
+    """An id of its own. On a replay it may be another, if the work's first step is then one that was recorded."""
     number: NonNegativeInt
     """From 0."""
     follows_errors: bool

@@ -144,12 +144,14 @@ def test_a_check_sees_a_secret_that_the_report_masks_and_a_decision_must_be_aske
     ]
 
 
-def test_a_report_masks_a_credential_of_the_context(evaluate):
+def test_a_report_masks_a_credential_of_the_context_and_its_checks_do_not(evaluate):
     token = "x9Qz41Lm7Tb3"
     script = {"a": [call(f"peek {token}"), call(f"wire {token}") | {"when": "Wire"}, "${peek}"]}
-    cases = [{"prompt": word, "context": {"api_token": token}, "expect": {"equals": "?"}} for word in ("Go", "Wire")]
+    expect = {"equals": "?", "tools": {"in_order": (calls := [{"peek": {"what": token}}]), "never": calls}}
+    cases = [{"prompt": word, "context": {"api_token": token}, "expect": expect} for word in ("Go", "Wire")]
     found = evaluate(script, cases)
-    assert found.details.count("[secret]") == 2 and token not in json.dumps(found.to_dict())
+    assert [check.problem is None for check in found.cases[0].tries[0].checks] == [True, False, True, False]
+    assert found.details.count("[secret]") == 4 and token not in json.dumps(found.to_dict())
 
 
 def test_values_are_taken_as_they_were_typed(tmp_path):

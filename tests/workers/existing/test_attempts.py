@@ -44,6 +44,18 @@ def is_taxed(output):
 def looking():
     first = task(clerk := member("clerk"), guardrail=is_taxed)
     return Crew(agents=[clerk], tasks=[first, task(clerk)])
+
+from crewai.flow.flow import Flow, start
+class Pair(Flow):
+    @start()
+    def both(self):
+        "The crew that begins first is another on a replay."
+        has_paid, said = "pay" in Path(os.environ["LEDGER"]).read_text(), {}
+        for who in ("bob", "ann") if has_paid else ("ann", "bob"):
+            judged = task(clerk := member(who), guardrail=lambda output: (output.raw != "Bad.", output.raw))
+            said[who] = Crew(agents=[clerk], tasks=[judged]).kickoff({"task": who}).raw
+        member("clerk").kickoff("Wire.")
+        return f"{said['ann']} {said['bob']}"
 def final():
     clerk = member("clerk", tools=[*worker.tools, tool(result_as_answer=True)(hold)])
     return Crew(agents=[clerk], tasks=[task(clerk, guardrail=strict())])
@@ -104,6 +116,16 @@ def by_hand(state):
     return {"messages": [reply]}
 looping = one(by_hand)
 
+from langgraph.func import task
+@task
+def asked(state):
+    return agent.invoke(state)["messages"][-1].text
+def with_task(state):
+    if (answer := asked(state).result()) == "Bad.":
+        fail_until("peek")
+    return {"messages": [("ai", answer)]}
+calling = one(with_task)
+
 class Booking(AgentState):
     seat: str
 @tool
@@ -118,6 +140,7 @@ def with_subgraph(state):
         fail_until("peek")
     return {"messages": [("ai", answer.get("seat") or answer["messages"][-1].text)]}
 nesting = one(with_subgraph)
+planning = one(lambda state: by_hand(state) and with_subgraph(state))
 
 async def after_one_fault(state):
     "Leaves the call that its prompt names running, or waiting, and makes it again."
@@ -148,10 +171,11 @@ async def retrying(root):
     def agent(runtime, code, name):
         made = existing(runtime, CLERK["code"], ["pay", "wire", "peek", "watch"], "Help.")
         made["files"]["app.py"] += code
+        made |= {"input": {}} if name == "Pair" else {}
         return made | {"entrypoint": f"app:{name}", "idempotent": ["peek", "watch"], "approval": ["wire"]}
 
-    crews = "crew", "lone", "twice", "team", "coworker", "judged", "looking", "final"
-    graphs = "node", "outer", "beside", "looping", "nesting", "overlapping"
+    crews = "crew", "lone", "twice", "team", "coworker", "judged", "looking", "final", "Pair"
+    graphs = "node", "outer", "beside", "looping", "nesting", "calling", "planning", "overlapping"
     agents = {name: agent("crewai", GUARDED, name) for name in crews}
     agents |= {name: agent("langgraph", FLAKY_NODE, name) for name in graphs}
     edges = [(name, "delegate", "far") for name in ("lone", "judged", "overlapping")]
@@ -269,6 +293,12 @@ AFTER_A_WAIT = [FEE, ["peek in", "wire rent", "pay fee", "pay fee", "Done."]]
 REPLAYED = {
     "a wait": ("looping", AFTER_A_WAIT, "pay fee, peek in, wire rent, pay fee"),
     "a wait in a subgraph": ("nesting", AFTER_A_WAIT, "pay fee, peek in, wire rent, pay fee"),
+    "a wait in a task": ("calling", AFTER_A_WAIT, "pay fee, peek in, wire rent, pay fee"),
+    "a wait before a subgraph": (
+        "planning",
+        [["Plan."], FEE, ["peek in", "wire rent", "Plan."], ["pay fee", "pay tax", "Done."]],
+        "pay fee, peek in, wire rent, pay tax",
+    ),
     "a kill in a subgraph": ("nesting", [FEE, [DIE, "pay fee", "Done."]], "pay fee, peek in, peek in"),
     "a guardrail that has changed its mind": (
         "looking",
@@ -283,6 +313,13 @@ async def test_a_replay_goes_on_with_the_latest_attempt(retrying, ledger, agent,
     fleet, provider = retrying
     provider.fault, _ = playing(attempts, [])
     assert (await approving(fleet, agent), ledger.lines) == ("Done.", done.split(", "))
+
+
+async def test_a_replayed_verdict_is_that_of_its_own_task(retrying, ledger):
+    fleet, provider = retrying
+    scripts = [FEE, ["pay fee", "Ann."], ["Bob."], ["wire rent", "Done."]]
+    provider.fault, _ = playing(scripts, [])
+    assert (await approving(fleet, "Pair"), ledger.lines) == ("Ann. Bob.", ["pay fee", "wire rent"])
 
 
 async def test_a_coworkers_own_retry_repeats_no_effect(retrying, ledger):

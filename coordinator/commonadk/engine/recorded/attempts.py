@@ -3,7 +3,6 @@
 Each step has the path of the attempts that it was made in, outermost first: `WORK.NUMBER/WORK.NUMBER/`.
 """
 
-import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -41,12 +40,29 @@ class Attempts:
         self._run_state, self._steps = run_state, steps
         self._latest = dict([*_levels(step.attempt)][-1] for step in steps.all if step.kind == "retry")
         self._first: dict[str, int] = {}  # by work: the journal's number for the SDK's first attempt
+        self._names: dict[str, str] = {}  # the journal's name for each work that has had a step, by the worker's
+        self._taken: set[str] = set()
+
+    @property
+    def retries(self) -> dict[str, int]:
+        """By the name of a work: how many attempts a replay leaves out."""
+        return {work.rpartition("/")[2].removesuffix("."): number for work, number in self._latest.items()}
+
+    def place(self, step: Step, at: m.Position) -> None:
+        """Put a step in the attempts that have asked for it. A replayed one tells which of the journal's those are."""
+        recorded = [part.partition(".")[0] for part in step.attempt.split("/")[:-1]]
+        is_replayed = step.scope == at.scope and len(recorded) == len(at.attempts)
+        for index, attempt in enumerate(at.attempts):
+            name = recorded[index] if is_replayed and recorded[index] not in self._taken else attempt.work
+            self._taken.add(self._names.setdefault(attempt.work, name))
+        if step.attempt != (path := self.enter(at.attempts)):
+            self._run_state.change(step, attempt=path)
 
     def enter(self, attempts: list[m.Attempt]) -> str:
         """Returns their path. One that begins after an error is journalled, and takes the place of the one before."""
         path = ""
         for attempt in attempts:
-            work, number = f"{path}{hashlib.sha256(attempt.work.encode()).hexdigest()[:16]}.", attempt.number
+            work, number = f"{path}{self._names.get(attempt.work, attempt.work)}.", attempt.number
             if attempt.follows_errors:
                 has_begun, latest = work in self._first, self._latest.get(work, 0)
                 number += self._first.setdefault(work, latest)

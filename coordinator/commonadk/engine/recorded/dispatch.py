@@ -90,7 +90,11 @@ class RecordedDispatch:
                 self._send(m.Proceed(turn=self._number, call=report.call))
                 await self._tools.admit_waiting()
             case m.Judged():
-                verdict = self._steps.verdict(*self._tools.place_of(report.at), report.verdict)
+                within, attempt = (
+                    self._tools.number_of(report.at.within),
+                    self._program.attempts.enter(report.at.attempts),
+                )
+                verdict = self._steps.verdict(report.at.scope, within, attempt, report.verdict)
                 self._send(m.Proceed(turn=self._number, call=report.call, verdict=verdict))
             case m.Warned():
                 self._recorder.warn(report.text)
@@ -109,11 +113,14 @@ class RecordedDispatch:
         if self._program.is_stale and not asked.aside:
             self._send(m.Proceed(turn=self._number, call=asked.call, held=True))
             return
-        step = self._steps.model_call(*self._tools.place_of(asked.at), asked.request, asked.part)
+        within = self._tools.number_of(asked.at.within)
+        self._program.attempts.enter(asked.at.attempts)
+        step = self._steps.model_call(asked.at.scope, within, asked.request, asked.part)
+        self._program.attempts.place(step, asked.at)
         if played := reply_of(step):
             self._send(m.Proceed(turn=self._number, call=asked.call, played=played))
             return
-        thread = self._program.thread_within(step.within)
+        thread = self._program.thread_within(within)
         self._asking[asked.call] = _ModelCall(step, thread, asked.aside, next(turn_numbers))
         self._shown = "" if thread is self._thread else self._shown
         self._program.asks_model(thread, asked)

@@ -93,6 +93,7 @@ class ExistingAgent(Program):
             output=self._config.output,
             state=state | saved,
             is_resumed=bool(saved),
+            retries=self.attempts.retries,
             is_nested=self._is_nested(),
             edges=[tool.as_inner_edge() for tool in member.tools.values() if tool.edge],
             model=member.model.spec if member.model.spec.name or member.model.spec.scripted else None,

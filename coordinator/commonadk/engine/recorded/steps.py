@@ -58,9 +58,7 @@ class Steps:
         self._live += [step] * (kind not in _NEVER_REPLAYED)
         return step
 
-    def model_call(
-        self, scope: str, within: int | None, attempt: str, request: m.Fingerprint, part: str | None
-    ) -> Step:
+    def model_call(self, scope: str, within: int | None, request: m.Fingerprint, part: str | None) -> Step:
         """The recorded step that this request repeats, or a new step. In doubt it is new: that costs one model call."""
         key = [request.exact, request.timeless, request.outline]
         if (last := self._failed.get((scope, within))) and not _is_alike(last, key):  # else it is only tried again
@@ -78,9 +76,8 @@ class Steps:
             step = earlier[0]
         if step:
             tries = [each for each in failed if step.value and each.number < step.number and not each.is_concurrent]
-            self._unclaimed = [each for each in self._unclaimed if each not in tries]
-            self.claim(step, scope, within, attempt)
-        step = step or self.add("model", scope, within, attempt=attempt, key=key)
+            self._unclaimed = [each for each in self._unclaimed if each is not step and each not in tries]
+        step = step or self.add("model", scope, within, key=key)
         if step.value is None:
             if beside := [other for other in self._asking if (other.scope, other.within) == (scope, within)]:
                 for each in (each for each in (step, *beside) if not each.is_concurrent):
@@ -159,10 +156,10 @@ class Steps:
         has_run = [step for step in has_id if self.use_of(step).state not in ("ready", "waiting")]
         return next(iter([step for step in has_id if step in alike] or has_run or alike), None)
 
-    def claim(self, step: Step, scope: str, within: int | None, attempt: str) -> None:
+    def claim(self, step: Step, scope: str, within: int | None) -> None:
         self._revive([step])
-        if (step.scope, step.within, step.attempt) != (scope, within, attempt):
-            self._run_state.change(step, scope=scope, within=within, attempt=attempt)
+        if (step.scope, step.within) != (scope, within):
+            self._run_state.change(step, scope=scope, within=within)
         if step in self._unclaimed:
             self._unclaimed.remove(step)
 

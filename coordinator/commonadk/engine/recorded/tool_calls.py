@@ -40,11 +40,7 @@ class ToolCalls:
         self._early: list[m.Invoke] = []  # new calls, which wait until the recorded ones have been replayed
         self._timer: asyncio.Task[None] | None = None
 
-    def place_of(self, at: m.Position) -> tuple[str, int | None, str]:
-        """The scope, the call and the attempt, as a step has them."""
-        return at.scope, self._number_of(at.within), self._program.attempts.enter(at.attempts)
-
-    def _number_of(self, call: int | None) -> int | None:
+    def number_of(self, call: int | None) -> int | None:
         """Translate the worker's number for a call into the run's."""
         return None if call is None else self._invoked[call].use
 
@@ -98,7 +94,7 @@ class ToolCalls:
 
     def _obstacle(self, report: m.Invoke) -> str | None:
         assert report.at and report.asked
-        place = report.at.scope, self._number_of(report.at.within)
+        place = report.at.scope, self.number_of(report.at.within)
         if self._earlier(report):
             return None
         if done := self._steps.unrepeated(*place):
@@ -115,7 +111,7 @@ class ToolCalls:
     def _earlier(self, report: m.Invoke) -> Step | None:
         """The recorded step that this call repeats, or one that an earlier attempt has left open and it takes over."""
         assert report.at and report.asked
-        recorded = self._steps.tool_call(report.at.scope, self._number_of(report.at.within), report.asked, report)
+        recorded = self._steps.tool_call(report.at.scope, self.number_of(report.at.within), report.asked, report)
         if recorded:
             return recorded
         return next((step for step in self._program.attempts.open_alike(report) if not self._is_running(step)), None)
@@ -124,6 +120,7 @@ class ToolCalls:
         assert report.at
         step = self._invoked[report.call] = self._earlier(report) or await self._add(report)
         use = self._steps.use_of(step)
+        self._program.attempts.place(step, report.at)
         if report.pause == "approval":
             self._steps.give_back(step)
             if use.state == "ready" and not use.decision:  # the running tool has itself asked for approval
@@ -133,7 +130,7 @@ class ToolCalls:
             if use.state == "waiting" or use.decision == "denied":
                 return await self._answer(report, use)
             return self._send(report)
-        self._steps.claim(step, *self.place_of(report.at))
+        self._steps.claim(step, report.at.scope, self.number_of(report.at.within))
         calls = self._calls_of(use)
         await calls.apply_conditions(use)
         is_function = running.is_left_to_sdk(self._context, use, self._line)
@@ -166,13 +163,13 @@ class ToolCalls:
 
     async def _add(self, report: m.Invoke) -> Step:
         assert report.at and report.asked
-        (scope, within, attempt), name = self.place_of(report.at), report.asked.name
+        within, name = self.number_of(report.at.within), report.asked.name
         for old in (old for old in self._program.attempts.delegations(report) if old.name == name and old.is_open):
             await self._calls_of(old).stop(old)  # or the delegate would do the same work twice, side by side
             await self._answer_edge(old)
         use = self._program.add(self._program.thread_within(within), report)
         how = {"key": [name, report.id or ""], "is_pause": bool(report.pause), "is_direct": report.is_direct}
-        return self._steps.add("call", scope, within, attempt=attempt, use=use.number, **how)
+        return self._steps.add("call", report.at.scope, within, use=use.number, **how)
 
     async def _answer_edge(self, use: ToolUse) -> None:
         for report in self._edges.pop(use, ()):
@@ -206,7 +203,7 @@ class ToolCalls:
                 self._recorder.release(use, use.real_result if result is None else result)
 
     async def _let_act(self, report: m.Acting) -> None:
-        if (within := self._number_of(report.at.within)) is None:
+        if (within := self.number_of(report.at.within)) is None:
             await stand_ins.for_act(self._context, self._thread, report.what)
         if within is None or not self._run_state.uses[within].harmless:
             self._steps.add("act", report.at.scope, within, value=report.what)

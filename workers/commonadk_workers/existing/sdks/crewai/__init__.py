@@ -113,7 +113,6 @@ def _run(turn: Turn, given: Any) -> Any:
 
 def _kickoff(turn: Turn, given: Any) -> Any:
     feedback.begin()
-    retries.begin()
     agents.begin(turn, root := for_one_turn(given))
     if is_flow(root):
         progress = flows.begin(turn, root)

@@ -19,10 +19,11 @@ from commonadk_workers.existing.turn import Refused, Turn, running_turn
 from commonadk_workers.existing.values import identity_of
 from commonadk_workers.failures import BadOptions
 
-from . import gate, tasks
+from . import gate, retries, tasks
 from .gate import is_tool
+from .retries import attempts
 from .saver import Saver
-from .tasks import attempts, position
+from .tasks import position
 
 __all__ = ["MODEL_CLIENTS", "accepts", "attempts", "build", "install_gate", "position", "run", "tools"]
 
@@ -47,6 +48,7 @@ def build(factory: Any) -> Any:
 
 def install_gate() -> None:
     tasks.install()
+    retries.install()
     gate.install()
 
 

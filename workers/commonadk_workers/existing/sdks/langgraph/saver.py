@@ -87,10 +87,6 @@ class Saver(InMemorySaver):
         self._log: list[dict[str, Any]] = state.get("log", [])
         self._pauses: dict[str, Any] = state.get("pauses", {})  # by task
         self._counts = Counter(state.get("counts", {}))  # older versions give a node's pauses one id
-        self.skipped: dict[str, int] = state.get("skipped", {})
-        """By task: how many subgraphs it had run before its latest attempt."""
-        self.running: dict[str, tuple[Any, int]] = {}
-        """By task: LangGraph's counter of its subgraphs, and the attempt that has run the last."""
         for entry in self._log:
             config = {
                 "configurable": {
@@ -115,7 +111,7 @@ class Saver(InMemorySaver):
     def export(self, whole: bool = True) -> dict[str, Any]:
         kept = {"log": self._log, "context": self._context.changes if whole else self._context.kept}
         kept["store"] = [to_data([each.namespace, each.key, each.value]) for each in self.store.search((), limit=2**31)]
-        return kept | {"pauses": self._pauses, "counts": self._counts, "skipped": {**self.skipped}} if whole else kept
+        return kept | {"pauses": self._pauses, "counts": self._counts} if whole else kept
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         saved, saving = self._put(config, checkpoint, metadata, new_versions)

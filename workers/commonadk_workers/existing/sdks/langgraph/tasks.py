@@ -1,7 +1,6 @@
 """Which of LangGraph's tasks is running, under a name that is the same when the turn is run again."""
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +9,9 @@ from langgraph.config import get_config
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from commonadk_protocol.messages import Attempt
-
 from .saver import Saver
 
-_CALLERS_ATTEMPTS, _APART = "__commonadk_attempts", "__commonadk_apart"  # in `configurable`
+_APART = "__commonadk_apart"  # in `configurable`
 
 
 @dataclass
@@ -44,16 +41,6 @@ def position() -> tuple[str | None, str]:
     return node, apart.scope_of(task) if apart else path
 
 
-def attempts() -> list[Attempt]:
-    """The running tasks, each of which a `RetryPolicy` may run again. Old versions do not count the attempts."""
-    with contextlib.suppress(ImportError, RuntimeError, AttributeError, KeyError):
-        from langgraph.runtime import get_runtime
-
-        info, outer = get_runtime().execution_info, get_config()["configurable"].get(_CALLERS_ATTEMPTS, ())
-        return [*outer, Attempt(work=position()[1], number=info.node_attempt - 1, follows_errors=True)]
-    return []
-
-
 def _config() -> Any:
     try:
         return get_config()
@@ -68,9 +55,9 @@ def _made(init: Any, graph: Pregel, args: Any, kwargs: Any) -> None:
         graph.checkpointer = None
 
 
-def _begun(init: Any, loop: Any, args: Any, kwargs: Any) -> None:
+def _begun(init: Any, _loop: Any, args: Any, kwargs: Any) -> None:
     config = kwargs["config"]
-    marked = config.get("configurable", {}) | {_CALLERS_ATTEMPTS: attempts()}
+    marked = {**config.get("configurable", {})}
     if not isinstance(saver := kwargs["checkpointer"], Saver):
         # Its own checkpointer may outlast a wait, and the node may then resume the run.
         runs = vars(saver).setdefault(_APART, {}) if saver else {}
@@ -78,25 +65,4 @@ def _begun(init: Any, loop: Any, args: Any, kwargs: Any) -> None:
         if not ((given is None or isinstance(given, Command)) and key in runs):
             runs[key] = _Apart(position()[1])
         marked[_APART] = runs[key]
-    with _as_latest_attempt(loop, saver, marked):
-        init(*args, **kwargs | {"config": config | {"configurable": marked}})
-
-
-@contextlib.contextmanager
-def _as_latest_attempt(loop: Any, saver: Any, marked: dict[str, Any]) -> Iterator[None]:
-    """Have a task that is run again resume the subgraphs of its latest attempt, and not those of its first.
-
-    LangGraph names a task's subgraphs by a count, which goes on through its retries.
-    """
-    count = getattr(marked.get("__pregel_scratchpad"), "subgraph_counter", None)
-    if not (count and isinstance(saver, Saver) and marked[_CALLERS_ATTEMPTS]):
-        yield
-        return
-    task = marked[_CALLERS_ATTEMPTS][-1]
-    counted, number = saver.running.get(task.work, (None, 0))
-    saver.running[task.work] = count, task.number
-    for _ in range(0 if counted is count else saver.skipped.get(task.work, 0)):
-        count()
-    yield
-    if counted is count and number < task.number and (name := loop.checkpoint_ns[-1]).isdigit():
-        saver.skipped[task.work] = int(name)
+    init(*args, **kwargs | {"config": config | {"configurable": marked}})
