@@ -90,11 +90,8 @@ class RecordedDispatch:
                 self._send(m.Proceed(turn=self._number, call=report.call))
                 await self._tools.admit_waiting()
             case m.Judged():
-                within, attempt = (
-                    self._tools.number_of(report.at.within),
-                    self._program.attempts.enter(report.at.attempts),
-                )
-                verdict = self._steps.verdict(report.at.scope, within, attempt, report.verdict)
+                at, attempt = report.at, self._program.attempts.enter(report.at.attempts)
+                verdict = self._steps.verdict(at.scope, self._tools.number_of(at.within), attempt, report.verdict)
                 self._send(m.Proceed(turn=self._number, call=report.call, verdict=verdict))
             case m.Warned():
                 self._recorder.warn(report.text)
