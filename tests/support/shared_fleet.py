@@ -33,11 +33,22 @@ class SharedFleet:
         """Leave no run, no session and no file for the next test to find."""
         assert self._launcher.process.poll() is None, "a test that ends its coordinator needs the mark `own_fleet`"
         loop_thread.wait(self._clear_journal())
+        loop_thread.wait(self._until_loaded())
         for path in {*self.folder.iterdir(), *self._root.iterdir()} - {self._root, self._state}:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink()
+
+    async def _until_loaded(self):
+        """A worker that a test has killed is started again, and would load files that are half gone."""
+
+        async def has_loaded():
+            workers = (await fleet.status())["workers"]
+            return not any(worker["state"] == "restarting" and not worker["problem"] for worker in workers)
+
+        async with Fleet(self._root) as fleet:
+            await until(has_loaded)
 
     async def _clear_journal(self):
         runs = Fleet(self._root).runs

@@ -91,6 +91,7 @@ class WorkerLoop:
                     self._code[agent].configure = getattr(importer.load(Path(code.folder), module), name)
             except BaseException as error:
                 log.exception("the tools of %s did not load", agent)
+                self._report_missing(error)
                 broken[agent] = describe_user_error(error, file, root)
         return m.Ready(sdk_version=self._adapter.sdk_version, broken=broken, needs=needs)
 
@@ -108,6 +109,7 @@ class WorkerLoop:
             app.load()
         except BaseException as error:
             log.exception("%s did not load", app.entry.reference)
+            self._report_missing(error)
             return app.explain(error)
         finally:
             exchange.default_observer = strays
@@ -120,8 +122,14 @@ class WorkerLoop:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._finished.wait(), HEARTBEAT_SECONDS)
 
-    def _report_file(self, path: Path, stat: os.stat_result) -> None:
-        self._tell(m.Loaded(path=str(path), mtime_ns=stat.st_mtime_ns, size=stat.st_size))
+    def _report_file(self, path: Path, stat: os.stat_result | None) -> None:
+        mtime_ns, size = (stat.st_mtime_ns, stat.st_size) if stat else (0, -1)
+        self._tell(m.Loaded(path=str(path), mtime_ns=mtime_ns, size=size))
+
+    def _report_missing(self, error: BaseException) -> None:
+        """A file may be gone only for a moment, as during a checkout. This worker is replaced once it is back."""
+        if isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
+            self._report_file(Path(error.filename).absolute(), None)
 
     def _tell(self, message: BaseModel) -> None:
         """From any thread. During loading it goes at once, since an import may never return."""

@@ -39,7 +39,7 @@ class ProjectImporter:
     def __init__(
         self,
         root: Path,
-        on_file: Callable[[Path, os.stat_result], None] | None = None,
+        on_file: Callable[[Path, os.stat_result | None], None] | None = None,
         on_write: Callable[[Path], None] = lambda path: None,
     ) -> None:
         self._root = root
@@ -47,7 +47,7 @@ class ProjectImporter:
         self._on_file = on_file
         self._on_write = on_write
         self._noted: set[Path] = set()
-        self._searched: dict[Path, os.stat_result] = {}
+        self._searched: dict[Path, os.stat_result | None] = {}
         self._packages: dict[Path, tuple[str, dict[str, Any]]] = {}  # by folder: its name and its builtins
         self._loading_in: int | None = None
         sys.path_hooks.insert(0, self._finder)
@@ -97,8 +97,10 @@ class ProjectImporter:
     def _finder(self, path: str) -> FileFinder:
         if not any(map(Path(path).is_relative_to, (self._root, *self._others))) or path.startswith(_NOT_THE_USERS):
             raise ImportError("not a folder of the project")
-        with contextlib.suppress(OSError):
+        try:
             self._searched.setdefault(Path(path), Path(path).stat())
+        except OSError:
+            self._searched.setdefault(Path(path), None)
         importer = self
 
         class Loader(SourceFileLoader):

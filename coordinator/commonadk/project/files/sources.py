@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import ClassVar
 
 Stamp = tuple[int, int]
+_MISSING = 0, -1  # as a worker reports it
 
 
 class Sources:
     _moment: ClassVar[object] = None
 
     def __init__(self) -> None:
-        self._stamps: dict[str, Stamp | None] = {}
+        self._stamps: dict[str, Stamp] = {}
         self._unchanged_at: object = object()
 
     @classmethod
@@ -41,9 +42,9 @@ class Sources:
         return path
 
 
-def _stamp(path: str) -> Stamp | None:
+def _stamp(path: str) -> Stamp:
     try:
         stat = os.stat(path)  # noqa: PTH116 - this runs for every file before every run
     except OSError:
-        return None
+        return _MISSING
     return stat.st_mtime_ns, stat.st_size
