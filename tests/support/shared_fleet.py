@@ -41,11 +41,11 @@ class SharedFleet:
                 path.unlink()
 
     async def _until_loaded(self):
-        """A worker that a test has killed is started again, and would load files that are half gone."""
+        """A worker that is being restarted after a kill would load files that are half gone."""
 
         async def has_loaded():
             workers = (await fleet.status())["workers"]
-            return not any(worker["state"] == "restarting" and not worker["problem"] for worker in workers)
+            return not any(worker["state"] == "restarting" and worker["pid"] for worker in workers)
 
         async with Fleet(self._root) as fleet:
             await until(has_loaded)
