@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import filterfalse
 from typing import Any
 
 from commonadk.engine.context import RunContext
@@ -112,9 +113,7 @@ class ToolCalls:
         """The recorded step that this call repeats, or one that an earlier attempt has left open and it takes over."""
         assert report.at and report.asked
         recorded = self._steps.tool_call(report.at.scope, self.number_of(report.at.within), report.asked, report)
-        if recorded:
-            return recorded
-        return next((step for step in self._program.attempts.open_alike(report) if not self._is_running(step)), None)
+        return recorded or next(filterfalse(self._is_running, self._program.attempts.open_alike(report)), None)
 
     async def _invoke(self, report: m.Invoke) -> None:
         assert report.at

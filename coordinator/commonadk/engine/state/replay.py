@@ -132,21 +132,25 @@ def _from_earlier_runs(use: ToolUse, run_state: RunState, crew: Crew) -> Outcome
 
 def _of_earlier_attempts(use: ToolUse, run_state: RunState) -> set[ToolUse]:
     """What earlier attempts' delegates have done, and the attempt that this call is part of has yet to ask for."""
-    found, delegation = set[ToolUse](), [use]
-    while delegation:
-        thread, redoes = run_state.threads[delegation[0].thread], set(delegation[0].redoes)
-        if redoes:
-            then = {each for number in redoes for each in effects.with_inner(run_state, run_state.uses[number])}
-            now = (each for each in run_state.uses_of(thread) if each.number not in redoes and redoes & {*each.redoes})
-            found |= then - {each for made in now for each in effects.with_inner(run_state, made)}
-            # Its answer may be what was rejected, so a delegate is asked again unless it may have acted unseen.
-            asked = (each for each in then if each.number in redoes and each.child)
-            found -= {
-                each for each in asked if not effects.may_have_acted(run_state, run_state.threads[each.child or 0])
-            }
-        above = () if thread.caller is None else run_state.uses_of(run_state.threads[thread.caller])
-        delegation = [each for each in above if each.child == thread.number]
+    found = set[ToolUse]()
+    for delegation in (each for each in _with_callers(use, run_state) if each.redoes):
+        beside, redoes = run_state.uses_of(run_state.threads[delegation.thread]), set(delegation.redoes)
+        then = {each for number in redoes for each in effects.with_inner(run_state, run_state.uses[number])}
+        now = (each for each in beside if each.number not in redoes and redoes & {*each.redoes})
+        found |= then - {each for made in now for each in effects.with_inner(run_state, made)}
+        # Its answer may be what was rejected, so a delegate is asked again unless it may have acted unseen.
+        asked = {each: run_state.threads[each.child] for each in then if each.number in redoes and each.child}
+        found -= {each for each, child in asked.items() if not effects.may_have_acted(run_state, child)}
     return found
+
+
+def _with_callers(use: ToolUse, run_state: RunState) -> Iterator[ToolUse]:
+    """The call, and the delegations that it is made within, innermost first."""
+    yield use
+    if (caller := run_state.threads[use.thread].caller) is not None:
+        above = (each for each in run_state.uses_of(run_state.threads[caller]) if each.child == use.thread)
+        if delegation := next(above, None):
+            yield from _with_callers(delegation, run_state)
 
 
 def _is_redone(earlier: ToolUse, use: ToolUse, run_state: RunState, is_retried: bool) -> bool:

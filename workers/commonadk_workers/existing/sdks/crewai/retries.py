@@ -51,8 +51,8 @@ def _begun(task: Any = None) -> Iterator[None]:
 
 def _tried(_agent: Any, arguments: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
     """After an error, the method calls itself."""
-    for work in (work for work in _works.get()[-1:] if work.task is arguments["task"]):
-        work.retries += 1
+    if (works := _works.get()) and works[-1].task is arguments["task"]:
+        works[-1].retries += 1
         return contextlib.nullcontext()
     return _begun(arguments["task"])
 

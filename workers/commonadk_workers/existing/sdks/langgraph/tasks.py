@@ -56,13 +56,12 @@ def _made(init: Any, graph: Pregel, args: Any, kwargs: Any) -> None:
 
 
 def _begun(init: Any, _loop: Any, args: Any, kwargs: Any) -> None:
-    config = kwargs["config"]
-    marked = {**config.get("configurable", {})}
-    if not isinstance(saver := kwargs["checkpointer"], Saver):
-        # Its own checkpointer may outlast a wait, and the node may then resume the run.
-        runs = vars(saver).setdefault(_APART, {}) if saver else {}
-        key, given = (marked.get("thread_id"), marked.get("checkpoint_ns")), kwargs.get("input", args and args[0])
-        if not ((given is None or isinstance(given, Command)) and key in runs):
-            runs[key] = _Apart(position()[1])
-        marked[_APART] = runs[key]
-    init(*args, **kwargs | {"config": config | {"configurable": marked}})
+    if isinstance(saver := kwargs["checkpointer"], Saver):
+        init(*args, **kwargs)
+        return
+    # Its own checkpointer may outlast a wait, and the node may then resume the run.
+    runs, settings = vars(saver).setdefault(_APART, {}) if saver else {}, kwargs["config"].get("configurable", {})
+    key, given = (settings.get("thread_id"), settings.get("checkpoint_ns")), kwargs.get("input", args and args[0])
+    if not ((given is None or isinstance(given, Command)) and key in runs):
+        runs[key] = _Apart(position()[1])
+    init(*args, **kwargs | {"config": kwargs["config"] | {"configurable": settings | {_APART: runs[key]}}})
